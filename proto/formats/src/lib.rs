@@ -1,0 +1,1 @@
+//! Tensors as Arrow, npy, JSON and raw bytes.

@@ -1,0 +1,7 @@
+//! The one request type that every front end builds and the engine runs.
+
+mod nearest;
+mod request;
+
+pub use nearest::did_you_mean;
+pub use request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, Origin, Program, Request, Step};

@@ -1,0 +1,124 @@
+//! A program, its inputs, and how to run it.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use arrayd_tensor::{Error, Position, Result, Scalar, Tensor, error};
+
+use crate::did_you_mean;
+
+/// The most steps in a program.
+pub const MAX_STEPS: usize = 100_000;
+
+/// The deepest that lists may nest in an argument.
+pub const MAX_ARG_DEPTH: usize = 40;
+
+/// What a client asks for.
+#[derive(Clone, Debug)]
+pub struct Request {
+    /// What to compute.
+    pub program: Program,
+    /// Tensors, numbers and strings, by the names that the program knows them by.
+    pub inputs: Vec<(String, Arg)>,
+    /// The names to return. `None` means the last step, as `result`.
+    pub outputs: Option<Vec<String>>,
+    /// Where to run.
+    pub device: Device,
+    /// How long it may take, if that is less than the server allows.
+    pub timeout: Option<Duration>,
+}
+
+impl Request {
+    /// A request for `program`, without inputs and with every default.
+    pub fn new(program: Program) -> Self {
+        Self { program, inputs: Vec::new(), outputs: None, device: Device::Auto, timeout: None }
+    }
+}
+
+/// A program in either of its forms.
+#[derive(Clone, Debug)]
+pub enum Program {
+    /// A subset of Python.
+    Expr(String),
+    /// Steps with distinct ids, each using only inputs and earlier steps.
+    Steps(Vec<Step>),
+}
+
+/// One call of an op.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The name of the result.
+    pub id: String,
+    /// The op's name in the catalogue.
+    pub op: String,
+    /// Arguments by position.
+    pub args: Vec<Arg>,
+    /// Arguments by name.
+    pub kwargs: Vec<(String, Arg)>,
+    /// Set if the step was parsed from text.
+    pub origin: Option<Origin>,
+}
+
+/// Where in a program's text a step came from.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    /// What errors call the step: the name that its statement assigns, or `result`.
+    pub statement: String,
+    /// The place of the call or the operator.
+    pub position: Position,
+}
+
+/// An argument of a step, or an input.
+#[derive(Clone, Debug)]
+pub enum Arg {
+    /// Python's `None`.
+    None,
+    /// A weak number or boolean.
+    Number(Scalar),
+    /// Text, which may name a dtype.
+    Str(String),
+    /// A list, which may hold references.
+    List(Vec<Arg>),
+    /// A tensor.
+    Tensor(Tensor),
+    /// An input or an earlier step by its name, or an item of a tuple as `name.0`.
+    Ref(String),
+    /// Start, stop and step.
+    Slice(Box<[Arg; 3]>),
+    /// Python's `...`.
+    Ellipsis,
+}
+
+/// Where a request runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Device {
+    /// Wherever the server thinks best.
+    #[default]
+    Auto,
+    /// The worker pool.
+    Cpu,
+    /// The GPU, or nowhere.
+    Gpu,
+}
+
+impl Device {
+    /// The name that clients use.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Cpu => "cpu",
+            Self::Gpu => "gpu",
+        }
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let all = [Self::Auto, Self::Cpu, Self::Gpu];
+        all.into_iter().find(|device| device.name() == name).ok_or_else(|| {
+            error!(InvalidArgument, "unknown device {name:?}{}", did_you_mean(name, all.map(Self::name)))
+        })
+    }
+}

@@ -1,0 +1,194 @@
+//! The memory budget, and the pool of large blocks that it covers.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use memmap2::MmapMut;
+use parking_lot::Mutex;
+
+use crate::{Result, bail};
+
+/// The pool is searched in full on each large allocation, so it stays short.
+const MAX_POOLED: usize = 256;
+
+/// A budget of bytes. Memory is charged to it before it is allocated. Clones share the budget.
+#[derive(Clone, Debug)]
+pub struct Memory(Arc<Budget>);
+
+#[derive(Debug)]
+struct Budget {
+    limit: usize,
+    /// Includes `pooled`.
+    charged: AtomicUsize,
+    pooled: AtomicUsize,
+    /// Freed blocks whose pages are still mapped in, oldest first.
+    pool: Mutex<Vec<(MmapMut, Instant)>>,
+}
+
+impl Memory {
+    /// A budget of `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        let (charged, pooled, pool) = Default::default();
+        Self(Arc::new(Budget { limit, charged, pooled, pool }))
+    }
+
+    /// A budget that only the operating system bounds, for clients and tests.
+    pub fn unlimited() -> Self {
+        Self::new(isize::MAX as usize)
+    }
+
+    /// The size of the budget.
+    pub fn limit(&self) -> usize {
+        self.0.limit
+    }
+
+    /// The bytes in use. Pooled blocks do not count, since any charge can claim them.
+    pub fn used(&self) -> usize {
+        self.0.charged.load(Relaxed).saturating_sub(self.0.pooled.load(Relaxed))
+    }
+
+    /// The bytes that could be charged now.
+    pub fn available(&self) -> usize {
+        self.limit().saturating_sub(self.used())
+    }
+
+    /// Reserves `bytes` for memory that the caller allocates itself, until the charge is dropped.
+    pub fn charge(&self, bytes: usize) -> Result<Charge> {
+        let mut charge = Charge { memory: self.clone(), bytes: 0 };
+        charge.resize(bytes)?;
+        Ok(charge)
+    }
+
+    /// Returns to the operating system the pooled blocks that have been unused for `idle`.
+    pub fn trim(&self, idle: Duration) {
+        while self.evict(idle) {}
+    }
+
+    fn evict(&self, idle: Duration) -> bool {
+        let mut pool = self.0.pool.lock();
+        if pool.first().is_none_or(|(_, since)| since.elapsed() < idle) {
+            return false;
+        }
+        // Unmapped under the lock, so that an empty pool means that its bytes can be charged.
+        let len = pool.remove(0).0.len();
+        self.0.pooled.fetch_sub(len, Relaxed);
+        self.0.charged.fetch_sub(len, Relaxed);
+        true
+    }
+
+    /// Takes the smallest pooled block that holds `len` bytes with at most an eighth to spare.
+    pub(crate) fn reuse(&self, len: usize) -> Option<(MmapMut, Charge)> {
+        let mut pool = self.0.pool.lock();
+        // Among equals the newest wins: it is the likeliest to be in a cache.
+        let (at, _) = (pool.iter().enumerate().rev())
+            .filter(|(_, (block, _))| block.len() >= len && block.len() - len <= len / 8)
+            .min_by_key(|(_, (block, _))| block.len())?;
+        let (block, _) = pool.remove(at);
+        self.0.pooled.fetch_sub(block.len(), Relaxed);
+        let charge = Charge { memory: self.clone(), bytes: block.len() };
+        Some((block, charge))
+    }
+}
+
+/// A share of a [`Memory`] budget, given back when dropped.
+#[derive(Debug)]
+pub struct Charge {
+    memory: Memory,
+    bytes: usize,
+}
+
+impl Charge {
+    /// The size of the charge.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Grows or shrinks the charge. Growing never waits: it is `too_large` if the whole budget
+    /// could not hold the charge, and `unavailable` if it cannot now.
+    pub fn resize(&mut self, bytes: usize) -> Result<()> {
+        let Budget { limit, charged, .. } = &*self.memory.0;
+        if bytes <= self.bytes {
+            charged.fetch_sub(self.bytes - bytes, Relaxed);
+        } else if bytes > *limit {
+            let (bytes, limit) = (ByteCount(bytes), ByteCount(*limit));
+            bail!(TooLarge, "{bytes} are needed at once, past the memory limit of {limit} (--memory)");
+        } else {
+            let add = |sum: usize| sum.checked_add(bytes - self.bytes).filter(|sum| sum <= limit);
+            let mut may_evict = true;
+            while charged.fetch_update(Relaxed, Relaxed, add).is_err() {
+                if !may_evict {
+                    let (bytes, free) = (ByteCount(bytes), ByteCount(self.memory.available()));
+                    let limit = ByteCount(*limit);
+                    bail!(Unavailable, "{bytes} are needed, and only {free} of {limit} (--memory) are free");
+                }
+                may_evict = self.memory.evict(Duration::ZERO);
+            }
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+
+    pub(crate) fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Hands the block that this charge covers, and the charge with it, to the pool.
+    pub(crate) fn recycle(&mut self, block: MmapMut) {
+        let budget = &self.memory.0;
+        let mut pool = budget.pool.lock();
+        budget.pooled.fetch_add(block.len(), Relaxed);
+        self.bytes -= block.len();
+        pool.push((block, Instant::now()));
+        if pool.len() > MAX_POOLED {
+            drop(pool);
+            self.memory.evict(Duration::ZERO);
+        }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.memory.0.charged.fetch_sub(self.bytes, Relaxed);
+    }
+}
+
+/// Prints a number of bytes for people: `12 bytes`, `256 MiB`, `2.98 GiB`.
+pub struct ByteCount(pub usize);
+
+impl fmt::Display for ByteCount {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = self.0.max(1).ilog2() as usize / 10;
+        let amount = self.0 as f64 / (1u64 << (10 * power)) as f64;
+        let unit = ["bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power];
+        write!(f, "{} {unit}", (amount * 100.0).round() / 100.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Code;
+
+    const MIB: usize = 1 << 20;
+
+    #[test]
+    fn a_charge_says_whether_retrying_can_help() {
+        let memory = Memory::new(4 * MIB);
+        let held = memory.alloc(3 * MIB).unwrap();
+        assert_eq!(memory.charge(2 * MIB).unwrap_err().code(), Code::Unavailable);
+        assert_eq!(memory.charge(5 * MIB).unwrap_err().code(), Code::TooLarge);
+        drop(held);
+        assert_eq!(memory.used(), 0);
+    }
+
+    #[test]
+    fn pooled_blocks_are_reused_and_give_way_to_other_charges() {
+        let memory = Memory::new(4 * MIB);
+        let address = memory.alloc(3 * MIB).unwrap().as_ptr();
+        assert_eq!(memory.alloc(3 * MIB - 100).unwrap().as_ptr(), address);
+        let all = memory.charge(4 * MIB).unwrap();
+        assert_eq!(memory.used(), all.bytes());
+    }
+}

@@ -1,0 +1,1 @@
+//! Runs requests and streams their results.

@@ -1,0 +1,1 @@
+//! Parses program text into steps.

@@ -1,0 +1,1 @@
+//! Primitives, their builder and the planner.

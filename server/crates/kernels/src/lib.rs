@@ -1,0 +1,1 @@
+//! Single-threaded loops over slices.

@@ -1,0 +1,1 @@
+//! The op catalogue and its lowerings.

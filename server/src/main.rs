@@ -1,0 +1,3 @@
+//! The arrayd server.
+
+fn main() {}
