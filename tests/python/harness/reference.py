@@ -1,0 +1,135 @@
+"""Runs the text of a program with NumPy."""
+
+import ast
+import builtins
+import warnings
+from collections.abc import Mapping
+from functools import lru_cache
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from harness import bfloat16, extensions
+from harness.dtypes import BFLOAT16
+
+_SYMBOLS: dict[type[ast.AST], str] = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
+    **{ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
+}
+
+_NUMPY: dict[str, Any] = {
+    **{
+        k: bfloat16.elementwise(v) if isinstance(v, np.ufunc) else v
+        for k, v in vars(np).items()
+        if k[0] != "_"
+    },
+    **{name: bfloat16.reduction(getattr(np, name)) for name in ("sum", "min", "max", "amin", "amax")},
+    **{
+        name: extensions.window(getattr(np, name))
+        for name in ("bartlett", "blackman", "hamming", "hanning", "kaiser")
+    },
+    **{
+        name: getattr(extensions, name)
+        for name in (
+            "broadcast_to",
+            "getitem",
+            "nonzero",
+            "operator",
+            "setitem",
+            "strided_slice",
+            "take",
+            "unpack",
+        )
+    },
+    "bfloat16": BFLOAT16.type,
+    "concat": bfloat16.concatenate,
+    "concatenate": bfloat16.concatenate,
+    "diff": bfloat16.diff,
+    "where": bfloat16.where,
+    "astype": lambda x, *args, **options: np.asarray(x).astype(*args, **options),
+    "dtype": lambda x: x.dtype if isinstance(x, np.ndarray | np.generic) else np.dtype(x),
+    "identity": lambda x: x,
+    "item": lambda x, *args: np.asarray(x).item(*args),
+}
+
+_GLOBALS: dict[str, Any] = {
+    **_NUMPY,
+    **{
+        name: getattr(builtins, name) for name in ("bool", "complex", "float", "int", "len", "slice", "tuple")
+    },
+    "np": SimpleNamespace(**_NUMPY),
+    "_operator": extensions.operator,
+    "_copy": np.array,
+}
+
+
+def evaluate(expr: str, inputs: Mapping[str, Any]) -> Any:
+    """The value of the program's last statement, or the exception that NumPy raises."""
+    saved: dict[str, Any] = {}
+    names = {name: np.asarray(value) if isinstance(value, list) else value for name, value in inputs.items()}
+    names["load"] = lambda name, **_: saved[name]
+    names["save"] = lambda name, x, **_: saved.update({name: np.array(x)})
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        exec(_compile(expr), _GLOBALS, names)
+    return names["_result"]
+
+
+def error_code(error: Exception) -> str | None:
+    """The code that the server gives where NumPy raises `error`."""
+    # The order matters: an AxisError is both an IndexError and a ValueError.
+    if isinstance(error, IndexError):
+        return "out_of_bounds"
+    if isinstance(error, TypeError):
+        return "unsupported_dtype"
+    if isinstance(error, ValueError | ArithmeticError):
+        return "invalid_argument"
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _compile(expr: str) -> CodeType:
+    tree = ast.parse(expr)
+    last = tree.body[-1]
+    if isinstance(last, ast.Expr):
+        tree.body[-1] = _assign("_result", last.value)
+    elif isinstance(last, ast.Assign | ast.AugAssign):
+        target = last.targets[0] if isinstance(last, ast.Assign) else last.target
+        tree.body += ast.parse(f"_result = {ast.unparse(getattr(target, 'value', target))}").body
+    return compile(ast.fix_missing_locations(_Immutable().visit(tree)), "<expr>", "exec")
+
+
+class _Immutable(ast.NodeTransformer):
+    """Makes assignment change a copy, and sends operators through the rules for bfloat16."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        return self._operator(_SYMBOLS[type(node.op)], node.left, node.right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        return self._operator(_SYMBOLS[type(node.op)], node.operand)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        return self._operator(_SYMBOLS[type(node.ops[0])], node.left, *node.comparators)
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.AST]:
+        current = ast.parse(ast.unparse(node.target), mode="eval").body
+        value = _call("_operator", ast.Constant(_SYMBOLS[type(node.op)] + "="), current, node.value)
+        return self.visit_Assign(ast.Assign([node.target], value))
+
+    def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
+        changed = [ast.unparse(target.value) for target in node.targets if isinstance(target, ast.Subscript)]
+        copies = [_assign(name, _call("_copy", ast.Name(name, ast.Load()))) for name in changed]
+        return [*copies, self.generic_visit(node)]
+
+    def _operator(self, symbol: str, *operands: ast.expr) -> ast.expr:
+        return _call("_operator", ast.Constant(symbol), *map(self.visit, operands))
+
+
+def _call(name: str, *args: ast.expr) -> ast.expr:
+    return ast.Call(ast.Name(name, ast.Load()), list(args), [])
+
+
+def _assign(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value)

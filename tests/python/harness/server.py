@@ -1,0 +1,125 @@
+"""Starts an arrayd on a free loopback port, and sends it requests over REST."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import httpx
+import numpy as np
+
+from harness import wire
+from harness.dtypes import Array
+from harness.programs import binary
+
+_START_SECONDS = 60
+
+
+class Refusal(Exception):
+    """The server answered with an error."""
+
+    def __init__(self, reply: httpx.Response) -> None:
+        problem = reply.json()
+        self.status: int = reply.status_code
+        self.code: str = problem["code"]
+        self.detail: str = problem["detail"]
+        self.step: str | None = problem.get("step")
+        super().__init__(f"{self.code}: {self.detail}")
+
+
+class Server:
+    """A server process. Leaving it as a context stops it, and fails if it misbehaved meanwhile."""
+
+    def __init__(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith("ARRAYD_")}
+        self._faults: list[str] = []
+        self._log_file = tempfile.NamedTemporaryFile(prefix="arrayd-", suffix=".log")  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [binary("arrayd"), "--listen", "127.0.0.1:0", *flags],
+            env={**inherited, **(env or {})},
+            stdin=subprocess.DEVNULL,
+            stdout=self._log_file,
+            stderr=self._log_file,
+        )
+        self.pid = self._process.pid
+        self.address = self._await_address()
+        self.url = f"http://{self.address}"
+        self.http = httpx.Client(
+            base_url=self.url, timeout=300, trust_env=False, event_hooks={"response": [self._note_internal]}
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.http.close()
+        if self._process.poll():
+            self._faults.append(f"it died with status {self._process.returncode}")
+        self._process.kill()
+        self._process.wait()
+        log = self.log
+        self._log_file.close()
+        if "panicked" in log:
+            self._faults.append("it panicked")
+        if self._faults:
+            raise AssertionError(f"the server misbehaved: {self._faults[:10]}\nIts log ends:\n{log[-4000:]}")
+
+    @property
+    def log(self) -> str:
+        """Everything that the server has printed."""
+        return Path(self._log_file.name).read_text(errors="replace")
+
+    def run(self, expr: str, /, **inputs: Any) -> Any:
+        """The result of a program: an array, or a tuple of them."""
+        outputs = self.request({"expr": expr}, **inputs)
+        return outputs["result"] if "result" in outputs else tuple(outputs.values())
+
+    def request(self, fields: Mapping[str, Any], /, **inputs: Any) -> dict[str, Array]:
+        """The outputs, by name, of a request with these fields, such as `steps` and `outputs`."""
+        return wire.decode(self._post("/v1/run?format=arrow", fields, inputs).content)
+
+    def plan(self, expr: str, /, **inputs: Any) -> Any:
+        """The JSON plan of a program."""
+        return self._post("/v1/plan", {"expr": expr}, inputs).json()
+
+    def put(self, name: str, array: Array) -> None:
+        """Stores an array."""
+        _accepted(self.http.put(f"/v1/arrays/{name}", content=wire.encode(array)))
+
+    def catalogue(self) -> Any:
+        """The JSON list of ops."""
+        return _accepted(self.http.get("/v1/ops")).json()["ops"]
+
+    def _post(self, path: str, fields: Mapping[str, Any], inputs: Mapping[str, Any]) -> httpx.Response:
+        parts = {
+            k: wire.encode(np.asarray(v)) for k, v in inputs.items() if isinstance(v, np.ndarray | np.generic)
+        }
+        plain = {name: value for name, value in inputs.items() if name not in parts}
+        request = json.dumps({**fields, "inputs": plain} if plain else fields).encode()
+        if parts:
+            return _accepted(self.http.post(path, files={"request": request, **parts}))
+        return _accepted(self.http.post(path, content=request))
+
+    def _note_internal(self, reply: httpx.Response) -> None:
+        if reply.status_code == 500:
+            self._faults.append(f"it answered {reply.read().decode(errors='replace')}")
+
+    def _await_address(self) -> str:
+        deadline = time.monotonic() + _START_SECONDS
+        while self._process.poll() is None and time.monotonic() < deadline:
+            if found := re.search(r"listening on http://(127\.0\.0\.1:\d+)\D", self.log):
+                return found[1]
+            time.sleep(0.01)
+        self._process.kill()
+        raise RuntimeError(f"arrayd did not start (status {self._process.wait()}):\n{self.log}")
+
+
+def _accepted(reply: httpx.Response) -> httpx.Response:
+    if not reply.is_success:
+        raise Refusal(reply)
+    return reply
