@@ -1,1 +1,18 @@
-//! The gRPC protocol of arrayd.
+//! The gRPC protocol: its messages and services, and their conversions to arrayd's own types.
+
+mod shape;
+mod status;
+mod write;
+
+pub use shape::{read_shape, write_shape};
+pub use status::{from_status, to_status};
+pub use write::write_request;
+
+/// The package `arrayd.v1`, generated from the `.proto` files beside this crate.
+#[allow(missing_docs)]
+pub mod v1 {
+    tonic::include_proto!("arrayd.v1");
+
+    /// The encoded descriptors of the package, for reflection.
+    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+}
