@@ -1,0 +1,198 @@
+//! Cuts text into tokens, by Python's rules for lines, brackets and indentation.
+
+mod cursor;
+mod number;
+mod string;
+mod unsupported;
+
+use std::fmt;
+
+use arrayd_tensor::{ByteCount, Cancel, Position, Result, Scalar, error};
+use unicode_ident::{is_xid_continue, is_xid_start};
+
+use self::cursor::Cursor;
+
+/// The most bytes in a program.
+const MAX_TEXT: usize = 1 << 20;
+
+/// The deepest that brackets may nest. Only brackets make the later stages recurse, so this
+/// bounds their stacks.
+const MAX_NESTING: usize = 200;
+
+const TOKENS_PER_CHECK: usize = 4096;
+
+/// Each symbol comes before those that it starts with.
+const SYMBOLS: &[&str] = &[
+    ",", "(", ")", "[", "]", ";", "~", "...", ".", ":=", ":", "==", "=", "!=", "+=", "+", "-=", "-", "**=",
+    "**", "*=", "*", "//=", "//", "/=", "/", "%=", "%", "@=", "@", "&=", "&", "|=", "|", "^=", "^", "<<=",
+    "<<", "<=", "<", ">>=", ">>", ">=", ">",
+];
+
+/// The smallest piece of a program.
+#[derive(Debug, PartialEq)]
+pub enum Token<'a> {
+    Name(&'a str),
+    /// An integer, which has no sign yet.
+    Integer(u128),
+    /// Any other number, or a boolean.
+    Number(Scalar),
+    Str(String),
+    None,
+    Symbol(&'static str),
+    /// The end of a line that holds a statement and leaves no bracket open.
+    Newline,
+    End,
+}
+
+impl fmt::Display for Token<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => write!(f, "the name {name:?}"),
+            Self::Integer(value) => write!(f, "`{value}`"),
+            Self::Number(value) => write!(f, "`{value}`"),
+            Self::Str(_) => f.write_str("a string"),
+            Self::None => f.write_str("`None`"),
+            Self::Symbol(symbol) => write!(f, "`{symbol}`"),
+            Self::Newline => f.write_str("the end of the line"),
+            Self::End => f.write_str("the end of the text"),
+        }
+    }
+}
+
+/// Yields the tokens of a text one at a time.
+pub struct Lexer<'a> {
+    cursor: Cursor<'a>,
+    open_brackets: Vec<(&'static str, Position)>,
+    /// That of the first statement. There are no blocks, so every other must have the same.
+    indentation: Option<&'a str>,
+    at_line_start: bool,
+    tokens: usize,
+    cancel: Cancel,
+}
+
+impl<'a> Lexer<'a> {
+    pub fn new(text: &'a str, cancel: &Cancel) -> Result<Self> {
+        let cursor = Cursor::new(text.strip_prefix('\u{feff}').unwrap_or(text));
+        if text.len() > MAX_TEXT {
+            let (len, limit) = (text.len(), ByteCount(MAX_TEXT));
+            let error =
+                error!(TooLarge, "expr has {len} bytes, past the limit of {limit}; bind data as inputs");
+            return Err(error.at(cursor.position()));
+        }
+        let (open_brackets, cancel) = (Vec::new(), cancel.clone());
+        Ok(Self { cursor, open_brackets, indentation: None, at_line_start: true, tokens: 0, cancel })
+    }
+
+    /// The next token, and where it starts.
+    pub fn next(&mut self) -> Result<(Token<'a>, Position)> {
+        if self.tokens.is_multiple_of(TOKENS_PER_CHECK) {
+            self.cancel.check()?;
+        }
+        self.tokens += 1;
+        if std::mem::take(&mut self.at_line_start) {
+            self.skip_to_statement()?;
+        }
+        self.skip_blanks();
+
+        let position = self.cursor.position();
+        let token = match self.cursor.peek() {
+            None => match self.open_brackets.last() {
+                Some(&(bracket, opened)) => return Err(invalid!(opened, "`{bracket}` is never closed")),
+                None => Token::End,
+            },
+            Some('\n') => {
+                self.cursor.bump();
+                self.at_line_start = true;
+                Token::Newline
+            }
+            Some('"' | '\'') => Token::Str(string::read(&mut self.cursor, false)?),
+            Some(first) if first == '_' || is_xid_start(first) => self.word(position)?,
+            Some(_) if number::starts(self.cursor.rest()) => number::read(&mut self.cursor)?,
+            Some(first) => Token::Symbol(self.symbol(first, position)?),
+        };
+        Ok((token, position))
+    }
+
+    /// Skips the lines that hold no statement, and checks the indentation of the next.
+    fn skip_to_statement(&mut self) -> Result<()> {
+        loop {
+            let indentation = self.cursor.take_while(is_blank);
+            self.skip_blanks();
+            if self.cursor.eat_any(&['\n']) {
+                continue;
+            }
+            if self.cursor.peek().is_some() && *self.indentation.get_or_insert(indentation) != indentation {
+                return Err(invalid!(
+                    self.cursor.position(),
+                    "this line is not indented as the first statement is; to continue a line, use brackets"
+                ));
+            }
+            return Ok(());
+        }
+    }
+
+    /// Skips spaces, comments, and the line breaks that do not end a statement.
+    fn skip_blanks(&mut self) {
+        loop {
+            self.cursor.take_while(is_blank);
+            if self.cursor.eat("#") {
+                self.cursor.take_while(|next| next != '\n');
+            }
+            let joined =
+                self.cursor.rest().strip_prefix('\\').is_some_and(|rest| rest.starts_with(['\n', '\r']));
+            if joined {
+                self.cursor.bump();
+            } else if self.open_brackets.is_empty() || self.cursor.peek() != Some('\n') {
+                return;
+            }
+            self.cursor.bump();
+        }
+    }
+
+    /// Reads a name, a keyword, or a string with a prefix.
+    fn word(&mut self, position: Position) -> Result<Token<'a>> {
+        let word = self.cursor.take_while(is_xid_continue);
+        if matches!(self.cursor.peek(), Some('"' | '\'')) {
+            if let "r" | "R" | "u" | "U" = word {
+                return string::read(&mut self.cursor, word.eq_ignore_ascii_case("r")).map(Token::Str);
+            }
+            if let Some(refusal) = unsupported::string_prefix(word) {
+                return Err(invalid!(position, "{refusal}"));
+            }
+        }
+        match word {
+            "None" => Ok(Token::None),
+            "True" | "False" => Ok(Token::Number(Scalar::Bool(word == "True"))),
+            _ => match unsupported::keyword(word) {
+                Some(refusal) => Err(invalid!(position, "{refusal}")),
+                None => Ok(Token::Name(word)),
+            },
+        }
+    }
+
+    fn symbol(&mut self, first: char, position: Position) -> Result<&'static str> {
+        let Some(&symbol) = SYMBOLS.iter().find(|symbol| self.cursor.eat(symbol)) else {
+            return Err(invalid!(position, "{}", unsupported::character(first)));
+        };
+        match symbol {
+            "(" | "[" if self.open_brackets.len() == MAX_NESTING => {
+                return Err(error!(TooLarge, "brackets nest past the limit of {MAX_NESTING}").at(position));
+            }
+            "(" | "[" => self.open_brackets.push((symbol, position)),
+            ")" | "]" => match (self.open_brackets.pop(), symbol) {
+                (Some(("(", _)), ")") | (Some(("[", _)), "]") => {}
+                (Some((bracket, _)), _) => {
+                    return Err(invalid!(position, "`{symbol}` does not match the open `{bracket}`"));
+                }
+                (None, _) => return Err(invalid!(position, "`{symbol}` has nothing to close")),
+            },
+            ":=" => return Err(invalid!(position, "`:=` is not supported; assign in a statement before")),
+            _ => {}
+        }
+        Ok(symbol)
+    }
+}
+
+fn is_blank(character: char) -> bool {
+    matches!(character, ' ' | '\t' | '\x0c')
+}

@@ -1,0 +1,203 @@
+//! Lowers calls, methods and attributes to the ops that they stand for.
+
+use std::iter::Peekable;
+use std::vec;
+
+use arrayd_request::{Arg, did_you_mean};
+use arrayd_tensor::{Position, Result};
+
+use super::expression::slice;
+use super::{Lowering, names};
+use crate::syntax::{Arguments, Expr, Form, Operator, Suffix};
+
+/// Each attribute of an array, and the op that gives it.
+const ATTRIBUTES: [(&str, &str); 8] = [
+    ("T", "permute_dims"),
+    ("mT", "matrix_transpose"),
+    ("real", "real"),
+    ("imag", "imag"),
+    ("shape", "shape"),
+    ("ndim", "ndim"),
+    ("size", "size"),
+    ("dtype", "dtype"),
+];
+
+type Suffixes<'a> = Peekable<vec::IntoIter<Suffix<'a>>>;
+
+/// What a chain has come to so far.
+enum Link<'a> {
+    Value(Arg),
+    /// A bare name that is called. Variables are never functions, so they do not shadow it.
+    Builtin(&'a str, Position),
+    /// A dotted name within NumPy, which is empty for NumPy itself.
+    NumPy(String, Position),
+    /// `value.name`, which is a method if a call follows and otherwise an attribute.
+    Member(Arg, &'a str, Position),
+}
+
+/// The lowered arguments of a call.
+struct Call {
+    args: Vec<Arg>,
+    kwargs: Vec<(String, Arg)>,
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn chain(&mut self, base: Expr<'a>, suffixes: Vec<Suffix<'a>>) -> Result<Arg> {
+        let mut suffixes = suffixes.into_iter().peekable();
+        let mut link = self.first_link(base, &mut suffixes)?;
+        for suffix in suffixes {
+            link = match suffix {
+                Suffix::Attribute(name, position) => self.member(link, name, position),
+                Suffix::Call(arguments, position) => self.call(link, arguments, position),
+                Suffix::Subscript(key, position) => self.item(link, key, position),
+            }?;
+        }
+        self.value(link)
+    }
+
+    fn first_link(&mut self, base: Expr<'a>, suffixes: &mut Suffixes<'a>) -> Result<Link<'a>> {
+        Ok(match (&base.form, suffixes.peek()) {
+            (Form::Name(name), Some(Suffix::Call(..))) => Link::Builtin(name, base.position),
+            (Form::Name(name), _) if !self.variables.contains(name) && names::NUMPY.contains(name) => {
+                Link::NumPy(String::new(), base.position)
+            }
+            (Form::Name(name), _) if !self.variables.contains(name) && names::MODULES.contains(name) => {
+                Link::NumPy((*name).to_owned(), base.position)
+            }
+            _ => Link::Value(self.expression(base)?),
+        })
+    }
+
+    fn member(&mut self, link: Link<'a>, name: &'a str, position: Position) -> Result<Link<'a>> {
+        Ok(match link {
+            Link::NumPy(mut path, start) if path.contains('.') || names::constant(&path).is_none() => {
+                path.extend((!path.is_empty()).then_some('.'));
+                Link::NumPy(path + name, start)
+            }
+            _ => Link::Member(self.value(link)?, name, position),
+        })
+    }
+
+    fn item(&mut self, link: Link<'a>, key: Expr<'a>, position: Position) -> Result<Link<'a>> {
+        self.value(link).and_then(|value| self.subscript(value, key, position)).map(Link::Value)
+    }
+
+    /// The value of a link that is not called.
+    fn value(&mut self, link: Link<'a>) -> Result<Arg> {
+        match link {
+            Link::Value(value) => Ok(value),
+            Link::Builtin(name, position) => self.name(name, position),
+            Link::NumPy(path, position) => names::constant(&path).ok_or_else(|| {
+                let nearest = did_you_mean(&path, names::constant_names());
+                invalid!(position, "np.{path} is not called, and is no constant or dtype{nearest}")
+            }),
+            Link::Member(value, name, position) => {
+                match ATTRIBUTES.iter().find(|(known, _)| *known == name) {
+                    Some((_, op)) => self.emit(op, vec![value], position),
+                    None => {
+                        let nearest = did_you_mean(name, ATTRIBUTES.map(|(known, _)| known));
+                        Err(invalid!(
+                            position,
+                            "unknown attribute {name:?} (a method must be called){nearest}"
+                        ))
+                    }
+                }
+            }
+        }
+    }
+
+    fn call(&mut self, link: Link<'a>, arguments: Arguments<'a>, position: Position) -> Result<Link<'a>> {
+        let mut call = Call { args: self.expressions(arguments.positional)?, kwargs: Vec::new() };
+        for (keyword, expr) in arguments.keywords {
+            call.kwargs.push((keyword.to_owned(), self.expression(expr)?));
+        }
+        self.apply(link, call, position)
+    }
+
+    fn apply(&mut self, link: Link<'a>, call: Call, bracket: Position) -> Result<Link<'a>> {
+        let value = match link {
+            Link::Builtin(name, position) => self.builtin(name, call, position),
+            Link::NumPy(path, position) => self.function(&path, call, position),
+            Link::Member(value, name, position) => self.method(value, name, call, position),
+            Link::Value(_) => Err(invalid!(bracket, "a value cannot be called; is an operator missing?")),
+        };
+        value.map(Link::Value)
+    }
+
+    /// A call of a bare name: NumPy's function, unless Python has one that users mean instead.
+    fn builtin(&mut self, name: &str, call: Call, position: Position) -> Result<Arg> {
+        match (name, call.args.len(), call.kwargs.is_empty()) {
+            ("int" | "float" | "bool" | "complex", ..) => self.step(name, call, position),
+            ("abs", 1, true) => self.operator(Operator { symbol: "abs", position }, call.args),
+            ("slice", _, true) => slice(call.args, position),
+            ("slice", _, false) => Err(invalid!(position, "slice takes no keyword arguments")),
+            ("min", 2.., true) => self.extreme(Operator { symbol: "<", position }, call.args),
+            ("max", 2.., true) => self.extreme(Operator { symbol: ">", position }, call.args),
+            ("min" | "max", 2.., false) => Err(invalid!(
+                position,
+                "{name}(a, b) is Python's, which takes no keywords here; for an axis, write {name}(x, axis=0)"
+            )),
+            ("print", ..) => Err(invalid!(
+                position,
+                "print is not supported; the value of the last statement is the result"
+            )),
+            _ => self.function(name, call, position),
+        }
+    }
+
+    /// Python's `min` or `max` of several values: each one that `beats` the best so far replaces it.
+    /// Choosing from a tuple keeps the winner as it was, weak or not.
+    fn extreme(&mut self, beats: Operator, candidates: Vec<Arg>) -> Result<Arg> {
+        let position = beats.position;
+        let mut candidates = candidates.into_iter();
+        let first = candidates.next().unwrap_or(Arg::None);
+        candidates.try_fold(first, |best, candidate| {
+            let better = self.operator(beats, [candidate.clone(), best.clone()])?;
+            let better = self.emit("bool", vec![better], position)?;
+            let choice = self.emit("int", vec![better], position)?;
+            let pair = self.tuple(vec![best, candidate], position)?;
+            self.emit("getitem", vec![pair, choice], position)
+        })
+    }
+
+    /// A call of `np.name`.
+    fn function(&mut self, name: &str, mut call: Call, position: Position) -> Result<Arg> {
+        let Some(dtype) = names::dtype(name) else { return self.step(name, call, position) };
+        if call.args.len() != 1 || !call.kwargs.is_empty() {
+            return Err(invalid!(position, "{name} takes one argument, the value to convert"));
+        }
+        call.kwargs.push(("dtype".to_owned(), Arg::Str(dtype.name().to_owned())));
+        self.step("asarray", call, position)
+    }
+
+    fn method(&mut self, value: Arg, name: &str, mut call: Call, position: Position) -> Result<Arg> {
+        if let Some(instead) = replacement_of_in_place(name) {
+            return Err(invalid!(
+                position,
+                "x.{name}() changes x in place, which nothing can; write {instead}"
+            ));
+        }
+        if matches!(name, "reshape" | "transpose") && call.args.len() > 1 {
+            call.args = vec![self.tuple(call.args, position)?];
+        }
+        call.args.insert(0, value);
+        self.step(if name == "flatten" { "ravel" } else { name }, call, position)
+    }
+
+    fn step(&mut self, op: &str, call: Call, position: Position) -> Result<Arg> {
+        self.push(op, call.args, call.kwargs, position).map(Arg::Ref)
+    }
+}
+
+/// What to write for a method that works in place, where the function of its name would not.
+fn replacement_of_in_place(method: &str) -> Option<&'static str> {
+    Some(match method {
+        "sort" => "x = sort(x)",
+        "partition" => "x = partition(x, kth)",
+        "fill" => "x[...] = value",
+        "put" | "itemset" => "x[indices] = values",
+        "resize" => "x = x.reshape(shape)",
+        "append" | "extend" | "insert" => "x = concat([x, more])",
+        _ => return None,
+    })
+}

@@ -1,0 +1,84 @@
+//! Lowers the syntax tree to steps. An expression becomes an argument: a literal, or a reference
+//! to the step that computes it.
+
+mod call;
+mod expression;
+mod names;
+mod statement;
+
+use std::collections::BTreeSet;
+
+use arrayd_request::{Arg, MAX_ARG_DEPTH, MAX_STEPS, Origin, Step};
+use arrayd_tensor::{Cancel, Position, Result, error};
+
+use crate::syntax::Statement;
+
+const STEPS_PER_CHECK: usize = 1024;
+
+/// The steps of a program, whose statements may use the names in `inputs`.
+pub fn program<'a>(
+    statements: Vec<Statement<'a>>,
+    inputs: &[&'a str],
+    cancel: &'a Cancel,
+) -> Result<Vec<Step>> {
+    let variables = inputs.iter().copied().collect();
+    let mut lowering = Lowering { steps: Vec::new(), variables, statement: "", cancel };
+    let count = statements.len();
+    for (index, statement) in statements.into_iter().enumerate() {
+        lowering.statement(statement, index + 1 == count)?;
+    }
+    Ok(lowering.steps)
+}
+
+struct Lowering<'a> {
+    steps: Vec<Step>,
+    /// The inputs, and the names assigned so far. Ordered, so that suggestions do not vary.
+    variables: BTreeSet<&'a str>,
+    /// What errors call the statement that is being lowered.
+    statement: &'a str,
+    cancel: &'a Cancel,
+}
+
+impl Lowering<'_> {
+    /// Adds a step without keywords, and gives a reference to it.
+    fn emit(&mut self, op: &str, args: Vec<Arg>, position: Position) -> Result<Arg> {
+        self.push(op, args, Vec::new(), position).map(Arg::Ref)
+    }
+
+    /// Adds a step, and gives its id.
+    fn push(
+        &mut self,
+        op: &str,
+        args: Vec<Arg>,
+        kwargs: Vec<(String, Arg)>,
+        position: Position,
+    ) -> Result<String> {
+        if self.steps.len() == MAX_STEPS {
+            return Err(error!(TooLarge, "the program is past the limit of {MAX_STEPS} steps").at(position));
+        }
+        if self.steps.len().is_multiple_of(STEPS_PER_CHECK) {
+            self.cancel.check()?;
+        }
+        let id = format!("%{}", self.steps.len() + 1);
+        let origin = Some(Origin { statement: self.statement.to_owned(), position });
+        self.steps.push(Step { id: id.clone(), op: op.to_owned(), args, kwargs, origin });
+        Ok(id)
+    }
+}
+
+/// Passes on a list or a slice, unless it nests deeper than an argument may.
+pub fn within_depth(arg: Arg, position: Position) -> Result<Arg> {
+    if depth(&arg) > MAX_ARG_DEPTH {
+        return Err(error!(TooLarge, "lists nest past the limit of {MAX_ARG_DEPTH}").at(position));
+    }
+    Ok(arg)
+}
+
+fn depth(arg: &Arg) -> usize {
+    let items = match arg {
+        Arg::List(items) => &items[..],
+        Arg::Slice(bounds) => &bounds[..],
+        _ => return 0,
+    };
+    1 + items.iter().map(depth).max().unwrap_or(0)
+}
