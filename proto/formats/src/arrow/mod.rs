@@ -1,0 +1,39 @@
+//! Arrow IPC: streams, files and the Tensor message.
+//!
+//! Only arrow-ipc's flatbuffer types are used, and only once verified. Its readers and writers hold
+//! each batch whole, and allocate whatever a message declares.
+
+mod batch;
+mod codec;
+mod column;
+mod file;
+mod message;
+mod schema;
+mod stream;
+mod table;
+mod tensor;
+mod writer;
+
+use arrayd_tensor::{Error, Result, error};
+
+pub use self::file::{FILE_MAGIC, read_file};
+pub use self::message::starts_message;
+pub use self::stream::StreamReader;
+pub use self::writer::StreamWriter;
+
+// Keys and values of a field's metadata.
+const SHAPE_KEY: &str = "arrayd:shape";
+const DTYPE_KEY: &str = "arrayd:dtype";
+const EXTENSION_KEY: &str = "ARROW:extension:name";
+const EXTENSION_METADATA_KEY: &str = "ARROW:extension:metadata";
+const TENSOR_EXTENSION: &str = "arrow.fixed_shape_tensor";
+
+fn damaged(fault: impl std::fmt::Display) -> Error {
+    error!(InvalidArgument, "the Arrow data is damaged: {fault}")
+}
+
+/// Checks a length or an offset, which Arrow stores with a sign.
+fn unsigned(value: impl Into<i64>, what: &str) -> Result<usize> {
+    let value = value.into();
+    usize::try_from(value).map_err(|_| damaged(format_args!("{what} is {value}")))
+}

@@ -1,0 +1,119 @@
+//! Reads an IPC stream, message by message as it arrives: a schema and batches, or one tensor.
+
+use arrayd_tensor::{ByteCount, Memory, Result, Tensor, bail};
+
+use super::batch::BatchReader;
+use super::message::{MARKER, MAX_METADATA, read_message};
+use super::table::Table;
+use super::tensor::TensorReader;
+use super::{damaged, unsigned};
+use crate::collect::Joiner;
+
+pub struct StreamReader {
+    next: Next,
+    contents: Contents,
+    joiner: Joiner,
+    size_hint: Option<usize>,
+}
+
+enum Next {
+    Length { after_marker: bool },
+    Metadata { len: usize },
+    Body,
+    Nothing,
+}
+
+enum Contents {
+    Unknown,
+    Table(Box<Table>, Option<BatchReader>),
+    Tensor(TensorReader),
+}
+
+impl StreamReader {
+    pub fn new(size_hint: Option<usize>) -> Self {
+        let next = Next::Length { after_marker: false };
+        Self { next, contents: Contents::Unknown, joiner: Joiner::default(), size_hint }
+    }
+
+    pub fn push(&mut self, mut input: &[u8], memory: &Memory) -> Result<()> {
+        loop {
+            self.next = match self.next {
+                Next::Length { after_marker } => {
+                    let Some(word) = self.joiner.join(&mut input, 4, memory)? else { return Ok(()) };
+                    match [word[0], word[1], word[2], word[3]] {
+                        MARKER if !after_marker => Next::Length { after_marker: true },
+                        word => match u32::from_le_bytes(word) as usize {
+                            0 => Next::Nothing,
+                            len @ ..=MAX_METADATA => Next::Metadata { len },
+                            len => {
+                                return Err(damaged(format_args!(
+                                    "a message claims {} of metadata",
+                                    ByteCount(len)
+                                )));
+                            }
+                        },
+                    }
+                }
+                Next::Metadata { len } => {
+                    let Some(metadata) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
+                    self.open_message(&metadata, memory)?;
+                    Next::Body
+                }
+                Next::Body => match self.read_body(&mut input, memory)? {
+                    true => Next::Length { after_marker: false },
+                    false => return Ok(()),
+                },
+                Next::Nothing if !input.is_empty() => {
+                    bail!(
+                        InvalidArgument,
+                        "more bytes follow the end of the Arrow stream; send one at a time"
+                    )
+                }
+                Next::Nothing => return Ok(()),
+            };
+        }
+    }
+
+    fn open_message(&mut self, metadata: &[u8], memory: &Memory) -> Result<()> {
+        let message = read_message(metadata)?;
+        let body_len = unsigned(message.bodyLength(), "the length of a body")?;
+        match &mut self.contents {
+            Contents::Unknown if let Some(schema) = message.header_as_schema().filter(|_| body_len == 0) => {
+                self.contents = Contents::Table(Box::new(Table::new(schema, self.size_hint, memory)?), None);
+            }
+            Contents::Unknown if let Some(tensor) = message.header_as_tensor() => {
+                self.contents = Contents::Tensor(TensorReader::new(tensor, body_len, memory)?);
+            }
+            Contents::Table(table, reader) if let Some(batch) = message.header_as_record_batch() => {
+                *reader = Some(BatchReader::new(batch, body_len, table, memory)?);
+            }
+            _ => bail!(
+                InvalidArgument,
+                "unexpected Arrow {:?} message; a schema and its record batches are read, or one dense tensor",
+                message.header_type()
+            ),
+        }
+        Ok(())
+    }
+
+    fn read_body(&mut self, input: &mut &[u8], memory: &Memory) -> Result<bool> {
+        match &mut self.contents {
+            Contents::Table(table, Some(batch)) => batch.push(input, table, memory),
+            Contents::Tensor(tensor) => tensor.push(input),
+            _ => Ok(true),
+        }
+    }
+
+    pub fn finish(self) -> Result<Tensor> {
+        let ended = match self.next {
+            Next::Nothing => true,
+            Next::Length { after_marker: false } if self.joiner.is_empty() => false,
+            _ => bail!(InvalidArgument, "the Arrow stream is cut short inside a message"),
+        };
+        match self.contents {
+            Contents::Unknown => bail!(InvalidArgument, "the Arrow stream ends before its schema"),
+            Contents::Table(table, _) => table.finish(ended),
+            Contents::Tensor(tensor) => tensor.finish(),
+        }
+    }
+}

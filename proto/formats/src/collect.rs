@@ -1,0 +1,110 @@
+//! Collects input that arrives in pieces into charged memory.
+
+use std::ops::Deref;
+
+use arrayd_tensor::{Buffer, BufferMut, Memory, Result};
+
+/// Takes up to `len` bytes from the front of `input`.
+pub fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
+    let (front, rest) = input.split_at(len.min(input.len()));
+    *input = rest;
+    front
+}
+
+/// A buffer that is filled from the front, and may have room to spare until it is finished.
+pub struct Collector {
+    buffer: BufferMut,
+    len: usize,
+}
+
+impl Collector {
+    /// Has room for `len` bytes, or is refused.
+    pub fn with_capacity(len: usize, memory: &Memory) -> Result<Self> {
+        Ok(Self { buffer: memory.alloc(len)?, len: 0 })
+    }
+
+    /// Has room for `guess` bytes if memory allows. A block of the right size can come from the
+    /// pool with its pages mapped, whereas one that grows faults every page in.
+    pub fn expecting(guess: Option<usize>, memory: &Memory) -> Result<Self> {
+        Self::with_capacity(guess.filter(|&len| len <= memory.available()).unwrap_or(0), memory)
+    }
+
+    /// Changes the length. The caller must write every new byte, since they are stale.
+    pub fn resize(&mut self, len: usize) -> Result<()> {
+        if len > self.buffer.len() {
+            self.buffer.resize(len)?;
+        }
+        self.len = len;
+        Ok(())
+    }
+
+    pub fn extend(&mut self, bytes: &[u8]) -> Result<()> {
+        let start = self.len;
+        self.resize(start + bytes.len())?;
+        self.bytes_mut()[start..].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.buffer[..self.len]
+    }
+
+    /// Gives back the room that was not used.
+    pub fn finish(mut self) -> Result<Buffer> {
+        self.buffer.resize(self.len)?;
+        Ok(self.buffer.freeze())
+    }
+}
+
+impl Deref for Collector {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+}
+
+/// Joins the pieces of a part that can only be read whole, such as a header.
+#[derive(Default)]
+pub struct Joiner(Option<Collector>);
+
+/// A whole part, which was copied only if it was cut.
+pub enum Joined<'a> {
+    Borrowed(&'a [u8]),
+    Copied(Collector),
+}
+
+impl Joiner {
+    /// Takes from `input` what a part of `len` bytes still lacks, and returns the part once it is whole.
+    pub fn join<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        len: usize,
+        memory: &Memory,
+    ) -> Result<Option<Joined<'a>>> {
+        let part = match &mut self.0 {
+            None if input.len() >= len => return Ok(Some(Joined::Borrowed(take(input, len)))),
+            None if input.is_empty() => return Ok(None),
+            None => self.0.insert(Collector::with_capacity(len, memory)?),
+            Some(part) => part,
+        };
+        part.extend(take(input, len - part.len()))?;
+        Ok(self.0.take_if(|part| part.len() == len).map(Joined::Copied))
+    }
+
+    /// Whether it holds no bytes of an unfinished part.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl Deref for Joined<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Borrowed(bytes) => bytes,
+            Self::Copied(bytes) => bytes,
+        }
+    }
+}

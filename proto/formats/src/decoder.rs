@@ -1,0 +1,108 @@
+//! Reads a tensor in any format from input that is cut anywhere.
+
+use arrayd_tensor::{DType, Memory, Result, Tensor, bail};
+use smallvec::SmallVec;
+
+use crate::arrow::{self, StreamReader};
+use crate::collect::{Collector, take};
+use crate::format::refuse_foreign;
+use crate::json::{self, MAX_JSON, Reader};
+use crate::npy::NpyReader;
+use crate::raw::RawReader;
+use crate::{Format, SNIFF_LEN};
+
+/// Turns the bytes of one tensor into a [`Tensor`].
+///
+/// Raw bytes, npy and uncompressed Arrow streams are copied once, into the tensor's own buffer.
+/// JSON, and an Arrow file with its index at the end, are held until they are whole.
+pub struct Decoder {
+    /// An error is kept, so that a buffer that was left half written never becomes a tensor.
+    state: Result<State>,
+    memory: Memory,
+}
+
+enum State {
+    Sniffing { prefix: SmallVec<[u8; SNIFF_LEN]>, size_hint: Option<usize> },
+    Raw(RawReader),
+    Npy(NpyReader),
+    ArrowStream(Box<StreamReader>),
+    ArrowFile(Collector),
+    Json(Collector),
+}
+
+impl Decoder {
+    /// Reads Arrow or npy if the first bytes say so, and otherwise JSON. `size_hint` is a guess
+    /// at the length of the input, which only decides how much room is set aside.
+    pub fn new(memory: &Memory, size_hint: Option<usize>) -> Self {
+        Self { state: Ok(State::Sniffing { prefix: SmallVec::new(), size_hint }), memory: memory.clone() }
+    }
+
+    /// Reads little-endian elements in C order.
+    pub fn raw(dtype: DType, shape: &[usize], memory: &Memory) -> Result<Self> {
+        Ok(Self { state: Ok(State::Raw(RawReader::new(dtype, shape, memory)?)), memory: memory.clone() })
+    }
+
+    /// Reads the next piece. After an error, every call gives that error.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        let state = self.state.as_mut().map_err(|error| error.clone())?;
+        state.push(bytes, &self.memory).inspect_err(|error| self.state = Err(error.clone()))
+    }
+
+    /// Ends the input. The tensor is strided if the elements did not come in C order.
+    pub fn finish(self) -> Result<Tensor> {
+        self.state?.finish(&self.memory)
+    }
+}
+
+impl State {
+    fn open(prefix: &[u8], size_hint: Option<usize>, memory: &Memory) -> Result<Self> {
+        let mut state = match Format::sniff(prefix) {
+            Some(Format::Npy) => Self::Npy(NpyReader::default()),
+            Some(_) if prefix.starts_with(arrow::FILE_MAGIC) => {
+                Self::ArrowFile(Collector::expecting(size_hint, memory)?)
+            }
+            Some(_) => Self::ArrowStream(Box::new(StreamReader::new(size_hint))),
+            None => {
+                refuse_foreign(prefix)?;
+                Self::Json(Collector::expecting(size_hint.filter(|&len| len <= MAX_JSON), memory)?)
+            }
+        };
+        state.push(prefix, memory)?;
+        Ok(state)
+    }
+
+    fn push(&mut self, mut bytes: &[u8], memory: &Memory) -> Result<()> {
+        match self {
+            Self::Sniffing { prefix, size_hint } => {
+                prefix.extend_from_slice(take(&mut bytes, SNIFF_LEN - prefix.len()));
+                if prefix.len() < SNIFF_LEN {
+                    return Ok(());
+                }
+                *self = Self::open(prefix, *size_hint, memory)?;
+                self.push(bytes, memory)
+            }
+            Self::Raw(reader) => reader.push(bytes),
+            Self::Npy(reader) => reader.push(bytes, memory),
+            Self::ArrowStream(reader) => reader.push(bytes, memory),
+            Self::ArrowFile(file) => file.extend(bytes),
+            Self::Json(text) => {
+                json::check_len(text.len() + bytes.len())?;
+                text.extend(bytes)
+            }
+        }
+    }
+
+    fn finish(self, memory: &Memory) -> Result<Tensor> {
+        match self {
+            Self::Sniffing { prefix, .. } if prefix.is_empty() => {
+                bail!(InvalidArgument, "the input is empty; send a tensor as Arrow, npy or JSON")
+            }
+            Self::Sniffing { prefix, .. } => Self::open(&prefix, None, memory)?.finish(memory),
+            Self::Raw(reader) => reader.finish(),
+            Self::Npy(reader) => reader.finish(),
+            Self::ArrowStream(reader) => reader.finish(),
+            Self::ArrowFile(file) => arrow::read_file(&file, memory),
+            Self::Json(text) => Reader::parse(&text, |reader| reader.tensor(memory)),
+        }
+    }
+}

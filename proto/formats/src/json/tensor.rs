@@ -1,0 +1,66 @@
+//! Reads tensors from JSON: objects with `dtype`, `shape` and `data`, and bare lists.
+
+use arrayd_tensor::{DType, Memory, Result, Shape, Tensor, bail};
+
+use super::data::Data;
+use super::{Reader, Token};
+
+/// The fields of a tensor object, which may come in any order.
+#[derive(Default)]
+pub struct TensorObject<'a> {
+    dtype: Option<DType>,
+    shape: Option<Shape>,
+    data: Option<Data<'a>>,
+}
+
+impl<'a> TensorObject<'a> {
+    /// Its keys. `name` is ignored; it is there so that an output can be sent back as it came.
+    pub const KEYS: [&'static str; 4] = ["dtype", "shape", "data", "name"];
+
+    /// Reads the value of `key`.
+    pub fn field(&mut self, reader: &mut Reader<'a>, key: &str) -> Result<()> {
+        match key {
+            "dtype" | "shape" | "name" if reader.null()? => {}
+            "dtype" => self.dtype = Some(reader.string().map_err(|error| error.about(key))?.parse()?),
+            "shape" => self.shape = Some(reader.shape().map_err(|error| error.about(key))?),
+            "data" => self.data = Some(Data::survey(reader)?),
+            "name" => drop(reader.string().map_err(|error| error.about(key))?),
+            _ => bail!(
+                InvalidArgument,
+                "unknown field {key:?}; a tensor has \"dtype\", \"shape\" and \"data\""
+            ),
+        }
+        Ok(())
+    }
+
+    /// Makes the tensor, once `reader` is past the object.
+    pub fn finish(self, reader: &mut Reader<'a>, memory: &Memory) -> Result<Tensor> {
+        let Some(data) = self.data else { bail!(InvalidArgument, "a tensor needs the field \"data\"") };
+        data.into_tensor(reader, self.dtype, self.shape, memory)
+    }
+}
+
+impl Reader<'_> {
+    /// Reads a tensor object, nested lists or a single number as a tensor.
+    pub fn tensor(&mut self, memory: &Memory) -> Result<Tensor> {
+        let mut object = TensorObject::default();
+        match self.peek()? {
+            Token::Object => self.object(|reader, key| object.field(reader, key))?,
+            _ => object.field(self, "data")?,
+        }
+        object.finish(self, memory)
+    }
+
+    /// Reads nested lists as a tensor if they are regular and hold more than `count` numbers and
+    /// nothing else. Otherwise it stays where it is.
+    pub fn long_list(&mut self, count: usize, memory: &Memory) -> Result<Option<Tensor>> {
+        let mut ahead = self.clone();
+        match Data::survey(&mut ahead) {
+            Ok(data) if data.plain_count().is_some_and(|found| found > count) => {
+                *self = ahead;
+                data.into_tensor(self, None, None, memory).map(Some)
+            }
+            _ => Ok(None),
+        }
+    }
+}

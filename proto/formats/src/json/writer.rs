@@ -1,0 +1,153 @@
+//! Writes a tensor as a JSON object with nested data.
+
+use arrayd_tensor::{DType, Memory, Result, Shape};
+use bytes::Bytes;
+use half::{bf16, f16};
+
+use super::check_len;
+use super::float::{write_bf16, write_f16, write_f32, write_f64};
+use crate::Header;
+
+/// Text is passed on at this length, which with one more element still fits a 256 KiB block.
+const PIECE: usize = 255 << 10;
+
+pub struct TensorWriter {
+    dtype: DType,
+    /// The axes up to the first empty one. If there is one, the items are empty lists.
+    shape: Shape,
+    /// How many empty lists there are to write.
+    empty_lists: usize,
+    /// The place of the next item.
+    index: Shape,
+    text: Vec<u8>,
+    /// The length of the text that has been passed on.
+    written: usize,
+    memory: Memory,
+}
+
+impl TensorWriter {
+    pub fn new(header: &Header, memory: &Memory) -> Result<Self> {
+        let Header { name, dtype, shape: whole } = header;
+        let shape: Shape = whole.iter().copied().take_while(|&len| len > 0).collect();
+        let is_empty = shape.len() < whole.len();
+        let shortest_item = match dtype {
+            _ if is_empty => "[]",
+            DType::Bool => "true",
+            _ if dtype.is_integer() => "0",
+            _ if dtype.real() == *dtype => "0.0",
+            _ => "[0.0,0.0]",
+        };
+        let (mut items, mut brackets) = (1usize, 0usize);
+        for len in &shape {
+            brackets = brackets.saturating_add(2 * items);
+            items *= len;
+        }
+        check_len(items.saturating_mul(shortest_item.len() + 1).saturating_add(brackets))?;
+
+        let mut text = Vec::with_capacity(256);
+        text.extend_from_slice(b"{\"name\":");
+        text.extend_from_slice(serde_json::Value::from(name.as_str()).to_string().as_bytes());
+        for part in [",\"dtype\":\"", dtype.name(), "\",\"shape\":", &shape_text(whole), ",\"data\":"] {
+            text.extend_from_slice(part.as_bytes());
+        }
+        text.resize(text.len() + shape.len(), b'[');
+        let (index, empty_lists) = (Shape::from_elem(0, shape.len()), if is_empty { items } else { 0 });
+        Ok(Self { dtype: *dtype, shape, empty_lists, index, text, written: 0, memory: memory.clone() })
+    }
+
+    pub fn push(&mut self, chunk: &[u8], out: &mut Vec<Bytes>) -> Result<()> {
+        macro_rules! each {
+            ($number:ty, $write:expr) => {
+                self.items(chunk.as_chunks().0, out, |&bytes, text| {
+                    $write(<$number>::from_le_bytes(bytes), text)
+                })
+            };
+        }
+        macro_rules! each_pair {
+            ($number:ty, $write:expr) => {
+                self.items(chunk.as_chunks().0.as_chunks().0, out, |&[re, im], text| {
+                    text.push(b'[');
+                    $write(<$number>::from_le_bytes(re), text);
+                    text.push(b',');
+                    $write(<$number>::from_le_bytes(im), text);
+                    text.push(b']');
+                })
+            };
+        }
+        match self.dtype {
+            DType::Bool => each!(u8, write_bool),
+            DType::Int8 => each!(i8, write_integer),
+            DType::Int16 => each!(i16, write_integer),
+            DType::Int32 => each!(i32, write_integer),
+            DType::Int64 => each!(i64, write_integer),
+            DType::UInt8 => each!(u8, write_integer),
+            DType::UInt16 => each!(u16, write_integer),
+            DType::UInt32 => each!(u32, write_integer),
+            DType::UInt64 => each!(u64, write_integer),
+            DType::Float16 => each!(f16, write_f16),
+            DType::BFloat16 => each!(bf16, write_bf16),
+            DType::Float32 => each!(f32, write_f32),
+            DType::Float64 => each!(f64, write_f64),
+            DType::Complex64 => each_pair!(f32, write_f32),
+            DType::Complex128 => each_pair!(f64, write_f64),
+        }
+    }
+
+    pub fn finish(mut self, out: &mut Vec<Bytes>) -> Result<()> {
+        self.items(0..self.empty_lists, out, |_, text| text.extend_from_slice(b"[]"))?;
+        self.text.push(b'}');
+        self.flush(out)
+    }
+
+    fn items<T>(
+        &mut self,
+        items: impl IntoIterator<Item = T>,
+        out: &mut Vec<Bytes>,
+        write: impl Fn(T, &mut Vec<u8>),
+    ) -> Result<()> {
+        for item in items {
+            write(item, &mut self.text);
+            self.punctuate();
+            if self.text.len() >= PIECE {
+                self.flush(out)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Closes the lists that end with the last item, and opens those that start with the next.
+    #[inline]
+    fn punctuate(&mut self) {
+        for (closed, (index, len)) in self.index.iter_mut().zip(&self.shape).rev().enumerate() {
+            *index += 1;
+            if *index < *len {
+                self.text.push(b',');
+                self.text.resize(self.text.len() + closed, b'[');
+                return;
+            }
+            *index = 0;
+            self.text.push(b']');
+        }
+    }
+
+    fn flush(&mut self, out: &mut Vec<Bytes>) -> Result<()> {
+        self.written += self.text.len();
+        check_len(self.written)?;
+        out.push(self.memory.copy(&self.text)?.freeze().into_bytes());
+        self.text.clear();
+        Ok(())
+    }
+}
+
+/// A shape as a JSON list.
+pub fn shape_text(shape: &[usize]) -> String {
+    serde_json::Value::from(shape).to_string()
+}
+
+fn write_bool(byte: u8, text: &mut Vec<u8>) {
+    text.extend_from_slice(if byte == 0 { b"false" } else { b"true" });
+}
+
+fn write_integer(value: impl itoa::Integer, text: &mut Vec<u8>) {
+    text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}

@@ -1,0 +1,114 @@
+//! NumPy's `.npy` file: a magic string, a version, a header's length, the header, the elements.
+
+mod header;
+
+use arrayd_tensor::{ByteCount, DType, Layout, Memory, Result, Tensor, Tuple, bail};
+use bytes::Bytes;
+
+use self::header::NpyHeader;
+use crate::collect::Joiner;
+use crate::raw::RawReader;
+
+pub const MAGIC: &[u8] = b"\x93NUMPY";
+
+/// A header takes about 128 bytes. Only a structured dtype needs more, and is refused by name.
+const MAX_HEADER: usize = 1 << 20;
+
+#[derive(Default)]
+pub struct NpyReader {
+    next: Part,
+    joiner: Joiner,
+}
+
+#[derive(Default)]
+enum Part {
+    #[default]
+    Version,
+    HeaderLen {
+        width: usize,
+    },
+    Header {
+        len: usize,
+    },
+    Elements(NpyHeader, RawReader),
+}
+
+impl NpyReader {
+    pub fn push(&mut self, mut input: &[u8], memory: &Memory) -> Result<()> {
+        loop {
+            let len = match &mut self.next {
+                Part::Version => MAGIC.len() + 2,
+                Part::HeaderLen { width } => *width,
+                Part::Header { len } => *len,
+                Part::Elements(_, elements) => return elements.push(input),
+            };
+            let Some(part) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
+            self.next = match self.next {
+                Part::Version => match (part[len - 2], part[len - 1]) {
+                    (1, 0) => Part::HeaderLen { width: 2 },
+                    (2 | 3, 0) => Part::HeaderLen { width: 4 },
+                    (major, minor) => {
+                        bail!(InvalidArgument, "npy version {major}.{minor} is unknown; 1.0 to 3.0 are read")
+                    }
+                },
+                Part::HeaderLen { .. } => {
+                    let len = part.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
+                    if len > MAX_HEADER {
+                        let (len, limit) = (ByteCount(len), ByteCount(MAX_HEADER));
+                        bail!(
+                            InvalidArgument,
+                            "the npy header claims {len}, and none is longer than {limit}"
+                        );
+                    }
+                    Part::Header { len }
+                }
+                _ => {
+                    let header = NpyHeader::parse(&part)?;
+                    let elements = RawReader::new(header.dtype, &header.shape, memory)?;
+                    Part::Elements(header, elements)
+                }
+            };
+        }
+    }
+
+    pub fn finish(self) -> Result<Tensor> {
+        let Part::Elements(NpyHeader { dtype, big_endian, fortran_order, mut shape }, elements) = self.next
+        else {
+            bail!(InvalidArgument, "the npy file is cut short inside its header");
+        };
+        let buffer = elements.into_buffer(big_endian)?;
+        if !fortran_order {
+            return Tensor::dense(dtype, &shape, buffer);
+        }
+        shape.reverse();
+        let mut layout = Layout::dense(&shape);
+        layout.shape.reverse();
+        layout.strides.reverse();
+        Tensor::strided(dtype, layout, buffer)
+    }
+}
+
+/// All that comes before the elements, byte for byte as `numpy.save` writes it.
+pub fn preamble(dtype: DType, shape: &[usize]) -> Result<Bytes> {
+    let Some(code) = dtype.type_code() else {
+        bail!(
+            UnsupportedDtype,
+            "npy cannot carry {dtype}; cast it to float32, or ask for Arrow, JSON or raw"
+        );
+    };
+    let order = if dtype.size() == 1 { '|' } else { '<' };
+    let header = format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': {}, }}", Tuple(shape));
+    // NumPy leaves room for 21 digits on the first axis, so that a file can be appended to in place.
+    let room = shape.first().map_or(0, |rows| 20 - rows.checked_ilog10().unwrap_or(0) as usize);
+    let start = MAGIC.len() + 4;
+    let end = (start + header.len() + room + 2).next_multiple_of(64);
+
+    let mut bytes = Vec::with_capacity(end);
+    bytes.extend(MAGIC);
+    bytes.extend([1, 0]);
+    bytes.extend(((end - start) as u16).to_le_bytes());
+    bytes.extend(header.as_bytes());
+    bytes.resize(end - 1, b' ');
+    bytes.push(b'\n');
+    Ok(bytes.into())
+}
