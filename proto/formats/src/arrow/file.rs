@@ -28,7 +28,7 @@ pub fn read_file(file: &[u8], memory: &Memory) -> Result<Tensor> {
     let schema = footer.schema().ok_or_else(|| damaged("the footer has no schema"))?;
     let mut table = Table::new(schema, Some(messages.len()), memory)?;
 
-    let mut unread = messages.len();
+    let mut last_end = None;
     for block in footer.recordBatches().unwrap_or_default() {
         let offset = unsigned(block.offset(), "the offset of a batch")?;
         let metadata_len = unsigned(block.metaDataLength(), "the length of a message")?;
@@ -37,11 +37,18 @@ pub fn read_file(file: &[u8], memory: &Memory) -> Result<Tensor> {
             .and_then(|rest| rest.get(..metadata_len + body_len))
             .ok_or_else(|| damaged("a batch lies outside the file"))?
             .split_at(metadata_len);
-        unread = unread.checked_sub(metadata_len + body_len).ok_or_else(|| damaged("its batches overlap"))?;
+        if last_end.replace(offset + metadata_len + body_len).is_some_and(|end| offset < end) {
+            return Err(damaged("its batches overlap, or are out of order"));
+        }
         let metadata = framed.strip_prefix(&MARKER).unwrap_or(framed).get(4..).unwrap_or_default();
         let batch = (read_message(metadata)?.header_as_record_batch())
             .ok_or_else(|| damaged("the footer points to a message that is not a record batch"))?;
         BatchReader::new(batch, body_len, &table, memory)?.push(&mut body, &mut table, memory)?;
+    }
+    // Of two files joined together, the second's footer would otherwise describe the first's batches.
+    let rest = last_end.map_or(&[][..], |end| &messages[end..]);
+    if rest.strip_prefix(&MARKER).unwrap_or(rest).iter().any(|&byte| byte != 0) {
+        return Err(damaged("there is more before the footer than the batches that it lists"));
     }
     table.finish(true)
 }

@@ -1,0 +1,83 @@
+//! What decoding and encoding cost in memory.
+
+use arrayd_formats::{Decoder, Encoder, Format, Header};
+use arrayd_tensor::{Code, DType, Memory};
+use bytes::Bytes;
+use fastrand::Rng;
+
+use crate::pieces::{contents, decode, encode};
+use crate::samples::{Sample, arrow_tables, random};
+
+const MIB: usize = 1 << 20;
+
+#[test]
+fn an_upload_needs_little_more_than_its_tensor() {
+    let mut rng = Rng::with_seed(5);
+    for shape in [[1, 8 * MIB], [8 * MIB, 1]] {
+        let tensor = random(DType::UInt8, &shape, &mut rng);
+        for format in [Format::Npy, Format::Arrow] {
+            let bytes = encode(format, false, &tensor, || usize::MAX);
+            let read = decode(&bytes, &Memory::new(8 * MIB + MIB / 8), || 60_001).unwrap();
+            assert!(read.is_compact() && contents(&read) == tensor, "{format}");
+        }
+    }
+}
+
+#[test]
+fn json_needs_its_text_and_its_tensor() {
+    let text = format!("[{}1]", "0,".repeat(MIB / 4 - 1));
+    let tensor = decode(text.as_bytes(), &Memory::new(3 * MIB), || 60_001).unwrap();
+    assert_eq!((tensor.dtype(), tensor.shape()), (DType::Int64, &[MIB / 4][..]));
+}
+
+#[test]
+fn room_that_a_hint_set_aside_is_given_back() {
+    let memory = Memory::new(8 * MIB);
+    for Sample { name, bytes, .. } in arrow_tables(10) {
+        for size_hint in [4 * MIB, usize::MAX] {
+            let mut decoder = Decoder::new(&memory, Some(size_hint));
+            decoder.push(&bytes).unwrap();
+            let tensor = decoder.finish().unwrap();
+            assert!(tensor.is_compact() && memory.used() < 64 << 10, "{name}");
+        }
+    }
+}
+
+#[test]
+fn no_stale_byte_of_a_pooled_block_reaches_a_tensor() {
+    let memory = Memory::new(64 * MIB);
+    for Sample { name, bytes, expected } in arrow_tables(40_000) {
+        let mut blocks: Vec<_> = (1..12).map(|len| memory.alloc(len << 16).unwrap()).collect();
+        blocks.iter_mut().for_each(|block| block.fill(0xAA));
+        drop(blocks);
+        assert!(contents(&decode(&bytes, &memory, || 9_999).unwrap()) == expected, "{name}");
+    }
+}
+
+#[test]
+fn chunks_pass_through_binary_formats_without_a_copy() {
+    let chunk = Bytes::from(vec![7; 4096]);
+    // One row of 1 GiB, which a budget of nothing could not buffer.
+    let header = Header { name: "x".into(), dtype: DType::Float32, shape: [1, 1 << 28][..].into() };
+    for format in [Format::Raw, Format::Npy, Format::Arrow] {
+        let mut out = Vec::new();
+        Encoder::new(format, &header, false, &Memory::new(0)).unwrap().push(chunk.clone(), &mut out).unwrap();
+        assert_eq!(out.last().unwrap().as_ptr_range(), chunk.as_ptr_range(), "{format}");
+    }
+}
+
+#[test]
+fn json_that_cannot_fit_its_limit_is_refused_before_it_is_written() {
+    for shape in [&[1 << 27][..], &[1 << 40, 0], &[1 << 23, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]] {
+        let header = Header { name: "x".into(), dtype: DType::UInt8, shape: shape.into() };
+        let refusal = Encoder::new(Format::Json, &header, false, &Memory::unlimited()).err();
+        assert_eq!(refusal.map(|error| error.code()), Some(Code::TooLarge), "{shape:?}");
+    }
+}
+
+#[test]
+fn raw_booleans_become_zero_or_one() {
+    let mut decoder = Decoder::raw(DType::Bool, &[4], &Memory::unlimited()).unwrap();
+    [[0, 255], [2, 1]].iter().try_for_each(|piece| decoder.push(piece)).unwrap();
+    assert_eq!(decoder.finish().unwrap().buffer()[..], [0, 1, 1, 1]);
+}
