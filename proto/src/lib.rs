@@ -1,9 +1,12 @@
 //! The gRPC protocol: its messages and services, and their conversions to arrayd's own types.
 
+mod codec;
+mod read;
 mod shape;
 mod status;
 mod write;
 
+pub use read::{read_encoding, read_request, read_seconds, tensor_decoder};
 pub use shape::{read_shape, write_shape};
 pub use status::{from_status, to_status};
 pub use write::write_request;

@@ -1,3 +1,54 @@
-//! The arrayd server.
+//! The `arrayd` server: REST and gRPC on one port, translated into requests to the engine.
 
-fn main() {}
+mod arrays;
+mod config;
+mod encoded;
+mod grpc;
+mod incoming;
+mod listen;
+mod rest;
+mod tasks;
+mod upload;
+
+use std::error::Error;
+use std::process::ExitCode;
+
+use arrayd_engine::Engine;
+use arrayd_tensor::ByteCount;
+use clap::Parser;
+
+use crate::config::Flags;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    let flags = Flags::parse();
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
+    match serve(&flags) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
+    let address = flags.address()?;
+    let config = flags.engine()?;
+    let (threads, memory, max_stored) = (config.threads, config.memory, config.max_stored);
+    let engine = Engine::new(config)?;
+    tracing::info!(
+        "arrayd {}: {threads} threads, {} of memory, up to {} of it for stored arrays",
+        env!("CARGO_PKG_VERSION"),
+        ByteCount(memory),
+        ByteCount(max_stored),
+    );
+
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    let served = runtime.block_on(listen::serve(address, engine));
+    // Requests have had their time to finish; do not wait for those that have not.
+    runtime.shutdown_background();
+    served
+}

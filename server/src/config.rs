@@ -1,0 +1,146 @@
+//! The command line, and the defaults that depend on the machine.
+
+use std::error::Error;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use arrayd_engine::Config;
+use arrayd_request::Device;
+use clap::Parser;
+use clap::builder::BoolishValueParser;
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+type Parsed<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+/// NumPy over the network: runs array programs sent over REST or gRPC.
+#[derive(Debug, Parser)]
+#[command(name = "arrayd", version)]
+pub struct Flags {
+    /// Where to serve REST and gRPC; port 0 picks a free one
+    #[arg(long, env = "ARRAYD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7117", value_parser = address)]
+    listen: SocketAddr,
+
+    /// Serve beyond loopback, although anyone who reaches the port can then read and change every array
+    #[arg(long, env = "ARRAYD_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
+    allow_anonymous: bool,
+
+    /// Threads that compute [default: the CPUs that the cgroup or machine allows]
+    #[arg(long, env = "ARRAYD_THREADS", value_name = "N")]
+    threads: Option<NonZeroUsize>,
+
+    /// Memory for requests and stored arrays together [default: 70% of what the cgroup or machine allows]
+    #[arg(long, env = "ARRAYD_MEMORY", value_name = "SIZE", value_parser = size)]
+    memory: Option<usize>,
+
+    /// The part of --memory that stored arrays may take [default: half]
+    #[arg(long, env = "ARRAYD_MAX_STORED", value_name = "SIZE", value_parser = size)]
+    max_stored: Option<usize>,
+
+    /// The longest that a request may take, upload and download included
+    #[arg(long, env = "ARRAYD_TIMEOUT", value_name = "TIME", default_value = "300s", value_parser = duration)]
+    timeout: Duration,
+
+    /// The most bytes that a request's outputs may hold
+    #[arg(long, env = "ARRAYD_MAX_RESULT", value_name = "SIZE", default_value = "64GiB", value_parser = size)]
+    max_result: usize,
+
+    /// Where requests run: auto, cpu or gpu
+    #[arg(long, env = "ARRAYD_DEVICE", default_value = "auto")]
+    device: Device,
+}
+
+impl Flags {
+    /// The address to listen on, unless that would open the server to others by accident.
+    pub fn address(&self) -> Result<SocketAddr, String> {
+        if self.allow_anonymous || self.listen.ip().to_canonical().is_loopback() {
+            return Ok(self.listen);
+        }
+        Err(format!(
+            "--listen {} reaches beyond loopback, where anyone could read and change every array; \
+             add --allow-anonymous if that is what you want",
+            self.listen
+        ))
+    }
+
+    /// The engine's settings.
+    pub fn engine(&self) -> Result<Config, sysinfo::Error> {
+        let memory = match self.memory {
+            Some(bytes) => bytes,
+            None => allowed_memory()? / 10 * 7,
+        };
+        Ok(Config {
+            threads: self
+                .threads
+                .or_else(|| std::thread::available_parallelism().ok())
+                .map_or(1, usize::from),
+            memory,
+            max_stored: self.max_stored.unwrap_or(memory / 2).min(memory),
+            timeout: self.timeout,
+            max_result: self.max_result,
+            device: self.device,
+        })
+    }
+}
+
+/// The memory of this process's cgroup, or of the machine if that has less or there is no cgroup.
+fn allowed_memory() -> Result<usize, sysinfo::Error> {
+    let mut system = System::new()?;
+    system.refresh_memory();
+    let pid = sysinfo::Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    let cgroup = system.process(pid).and_then(|process| process.cgroup_limits());
+    let bytes = cgroup.map_or(system.total_memory(), |limits| limits.total_memory);
+    Ok(usize::try_from(bytes).unwrap_or(usize::MAX))
+}
+
+/// A host name may have several addresses. IPv4 comes first, since that is what most clients try.
+fn address(text: &str) -> Parsed<SocketAddr> {
+    Ok(text.to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6).ok_or("the host has no address")?)
+}
+
+fn size(text: &str) -> Parsed<usize> {
+    let bytes =
+        parse_size::parse_size(text).map_err(|cause| format!("{cause}; a size is like 256MiB or 2GB"))?;
+    Ok(bytes.try_into()?)
+}
+
+/// `90s`, `5m` or `250ms`; a bare number counts seconds.
+fn duration(text: &str) -> Parsed<Duration> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    };
+    if duration.is_zero() { Err("it must be longer than zero".into()) } else { Ok(duration) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flags(line: &str) -> Flags {
+        Flags::parse_from(["arrayd"].into_iter().chain(line.split(' ')))
+    }
+
+    #[test]
+    fn only_loopback_is_served_without_being_asked_twice() {
+        for local in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+            assert!(flags(&format!("--listen {local}")).address().is_ok());
+        }
+        for open in ["0.0.0.0:1", "[::]:1"] {
+            assert!(flags(&format!("--listen {open}")).address().unwrap_err().contains("--allow-anonymous"));
+            assert!(flags(&format!("--listen {open} --allow-anonymous")).address().is_ok());
+        }
+    }
+
+    #[test]
+    fn sizes_and_times_are_read_with_their_units() {
+        let config = flags("--memory 256MiB --max-result 2GB --timeout 1.5").engine().unwrap();
+        assert_eq!(
+            (config.memory, config.max_stored, config.max_result),
+            (256 << 20, 128 << 20, 2_000_000_000)
+        );
+        assert_eq!(config.timeout, Duration::from_millis(1500));
+        assert_eq!(duration("0.5s").unwrap(), duration("500ms").unwrap());
+    }
+}

@@ -1,0 +1,108 @@
+//! The `Arrays` service.
+
+use arrayd_engine::Engine;
+use arrayd_proto::v1::delete_request::Target;
+use arrayd_proto::{read_seconds, tensor_decoder, v1};
+use arrayd_store::MAX_PAGE;
+use arrayd_tensor::{Result, bail};
+use tonic::{Request, Response, Status, Streaming};
+
+use super::call::{Call, next_message};
+use super::results::{self, Responses};
+use super::{finish, messages};
+use crate::arrays::{Destination, Selection};
+use crate::upload::Upload;
+
+/// Stores and fetches arrays.
+pub struct Arrays(pub Engine);
+
+#[tonic::async_trait]
+impl v1::arrays_server::Arrays for Arrays {
+    type GetStream = Responses;
+
+    async fn put(
+        &self,
+        request: Request<Streaming<v1::PutRequest>>,
+    ) -> Result<Response<v1::Metadata>, Status> {
+        finish(put(&self.0, request).await)
+    }
+
+    async fn get(&self, request: Request<v1::GetRequest>) -> Result<Response<Responses>, Status> {
+        finish(get(&self.0, request).await)
+    }
+
+    async fn describe(
+        &self,
+        request: Request<v1::DescribeRequest>,
+    ) -> Result<Response<v1::Metadata>, Status> {
+        finish(self.0.store().describe(&request.get_ref().name).map(|found| messages::metadata(&found)))
+    }
+
+    async fn list(&self, request: Request<v1::ListRequest>) -> Result<Response<v1::ListResponse>, Status> {
+        let v1::ListRequest { prefix, page_size, page_token } = request.into_inner();
+        let size = if page_size == 0 { MAX_PAGE } else { page_size as usize };
+        let page = self.0.store().list(&prefix, &page_token, size);
+        let arrays = page.arrays.iter().map(messages::metadata).collect();
+        Ok(Response::new(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default() }))
+    }
+
+    async fn renew(&self, request: Request<v1::RenewRequest>) -> Result<Response<v1::RenewResponse>, Status> {
+        Ok(Response::new(v1::RenewResponse {
+            renewed: self.0.store().renew(&request.get_ref().prefix) as u64,
+        }))
+    }
+
+    async fn delete(
+        &self,
+        request: Request<v1::DeleteRequest>,
+    ) -> Result<Response<v1::DeleteResponse>, Status> {
+        finish(
+            delete(&self.0, request.into_inner()).map(|count| v1::DeleteResponse { deleted: count as u64 }),
+        )
+    }
+}
+
+async fn put(engine: &Engine, request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
+    let (call, mut stream) = Call::of(request)?;
+    let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data }) =
+        next_message(&mut stream).await?
+    else {
+        bail!(InvalidArgument, "an upload needs at least one message")
+    };
+    let ttl = ttl.map(|seconds| read_seconds("ttl", seconds)).transpose()?;
+    let destination = Destination { name, ttl, if_version };
+    destination.admit(engine, 0)?;
+
+    let mut upload = Upload::new(tensor_decoder(encoding, &dtype, &shape, engine.memory())?);
+    upload.push(&data)?;
+    drop(data);
+    while let Some(v1::PutRequest { name, data, .. }) = next_message(&mut stream).await? {
+        if !name.is_empty() && name != destination.name {
+            bail!(InvalidArgument, "an upload stores one array, but it went on to name {name:?}");
+        }
+        upload.push(&data)?;
+    }
+    let stored = destination.put(engine, upload.finish()?, call.received, call.timeout).await?;
+    Ok(messages::metadata(&stored))
+}
+
+async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Responses> {
+    let (Call { received, timeout, .. }, v1::GetRequest { name, slice, version, encoding, flat }) =
+        Call::of(request)?;
+    let style = results::style(encoding, flat)?;
+    let selection =
+        Selection { name: &name, slice: Some(slice.as_str()).filter(|text| !text.is_empty()), version };
+    let (reply, version) = selection.get(engine, results::terms(style, received, engine), timeout).await?;
+    results::respond(reply, Some(version), style, received, engine).await
+}
+
+fn delete(engine: &Engine, v1::DeleteRequest { target, if_version }: v1::DeleteRequest) -> Result<usize> {
+    match (target, if_version) {
+        (Some(Target::Name(name)), _) => engine.store().delete(&name, if_version).map(|()| 1),
+        (Some(Target::Prefix(prefix)), None) => engine.store().delete_prefix(&prefix),
+        (Some(Target::Prefix(_)), Some(_)) => {
+            bail!(InvalidArgument, "\"if_version\" goes only with \"name\"")
+        }
+        (None, _) => bail!(InvalidArgument, "give either \"name\" or \"prefix\""),
+    }
+}

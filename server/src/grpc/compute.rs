@@ -1,0 +1,136 @@
+//! The `Compute` service.
+
+use std::time::Instant;
+
+use arrayd_engine::{Engine, catalogue, find_op};
+use arrayd_proto::{read_request, tensor_decoder, v1};
+use arrayd_request::{Arg, Request};
+use arrayd_tensor::{Error, Result, bail};
+use tonic::{Response, Status, Streaming};
+
+use super::call::{Call, next_message};
+use super::results::{self, Responses};
+use super::{finish, messages};
+use crate::encoded::Style;
+use crate::tasks::bulk;
+use crate::upload::{Inputs, Upload};
+
+/// Runs and plans programs.
+pub struct Compute(pub Engine);
+
+#[tonic::async_trait]
+impl v1::compute_server::Compute for Compute {
+    type RunStream = Responses;
+    type ExchangeStream = Responses;
+
+    async fn run(&self, request: tonic::Request<v1::RunRequest>) -> Result<Response<Responses>, Status> {
+        finish(async { self.start(self.read_unary(request)?).await }.await)
+    }
+
+    async fn exchange(
+        &self,
+        request: tonic::Request<Streaming<v1::ExchangeRequest>>,
+    ) -> Result<Response<Responses>, Status> {
+        finish(async { self.start(self.read_stream(request).await?).await }.await)
+    }
+
+    async fn plan(
+        &self,
+        request: tonic::Request<v1::RunRequest>,
+    ) -> Result<Response<v1::PlanResponse>, Status> {
+        let plan = async {
+            let Job { request, received, .. } = self.read_unary(request)?;
+            messages::plan(self.0.plan(request, received).await?)
+        };
+        finish(plan.await)
+    }
+
+    async fn list_ops(
+        &self,
+        request: tonic::Request<v1::ListOpsRequest>,
+    ) -> Result<Response<v1::ListOpsResponse>, Status> {
+        let ops = match request.get_ref().name.as_str() {
+            "" => Ok(catalogue()),
+            name => find_op(name).map(std::slice::from_ref),
+        };
+        finish(ops.map(|ops| v1::ListOpsResponse { ops: ops.iter().map(messages::op).collect() }))
+    }
+}
+
+/// A request that has been read.
+struct Job {
+    request: Request,
+    style: Style,
+    received: Instant,
+}
+
+impl Compute {
+    async fn start(&self, Job { request, style, received }: Job) -> Result<Responses> {
+        let reply = self.0.run(request, results::terms(style, received, &self.0)).await?;
+        results::respond(reply, None, style, received, &self.0).await
+    }
+
+    fn read(&self, call: &Call, message: v1::RunRequest) -> Result<Job> {
+        let style = results::style(message.encoding, message.flat)?;
+        let mut request = bulk(call.longest_message() / 4, || read_request(message, self.0.memory()))?;
+        request.timeout = request.timeout.into_iter().chain(call.timeout).min();
+        Ok(Job { request, style, received: call.received })
+    }
+
+    fn read_unary(&self, request: tonic::Request<v1::RunRequest>) -> Result<Job> {
+        let (call, message) = Call::of(request)?;
+        self.read(&call, message)
+    }
+
+    async fn read_stream(&self, request: tonic::Request<Streaming<v1::ExchangeRequest>>) -> Result<Job> {
+        let (call, mut messages) = Call::of(request)?;
+        let mut next = next_message(&mut messages).await?;
+        let Some(first) = next.as_mut().and_then(|first| first.request.take()) else {
+            bail!(InvalidArgument, "the first message of an exchange must have the \"request\"")
+        };
+        let mut job = self.read(&call, first)?;
+        let mut inputs = Inputs::new(self.0.memory())?;
+        inputs.extend(std::mem::take(&mut job.request.inputs))?;
+
+        let mut open: Option<Input> = None;
+        while let Some(v1::ExchangeRequest { request, input, encoding, dtype, shape, data }) = next {
+            if request.is_some() {
+                bail!(InvalidArgument, "only the first message of an exchange may have the \"request\"");
+            }
+            if !input.is_empty() && open.as_ref().is_none_or(|open| open.name != input) {
+                open.take().map_or(Ok(()), |ended| ended.finish(&mut inputs))?;
+                let decoder =
+                    tensor_decoder(encoding, &dtype, &shape, self.0.memory()).map_err(about(&input))?;
+                open = Some(Input { name: input, upload: Upload::new(decoder) });
+            }
+            match &mut open {
+                Some(Input { name, upload }) => upload.push(&data).map_err(about(name))?,
+                None if data.is_empty() => {}
+                None => bail!(InvalidArgument, "\"data\" came before any \"input\" was named"),
+            }
+            // Letting go of the bytes lets tonic reuse its buffer.
+            drop(data);
+            next = next_message(&mut messages).await?;
+        }
+        open.map_or(Ok(()), |last| last.finish(&mut inputs))?;
+        job.request.inputs = inputs.finish();
+        Ok(job)
+    }
+}
+
+/// The input that an exchange is in the middle of.
+struct Input {
+    name: String,
+    upload: Upload,
+}
+
+impl Input {
+    fn finish(self, inputs: &mut Inputs) -> Result<()> {
+        let tensor = self.upload.finish().map_err(about(&self.name))?;
+        inputs.add(self.name, Arg::Tensor(tensor))
+    }
+}
+
+fn about(input: &str) -> impl FnOnce(Error) -> Error {
+    move |error| error.about(format_args!("input {input:?}"))
+}

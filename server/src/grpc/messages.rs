@@ -1,0 +1,90 @@
+//! The messages that describe things: stored arrays, plans and ops.
+
+use arrayd_engine::{Op, Param, Plan, PlannedOutput, PlannedStage};
+use arrayd_proto::{v1, write_shape};
+use arrayd_store::Metadata;
+use arrayd_tensor::{ByteCount, Result, bail};
+use prost::Message;
+
+use super::MAX_REPLY;
+
+/// The most that a field's tag and length add to it.
+pub const FIELD_OVERHEAD: usize = 11;
+
+/// A stored array.
+pub fn metadata(array: &Metadata) -> v1::Metadata {
+    v1::Metadata {
+        name: array.name.clone(),
+        dtype: array.dtype.name().to_owned(),
+        shape: write_shape(&array.shape),
+        version: array.version,
+        durable: array.durable,
+        ttl: array.ttl.map(|ttl| ttl.as_secs_f64()),
+    }
+}
+
+/// A plan, with as many of its stages as one message can hold.
+pub fn plan(plan: Plan) -> Result<v1::PlanResponse> {
+    let mut response = v1::PlanResponse {
+        complete: plan.stopped_at.is_none(),
+        step: plan.stopped_at,
+        device: plan.device.name().to_owned(),
+        outputs: plan.outputs.into_iter().map(planned_output).collect(),
+        plan: Vec::new(),
+        omitted_stages: plan.stages.len() as u64,
+    };
+    let Some(room) = MAX_REPLY.checked_sub(response.encoded_len()) else {
+        bail!(TooLarge, "the plan's outputs are past the limit of {} for a message", ByteCount(MAX_REPLY))
+    };
+    response.plan = fitting(plan.stages.into_iter().map(stage), room);
+    response.omitted_stages -= response.plan.len() as u64;
+    Ok(response)
+}
+
+/// The first of `items`, as many as a repeated field of `room` bytes can hold.
+pub fn fitting<M: Message>(items: impl Iterator<Item = M>, room: usize) -> Vec<M> {
+    let mut used = 0;
+    let fits = |item: &M| {
+        used += item.encoded_len() + FIELD_OVERHEAD;
+        used <= room
+    };
+    items.take_while(fits).collect()
+}
+
+fn planned_output(PlannedOutput { name, dtype, shape }: PlannedOutput) -> v1::PlannedOutput {
+    let shape = shape.map(|shape| v1::Shape { lengths: write_shape(&shape) });
+    v1::PlannedOutput { name, dtype: dtype.map(|dtype| dtype.name().to_owned()), shape }
+}
+
+fn stage(stage: PlannedStage) -> v1::Stage {
+    v1::Stage {
+        id: stage.id as u64,
+        primitive: stage.primitive.to_owned(),
+        detail: stage.detail,
+        inputs: stage.inputs.into_iter().map(|id| id as u64).collect(),
+        dtype: stage.dtype.name().to_owned(),
+        shape: write_shape(&stage.shape),
+    }
+}
+
+/// An entry of the catalogue.
+pub fn op(op: &Op) -> v1::Op {
+    v1::Op {
+        name: op.name.to_owned(),
+        aliases: op.aliases.iter().map(|&alias| alias.to_owned()).collect(),
+        family: op.family.to_owned(),
+        summary: op.summary.to_owned(),
+        params: op.params.iter().map(param).collect(),
+        example: op.example.to_owned(),
+    }
+}
+
+fn param(param: &Param) -> v1::Param {
+    v1::Param {
+        name: param.name.to_owned(),
+        aliases: param.aliases.iter().map(|&alias| alias.to_owned()).collect(),
+        default: param.default.map(str::to_owned),
+        keyword_only: param.keyword_only,
+        variadic: param.variadic,
+    }
+}

@@ -1,0 +1,93 @@
+//! The gRPC front end: arrayd's services, with health and reflection.
+
+mod arrays;
+mod call;
+mod compute;
+mod messages;
+mod results;
+
+use arrayd_engine::Engine;
+use arrayd_proto::v1::arrays_server::ArraysServer;
+use arrayd_proto::v1::compute_server::ComputeServer;
+use arrayd_tensor::{Code, Error};
+use axum::body::Body;
+use axum::response::Response;
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::CONTENT_TYPE;
+use tonic::Status;
+use tonic::service::Routes;
+use tower_service::Service;
+
+use self::arrays::Arrays;
+use self::compute::Compute;
+
+/// The most that a stock client takes in one message.
+const MAX_REPLY: usize = 4 << 20;
+
+/// Answers gRPC calls.
+pub struct Grpc {
+    routes: Routes,
+    engine: Engine,
+}
+
+impl Grpc {
+    /// The services, over `engine`.
+    pub async fn new(engine: &Engine) -> Result<Self, tonic_reflection::server::Error> {
+        let (reporter, health) = tonic_health::server::health_reporter();
+        reporter.set_serving::<ComputeServer<Compute>>().await;
+        reporter.set_serving::<ArraysServer<Arrays>>().await;
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(arrayd_proto::v1::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        // `call` limits the size of messages, so that the refusal is one of arrayd's own.
+        let routes =
+            Routes::new(ComputeServer::new(Compute(engine.clone())).max_decoding_message_size(usize::MAX))
+                .add_service(ArraysServer::new(Arrays(engine.clone())).max_decoding_message_size(usize::MAX))
+                .add_service(health)
+                .add_service(reflection().build_v1()?)
+                .add_service(reflection().build_v1alpha()?);
+        Ok(Self { routes: routes.prepare(), engine: engine.clone() })
+    }
+
+    /// The response to a call.
+    pub async fn answer(&self, request: Request<Incoming>) -> Response {
+        let request = request.map(Body::new);
+        let request = if request.uri().path().starts_with("/arrayd.") {
+            call::begin(request, &self.engine)
+        } else {
+            Ok(request)
+        };
+        match request {
+            Ok(request) => {
+                let Ok(response) = self.routes.clone().call(request).await;
+                response.map(Body::new)
+            }
+            Err(error) => refusal(error),
+        }
+    }
+}
+
+/// Whether `request` is a gRPC call.
+pub fn is_call<B>(request: &Request<B>) -> bool {
+    request.headers().get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
+}
+
+/// The response that refuses a call before any service has seen it.
+pub fn refusal(error: Error) -> Response {
+    status(error).into_http()
+}
+
+fn status(error: Error) -> Status {
+    if error.code() == Code::Internal {
+        tracing::error!(detail = error.message(), "a call failed");
+    }
+    arrayd_proto::to_status(error)
+}
+
+/// Ends a call with what its handler gave.
+fn finish<T>(result: arrayd_tensor::Result<T>) -> Result<tonic::Response<T>, Status> {
+    result.map(tonic::Response::new).map_err(status)
+}

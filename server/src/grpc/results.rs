@@ -1,0 +1,149 @@
+//! Sends a reply as a stream of messages, none too large for a stock client.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use arrayd_engine::{Engine, Output, Reply, Terms};
+use arrayd_proto::{read_encoding, v1, write_shape};
+use arrayd_tensor::{ByteCount, Cancel, Result, bail};
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{Stream, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
+use prost::Message;
+use tonic::Status;
+
+use super::messages::{self, FIELD_OVERHEAD};
+use super::{MAX_REPLY, status};
+use crate::encoded::{Encoded, Piece, Style};
+use crate::tasks::{Alarm, contain_panic};
+
+/// The most that a message holds of each of three things: chunks, one header's name beyond those,
+/// and saved arrays.
+const PORTION: usize = MAX_REPLY / 4;
+
+/// The messages of a reply.
+pub type Responses = BoxStream<'static, Result<v1::RunResponse, Status>>;
+
+/// The style that a request's `encoding` and `flat` ask for.
+pub fn style(encoding: i32, flat: bool) -> Result<Style> {
+    Ok(Style { format: read_encoding(encoding)?, flat })
+}
+
+/// Terms that refuse what cannot be sent in `style`.
+pub fn terms(style: Style, received: Instant, engine: &Engine) -> Terms {
+    style.terms(received, engine.memory(), |outputs| {
+        if outputs.iter().any(|output| output.name.len() > PORTION) {
+            bail!(TooLarge, "an output's name is past the limit of {}", ByteCount(PORTION));
+        }
+        Ok(())
+    })
+}
+
+/// The messages that carry `reply`, whose headers give `version`.
+pub async fn respond(
+    reply: Reply,
+    version: Option<u64>,
+    style: Style,
+    received: Instant,
+    engine: &Engine,
+) -> Result<Responses> {
+    let (cancel, ready) = (reply.cancel().clone(), received.elapsed().as_secs_f64());
+    let outputs = Encoded::new(reply, style, engine.memory());
+    let mut writer = Writer { outputs, version, received, ready, saves_listed: 0, finished: false };
+    let first = writer.message().await?;
+    if writer.finished {
+        return Ok(stream::iter([Ok(joined(first))]).boxed());
+    }
+    let rest = stream::try_unfold(writer, async |mut writer| {
+        if writer.finished {
+            return Ok(None);
+        }
+        Ok(Some((contain_panic(writer.message()).await??, writer)))
+    });
+    Ok(UntilDeadline::new(stream::iter([Ok(first)]).chain(rest).map_err(status).boxed(), cancel).boxed())
+}
+
+struct Writer {
+    outputs: Encoded,
+    version: Option<u64>,
+    received: Instant,
+    ready: f64,
+    saves_listed: usize,
+    finished: bool,
+}
+
+impl Writer {
+    async fn message(&mut self) -> Result<v1::RunResponse> {
+        self.outputs.fill(PORTION).await?;
+        let (mut chunks, mut room) = (Vec::new(), PORTION);
+        while room > 0
+            && let Some(Piece { opens, bytes }) = self.outputs.take(room)
+        {
+            let header = opens.map(|index| self.header(&self.outputs.reply().outputs[index]));
+            let chunk = v1::Chunk { header, data: bytes };
+            room = room.saturating_sub(chunk.encoded_len() + FIELD_OVERHEAD);
+            chunks.push(chunk);
+        }
+        Ok(v1::RunResponse { chunks, summary: self.outputs.is_finished().then(|| self.summary()) })
+    }
+
+    fn header(&self, Output { name, dtype, shape }: &Output) -> v1::Header {
+        let (name, dtype) = (name.clone(), dtype.name().to_owned());
+        v1::Header { name, dtype, shape: write_shape(shape), version: self.version }
+    }
+
+    fn summary(&mut self) -> v1::Summary {
+        let reply = self.outputs.reply();
+        let saved =
+            messages::fitting(reply.saved[self.saves_listed..].iter().map(messages::metadata), PORTION);
+        self.saves_listed += saved.len();
+        self.finished = self.saves_listed == reply.saved.len();
+        let timings = v1::Timings { ready: self.ready, total: self.received.elapsed().as_secs_f64() };
+        v1::Summary { device: reply.device.name().to_owned(), timings: Some(timings), saved }
+    }
+}
+
+/// The same message with one chunk for each output, so that a small result needs no assembly.
+fn joined(mut message: v1::RunResponse) -> v1::RunResponse {
+    let join = |chunks: &mut [v1::Chunk]| {
+        let pieces: Vec<Bytes> = chunks.iter_mut().map(|chunk| std::mem::take(&mut chunk.data)).collect();
+        v1::Chunk { header: chunks[0].header.take(), data: pieces.concat().into() }
+    };
+    message.chunks = message.chunks.chunk_by_mut(|_, next| next.header.is_none()).map(join).collect();
+    message
+}
+
+/// Messages that are dropped at the deadline, and with them the work and its memory, even if the
+/// client has stopped reading. Other calls on the connection go on.
+struct UntilDeadline {
+    /// The messages, and the task that last asked for one.
+    shared: Arc<Mutex<(Responses, Waker)>>,
+    _alarm: Option<Alarm>,
+}
+
+impl UntilDeadline {
+    fn new(messages: Responses, cancel: Cancel) -> Self {
+        let shared = Arc::new(Mutex::new((messages, Waker::noop().clone())));
+        let (watched, deadline) = (shared.clone(), cancel.deadline());
+        let expire = move || {
+            let Err(expired) = cancel.check() else { return };
+            let (messages, reader) = &mut *watched.lock();
+            *messages = stream::iter([Err(status(expired))]).boxed();
+            reader.wake_by_ref();
+        };
+        Self { shared, _alarm: deadline.map(|deadline| Alarm::at(deadline, expire)) }
+    }
+}
+
+impl Stream for UntilDeadline {
+    type Item = Result<v1::RunResponse, Status>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let (messages, reader) = &mut *self.shared.lock();
+        reader.clone_from(context.waker());
+        messages.poll_next_unpin(context)
+    }
+}

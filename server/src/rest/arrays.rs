@@ -1,0 +1,124 @@
+//! `/v1/arrays` and `/v1/metadata`: stored arrays.
+
+use arrayd_store::{MAX_PAGE, Metadata};
+use arrayd_tensor::{Result, bail, error};
+use axum::http::header::ETAG;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+
+use super::body::Content;
+use super::call::{Call, Name, header};
+use super::documents::{self, json};
+use super::multipart::boundary;
+use super::problem::Answer;
+use super::query::Query;
+use super::results;
+use crate::arrays::{Destination, Selection};
+
+/// `PUT /v1/arrays/{name}`
+pub async fn put(Name(name): Name, mut call: Call) -> Answer {
+    let mut query = Query::of(&call.uri)?;
+    let ttl = query.seconds("ttl")?;
+    let if_version = expected_version(&mut query, "if_version", &call.headers)?;
+    let if_version = only_if_new(&call.headers)?.or(if_version);
+    query.finish()?;
+
+    let (engine, length) = (&call.engine, call.body.length());
+    let destination = Destination { name, ttl, if_version };
+    // Asked before the first read too, so that a client awaiting `100 Continue` sends nothing.
+    destination.admit(engine, 0)?;
+    let body = Content::open(&mut call.body, &call.headers, length, engine.memory()).await?;
+    if !body.is_binary() && boundary(&call.headers)?.is_some() {
+        return Err(
+            error!(InvalidArgument, "the body must be the tensor itself, not a form: use curl -T").into()
+        );
+    }
+    destination.admit(engine, body.least_bytes()?)?;
+    let tensor = body.tensor().await?;
+    Ok(described(&destination.put(engine, tensor, call.received, None).await?))
+}
+
+/// `GET /v1/arrays/{name}`
+pub async fn get(Name(name): Name, call: Call) -> Answer {
+    let mut query = Query::of(&call.uri)?;
+    let style = results::style(&mut query, &call.headers)?;
+    let slice = query.text("slice");
+    let version = expected_version(&mut query, "version", &call.headers)?;
+    query.finish()?;
+
+    let selection = Selection { name: &name, slice: slice.as_deref(), version };
+    let (reply, version) = selection.get(&call.engine, results::terms(style, &call), None).await?;
+    Ok(tagged(version, results::respond(reply, style, call).await?))
+}
+
+/// `DELETE /v1/arrays/{name}`
+pub async fn delete(Name(name): Name, call: Call) -> Answer {
+    let mut query = Query::of(&call.uri)?;
+    let if_version = expected_version(&mut query, "if_version", &call.headers)?;
+    query.finish()?;
+    call.engine.store().delete(&name, if_version)?;
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+/// `GET /v1/metadata/{name}`
+pub async fn describe(Name(name): Name, call: Call) -> Answer {
+    Query::of(&call.uri)?.finish()?;
+    Ok(described(&call.engine.store().describe(&name)?))
+}
+
+/// `GET /v1/arrays`
+pub async fn list(call: Call) -> Answer {
+    let mut query = Query::of(&call.uri)?;
+    let prefix = query.text("prefix").unwrap_or_default();
+    let token = query.text("page_token").unwrap_or_default();
+    let size = query.number("page_size", "a count")?.filter(|&size| size > 0).unwrap_or(MAX_PAGE);
+    query.finish()?;
+    Ok(json(&documents::Page::from(&call.engine.store().list(&prefix, &token, size))))
+}
+
+/// `PATCH /v1/arrays`
+pub async fn renew(call: Call) -> Answer {
+    Ok(json(&json!({ "renewed": call.engine.store().renew(&prefix(&call)?) })))
+}
+
+/// `DELETE /v1/arrays`
+pub async fn delete_prefix(call: Call) -> Answer {
+    Ok(json(&json!({ "deleted": call.engine.store().delete_prefix(&prefix(&call)?)? })))
+}
+
+fn prefix(call: &Call) -> Result<String> {
+    let mut query = Query::of(&call.uri)?;
+    let prefix = query.text("prefix").unwrap_or_default();
+    query.finish().map(|()| prefix)
+}
+
+/// The version in `If-Match`, quoted or not, or in the query parameter `name`.
+fn expected_version(query: &mut Query, name: &'static str, headers: &HeaderMap) -> Result<Option<u64>> {
+    let in_query = query.number(name, "a version")?;
+    let Some(tag) = header(headers, "If-Match")? else { return Ok(in_query) };
+    let Ok(version) = tag.trim_matches('"').parse() else {
+        bail!(InvalidArgument, "If-Match must be one version, as in an ETag, not {tag:?}")
+    };
+    if in_query.is_some_and(|other| other != version) {
+        bail!(InvalidArgument, "If-Match and {name} give different versions");
+    }
+    Ok(Some(version))
+}
+
+/// `If-None-Match: *` is HTTP's own way to ask for version 0.
+fn only_if_new(headers: &HeaderMap) -> Result<Option<u64>> {
+    match header(headers, "If-None-Match")? {
+        None => Ok(None),
+        Some("*") => Ok(Some(0)),
+        Some(tag) => bail!(InvalidArgument, "If-None-Match can only be *, not {tag:?}"),
+    }
+}
+
+fn described(metadata: &Metadata) -> Response {
+    tagged(metadata.version, json(&documents::Metadata::from(metadata)))
+}
+
+fn tagged(version: u64, response: Response) -> Response {
+    ([(ETAG, format!("\"{version}\""))], response).into_response()
+}

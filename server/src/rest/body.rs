@@ -1,0 +1,153 @@
+//! Reads a body, or one part of it, as a tensor, as text or as an argument.
+
+use arrayd_formats::{Decoder, Format, MAX_JSON, SNIFF_LEN};
+use arrayd_request::Arg;
+use arrayd_tensor::{BufferMut, ByteCount, DType, Memory, Result, Shape, Tensor, bail, byte_size, error};
+use axum::http::HeaderMap;
+use bytes::Bytes;
+
+use super::call::header;
+use crate::incoming::Incoming;
+use crate::tasks::bulk;
+use crate::upload::Upload;
+
+/// The most that can stand before the elements of an npy file of version 1.
+const NPY_HEADER: usize = 10 + u16::MAX as usize;
+
+/// Bytes that arrive in pieces.
+pub trait Pieces: Send {
+    /// The next piece, or `None` after a clean end.
+    fn next(&mut self) -> impl Future<Output = Result<Option<Bytes>>> + Send;
+}
+
+impl Pieces for &mut Incoming {
+    fn next(&mut self) -> impl Future<Output = Result<Option<Bytes>>> + Send {
+        Incoming::next(self)
+    }
+}
+
+/// A body or a part, of which enough has been read to tell its format.
+pub struct Content<P> {
+    start: Bytes,
+    rest: P,
+    length: Option<usize>,
+    /// The dtype and shape that its headers give, which make it a raw tensor.
+    raw: Option<(DType, Shape)>,
+    memory: Memory,
+}
+
+impl<P: Pieces> Content<P> {
+    /// Reads the first bytes of `pieces`, which come under `headers` and may have declared a `length`.
+    pub async fn open(
+        mut pieces: P,
+        headers: &HeaderMap,
+        length: Option<usize>,
+        memory: &Memory,
+    ) -> Result<Self> {
+        if let Some(coding) = header(headers, "Content-Encoding")?.filter(|&coding| coding != "identity") {
+            bail!(
+                InvalidArgument,
+                "Content-Encoding {coding:?} is not supported; Arrow can compress its own buffers"
+            );
+        }
+        let raw = raw_layout(headers)?;
+        let mut start = Bytes::new();
+        while start.len() < SNIFF_LEN {
+            let Some(piece) = pieces.next().await? else { break };
+            start = if start.is_empty() { piece } else { [start, piece].concat().into() };
+        }
+        Ok(Self { start, rest: pieces, length, raw, memory: memory.clone() })
+    }
+
+    /// Whether there is nothing at all.
+    pub fn is_absent(&self) -> bool {
+        self.start.is_empty() && self.raw.is_none()
+    }
+
+    /// Whether it is Arrow, npy or raw.
+    pub fn is_binary(&self) -> bool {
+        self.raw.is_some() || Format::sniff(&self.start).is_some()
+    }
+
+    /// A size that the tensor in it is sure to reach.
+    pub fn least_bytes(&self) -> Result<usize> {
+        match (&self.raw, Format::sniff(&self.start), self.length) {
+            (Some((dtype, shape)), ..) => byte_size(*dtype, shape),
+            (_, Some(Format::Npy), Some(length)) => Ok(length.saturating_sub(NPY_HEADER)),
+            _ => Ok(0),
+        }
+    }
+
+    /// Decodes it as a tensor in any format, as it arrives.
+    pub async fn tensor(mut self) -> Result<Tensor> {
+        let mut upload = Upload::new(match &self.raw {
+            Some((dtype, shape)) => Decoder::raw(*dtype, shape, &self.memory)?,
+            None => Decoder::new(&self.memory, self.length),
+        });
+        while let Some(piece) = self.next().await? {
+            upload.push(&piece)?;
+        }
+        upload.finish()
+    }
+
+    /// Collects it, and has `parse` read it.
+    pub async fn parse<T>(mut self, parse: impl FnOnce(&[u8], &Memory) -> Result<T>) -> Result<T> {
+        check_text_len(self.length.unwrap_or(0))?;
+        let mut text: BufferMut = self.memory.alloc(0)?;
+        while let Some(piece) = self.next().await? {
+            check_text_len(text.len() + piece.len())?;
+            text.extend_from_slice(&piece)?;
+        }
+        bulk(text.len(), || parse(&text, &self.memory))
+    }
+}
+
+impl<P: Pieces> Pieces for Content<P> {
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        if self.start.is_empty() { self.rest.next().await } else { Ok(Some(std::mem::take(&mut self.start))) }
+    }
+}
+
+fn check_text_len(len: usize) -> Result<()> {
+    if len > MAX_JSON {
+        bail!(
+            TooLarge,
+            "the body is past the limit of {} of JSON; send tensors as Arrow or npy",
+            ByteCount(MAX_JSON)
+        );
+    }
+    Ok(())
+}
+
+fn raw_layout(headers: &HeaderMap) -> Result<Option<(DType, Shape)>> {
+    match (header(headers, "Arrayd-Dtype")?, header(headers, "Arrayd-Shape")?) {
+        (None, None) => Ok(None),
+        (Some(dtype), Some(shape)) => {
+            let lengths: Vec<usize> = serde_json::from_str(shape).map_err(|_| {
+                error!(InvalidArgument, "Arrayd-Shape must be a list of lengths like [2, 3], not {shape:?}")
+            })?;
+            Ok(Some((dtype.parse()?, lengths.into())))
+        }
+        _ => bail!(InvalidArgument, "a raw tensor needs both headers, Arrayd-Dtype and Arrayd-Shape"),
+    }
+}
+
+/// A value as someone types it into a URL or a form: JSON, a Python literal, or else a bare string.
+pub fn typed_value(text: &str, memory: &Memory) -> Result<Arg> {
+    let not_json = match Arg::from_json(text.as_bytes(), memory) {
+        Ok(value) => return Ok(value),
+        Err(error) => error,
+    };
+    match (arrayd_expr::parse_literal(text), text.trim_start().chars().next()) {
+        (Ok(value), _) => Ok(value),
+        // What opens a bracket or a quote was meant as more than a word.
+        (Err(not_python), Some('(' | '\'')) => Err(not_python),
+        (Err(_), Some('[' | '{' | '"')) => Err(not_json),
+        (Err(_), _) => Ok(Arg::Str(text.to_owned())),
+    }
+}
+
+/// `bytes` as text.
+pub fn utf8(bytes: &[u8]) -> Result<&str> {
+    str::from_utf8(bytes).map_err(|cause| error!(InvalidArgument, "the text is not UTF-8: {cause}"))
+}

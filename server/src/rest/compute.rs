@@ -1,0 +1,150 @@
+//! `/v1/run` and `/v1/plan`: a request from the query, a JSON body, parts, or one tensor.
+
+use std::time::Duration;
+
+use arrayd_engine::Terms;
+use arrayd_request::{Arg, Device, Program, Request};
+use arrayd_tensor::{Memory, Result, bail};
+
+use super::body::{Content, Pieces, utf8};
+use super::call::Call;
+use super::documents::{self, json};
+use super::multipart::{Parts, boundary};
+use super::problem::Answer;
+use super::query::Query;
+use super::results;
+use crate::tasks::bulk;
+use crate::upload::Inputs;
+
+/// `POST /v1/run`
+pub async fn run(call: Call) -> Answer {
+    run_on_terms(call, true).await
+}
+
+/// `GET /v1/run`. Following a link must change nothing.
+pub async fn run_link(call: Call) -> Answer {
+    run_on_terms(call, false).await
+}
+
+async fn run_on_terms(mut call: Call, may_save: bool) -> Answer {
+    let mut query = Query::of(&call.uri)?;
+    let style = results::style(&mut query, &call.headers)?;
+    let request = read_request(&mut call, query).await?;
+    let reply = call.engine.run(request, Terms { may_save, ..results::terms(style, &call) }).await?;
+    results::respond(reply, style, call).await
+}
+
+/// `POST /v1/plan`
+pub async fn plan(mut call: Call) -> Answer {
+    let query = Query::of(&call.uri)?;
+    let request = read_request(&mut call, query).await?;
+    let plan = call.engine.plan(request, call.received).await?;
+    let about_bytes = 100 * (plan.stages.len() + plan.outputs.len());
+    Ok(bulk(about_bytes, || json(&documents::Plan::from(&plan))))
+}
+
+/// The fields of a request that the query can set, over any that the request has itself.
+pub struct Options {
+    device: Option<Device>,
+    timeout: Option<Duration>,
+}
+
+impl Options {
+    /// Takes them from `query`.
+    pub fn take(query: &mut Query) -> Result<Self> {
+        let device = query.text("device").map(|name| name.parse()).transpose()?;
+        Ok(Self { device, timeout: query.seconds("timeout")? })
+    }
+
+    /// `request` with these options.
+    pub fn apply(self, request: Request) -> Request {
+        Request {
+            device: self.device.unwrap_or(request.device),
+            timeout: self.timeout.or(request.timeout),
+            ..request
+        }
+    }
+}
+
+async fn read_request(call: &mut Call, mut query: Query) -> Result<Request> {
+    let memory = call.engine.memory();
+    let options = Options::take(&mut query)?;
+    let outputs = query.text("outputs");
+    let (expr, json) = (query.text("expr"), query.text("request"));
+    query.finish()?;
+
+    let mut draft = Draft { request: None, inputs: Inputs::new(memory)? };
+    if let Some(text) = expr {
+        draft.set(Request::new(Program::Expr(text)))?;
+    }
+    if let Some(text) = json {
+        draft.set(Request::from_json(text.as_bytes(), memory)?)?;
+    }
+    let length = call.body.length();
+    let body = Content::open(&mut call.body, &call.headers, length, memory).await?;
+    if !body.is_binary()
+        && let Some(boundary) = boundary(&call.headers)?
+    {
+        draft.read_parts(Parts::new(body, boundary, memory)).await?;
+    } else if !body.is_absent() {
+        draft.read_whole(body).await?;
+    }
+
+    let Some(mut request) = draft.request else {
+        bail!(
+            InvalidArgument,
+            "there is no program: send a JSON request, a part named \"request\" or \"expr\", or ?expr="
+        )
+    };
+    request.inputs = draft.inputs.finish();
+    if let Some(names) = outputs {
+        request.outputs = Some(names.split_terminator(',').map(str::to_owned).collect());
+    }
+    Ok(options.apply(request))
+}
+
+/// A request that is put together from the query and the body, in any order.
+struct Draft {
+    request: Option<Request>,
+    inputs: Inputs,
+}
+
+impl Draft {
+    fn set(&mut self, mut request: Request) -> Result<()> {
+        self.inputs.extend(std::mem::take(&mut request.inputs))?;
+        if self.request.replace(request).is_some() {
+            bail!(InvalidArgument, "there is more than one program: give just one \"request\" or \"expr\"");
+        }
+        Ok(())
+    }
+
+    /// The body is the input `x` if the query held the program, and otherwise the request.
+    async fn read_whole(&mut self, body: Content<impl Pieces>) -> Result<()> {
+        if self.request.is_some() {
+            let tensor = body.tensor().await.map_err(|error| error.about("input \"x\""))?;
+            return self.inputs.add("x".into(), Arg::Tensor(tensor));
+        }
+        if body.is_binary() {
+            bail!(
+                InvalidArgument,
+                "the body is a tensor, so the program must be in the query: ?expr=x.sum()"
+            );
+        }
+        self.set(body.parse(Request::from_json).await?)
+    }
+
+    async fn read_parts(&mut self, mut parts: Parts<impl Pieces>) -> Result<()> {
+        let expr = |text: &[u8], _: &Memory| Ok(Request::new(Program::Expr(utf8(text)?.to_owned())));
+        while let Some(part) = parts.next().await? {
+            match part.name.as_str() {
+                "request" => self.set(part.content.parse(Request::from_json).await?)?,
+                "expr" => self.set(part.content.parse(expr).await?)?,
+                _ => {
+                    let (name, value) = part.input().await?;
+                    self.inputs.add(name, value)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,160 @@
+//! Splits a `multipart/form-data` body into parts, reading no further ahead than it must.
+
+use std::convert::Infallible;
+use std::pin::pin;
+
+use arrayd_formats::Decoder;
+use arrayd_request::Arg;
+use arrayd_tensor::{ByteCount, Memory, Result, bail, error};
+use axum::http::HeaderMap;
+use bytes::Bytes;
+use futures_channel::mpsc::{UnboundedSender, unbounded};
+use futures_util::FutureExt;
+use multer::{Field, Multipart};
+
+use super::body::{Content, Pieces, typed_value, utf8};
+use super::call::header;
+
+/// The most bytes before a part's content, which the parser keeps without charging for them.
+const MAX_PART_HEAD: usize = 64 << 10;
+
+/// The boundary between the parts of a body, if `headers` say that it has parts.
+pub fn boundary(headers: &HeaderMap) -> Result<Option<String>> {
+    let is_multipart =
+        |media: &&str| media.get(..10).is_some_and(|kind| kind.eq_ignore_ascii_case("multipart/"));
+    let media = header(headers, "Content-Type")?.filter(is_multipart);
+    media.map(multer::parse_boundary).transpose().map_err(malformed)
+}
+
+/// The parts of a body.
+pub struct Parts<P> {
+    parser: Multipart<'static>,
+    feed: Feed<P>,
+    memory: Memory,
+}
+
+/// One part of a body.
+pub struct Part<'a, P> {
+    /// Its name.
+    pub name: String,
+    /// What it holds.
+    pub content: Content<PartPieces<'a, P>>,
+    is_file: bool,
+}
+
+/// The bytes of a part.
+pub struct PartPieces<'a, P> {
+    field: Field<'static>,
+    feed: &'a mut Feed<P>,
+}
+
+/// Left to itself, the parser would buffer all that the body has ready. So it gets the body through
+/// a channel, a piece at a time, and only when it cannot go on.
+struct Feed<P> {
+    body: P,
+    parser: Option<UnboundedSender<Result<Bytes, Infallible>>>,
+}
+
+impl<P: Pieces> Parts<P> {
+    /// The parts of `body` that `boundary` separates.
+    pub fn new(body: P, boundary: String, memory: &Memory) -> Self {
+        let (sender, receiver) = unbounded();
+        let feed = Feed { body, parser: Some(sender) };
+        Self { parser: Multipart::new(receiver, boundary), feed, memory: memory.clone() }
+    }
+
+    /// The next part, or `None` once the body has ended cleanly.
+    pub async fn next(&mut self) -> Result<Option<Part<'_, P>>> {
+        let Some(field) = self.feed.drive(self.parser.next_field()).await? else {
+            while self.feed.body.next().await?.is_some() {}
+            return Ok(None);
+        };
+        let Some(name) = field.name().map(str::to_owned) else {
+            bail!(InvalidArgument, "a part of the multipart body has no name")
+        };
+        let (headers, is_file) = (field.headers().clone(), field.file_name().is_some());
+        let content =
+            Content::open(PartPieces { field, feed: &mut self.feed }, &headers, None, &self.memory).await?;
+        Ok(Some(Part { name, content, is_file }))
+    }
+}
+
+impl<P: Pieces> Part<'_, P> {
+    /// The part as an argument of an op.
+    pub async fn argument(self) -> Result<(String, Arg)> {
+        self.value("argument", |_, _| None).await
+    }
+
+    /// The part as an input of a program, where a list is a tensor.
+    pub async fn input(self) -> Result<(String, Arg)> {
+        let list = |text: &[u8], memory: &Memory| {
+            text.trim_ascii_start().starts_with(b"[").then(|| {
+                let mut decoder = Decoder::new(memory, Some(text.len()));
+                decoder.push(text)?;
+                decoder.finish().map(Arg::Tensor)
+            })
+        };
+        self.value("input", list).await
+    }
+
+    /// Text is offered to `special` first.
+    async fn value(
+        self,
+        role: &str,
+        special: impl FnOnce(&[u8], &Memory) -> Option<Result<Arg>>,
+    ) -> Result<(String, Arg)> {
+        let Self { name, content, is_file } = self;
+        // A file in some other format must be refused, not taken for a string.
+        let parse = |text: &[u8], memory: &Memory| match special(text, memory) {
+            Some(value) => value,
+            None if is_file => Arg::from_json(text, memory),
+            None => typed_value(utf8(text)?, memory),
+        };
+        let value = if content.is_binary() {
+            content.tensor().await.map(Arg::Tensor)
+        } else {
+            content.parse(parse).await
+        };
+        let value = value.map_err(|error| error.about(format_args!("{role} {name:?}")))?;
+        Ok((name, value))
+    }
+}
+
+impl<P: Pieces> Pieces for PartPieces<'_, P> {
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        self.feed.drive(self.field.chunk()).await
+    }
+}
+
+impl<P: Pieces> Feed<P> {
+    /// Feeds the parser until its `step` is done.
+    async fn drive<T>(&mut self, step: impl Future<Output = multer::Result<T>>) -> Result<T> {
+        let (mut step, mut fed) = (pin!(step), 0);
+        loop {
+            if let Some(done) = step.as_mut().now_or_never() {
+                return done.map_err(malformed);
+            }
+            let Some(parser) = &self.parser else { return Err(malformed(multer::Error::IncompleteStream)) };
+            if fed > MAX_PART_HEAD {
+                bail!(
+                    InvalidArgument,
+                    "bad multipart body: no part begins within {}",
+                    ByteCount(MAX_PART_HEAD)
+                );
+            }
+            match self.body.next().await? {
+                Some(piece) => {
+                    fed += piece.len();
+                    parser
+                        .unbounded_send(Ok(piece))
+                        .map_err(|_| error!(Internal, "the multipart parser is gone"))?;
+                }
+                None => self.parser = None,
+            }
+        }
+    }
+}
+
+fn malformed(cause: multer::Error) -> arrayd_tensor::Error {
+    error!(InvalidArgument, "bad multipart body: {cause}")
+}

@@ -1,0 +1,91 @@
+//! `/v1/ops`: the catalogue, and calls of a single op.
+
+use arrayd_engine::{Op, Param, catalogue, find_op};
+use arrayd_request::{Arg, arguments_from_json};
+use arrayd_tensor::{Code, Error, Result, bail};
+
+use super::body::{Content, typed_value};
+use super::call::{Call, Name};
+use super::compute::Options;
+use super::documents::{self, Catalogue, json};
+use super::multipart::{Parts, boundary};
+use super::problem::Answer;
+use super::query::Query;
+use super::results;
+use crate::arrays::single_step;
+use crate::upload::Inputs;
+
+/// `GET /v1/ops`
+pub async fn list(call: Call) -> Answer {
+    Query::of(&call.uri)?.finish()?;
+    Ok(json(&Catalogue { ops: catalogue().iter().map(documents::Op::from).collect() }))
+}
+
+/// `GET /v1/ops/{op}`
+pub async fn describe(Name(name): Name, call: Call) -> Answer {
+    Query::of(&call.uri)?.finish()?;
+    let op = find_op(&name).map_err(|unknown| Error::new(Code::NotFound, unknown.message()))?;
+    Ok(json(&documents::Op::from(op)))
+}
+
+/// `POST /v1/ops/{op}`
+pub async fn call(Name(name): Name, mut call: Call) -> Answer {
+    let op = find_op(&name)?;
+    let mut query = Query::of(&call.uri)?;
+    let style = results::style(&mut query, &call.headers)?;
+    let options = Options::take(&mut query)?;
+    let (mut args, mut kwargs) = read_arguments(&mut call, query).await?;
+    spread_variadic(op, &mut args, &mut kwargs)?;
+    let request = options.apply(single_step(&name, args, kwargs));
+    let reply = call.engine.run(request, results::terms(style, &call)).await?;
+    results::respond(reply, style, call).await
+}
+
+/// The arguments by position, of which a binary body is the only one, and those by name.
+async fn read_arguments(call: &mut Call, query: Query) -> Result<(Vec<Arg>, Vec<(String, Arg)>)> {
+    let memory = call.engine.memory();
+    let (mut args, mut kwargs) = (Vec::new(), Inputs::new(memory)?);
+    for (name, text) in query.rest() {
+        let value =
+            typed_value(&text, memory).map_err(|error| error.about(format_args!("argument {name:?}")))?;
+        kwargs.add(name, value)?;
+    }
+    let length = call.body.length();
+    let body = Content::open(&mut call.body, &call.headers, length, memory).await?;
+    if body.is_binary() {
+        args.push(Arg::Tensor(body.tensor().await?));
+    } else if let Some(boundary) = boundary(&call.headers)? {
+        let mut parts = Parts::new(body, boundary, memory);
+        while let Some(part) = parts.next().await? {
+            let (name, value) = part.argument().await?;
+            kwargs.add(name, value)?;
+        }
+    } else if !body.is_absent() {
+        kwargs.extend(body.parse(arguments_from_json).await?)?;
+    }
+    Ok((args, kwargs.finish()))
+}
+
+/// Here every argument has a name, but `*keys` takes none. So a list under that name is spread out,
+/// behind the arguments that come before it.
+fn spread_variadic(op: &Op, args: &mut Vec<Arg>, kwargs: &mut Vec<(String, Arg)>) -> Result<()> {
+    let mut take = |param: &Param| {
+        let at = kwargs
+            .iter()
+            .position(|(name, _)| name == param.name || param.aliases.contains(&name.as_str()))?;
+        Some(kwargs.remove(at).1)
+    };
+    let Some(variadic) = op.params.iter().position(|param| param.variadic) else { return Ok(()) };
+    let Some(spread) = take(&op.params[variadic]) else { return Ok(()) };
+    for param in op.params[..variadic].iter().skip(args.len()) {
+        let Some(value) = take(param) else {
+            bail!(InvalidArgument, "{} needs the argument {:?}", op.name, param.name)
+        };
+        args.push(value);
+    }
+    match spread {
+        Arg::List(items) => args.extend(items),
+        single => args.push(single),
+    }
+    Ok(())
+}

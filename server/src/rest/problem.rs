@@ -1,0 +1,76 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use arrayd_tensor::{Code, Error};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+
+use super::documents::json;
+
+/// What a handler gives.
+pub type Answer = Result<Response, Problem>;
+
+/// An error that is about to become a response.
+pub struct Problem(pub Error);
+
+#[derive(Serialize)]
+struct Document<'a> {
+    title: Option<&'a str>,
+    status: u16,
+    code: &'a str,
+    detail: &'a str,
+    step: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    line: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    column: Option<u32>,
+}
+
+impl Problem {
+    /// The response, with `status` in place of the one that goes with the error's code.
+    pub fn with_status(self, status: StatusCode) -> Response {
+        let Self(error) = self;
+        let mut response = json(&Document {
+            title: status.canonical_reason(),
+            status: status.as_u16(),
+            code: error.code().name(),
+            detail: error.message(),
+            step: error.step(),
+            line: error.position().map(|position| position.line),
+            column: error.position().map(|position| position.column),
+        });
+        *response.status_mut() = status;
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        match error.code() {
+            Code::Unavailable => drop(response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1))),
+            Code::Internal => tracing::error!(detail = error.message(), "a request failed"),
+            _ => {}
+        }
+        response
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let status = match self.0.code() {
+            Code::InvalidArgument | Code::UnsupportedDtype | Code::OutOfBounds => StatusCode::BAD_REQUEST,
+            Code::PermissionDenied => StatusCode::FORBIDDEN,
+            Code::NotFound => StatusCode::NOT_FOUND,
+            Code::Conflict => StatusCode::CONFLICT,
+            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Code::UnsupportedOnDevice => StatusCode::UNPROCESSABLE_ENTITY,
+            Code::Internal => StatusCode::INTERNAL_SERVER_ERROR,
+            Code::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            Code::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
+            Code::StorageFull => StatusCode::INSUFFICIENT_STORAGE,
+        };
+        self.with_status(status)
+    }
+}

@@ -1,0 +1,183 @@
+//! Sends a reply's outputs in the format that the client asked for.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayd_engine::{Output, Reply, Terms};
+use arrayd_formats::{Format, MAX_JSON};
+use arrayd_tensor::{ByteCount, Memory, Result, bail};
+use axum::body::Body;
+use axum::http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, VARY};
+use axum::http::{HeaderMap, HeaderValue};
+use axum::response::IntoResponse;
+use bytes::Bytes;
+use futures_util::stream;
+
+use super::call::Call;
+use super::documents::{Metadata, to_json};
+use super::problem::Answer;
+use super::query::Query;
+use crate::encoded::{Encoded, Piece, Style};
+use crate::tasks::Alarm;
+
+/// A reply up to this size is joined and leaves in one write.
+const SMALL: usize = 64 << 10;
+
+/// How long after its deadline a reply may still fail by itself, before its connection is cut.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// The style that `?format=`, `?flat` and `Accept` ask for.
+pub fn style(query: &mut Query, headers: &HeaderMap) -> Result<Style> {
+    let format = query.text("format").map_or_else(|| Ok(accepted(headers)), |name| name.parse())?;
+    Ok(Style { format, flat: query.switch("flat")? })
+}
+
+/// The first format with the highest weight in `Accept`, and JSON if that names none.
+fn accepted(headers: &HeaderMap) -> Format {
+    let ranges = headers
+        .get_all(ACCEPT)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|list| list.split(','));
+    let weighed = ranges.filter_map(|range| {
+        let mut fields = range.split(';').map(str::trim);
+        let media = fields.next()?;
+        let format =
+            Format::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(media))?;
+        let weight = fields.find_map(|field| field.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0);
+        Some((format, weight))
+    });
+    weighed.fold((Format::Json, 0.0f32), |best, next| if next.1 > best.1 { next } else { best }).0
+}
+
+/// Terms that refuse what cannot be sent in `style`.
+pub fn terms(style: Style, call: &Call) -> Terms {
+    style.terms(call.received, call.engine.memory(), move |outputs| match style.format {
+        Format::Raw if outputs.len() != 1 => {
+            bail!(InvalidArgument, "the raw format takes exactly one output, not {}", outputs.len())
+        }
+        // Each element takes at least a digit and a comma.
+        Format::Json if total(outputs, |_| 2) > MAX_JSON => {
+            bail!(
+                TooLarge,
+                "the reply is past the limit of {} of JSON; ask for arrow or npy",
+                ByteCount(MAX_JSON)
+            )
+        }
+        _ => Ok(()),
+    })
+}
+
+/// The sum over all elements of what `weight` gives for their size.
+fn total(outputs: &[Output], weight: impl Fn(usize) -> usize) -> usize {
+    let weigh =
+        |output: &Output| output.shape.iter().product::<usize>().saturating_mul(weight(output.dtype.size()));
+    outputs.iter().map(weigh).fold(0, usize::saturating_add)
+}
+
+/// The response that carries `reply`.
+pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
+    let memory = call.engine.memory();
+    let mut headers = describe(&reply, style.format);
+    let (deadline, held_back) = (reply.cancel().deadline(), held_back(&reply, style.format, memory));
+    let mut body = Framed::new(reply, style, memory);
+    if body.outputs.fill(SMALL).await? {
+        let mut whole = Vec::with_capacity(body.total_len().unwrap_or(0) as usize);
+        while let Some(piece) = body.next().await? {
+            whole.extend_from_slice(&piece);
+        }
+        return Ok((headers, Body::from(whole)).into_response());
+    }
+
+    body.outputs.fill(held_back).await?;
+    if let Some(length) = body.total_len() {
+        headers.insert(CONTENT_LENGTH, length.into());
+    }
+    let cut_off = deadline.and_then(|deadline| deadline.checked_add(GRACE));
+    let alarm = Arc::new(cut_off.map(|time| Alarm::at(time, move || call.hangup.now())));
+    // An error here makes hyper abort the response, so that no client takes it for whole.
+    let pieces = stream::try_unfold((body, alarm), async |(mut body, alarm)| -> Result<_> {
+        body.outputs.reply().cancel().check()?;
+        let piece =
+            body.next().await?.map(|bytes| Bytes::from_owner(Watched { bytes, _alarm: alarm.clone() }));
+        Ok(piece.map(|piece| (piece, (body, alarm))))
+    });
+    Ok((headers, Body::from_stream(pieces)).into_response())
+}
+
+/// How much to encode before the status is sent. Whether JSON passes its limit can depend on the
+/// values, and where it might, a proper refusal is worth more than an early start.
+fn held_back(reply: &Reply, format: Format, memory: &Memory) -> usize {
+    let might_not_fit = format == Format::Json && total(&reply.outputs, |size| 3 * size + 4) > MAX_JSON;
+    if might_not_fit { MAX_JSON.min(memory.available() / 2) } else { 0 }
+}
+
+fn describe(reply: &Reply, format: Format) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(format.media_type()));
+    headers.insert(VARY, HeaderValue::from_static("accept"));
+    headers.insert("arrayd-device", HeaderValue::from_static(reply.device.name()));
+    if let (Format::Raw, [output]) = (format, &reply.outputs[..]) {
+        let shape = HeaderValue::try_from(to_json(&&output.shape[..])).expect("a list of numbers is ASCII");
+        headers.insert("arrayd-dtype", HeaderValue::from_static(output.dtype.name()));
+        headers.insert("arrayd-shape", shape);
+    }
+    headers
+}
+
+/// A piece that keeps its reply's alarm set. One small piece can hold a large buffer, and it may
+/// wait for the socket long after the body has ended.
+struct Watched {
+    bytes: Bytes,
+    _alarm: Arc<Option<Alarm>>,
+}
+
+impl AsRef<[u8]> for Watched {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
+}
+
+/// A reply's outputs one after another, inside the object that JSON puts around them.
+struct Framed {
+    outputs: Encoded,
+    /// What goes out before the next piece of an output.
+    pending: Option<Bytes>,
+    separator: Bytes,
+    closing: Option<Bytes>,
+    framing_len: usize,
+}
+
+impl Framed {
+    fn new(reply: Reply, style: Style, memory: &Memory) -> Self {
+        let [opening, separator, closing]: [Bytes; 3] = if style.format == Format::Json {
+            let saved = to_json(&reply.saved.iter().map(Metadata::from).collect::<Vec<_>>());
+            [r#"{"outputs":["#.into(), ",".into(), [br#"],"saved":"#, &saved[..], b"}\n"].concat().into()]
+        } else {
+            Default::default()
+        };
+        let framing_len =
+            opening.len() + separator.len() * reply.outputs.len().saturating_sub(1) + closing.len();
+        let outputs = Encoded::new(reply, style, memory);
+        Self { outputs, pending: Some(opening), separator, closing: Some(closing), framing_len }
+    }
+
+    fn total_len(&self) -> Option<u64> {
+        self.outputs.total_len()?.checked_add(self.framing_len as u64)
+    }
+
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        if let Some(pending) = self.pending.take() {
+            return Ok(Some(pending));
+        }
+        self.outputs.fill(0).await?;
+        Ok(match self.outputs.take(usize::MAX) {
+            Some(Piece { opens: Some(1..), bytes }) => {
+                self.pending = Some(bytes);
+                Some(self.separator.clone())
+            }
+            Some(Piece { bytes, .. }) => Some(bytes),
+            None => self.closing.take(),
+        })
+    }
+}

@@ -1,0 +1,82 @@
+//! Inputs that arrive apart from their request: decoded as they come, and gathered by name.
+
+use std::collections::HashSet;
+
+use arrayd_formats::Decoder;
+use arrayd_request::Arg;
+use arrayd_tensor::{Charge, Memory, Result, Tensor, bail};
+
+use crate::tasks::bulk;
+
+/// What an input costs beyond its name and its value: its place in two tables, and a layout.
+const INPUT_BYTES: usize = 1024;
+
+/// A tensor on its way in.
+pub struct Upload {
+    decoder: Decoder,
+    received: usize,
+}
+
+impl Upload {
+    /// An upload that feeds `decoder`.
+    pub fn new(decoder: Decoder) -> Self {
+        Self { decoder, received: 0 }
+    }
+
+    /// Takes the next bytes.
+    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+        self.received += bytes.len();
+        // Most pieces are only copied, which is some thirty times quicker than parsing them.
+        bulk(bytes.len() / 32, || self.decoder.push(bytes))
+    }
+
+    /// The tensor. Call this only once the upload has ended cleanly.
+    pub fn finish(self) -> Result<Tensor> {
+        bulk(self.received / 4, || self.decoder.finish())
+    }
+}
+
+/// Values with distinct names. A stream can bring any number of them, so they are charged for.
+pub struct Inputs {
+    values: Vec<(String, Arg)>,
+    names: HashSet<String>,
+    charge: Charge,
+}
+
+impl Inputs {
+    /// No values yet.
+    pub fn new(memory: &Memory) -> Result<Self> {
+        Ok(Self { values: Vec::new(), names: HashSet::new(), charge: memory.charge(0)? })
+    }
+
+    /// Adds a value, unless its name is taken.
+    pub fn add(&mut self, name: String, value: Arg) -> Result<()> {
+        self.charge.resize(self.charge.bytes() + INPUT_BYTES + 2 * name.len() + footprint(&value))?;
+        if !self.names.insert(name.clone()) {
+            bail!(InvalidArgument, "{name:?} is given twice");
+        }
+        self.values.push((name, value));
+        Ok(())
+    }
+
+    /// Adds each of `values`.
+    pub fn extend(&mut self, values: Vec<(String, Arg)>) -> Result<()> {
+        values.into_iter().try_for_each(|(name, value)| self.add(name, value))
+    }
+
+    /// The values, in the order that they were added.
+    pub fn finish(self) -> Vec<(String, Arg)> {
+        self.values
+    }
+}
+
+/// The bytes that `value` holds, apart from tensors, which carry their own charge.
+fn footprint(value: &Arg) -> usize {
+    let items = |items: &[Arg]| size_of_val(items) + items.iter().map(footprint).sum::<usize>();
+    match value {
+        Arg::Str(text) | Arg::Ref(text) => text.len(),
+        Arg::List(list) => items(list),
+        Arg::Slice(parts) => items(&parts[..]),
+        Arg::None | Arg::Number(_) | Arg::Tensor(_) | Arg::Ellipsis => 0,
+    }
+}
