@@ -2,13 +2,27 @@
 
 use std::ops::Deref;
 
-use arrayd_tensor::{Buffer, BufferMut, Memory, Result};
+use arrayd_tensor::{Buffer, BufferMut, ByteCount, Memory, Result, bail};
 
 /// Takes up to `len` bytes from the front of `input`.
 pub fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
     let (front, rest) = input.split_at(len.min(input.len()));
     *input = rest;
     front
+}
+
+/// Refuses a tensor of `len` bytes that could never be held beside the `input` that it is read
+/// from. Charged one after the other, they would look like a passing shortage.
+pub fn check_fits_beside(input: usize, len: usize, memory: &Memory) -> Result<()> {
+    if input > 0 && input.saturating_add(len) > memory.limit() {
+        let (input, len, limit) = (ByteCount(input), ByteCount(len), ByteCount(memory.limit()));
+        bail!(
+            TooLarge,
+            "{input} of input and its tensor of {len} are past the memory limit of {limit} (--memory); \
+             npy and Arrow streams need room for the tensor only"
+        );
+    }
+    Ok(())
 }
 
 /// A buffer that is filled from the front, and may have room to spare until it is finished.

@@ -1,6 +1,6 @@
 //! Reads a tensor in any format from input that is cut anywhere.
 
-use arrayd_tensor::{DType, Memory, Result, Tensor, bail};
+use arrayd_tensor::{ByteCount, Code, DType, Error, Memory, Result, Tensor, bail, error};
 use smallvec::SmallVec;
 
 use crate::arrow::{self, StreamReader};
@@ -18,11 +18,12 @@ use crate::{Format, SNIFF_LEN};
 pub struct Decoder {
     /// An error is kept, so that a buffer that was left half written never becomes a tensor.
     state: Result<State>,
+    size_hint: Option<usize>,
     memory: Memory,
 }
 
 enum State {
-    Sniffing { prefix: SmallVec<[u8; SNIFF_LEN]>, size_hint: Option<usize> },
+    Sniffing(SmallVec<[u8; SNIFF_LEN]>),
     Raw(RawReader),
     Npy(NpyReader),
     ArrowStream(Box<StreamReader>),
@@ -31,21 +32,39 @@ enum State {
 }
 
 impl Decoder {
-    /// Reads Arrow or npy if the first bytes say so, and otherwise JSON. `size_hint` is a guess
-    /// at the length of the input, which only decides how much room is set aside.
+    /// Reads Arrow or npy if the first bytes say so, and otherwise JSON. `size_hint` is the
+    /// length of the input as its sender gave it. A wrong one never changes the tensor.
     pub fn new(memory: &Memory, size_hint: Option<usize>) -> Self {
-        Self { state: Ok(State::Sniffing { prefix: SmallVec::new(), size_hint }), memory: memory.clone() }
+        Self { state: Ok(State::Sniffing(SmallVec::new())), size_hint, memory: memory.clone() }
     }
 
     /// Reads little-endian elements in C order.
     pub fn raw(dtype: DType, shape: &[usize], memory: &Memory) -> Result<Self> {
-        Ok(Self { state: Ok(State::Raw(RawReader::new(dtype, shape, memory)?)), memory: memory.clone() })
+        Ok(Self {
+            state: Ok(State::Raw(RawReader::new(dtype, shape, memory)?)),
+            size_hint: None,
+            memory: memory.clone(),
+        })
     }
 
     /// Reads the next piece. After an error, every call gives that error.
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         let state = self.state.as_mut().map_err(|error| error.clone())?;
-        state.push(bytes, &self.memory).inspect_err(|error| self.state = Err(error.clone()))
+        let Err(error) = state.push(bytes, self.size_hint, &self.memory) else { return Ok(()) };
+        let error = self.without_false_hope(error);
+        self.state = Err(error.clone());
+        Err(error)
+    }
+
+    /// Input that is larger than all of memory runs out of free memory first, but retrying cannot help.
+    fn without_false_hope(&self, error: Error) -> Error {
+        match self.size_hint {
+            Some(len) if error.code() == Code::Unavailable && len > self.memory.limit() => {
+                let (len, limit) = (ByteCount(len), ByteCount(self.memory.limit()));
+                error!(TooLarge, "{len} of input are past the memory limit of {limit} (--memory)")
+            }
+            _ => error,
+        }
     }
 
     /// Ends the input. The tensor is strided if the elements did not come in C order.
@@ -67,19 +86,19 @@ impl State {
                 Self::Json(Collector::expecting(size_hint.filter(|&len| len <= MAX_JSON), memory)?)
             }
         };
-        state.push(prefix, memory)?;
+        state.push(prefix, size_hint, memory)?;
         Ok(state)
     }
 
-    fn push(&mut self, mut bytes: &[u8], memory: &Memory) -> Result<()> {
+    fn push(&mut self, mut bytes: &[u8], size_hint: Option<usize>, memory: &Memory) -> Result<()> {
         match self {
-            Self::Sniffing { prefix, size_hint } => {
+            Self::Sniffing(prefix) => {
                 prefix.extend_from_slice(take(&mut bytes, SNIFF_LEN - prefix.len()));
                 if prefix.len() < SNIFF_LEN {
                     return Ok(());
                 }
-                *self = Self::open(prefix, *size_hint, memory)?;
-                self.push(bytes, memory)
+                *self = Self::open(prefix, size_hint, memory)?;
+                self.push(bytes, size_hint, memory)
             }
             Self::Raw(reader) => reader.push(bytes),
             Self::Npy(reader) => reader.push(bytes, memory),
@@ -94,10 +113,10 @@ impl State {
 
     fn finish(self, memory: &Memory) -> Result<Tensor> {
         match self {
-            Self::Sniffing { prefix, .. } if prefix.is_empty() => {
+            Self::Sniffing(prefix) if prefix.is_empty() => {
                 bail!(InvalidArgument, "the input is empty; send a tensor as Arrow, npy or JSON")
             }
-            Self::Sniffing { prefix, .. } => Self::open(&prefix, None, memory)?.finish(memory),
+            Self::Sniffing(prefix) => Self::open(&prefix, None, memory)?.finish(memory),
             Self::Raw(reader) => reader.finish(),
             Self::Npy(reader) => reader.finish(),
             Self::ArrowStream(reader) => reader.finish(),

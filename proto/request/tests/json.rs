@@ -48,7 +48,8 @@ fn each_form_of_argument_is_read() {
 fn every_field_of_a_request_is_read() {
     let text = "\u{FEFF}{\r\n".to_owned()
         + r#""steps": [{"op": "take", "id": "y", "args": [{"ref": "x"}], "kwargs": {"indices": [0]}}],
-        "inputs": {"x": [[1, 2.5]], "k": 3, "s": "text"}, "outputs": ["y"], "device": "cpu", "timeout": 0.5}"#;
+        "inputs": {"x": [[1, 2.5]], "k": 3, "s": "text"},
+        "outputs": ["y"], "device": "cpu", "timeout": 0.5}"#;
     let Request { program: Program::Steps(steps), inputs, outputs, device, timeout } =
         request(&text).unwrap()
     else {

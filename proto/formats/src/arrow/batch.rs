@@ -109,7 +109,7 @@ impl BatchReader {
             let part = match self.current.take() {
                 Some(part) => part,
                 None => match self.parts.next() {
-                    Some(part) => self.enter(part, table)?,
+                    Some(part) => self.enter(part, table, memory)?,
                     None => break,
                 },
             };
@@ -132,7 +132,7 @@ impl BatchReader {
     }
 
     /// Moves `used` to the array of `part`, and makes room for the batch at its first values.
-    fn enter(&mut self, part: Part, table: &mut Table) -> Result<Part> {
+    fn enter(&mut self, part: Part, table: &mut Table, memory: &Memory) -> Result<Part> {
         match part.role {
             Role::Validity { .. } if part.depth == 0 => self.used = 0..self.rows,
             Role::Validity { .. } => {
@@ -149,7 +149,7 @@ impl BatchReader {
                     check_len(&part, part.place.len(), table)?;
                 }
                 if part.column == 0 {
-                    table.grow(self.rows)?;
+                    table.grow(self.rows, memory)?;
                 }
             }
         }

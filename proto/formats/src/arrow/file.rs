@@ -4,10 +4,9 @@
 //! its start, leave out the framing of its schema, or do not mark its end.
 
 use arrayd_tensor::{Memory, Result, Tensor, bail};
-use arrow_ipc::Footer;
 
 use super::batch::BatchReader;
-use super::message::{MARKER, read_message, verified};
+use super::message::{MARKER, read_footer, read_message};
 use super::table::Table;
 use super::{damaged, unsigned};
 
@@ -24,9 +23,10 @@ pub fn read_file(file: &[u8], memory: &Memory) -> Result<Tensor> {
     let start =
         rest.len().checked_sub(footer_len).ok_or_else(|| damaged("the footer is longer than the file"))?;
     let (messages, footer) = rest.split_at(start);
-    let footer = verified::<Footer>(footer)?;
+    let footer = read_footer(footer)?;
     let schema = footer.schema().ok_or_else(|| damaged("the footer has no schema"))?;
     let mut table = Table::new(schema, Some(messages.len()), memory)?;
+    table.held = file.len();
 
     let mut last_end = None;
     for block in footer.recordBatches().unwrap_or_default() {
@@ -41,7 +41,8 @@ pub fn read_file(file: &[u8], memory: &Memory) -> Result<Tensor> {
             return Err(damaged("its batches overlap, or are out of order"));
         }
         let metadata = framed.strip_prefix(&MARKER).unwrap_or(framed).get(4..).unwrap_or_default();
-        let batch = (read_message(metadata)?.header_as_record_batch())
+        let mut spare = Vec::new();
+        let batch = (read_message(metadata, &mut spare)?.header_as_record_batch())
             .ok_or_else(|| damaged("the footer points to a message that is not a record batch"))?;
         BatchReader::new(batch, body_len, &table, memory)?.push(&mut body, &mut table, memory)?;
     }

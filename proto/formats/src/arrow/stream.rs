@@ -1,12 +1,12 @@
 //! Reads an IPC stream, message by message as it arrives: a schema and batches, or one tensor.
 
-use arrayd_tensor::{ByteCount, Memory, Result, Tensor, bail};
+use arrayd_tensor::{Memory, Result, Tensor, bail};
 
 use super::batch::BatchReader;
-use super::message::{MARKER, MAX_METADATA, read_message};
+use super::message::{MARKER, check_metadata_len, read_message};
 use super::table::Table;
 use super::tensor::TensorReader;
-use super::{damaged, unsigned};
+use super::unsigned;
 use crate::collect::Joiner;
 
 pub struct StreamReader {
@@ -42,16 +42,10 @@ impl StreamReader {
                     let Some(word) = self.joiner.join(&mut input, 4, memory)? else { return Ok(()) };
                     match [word[0], word[1], word[2], word[3]] {
                         MARKER if !after_marker => Next::Length { after_marker: true },
-                        word => match u32::from_le_bytes(word) as usize {
-                            0 => Next::Nothing,
-                            len @ ..=MAX_METADATA => Next::Metadata { len },
-                            len => {
-                                return Err(damaged(format_args!(
-                                    "a message claims {} of metadata",
-                                    ByteCount(len)
-                                )));
-                            }
-                        },
+                        [0, 0, 0, 0] => Next::Nothing,
+                        word => {
+                            Next::Metadata { len: check_metadata_len(u32::from_le_bytes(word) as usize)? }
+                        }
                     }
                 }
                 Next::Metadata { len } => {
@@ -75,11 +69,13 @@ impl StreamReader {
     }
 
     fn open_message(&mut self, metadata: &[u8], memory: &Memory) -> Result<()> {
-        let message = read_message(metadata)?;
+        let mut spare = Vec::new();
+        let message = read_message(metadata, &mut spare)?;
         let body_len = unsigned(message.bodyLength(), "the length of a body")?;
         match &mut self.contents {
             Contents::Unknown if let Some(schema) = message.header_as_schema().filter(|_| body_len == 0) => {
-                self.contents = Contents::Table(Box::new(Table::new(schema, self.size_hint, memory)?), None);
+                let table = Table::new(schema, self.size_hint, memory)?;
+                self.contents = Contents::Table(Box::new(table), None);
             }
             Contents::Unknown if let Some(tensor) = message.header_as_tensor() => {
                 self.contents = Contents::Tensor(TensorReader::new(tensor, body_len, memory)?);

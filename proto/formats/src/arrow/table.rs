@@ -7,7 +7,7 @@ use arrow_ipc::{Endianness, Schema};
 
 use super::SHAPE_KEY;
 use super::column::{ColumnType, Level, written_shape};
-use crate::collect::{Collector, take};
+use crate::collect::{Collector, check_fits_beside, take};
 
 /// Rows of cells, one cell for each column. The cells lie in C order.
 pub struct Table {
@@ -19,6 +19,8 @@ pub struct Table {
     pub data: Collector,
     /// The bytes that have been decompressed for it.
     pub inflated: usize,
+    /// The bytes of input that are held while it is read.
+    pub held: usize,
     written_shape: Option<Shape>,
     _names_charge: Charge,
 }
@@ -60,14 +62,24 @@ impl Table {
         // The written shape is stale if the table was sliced, so it is only a second guess.
         let guess = size_hint.or_else(|| byte_size(column.dtype, written_shape.as_ref()?).ok());
         let data = Collector::expecting(guess, memory)?;
-        Ok(Self { column, names, rows: 0, data, inflated: 0, written_shape, _names_charge: names_charge })
+        Ok(Self {
+            column,
+            names,
+            rows: 0,
+            data,
+            inflated: 0,
+            held: 0,
+            written_shape,
+            _names_charge: names_charge,
+        })
     }
 
     /// Makes room for a batch of `rows` more, once the lengths of its lists are known.
-    pub fn grow(&mut self, rows: usize) -> Result<()> {
+    pub fn grow(&mut self, rows: usize, memory: &Memory) -> Result<()> {
         let rows =
             self.rows.checked_add(rows).ok_or_else(|| error!(TooLarge, "there are over 2**63 rows"))?;
         let len = byte_size(self.column.dtype, &self.axes(rows).0)?;
+        check_fits_beside(self.held, len, memory)?;
         self.data.resize(len)
     }
 

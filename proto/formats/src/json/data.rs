@@ -7,6 +7,7 @@ use arrayd_tensor::{DType, Kind, MAX_RANK, Memory, Result, Scalar, Shape, Tensor
 use smallvec::SmallVec;
 
 use super::{Reader, Token};
+use crate::collect::check_fits_beside;
 
 /// The lists have one level more than the tensor has axes if its elements are `[re, im]`.
 const MAX_DEPTH: usize = MAX_RANK + 1;
@@ -150,6 +151,7 @@ impl<'a> Data<'a> {
             );
         }
 
+        check_fits_beside(reader.text.len(), len, memory)?;
         let mut buffer = memory.alloc(len)?;
         let end = std::mem::replace(reader, self.start);
         fill(reader, written, &mut buffer.chunks_exact_mut(written.size()))?;

@@ -42,7 +42,7 @@ impl Token {
 /// A place in JSON text. Each method but [`peek`](Self::peek) moves past one value.
 #[derive(Clone)]
 pub struct Reader<'a> {
-    text: &'a [u8],
+    pub(super) text: &'a [u8],
     parser: Jiter<'a>,
 }
 

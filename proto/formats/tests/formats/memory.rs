@@ -31,6 +31,21 @@ fn json_needs_its_text_and_its_tensor() {
 }
 
 #[test]
+fn input_that_could_never_fit_is_too_large_whatever_else_is_held() {
+    let memory = Memory::new(MIB);
+    let _stored = memory.charge(MIB / 8).unwrap();
+    let stream =
+        encode(Format::Arrow, false, &(DType::UInt8, vec![2 * MIB], vec![0; 2 * MIB]), || usize::MAX);
+    let text = format!("[{}1]", "0,".repeat(MIB / 9));
+    let columns = arrow_tables(90_000).into_iter().find(|table| table.name == "columns uncompressed file");
+    for bytes in [stream, text.into_bytes(), columns.unwrap().bytes] {
+        let mut decoder = Decoder::new(&memory, Some(bytes.len()));
+        let error = decoder.push(&bytes).and_then(|()| decoder.finish()).unwrap_err();
+        assert_eq!(error.code(), Code::TooLarge, "{error}");
+    }
+}
+
+#[test]
 fn room_that_a_hint_set_aside_is_given_back() {
     let memory = Memory::new(8 * MIB);
     for Sample { name, bytes, .. } in arrow_tables(10) {
