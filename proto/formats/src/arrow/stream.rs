@@ -85,7 +85,7 @@ impl StreamReader {
             }
             _ => bail!(
                 InvalidArgument,
-                "unexpected Arrow {:?} message; a schema and its record batches are read, or one dense tensor",
+                "unexpected Arrow {:?} message; send a schema and record batches, or one dense tensor",
                 message.header_type()
             ),
         }
