@@ -1,1 +1,42 @@
-//! The Rust client of arrayd, and arrayctl.
+//! An async client for arrayd, which runs NumPy programs on a server. It needs a tokio runtime.
+//!
+//! ```no_run
+//! use arrayd_client::ndarray::array;
+//! use arrayd_client::{Client, Request};
+//!
+//! # #[tokio::main] async fn main() -> arrayd_client::Result<()> {
+//! let client = Client::connect("localhost:7117").await?;
+//! client.put("signal", array![1.0, 4.0, 9.0, 16.0]).await?;
+//!
+//! let request = Request::expr("diff(load('signal')) * gain").input("gain", array![2.0, 1.0, 0.0]);
+//! let slopes = client.eval(request).await?;
+//! assert_eq!(slopes.view::<f64>()?, array![6.0, 5.0, 0.0].into_dyn());
+//! # Ok(()) }
+//! ```
+//!
+//! [`Client`] has one method for each thing that the server does. Data goes in as a [`Tensor`], an
+//! ndarray or an [`Upload`] from a reader, and comes back as a `Tensor` or piece by piece from a
+//! [`Download`]. Dropping a future or a `Download` stops the server's work on it.
+
+mod arrays;
+mod catalogue;
+mod client;
+mod download;
+mod dtype;
+mod error;
+mod plan;
+mod request;
+mod tensor;
+mod upload;
+
+pub use arrays::{GetOptions, Metadata, PutOptions};
+pub use catalogue::{Op, Param};
+pub use client::Client;
+pub use download::{Download, Header, Response, Summary};
+pub use dtype::{DType, Element};
+pub use error::{Error, ErrorCode, Position, Result};
+pub use plan::{Plan, PlannedOutput, Stage};
+pub use request::{Arg, Device, Request, Step};
+pub use tensor::Tensor;
+pub use upload::Upload;
+pub use {half, ndarray, num_complex};

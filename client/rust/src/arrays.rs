@@ -1,0 +1,178 @@
+//! Arrays that stay on the server.
+
+use std::future::ready;
+use std::time::Duration;
+
+use arrayd_proto::v1;
+use arrayd_proto::v1::delete_request::Target;
+use futures_util::stream::{self, StreamExt, TryStreamExt};
+
+use crate::download::lengths;
+use crate::upload::Sending;
+use crate::{Client, DType, Download, Error, Result, Tensor, Upload};
+
+/// What is known about a stored array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Metadata {
+    /// The name that it is stored under.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+    /// Changes with every write, and never repeats.
+    pub version: u64,
+    /// Whether it would survive a restart of the server.
+    pub durable: bool,
+    /// If set, it is dropped after this long without use.
+    pub ttl: Option<Duration>,
+}
+
+impl Metadata {
+    pub(crate) fn read(
+        v1::Metadata { name, dtype, shape, version, durable, ttl }: v1::Metadata,
+    ) -> Result<Self> {
+        let ttl = ttl.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
+        Ok(Self { name, dtype: dtype.parse()?, shape: lengths(&shape)?, version, durable, ttl })
+    }
+}
+
+/// The options of [`Client::put_with`].
+#[derive(Clone, Debug, Default)]
+pub struct PutOptions {
+    ttl: Option<Duration>,
+    if_version: Option<u64>,
+}
+
+impl PutOptions {
+    /// Has the array dropped after `ttl` without use.
+    #[must_use]
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// Writes only if the array has this version, or with 0 only if it is new. Anything else is a
+    /// [`Conflict`](crate::ErrorCode::Conflict).
+    #[must_use]
+    pub fn if_version(self, version: u64) -> Self {
+        Self { if_version: Some(version), ..self }
+    }
+}
+
+/// The options of [`Client::get_with`] and [`Client::download`].
+#[derive(Clone, Debug, Default)]
+pub struct GetOptions {
+    slice: String,
+    version: Option<u64>,
+}
+
+impl GetOptions {
+    /// Fetches only a part, written as between Python's brackets: `0:10, ::2`.
+    #[must_use]
+    pub fn slice(self, keys: impl Into<String>) -> Self {
+        Self { slice: keys.into(), ..self }
+    }
+
+    /// Makes any other version a [`Conflict`](crate::ErrorCode::Conflict).
+    #[must_use]
+    pub fn version(self, version: u64) -> Self {
+        Self { version: Some(version), ..self }
+    }
+}
+
+impl Client {
+    /// Stores an array for programs to `load`, in place of any of that name. Nothing changes unless
+    /// all of it arrives.
+    pub async fn put(&self, name: &str, tensor: impl Into<Upload>) -> Result<Metadata> {
+        self.put_with(name, tensor, PutOptions::default()).await
+    }
+
+    /// Like [`put`](Self::put), with a time to live or a condition.
+    ///
+    /// ```no_run
+    /// # use std::time::Duration;
+    /// # use arrayd_client::{ndarray::array, Client, PutOptions};
+    /// # async fn example(client: Client) -> arrayd_client::Result<()> {
+    /// let only_if_new = PutOptions::default().if_version(0).ttl(Duration::from_secs(600));
+    /// client.put_with("scratch/weights", array![0.25, 0.75], only_if_new).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn put_with(
+        &self,
+        name: &str,
+        tensor: impl Into<Upload>,
+        options: PutOptions,
+    ) -> Result<Metadata> {
+        let upload = tensor.into();
+        let v1::Tensor { encoding, dtype, shape, data } = upload.head.clone();
+        let (ttl, if_version) = (options.ttl.map(|ttl| ttl.as_secs_f64()), options.if_version);
+        let head = v1::PutRequest { name: name.to_owned(), ttl, if_version, encoding, dtype, shape, data };
+        let rest = upload.chunks().map_ok(|data| v1::PutRequest { data, ..Default::default() });
+        let (request, sending) = Sending::of(stream::once(ready(Ok(head))).chain(rest));
+        let reply = sending.until(async { self.arrays().put(request).await.map_err(Error::status) }).await?;
+        Metadata::read(reply.into_inner())
+    }
+
+    /// Fetches a stored array into memory.
+    pub async fn get(&self, name: &str) -> Result<Tensor> {
+        self.get_with(name, GetOptions::default()).await
+    }
+
+    /// Like [`get`](Self::get), for a part or a certain version.
+    pub async fn get_with(&self, name: &str, options: GetOptions) -> Result<Tensor> {
+        self.download(name, options).await?.gather().await?.into_sole_output()
+    }
+
+    /// Fetches a stored array piece by piece, as a download with one output.
+    pub async fn download(&self, name: &str, options: GetOptions) -> Result<Download> {
+        let GetOptions { slice, version } = options;
+        let encoding = v1::Encoding::Raw.into();
+        let request = v1::GetRequest { name: name.to_owned(), slice, version, encoding, flat: false };
+        Download::open(self.arrays().get(request).await).await
+    }
+
+    /// Says what a stored array is. This is no use of it, so its time to live runs on.
+    pub async fn describe(&self, name: &str) -> Result<Metadata> {
+        let reply = self.arrays().describe(v1::DescribeRequest { name: name.to_owned() }).await;
+        Metadata::read(reply.map_err(Error::status)?.into_inner())
+    }
+
+    /// All the arrays whose names start with `prefix`, in the order of their names.
+    pub async fn list(&self, prefix: &str) -> Result<Vec<Metadata>> {
+        let (mut arrays, mut page_token) = (Vec::new(), String::new());
+        loop {
+            let request = v1::ListRequest { prefix: prefix.to_owned(), page_size: 0, page_token };
+            let page = self.arrays().list(request).await.map_err(Error::status)?.into_inner();
+            for metadata in page.arrays {
+                arrays.push(Metadata::read(metadata)?);
+            }
+            if page.next_page_token.is_empty() {
+                return Ok(arrays);
+            }
+            page_token = page.next_page_token;
+        }
+    }
+
+    /// Starts afresh the time to live of the arrays whose names start with `prefix`, and says how
+    /// many had one.
+    pub async fn renew(&self, prefix: &str) -> Result<u64> {
+        let reply = self.arrays().renew(v1::RenewRequest { prefix: prefix.to_owned() }).await;
+        Ok(reply.map_err(Error::status)?.into_inner().renewed)
+    }
+
+    /// Drops an array, which must exist.
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        self.delete_target(Target::Name(name.to_owned())).await.map(drop)
+    }
+
+    /// Drops the arrays whose names start with `prefix`, which must not be empty, and says how many.
+    pub async fn delete_prefix(&self, prefix: &str) -> Result<u64> {
+        self.delete_target(Target::Prefix(prefix.to_owned())).await
+    }
+
+    async fn delete_target(&self, target: Target) -> Result<u64> {
+        let reply = self.arrays().delete(v1::DeleteRequest { target: Some(target), if_version: None }).await;
+        Ok(reply.map_err(Error::status)?.into_inner().deleted)
+    }
+}

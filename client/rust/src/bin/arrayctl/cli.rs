@@ -1,0 +1,165 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use arrayd_client::{DType, Device};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+
+/// Runs NumPy programs on an arrayd server, and moves arrays to and from it.
+#[derive(Parser)]
+#[command(name = "arrayctl", version)]
+pub struct Cli {
+    /// The server's address
+    #[arg(
+        long,
+        global = true,
+        env = "ARRAYD_URL",
+        value_name = "URL",
+        default_value = "http://127.0.0.1:7117"
+    )]
+    pub server: String,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Runs a program, and prints its result or writes it to a file
+    Eval {
+        #[command(flatten)]
+        program: Program,
+        #[command(flatten)]
+        destination: Destination,
+    },
+    /// Stores a file as a named array
+    Put(Put),
+    /// Prints a stored array, or writes it to a file
+    Get {
+        /// The array's name
+        name: String,
+        /// Only this part, written as between Python's brackets: '0:10, ::2'
+        #[arg(long, value_name = "KEYS", allow_hyphen_values = true)]
+        slice: Option<String>,
+        #[command(flatten)]
+        destination: Destination,
+    },
+    /// Lists stored arrays
+    Ls {
+        /// Only those whose names start with this
+        prefix: Option<String>,
+    },
+    /// Drops stored arrays
+    Rm {
+        /// The arrays' names
+        #[arg(value_name = "NAME", required_unless_present = "prefix", conflicts_with = "prefix")]
+        names: Vec<String>,
+        /// Drop every array whose name starts with this
+        #[arg(long)]
+        prefix: Option<String>,
+    },
+    /// Lists the ops that programs can call, or explains one
+    Ops {
+        /// The op to explain
+        op: Option<String>,
+    },
+    /// Shows what a program would give and how, without running it
+    Plan(Program),
+}
+
+impl Command {
+    /// The text that the positions in errors refer to.
+    pub fn program(&self) -> Option<&str> {
+        match self {
+            Self::Eval { program, .. } | Self::Plan(program) => Some(&program.expr),
+            Self::Get { slice, .. } => slice.as_deref(),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Args)]
+pub struct Program {
+    /// The program, in a subset of Python: 'flatnonzero(diff(x) > 0.3)'
+    #[arg(allow_hyphen_values = true)]
+    pub expr: String,
+    /// Tensors from npy, Arrow, Feather or JSON files; the file - is standard input
+    #[arg(value_name = "NAME=FILE", value_parser = binding)]
+    pub inputs: Vec<(String, String)>,
+    /// Bind a name to a string, which needs no quoting for Python
+    #[arg(long, value_name = "NAME=TEXT", value_parser = binding)]
+    pub text: Vec<(String, String)>,
+    /// Return these names instead of the last statement
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    pub outputs: Option<Vec<String>>,
+    /// Where to run
+    #[arg(long, default_value = "auto", value_parser = device())]
+    pub device: Device,
+    /// Give up after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Args)]
+pub struct Put {
+    /// The name to store it under
+    pub name: String,
+    /// An npy, Arrow, Feather or JSON file, raw bytes with --dtype, or - for standard input
+    pub file: PathBuf,
+    /// Drop the array after this long without use
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    pub ttl: Option<Duration>,
+    /// Store only over this version, or with 0 only if the name is new
+    #[arg(long, value_name = "VERSION")]
+    pub if_version: Option<u64>,
+    /// The file is raw little-endian elements of this type
+    #[arg(long, requires = "shape")]
+    pub dtype: Option<DType>,
+    /// The shape of a raw file
+    #[arg(long, requires = "dtype", value_name = "LENGTH,…", value_delimiter = ',')]
+    pub shape: Vec<usize>,
+}
+
+#[derive(Args)]
+pub struct Destination {
+    /// Write to this file, in the format of its ending; - is standard output
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// Write this format, whatever the ending; without -o, to standard output
+    #[arg(long)]
+    pub format: Option<FileFormat>,
+}
+
+/// A format that results can be written in.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum FileFormat {
+    /// NumPy's file (.npy)
+    Npy,
+    /// An Arrow IPC file (.feather, .arrow, .ipc)
+    Feather,
+    /// An Arrow IPC stream (.arrows)
+    Arrows,
+    /// An object with dtype, shape and data (.json)
+    Json,
+    /// Little-endian elements in C order (.raw, .bin)
+    Raw,
+}
+
+fn binding(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=…")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.ok_or("expected a number of seconds")
+}
+
+fn device() -> impl TypedValueParser<Value = Device> {
+    PossibleValuesParser::new(["auto", "cpu", "gpu"]).map(|name| match name.as_str() {
+        "cpu" => Device::Cpu,
+        "gpu" => Device::Gpu,
+        _ => Device::Auto,
+    })
+}

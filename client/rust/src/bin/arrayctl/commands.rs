@@ -1,0 +1,103 @@
+//! What each command asks of the server.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use arrayd_client::{Client, GetOptions, PutOptions, Request};
+
+use crate::cli::{Cli, Command, Destination, Program, Put};
+use crate::output::Output;
+use crate::print::{self, Shortcut};
+use crate::progress::Progress;
+use crate::{input, listing, terminal};
+
+pub async fn run(cli: &Cli) -> Result<()> {
+    let client = Client::connect(&cli.server).await?;
+    let lines = match &cli.command {
+        Command::Eval { program, destination } => return eval(&client, program, destination).await,
+        Command::Get { name, slice, destination } => return get(&client, name, slice, destination).await,
+        Command::Rm { prefix: Some(prefix), .. } => {
+            vec![format!("dropped {}", client.delete_prefix(prefix).await?)]
+        }
+        Command::Rm { names, .. } => return remove(&client, names).await,
+        Command::Put(arguments) => put(&client, arguments).await?,
+        Command::Ls { prefix } => listing::arrays(&client.list(prefix.as_deref().unwrap_or("")).await?),
+        Command::Ops { op: None } => listing::ops(&client.ops().await?),
+        Command::Ops { op: Some(name) } => listing::op(&client.op(name).await?),
+        Command::Plan(program) => {
+            listing::plan(&client.plan(request(program, &Progress::new("reading")).await?).await?)
+        }
+    };
+    terminal::print(lines).await
+}
+
+async fn eval(client: &Client, program: &Program, destination: &Destination) -> Result<()> {
+    let output = Output::new(destination).await?;
+    let download = {
+        let progress = Progress::new("sending");
+        client.stream(request(program, &progress).await?).await?
+    };
+    let saved = match output {
+        Some(output) => output.write(download).await?,
+        None => print::outputs(download, client, Shortcut::Program(program)).await?,
+    };
+    terminal::note(saved.iter().map(|array| format!("saved {}", listing::array(array))));
+    Ok(())
+}
+
+async fn get(client: &Client, name: &str, slice: &Option<String>, destination: &Destination) -> Result<()> {
+    let output = Output::new(destination).await?;
+    let options = GetOptions::default().slice(slice.clone().unwrap_or_default());
+    let download = client.download(name, options).await?;
+    match output {
+        Some(output) => output.write(download).await.map(drop),
+        None => print::outputs(download, client, Shortcut::Stored(slice.as_deref())).await.map(drop),
+    }
+}
+
+async fn put(
+    client: &Client,
+    Put { name, file, ttl, if_version, dtype, shape }: &Put,
+) -> Result<Vec<String>> {
+    let options = ttl.iter().copied().fold(PutOptions::default(), PutOptions::ttl);
+    let options = if_version.iter().copied().fold(options, PutOptions::if_version);
+    let progress = Progress::new("sending");
+    let upload = input::open(file, dtype.map(|dtype| (dtype, &shape[..])), &progress).await?;
+    Ok(vec![listing::array(&client.put_with(name, upload, options).await?)])
+}
+
+/// As `rm` does, this goes on past a name that fails.
+async fn remove(client: &Client, names: &[String]) -> Result<()> {
+    let mut outcome = Ok(());
+    for name in names {
+        if let Err(error) = client.delete(name).await
+            && let Err(earlier) = std::mem::replace(&mut outcome, Err(error.into()))
+        {
+            terminal::note(terminal::report(&earlier, None));
+        }
+    }
+    outcome
+}
+
+async fn request(program: &Program, progress: &Progress) -> Result<Request> {
+    let mut names = HashSet::new();
+    for (name, _) in program.inputs.iter().chain(&program.text) {
+        ensure!(names.insert(name), "the input {name:?} is given twice");
+    }
+    let mut request = program.request(&program.expr);
+    for (name, file) in &program.inputs {
+        request = request.input(name, input::open(Path::new(file), None, progress).await?);
+    }
+    Ok(request)
+}
+
+impl Program {
+    /// A request for `expr` with these options and strings, but without the files.
+    pub fn request(&self, expr: &str) -> Request {
+        let request = Request::expr(expr).device(self.device);
+        let request = self.text.iter().fold(request, |request, (name, text)| request.value(name, text));
+        let request = self.outputs.iter().fold(request, Request::outputs);
+        self.timeout.into_iter().fold(request, Request::timeout)
+    }
+}

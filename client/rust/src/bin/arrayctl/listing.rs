@@ -1,0 +1,101 @@
+//! Lays out stored arrays, ops and plans as lines of text.
+
+use arrayd_client::{Metadata, Op, Plan};
+use arrayd_tensor::Tuple;
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::harmless;
+
+/// One line for each array.
+pub fn arrays(arrays: &[Metadata]) -> Vec<String> {
+    table(arrays.iter().map(array_cells).collect())
+}
+
+/// The line for one array.
+pub fn array(array: &Metadata) -> String {
+    array_cells(array).join("  ").trim_end().to_owned()
+}
+
+fn array_cells(array: &Metadata) -> [String; 5] {
+    let ttl = array.ttl.map_or_else(String::new, |ttl| format!("ttl {}s", ttl.as_secs_f64()));
+    let (shape, version) = (Tuple(&array.shape).to_string(), format!("version {}", array.version));
+    [array.name.clone(), array.dtype.to_string(), shape, version, ttl]
+}
+
+/// Each op's name and summary, under the name of its family.
+pub fn ops(ops: &[Op]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for family in ops.chunk_by(|a, b| a.family == b.family) {
+        lines.push(family[0].family.clone());
+        lines.extend(table(
+            family.iter().map(|op| [String::new(), op.name.clone(), op.summary.clone()]).collect(),
+        ));
+    }
+    lines
+}
+
+/// An op's signature, what it does, its other spellings, and an example.
+pub fn op(op: &Op) -> Vec<String> {
+    let mut lines = vec![signature(op), String::new(), op.summary.clone(), String::new()];
+    if !op.aliases.is_empty() {
+        lines.push(format!("Also called: {}", op.aliases.join(", ")));
+    }
+    let renamed = op.params.iter().filter(|param| !param.aliases.is_empty());
+    lines.extend(renamed.map(|param| format!("Also for {}: {}", param.name, param.aliases.join(", "))));
+    lines.push(format!("Example: {}", op.example));
+    lines
+}
+
+fn signature(op: &Op) -> String {
+    let mut parts = Vec::new();
+    let mut starred = false;
+    for param in &op.params {
+        if param.keyword_only && !starred {
+            parts.push("*".to_owned());
+        }
+        starred |= param.keyword_only || param.variadic;
+        parts.push(match &param.default {
+            _ if param.variadic => format!("*{}", param.name),
+            Some(default) => format!("{}={default}", param.name),
+            None => param.name.clone(),
+        });
+    }
+    format!("{}({})", op.name, parts.join(", "))
+}
+
+/// A plan's outputs, then its stages.
+pub fn plan(plan: &Plan) -> Vec<String> {
+    let outputs = plan.outputs.iter().map(|output| {
+        let dtype = output.dtype.map_or("?", |dtype| dtype.name()).to_owned();
+        let shape = output.shape.as_ref().map_or_else(|| "?".to_owned(), |shape| Tuple(shape).to_string());
+        [String::new(), output.name.clone(), dtype, shape]
+    });
+    let stages = plan.stages.iter().map(|stage| {
+        let inputs: Vec<_> = stage.inputs.iter().map(|id| format!("#{id}")).collect();
+        let work = format!("{}({})", stage.primitive, inputs.join(", "));
+        let shape = Tuple(&stage.shape).to_string();
+        [String::new(), format!("#{}", stage.id), work, stage.dtype.to_string(), shape, stage.detail.clone()]
+    });
+    let mut lines = vec!["outputs".to_owned()];
+    lines.extend(table(outputs.collect()));
+    lines.push(format!("stages on the {}", plan.device));
+    lines.extend(table(stages.collect()));
+    lines.extend((plan.omitted_stages > 0).then(|| format!("  and {} more", plan.omitted_stages)));
+    lines.extend(
+        plan.stopped_at.as_ref().map(|step| format!("incomplete: data decides the shape of step {step:?}")),
+    );
+    lines
+}
+
+/// The rows with their columns aligned.
+fn table<const N: usize>(rows: Vec<[String; N]>) -> Vec<String> {
+    let rows: Vec<_> = rows.into_iter().map(|row| row.map(|cell| harmless(&cell))).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].width()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells =
+            row.iter().zip(widths).map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - cell.width()));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}

@@ -1,0 +1,83 @@
+//! What a program would give, and how it would run.
+
+use arrayd_proto::v1;
+
+use crate::download::lengths;
+use crate::{Client, DType, Error, Request, Result};
+
+/// The inputs of a plan travel within one message, and the server takes none larger.
+const MAX_INPUT: usize = 64 << 20;
+
+/// The outputs that a program would give, and the passes that would compute them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Where the program would run, such as `cpu`.
+    pub device: String,
+    /// The step whose shape depends on data, if planning stopped at one.
+    pub stopped_at: Option<String>,
+    /// The outputs.
+    pub outputs: Vec<PlannedOutput>,
+    /// The passes over memory that remain after folding and fusion.
+    pub stages: Vec<Stage>,
+    /// How many stages were left off the end of a very long plan.
+    pub omitted_stages: u64,
+}
+
+/// An output of a [`Plan`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PlannedOutput {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements, unless planning stopped before it.
+    pub dtype: Option<DType>,
+    /// Its shape, unless planning stopped before it.
+    pub shape: Option<Vec<usize>>,
+}
+
+/// One pass of a [`Plan`]. Stages are for people to read, and may change between releases.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Stage {
+    /// The number by which later stages refer to it.
+    pub id: u64,
+    /// The kind of work.
+    pub primitive: String,
+    /// Its parameters.
+    pub detail: String,
+    /// The stages that it reads.
+    pub inputs: Vec<u64>,
+    /// The type of its result's elements.
+    pub dtype: DType,
+    /// The shape of its result.
+    pub shape: Vec<usize>,
+}
+
+impl Client {
+    /// Plans a program without running it. Its inputs are sent whole in one message, so
+    /// [`put`](Self::put) large ones first, and `load` them.
+    pub async fn plan(&self, request: Request) -> Result<Plan> {
+        let (mut message, uploads) = request.into_parts()?;
+        for (name, upload) in uploads {
+            message.inputs.insert(name, upload.inline(MAX_INPUT).await?);
+        }
+        let plan = self.compute().plan(message).await.map_err(Error::status)?.into_inner();
+        Ok(Plan {
+            device: plan.device,
+            stopped_at: plan.step,
+            outputs: plan.outputs.into_iter().map(read_output).collect::<Result<_>>()?,
+            stages: plan.plan.into_iter().map(read_stage).collect::<Result<_>>()?,
+            omitted_stages: plan.omitted_stages,
+        })
+    }
+}
+
+fn read_output(v1::PlannedOutput { name, dtype, shape }: v1::PlannedOutput) -> Result<PlannedOutput> {
+    let dtype = dtype.map(|dtype| dtype.parse()).transpose()?;
+    Ok(PlannedOutput { name, dtype, shape: shape.map(|shape| lengths(&shape.lengths)).transpose()? })
+}
+
+fn read_stage(v1::Stage { id, primitive, detail, inputs, dtype, shape }: v1::Stage) -> Result<Stage> {
+    Ok(Stage { id, primitive, detail, inputs, dtype: dtype.parse()?, shape: lengths(&shape)? })
+}
