@@ -1,0 +1,61 @@
+"""The benchmark's command line."""
+
+import argparse
+import sys
+
+import bench
+from bench import measure, report
+from bench.rows import ROWS, make_inputs
+from harness import ROOT
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("tests/bench/run", description=bench.__doc__)
+    names = ", ".join(row.name for row in ROWS)
+    add = parser.add_argument
+    add("rows", nargs="*", metavar="ROW", help=f"only the rows whose names start so: {names}")
+    add("--skip", nargs="+", default=[], choices=measure.PEERS, help="leave out these peers")
+    add("--scale", type=float, default=1, help="multiply the number of elements by this")
+    add("--seconds", type=float, default=1, help="how long to repeat each measurement")
+    add("--python", action="append", default=[], metavar="PEER=PATH", help="a Python that has this peer")
+    add("--write", action="store_true", help="put the figures in docs/benchmarks.md")
+    options = parser.parse_args()
+    for start in options.rows:
+        if not any(row.name.startswith(start) for row in ROWS):
+            parser.error(f"no row starts with {start!r}; the rows are {names}")
+    options.python = dict(pair.partition("=")[::2] for pair in options.python)
+    if not all(peer in measure.PEERS and path for peer, path in options.python.items()):
+        parser.error(f"--python takes PEER=PATH, and the peers are {', '.join(measure.PEERS)}")
+    if options.scale <= 0:
+        parser.error("--scale must be above 0")
+    if options.write and (options.rows or options.skip or options.scale != 1):
+        parser.error("--write needs every row and peer, at the usual size")
+    return options
+
+
+def main() -> None:
+    options = _options()
+    rows = [row for row in ROWS if row.name.startswith(tuple(options.rows) or "")]
+    pythons = {
+        peer: options.python.get(peer) or measure.default_python(peer)
+        for peer in measure.PEERS
+        if peer not in options.skip
+    }
+    arrays = make_inputs(options.scale)
+    print("Measuring arrayd and the floor", file=sys.stderr)
+    arrayd = measure.arrayd(rows, arrays, options.seconds)
+    floor = measure.floor(rows, arrays, options.seconds)
+    peers = []
+    for peer, python in pythons.items():
+        print(f"Measuring {measure.PEERS[peer]}", file=sys.stderr)
+        peers.append(measure.peer(peer, python, rows, arrays, options.seconds))
+    figures = f"{report.table(rows, arrayd, floor, peers)}\n{report.hardware(measure.CORES)}"
+    if options.scale != 1:
+        figures += f"Every row has {options.scale:g} times the elements that its title says.\n"
+    print(figures, end="")
+    if options.write:
+        report.write(ROOT / "docs/benchmarks.md", figures)
+
+
+if __name__ == "__main__":
+    main()

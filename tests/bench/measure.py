@@ -1,0 +1,108 @@
+"""Measures each column of the table: arrayd, the floor, and a peer."""
+
+import http.client
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from bench.report import Column
+from bench.rows import Array, Row, sizes
+from bench.timing import median_ms
+from harness import ROOT, Server, binary
+
+PEERS = {"numpy": "NumPy", "pytorch": "PyTorch", "jax": "JAX"}
+
+CORES: int = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil.cpu_count()
+
+
+def arrayd(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:
+    """Whole requests over loopback, which load their inputs and save their result."""
+    medians = {}
+    # http.client, because the harness's client adds as much to a call as some rows take.
+    with Server() as server, closing(http.client.HTTPConnection(server.address)) as connection:
+
+        def post(body: bytes) -> None:
+            connection.request("POST", "/v1/run", body)
+            reply = connection.getresponse()
+            text = reply.read().decode()
+            if reply.status != 200:
+                raise SystemExit(f"arrayd refused {body.decode()}: {text}")
+
+        for row in rows:
+            for name in row.inputs(arrays):
+                server.put(name, arrays[name])
+            loads = "".join(f'{name} = load("{name}"); ' for name in row.inputs(arrays))
+            request = {"expr": f'{loads}save("out", {row.expr})', "inputs": sizes(arrays)}
+            medians[row.name] = median_ms(partial(post, json.dumps(request).encode()), seconds)
+            row.verify("arrayd", server.run('load("out")'), row.answer(arrays))
+    version = subprocess.check_output([binary("arrayd"), "--version"], text=True).strip()
+    return Column(version, medians)
+
+
+def floor(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:
+    """A copy between warm buffers, on every core, whose reads and writes add up to the row's."""
+    medians = {}
+    with ThreadPoolExecutor(CORES) as pool:
+
+        def copy(targets: Array, sources: Array) -> None:
+            list(pool.map(np.copyto, targets, sources))
+
+        for row in rows:
+            first, *others = [arrays[name].nbytes for name in row.inputs(arrays)] or [0]
+            moved = first * row.touched + sum(others) + row.answer(arrays).nbytes
+            targets, sources = np.ones((2, CORES, int(moved) // 2 // CORES), np.uint8)
+            medians[row.name] = median_ms(partial(copy, targets, sources), seconds)
+    return Column("Floor", medians)
+
+
+def peer(name: str, python: str, rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:
+    """In-process calls, made by `python`."""
+    env = {
+        key: value
+        for key, value in os.environ.items()
+        if key not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+    }
+    env |= {"THP_MEM_ALLOC_ENABLE": "1", "JAX_PLATFORMS": "cpu", "PYTHONPATH": str(ROOT / "tests")}
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = Path(folder, "inputs.npz")
+        np.savez(inputs, allow_pickle=False, **arrays)
+        command = [python, "-m", "bench.peer", name, str(inputs), str(seconds), *(row.name for row in rows)]
+        report = json.loads(subprocess.check_output(command, env=env))
+    return Column(f"{PEERS[name]} {report['version']}", report["ms"])
+
+
+def default_python(name: str) -> str:
+    """This Python has NumPy and JAX. PyTorch comes from conda-forge, and is installed on first use."""
+    if name != "pytorch":
+        return sys.executable
+    prefix = ROOT / "target/bench/pytorch"
+    python = prefix / "bin/python"
+    if not python.exists():
+        if shutil.which("micromamba") is None:
+            raise SystemExit(
+                "installing PyTorch needs micromamba; or pass --python pytorch=PATH, or --skip pytorch"
+            )
+        packages = ["pytorch-cpu", "numpy"]
+        create = [
+            "micromamba",
+            "create",
+            "--yes",
+            "--prefix",
+            str(prefix),
+            "--channel",
+            "conda-forge",
+            *packages,
+        ]
+        subprocess.run(create, check=True, stdout=sys.stderr)
+    return str(python)

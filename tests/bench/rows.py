@@ -1,0 +1,188 @@
+"""What is measured: the inputs, and each row's program for arrayd and for every peer."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+
+SIDE = 4096
+
+
+@dataclass(frozen=True)
+class Row:
+    """`expr` is both arrayd's program and NumPy's answer. Of a peer's idioms, the fastest counts."""
+
+    name: str
+    title: str
+    expr: str
+    numpy: list[str]
+    pytorch: list[str]
+    jax: list[str]
+    # The share of the first input's cache lines that the work has to read.
+    touched: float = 1
+
+    def inputs(self, arrays: Mapping[str, Array]) -> list[str]:
+        return list(dict.fromkeys(word for word in re.findall(r"\w+", self.expr) if word in arrays))
+
+    def answer(self, arrays: Mapping[str, Array]) -> Array:
+        return np.asarray(eval(self.expr, {**vars(np), **arrays, **sizes(arrays)}))
+
+    def verify(self, who: str, actual: Array, expected: Array) -> None:
+        """Windows, which have no inputs, may round differently. All else is exact."""
+        tolerance = 0 if "(n" not in self.expr else 1e-13
+        same_type = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if not (same_type and np.allclose(actual, expected, rtol=0, atol=tolerance)):
+            raise SystemExit(f"{self.name}: {who} does not give NumPy's answer")
+
+
+def sizes(arrays: Mapping[str, Array]) -> dict[str, int]:
+    """The plain numbers that programs may name."""
+    return {"side": len(arrays["m"]), "n": arrays["m"].size // 4}
+
+
+def make_inputs(scale: float) -> dict[str, Array]:
+    """The inputs, with `scale` times the usual number of elements."""
+    rng = np.random.default_rng(0)
+    side = max(16, round(SIDE * scale**0.5))
+    m = rng.standard_normal((side, side), np.float32)
+    table = m.ravel()[: m.size // 128 * 128].reshape(-1, 128)
+    return {
+        "m": m,
+        "v": m.ravel(),
+        "table": table,
+        "line": m[0],
+        "half_set": m > 0,
+        "sparse": np.where(rng.random(m.shape) < 0.01, m, 0),
+        "rows": rng.integers(0, len(table), len(table)),
+        "elements": rng.integers(0, m.size, m.size // 4),
+        "columns": rng.integers(0, side, side),
+        "tenth": rng.choice(m.size, m.size // 10, replace=False),
+        "doomed": rng.choice(side, side * 400 // SIDE, replace=False),
+    }
+
+
+def _argwhere(name: str, title: str, x: str) -> Row:
+    return Row(
+        name,
+        title,
+        f"argwhere({x})",
+        numpy=[f"np.argwhere({x})", f"np.stack(np.divmod(np.flatnonzero({x} != 0), side), axis=1)"],
+        pytorch=[f"torch.nonzero({x})"],
+        jax=[f"jnp.argwhere({x}, size=answer_length)"],
+    )
+
+
+def _window(name: str, torch_name: str, beta: str = "") -> Row:
+    options = f"periodic=False, {beta and f'beta={beta}.0, '}dtype=torch.float64"
+    call = f"{name}(n{beta and f', {beta}'})"
+    return Row(
+        name,
+        f"`{call.replace('(n', '(2²²')}`",
+        call,
+        numpy=[f"np.{call}"],
+        pytorch=[f"torch.{torch_name}_window(n, {options})"],
+        jax=[f"jnp.{call}"],
+    )
+
+
+ROWS = [
+    Row(
+        "take-rows",
+        "`take`: 131,072 random rows of 128",
+        "take(table, rows, axis=0)",
+        numpy=["np.take(table, rows, axis=0)", "table[rows]"],
+        pytorch=["torch.index_select(table, 0, rows)", "table[rows]"],
+        jax=["jnp.take(table, rows, axis=0, mode='clip')", "table[rows]"],
+    ),
+    Row(
+        "take-elements",
+        "`take`: 2²² random elements of `v`",
+        "take(v, elements)",
+        numpy=["np.take(v, elements)", "v[elements]"],
+        pytorch=["torch.take(v, elements)", "v[elements]", "torch.gather(v, 0, elements)"],
+        jax=["jnp.take(v, elements, mode='clip')", "v[elements]"],
+    ),
+    Row(
+        "take-columns",
+        "`take`: 4,096 random columns of `m`",
+        "take(m, columns, axis=1)",
+        numpy=["np.take(m, columns, axis=1)"],
+        pytorch=[
+            "torch.index_select(m, 1, columns)",
+            "m[:, columns]",
+            "torch.gather(m, 1, columns.expand(side, -1))",
+        ],
+        jax=["jnp.take(m, columns, axis=1, mode='clip')", "m[:, columns]"],
+    ),
+    Row(
+        "slice-stepped",
+        "`m[::2, ::2]`",
+        "m[::2, ::2]",
+        numpy=["m[::2, ::2].copy()"],
+        pytorch=["m[::2, ::2].contiguous()"],
+        jax=["m[::2, ::2]", "jax.lax.slice(m, (0, 0), m.shape, (2, 2))"],
+        touched=0.5,
+    ),
+    Row(
+        "slice-reversed",
+        "`m[::-1, ::-1]`",
+        "m[::-1, ::-1]",
+        numpy=["m[::-1, ::-1].copy()"],
+        pytorch=["torch.flip(m, (0, 1))"],
+        jax=["jnp.flip(m)"],
+    ),
+    Row(
+        "delete-elements",
+        "`delete`: a random tenth of `v`",
+        "delete(v, tenth)",
+        numpy=["np.delete(v, tenth)"],
+        pytorch=["v[torch.ones(len(v), dtype=torch.bool).index_fill_(0, tenth, False)]"],
+        # A jitted `jnp.delete` compares every index with every position.
+        jax=["v[jnp.flatnonzero(jnp.ones(len(v), bool).at[tenth].set(False), size=answer_length)]"],
+    ),
+    Row(
+        "delete-rows",
+        "`delete`: 400 rows of `m`",
+        "delete(m, doomed, axis=0)",
+        numpy=["np.delete(m, doomed, axis=0)"],
+        pytorch=["m.index_select(0, torch.ones(side).index_fill_(0, doomed, 0).nonzero()[:, 0])"],
+        jax=["jnp.delete(m, doomed, axis=0, assume_unique_indices=True)"],
+    ),
+    _argwhere("argwhere-half", "`argwhere`: bool, half set", "half_set"),
+    _argwhere("argwhere-sparse", "`argwhere`: float32, 1% set", "sparse"),
+    Row(
+        "tril",
+        "`tril(m)`",
+        "tril(m)",
+        numpy=["np.tril(m)"],
+        pytorch=["torch.tril(m)"],
+        jax=["jnp.tril(m)"],
+        touched=0.5,
+    ),
+    Row("diff", "`diff(m)`", "diff(m)", numpy=["np.diff(m)"], pytorch=["torch.diff(m)"], jax=["jnp.diff(m)"]),
+    Row(
+        "diff-third",
+        "`diff(m, 3, axis=0)`",
+        "diff(m, 3, axis=0)",
+        numpy=["np.diff(m, 3, axis=0)"],
+        pytorch=["torch.diff(m, 3, dim=0)"],
+        jax=["jnp.diff(m, 3, axis=0)"],
+    ),
+    Row(
+        "broadcast",
+        "`broadcast_to`: a row to `m`'s shape",
+        "broadcast_to(line, (side, side))",
+        numpy=["np.broadcast_to(line, (side, side)).copy()"],
+        pytorch=["line.expand(side, side).contiguous()"],
+        jax=["jnp.broadcast_to(line, (side, side))"],
+    ),
+    _window("hanning", "hann"),
+    _window("blackman", "blackman"),
+    _window("bartlett", "bartlett"),
+    _window("kaiser", "kaiser", beta="14"),
+]
