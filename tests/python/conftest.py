@@ -30,3 +30,18 @@ def start_server() -> Iterator[Callable[..., Server]]:
 def check(server: Server) -> Oracle:
     """`check(expr, **inputs)` compares the shared server's answer with NumPy's."""
     return Oracle(server)
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--seed", type=int, default=0, help="draw other random cases")
+    parser.addoption("--effort", type=int, default=1, help="draw this many times as many random cases")
+
+
+@pytest.fixture(scope="session")
+def seed(request: pytest.FixtureRequest) -> int:
+    return int(request.config.getoption("--seed"))
+
+
+@pytest.fixture(scope="session")
+def effort(request: pytest.FixtureRequest) -> int:
+    return int(request.config.getoption("--effort"))

@@ -66,9 +66,9 @@ _GLOBALS: dict[str, Any] = {
 }
 
 
-def evaluate(expr: str, inputs: Mapping[str, Any]) -> Any:
-    """The value of the program's last statement, or the exception that NumPy raises."""
-    saved: dict[str, Any] = {}
+def evaluate(expr: str, inputs: Mapping[str, Any], stored: dict[str, Any] | None = None) -> Any:
+    """The value of the program's last statement. `load` and `save` use `stored`."""
+    saved = {} if stored is None else stored
     names = {name: np.asarray(value) if isinstance(value, list) else value for name, value in inputs.items()}
     names["load"] = lambda name, **_: saved[name]
     names["save"] = lambda name, x, **_: saved.update({name: np.array(x)})

@@ -1,0 +1,28 @@
+"""Seeded programs to compare with NumPy, one module for each family of ops.
+
+A family has `GENERATORS`, functions that draw one line of NumPy, and `CORNERS`, lines chosen for their
+edges. To add an op, add a generator that uses each of its parameters.
+"""
+
+from collections.abc import Iterator
+
+from cases import creation, elementwise, indexing, manipulation, python, reduction, selection, windows
+from cases.draw import Draw, Generator
+from harness import DTYPES
+
+_FAMILIES = (creation, elementwise, indexing, manipulation, python, reduction, selection, windows)
+
+GENERATORS: dict[str, Generator] = {
+    f"{family.__name__.removeprefix('cases.')}-{name}": generator
+    for family in _FAMILIES
+    for name, generator in family.GENERATORS.items()
+}
+
+CORNERS: list[str] = [line for family in _FAMILIES for line in family.CORNERS.strip().splitlines()]
+
+
+def draws(name: str, seed: int, count: int) -> Iterator[tuple[str, Draw]]:
+    """Programs from one generator, each with the draw that holds its inputs. The dtypes take turns."""
+    for index in range(count):
+        draw = Draw(f"{name}/{seed}/{index}", DTYPES[index % len(DTYPES)])
+        yield GENERATORS[name](draw), draw

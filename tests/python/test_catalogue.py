@@ -1,0 +1,116 @@
+"""The catalogue is complete, matches NumPy's signatures, and has no op or parameter without a case."""
+
+import ast
+import inspect
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+import cases
+from harness import Refusal, assert_same, reference
+
+# Stored arrays have their own tests, in test_arrays.py.
+TESTED_ELSEWHERE = {"load", "save"}
+
+
+def spellings(entry):
+    return [entry["name"], *entry["aliases"]]
+
+
+def calls(expr):
+    """The calls of ops in a program, with each op's name."""
+    for node in ast.walk(ast.parse(expr)):
+        if isinstance(node, ast.Call):
+            yield ast.unparse(node.func).removeprefix("np."), node
+
+
+@pytest.fixture(scope="module")
+def drawn():
+    """Programs with their inputs, by the names that they call."""
+    programs = [(expr, {}) for expr in cases.CORNERS]
+    programs += [(expr, draw.inputs) for name in cases.GENERATORS for expr, draw in cases.draws(name, 0, 60)]
+    by_name = defaultdict(list)
+    for expr, inputs in programs:
+        for name, node in calls(expr):
+            by_name[name].append((node, inputs))
+    return by_name
+
+
+def test_every_op_and_parameter_has_a_case(server, drawn):
+    missing = []
+    for op in server.catalogue():
+        if op["name"] in TESTED_ELSEWHERE:
+            continue
+        missing += [name for name in spellings(op) if name not in drawn]
+        nodes = [node for name in spellings(op) for node, _ in drawn.get(name, [])]
+        by_position = max((len(node.args) for node in nodes), default=0)
+        by_name = {keyword.arg for node in nodes for keyword in node.keywords}
+        for position, param in enumerate(op["params"]):
+            if by_name.isdisjoint(spellings(param)) and (param["keyword_only"] or position >= by_position):
+                missing.append(f"{op['name']}({param['name']}=)")
+    assert missing == []
+
+
+def test_parameters_have_numpys_names_in_numpys_order(server):
+    wrong = []
+    for op in server.catalogue():
+        ours = [spellings(param) for param in op["params"] if not param["keyword_only"]]
+        for name in spellings(op):
+            function = getattr(np, name, None)
+            if not inspect.isroutine(inspect.unwrap(function)) or name == "arange":
+                continue
+            theirs = inspect.signature(function).parameters.values()
+            for names, param in zip(ours, theirs, strict=False):
+                if param.kind == param.POSITIONAL_OR_KEYWORD and param.name not in names:
+                    wrong.append(f"{name}: {names} where NumPy has {param.name}")
+    assert wrong == []
+
+
+def test_every_spelling_of_a_keyword_means_its_position(server, drawn):
+    def outcome(expr, inputs):
+        try:
+            return server.run(expr, **inputs)
+        except Refusal as refusal:
+            return np.frombuffer(refusal.code.encode(), np.uint8)
+
+    for op in server.catalogue():
+        if any(param["variadic"] for param in op["params"]) or op["name"] in TESTED_ELSEWHERE | {"dtype"}:
+            continue
+        for turn, (node, inputs) in enumerate(drawn[op["name"]][-6:]):
+            named = [
+                ast.keyword(spellings(param)[turn % len(spellings(param))], value)
+                for param, value in zip(op["params"], node.args, strict=False)
+            ]
+            by_name = ast.unparse(ast.Call(node.func, [], named + node.keywords))
+            try:
+                assert_same(outcome(by_name, inputs), outcome(ast.unparse(node), inputs))
+            except AssertionError as error:
+                pytest.fail(f"{by_name}: {error}")
+
+
+def test_every_example_agrees_with_numpy(server):
+    saved = {}
+    for op in server.catalogue():
+        expected = reference.evaluate(op["example"], {}, saved)
+        actual = server.run(op["example"])
+        if op["family"].lower().startswith("window"):
+            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=4 * np.finfo(actual.dtype).eps)
+        else:
+            assert_same(actual, () if expected is None else expected)
+
+
+@pytest.mark.parametrize(
+    ("expr", "nearest"),
+    [("haning(5)", "hanning"), ("sum(arange(3), axes=0)", "axis"), ("take([1], [0], mode='warp')", "wrap")],
+)
+def test_a_misspelling_is_refused_with_the_nearest_name(server, expr, nearest):
+    with pytest.raises(Refusal, match=f"invalid_argument.*{nearest}"):
+        server.run(expr)
+
+
+@pytest.mark.parametrize("expr", ["tril()", "tril([1], 0, 0)", "tril([1], 0, k=0)", "hanning(5, True)"])
+def test_a_call_that_does_not_fit_the_parameters_is_refused(server, expr):
+    with pytest.raises(Refusal, match="invalid_argument"):
+        server.run(expr)
