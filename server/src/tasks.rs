@@ -4,7 +4,7 @@
 use std::panic::AssertUnwindSafe;
 use std::time::Instant;
 
-use arrayd_tensor::{Result, error};
+use arrayd_tensor::{Code, Error, Result, error};
 use futures_util::FutureExt;
 use tokio::task::AbortHandle;
 
@@ -22,6 +22,13 @@ pub async fn contain_panic<T>(work: impl Future<Output = T>) -> Result<T> {
     let finished = AssertUnwindSafe(work).catch_unwind().await;
     finished
         .map_err(|_| error!(Internal, "this request ran into a bug in arrayd; the server's log says where"))
+}
+
+/// Logs an error that is the server's own fault. All others are for the client alone.
+pub fn log_if_bug(error: &Error) {
+    if error.code() == Code::Internal {
+        tracing::error!(detail = error.message(), "a request failed");
+    }
 }
 
 /// An action that happens at a set time, unless this is dropped first.
@@ -44,8 +51,6 @@ impl Drop for Alarm {
 
 #[cfg(test)]
 mod tests {
-    use arrayd_tensor::Code;
-
     use super::*;
 
     #[tokio::test]

@@ -9,7 +9,7 @@ mod results;
 use arrayd_engine::Engine;
 use arrayd_proto::v1::arrays_server::ArraysServer;
 use arrayd_proto::v1::compute_server::ComputeServer;
-use arrayd_tensor::{Code, Error};
+use arrayd_tensor::Error;
 use axum::body::Body;
 use axum::response::Response;
 use hyper::Request;
@@ -21,6 +21,7 @@ use tower_service::Service;
 
 use self::arrays::Arrays;
 use self::compute::Compute;
+use crate::tasks::log_if_bug;
 
 /// The most that a stock client takes in one message.
 const MAX_REPLY: usize = 4 << 20;
@@ -81,9 +82,7 @@ pub fn refusal(error: Error) -> Response {
 }
 
 fn status(error: Error) -> Status {
-    if error.code() == Code::Internal {
-        tracing::error!(detail = error.message(), "a call failed");
-    }
+    log_if_bug(&error);
     arrayd_proto::to_status(error)
 }
 

@@ -132,9 +132,12 @@ fn raw_layout(headers: &HeaderMap) -> Result<Option<(DType, Shape)>> {
     }
 }
 
+/// One of the ways to read a value from JSON.
+pub type FromJson = fn(&[u8], &Memory) -> Result<Arg>;
+
 /// A value as someone types it into a URL or a form: JSON, a Python literal, or else a bare string.
-pub fn typed_value(text: &str, memory: &Memory) -> Result<Arg> {
-    let not_json = match Arg::from_json(text.as_bytes(), memory) {
+pub fn typed_value(text: &str, from_json: FromJson, memory: &Memory) -> Result<Arg> {
+    let not_json = match from_json(text.as_bytes(), memory) {
         Ok(value) => return Ok(value),
         Err(error) => error,
     };

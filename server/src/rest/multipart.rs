@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::pin::pin;
 
-use arrayd_formats::Decoder;
 use arrayd_request::Arg;
 use arrayd_tensor::{ByteCount, Memory, Result, bail, error};
 use axum::http::HeaderMap;
@@ -12,7 +11,7 @@ use futures_channel::mpsc::{UnboundedSender, unbounded};
 use futures_util::FutureExt;
 use multer::{Field, Multipart};
 
-use super::body::{Content, Pieces, typed_value, utf8};
+use super::body::{Content, FromJson, Pieces, typed_value, utf8};
 use super::call::header;
 
 /// The most bytes before a part's content, which the parser keeps without charging for them.
@@ -82,33 +81,19 @@ impl<P: Pieces> Parts<P> {
 impl<P: Pieces> Part<'_, P> {
     /// The part as an argument of an op.
     pub async fn argument(self) -> Result<(String, Arg)> {
-        self.value("argument", |_, _| None).await
+        self.value("argument", Arg::from_json).await
     }
 
     /// The part as an input of a program, where a list is a tensor.
     pub async fn input(self) -> Result<(String, Arg)> {
-        let list = |text: &[u8], memory: &Memory| {
-            text.trim_ascii_start().starts_with(b"[").then(|| {
-                let mut decoder = Decoder::new(memory, Some(text.len()));
-                decoder.push(text)?;
-                decoder.finish().map(Arg::Tensor)
-            })
-        };
-        self.value("input", list).await
+        self.value("input", Arg::input_from_json).await
     }
 
-    /// Text is offered to `special` first.
-    async fn value(
-        self,
-        role: &str,
-        special: impl FnOnce(&[u8], &Memory) -> Option<Result<Arg>>,
-    ) -> Result<(String, Arg)> {
+    async fn value(self, role: &str, from_json: FromJson) -> Result<(String, Arg)> {
         let Self { name, content, is_file } = self;
         // A file in some other format must be refused, not taken for a string.
-        let parse = |text: &[u8], memory: &Memory| match special(text, memory) {
-            Some(value) => value,
-            None if is_file => Arg::from_json(text, memory),
-            None => typed_value(utf8(text)?, memory),
+        let parse = |text: &[u8], memory: &Memory| {
+            if is_file { from_json(text, memory) } else { typed_value(utf8(text)?, from_json, memory) }
         };
         let value = if content.is_binary() {
             content.tensor().await.map(Arg::Tensor)

@@ -7,6 +7,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use super::documents::json;
+use crate::tasks::log_if_bug;
 
 /// What a handler gives.
 pub type Answer = Result<Response, Problem>;
@@ -42,11 +43,10 @@ impl Problem {
         });
         *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        match error.code() {
-            Code::Unavailable => drop(response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1))),
-            Code::Internal => tracing::error!(detail = error.message(), "a request failed"),
-            _ => {}
+        if error.code() == Code::Unavailable {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
         }
+        log_if_bug(&error);
         response
     }
 }

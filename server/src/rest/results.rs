@@ -11,14 +11,14 @@ use axum::http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, HeaderValue};
 use axum::response::IntoResponse;
 use bytes::Bytes;
-use futures_util::stream;
+use futures_util::{TryStreamExt, stream};
 
 use super::call::Call;
 use super::documents::{Metadata, to_json};
 use super::problem::Answer;
 use super::query::Query;
 use crate::encoded::{Encoded, Piece, Style};
-use crate::tasks::Alarm;
+use crate::tasks::{Alarm, log_if_bug};
 
 /// A reply up to this size is joined and leaves in one write.
 const SMALL: usize = 64 << 10;
@@ -102,7 +102,7 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
             body.next().await?.map(|bytes| Bytes::from_owner(Watched { bytes, _alarm: alarm.clone() }));
         Ok(piece.map(|piece| (piece, (body, alarm))))
     });
-    Ok((headers, Body::from_stream(pieces)).into_response())
+    Ok((headers, Body::from_stream(pieces.inspect_err(log_if_bug))).into_response())
 }
 
 /// How much to encode before the status is sent. Whether JSON passes its limit can depend on the
