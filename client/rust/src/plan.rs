@@ -6,7 +6,7 @@ use crate::download::lengths;
 use crate::{Client, DType, Error, Request, Result};
 
 /// The inputs of a plan travel within one message, and the server takes none larger.
-const MAX_INPUT: usize = 64 << 20;
+const MAX_INPUT: usize = 256 << 20;
 
 /// The outputs that a program would give, and the passes that would compute them.
 #[derive(Clone, Debug)]
