@@ -1,6 +1,7 @@
 //! Shapes, and where each element of a strided tensor lies.
 
 use std::fmt;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -73,6 +74,16 @@ impl Layout {
     /// Each axis as its length and its stride.
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())
+    }
+
+    /// Only these axes, the others staying at index 0.
+    #[must_use]
+    pub fn select(&self, axes: Range<usize>) -> Self {
+        Self {
+            shape: self.shape[axes.clone()].into(),
+            strides: self.strides[axes].into(),
+            offset: self.offset,
+        }
     }
 
     /// Whether the elements follow one another in C order, without gaps.

@@ -1,1 +1,19 @@
 //! Runs plans on the worker pool.
+//!
+//! A region is cut into tiles that fit a core's cache, and each tile is planned and run by one
+//! thread from its sources to its result. So intermediates never reach main memory, and kernels
+//! need no threads of their own.
+
+mod cache;
+mod evaluator;
+mod fused;
+mod movement;
+mod pool;
+mod reduce;
+mod scratch;
+mod stages;
+mod tiles;
+
+pub use arrayd_kernels::Level;
+pub use evaluator::Evaluator;
+pub use pool::Pool;

@@ -1,1 +1,15 @@
-//! Runs requests and streams their results.
+//! Runs requests: lowers their programs, commits their saves, and streams their results.
+
+mod engine;
+mod host;
+mod plan;
+mod program;
+mod reply;
+mod run;
+
+pub use arrayd_graph::Entry as PlannedStage;
+pub use arrayd_ops::{Op, Param, catalogue, find_op};
+pub use engine::{Config, Engine};
+pub use plan::{Plan, PlannedOutput};
+pub use reply::{Chunk, Output, Reply};
+pub use run::{Accept, Terms};

@@ -1,1 +1,20 @@
-//! Primitives, their builder and the planner.
+//! The primitives that every op lowers to, the builder that joins them into a graph, and the
+//! planner that turns one region of one value into stages that a device can run.
+
+mod builder;
+mod mask;
+mod node;
+mod plan;
+mod primitive;
+mod region;
+mod view;
+
+pub use builder::{Builder, Host, Save};
+pub use mask::{Mask, nth_set_bit};
+pub use node::{Node, Origin, Value};
+pub use plan::{
+    Bits, Cache, Entry, Instruction, Kernel, Operand, Pin, PinPolicy, Place, Plan, Slot, Stage, describe,
+};
+pub use primitive::{Function, Reducer, Window};
+pub use region::{Region, Span};
+pub use view::Slice;

@@ -1,1 +1,17 @@
-//! Single-threaded loops over slices.
+//! Single-threaded loops over slices of bytes, compiled for each SIMD level and chosen at run time.
+//!
+//! Every level gives the same bits: the loops never fuse a multiplication with an addition, and
+//! never let the vector width decide the order of a sum. Buffers are aligned for their dtype.
+//! A kernel panics if a layout leaves its buffer, which is a bug in the caller.
+
+#[macro_use]
+mod dispatch;
+
+pub mod bits;
+pub mod copy;
+pub mod gather;
+pub mod map;
+pub mod reduce;
+pub mod window;
+
+pub use dispatch::Level;

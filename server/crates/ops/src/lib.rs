@@ -1,1 +1,17 @@
-//! The op catalogue and its lowerings.
+//! The catalogue of ops, and their lowerings to primitives. NumPy's rules all live here.
+
+mod argument;
+mod catalogue;
+mod families;
+mod literal;
+mod object;
+mod promotion;
+mod scope;
+mod selection;
+mod shapes;
+mod signature;
+mod weak;
+
+pub use catalogue::{Op, catalogue, find_op};
+pub use scope::{Scope, Stop, check_steps};
+pub use signature::Param;

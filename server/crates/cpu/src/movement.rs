@@ -1,0 +1,171 @@
+//! Feeds one tile of a gather, a scatter, a compression or a band to the loops that suit its layout.
+
+use std::ops::{Range, RangeInclusive};
+
+use arrayd_graph::{Bits, Span, nth_set_bit};
+use arrayd_kernels::gather::{self, Table};
+use arrayd_kernels::{bits, copy};
+use arrayd_tensor::{Layout, Result};
+use bytemuck::cast_slice;
+
+use crate::stages::{Input, Worker};
+
+/// Rows of fewer elements than this are too short for vector compression.
+const LONG_MASK: usize = 256;
+
+/// Rows of fewer bytes than this are too short to be copied and zeroed piece by piece.
+const LONG_BAND: usize = 128;
+
+impl Worker<'_> {
+    pub(crate) fn gather(
+        self,
+        x: Input<'_>,
+        indices: Input<'_>,
+        axis: usize,
+        len: usize,
+        first: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let indices = self.dense(indices)?;
+        let mut offsets = self.scratch.lease(indices.len())?;
+        gather::offsets(self.level, &indices, len, first, byte_stride(x, axis), offsets.as_i64());
+        self.copy_rows(x, axis, offsets.as_i64(), out);
+        Ok(())
+    }
+
+    pub(crate) fn scatter(
+        self,
+        x: Input<'_>,
+        indices: Input<'_>,
+        updates: Input<'_>,
+        axis: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        self.in_parts(x, |position, part| out[position * x.width..][..part.len()].copy_from_slice(part))?;
+        let (indices, len) = (self.dense(indices)?, x.layout.shape[axis]);
+        let indices = cast_slice::<u8, i64>(&indices);
+        let row = x.layout.shape[axis + 1..].iter().product::<usize>() * x.width;
+        self.in_parts(updates, |position, part| {
+            // A part is whole rows, or else lies within one row.
+            let (first, within) = (position * x.width / row, position * x.width % row);
+            let (mut table, mut at) = (first / indices.len(), first % indices.len());
+            for update in part.chunks(row) {
+                let index = if indices[at] < 0 { indices[at] + len as i64 } else { indices[at] } as usize;
+                out[(table * len + index) * row + within..][..update.len()].copy_from_slice(update);
+                (table, at) = if at + 1 == indices.len() { (table + 1, 0) } else { (table, at + 1) };
+            }
+        })
+    }
+
+    pub(crate) fn compress(
+        self,
+        x: Input<'_>,
+        words: Input<'_>,
+        axis: usize,
+        bits: Bits,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let words = self.dense(words)?;
+        let words = cast_slice(&words);
+        let (start, lead) = (nth_set_bit(words, bits.skip), bits.first % 64);
+        let outer = x.layout.select(0..axis).coalesced();
+        let (len, inner) = (x.layout.shape[axis], x.layout.shape[axis + 1..].iter().product::<usize>());
+        if inner == 1 && x.layout.strides[axis] == 1 && len >= LONG_MASK {
+            for (index, out) in out.chunks_exact_mut(out.len() / outer.size()).enumerate() {
+                let row = &x.bytes[outer.place(index) * x.width..][(start - lead) * x.width..len * x.width];
+                bits::compress(self.level, x.width, words, start, row, out);
+            }
+            return Ok(());
+        }
+        let mut offsets =
+            self.scratch.lease(out.len() / (outer.size() * inner * x.width) * size_of::<i64>())?;
+        let stride = byte_stride(x, axis) as i64;
+        bits::positions(self.level, words, start, -(lead as i64) * stride, stride, offsets.as_i64());
+        self.copy_rows(x, axis, offsets.as_i64(), out);
+        Ok(())
+    }
+
+    /// Copies what lies at each of the byte `offsets` along `axis`, for each index of the axes before.
+    fn copy_rows(self, x: Input<'_>, axis: usize, offsets: &[i64], out: &mut [u8]) {
+        let Input { bytes, width, layout } = x;
+        let outer = layout.select(0..axis).coalesced();
+        let mut inner = layout.select(axis + 1..layout.shape.len());
+        let (stride, row_bytes) = (byte_stride(x, axis), inner.size() * width);
+        if !inner.is_dense() || offsets.len() * 8 < outer.size().min(64) {
+            // One strided copy for each offset, across all other axes: as when columns are picked.
+            let mut target = Layout::dense(&[&layout.shape[..axis], &[offsets.len()], &inner.shape].concat());
+            inner = layout.clone();
+            (inner.shape[axis], target.shape[axis]) = (1, 1);
+            for (index, &offset) in offsets.iter().enumerate() {
+                inner.offset = layout.offset.wrapping_add_signed(offset as isize / width as isize);
+                target.offset = index * row_bytes / width;
+                copy::strided(self.level, width, bytes, &inner, out, &target);
+            }
+            return;
+        }
+        let extent = layout.shape[axis] * stride.unsigned_abs();
+        let reads_most_lines = stride > 0 && extent / 64 <= offsets.len();
+        for (index, out) in out.chunks_exact_mut(offsets.len() * row_bytes).enumerate() {
+            let next = (reads_most_lines && index + 1 < outer.size()).then(|| outer.place(index + 1) * width);
+            gather::rows(Table { bytes, start: outer.place(index) * width, extent, next }, offsets, out);
+        }
+    }
+
+    pub(crate) fn band(
+        self,
+        x: Input<'_>,
+        rows: Span,
+        columns: Span,
+        diagonals: RangeInclusive<i64>,
+        out: &mut [u8],
+    ) {
+        let Input { bytes, width, layout } = x;
+        // The bytes of an output row that lie on the kept diagonals.
+        let kept = |row: usize| {
+            let below =
+                |column: i64| columns.count_below(column.saturating_add(rows.at(row) as i64).max(0) as usize);
+            let start = below(*diagonals.start());
+            start * width..below(diagonals.end().saturating_add(1)).max(start) * width
+        };
+        let row_bytes = columns.len * width;
+        if row_bytes < LONG_BAND {
+            self.copy(x, out);
+            let gaps = gaps((0..rows.len).map(kept), row_bytes);
+            for matrix in out.chunks_exact_mut(rows.len * row_bytes) {
+                gaps.iter().for_each(|gap| matrix[gap.clone()].fill(0));
+            }
+            return;
+        }
+        let last = layout.shape.len() - 1;
+        let (outer, stride) = (layout.select(0..last).coalesced(), layout.strides[last]);
+        // A transposed input is better copied whole, in blocks, than a row at a time.
+        let copied = stride.abs() > layout.strides[last - 1].abs().max(4);
+        if copied {
+            self.copy(x, out);
+        }
+        for (index, out) in out.chunks_exact_mut(row_bytes).enumerate() {
+            let kept = kept(index % rows.len);
+            out[..kept.start].fill(0);
+            if !copied && !kept.is_empty() {
+                let start = outer.place(index).wrapping_add_signed((kept.start / width) as isize * stride);
+                copy::line(self.level, width, bytes, start, stride, &mut out[kept.clone()]);
+            }
+            out[kept.end..].fill(0);
+        }
+    }
+}
+
+fn byte_stride(x: Input<'_>, axis: usize) -> isize {
+    x.layout.strides[axis] * x.width as isize
+}
+
+/// The runs of a matrix's bytes that lie outside the `kept` part of each row.
+fn gaps(kept: impl ExactSizeIterator<Item = Range<usize>>, row_bytes: usize) -> Vec<Range<usize>> {
+    let (end, mut gaps, mut done) = (kept.len() * row_bytes, Vec::new(), 0);
+    for (row, kept) in kept.enumerate().filter(|(_, kept)| !kept.is_empty()) {
+        gaps.extend(Some(done..row * row_bytes + kept.start).filter(|gap| !gap.is_empty()));
+        done = row * row_bytes + kept.end;
+    }
+    gaps.extend(Some(done..end).filter(|gap| !gap.is_empty()));
+    gaps
+}

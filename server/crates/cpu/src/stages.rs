@@ -1,0 +1,169 @@
+//! Runs the stages of one plan in turn, on one thread.
+
+use std::ops::Deref;
+
+use arrayd_graph::{Bits, Kernel, Operand, Place, Plan, Region, Stage, Window, nth_set_bit};
+use arrayd_kernels::{Level, bits, copy, map, window};
+use arrayd_tensor::{Cancel, Layout, Result};
+use bytemuck::{cast_slice, cast_slice_mut};
+use smallvec::SmallVec;
+
+use crate::scratch::{Lease, Scratch};
+
+/// The elements that a kernel without tiles takes between looks at the cancel token.
+const PART: usize = 1 << 15;
+
+/// What a thread needs to run kernels.
+#[derive(Clone, Copy)]
+pub(crate) struct Worker<'a> {
+    pub level: Level,
+    pub cancel: &'a Cancel,
+    pub scratch: &'a Scratch<'a>,
+}
+
+/// An operand with its buffer at hand.
+#[derive(Clone, Copy)]
+pub(crate) struct Input<'a> {
+    pub bytes: &'a [u8],
+    pub width: usize,
+    pub layout: &'a Layout,
+}
+
+/// An input's elements in C order: where they are, or else copied.
+pub(crate) enum Dense<'a> {
+    InPlace(&'a [u8]),
+    Copied(Lease<'a>),
+}
+
+impl Deref for Dense<'_> {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::InPlace(bytes) => bytes,
+            Self::Copied(lease) => lease,
+        }
+    }
+}
+
+impl<'a> Worker<'a> {
+    /// Writes the result of the plan's last stage to `out`.
+    pub fn run(self, plan: &Plan<'_>, out: &mut [u8]) -> Result<()> {
+        let mut last_reader = SmallVec::<[usize; 8]>::from_elem(0, plan.stages.len());
+        for (index, stage) in plan.stages.iter().enumerate() {
+            stage.operands.iter().filter_map(Operand::stage).for_each(|read| last_reader[read] = index);
+        }
+        let mut results: Vec<Option<Lease<'_>>> = Vec::new();
+        for (index, stage) in plan.stages.iter().enumerate() {
+            self.cancel.check()?;
+            let input = |operand| input(operand, &results);
+            let inputs: SmallVec<[Input<'_>; 4]> = stage.operands.iter().map(input).collect();
+            if index + 1 == plan.stages.len() {
+                return self.stage(stage, &inputs, out);
+            }
+            let mut result = self.scratch.lease(stage.bytes())?;
+            self.stage(stage, &inputs, &mut result)?;
+            drop(inputs);
+            results.push(Some(result));
+            for read in
+                stage.operands.iter().filter_map(Operand::stage).filter(|&read| last_reader[read] == index)
+            {
+                results[read] = None;
+            }
+        }
+        Ok(())
+    }
+
+    fn stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
+        let level = self.level;
+        match &stage.kernel {
+            Kernel::Assemble(targets) => {
+                for (input, target) in inputs.iter().zip(targets) {
+                    copy::strided(level, input.width, input.bytes, input.layout, out, target);
+                }
+            }
+            &Kernel::Iota { start, step } => map::iota(level, start, step, out),
+            &Kernel::Window(kind) => {
+                let (span, out) = (stage.region.0[0], cast_slice_mut(out));
+                let at = window::Positions { len: stage.node.size(), start: span.start, step: span.step };
+                match kind {
+                    Window::Bartlett => window::bartlett(level, at, out),
+                    Window::Cosine(weights) => window::cosines(level, at, weights, out),
+                    Window::Kaiser { beta } => window::kaiser(level, at, beta, out),
+                }
+            }
+            Kernel::Fused(program) => self.fused(program, inputs, out)?,
+            &Kernel::Reduce { reducer, axis, block, pairwise } => {
+                self.reduce(reducer, stage.node.dtype(), inputs[0], (axis, block, pairwise), out)?;
+            }
+            &Kernel::Band { rows, columns, lower, upper } => {
+                self.band(inputs[0], rows, columns, lower..=upper, out)
+            }
+            &Kernel::Gather { axis, len, first } => {
+                self.gather(inputs[0], inputs[1], axis, len, first, out)?
+            }
+            &Kernel::Scatter { axis } => self.scatter(inputs[0], inputs[1], inputs[2], axis, out)?,
+            Kernel::Pack => bits::pack(level, &self.dense(inputs[0])?, cast_slice_mut(out)),
+            &Kernel::Omit { len } => {
+                bits::fill(len, cast_slice_mut(out));
+                self.in_parts(inputs[0], |_, indices| bits::clear(indices, len, cast_slice_mut(out)))?;
+            }
+            &Kernel::Compress { axis, bits } => self.compress(inputs[0], inputs[1], axis, bits, out)?,
+            Kernel::Nonzero { shape, axes, bits: Bits { first, skip } } => {
+                let words = self.dense(inputs[0])?;
+                let axes: SmallVec<[usize; 4]> = (0..axes.len).map(|index| axes.at(index)).collect();
+                let (words, base) = (cast_slice(&words), first / 64 * 64);
+                bits::indices(
+                    level,
+                    words,
+                    nth_set_bit(words, *skip),
+                    base,
+                    shape,
+                    &axes,
+                    cast_slice_mut(out),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands `each` the whole of an input of any size, in C order: a position and the elements there.
+    pub fn in_parts(self, input: Input<'_>, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
+        let mut done = 0;
+        while done < input.layout.size() {
+            self.cancel.check()?;
+            let shape = Region::run(&input.layout.shape, done, PART).shape();
+            let layout =
+                Layout { shape, strides: input.layout.strides.clone(), offset: input.layout.place(done) };
+            each(done, &self.dense(Input { layout: &layout, ..input })?);
+            done += layout.size();
+        }
+        Ok(())
+    }
+
+    pub fn dense<'i>(self, input: Input<'i>) -> Result<Dense<'i>>
+    where
+        'a: 'i,
+    {
+        let len = input.layout.size() * input.width;
+        if input.layout.is_dense() {
+            return Ok(Dense::InPlace(&input.bytes[input.layout.offset * input.width..][..len]));
+        }
+        let mut copied = self.scratch.lease(len)?;
+        self.copy(input, &mut copied);
+        Ok(Dense::Copied(copied))
+    }
+
+    /// Writes the input to `out` in C order.
+    pub fn copy(self, Input { bytes, width, layout }: Input<'_>, out: &mut [u8]) {
+        copy::strided(self.level, width, bytes, layout, out, &Layout::dense(&layout.shape));
+    }
+}
+
+fn input<'a>(operand: &'a Operand<'_>, results: &'a [Option<Lease<'_>>]) -> Input<'a> {
+    let bytes = match &operand.place {
+        Place::Memory(buffer, _) => buffer,
+        Place::Stage(index) => results[*index].as_deref().expect("a result is kept until its last reader"),
+    };
+    Input { bytes, width: operand.dtype.size(), layout: &operand.layout }
+}

@@ -1,0 +1,140 @@
+//! What all requests share, and the choice of the thread on which one is prepared.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrayd_cpu::{Level, Pool};
+use arrayd_request::{Arg, Device, Program, Request};
+use arrayd_store::Store;
+use arrayd_tensor::{Cancel, Memory, Result, bail, error};
+
+/// Pooled memory that has been idle this long goes back to the system.
+const POOL_IDLE: Duration = Duration::from_secs(5);
+
+/// A program of at most this many characters or arguments is first tried where it arrives.
+const SHORT_PROGRAM: usize = 1024;
+
+/// The engine's limits.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// The number of worker threads.
+    pub threads: usize,
+    /// The memory budget in bytes.
+    pub memory: usize,
+    /// The part of it that stored arrays may take.
+    pub max_stored: usize,
+    /// The longest that a request may run.
+    pub timeout: Duration,
+    /// The most bytes that a request may return.
+    pub max_result: usize,
+    /// Where requests run unless they say otherwise.
+    pub device: Device,
+}
+
+/// The worker pool, the memory budget and the store. Clones share them.
+#[derive(Clone)]
+pub struct Engine(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub config: Config,
+    pub pool: Pool,
+    pub memory: Memory,
+    pub store: Store,
+}
+
+/// Stops a request's work when whoever waits for it goes away.
+pub(crate) struct StopOnDrop(pub Cancel);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+/// Whether the thread that prepares a request may be kept busy.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Thread {
+    /// One of tokio's workers: the request is given up, without effect, once it proves large.
+    Async,
+    /// One that may wait for the pool.
+    Blocking,
+}
+
+impl Engine {
+    /// Starts the workers.
+    pub fn new(config: Config) -> Result<Self> {
+        place(config.device)?;
+        let (pool, memory) = (Pool::new(config.threads, Level::best())?, Memory::new(config.memory));
+        Ok(Self(Arc::new(Shared { pool, memory, store: Store::new(config.max_stored), config })))
+    }
+
+    /// The budget that request bodies are charged to as well.
+    pub fn memory(&self) -> &Memory {
+        &self.0.memory
+    }
+
+    /// The stored arrays.
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    /// The longest that a request may run.
+    pub fn timeout(&self) -> Duration {
+        self.0.config.timeout
+    }
+
+    /// Drops expired arrays and idle pooled memory. Call it about once a second.
+    pub fn sweep(&self) {
+        self.store().expire();
+        self.memory().trim(POOL_IDLE);
+    }
+
+    /// Runs `prepare`, which returns `None` only on [`Thread::Async`], for work that is too large.
+    ///
+    /// A hop to another thread costs more than a small request's work, so that is tried here first.
+    pub(crate) async fn prepare<T: Send + 'static>(
+        &self,
+        request: Request,
+        received: Instant,
+        prepare: impl Fn(&Shared, &Request, &Cancel, Thread) -> Result<Option<T>> + Send + 'static,
+    ) -> Result<(T, StopOnDrop)> {
+        let timeout = request.timeout.map_or(self.timeout(), |timeout| timeout.min(self.timeout()));
+        let guard = StopOnDrop(Cancel::after(received, timeout));
+        if is_short(&request)
+            && let Some(prepared) = prepare(&self.0, &request, &guard.0, Thread::Async)?
+        {
+            return Ok((prepared, guard));
+        }
+        let (shared, cancel) = (self.0.clone(), guard.0.clone());
+        let prepared =
+            tokio::task::spawn_blocking(move || prepare(&shared, &request, &cancel, Thread::Blocking)).await;
+        let prepared = prepared.unwrap_or(Ok(None))?;
+        Ok((prepared.ok_or_else(|| error!(Internal, "the request failed unexpectedly"))?, guard))
+    }
+}
+
+/// The device on which a request for `device` runs.
+pub(crate) fn place(device: Device) -> Result<Device> {
+    match device {
+        Device::Auto | Device::Cpu => Ok(Device::Cpu),
+        Device::Gpu => bail!(UnsupportedOnDevice, "this build of arrayd has no GPU backend"),
+    }
+}
+
+fn is_short(request: &Request) -> bool {
+    /// Takes one from `left` for each argument at any depth, and fails when none is left.
+    fn count<'a>(mut args: impl Iterator<Item = &'a Arg>, left: usize) -> Option<usize> {
+        args.try_fold(left, |left, arg| match arg {
+            Arg::List(items) => count(items.iter(), left.checked_sub(1)?),
+            _ => left.checked_sub(1),
+        })
+    }
+    let left = count(request.inputs.iter().map(|(_, input)| input), SHORT_PROGRAM);
+    left.and_then(|left| match &request.program {
+        Program::Expr(text) => left.checked_sub(text.len()),
+        Program::Steps(steps) => steps.iter().try_fold(left, |left, step| {
+            count(step.args.iter().chain(step.kwargs.iter().map(|(_, arg)| arg)), left.checked_sub(1)?)
+        }),
+    })
+    .is_some()
+}

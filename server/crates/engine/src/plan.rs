@@ -1,0 +1,67 @@
+//! Says what a request would return and how it would run, without reading its data.
+
+use std::time::Instant;
+
+use arrayd_graph::{Entry, describe};
+use arrayd_request::{Device, Request};
+use arrayd_tensor::{Cancel, DType, Result, Shape};
+
+use crate::Engine;
+use crate::engine::{Shared, Thread, place};
+use crate::host::RequestHost;
+use crate::program::{Lowered, lower};
+
+/// What an entry of a described plan takes, with its text in the reply.
+const ENTRY_BYTES: usize = 512;
+
+/// A request's outputs and stages.
+#[derive(Debug)]
+pub struct Plan {
+    /// Where it would run.
+    pub device: Device,
+    /// The step at which data decides. The plan is complete if there is none.
+    pub stopped_at: Option<String>,
+    /// What it would return.
+    pub outputs: Vec<PlannedOutput>,
+    /// How its saves and then its outputs would be computed.
+    pub stages: Vec<Entry>,
+}
+
+/// An output, whose dtype and shape are unknown if planning stopped before it.
+#[derive(Debug)]
+pub struct PlannedOutput {
+    /// Its name in the reply.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: Option<DType>,
+    /// The length of each axis.
+    pub shape: Option<Shape>,
+}
+
+impl Engine {
+    /// Plans a request. It is refused as a run would be, unless only data could tell.
+    pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
+        let device = place(request.device)?;
+        let prepare = move |shared: &Shared, request: &Request, cancel: &Cancel, thread: Thread| {
+            let mut host = RequestHost::new(shared, cancel, thread, true);
+            let lowered = lower(request, &mut host, &shared.memory, cancel, false);
+            let Some(Lowered { outputs, stopped_at, mut charge }) = host.unless_outgrown(lowered)? else {
+                return Ok(None);
+            };
+
+            let values =
+                host.saves.iter().map(|save| &save.value).chain(outputs.iter().flat_map(|(_, value)| value));
+            let graph = charge.bytes();
+            let stages = describe(values, |entries| {
+                charge.resize(graph + entries * ENTRY_BYTES).and_then(|()| cancel.check())
+            })?;
+            let outputs = outputs.into_iter().map(|(name, value)| PlannedOutput {
+                name,
+                dtype: value.as_ref().map(|x| x.dtype()),
+                shape: value.as_ref().map(|x| x.shape().into()),
+            });
+            Ok(Some(Plan { device, stopped_at, outputs: outputs.collect(), stages }))
+        };
+        Ok(self.prepare(request, received, prepare).await?.0)
+    }
+}

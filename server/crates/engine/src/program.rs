@@ -1,0 +1,90 @@
+//! Lowers a request's program, in either of its forms, to the values that it returns.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+
+use arrayd_graph::{Builder, Value};
+use arrayd_ops::{Scope, Stop, check_steps};
+use arrayd_request::{MAX_STEPS, Program, Request, Step};
+use arrayd_tensor::{Cancel, Charge, Result, bail};
+
+use crate::host::RequestHost;
+
+/// What a parsed step takes. Text has at most one for each character.
+const STEP_BYTES: usize = 400;
+
+/// A lowered program.
+pub(crate) struct Lowered {
+    /// Each output, without a value if lowering stopped short of it.
+    pub outputs: Vec<(String, Option<Value>)>,
+    /// The step that needed data, when none may be read.
+    pub stopped_at: Option<String>,
+    /// For the graph.
+    pub charge: Charge,
+}
+
+pub(crate) fn lower(
+    request: &Request,
+    host: &mut RequestHost<'_>,
+    memory: &arrayd_tensor::Memory,
+    cancel: &Cancel,
+    reads_data: bool,
+) -> Result<Lowered> {
+    let mut parsed = memory.charge(0)?;
+    let steps = match &request.program {
+        Program::Expr(text) => {
+            parsed.resize(text.len().min(MAX_STEPS) * STEP_BYTES)?;
+            let inputs: Vec<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
+            Cow::Owned(arrayd_expr::parse(text, &inputs, cancel)?)
+        }
+        Program::Steps(steps) => check_ids(request, steps).map(|()| Cow::Borrowed(&steps[..]))?,
+    };
+    if steps.is_empty() && request.outputs.is_none() {
+        bail!(InvalidArgument, "the program has no steps");
+    }
+    check_steps(&steps)?;
+
+    let mut g = Builder::new(host, memory, cancel, reads_data)?;
+    let mut scope = Scope::new(&mut g, &request.inputs)?;
+    let unreached = match scope.lower(&mut g, &steps) {
+        Ok(()) => &[][..],
+        Err(Stop { index, .. }) if g.wanted_data() => &steps[index..],
+        Err(Stop { error, .. }) => return Err(error),
+    };
+    let pending: HashSet<&str> = unreached.iter().map(|step| step.id.as_str()).collect();
+    let is_pending = |name: &str| {
+        pending.contains(name) || name.split_once('.').is_some_and(|(id, _)| pending.contains(id))
+    };
+
+    let names: Vec<Option<&str>> = match &request.outputs {
+        Some(names) => names.iter().map(|name| Some(name.as_str())).collect(),
+        None => vec![None],
+    };
+    let mut outputs = Vec::new();
+    for name in names {
+        match (name, unreached.last()) {
+            (None, Some(last)) if last.op == "save" => {}
+            (None, Some(_)) => outputs.push(("result".to_owned(), None)),
+            (Some(name), _) if is_pending(name) => outputs.push((name.to_owned(), None)),
+            _ => outputs
+                .extend(scope.outputs(&mut g, name)?.into_iter().map(|(name, value)| (name, Some(value)))),
+        }
+    }
+    let label = |step: &Step| step.origin.as_ref().map_or(&step.id, |origin| &origin.statement).clone();
+    Ok(Lowered { outputs, stopped_at: unreached.first().map(label), charge: g.finish() })
+}
+
+fn check_ids(request: &Request, steps: &[Step]) -> Result<()> {
+    if steps.len() > MAX_STEPS {
+        bail!(TooLarge, "a program can have at most {MAX_STEPS} steps, not {}", steps.len());
+    }
+    let mut taken: HashSet<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
+    match steps.iter().find(|step| !taken.insert(&step.id)) {
+        Some(step) => {
+            let error =
+                arrayd_tensor::error!(InvalidArgument, "an input or an earlier step has this id already");
+            Err(error.in_step(&step.id, &step.op))
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,155 @@
+//! Streams results by asking the graph for one range of an output at a time.
+//!
+//! One batch is computed while the one before it is sent. Between batches the evaluator rests in
+//! the reply, so a slow reader holds no thread.
+
+use std::collections::VecDeque;
+
+use arrayd_cpu::{Evaluator, Pool};
+use arrayd_graph::{Region, Value};
+use arrayd_request::Device;
+use arrayd_store::Metadata;
+use arrayd_tensor::{Cancel, Charge, DType, Result, Shape, error};
+use bytes::Bytes;
+use tokio::sync::oneshot;
+
+use crate::engine::StopOnDrop;
+
+/// The bounds of a batch. Within them it is a small share of the budget, so that many streams fit.
+const BATCH_BYTES: (usize, usize) = (256 << 10, 4 << 20);
+const BATCHES_IN_BUDGET: usize = 256;
+
+/// A tensor that a request returns.
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// Its name in the reply.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Shape,
+}
+
+/// The next elements of an output in C order: at least one, and at most 4 MiB.
+#[derive(Debug)]
+pub struct Chunk {
+    /// The index of the output. Outputs come in order, and an empty one has no chunk.
+    pub output: usize,
+    /// The elements.
+    pub bytes: Bytes,
+}
+
+pub(crate) type Batch = VecDeque<Chunk>;
+
+/// How far the outputs have been computed.
+pub(crate) struct Cursor {
+    values: Vec<Value>,
+    output: usize,
+    position: usize,
+    batch_bytes: usize,
+    _graph: Charge,
+}
+
+impl Cursor {
+    pub fn new(values: Vec<Value>, budget: usize, graph: Charge) -> Self {
+        let batch_bytes = (budget / BATCHES_IN_BUDGET).clamp(BATCH_BYTES.0, BATCH_BYTES.1);
+        Self { values, output: 0, position: 0, batch_bytes, _graph: graph }
+    }
+
+    /// Computes the next chunks, until they fill at least half a batch or the outputs end.
+    pub fn batch(&mut self, evaluator: &mut Evaluator) -> Result<Batch> {
+        let (mut batch, mut total) = (Batch::new(), 0);
+        while let Some(value) = self.values.get(self.output) {
+            if self.position == value.size() {
+                (self.output, self.position) = (self.output + 1, 0);
+                continue;
+            }
+            if total >= self.batch_bytes / 2 {
+                break;
+            }
+            let width = value.dtype().size();
+            let limit = (self.batch_bytes / width).min(value.size() - self.position);
+            let bytes = match value.resident().and_then(|tensor| tensor.dense_bytes()) {
+                Some(all) => all.slice(self.position * width..(self.position + limit) * width),
+                None => {
+                    let region = Region::run(value.shape(), self.position, limit);
+                    evaluator.region(value, &region)?.buffer().clone().into_bytes()
+                }
+            };
+            self.position += bytes.len() / width;
+            total += bytes.len();
+            batch.push_back(Chunk { output: self.output, bytes });
+        }
+        Ok(batch)
+    }
+}
+
+/// All that it takes to compute the remaining batches.
+pub(crate) struct Producer {
+    evaluator: Evaluator,
+    cursor: Cursor,
+}
+
+impl Producer {
+    pub fn new(mut evaluator: Evaluator, cursor: Cursor) -> Self {
+        evaluator.allow(None);
+        Self { evaluator, cursor }
+    }
+}
+
+/// The answer to a request whose saves are committed. Dropping it stops the remaining work.
+pub struct Reply {
+    /// Where the request runs.
+    pub device: Device,
+    /// What it returns.
+    pub outputs: Vec<Output>,
+    /// What it has stored.
+    pub saved: Vec<Metadata>,
+    ready: Batch,
+    coming: Option<oneshot::Receiver<Result<(Producer, Batch)>>>,
+    pool: Pool,
+    guard: StopOnDrop,
+}
+
+impl Reply {
+    pub(crate) fn new(
+        device: Device,
+        outputs: Vec<Output>,
+        saved: Vec<Metadata>,
+        pool: Pool,
+        guard: StopOnDrop,
+    ) -> Self {
+        Self { device, outputs, saved, ready: Batch::new(), coming: None, pool, guard }
+    }
+
+    /// The next chunk, or `None` after the last. After an error, the reply must be dropped.
+    pub async fn next(&mut self) -> Result<Option<Chunk>> {
+        if let (true, Some(coming)) = (self.ready.is_empty(), &mut self.coming) {
+            self.guard.0.check()?;
+            let computed = coming.await.map_err(|_| error!(Internal, "the request failed unexpectedly"));
+            self.coming = None;
+            let (producer, batch) = computed??;
+            self.take(producer, batch);
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    /// The request's token, with its deadline.
+    pub fn cancel(&self) -> &Cancel {
+        &self.guard.0
+    }
+
+    /// Takes a computed batch, and sets the pool to work on the next.
+    pub(crate) fn take(&mut self, mut producer: Producer, batch: Batch) {
+        self.ready = batch;
+        if producer.cursor.output < producer.cursor.values.len() {
+            let (sender, receiver) = oneshot::channel();
+            self.coming = Some(receiver);
+            self.pool.spawn(move || {
+                let batch = producer.cursor.batch(&mut producer.evaluator);
+                // The reader may have gone, and then nobody wants the batch.
+                let _ = sender.send(batch.map(|batch| (producer, batch)));
+            });
+        }
+    }
+}

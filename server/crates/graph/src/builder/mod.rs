@@ -1,0 +1,244 @@
+//! Builds a graph, and asks its host for the values that shapes depend on.
+//!
+//! The builder trusts its callers on what NumPy would refuse: ops check axes, bounds and dtypes.
+//! It refuses only a shape that overflows and what the host refuses.
+
+mod arithmetic;
+mod selection;
+mod views;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayd_tensor::{Cancel, Charge, DType, Memory, Result, Scalar, Shape, Tensor, byte_size, error};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::node::{Node, Origin, Value};
+use crate::primitive::{Function, Primitive, Reducer, Window};
+use crate::view::View;
+
+/// What a node costs: itself, its entry among the shared nodes, and its stage in a plan.
+const NODE_BYTES: usize = 1024;
+
+/// Tensors up to this many elements are read by lowerings directly, without a plan.
+const SMALL: usize = 4096;
+
+/// What a builder needs from whoever runs the graph.
+pub trait Host {
+    /// Computes all of `value`, as a compact tensor.
+    fn evaluate(&mut self, value: &Value) -> Result<Tensor>;
+
+    /// Hears that the program now takes `bytes`, and may refuse to let it grow.
+    fn grow(&mut self, bytes: usize) -> Result<()>;
+
+    /// The stored array of this name, at this version if one is given.
+    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Tensor>;
+
+    /// Notes that a value is to be stored when the request succeeds.
+    fn save(&mut self, save: Save) -> Result<()>;
+
+    /// The value that this request is about to store under `name`.
+    fn saved(&self, name: &str) -> Option<Value>;
+}
+
+/// A value to store.
+#[derive(Clone, Debug)]
+pub struct Save {
+    /// Its name in the store.
+    pub name: String,
+    /// The value.
+    pub value: Value,
+    /// How long it may go unused.
+    pub ttl: Option<Duration>,
+    /// The version that it must replace; 0 if it must be new.
+    pub if_version: Option<u64>,
+}
+
+/// Identifies the nodes that are built only once, however often they are asked for.
+#[derive(PartialEq, Eq, Hash)]
+enum Key {
+    Scalar(DType, [u8; 16]),
+    View(usize, Box<View>),
+    Merge(usize, usize, usize),
+    Map(Function, SmallVec<[usize; 3]>),
+    Reduce(usize, Reducer, usize, usize),
+}
+
+/// Makes [`Value`]s.
+pub struct Builder<'h> {
+    host: &'h mut dyn Host,
+    memory: Memory,
+    cancel: Cancel,
+    /// False while a request is only planned.
+    reads_data: bool,
+    wanted_data: bool,
+    nodes: usize,
+    other_bytes: usize,
+    charge: Charge,
+    shared: FxHashMap<Key, Value>,
+    masks: FxHashMap<usize, crate::Mask>,
+}
+
+impl<'h> Builder<'h> {
+    /// A builder for one request. Unless it `reads_data`, it skips checks that depend on data,
+    /// and fails where a shape does.
+    pub fn new(host: &'h mut dyn Host, memory: &Memory, cancel: &Cancel, reads_data: bool) -> Result<Self> {
+        Ok(Self {
+            host,
+            memory: memory.clone(),
+            cancel: cancel.clone(),
+            reads_data,
+            wanted_data: false,
+            nodes: 0,
+            other_bytes: 0,
+            charge: memory.charge(0)?,
+            shared: FxHashMap::default(),
+            masks: FxHashMap::default(),
+        })
+    }
+
+    /// Ends the building. The charge covers the graph, and should live as long.
+    pub fn finish(self) -> Charge {
+        self.charge
+    }
+
+    /// The request's host.
+    pub fn host(&mut self) -> &mut dyn Host {
+        self.host
+    }
+
+    /// The budget for literals.
+    pub fn memory(&self) -> &Memory {
+        &self.memory
+    }
+
+    /// Whether values may be computed, so that checks of data can be made.
+    pub fn reads_data(&self) -> bool {
+        self.reads_data
+    }
+
+    /// Whether building failed only because it may not read data.
+    pub fn wanted_data(&self) -> bool {
+        self.wanted_data
+    }
+
+    /// Charges for the nodes so far and for `bytes` more that live as long as they do, and fails
+    /// if the request is cancelled. Call it between steps, and in any loop that a client sizes.
+    pub fn account(&mut self, bytes: usize) -> Result<()> {
+        self.other_bytes = self.other_bytes.saturating_add(bytes);
+        let total = self.other_bytes.saturating_add(self.nodes * NODE_BYTES);
+        self.charge.resize(total).map_err(|error| error.about("the program is too large to plan"))?;
+        self.host.grow(total)?;
+        self.cancel.check()
+    }
+
+    /// A tensor in memory.
+    pub fn source(&mut self, tensor: Tensor, origin: Origin) -> Value {
+        let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
+        self.push(Primitive::Source(origin), SmallVec::new(), dtype, shape, Some(tensor))
+    }
+
+    /// A 0-d constant, converted as by [`Scalar::write`].
+    pub fn scalar(&mut self, number: Scalar, dtype: DType) -> Result<Value> {
+        let mut bytes = [0; 16];
+        number.write(dtype, &mut bytes)?;
+        self.once(Key::Scalar(dtype, bytes), |g| {
+            let tensor = Tensor::dense(dtype, &[], g.memory.copy(&bytes[..dtype.size()])?.freeze())?;
+            Ok(g.source(tensor, Origin::Literal))
+        })
+    }
+
+    /// One number everywhere. It takes no memory, being a view.
+    pub fn full(&mut self, number: Scalar, dtype: DType, shape: &[usize]) -> Result<Value> {
+        let scalar = self.scalar(number, dtype)?;
+        self.broadcast(&scalar, shape)
+    }
+
+    /// `len` values of `int64` from `start`, `step` apart, wrapping.
+    pub fn iota(&mut self, start: i64, step: i64, len: usize) -> Result<Value> {
+        self.node(Primitive::Iota { start, step }, [], DType::Int64, [len][..].into())
+    }
+
+    /// A symmetric `float64` window.
+    pub fn window(&mut self, window: Window, len: usize) -> Result<Value> {
+        match len {
+            1 => self.full(Scalar::Int(1), DType::Float64, &[1]),
+            _ => self.node(Primitive::Window(window), [], DType::Float64, [len][..].into()),
+        }
+    }
+
+    /// The elements of `value` if they are few, at hand, and allowed to be read.
+    pub fn peek(&self, value: &Value) -> Option<Tensor> {
+        let readable = self.reads_data || !matches!(value.source()?.1, Origin::Stored(_));
+        value.resident().filter(|tensor| readable && tensor.size() <= SMALL).cloned()
+    }
+
+    /// Computes `value` now, because the program's shape depends on it.
+    pub fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
+        match self.peek(value) {
+            Some(tensor) => Ok(tensor),
+            None => self.need_data().and_then(|()| self.host.evaluate(value)),
+        }
+    }
+
+    /// The number in a value of one element.
+    pub fn item(&mut self, value: &Value) -> Result<Scalar> {
+        let item = self.evaluate(value)?.scalars().next();
+        item.ok_or_else(|| error!(Internal, "an empty value has no item"))
+    }
+
+    /// `value`, computed now and kept if there is ample room, for a lowering that reads it twice.
+    pub fn settle(&mut self, value: &Value) -> Result<Value> {
+        if value.resident.is_some() || !self.reads_data || value.bytes() > self.memory.available() / 4 {
+            return Ok(value.clone());
+        }
+        let tensor = self.host.evaluate(value)?;
+        Ok(self.source(tensor, Origin::Computed))
+    }
+
+    fn need_data(&mut self) -> Result<()> {
+        self.wanted_data = !self.reads_data;
+        if self.reads_data { Ok(()) } else { Err(error!(InvalidArgument, "the result depends on data")) }
+    }
+
+    fn once(&mut self, key: Key, build: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
+        if let Some(value) = self.shared.get(&key) {
+            return Ok(value.clone());
+        }
+        let value = build(self)?;
+        self.shared.insert(key, value.clone());
+        Ok(value)
+    }
+
+    /// A node that has to be computed, unless it is empty.
+    fn node<'v>(
+        &mut self,
+        primitive: Primitive,
+        inputs: impl IntoIterator<Item = &'v Value>,
+        dtype: DType,
+        shape: Shape,
+    ) -> Result<Value> {
+        if byte_size(dtype, &shape)? == 0 {
+            return self.empty(dtype, &shape);
+        }
+        Ok(self.push(primitive, inputs.into_iter().cloned().collect(), dtype, shape, None))
+    }
+
+    fn empty(&mut self, dtype: DType, shape: &[usize]) -> Result<Value> {
+        let tensor = Tensor::dense(dtype, shape, self.memory.alloc(0)?.freeze())?;
+        Ok(self.source(tensor, Origin::Literal))
+    }
+
+    fn push(
+        &mut self,
+        primitive: Primitive,
+        inputs: SmallVec<[Value; 2]>,
+        dtype: DType,
+        shape: Shape,
+        resident: Option<Tensor>,
+    ) -> Value {
+        self.nodes += 1;
+        Value(Arc::new(Node { id: self.nodes, primitive, inputs, dtype, shape, resident }))
+    }
+}

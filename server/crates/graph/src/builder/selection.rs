@@ -1,0 +1,130 @@
+//! Primitives that choose and move elements: joins, bands, gathers and masks.
+
+use std::sync::Arc;
+
+use arrayd_tensor::{DType, Result, Shape};
+
+use super::Builder;
+use crate::mask::{BLOCK_WORDS, Mask, Ranks};
+use crate::primitive::{Function, Primitive, Reducer};
+use crate::{Origin, Value};
+
+impl Builder<'_> {
+    /// Joins one or more `parts`, which differ only in their length along `axis`.
+    pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
+        self.account(parts.len() * size_of::<(Value, usize)>())?;
+        let filled: Vec<&Value> = parts.iter().filter(|part| part.shape[axis] > 0).collect();
+        if let [only] = filled[..] {
+            return Ok(only.clone());
+        }
+        let mut shape = parts[0].shape.clone();
+        shape[axis] = 0;
+        let ends = filled.iter().map(|part| {
+            shape[axis] = shape[axis].saturating_add(part.shape[axis]);
+            shape[axis]
+        });
+        self.node(Primitive::Concat { axis, ends: ends.collect() }, filled, parts[0].dtype, shape)
+    }
+
+    /// `x` where `lower <= column - row <= upper` in its last two axes, and zero elsewhere.
+    pub fn band(&mut self, x: &Value, lower: i64, upper: i64) -> Result<Value> {
+        self.node(Primitive::Band { lower, upper }, [x], x.dtype, x.shape.clone())
+    }
+
+    /// `x` along `axis` at the 1-d `int64` `indices`, which are in range but may be negative.
+    pub fn gather(&mut self, x: &Value, indices: &Value, axis: usize) -> Result<Value> {
+        // Only indices in memory can tell the planner which part of a lazy `x` is needed.
+        let indices = if x.resident.is_some() { indices.clone() } else { self.settle(indices)? };
+        self.node(Primitive::Gather { axis }, [x, &indices], x.dtype, with_len(x, axis, indices.size()))
+    }
+
+    /// `x` with `updates` written along `axis` at `indices`, which are as for [`gather`](Self::gather).
+    pub fn scatter(&mut self, x: &Value, indices: &Value, updates: &Value, axis: usize) -> Result<Value> {
+        if indices.size() == 0 {
+            return Ok(x.clone());
+        }
+        self.node(Primitive::Scatter { axis }, [x, indices, updates], x.dtype, x.shape.clone())
+    }
+
+    /// The first element and the step of a 1-d `int64` value that is known to be evenly spaced.
+    pub fn progression(&self, x: &Value) -> Option<(i64, i64)> {
+        match (&x.primitive, x.inputs.first().map(|input| &input.primitive)) {
+            (&Primitive::Iota { start, step }, _) => Some((start, step)),
+            (Primitive::View(view), Some(&Primitive::Iota { start, step })) => {
+                let first = start.checked_add(step.checked_mul(view.start[0] as i64)?)?;
+                Some((first, step.checked_mul(view.axes[0].step as i64)?))
+            }
+            _ => {
+                let tensor = self.peek(x)?;
+                let mut values = tensor.elements().map(bytemuck::pod_read_unaligned::<i64>);
+                let first = values.next()?;
+                let Some(second) = values.next() else { return Some((first, 1)) };
+                let step = second.checked_sub(first)?;
+                values.try_fold(second, |last, next| (last.checked_add(step)? == next).then_some(next))?;
+                Some((first, step))
+            }
+        }
+    }
+
+    /// Counts where `x` is not zero, in C order.
+    pub fn mask(&mut self, x: &Value) -> Result<Mask> {
+        if let Some(mask) = self.masks.get(&x.id) {
+            return Ok(mask.clone());
+        }
+        if !matches!(x.source(), Some((_, Origin::Literal))) || self.peek(x).is_none() {
+            self.need_data()?;
+        }
+        let flat = self.flatten(x)?;
+        let flags = self.cast(&flat, DType::Bool)?;
+        let words = self.node(Primitive::Pack, [&flags], DType::UInt64, words_for(x.size()))?;
+        let mask = self.count(&words)?;
+        self.masks.insert(x.id, mask.clone());
+        Ok(mask)
+    }
+
+    /// Counts the positions of an axis of `len` that are not among `indices`, which are as for
+    /// [`gather`](Self::gather), and not empty.
+    pub fn mask_without(&mut self, indices: &Value, len: usize) -> Result<Mask> {
+        if self.peek(indices).is_none() {
+            self.need_data()?;
+        }
+        let words = self.node(Primitive::Omit { len }, [indices], DType::UInt64, words_for(len))?;
+        self.count(&words)
+    }
+
+    /// `x` along `axis` at the positions that `mask` chooses.
+    pub fn compress(&mut self, x: &Value, mask: &Mask, axis: usize) -> Result<Value> {
+        if mask.count() == x.shape[axis] {
+            return Ok(x.clone());
+        }
+        let primitive = Primitive::Compress { axis, ranks: mask.ranks.clone() };
+        self.node(primitive, [x, &mask.words], x.dtype, with_len(x, axis, mask.count()))
+    }
+
+    /// The index, in a tensor of `shape`, of each position that `mask` chooses: one to a row.
+    pub fn nonzero(&mut self, mask: &Mask, shape: &[usize]) -> Result<Value> {
+        let primitive = Primitive::Nonzero { shape: shape.into(), ranks: mask.ranks.clone() };
+        self.node(primitive, [&mask.words], DType::Int64, [mask.count(), shape.len()][..].into())
+    }
+
+    /// Bits that are too many to keep are computed again, a part at a time, by their readers.
+    fn count(&mut self, words: &Value) -> Result<Mask> {
+        let words = self.settle(words)?;
+        let counts = self.map(Function::CountBits, &[&words])?;
+        let primitive = Primitive::Reduce { reducer: Reducer::Sum, axis: 0, block: BLOCK_WORDS };
+        let blocks = with_len(&words, 0, words.size().div_ceil(BLOCK_WORDS));
+        let counts = self.node(primitive, [&counts], DType::UInt64, blocks)?;
+        let ranks = Ranks::from_counts(&self.host.evaluate(&counts)?, &self.memory)?;
+        Ok(Mask { words, ranks: Arc::new(ranks) })
+    }
+}
+
+fn with_len(x: &Value, axis: usize, len: usize) -> Shape {
+    let mut shape = x.shape.clone();
+    shape[axis] = len;
+    shape
+}
+
+fn words_for(bits: usize) -> Shape {
+    [bits.div_ceil(64)][..].into()
+}

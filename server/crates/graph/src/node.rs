@@ -1,0 +1,107 @@
+//! The nodes of a graph: lazy tensors whose shapes are always concrete.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use arrayd_tensor::{DType, Shape, Tensor};
+use smallvec::SmallVec;
+
+use crate::primitive::Primitive;
+
+/// Where a tensor in memory came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Written in the program.
+    Literal,
+    /// The request's input of this name.
+    Input(String),
+    /// The stored array of this name.
+    Stored(String),
+    /// Computed while the program was lowered.
+    Computed,
+}
+
+/// A primitive applied to earlier nodes.
+#[derive(Debug)]
+pub struct Node {
+    /// Greater than the id of each input.
+    pub(crate) id: usize,
+    pub(crate) primitive: Primitive,
+    pub(crate) inputs: SmallVec<[Value; 2]>,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
+    pub(crate) resident: Option<Tensor>,
+}
+
+impl Node {
+    /// Tells the nodes of one graph apart.
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The length of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The bytes that it takes when computed whole.
+    pub fn bytes(&self) -> usize {
+        self.size().saturating_mul(self.dtype.size())
+    }
+
+    /// The elements, if they need no computing: this is a source, or a view of one. Every empty
+    /// node is resident, so plans never meet one.
+    pub fn resident(&self) -> Option<&Tensor> {
+        self.resident.as_ref()
+    }
+
+    /// The source that a resident node shows, and where that came from.
+    pub(crate) fn source(&self) -> Option<(&Node, &Origin)> {
+        self.resident.as_ref()?;
+        std::iter::successors(Some(self), |node| node.inputs.first().map(Deref::deref)).find_map(|node| {
+            match &node.primitive {
+                Primitive::Source(origin) => Some((node, origin)),
+                _ => None,
+            }
+        })
+    }
+}
+
+impl Drop for Node {
+    /// Unlinks in a loop, since recursing down a chain of 100,000 steps would overflow the stack.
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.inputs);
+        while let Some(value) = orphans.pop() {
+            if let Some(mut node) = Arc::into_inner(value.0) {
+                orphans.append(&mut node.inputs);
+            }
+        }
+    }
+}
+
+/// A shared handle to a [`Node`].
+#[derive(Clone, Debug)]
+pub struct Value(pub(crate) Arc<Node>);
+
+impl Deref for Value {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.0
+    }
+}

@@ -1,0 +1,169 @@
+//! Describes plans for people, with sources and views as entries of their own.
+
+use arrayd_tensor::{DType, Layout, Result, Scalar, Shape, Tensor, Tuple};
+use rustc_hash::FxHashMap;
+
+use super::{Cache, Instruction, Kernel, Operand, Place, Plan, Slot, Stage};
+use crate::primitive::{Primitive, Window};
+use crate::{Node, Origin, Region, Value};
+
+/// One line of a described plan.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its index in the description.
+    pub id: usize,
+    /// What kind of work it is: `source`, `view`, `map` and so on.
+    pub primitive: &'static str,
+    /// The particulars.
+    pub detail: String,
+    /// The ids of the entries that it reads.
+    pub inputs: Vec<usize>,
+    /// The dtype of its result.
+    pub dtype: DType,
+    /// The shape of its result.
+    pub shape: Shape,
+}
+
+struct NothingCached;
+
+impl Cache for NothingCached {
+    fn find(&self, _: &Node, _: &Region) -> Option<(Region, Tensor)> {
+        None
+    }
+}
+
+/// The plan of each value in turn. After each, `each` hears the number of entries, and may refuse.
+pub fn describe<'v>(
+    values: impl IntoIterator<Item = &'v Value>,
+    mut each: impl FnMut(usize) -> Result<()>,
+) -> Result<Vec<Entry>> {
+    let mut description = Description::default();
+    for value in values.into_iter().filter(|value| value.size() > 0) {
+        let plan = Plan::new(value, &Region::whole(value.shape()), &NothingCached);
+        description.stages.clear();
+        plan.stages.iter().for_each(|stage| description.stage(stage));
+        each(description.entries.len())?;
+    }
+    Ok(description.entries)
+}
+
+#[derive(Default)]
+struct Description {
+    entries: Vec<Entry>,
+    /// The entry of each source by its node's id, and of each stage of the current plan.
+    sources: FxHashMap<usize, usize>,
+    stages: Vec<usize>,
+}
+
+impl Description {
+    fn push(
+        &mut self,
+        primitive: &'static str,
+        detail: String,
+        inputs: Vec<usize>,
+        dtype: DType,
+        shape: Shape,
+    ) -> usize {
+        let id = self.entries.len();
+        self.entries.push(Entry { id, primitive, detail, inputs, dtype, shape });
+        id
+    }
+
+    fn stage(&mut self, stage: &Stage<'_>) {
+        let is_map = matches!(stage.kernel, Kernel::Fused(_));
+        let mut inputs = Vec::new();
+        let names: Vec<String> = (stage.operands.iter())
+            .map(|operand| match literal(operand).filter(|_| is_map) {
+                Some(number) => number.to_string(),
+                None => {
+                    let id = self.operand(operand);
+                    inputs.push(id);
+                    format!("#{id}")
+                }
+            })
+            .collect();
+        let (primitive, detail) = match (&stage.kernel, &stage.node.primitive) {
+            (Kernel::Assemble(_), Primitive::Merge { axis, count }) if stage.node.resident.is_none() => {
+                ("reshape", format!("axes {axis} to {} as one", axis + count - 1))
+            }
+            (Kernel::Assemble(parts), Primitive::Concat { axis, .. }) if parts.len() > 1 => {
+                ("concat", format!("axis {axis}"))
+            }
+            // The copy that makes a result dense says nothing that its view does not.
+            (Kernel::Assemble(_), _) => return self.stages.push(inputs[0]),
+            (Kernel::Iota { start, step }, _) => ("iota", format!("start {start}, step {step}")),
+            (Kernel::Window(window), _) => {
+                let window = match window {
+                    Window::Bartlett => "bartlett".to_owned(),
+                    Window::Cosine(weights) => format!("cosines {}", Tuple(weights)),
+                    Window::Kaiser { beta } => format!("kaiser (beta {beta})"),
+                };
+                ("window", format!("{window}: {} of {}", stage.region, stage.node.size()))
+            }
+            (Kernel::Fused(program), _) => ("map", formula(program, &names)),
+            (Kernel::Reduce { reducer, axis, block, .. }, _) => {
+                ("reduce", format!("{reducer:?} along axis {axis} in blocks of {block}").to_lowercase())
+            }
+            (Kernel::Band { lower, upper, .. }, _) => ("band", format!("diagonals {lower} to {upper}")),
+            (Kernel::Gather { axis, .. }, _) => ("gather", format!("axis {axis}")),
+            (Kernel::Scatter { axis }, _) => ("scatter", format!("axis {axis}")),
+            (Kernel::Pack, _) => ("pack", "64 flags to a word".to_owned()),
+            (Kernel::Omit { len }, _) => ("omit", format!("a mask of {len} without these indices")),
+            (Kernel::Compress { axis, .. }, _) => ("compress", format!("axis {axis}")),
+            (Kernel::Nonzero { shape, .. }, _) => ("nonzero", format!("indices in {}", Tuple(shape))),
+        };
+        let id = self.push(primitive, detail, inputs, stage.node.dtype, stage.region.shape());
+        self.stages.push(id);
+    }
+
+    fn operand(&mut self, operand: &Operand<'_>) -> usize {
+        let (id, whole) = match operand.place {
+            Place::Stage(index) => {
+                (self.stages[index], Layout::dense(&self.entries[self.stages[index]].shape))
+            }
+            Place::Memory(_, node) => self.source(node),
+        };
+        let layout = &operand.layout;
+        if layout.shape == whole.shape && layout.coalesced() == whole.coalesced() {
+            return id;
+        }
+        let detail = format!("offset {}, strides {}", layout.offset, Tuple(&layout.strides));
+        self.push("view", detail, vec![id], operand.dtype, layout.shape.clone())
+    }
+
+    fn source(&mut self, node: &Node) -> (usize, Layout) {
+        let (source, origin) = node.source().unwrap_or((node, &Origin::Computed));
+        let layout = source.resident().map_or_else(|| Layout::dense(&source.shape), |t| t.layout().clone());
+        if !self.sources.contains_key(&source.id) {
+            let detail = match origin {
+                Origin::Literal => "literal".to_owned(),
+                Origin::Input(name) => format!("input {name:?}"),
+                Origin::Stored(name) => format!("array {name:?}"),
+                Origin::Computed => "computed".to_owned(),
+            };
+            let id = self.push("source", detail, Vec::new(), source.dtype, source.shape.clone());
+            self.sources.insert(source.id, id);
+        }
+        (self.sources[&source.id], layout)
+    }
+}
+
+/// The number that an operand repeats, if the program wrote it.
+fn literal(operand: &Operand<'_>) -> Option<Scalar> {
+    let Place::Memory(buffer, node) = &operand.place else { return None };
+    let (source, origin) = node.source()?;
+    (*origin == Origin::Literal && source.size() == 1).then(|| Scalar::read(operand.dtype, buffer))
+}
+
+/// `t0 = multiply(#0, 2.0); add(t0, #1)`.
+fn formula(program: &[Instruction], operands: &[String]) -> String {
+    let line = |(index, instruction): (usize, &Instruction)| {
+        let args = instruction.args.iter().map(|slot| match *slot {
+            Slot::Operand(operand) => operands[operand].clone(),
+            Slot::Result(earlier) => format!("t{earlier}"),
+        });
+        let call = format!("{}({})", instruction.function.name(), args.collect::<Vec<_>>().join(", "));
+        if index + 1 < program.len() { format!("t{index} = {call}") } else { call }
+    };
+    program.iter().enumerate().map(line).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,235 @@
+//! Plans: the stages that compute one region of one value.
+//!
+//! Slicing, streaming and tiling are all the same thing here: a plan for a smaller region.
+
+mod demand;
+mod describe;
+mod fuse;
+mod pins;
+mod push_down;
+
+use arrayd_tensor::{Buffer, DType, Layout, Shape, Tensor};
+use smallvec::SmallVec;
+
+pub use describe::{Entry, describe};
+pub use pins::{Pin, PinPolicy};
+
+use crate::primitive::{Function, Reducer, Window};
+use crate::view::View;
+use crate::{Node, Region, Span};
+
+/// Regions of nodes that have been computed already, at which planning can stop.
+pub trait Cache {
+    /// A computed region of `node` that covers `region`, and its dense elements.
+    fn find(&self, node: &Node, region: &Region) -> Option<(Region, Tensor)>;
+}
+
+/// Stages in an order in which they can run. The last one yields the region that was asked for.
+#[derive(Debug)]
+pub struct Plan<'g> {
+    /// The stages; there is at least one.
+    pub stages: Vec<Stage<'g>>,
+}
+
+impl<'g> Plan<'g> {
+    /// Plans a non-empty `region` of `node`.
+    pub fn new(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
+        let mut planner = demand::Planner::new(cache);
+        let copy = Kernel::Assemble(vec![Layout::dense(&region.shape())]);
+        planner.add(node, region.clone(), copy, [(node, View::of(region))]);
+        Self { stages: fuse::stages(planner.finish()) }
+    }
+
+    /// The [`work`](Stage::work) of the largest stage.
+    pub fn peak_work(&self) -> usize {
+        self.stages.iter().map(Stage::work).max().unwrap_or(0)
+    }
+
+    /// The bytes that pass through all the kernels and fused functions together.
+    pub fn total_work(&self) -> usize {
+        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(stage.passes()));
+        work.fold(0, usize::saturating_add)
+    }
+
+    /// Whether a part of the region is less work than the whole.
+    pub fn is_divisible(&self) -> bool {
+        self.stages.last().is_some_and(Stage::is_divisible)
+    }
+}
+
+/// One kernel, which writes one region of one node, densely.
+#[derive(Debug)]
+pub struct Stage<'g> {
+    /// The node.
+    pub node: &'g Node,
+    /// The part of it.
+    pub region: Region,
+    /// How it is computed.
+    pub kernel: Kernel,
+    /// What the kernel reads.
+    pub operands: Vec<Operand<'g>>,
+}
+
+impl Stage<'_> {
+    /// The bytes that it writes.
+    pub fn bytes(&self) -> usize {
+        self.region.size().saturating_mul(self.node.dtype.size())
+    }
+
+    /// The bytes that it writes, or that it reads of one operand if those are more.
+    pub fn work(&self) -> usize {
+        // Of these kernels' first operand, only what is written is read.
+        let sampled = matches!(self.kernel, Kernel::Gather { .. } | Kernel::Compress { .. });
+        let read = self.operands.iter().skip(sampled.into());
+        let read = read.map(|operand| operand.layout.size().saturating_mul(operand.dtype.size()));
+        read.fold(self.bytes(), usize::max)
+    }
+
+    fn passes(&self) -> usize {
+        match &self.kernel {
+            Kernel::Fused(program) => program.len(),
+            _ => 1,
+        }
+    }
+
+    fn is_divisible(&self) -> bool {
+        !matches!(self.kernel, Kernel::Scatter { .. } | Kernel::Omit { .. })
+    }
+}
+
+/// Strided elements that a stage reads.
+#[derive(Clone, Debug)]
+pub struct Operand<'g> {
+    /// The buffer.
+    pub place: Place<'g>,
+    /// The type of the elements.
+    pub dtype: DType,
+    /// Where they lie in it.
+    pub layout: Layout,
+}
+
+impl Operand<'_> {
+    /// The index of the stage that writes it, if one does.
+    pub fn stage(&self) -> Option<usize> {
+        match self.place {
+            Place::Stage(index) => Some(index),
+            Place::Memory(..) => None,
+        }
+    }
+}
+
+/// The buffer of an [`Operand`].
+#[derive(Clone, Debug)]
+pub enum Place<'g> {
+    /// It exists already, and holds this node.
+    Memory(Buffer, &'g Node),
+    /// The stage at this index writes it.
+    Stage(usize),
+}
+
+/// What a stage does. Positions are relative to its operands and its region, not to whole nodes.
+#[derive(Debug)]
+pub enum Kernel {
+    /// Copies each operand to the matching layout in the output.
+    Assemble(Vec<Layout>),
+    /// Writes `start + i * step`, wrapping.
+    Iota {
+        /// The first value.
+        start: i64,
+        /// The step.
+        step: i64,
+    },
+    /// Writes the stage's region of a window that has its node's length.
+    Window(Window),
+    /// Runs scalar functions over operands of the output's size. The last one is the result.
+    Fused(Vec<Instruction>),
+    /// Reduces each `block` along `axis` of the operand; the last block may be short.
+    Reduce {
+        /// How elements combine.
+        reducer: Reducer,
+        /// The axis.
+        axis: usize,
+        /// The length of a block.
+        block: usize,
+        /// Whether a block is combined pairwise. Otherwise its elements are taken in turn.
+        pairwise: bool,
+    },
+    /// Copies the operand where `lower <= column - row <= upper`, and writes zero elsewhere.
+    Band {
+        /// The whole matrix's row number of each row.
+        rows: Span,
+        /// The whole matrix's column number of each column.
+        columns: Span,
+        /// The lowest diagonal that is kept.
+        lower: i64,
+        /// The highest.
+        upper: i64,
+    },
+    /// Copies operand 0 along `axis` at the indices in operand 1.
+    Gather {
+        /// The axis.
+        axis: usize,
+        /// What is added to a negative index.
+        len: usize,
+        /// The index at which operand 0 starts.
+        first: usize,
+    },
+    /// Copies operand 0, then writes operand 2 along `axis` at the indices in operand 1, in turn.
+    Scatter {
+        /// The axis, whose length is added to a negative index.
+        axis: usize,
+    },
+    /// Packs the `bool` operand into words, padding the last with zeros.
+    Pack,
+    /// Sets `len` bits, then clears those at the operand's indices.
+    Omit {
+        /// The number of bits, and what is added to a negative index.
+        len: usize,
+    },
+    /// Copies operand 0 along `axis` where the words of operand 1 have set bits.
+    Compress {
+        /// The axis.
+        axis: usize,
+        /// The bits, and the position at which operand 0 starts.
+        bits: Bits,
+    },
+    /// Writes indices of the bits that are set in the operand's words.
+    Nonzero {
+        /// The shape that the bits have in C order.
+        shape: Shape,
+        /// The axes whose indices are wanted.
+        axes: Span,
+        /// The bits.
+        bits: Bits,
+    },
+}
+
+/// Says which set bits of an operand, a run of a bitmask's words, a kernel is to use.
+#[derive(Clone, Copy, Debug)]
+pub struct Bits {
+    /// A position in the whole mask that lies in the operand's first word, and not after the
+    /// first bit that is used.
+    pub first: usize,
+    /// The set bits of the operand that come before the first that is used.
+    pub skip: usize,
+}
+
+/// One scalar function of a fused stage.
+#[derive(Debug)]
+pub struct Instruction {
+    /// The function.
+    pub function: Function,
+    /// The dtype of its last argument.
+    pub dtype: DType,
+    /// Its arguments.
+    pub args: SmallVec<[Slot; 3]>,
+}
+
+/// An argument of an [`Instruction`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// The stage's operand at this index.
+    Operand(usize),
+    /// The result of the earlier instruction at this index.
+    Result(usize),
+}

@@ -1,0 +1,174 @@
+//! For each primitive: which parts of its inputs one region of it needs, and the kernel to run.
+
+use arrayd_tensor::Layout;
+use smallvec::{SmallVec, smallvec};
+
+use super::{Bits, Instruction, Kernel, Slot};
+use crate::mask::{BLOCK_WORDS, Ranks, nth_set_bit};
+use crate::primitive::Primitive;
+use crate::view::View;
+use crate::{Node, Region, Span};
+
+type Reads<'g> = SmallVec<[(&'g Node, View); 2]>;
+
+/// The least region around `region` that the node's kernel can write.
+pub(super) fn widen(node: &Node, region: Region) -> Region {
+    match node.primitive {
+        Primitive::Omit { .. } => Region::whole(&node.shape),
+        Primitive::Scatter { axis } => region.with(axis, (0..node.shape[axis]).into()),
+        _ => match gapless_axis(node) {
+            Some(axis) => region.with(axis, region.0[axis].filled()),
+            None => region,
+        },
+    }
+}
+
+/// The axis, if any, along which the node's kernel cannot skip positions.
+fn gapless_axis(node: &Node) -> Option<usize> {
+    match node.primitive {
+        Primitive::Merge { axis, .. } | Primitive::Reduce { axis, .. } | Primitive::Compress { axis, .. } => {
+            Some(axis)
+        }
+        Primitive::Pack | Primitive::Nonzero { .. } => Some(0),
+        _ => None,
+    }
+}
+
+/// The kernel that writes a [`widen`]ed `region` of `node`, and the views that it reads.
+pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'g>) {
+    let read = |input: usize, region: &Region| (&*node.inputs[input], View::of(region));
+    let line = |span: Span| Region(smallvec![span]);
+    match &node.primitive {
+        Primitive::Source(_) | Primitive::View(_) => unreachable!("sources and views are read, not computed"),
+        &Primitive::Iota { start, step } => {
+            let span = region.0[0];
+            let start = start.wrapping_add(step.wrapping_mul(span.start as i64));
+            (Kernel::Iota { start, step: step.wrapping_mul(span.step as i64) }, smallvec![])
+        }
+        &Primitive::Window(window) => (Kernel::Window(window), smallvec![]),
+        &Primitive::Merge { axis, count } => merge(&node.inputs[0], region, axis, count),
+        &Primitive::Map(function) => {
+            let arity = node.inputs.len();
+            let args = (0..arity).map(Slot::Operand).collect();
+            let instruction = Instruction { function, dtype: node.inputs[arity - 1].dtype, args };
+            (Kernel::Fused(vec![instruction]), (0..arity).map(|input| read(input, region)).collect())
+        }
+        &Primitive::Reduce { reducer, axis, block } => {
+            let pairwise = node.shape[axis + 1..].iter().all(|&len| len == 1);
+            let blocks = region.with(axis, blocks(region.0[axis], block, node.inputs[0].shape[axis]));
+            (Kernel::Reduce { reducer, axis, block, pairwise }, smallvec![read(0, &blocks)])
+        }
+        Primitive::Concat { axis, ends } => concat(node, region, *axis, ends),
+        &Primitive::Band { lower, upper } => {
+            let (rows, columns) = (region.0[node.rank() - 2], region.0[node.rank() - 1]);
+            (Kernel::Band { rows, columns, lower, upper }, smallvec![read(0, region)])
+        }
+        &Primitive::Gather { axis } => {
+            let (indices, len) = (read(1, &line(region.0[axis])), node.inputs[0].shape[axis]);
+            let span = if node.inputs[0].resident.is_some() { None } else { narrow_extent(&indices, len) };
+            let span = span.unwrap_or((0..len).into());
+            (
+                Kernel::Gather { axis, len, first: span.start },
+                smallvec![read(0, &region.with(axis, span)), indices],
+            )
+        }
+        &Primitive::Scatter { axis } => {
+            let all = Span::from(0..node.inputs[1].size());
+            let reads = smallvec![read(0, region), read(1, &line(all)), read(2, &region.with(axis, all))];
+            (Kernel::Scatter { axis }, reads)
+        }
+        Primitive::Pack => {
+            (Kernel::Pack, smallvec![read(0, &line(blocks(region.0[0], 64, node.inputs[0].size())))])
+        }
+        &Primitive::Omit { len } => {
+            (Kernel::Omit { len }, smallvec![read(0, &Region::whole(&node.inputs[0].shape))])
+        }
+        Primitive::Compress { axis, ranks } => {
+            let len = node.inputs[0].shape[*axis];
+            let (bits, last) = locate(&node.inputs[1], ranks, region.0[*axis], len);
+            let data = region.with(*axis, Span::between(bits.first, last, 1));
+            let words = line(Span::between(bits.first / 64, last / 64, 1));
+            (Kernel::Compress { axis: *axis, bits }, smallvec![read(0, &data), read(1, &words)])
+        }
+        Primitive::Nonzero { shape, ranks } => {
+            let (bits, last) = locate(&node.inputs[0], ranks, region.0[0], shape.iter().product());
+            let words = line(Span::between(bits.first / 64, last / 64, 1));
+            (Kernel::Nonzero { shape: shape.clone(), axes: region.0[1], bits }, smallvec![read(0, &words)])
+        }
+    }
+}
+
+/// The positions, below `len`, that the blocks numbered by `span` hold.
+fn blocks(span: Span, block: usize, len: usize) -> Span {
+    (span.start * block..len.min((span.last() + 1) * block)).into()
+}
+
+/// A range of a merged axis is a few boxes of the axes beneath: partial rows around whole ones.
+fn merge<'g>(input: &'g Node, region: &Region, axis: usize, count: usize) -> (Kernel, Reads<'g>) {
+    let (span, output) = (region.0[axis], Layout::dense(&region.shape()));
+    let (mut targets, mut reads) = (Vec::new(), Reads::new());
+    let mut done = 0;
+    while done < span.len {
+        let run = Region::run(&input.shape[axis..axis + count], span.start + done, span.len - done);
+        let mut piece = region.clone();
+        piece.0.remove(axis);
+        piece.0.insert_from_slice(axis, &run.0);
+        let mut strides = output.strides.clone();
+        let unit = strides.remove(axis);
+        strides.insert_many(axis, Layout::dense(&run.shape()).strides.iter().map(|stride| stride * unit));
+        targets.push(Layout { shape: piece.shape(), strides, offset: done * unit as usize });
+        reads.push((input, View::of(&piece)));
+        done += run.size();
+    }
+    (Kernel::Assemble(targets), reads)
+}
+
+fn concat<'g>(node: &'g Node, region: &Region, axis: usize, ends: &[usize]) -> (Kernel, Reads<'g>) {
+    let (span, output) = (region.0[axis], Layout::dense(&region.shape()));
+    let (mut targets, mut reads) = (Vec::new(), Reads::new());
+    let mut done = 0;
+    while done < span.len {
+        let part = ends.partition_point(|&end| end <= span.at(done));
+        let (input, upto) = (&*node.inputs[part], span.count_below(ends[part]));
+        let mut piece = region.part(axis, done..upto);
+        piece.0[axis].start -= ends[part] - input.shape[axis];
+        let offset = done * output.strides[axis] as usize;
+        targets.push(Layout { shape: piece.shape(), strides: output.strides.clone(), offset });
+        reads.push((input, View::of(&piece)));
+        done = upto;
+    }
+    (Kernel::Assemble(targets), reads)
+}
+
+/// The extent of indices that are in memory, unless they spread over much of the axis. Then the
+/// whole axis is the better request, since the next region's indices will want it too.
+fn narrow_extent((node, view): &(&Node, View), len: usize) -> Option<Span> {
+    let tensor = node.resident.as_ref()?;
+    let (indices, layout) = (bytemuck::cast_slice::<u8, i64>(tensor.buffer()), view.over(tensor.layout()));
+    let (mut first, mut last) = (usize::MAX, 0);
+    for i in 0..layout.size() {
+        let index = indices[layout.offset.wrapping_add_signed(i as isize * layout.strides[0])];
+        let position = (if index < 0 { index + len as i64 } else { index }).clamp(0, len as i64 - 1) as usize;
+        (first, last) = (first.min(position), last.max(position));
+        if last - first > len / 2 {
+            return None;
+        }
+    }
+    Some(Span::between(first, last, 1))
+}
+
+/// Finds the set bits numbered by `wanted` in a mask of `len` bits, and a position that none of
+/// them is after. The answer is exact if the words are in memory, and whole blocks otherwise.
+fn locate(words: &Node, ranks: &Ranks, wanted: Span, len: usize) -> (Bits, usize) {
+    const BLOCK: usize = 64 * BLOCK_WORDS;
+    let ((first_block, skip), (last_block, before_last)) =
+        (ranks.locate(wanted.start), ranks.locate(wanted.last()));
+    let Some(words) = words.resident() else {
+        return (Bits { first: first_block * BLOCK, skip }, len.min((last_block + 1) * BLOCK) - 1);
+    };
+    let words = bytemuck::cast_slice::<u8, u64>(words.buffer());
+    let position = |block: usize, n| block * BLOCK + nth_set_bit(&words[block * BLOCK_WORDS..], n);
+    let first = position(first_block, skip);
+    let skip = (words[first / 64] & ((1 << (first % 64)) - 1)).count_ones() as usize;
+    (Bits { first, skip }, position(last_block, before_last))
+}

@@ -1,0 +1,176 @@
+//! Evenly spaced boxes of a value's elements: the unit in which work is asked for.
+
+use std::fmt;
+use std::ops::Range;
+
+use arrayd_tensor::Shape;
+use smallvec::SmallVec;
+
+/// Evenly spaced, ascending positions along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Span {
+    /// The first position.
+    pub start: usize,
+    /// The distance between positions: at least 1, and exactly 1 if there is only one.
+    pub step: usize,
+    /// The number of positions.
+    pub len: usize,
+}
+
+impl Span {
+    /// From `first` to `last`, both included. A `step` of 0 suits a single position.
+    pub(crate) fn between(first: usize, last: usize, step: usize) -> Self {
+        let step = if first == last { 1 } else { step };
+        Self { start: first, step, len: (last - first) / step + 1 }
+    }
+
+    /// The position at `index`.
+    pub fn at(self, index: usize) -> usize {
+        self.start + index * self.step
+    }
+
+    pub(crate) fn last(self) -> usize {
+        self.at(self.len - 1)
+    }
+
+    /// The same extent without its gaps.
+    pub(crate) fn filled(self) -> Self {
+        Self::between(self.start, self.last(), 1)
+    }
+
+    /// The positions at a non-empty range of indices.
+    pub(crate) fn part(self, indices: Range<usize>) -> Self {
+        Self::between(self.at(indices.start), self.at(indices.end - 1), self.step)
+    }
+
+    /// How many positions lie below `position`.
+    pub fn count_below(self, position: usize) -> usize {
+        position.saturating_sub(self.start).div_ceil(self.step).min(self.len)
+    }
+
+    /// The step, where a single position fits any.
+    fn spacing(self) -> usize {
+        if self.len == 1 { 0 } else { self.step }
+    }
+
+    fn hull(self, other: Self) -> Self {
+        let step = gcd(gcd(self.spacing(), other.spacing()), self.start.abs_diff(other.start));
+        Self::between(self.start.min(other.start), self.last().max(other.last()), step)
+    }
+}
+
+impl From<Range<usize>> for Span {
+    fn from(range: Range<usize>) -> Self {
+        Self { start: range.start, step: 1, len: range.len() }
+    }
+}
+
+pub(crate) fn gcd(mut a: usize, mut b: usize) -> usize {
+    while b != 0 {
+        (a, b) = (b, a % b);
+    }
+    a
+}
+
+/// One [`Span`] for each axis of a value. Computed, it is a dense tensor in C order.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Region(pub SmallVec<[Span; 4]>);
+
+impl Region {
+    /// Every element of a value of this shape.
+    pub fn whole(shape: &[usize]) -> Self {
+        Self(shape.iter().map(|&len| (0..len).into()).collect())
+    }
+
+    /// The longest region of at most `limit` elements that continues a value of this shape, in
+    /// C order, from the element at `position`.
+    pub fn run(shape: &[usize], mut position: usize, mut limit: usize) -> Self {
+        let mut region = Self::whole(shape);
+        for (span, &len) in region.0.iter_mut().zip(shape).rev() {
+            let start = position % len;
+            let count = limit.clamp(1, len - start);
+            *span = (start..start + count).into();
+            position /= len;
+            // An outer axis can take several rows only if they are whole.
+            limit = if count == len { limit / len } else { 0 };
+        }
+        region
+    }
+
+    /// The number of positions along each axis.
+    pub fn shape(&self) -> Shape {
+        self.0.iter().map(|span| span.len).collect()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        self.0.iter().map(|span| span.len).product()
+    }
+
+    /// The outermost axis with more than one position. Cutting there gives parts that are each
+    /// contiguous in the computed region.
+    pub fn outer_axis(&self) -> Option<usize> {
+        self.0.iter().position(|span| span.len > 1)
+    }
+
+    /// The part at a non-empty range of indices along `axis`.
+    #[must_use]
+    pub fn part(&self, axis: usize, indices: Range<usize>) -> Self {
+        self.with(axis, self.0[axis].part(indices))
+    }
+
+    #[must_use]
+    pub(crate) fn with(&self, axis: usize, span: Span) -> Self {
+        let mut region = self.clone();
+        region.0[axis] = span;
+        region
+    }
+
+    /// The least region that holds both.
+    pub(crate) fn hull(&self, other: &Self) -> Self {
+        Self(self.0.iter().zip(&other.0).map(|(a, b)| a.hull(*b)).collect())
+    }
+
+    /// Whether every element of `other` is in this region.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(a, b)| a.hull(*b) == *a)
+    }
+}
+
+impl fmt::Display for Region {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spans = self.0.iter().map(|span| match span.step {
+            1 => format!("{}:{}", span.start, span.last() + 1),
+            step => format!("{}:{}:{step}", span.start, span.last() + 1),
+        });
+        write!(f, "[{}]", spans.collect::<Vec<_>>().join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrayd_tensor::Layout;
+
+    use super::*;
+    use crate::view::View;
+
+    #[test]
+    fn runs_follow_one_another_in_c_order() {
+        let shape = [3, 1, 4, 5];
+        for (mut position, limit) in (0..60).flat_map(|start| [1, 3, 5, 12, 41, 99].map(|n| (start, n))) {
+            while position < 60 {
+                let run = Region::run(&shape, position, limit);
+                let layout = View::of(&run).over(&Layout::dense(&shape));
+                assert!(layout.is_dense() && layout.offset == position && run.size() <= limit);
+                position += run.size();
+            }
+            assert_eq!(position, 60);
+        }
+    }
+
+    #[test]
+    fn a_hull_keeps_the_common_spacing() {
+        let (a, b) = (Span::between(2, 14, 6), Span::between(5, 5, 0));
+        assert_eq!(a.hull(b), Span { start: 2, step: 3, len: 5 });
+    }
+}

@@ -1,0 +1,123 @@
+//! Converts objects to the types that lowerings declare, computing them if they are lazy.
+
+use std::sync::Arc;
+
+use arrayd_graph::{Builder, Value};
+use arrayd_tensor::{DType, Result, Scalar, bail};
+
+use crate::literal::to_tensor;
+use crate::object::Object;
+use crate::promotion::Operand;
+
+/// No list of axes, lengths or bounds is valid beyond this, so a longer one is not computed.
+const LONGEST_LIST: usize = 64;
+
+pub(crate) trait Argument: Sized {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self>;
+}
+
+impl Argument for Object {
+    fn from_object(_: &mut Builder, object: &Object) -> Result<Self> {
+        Ok(object.clone())
+    }
+}
+
+impl Argument for Value {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        to_tensor(g, object, None)
+    }
+}
+
+impl Argument for Operand {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        Operand::new(g, object)
+    }
+}
+
+impl Argument for Scalar {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::Number(number) => Ok(*number),
+            Object::Tensor(x) if x.rank() == 0 => g.item(x),
+            other => bail!(UnsupportedDtype, "expected a single number, not {other}"),
+        }
+    }
+}
+
+impl Argument for i128 {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::Tensor(x) if x.rank() == 0 && x.dtype().is_integer() => {
+                let number = g.item(x)?;
+                Self::from_object(g, &number.into())
+            }
+            Object::Number(Scalar::Int(value)) => Ok(*value),
+            Object::Number(Scalar::Bool(value)) => Ok((*value).into()),
+            other => bail!(UnsupportedDtype, "expected an integer, not {other}"),
+        }
+    }
+}
+
+impl Argument for f64 {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        match Scalar::from_object(g, object)? {
+            number @ Scalar::Complex(..) => bail!(UnsupportedDtype, "expected a real number, not {number}"),
+            number => Ok(number.parts().0),
+        }
+    }
+}
+
+impl Argument for bool {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        Ok(Scalar::from_object(g, object)?.parts() != (0.0, 0.0))
+    }
+}
+
+impl Argument for Arc<str> {
+    fn from_object(_: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::Str(text) => Ok(text.clone()),
+            other => bail!(UnsupportedDtype, "expected a string, not {other}"),
+        }
+    }
+}
+
+impl Argument for DType {
+    fn from_object(_: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::DType(dtype) => Ok(*dtype),
+            Object::Str(name) => name.parse(),
+            other => bail!(UnsupportedDtype, "expected a dtype, not {other}"),
+        }
+    }
+}
+
+impl<T: Argument> Argument for Option<T> {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::None => Ok(None),
+            other => T::from_object(g, other).map(Some),
+        }
+    }
+}
+
+/// A short list, a 1-d tensor, or one item alone, as NumPy takes shapes and axes.
+impl<T: Argument> Argument for Vec<T> {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        let check = |len: usize| match len {
+            0..=LONGEST_LIST => Ok(()),
+            _ => bail!(InvalidArgument, "expected one entry for each axis, not {len} entries"),
+        };
+        match object {
+            Object::Tuple(items) | Object::List(items) => {
+                check(items.len())?;
+                items.iter().map(|item| T::from_object(g, item)).collect()
+            }
+            Object::Tensor(x) if x.rank() == 1 => {
+                check(x.size())?;
+                g.evaluate(x)?.scalars().map(|number| T::from_object(g, &number.into())).collect()
+            }
+            single => Ok(vec![T::from_object(g, single)?]),
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The list of ops. One entry feeds argument checking, the catalogue routes and the reference.
+
+use std::sync::LazyLock;
+
+use arrayd_graph::Builder;
+use arrayd_request::did_you_mean;
+use arrayd_tensor::{Result, error};
+use rustc_hash::FxHashMap;
+
+use crate::argument::Argument;
+use crate::families::FAMILIES;
+use crate::object::Object;
+use crate::signature::{self, Param};
+
+type Lower = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
+
+/// An op in the catalogue.
+pub struct Op {
+    /// The Array API standard's name for it, where the standard has one.
+    pub name: &'static str,
+    /// NumPy's other names for it.
+    pub aliases: Vec<&'static str>,
+    /// The heading that it stands under.
+    pub family: &'static str,
+    /// What it does.
+    pub summary: &'static str,
+    /// Its parameters, in positional order.
+    pub params: Vec<Param>,
+    /// A program that uses it, and needs no inputs.
+    pub example: &'static str,
+    lower: Lower,
+}
+
+impl Op {
+    /// An op with a header such as `concat|concatenate(arrays, axis=0)`. The lowering takes a
+    /// builder and then one [`Argument`] for each parameter.
+    pub(crate) fn new<Args, F: Lowering<Args>>(header: &'static str, lowering: F) -> Self {
+        let (names, params) = header.trim_end_matches(')').split_once('(').expect("a header has parameters");
+        let (mut aliases, params) = (names.split('|').collect::<Vec<_>>(), signature::parse(params));
+        assert_eq!(params.len(), F::ARITY, "{header} does not match its lowering");
+        let lower = Box::new(move |g: &mut Builder, params: &[Param], args: &[Object]| {
+            lowering.call(g, params, args)
+        });
+        Self { name: aliases.remove(0), aliases, family: "", summary: "", params, example: "", lower }
+    }
+
+    pub(crate) fn summary(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    pub(crate) fn example(self, example: &'static str) -> Self {
+        Self { example, ..self }
+    }
+
+    /// Lowers a call with one object for each parameter.
+    pub(crate) fn call(&self, g: &mut Builder, args: &[Object]) -> Result<Object> {
+        (self.lower)(g, &self.params, args)
+    }
+}
+
+/// A function that can be called with objects, each converted to the type that it declares.
+pub(crate) trait Lowering<Args>: Send + Sync + 'static {
+    const ARITY: usize;
+
+    fn call(&self, g: &mut Builder, params: &[Param], args: &[Object]) -> Result<Object>;
+}
+
+macro_rules! lowerings {
+    ($($arity:literal: $($index:literal $arg:ident)+;)+) => {$(
+        impl<Function, Output: Into<Object>, $($arg: Argument),+> Lowering<($($arg,)+)> for Function
+        where
+            Function: Fn(&mut Builder, $($arg),+) -> Result<Output> + Send + Sync + 'static,
+        {
+            const ARITY: usize = $arity;
+
+            #[allow(non_snake_case)]
+            fn call(&self, g: &mut Builder, params: &[Param], args: &[Object]) -> Result<Object> {
+                $(let $arg = $arg::from_object(g, &args[$index]).map_err(|error| error.about(params[$index].name))?;)+
+                self(g, $($arg),+).map(Into::into)
+            }
+        }
+    )+};
+}
+
+lowerings! {
+    1: 0 A;
+    2: 0 A 1 B;
+    3: 0 A 1 B 2 C;
+    4: 0 A 1 B 2 C 3 D;
+    5: 0 A 1 B 2 C 3 D 4 E;
+    6: 0 A 1 B 2 C 3 D 4 E 5 F;
+}
+
+/// Every op, family by family.
+pub fn catalogue() -> &'static [Op] {
+    static OPS: LazyLock<Vec<Op>> = LazyLock::new(|| {
+        FAMILIES
+            .iter()
+            .flat_map(|&(family, ops)| ops().into_iter().map(move |op| Op { family, ..op }))
+            .collect()
+    });
+    &OPS
+}
+
+fn spellings() -> impl Iterator<Item = (&'static str, &'static Op)> {
+    catalogue()
+        .iter()
+        .flat_map(|op| std::iter::once(&op.name).chain(&op.aliases).map(move |&name| (name, op)))
+}
+
+/// The op with this name or alias.
+pub fn find_op(name: &str) -> Result<&'static Op> {
+    static BY_NAME: LazyLock<FxHashMap<&str, &Op>> = LazyLock::new(|| spellings().collect());
+    BY_NAME.get(name).copied().ok_or_else(|| {
+        error!(
+            InvalidArgument,
+            "unknown op {name:?}{}",
+            did_you_mean(name, spellings().map(|(name, _)| name))
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_op_is_documented_and_has_its_names_to_itself() {
+        for (name, op) in spellings() {
+            assert!(std::ptr::eq(find_op(name).unwrap(), op), "two ops are called {name}");
+            assert!(op.summary.ends_with('.') && !op.example.is_empty(), "{name} lacks its documentation");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Element-wise arithmetic.
+
+use arrayd_graph::{Builder, Function, Reducer, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
+
+use super::elementwise::{apply, numeric_type, unsupported};
+use crate::Op;
+use crate::object::Object;
+use crate::promotion::{Operand, result_type};
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("add(x1, x2)", binary(Function::Add, Some(Function::Or)))
+            .summary("The sum of each pair of elements.")
+            .example("add([1, 2, 3], 10)"),
+        Op::new("subtract(x1, x2)", binary(Function::Subtract, None))
+            .summary("The difference of each pair of elements.")
+            .example("subtract([[10], [20]], [1, 2])"),
+        Op::new("multiply(x1, x2)", binary(Function::Multiply, Some(Function::And)))
+            .summary("The product of each pair of elements.")
+            .example("multiply([1.5, 2], [2, 4])"),
+        Op::new("divide|true_divide(x1, x2)", divide)
+            .summary("The quotient of each pair of elements, in `float64` for integers.")
+            .example("divide([1, 2, 3], 2)"),
+        Op::new("floor_divide(x1, x2)", floored(Function::FloorDivide))
+            .summary("Each quotient rounded down. An integer divided by zero is zero.")
+            .example("floor_divide([7, -7], 2)"),
+        Op::new("remainder|mod(x1, x2)", floored(Function::Remainder))
+            .summary("What `floor_divide` leaves, with the sign of `x2`.")
+            .example("remainder([7, -7], 3)"),
+        Op::new("pow|power(x1, x2)", power)
+            .summary("Each element of `x1` raised to `x2`. Integers take no negative exponent.")
+            .example("pow([2, 3, 4], 3)"),
+        Op::new("negative(x)", negative)
+            .summary("Each element with its sign changed.")
+            .example("negative([1, -2])"),
+        Op::new("positive(x)", positive).summary("Each element as it is.").example("positive([1, -2])"),
+        Op::new("abs|absolute(x)", absolute)
+            .summary("The magnitude of each element, which is real for a complex one.")
+            .example("np.abs([-1.5, 2])"),
+        Op::new("minimum(x1, x2)", binary(Function::Minimum, Some(Function::And)))
+            .summary("The lesser of each pair of elements, or NaN if either is.")
+            .example("minimum([1, 5, 3], 4)"),
+        Op::new("maximum(x1, x2)", binary(Function::Maximum, Some(Function::Or)))
+            .summary("The greater of each pair of elements, or NaN if either is.")
+            .example("maximum([1, 5, 3], 4)"),
+        Op::new("real(x|val)", real)
+            .summary("The real part of each element.")
+            .example("real([1 + 2j, 3 - 4j])"),
+        Op::new("imag(x|val)", imag)
+            .summary("The imaginary part of each element.")
+            .example("imag([1 + 2j, 3 - 4j])"),
+    ]
+}
+
+/// An op that keeps the promoted dtype. On `bool` it is another function, or is refused.
+fn binary(
+    function: Function,
+    on_bool: Option<Function>,
+) -> impl Fn(&mut Builder, Operand, Operand) -> Result<Value> {
+    move |g, a, b| match (result_type([&a, &b]), on_bool) {
+        (DType::Bool, Some(function)) => apply(g, function, DType::Bool, &[&a, &b]),
+        (DType::Bool, None) => bail!(UnsupportedDtype, "not defined for bool; use ^ or logical_xor"),
+        (dtype, _) => apply(g, function, dtype, &[&a, &b]),
+    }
+}
+
+fn divide(g: &mut Builder, a: Operand, b: Operand) -> Result<Value> {
+    let dtype = result_type([&a, &b]);
+    apply(g, Function::Divide, if dtype.kind() < Kind::Float { DType::Float64 } else { dtype }, &[&a, &b])
+}
+
+fn floored(function: Function) -> impl Fn(&mut Builder, Operand, Operand) -> Result<Value> {
+    move |g, a, b| match numeric_type(&a, &b) {
+        dtype if dtype.kind() == Kind::Complex => Err(unsupported(dtype)),
+        dtype => apply(g, function, dtype, &[&a, &b]),
+    }
+}
+
+fn power(g: &mut Builder, base: Operand, exponent: Operand) -> Result<Value> {
+    let dtype = numeric_type(&base, &exponent);
+    // NumPy takes these short cuts too, and they give other bits than its general power does.
+    if let (Operand::Weak(number), true) = (&exponent, dtype.kind() >= Kind::Float) {
+        match number {
+            Scalar::Int(2) | Scalar::Float(2.0) => {
+                return apply(g, Function::Multiply, dtype, &[&base, &base]);
+            }
+            Scalar::Float(0.5) => return apply(g, Function::Sqrt, dtype, &[&base]),
+            Scalar::Int(-1) | Scalar::Float(-1.0) if dtype.kind() == Kind::Float => {
+                return apply(g, Function::Divide, dtype, &[&Operand::Weak(Scalar::Int(1)), &base]);
+            }
+            _ => {}
+        }
+    }
+    let result = apply(g, Function::Power, dtype, &[&base, &exponent])?;
+    if dtype.kind() == Kind::Signed && result.size() > 0 {
+        let exponents = exponent.to(g, dtype)?;
+        let least = g.reduce(Reducer::Min, &exponents, &vec![true; exponents.rank()])?;
+        if (g.reads_data() || g.peek(&least).is_some())
+            && let Scalar::Int(negative @ ..0) = g.item(&least)?
+        {
+            bail!(InvalidArgument, "an integer cannot be raised to the negative power {negative}");
+        }
+    }
+    Ok(result)
+}
+
+fn negative(g: &mut Builder, x: Value) -> Result<Value> {
+    match x.dtype() {
+        DType::Bool => bail!(UnsupportedDtype, "not defined for bool; use ~ or logical_not"),
+        dtype => apply(g, Function::Negative, dtype, &[&Operand::Strong(x)]),
+    }
+}
+
+fn positive(_: &mut Builder, x: Value) -> Result<Value> {
+    if x.dtype() == DType::Bool { Err(unsupported(DType::Bool)) } else { Ok(x) }
+}
+
+fn absolute(g: &mut Builder, x: Value) -> Result<Value> {
+    match x.dtype().kind() {
+        Kind::Bool | Kind::Unsigned => Ok(x),
+        _ => apply(g, Function::Absolute, x.dtype(), &[&Operand::Strong(x)]),
+    }
+}
+
+fn real(g: &mut Builder, x: Operand) -> Result<Object> {
+    Ok(match x {
+        Operand::Weak(Scalar::Complex(re, _)) => Scalar::Float(re).into(),
+        Operand::Weak(Scalar::Bool(flag)) => Scalar::Int(flag.into()).into(),
+        Operand::Weak(number) => number.into(),
+        Operand::Strong(x) => g.cast(&x, x.dtype().real())?.into(),
+    })
+}
+
+fn imag(g: &mut Builder, x: Operand) -> Result<Object> {
+    Ok(match x {
+        Operand::Weak(Scalar::Bool(_) | Scalar::Int(_)) => Object::int(0),
+        Operand::Weak(number) => Scalar::Float(number.parts().1).into(),
+        Operand::Strong(x) if x.dtype().kind() == Kind::Complex => g.map(Function::Imag, &[&x])?.into(),
+        Operand::Strong(x) => g.full(Scalar::Int(0), x.dtype(), x.shape())?.into(),
+    })
+}

@@ -1,0 +1,164 @@
+//! Ops that make tensors. A constant one is a view of one number, and a range is computed on demand.
+
+use arrayd_graph::{Builder, Function, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
+
+use crate::Op;
+use crate::argument::Argument;
+use crate::literal::{to_tensor, to_tensor_unchecked};
+use crate::object::Object;
+use crate::promotion::working_type;
+use crate::shapes;
+
+pub(super) fn ops() -> Vec<Op> {
+    let constant = |number: usize| {
+        move |g: &mut Builder, shape: Vec<i128>, dtype: Option<DType>| {
+            full(g, shape, Object::int(number), dtype.or(Some(DType::Float64)))
+        }
+    };
+    let constant_like = |number: usize| {
+        move |g: &mut Builder, x: Value, dtype: Option<DType>, shape: Option<Vec<i128>>| {
+            full_like(g, x, Object::int(number), dtype, shape)
+        }
+    };
+    vec![
+        Op::new("asarray|array(obj|a|object, dtype=None, *, copy=None, ndmin=0)", asarray)
+            .summary("A tensor from a number, a tensor, or nested lists of either. `copy` changes nothing.")
+            .example("asarray([[1, 2], [3, 4]], dtype=float32)"),
+        Op::new("astype(x, dtype, *, copy=True)", astype)
+            .summary("`x` converted to another dtype. Fractions are cut off, and integers wrap.")
+            .example("astype(array([1.9, -1.9]), int32)"),
+        Op::new("copy(x|a)", |_: &mut Builder, x: Value| Ok(x))
+            .summary("`x` itself, since tensors never change.")
+            .example("copy([1, 2, 3])"),
+        Op::new("arange(start=None, stop=None, step=None, dtype=None)", arange)
+            .summary("Evenly spaced values from `start` (default 0) up to `stop`, which is left out.")
+            .example("arange(2, 11, 3)"),
+        Op::new("zeros(shape, dtype=None)", constant(0))
+            .summary("A tensor of zeros.")
+            .example("zeros((2, 3))"),
+        Op::new("ones(shape, dtype=None)", constant(1))
+            .summary("A tensor of ones.")
+            .example("ones(3, dtype=int8)"),
+        Op::new("full(shape, fill_value, dtype=None)", full)
+            .summary("A tensor filled with `fill_value`, which is broadcast if it is a tensor.")
+            .example("full((2, 2), 7)"),
+        Op::new("zeros_like(x|a, dtype=None, *, shape=None)", constant_like(0))
+            .summary("Zeros with the shape and dtype of `x`.")
+            .example("zeros_like([1.5, 2.5])"),
+        Op::new("ones_like(x|a, dtype=None, *, shape=None)", constant_like(1))
+            .summary("Ones with the shape and dtype of `x`.")
+            .example("ones_like([[4, 5, 6]])"),
+        Op::new("full_like(x|a, fill_value, dtype=None, *, shape=None)", full_like)
+            .summary("`fill_value` with the shape and dtype of `x`.")
+            .example("full_like([1, 2, 3], 9)"),
+    ]
+}
+
+fn asarray(
+    g: &mut Builder,
+    object: Object,
+    dtype: Option<DType>,
+    _: Option<bool>,
+    ndmin: i128,
+) -> Result<Value> {
+    let x = to_tensor(g, &object, dtype)?;
+    if ndmin > arrayd_tensor::MAX_RANK as i128 {
+        bail!(InvalidArgument, "ndmin can be at most {}, not {ndmin}", arrayd_tensor::MAX_RANK);
+    }
+    g.reshape(&x, &[&vec![1; (ndmin.max(0) as usize).saturating_sub(x.rank())], x.shape()].concat())
+}
+
+fn astype(g: &mut Builder, x: Value, dtype: Option<DType>, _: Option<bool>) -> Result<Value> {
+    g.cast(&x, dtype.unwrap_or(DType::Float64))
+}
+
+fn full(g: &mut Builder, shape: Vec<i128>, fill: Object, dtype: Option<DType>) -> Result<Value> {
+    filled(g, &shapes::shape(&shape)?, &fill, dtype)
+}
+
+fn full_like(
+    g: &mut Builder,
+    x: Value,
+    fill: Object,
+    dtype: Option<DType>,
+    shape: Option<Vec<i128>>,
+) -> Result<Value> {
+    let shape = shape.map_or_else(|| Ok(x.shape().into()), |shape| shapes::shape(&shape))?;
+    filled(g, &shape, &fill, dtype.or(Some(x.dtype())))
+}
+
+fn filled(g: &mut Builder, shape: &[usize], fill: &Object, dtype: Option<DType>) -> Result<Value> {
+    let fill = match dtype {
+        Some(dtype) => to_tensor_unchecked(g, fill, dtype)?,
+        None => to_tensor(g, fill, None)?,
+    };
+    let fill = shapes::trim_to_rank(g, &fill, shape.len())?;
+    shapes::broadcast_to(g, &fill, shape)
+}
+
+fn arange(
+    g: &mut Builder,
+    start: Option<Object>,
+    stop: Option<Object>,
+    step: Option<Object>,
+    dtype: Option<DType>,
+) -> Result<Value> {
+    let (start, stop) = match (start, stop) {
+        (Some(stop), None) | (None, Some(stop)) => (Object::int(0), stop),
+        (Some(start), Some(stop)) => (start, stop),
+        (None, None) => bail!(InvalidArgument, "the argument \"stop\" is missing"),
+    };
+    let mut inferred = DType::Int64;
+    let mut number = |object: &Object| {
+        let number = Scalar::from_object(g, object)?;
+        inferred = inferred.promote(if let Object::Tensor(x) = object { x.dtype() } else { number.dtype() });
+        match number {
+            Scalar::Bool(flag) => Ok(Scalar::Int(flag.into())),
+            Scalar::Complex(..) => {
+                bail!(UnsupportedDtype, "the bounds and the step must be real, and {number} is not")
+            }
+            real => Ok(real),
+        }
+    };
+    let (start, stop, step) = (number(&start)?, number(&stop)?, number(&step.unwrap_or(Object::int(1)))?);
+    let distance = crate::weak::binary(g, "-", stop, start)?;
+    let steps = crate::weak::binary(g, "/", distance, step)?.parts().0;
+    if !steps.is_finite() && steps != f64::NEG_INFINITY {
+        bail!(InvalidArgument, "there is no counting from {start} to {stop} in steps of {step}");
+    }
+    // A step so long that the quotient underflows still yields the start.
+    let underflows = steps == 0.0 && steps.is_sign_positive() && distance.parts().0 != 0.0;
+    let len = shapes::length((steps.ceil() as i128).max(underflows.into()))?;
+    let second = if len > 1 { crate::weak::binary(g, "+", start, step)? } else { start };
+    progression(g, [start, second], len, dtype.unwrap_or(inferred))
+}
+
+/// NumPy rounds the first two values to the dtype, and goes on in steps of their difference.
+fn progression(g: &mut Builder, leading: [Scalar; 2], len: usize, dtype: DType) -> Result<Value> {
+    if len == 0 {
+        return g.full(Scalar::Int(0), dtype, &[0]);
+    }
+    if dtype == DType::Bool && len > 2 {
+        bail!(UnsupportedDtype, "a range of bool can have at most 2 values, not {len}");
+    }
+    let round = |number: Scalar, dtype: DType| {
+        let mut bytes = [0; 16];
+        number.write(dtype, &mut bytes).map(|()| Scalar::read(dtype, &bytes))
+    };
+    let (first, second) = (round(leading[0], dtype.real())?, round(leading[1], dtype.real())?);
+    if dtype.kind() < Kind::Float {
+        let (first, second) = (i128::from_object(g, &first.into())?, i128::from_object(g, &second.into())?);
+        let values = g.iota(first as i64, (second - first) as i64, len)?;
+        return g.cast(&values, dtype);
+    }
+    let working = working_type(dtype.real());
+    let step = round(Scalar::Float(second.parts().0 - first.parts().0), working)?;
+    let counts = g.iota(2, 1, len.saturating_sub(2))?;
+    let counts = g.cast(&counts, working)?;
+    let distances = g.map_with(Function::Multiply, &counts, step)?;
+    let rest = g.map_with(Function::Add, &distances, first)?;
+    let parts =
+        [g.full(first, dtype, &[1])?, g.full(second, dtype, &[len.min(2) - 1])?, g.cast(&rest, dtype)?];
+    g.concat(&parts, 0)
+}

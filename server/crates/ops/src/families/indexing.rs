@@ -1,0 +1,236 @@
+//! Ops that select elements by position.
+
+use std::sync::Arc;
+
+use arrayd_graph::{Builder, Function, Slice, Value};
+use arrayd_request::did_you_mean;
+use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail, error};
+
+use crate::Op;
+use crate::argument::Argument;
+use crate::literal::{to_tensor, to_tensor_unchecked};
+use crate::object::{Object, Sequence};
+use crate::selection::{
+    Key, Selection, check_indices, is_untyped, position, slice_bounds, slice_of, take_checked,
+};
+use crate::shapes::{self, axis_or_flattened, replace_axis};
+
+/// Deleting few positions leaves long runs, which are joined as views without a mask over the axis.
+const LONG_RUN: usize = 4096;
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("getitem(x, *keys)", getitem)
+            .summary("`x[keys]`, by NumPy's rules for integers, slices, `None`, `...`, index arrays and masks.")
+            .example("arange(12).reshape(3, 4)[[2, 0], 1::2]"),
+        Op::new("setitem(x, value, *keys)", setitem)
+            .summary("A new tensor: what `x` is after `x[keys] = value`. Of repeated indices the last wins.")
+            .example("x = arange(6); x[x > 3] = -1; x"),
+        Op::new("take(x|a, indices, axis=None, *, mode=\"raise\", fill_value=None)", take)
+            .summary(
+                "The entries at `indices` along `axis`. For an index out of range, `mode` is `\"raise\"`, `\"wrap\"`, `\"clip\"` \
+                 or `\"fill\"`, whose default `fill_value` is NaN, the least signed or greatest unsigned integer, or true.",
+            )
+            .example("take([10, 20, 30], [2, -3, 4], mode=\"wrap\")"),
+        Op::new("strided_slice(x, begin, end, strides=None, axes=None)", strided_slice)
+            .summary("A view with `begin[i]:end[i]:strides[i]` along each `axes[i]`, by default the first axes. `None` is an open end.")
+            .example("strided_slice(arange(12).reshape(3, 4), [None], [0], [-2], axes=[1])"),
+        Op::new("delete(x|arr, obj, axis=None)", delete)
+            .summary("`x` without the entries along `axis` that `obj` selects: an integer, a slice, indices or a mask.")
+            .example("delete(arange(10, 15), [0, -2])"),
+    ]
+}
+
+fn keys(keys: &Object) -> &[Object] {
+    keys.sequence().map_or(&[], |keys| keys)
+}
+
+fn getitem(g: &mut Builder, x: Object, subscript: Object) -> Result<Object> {
+    match (&x, keys(&subscript)) {
+        (Object::Tensor(x), keys) => Ok(Selection::new(g, x.shape(), keys)?.read(g, x)?.into()),
+        (Object::Tuple(items) | Object::List(items), [Object::Slice(parts)]) => {
+            let Slice { start, step, len } = slice_of(slice_bounds(g, parts)?, items.len())?;
+            let part = (0..len as isize).map(|index| items[start.wrapping_add_signed(index * step)].clone());
+            let part = Sequence::new(g, part.collect())?;
+            Ok(if matches!(x, Object::Tuple(_)) { Object::Tuple(part) } else { Object::List(part) })
+        }
+        (Object::Tuple(items) | Object::List(items), [index @ (Object::Number(_) | Object::Tensor(_))])
+            if matches!(x, Object::Tuple(_))
+                || !matches!(index, Object::Tensor(index) if index.rank() > 0) =>
+        {
+            let index = i128::from_object(g, index)?;
+            let at = position(index, items.len(), 0)
+                .map_err(|_| error!(OutOfBounds, "index {index} is out of range for {x}"))?;
+            Ok(items[at].clone())
+        }
+        // A list is how `steps` writes a tensor, so it takes the keys that only a tensor can.
+        (Object::List(_), _) => {
+            let tensor = to_tensor(g, &x, None)?;
+            getitem(g, tensor.into(), subscript)
+        }
+        _ => bail!(UnsupportedDtype, "cannot index {x} with these keys"),
+    }
+}
+
+fn setitem(g: &mut Builder, x: Object, value: Object, subscript: Object) -> Result<Value> {
+    if !matches!(x, Object::Tensor(_) | Object::List(_)) {
+        bail!(UnsupportedDtype, "cannot assign to an item of {x}");
+    }
+    let x = to_tensor(g, &x, None)?;
+    let selection = Selection::new(g, x.shape(), keys(&subscript))?;
+    let value = to_tensor(g, &value, Some(x.dtype()))?;
+    selection.write(g, &x, &value)
+}
+
+fn take(
+    g: &mut Builder,
+    x: Value,
+    indices: Object,
+    axis: Option<i128>,
+    mode: Arc<str>,
+    fill: Option<Object>,
+) -> Result<Value> {
+    let x = if x.rank() == 0 { g.flatten(&x)? } else { x };
+    let (x, axis) = axis_or_flattened(g, x, axis)?;
+    if matches!(&indices, Object::Tensor(given) if given.dtype().kind() >= Kind::Float && !is_untyped(given))
+    {
+        bail!(UnsupportedDtype, "indices must be integers, not {indices}");
+    }
+    let indices = to_tensor(g, &indices, Some(DType::Int64)).map_err(|error| error.about("indices"))?;
+    let len = x.shape()[axis];
+    let indices = match &*mode {
+        // NumPy looks at the indices once for each index of the axes before, so perhaps never.
+        "raise" if x.shape()[..axis].contains(&0) => indices,
+        "raise" => check_indices(g, &indices, len, axis).map(|()| indices)?,
+        "wrap" => g.map_with(Function::Remainder, &indices, Scalar::Int(len as i128))?,
+        "clip" => clip(g, &indices, 0, len)?,
+        "fill" => return take_or_fill(g, &x, &indices, axis, fill),
+        _ => bail!(
+            InvalidArgument,
+            "unknown mode {mode:?}{}",
+            did_you_mean(&mode, ["raise", "wrap", "clip", "fill"])
+        ),
+    };
+    take_checked(g, &x, &indices, axis)
+}
+
+/// `indices` held to the range from `least` up to the end of an axis of `len`.
+fn clip(g: &mut Builder, indices: &Value, least: i128, len: usize) -> Result<Value> {
+    let raised = g.map_with(Function::Maximum, indices, Scalar::Int(least))?;
+    g.map_with(Function::Minimum, &raised, Scalar::Int(len as i128 - 1))
+}
+
+fn take_or_fill(
+    g: &mut Builder,
+    x: &Value,
+    indices: &Value,
+    axis: usize,
+    fill: Option<Object>,
+) -> Result<Value> {
+    let default = match (x.dtype().kind(), x.dtype().integer_range()) {
+        (Kind::Signed, Some((least, _))) => Scalar::Int(least),
+        (_, Some((_, greatest))) => Scalar::Int(greatest),
+        (Kind::Bool, _) => Scalar::Bool(true),
+        _ => Scalar::Float(f64::NAN),
+    };
+    let fill = to_tensor_unchecked(g, &fill.unwrap_or(default.into()), x.dtype())
+        .map_err(|error| error.about("fill_value"))?;
+    if fill.rank() > 0 {
+        bail!(InvalidArgument, "fill_value must be a single number, not of shape {}", Tuple(fill.shape()));
+    }
+    let len = x.shape()[axis];
+    let clipped = clip(g, indices, -(len as i128), len)?;
+    let taken = take_checked(g, x, &clipped, axis)?;
+    let inside = g.map(Function::Equal, &[indices, &clipped])?;
+    let inside = g.reshape(&inside, &replace_axis(&vec![1; x.rank()], axis, indices.shape()))?;
+    let (inside, fill) = (g.broadcast(&inside, taken.shape())?, g.broadcast(&fill, taken.shape())?);
+    g.map(Function::Select, &[&inside, &taken, &fill])
+}
+
+type Bounds = Vec<Option<i128>>;
+
+fn strided_slice(
+    g: &mut Builder,
+    mut x: Value,
+    begin: Bounds,
+    end: Bounds,
+    strides: Option<Bounds>,
+    axes: Option<Vec<i128>>,
+) -> Result<Value> {
+    let strides = strides.unwrap_or_else(|| vec![None; begin.len()]);
+    let axes = axes.unwrap_or_else(|| (0..begin.len() as i128).collect());
+    let counts = [begin.len(), end.len(), strides.len(), axes.len()];
+    if counts != [begin.len(); 4] {
+        bail!(
+            InvalidArgument,
+            "begin, end, strides and axes must be equally long, and their lengths are {}",
+            Tuple(&counts)
+        );
+    }
+    for (entry, axis) in shapes::axes(&axes, x.rank())?.into_iter().enumerate() {
+        x = g.slice(&x, axis, slice_of([begin[entry], end[entry], strides[entry]], x.shape()[axis])?)?;
+    }
+    Ok(x)
+}
+
+fn delete(g: &mut Builder, x: Value, obj: Object, axis: Option<i128>) -> Result<Value> {
+    let (x, axis) = axis_or_flattened(g, x, axis)?;
+    let len = x.shape()[axis];
+    match Key::new(g, &obj)? {
+        Key::Integer(index) => without_positions(g, &x, axis, vec![position(index, len, axis)?]),
+        Key::Slice(bounds) => without_slice(g, &x, axis, slice_of(bounds, len)?),
+        Key::Indices(indices) => {
+            let indices = g.flatten(&indices)?;
+            check_indices(g, &indices, len, axis)?;
+            if let Some(few) = g.peek(&indices).filter(|few| few.size() <= 2 + len / LONG_RUN) {
+                let positions =
+                    few.scalars().map(|index| position(i128::from_object(g, &index.into())?, len, axis));
+                let positions = positions.collect::<Result<_>>()?;
+                return without_positions(g, &x, axis, positions);
+            }
+            let kept = g.mask_without(&indices, len)?;
+            g.compress(&x, &kept, axis)
+        }
+        Key::Mask(doomed) if doomed.shape() == [len] => {
+            let kept = g.map(Function::Invert, &[&doomed])?;
+            let kept = g.mask(&kept)?;
+            g.compress(&x, &kept, axis)
+        }
+        Key::Mask(doomed) => {
+            bail!(
+                InvalidArgument,
+                "a mask must have the shape ({len},) of axis {axis}, not {}",
+                Tuple(doomed.shape())
+            )
+        }
+        Key::NewAxis | Key::Ellipsis(_) => bail!(OutOfBounds, "{obj} selects nothing to delete"),
+    }
+}
+
+fn without_positions(g: &mut Builder, x: &Value, axis: usize, mut doomed: Vec<usize>) -> Result<Value> {
+    doomed.sort_unstable();
+    let starts = std::iter::once(0).chain(doomed.iter().map(|position| position + 1));
+    let ends = doomed.iter().copied().chain([x.shape()[axis]]);
+    let runs =
+        starts.zip(ends).map(|(start, end)| g.slice(x, axis, start..end)).collect::<Result<Vec<_>>>()?;
+    g.concat(&runs, axis)
+}
+
+/// What lies between the deleted positions is all but the first column of a matrix of rows.
+fn without_slice(
+    g: &mut Builder,
+    x: &Value,
+    axis: usize,
+    Slice { start, step, len }: Slice,
+) -> Result<Value> {
+    let Some(gaps) = len.checked_sub(1) else { return Ok(x.clone()) };
+    let period = step.unsigned_abs();
+    let first = if step < 0 { start - gaps * period } else { start };
+    let last = first + gaps * period;
+    let between = g.slice(x, axis, first..last)?;
+    let rows = g.reshape(&between, &replace_axis(x.shape(), axis, &[gaps, period]))?;
+    let kept = g.slice(&rows, axis + 1, 1..period)?;
+    let kept = g.reshape(&kept, &replace_axis(x.shape(), axis, &[gaps * (period - 1)]))?;
+    let parts = [g.slice(x, axis, 0..first)?, kept, g.slice(x, axis, last + 1..x.shape()[axis])?];
+    g.concat(&parts, axis)
+}

@@ -1,0 +1,134 @@
+//! Ops on plain values: a tensor's attributes, Python's conversions, and tuples.
+
+use arrayd_graph::{Builder, Value};
+use arrayd_tensor::{Result, Scalar, bail};
+
+use crate::Op;
+use crate::argument::Argument;
+use crate::object::Object;
+use crate::shapes;
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("shape(x|a)", |g: &mut Builder, x: Value| {
+            Object::tuple(g, x.shape().iter().map(|&len| Object::int(len)))
+        })
+        .summary("The length of each axis, as a tuple of plain integers.")
+        .example("zeros((2, 3)).shape"),
+        Op::new("ndim(x|a)", |_: &mut Builder, x: Value| Ok(Object::int(x.rank())))
+            .summary("The number of axes, as a plain integer.")
+            .example("zeros((2, 3)).ndim"),
+        Op::new("size(x|a, axis=None)", size)
+            .summary("The number of elements in all, or along the axes in `axis`, as a plain integer.")
+            .example("zeros((2, 3)).size"),
+        Op::new("len(x)", len)
+            .summary("The length of a tensor's first axis, or of a list or a tuple, as a plain integer.")
+            .example("len(flatnonzero([1, 0, 1]))"),
+        Op::new("dtype(x)", dtype)
+            .summary("The dtype of a tensor, or the one that a string names, for use as an argument.")
+            .example("zeros(2, dtype=ones(3, int8).dtype)"),
+        Op::new("item(x)", item)
+            .summary("The only element of `x`, as a plain number.")
+            .example("array([2.5]).item()"),
+        Op::new("bool(x)", |g: &mut Builder, x: Object| Ok(Scalar::Bool(item(g, x)?.parts() != (0.0, 0.0))))
+            .summary("Whether the only element of `x` is not zero, as a plain boolean.")
+            .example("bool(array(3))"),
+        Op::new("int(x)", int)
+            .summary("A number or a 0-d tensor as a plain integer, with its fraction cut off.")
+            .example("int(sum([1.5, 2.25]))"),
+        Op::new("float(x)", float)
+            .summary("A number, a 0-d tensor or a string such as `\"inf\"` as a plain float.")
+            .example("ones(2, float32) / float(sum([1, 3]))"),
+        Op::new("complex(real, imag=0)", complex).summary("A plain complex number.").example("complex(1, 2)"),
+        Op::new("tuple(items)", tuple)
+            .summary("The items of a list, or the rows of a tensor, as a tuple.")
+            .example("tuple([1, arange(2)])"),
+        Op::new("unpack(x, count)", unpack)
+            .summary("`tuple(x)`, which must have exactly `count` items: what `a, b = x` means.")
+            .example("rows, columns = zeros((2, 3)).shape; columns"),
+        Op::new("let|identity(x)", |_: &mut Builder, x: Object| Ok(x))
+            .summary("`x` itself, which gives it a name: what `n = 3` means.")
+            .example("n = 3; arange(n)"),
+    ]
+}
+
+fn size(_: &mut Builder, x: Value, axes: Option<Vec<i128>>) -> Result<Object> {
+    let axes = axes.map(|axes| shapes::axes(&axes, x.rank())).transpose()?;
+    Ok(Object::int(axes.map_or(x.size(), |axes| axes.iter().map(|&axis| x.shape()[axis]).product())))
+}
+
+fn count(x: &Object) -> Result<usize> {
+    match x {
+        Object::Tuple(items) | Object::List(items) => Ok(items.len()),
+        Object::Tensor(x) if x.rank() > 0 => Ok(x.shape()[0]),
+        other => bail!(UnsupportedDtype, "{other} has no length"),
+    }
+}
+
+fn len(_: &mut Builder, x: Object) -> Result<Object> {
+    count(&x).map(Object::int)
+}
+
+fn dtype(g: &mut Builder, x: Object) -> Result<Object> {
+    Ok(Object::DType(match &x {
+        Object::Tensor(x) => x.dtype(),
+        Object::List(_) => Value::from_object(g, &x)?.dtype(),
+        _ => Argument::from_object(g, &x)?,
+    }))
+}
+
+fn item(g: &mut Builder, x: Object) -> Result<Scalar> {
+    match x {
+        Object::Number(number) => Ok(number),
+        _ => match Value::from_object(g, &x)? {
+            x if x.size() == 1 => g.item(&x),
+            x => bail!(InvalidArgument, "needs exactly one element, and there are {}", x.size()),
+        },
+    }
+}
+
+fn int(_: &mut Builder, x: Scalar) -> Result<Scalar> {
+    Ok(Scalar::Int(match x {
+        Scalar::Bool(flag) => flag.into(),
+        Scalar::Int(value) => value,
+        Scalar::Float(value) if value.abs() < 2f64.powi(127) => value as i128,
+        Scalar::Float(_) => bail!(InvalidArgument, "cannot convert {x} to an integer of 128 bits"),
+        Scalar::Complex(..) => bail!(UnsupportedDtype, "cannot convert {x} to an integer"),
+    }))
+}
+
+fn float(g: &mut Builder, x: Object) -> Result<Scalar> {
+    match &x {
+        Object::Str(text) => match text.trim().parse() {
+            Ok(value) => Ok(Scalar::Float(value)),
+            Err(_) => bail!(InvalidArgument, "cannot convert {x} to a float"),
+        },
+        _ => f64::from_object(g, &x).map(Scalar::Float),
+    }
+}
+
+fn complex(_: &mut Builder, real: Scalar, imag: Scalar) -> Result<Scalar> {
+    let ((a, b), (c, d)) = (real.parts(), imag.parts());
+    Ok(Scalar::Complex(
+        a - d,
+        if matches!(real, Scalar::Complex(..)) && c == 0.0 {
+            b
+        } else if b == 0.0 {
+            c
+        } else {
+            b + c
+        },
+    ))
+}
+
+fn tuple(g: &mut Builder, items: Object) -> Result<Object> {
+    let items = items.items(g)?;
+    Object::tuple(g, items)
+}
+
+fn unpack(g: &mut Builder, x: Object, expected: i128) -> Result<Object> {
+    match count(&x)? {
+        found if found as i128 == expected => tuple(g, x),
+        found => bail!(InvalidArgument, "expected {expected} values to unpack, and there are {found}"),
+    }
+}

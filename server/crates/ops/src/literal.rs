@@ -1,0 +1,88 @@
+//! Turns numbers and nested lists into tensors, as `np.asarray` does.
+
+use arrayd_graph::{Builder, Origin, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size};
+
+use crate::object::Object;
+
+/// `object` as a tensor of `dtype`, or of the dtype that NumPy would infer.
+pub(crate) fn to_tensor(g: &mut Builder, object: &Object, dtype: Option<DType>) -> Result<Value> {
+    if let Some(items) = object.sequence() {
+        items.account_walk(g)?;
+    }
+    let dtype = match dtype {
+        Some(dtype) => dtype,
+        None => infer(object)?.unwrap_or(DType::Float64),
+    };
+    convert(g, object, dtype)
+}
+
+fn infer(object: &Object) -> Result<Option<DType>> {
+    match object {
+        Object::Number(Scalar::Int(n)) if i64::try_from(*n).is_err() && u64::try_from(*n).is_err() => {
+            bail!(InvalidArgument, "{n} does not fit in 64 bits")
+        }
+        Object::Number(number) => Ok(Some(number.dtype())),
+        Object::Tensor(x) => Ok(Some(x.dtype())),
+        Object::Tuple(items) | Object::List(items) => {
+            items.iter().try_fold(None, |so_far: Option<DType>, item| {
+                Ok(so_far.into_iter().chain(infer(item)?).reduce(DType::promote))
+            })
+        }
+        _ => Ok(None),
+    }
+}
+
+fn convert(g: &mut Builder, object: &Object, dtype: DType) -> Result<Value> {
+    let items = match object {
+        Object::Number(number) => return g.scalar(*number, dtype),
+        Object::Tensor(x) => return g.cast(x, dtype),
+        Object::Tuple(items) | Object::List(items) => items,
+        other => bail!(UnsupportedDtype, "expected a tensor or a number, not {other}"),
+    };
+    let firsts = std::iter::successors(Some(items), |items| items.first()?.sequence());
+    let shape: Shape = firsts.map(|items| items.len()).collect();
+    let mut numbers = Vec::new();
+    if collect_numbers(object, &shape, &mut numbers) {
+        byte_size(dtype, &shape)?;
+        let tensor = Tensor::from_scalars(dtype, &shape, &numbers, g.memory())?;
+        return Ok(g.source(tensor, Origin::Literal));
+    }
+    let mut rows: Vec<Value> = Vec::new();
+    for item in items.iter() {
+        g.account(0)?;
+        let row = convert(g, item, dtype)?;
+        if let Some(first) =
+            rows.first().map(|first| &first.shape()[1..]).filter(|&first| first != row.shape())
+        {
+            let (index, first, other) = (rows.len(), Tuple(first), Tuple(row.shape()));
+            bail!(
+                InvalidArgument,
+                "the list is ragged: item 0 has shape {first}, and item {index} has {other}"
+            );
+        }
+        rows.push(g.reshape(&row, &[&[1], row.shape()].concat())?);
+    }
+    g.concat(&rows, 0)
+}
+
+/// Whether `object` is nothing but numbers, nested in this shape.
+fn collect_numbers(object: &Object, shape: &[usize], numbers: &mut Vec<Scalar>) -> bool {
+    match (object, shape) {
+        (Object::Number(number), []) => {
+            numbers.push(*number);
+            true
+        }
+        (Object::Tuple(items) | Object::List(items), [len, inner @ ..]) => {
+            items.len() == *len && items.iter().all(|item| collect_numbers(item, inner, numbers))
+        }
+        _ => false,
+    }
+}
+
+/// `object` cast as by `np.copyto(…, casting="unsafe")`: only a plain integer has to fit.
+pub(crate) fn to_tensor_unchecked(g: &mut Builder, object: &Object, dtype: DType) -> Result<Value> {
+    let fits_or_fails = matches!(object, Object::Number(Scalar::Int(_))) && dtype.kind() != Kind::Bool;
+    let x = to_tensor(g, object, fits_or_fails.then_some(dtype))?;
+    g.cast(&x, dtype)
+}

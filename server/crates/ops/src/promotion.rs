@@ -1,0 +1,67 @@
+//! NEP 50: the dtype in which tensors and weak numbers meet.
+
+use arrayd_graph::{Builder, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar};
+
+use crate::literal::to_tensor;
+use crate::object::Object;
+
+/// An argument of an element-wise op.
+#[derive(Clone, Debug)]
+pub(crate) enum Operand {
+    Weak(Scalar),
+    Strong(Value),
+}
+
+impl Operand {
+    pub fn new(g: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::Number(number) => Ok(Self::Weak(*number)),
+            other => to_tensor(g, other, None).map(Self::Strong),
+        }
+    }
+
+    /// As a tensor of `dtype`. A weak integer that does not fit is refused.
+    pub fn to(&self, g: &mut Builder, dtype: DType) -> Result<Value> {
+        match self {
+            Self::Weak(number) => g.scalar(*number, dtype),
+            Self::Strong(x) => g.cast(x, dtype),
+        }
+    }
+
+    /// As a tensor of `dtype`, where a weak integer wraps, as it does in `where` and `concat`.
+    pub fn wrapped_to(&self, g: &mut Builder, dtype: DType) -> Result<Value> {
+        match self {
+            Self::Weak(number) if dtype.is_integer() => {
+                let x = g.scalar(*number, number.dtype())?;
+                g.cast(&x, dtype)
+            }
+            _ => self.to(g, dtype),
+        }
+    }
+}
+
+/// NumPy's `result_type` of one or more operands.
+pub(crate) fn result_type<'o>(operands: impl IntoIterator<Item = &'o Operand> + Clone) -> DType {
+    let strong = || {
+        operands.clone().into_iter().filter_map(|operand| match operand {
+            Operand::Strong(x) => Some(x.dtype()),
+            Operand::Weak(_) => None,
+        })
+    };
+    // Starting from the highest kind keeps `int8`, `uint8` and `float16` together at `float16`.
+    let highest = strong().max_by_key(|dtype| dtype.kind());
+    let promoted = strong().fold(highest.unwrap_or(DType::Bool), DType::promote);
+    operands.into_iter().fold(promoted, |dtype, operand| match (operand, dtype.kind()) {
+        (Operand::Weak(Scalar::Int(_)), Kind::Bool) => DType::Int64,
+        (Operand::Weak(Scalar::Float(_)), kind) if kind < Kind::Float => DType::Float64,
+        (Operand::Weak(Scalar::Complex(..)), Kind::Float) => dtype.promote(DType::Complex64),
+        (Operand::Weak(Scalar::Complex(..)), kind) if kind < Kind::Float => DType::Complex128,
+        _ => dtype,
+    })
+}
+
+/// The dtype in which arithmetic on `dtype` is done. NumPy too computes 16-bit floats in 32 bits.
+pub(crate) fn working_type(dtype: DType) -> DType {
+    if matches!(dtype, DType::Float16 | DType::BFloat16) { DType::Float32 } else { dtype }
+}

@@ -1,0 +1,178 @@
+//! Lowers a program step by step, keeping what each name stands for.
+
+use std::sync::Arc;
+
+use arrayd_graph::{Builder, Origin, Value};
+use arrayd_request::{Arg, Step, did_you_mean};
+use arrayd_tensor::{Error, Result, bail, error};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::catalogue::find_op;
+use crate::families::operator_name;
+use crate::literal::to_tensor;
+use crate::object::{Object, Sequence};
+use crate::signature::{Bound, bind};
+
+/// Refuses unknown ops and arguments, before any step has cost anything.
+pub fn check_steps(steps: &[Step]) -> Result<()> {
+    steps.iter().try_for_each(|step| {
+        let bound = find_op(&step.op).and_then(|op| bind(&op.params, &step.args, &step.kwargs));
+        bound.map(drop).map_err(|error| blame(step, error))
+    })
+}
+
+/// The step at which lowering failed.
+#[derive(Debug)]
+pub struct Stop {
+    /// Its index.
+    pub index: usize,
+    /// Why, naming the step.
+    pub error: Error,
+}
+
+/// The objects that a program's names stand for.
+pub struct Scope<'p> {
+    names: FxHashMap<&'p str, Object>,
+    last: Object,
+}
+
+impl<'p> Scope<'p> {
+    /// A scope that holds the request's inputs.
+    pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)]) -> Result<Self> {
+        let mut scope = Self { names: FxHashMap::default(), last: Object::None };
+        for (name, input) in inputs {
+            let object = match input {
+                Arg::Tensor(tensor) => Ok(g.source(tensor.clone(), Origin::Input(name.clone())).into()),
+                Arg::List(_) => {
+                    scope.resolve(g, input).and_then(|list| Ok(to_tensor(g, &list, None)?.into()))
+                }
+                _ => scope.resolve(g, input),
+            };
+            let object = object.map_err(|error| error.about(format_args!("input {name:?}")))?;
+            if scope.names.insert(name, object).is_some() {
+                bail!(InvalidArgument, "the input {name:?} is given twice");
+            }
+        }
+        Ok(scope)
+    }
+
+    /// Lowers the steps in turn. A step takes over its id from any earlier step or input.
+    pub fn lower(&mut self, g: &mut Builder, steps: &'p [Step]) -> Result<(), Stop> {
+        for (index, step) in steps.iter().enumerate() {
+            self.last = self.step(g, step).map_err(|error| Stop { index, error: blame(step, error) })?;
+            self.names.insert(&step.id, self.last.clone());
+        }
+        Ok(())
+    }
+
+    /// The tensors that `name` stands for, each with the name that it is returned under. Without a
+    /// name, those of the last step.
+    pub fn outputs(&self, g: &mut Builder, name: Option<&str>) -> Result<Vec<(String, Value)>> {
+        let (name, object) = match name {
+            Some(name) => (name, self.look_up(name).map_err(|error| error.about("outputs"))?),
+            None => ("result", &self.last),
+        };
+        let mut outputs = Vec::new();
+        object.sequence().map_or(Ok(()), |items| items.account_walk(g))?;
+        spread(g, name.to_owned(), object, &mut outputs)?;
+        Ok(outputs)
+    }
+
+    fn step(&self, g: &mut Builder, step: &Step) -> Result<Object> {
+        g.account(0)?;
+        let op = find_op(&step.op)?;
+        let bound = bind(&op.params, &step.args, &step.kwargs)?;
+        let objects = op.params.iter().zip(bound).map(|(param, bound)| match bound {
+            Bound::Default => Ok(param.default_object()),
+            Bound::One(arg) => self.resolve(g, arg),
+            Bound::Rest(args) => self.sequence(g, args).map(Object::Tuple),
+        });
+        let objects = objects.collect::<Result<SmallVec<[Object; 6]>>>()?;
+        op.call(g, &objects)
+    }
+
+    fn resolve(&self, g: &mut Builder, arg: &Arg) -> Result<Object> {
+        Ok(match arg {
+            Arg::None => Object::None,
+            Arg::Number(number) => Object::Number(*number),
+            Arg::Str(text) => Object::Str(text.as_str().into()),
+            Arg::List(items) => Object::List(self.sequence(g, items)?),
+            Arg::Tensor(tensor) => g.source(tensor.clone(), Origin::Literal).into(),
+            Arg::Ref(name) => self.look_up(name)?.clone(),
+            Arg::Slice(parts) => {
+                let mut part = |index: usize| match self.resolve(g, &parts[index])? {
+                    part @ (Object::None | Object::Number(_) | Object::Tensor(_)) => Ok(part),
+                    other => bail!(UnsupportedDtype, "a slice takes integers or None, not {other}"),
+                };
+                Object::Slice(Arc::new([part(0)?, part(1)?, part(2)?]))
+            }
+            Arg::Ellipsis => Object::Ellipsis,
+        })
+    }
+
+    fn sequence(&self, g: &mut Builder, args: &[Arg]) -> Result<Sequence> {
+        // Held only until the sequence has charged for itself.
+        let _charge = g.memory().charge(args.len() * size_of::<Object>())?;
+        let items = args.iter().map(|arg| self.resolve(g, arg)).collect::<Result<_>>()?;
+        Sequence::new(g, items)
+    }
+
+    /// A name, or an item of a tuple as `name.0`.
+    fn look_up(&self, path: &str) -> Result<&Object> {
+        let (mut name, mut indices) = (path, SmallVec::<[usize; 2]>::new());
+        let mut object = loop {
+            if let Some(object) = self.names.get(name) {
+                break object;
+            }
+            let split = name.rsplit_once('.').filter(|_| indices.len() < arrayd_request::MAX_ARG_DEPTH);
+            let Some((rest, Ok(index))) = split.map(|(rest, index)| (rest, index.parse())) else {
+                let known = self.names.keys().copied().filter(|known| !known.starts_with('%'));
+                bail!(
+                    InvalidArgument,
+                    "no input or earlier step is called {name:?}{}",
+                    did_you_mean(name, known)
+                );
+            };
+            name = rest;
+            indices.push(index);
+        };
+        for &index in indices.iter().rev() {
+            object = (object.sequence().and_then(|items| items.get(index)))
+                .ok_or_else(|| error!(InvalidArgument, "{path:?} asks for item {index} of {object}"))?;
+        }
+        Ok(object)
+    }
+}
+
+fn spread(g: &mut Builder, name: String, object: &Object, outputs: &mut Vec<(String, Value)>) -> Result<()> {
+    match object {
+        Object::None => {}
+        Object::Tuple(items) => {
+            for (index, item) in items.iter().enumerate() {
+                spread(g, format!("{name}.{index}"), item, outputs)?;
+            }
+        }
+        _ => {
+            let value =
+                to_tensor(g, object, None).map_err(|error| error.about(format_args!("output {name:?}")))?;
+            // Its name and its header are held until the reply ends.
+            g.account(2 * name.len() + 256)?;
+            outputs.push((name, value));
+        }
+    }
+    Ok(())
+}
+
+fn blame(step: &Step, error: Error) -> Error {
+    let op = match (&*step.op, &step.args[..]) {
+        ("operator", [Arg::Str(symbol), operands @ ..]) => {
+            operator_name(symbol, operands.len()).unwrap_or("operator")
+        }
+        (op, _) => op,
+    };
+    match &step.origin {
+        Some(origin) => error.in_step(&origin.statement, op).at(origin.position),
+        None => error.in_step(&step.id, op),
+    }
+}

@@ -1,0 +1,146 @@
+//! Python's operators on plain numbers, with integers of up to 128 bits.
+
+use std::cmp::Ordering;
+
+use arrayd_graph::{Builder, Function};
+use arrayd_tensor::{DType, Error, Result, Scalar, bail, error};
+
+use Scalar::{Bool, Complex, Float, Int};
+
+pub(crate) fn unary(symbol: &str, a: Scalar) -> Result<Scalar> {
+    Ok(match (symbol, integer(a).map_or(a, Int)) {
+        ("+", a) => a,
+        ("-", Int(a)) => Int(a.checked_neg().ok_or_else(overflow)?),
+        ("-", Float(a)) => Float(-a),
+        ("-", Complex(re, im)) => Complex(-re, -im),
+        ("abs", Int(a)) => Int(a.checked_abs().ok_or_else(overflow)?),
+        ("abs", a) => Float(a.parts().0.hypot(a.parts().1)),
+        ("~", Int(a)) => Int(!a),
+        _ => bail!(UnsupportedDtype, "{symbol} does not apply to {a}"),
+    })
+}
+
+pub(crate) fn binary(g: &mut Builder, symbol: &str, a: Scalar, b: Scalar) -> Result<Scalar> {
+    let is_complex = matches!(a, Complex(..)) || matches!(b, Complex(..));
+    let divides =
+        matches!(symbol, "/" | "//" | "%") && b.parts() == (0.0, 0.0) && (symbol == "/" || !is_complex);
+    let inverts = symbol == "**" && a.parts() == (0.0, 0.0) && (b.parts().0 < 0.0 || b.parts().1 != 0.0);
+    if divides || inverts {
+        bail!(InvalidArgument, "division by zero in {a} {symbol} {b}");
+    }
+    let result = match (symbol, integer(a).zip(integer(b))) {
+        ("==", _) => Some(Bool(order(a, b) == Some(Ordering::Equal) && a.parts().1 == b.parts().1)),
+        ("!=", _) => Some(Bool(order(a, b) != Some(Ordering::Equal) || a.parts().1 != b.parts().1)),
+        _ if is_complex => complex(g, symbol, a.parts(), b.parts())?,
+        ("<", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_lt))),
+        ("<=", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_le))),
+        (">", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_gt))),
+        (">=", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_ge))),
+        ("/", Some((x, y))) => Some(Float(ratio(x, y))),
+        ("&" | "|" | "^", Some((x, y))) if matches!((a, b), (Bool(_), Bool(_))) => {
+            integers(symbol, x, y)?.map(|result| Bool(result != 0))
+        }
+        (_, Some((x, y))) if symbol != "**" || y >= 0 => integers(symbol, x, y)?.map(Int),
+        _ => floats(g, symbol, a.parts().0, b.parts().0)?,
+    };
+    result.ok_or_else(|| error!(UnsupportedDtype, "{symbol} does not apply to {a} and {b}"))
+}
+
+fn integer(number: Scalar) -> Option<i128> {
+    match number {
+        Bool(value) => Some(value.into()),
+        Int(value) => Some(value),
+        _ => None,
+    }
+}
+
+fn overflow() -> Error {
+    error!(InvalidArgument, "the result does not fit in the 128 bits of a plain integer")
+}
+
+/// Orders the real parts exactly, also where an integer has no float equal to it.
+fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
+    match (integer(a), integer(b)) {
+        (Some(a), Some(b)) => Some(a.cmp(&b)),
+        (None, Some(_)) => order(b, a).map(Ordering::reverse),
+        (Some(a), None) => {
+            let b = b.parts().0;
+            let tie = if b >= 2f64.powi(127) { Ordering::Less } else { a.cmp(&(b as i128)) };
+            Some((a as f64).partial_cmp(&b)?.then(tie))
+        }
+        (None, None) => a.parts().0.partial_cmp(&b.parts().0),
+    }
+}
+
+/// `a / b` rounded once, by long division until the quotient has more bits than a float.
+fn ratio(a: i128, b: i128) -> f64 {
+    let divisor = b.unsigned_abs();
+    let (mut quotient, mut rest, mut shift) = (a.unsigned_abs() / divisor, a.unsigned_abs() % divisor, 0);
+    while rest != 0 && quotient < 1 << 60 {
+        let bit = rest >= divisor - rest;
+        (quotient, shift) = (quotient << 1 | u128::from(bit), shift + 1);
+        rest = if bit { rest - (divisor - rest) } else { 2 * rest };
+    }
+    let magnitude = (quotient | u128::from(rest != 0)) as f64 * 0.5f64.powi(shift);
+    if (a < 0) == (b < 0) { magnitude } else { -magnitude }
+}
+
+fn integers(symbol: &str, a: i128, b: i128) -> Result<Option<i128>> {
+    let rounds_down = || a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
+    let count = u32::try_from(b).ok();
+    let result = match symbol {
+        "+" => a.checked_add(b),
+        "-" => a.checked_sub(b),
+        "*" => a.checked_mul(b),
+        "//" => a.checked_div(b).map(|quotient| quotient - i128::from(rounds_down())),
+        "%" => Some(a.wrapping_rem(b) + if rounds_down() { b } else { 0 }),
+        // Only 0, 1 and -1 survive a huge exponent, and for them its parity is all that counts.
+        "**" => a.checked_pow(count.unwrap_or(256 + (b % 2) as u32)),
+        "&" => Some(a & b),
+        "|" => Some(a | b),
+        "^" => Some(a ^ b),
+        "<<" | ">>" if b < 0 => bail!(InvalidArgument, "cannot shift by {b} bits"),
+        "<<" if a == 0 => Some(0),
+        "<<" => count.and_then(|count| a.checked_shl(count)).filter(|shifted| shifted >> b == a),
+        ">>" => Some(a >> b.min(127)),
+        _ => return Ok(None),
+    };
+    result.map(Some).ok_or_else(overflow)
+}
+
+fn floats(g: &mut Builder, symbol: &str, a: f64, b: f64) -> Result<Option<Scalar>> {
+    let finite = a.is_finite() && b.is_finite();
+    Ok(Some(match symbol {
+        "+" => Float(a + b),
+        "-" => Float(a - b),
+        "*" => Float(a * b),
+        "/" => Float(a / b),
+        "//" => as_numpy(g, Function::FloorDivide, DType::Float64, Float(a), Float(b))?,
+        "%" => as_numpy(g, Function::Remainder, DType::Float64, Float(a), Float(b))?,
+        "**" if finite && a < 0.0 && b.fract() != 0.0 => return complex(g, symbol, (a, 0.0), (b, 0.0)),
+        "**" if finite && a.powf(b).is_infinite() => bail!(InvalidArgument, "{a:?} ** {b:?} overflows"),
+        "**" => Float(a.powf(b)),
+        _ => return Ok(None),
+    }))
+}
+
+fn complex(g: &mut Builder, symbol: &str, (a, b): (f64, f64), (c, d): (f64, f64)) -> Result<Option<Scalar>> {
+    Ok(Some(match symbol {
+        "+" => Complex(a + c, b + d),
+        "-" => Complex(a - c, b - d),
+        "*" => Complex(a * c - b * d, a * d + b * c),
+        "/" if c.abs() >= d.abs() => {
+            Complex((a + b * (d / c)) / (c + d * (d / c)), (b - a * (d / c)) / (c + d * (d / c)))
+        }
+        "/" => Complex((a * (c / d) + b) / (c * (c / d) + d), (b * (c / d) - a) / (c * (c / d) + d)),
+        "**" => as_numpy(g, Function::Power, DType::Complex128, Complex(a, b), Complex(c, d))?,
+        _ => return Ok(None),
+    }))
+}
+
+/// For the functions that NumPy took over from Python, so that the kernel's answer is Python's.
+fn as_numpy(g: &mut Builder, function: Function, dtype: DType, a: Scalar, b: Scalar) -> Result<Scalar> {
+    let a = g.scalar(a, dtype)?;
+    let result = g.map_with(function, &a, b)?;
+    Ok(Scalar::read(dtype, g.host().evaluate(&result)?.buffer()))
+}
