@@ -36,18 +36,18 @@ impl<'a> Lowering<'a> {
         let mut value = self.expression(expr)?;
         if targets.len() > 1 {
             // The value may refer to a name that one of the targets is about to shadow.
-            value = self.emit("identity", vec![value], position)?;
+            value = self.emit("let", vec![value], position)?;
         }
         let Some(last) = targets.pop() else { return Ok(()) };
         for target in targets {
             // A step of its own to be named, since the later targets refer to `value` by its id.
-            let copy = self.emit("identity", vec![value.clone()], position)?;
+            let copy = self.emit("let", vec![value.clone()], position)?;
             self.assign(target, copy)?;
         }
         if let Some(unpacked) = self.assign(last, value)?
             && is_last
         {
-            self.emit("identity", vec![unpacked], position)?;
+            self.emit("let", vec![unpacked], position)?;
         }
         Ok(())
     }
@@ -96,7 +96,7 @@ impl<'a> Lowering<'a> {
             (Arg::Ref(id), Some(last)) if *id == last.id && id.starts_with('%')
         );
         if !is_unnamed_last {
-            self.emit("identity", vec![value], position)?;
+            self.emit("let", vec![value], position)?;
         }
         if let Some(last) = self.steps.last_mut() {
             name.clone_into(&mut last.id);

@@ -14,13 +14,13 @@ fn check(cases: &[(&str, &str)]) {
 #[test]
 fn the_last_step_is_the_value_of_the_last_statement() {
     check(&[
-        ("x", "result = identity(x)"),
-        ("5", "result = identity(5)"),
+        ("x", "result = let(x)"),
+        ("5", "result = let(5)"),
         ("y = sum(x)", "y = sum(x)"),
-        ("y = sum(x); n = 2; y", "y = sum(x); n = identity(2); result = identity(y)"),
-        ("y = sum(x); z = y", "y = sum(x); z = identity(y)"),
-        ("'a docstring'\nsave('n', x); x", "%1 = save('n', x); result = identity(x)"),
-        ("p, = x", "%1 = unpack(x, 1); p = identity(%1.0); %3 = identity(%1)"),
+        ("y = sum(x); n = 2; y", "y = sum(x); n = let(2); result = let(y)"),
+        ("y = sum(x); z = y", "y = sum(x); z = let(y)"),
+        ("'a docstring'\nsave('n', x); x", "%1 = save('n', x); result = let(x)"),
+        ("p, = x", "%1 = unpack(x, 1); p = let(%1.0); %3 = let(%1)"),
     ]);
 }
 
@@ -29,17 +29,17 @@ fn targets_see_the_value_as_it_was_before_any_was_assigned() {
     check(&[
         (
             "a, b = b, a; a",
-            "%1 = tuple([b, a]); %2 = unpack(%1, 2); a = identity(%2.0); b = identity(%2.1); \
-             result = identity(a)",
+            "%1 = tuple([b, a]); %2 = unpack(%1, 2); a = let(%2.0); b = let(%2.1); \
+             result = let(a)",
         ),
-        ("a = b = [a]", "%1 = identity([a]); a = identity(%1); b = identity(%1)"),
+        ("a = b = [a]", "%1 = let([a]); a = let(%1); b = let(%1)"),
     ]);
 }
 
 #[test]
 fn only_a_minus_sign_on_a_number_is_folded() {
     check(&[
-        ("[-1, -2.5, -2j]", "result = identity([-1, -2.5, (-0-2j)])"),
+        ("[-1, -2.5, -2j]", "result = let([-1, -2.5, (-0-2j)])"),
         ("-2**2", "%1 = operator('**', 2, 2); result = operator('-', %1)"),
         ("(-2)**-2", "result = operator('**', -2, -2)"),
         ("-True", "result = operator('-', True)"),
@@ -89,8 +89,8 @@ fn calls_methods_and_attributes_name_their_ops() {
 #[test]
 fn variables_shadow_constants_and_modules_but_not_functions() {
     check(&[
-        ("e = x; [e, np.e]", "e = identity(x); result = identity([e, 2.718281828459045])"),
-        ("fft = x; fft.sum()", "fft = identity(x); result = sum(fft)"),
+        ("e = x; [e, np.e]", "e = let(x); result = let([e, 2.718281828459045])"),
+        ("fft = x; fft.sum()", "fft = let(x); result = sum(fft)"),
         ("diff = diff(x); diff(diff)", "diff = diff(x); result = diff(diff)"),
     ]);
 }
@@ -104,7 +104,7 @@ fn the_layout_of_the_text_changes_nothing() {
         "größe = a \\\n  + 1\ngröße",
         "größe = (a  # first\n\n+ 1\n     ); größe",
     ] {
-        assert_eq!(lowered(text), "größe = operator('+', a, 1); result = identity(größe)", "{text:?}");
+        assert_eq!(lowered(text), "größe = operator('+', a, 1); result = let(größe)", "{text:?}");
     }
 }
 
