@@ -10,8 +10,8 @@ use arrayd_tensor::{Cancel, Charge, Result, bail};
 
 use crate::host::RequestHost;
 
-/// What a parsed step takes. Text has at most one for each character.
-const STEP_BYTES: usize = 400;
+/// The most that parsing takes for each byte of text, as for a long list of digits.
+const PARSED_BYTES: usize = 96;
 
 /// A lowered program.
 pub(crate) struct Lowered {
@@ -33,7 +33,8 @@ pub(crate) fn lower(
     let mut parsed = memory.charge(0)?;
     let steps = match &request.program {
         Program::Expr(text) => {
-            parsed.resize(text.len().min(MAX_STEPS) * STEP_BYTES)?;
+            // Text past the limit is left for the parser to refuse by name.
+            parsed.resize(if text.len() <= 1 << 20 { text.len() * PARSED_BYTES } else { 0 })?;
             let inputs: Vec<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
             Cow::Owned(arrayd_expr::parse(text, &inputs, cancel)?)
         }

@@ -58,6 +58,9 @@ macro_rules! functions {
         }
 
         impl Function {
+            /// Every function but the casts.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             /// Its name in plans.
             pub fn name(self) -> &'static str {
                 match self {
@@ -108,6 +111,16 @@ functions! {
 }
 
 impl Function {
+    /// The number of its arguments.
+    pub fn arity(self) -> usize {
+        use Function::{Absolute, Cast, CountBits, Imag, Invert, Negative, Real, Select, Sqrt};
+        match self {
+            Cast(_) | Negative | Absolute | Sqrt | Invert | CountBits | Real | Imag => 1,
+            Select => 3,
+            _ => 2,
+        }
+    }
+
     /// The dtype of the result, given that of the last argument.
     pub fn result(self, argument: DType) -> DType {
         match self {

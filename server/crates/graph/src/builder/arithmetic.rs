@@ -15,7 +15,7 @@ const OUTER_BLOCK: usize = 128;
 impl Builder<'_> {
     /// `function` of each element. The arguments have one shape, and the dtypes that it takes.
     pub fn map(&mut self, function: Function, args: &[&Value]) -> Result<Value> {
-        let last = args[args.len() - 1];
+        let last = args[function.arity() - 1];
         debug_assert!(args.iter().all(|arg| arg.shape == last.shape));
         self.once(Key::Map(function, args.iter().map(|arg| arg.id).collect()), |g| {
             let dtype = function.result(last.dtype);

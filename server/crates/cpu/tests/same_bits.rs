@@ -1,0 +1,157 @@
+//! Every SIMD level, on one thread or many, gives the bits of the portable loops on one thread.
+
+use arrayd_cpu::{Evaluator, Level, Pool};
+use arrayd_graph::{Builder, Function, Host, Origin, Reducer, Save, Slice, Value, Window};
+use arrayd_tensor::{Cancel, DType, Kind, Memory, Result, Scalar, Tensor};
+
+struct Bare(Evaluator);
+
+impl Host for Bare {
+    fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
+        self.0.whole(value)
+    }
+
+    fn grow(&mut self, _: usize) -> Result<()> {
+        Ok(())
+    }
+
+    fn load(&mut self, _: &str, _: Option<u64>) -> Result<Tensor> {
+        unreachable!("these graphs load nothing")
+    }
+
+    fn save(&mut self, _: Save) -> Result<()> {
+        unreachable!("these graphs save nothing")
+    }
+
+    fn saved(&self, _: &str) -> Option<Value> {
+        None
+    }
+}
+
+/// Builds the values once for each level and thread count, and compares them.
+fn assert_same_bits(build: impl Fn(&mut Builder) -> Result<Vec<(String, Value)>>) {
+    let run = |level, threads| {
+        let (memory, cancel) = (Memory::unlimited(), Cancel::default());
+        let mut host = Bare(Evaluator::new(&Pool::new(threads, level).unwrap(), &memory, &cancel));
+        let values = build(&mut Builder::new(&mut host, &memory, &cancel, true).unwrap()).unwrap();
+        values.into_iter().map(|(name, value)| (name, host.evaluate(&value).unwrap())).collect::<Vec<_>>()
+    };
+    let expected = run(Level::all()[0], 1);
+    assert!(!expected.is_empty());
+    for level in Level::all() {
+        for ((name, got), (_, wanted)) in run(level, 3).iter().zip(&expected) {
+            // Which NaN an operation on two NaNs gives is up to the compiler.
+            let same = got.buffer()[..] == wanted.buffer()[..]
+                || got.scalars().zip(wanted.scalars()).all(|(a, b)| a.to_string() == b.to_string());
+            assert!(same, "{name} differs at {level:?}");
+        }
+    }
+}
+
+/// Seeded values: any bits for integers, and for floats a wide range with some special values.
+fn random(g: &mut Builder, dtype: DType, shape: &[usize], mut seed: u64, special: bool) -> Result<Value> {
+    let mut bytes = g.memory().alloc(shape.iter().product::<usize>() * dtype.size())?;
+    for part in bytes.chunks_exact_mut(dtype.real().size()) {
+        seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        let (bits, pick) = (seed.rotate_left(32), (seed >> 58) as usize);
+        let usual = (bits as i32) as f64 * 2f64.powi(pick as i32 / 2 - 40);
+        let rare = [0.0, -0.0, 1.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+        match dtype.kind() {
+            Kind::Bool => part[0] = (pick % 2) as u8,
+            Kind::Float | Kind::Complex => {
+                Scalar::Float(rare.get(pick).copied().filter(|_| special).unwrap_or(usual))
+                    .write(dtype.real(), part)?;
+            }
+            _ => part.copy_from_slice(&(bits >> (pick * (pick % 2))).to_le_bytes()[..part.len()]),
+        }
+    }
+    Ok(g.source(Tensor::dense(dtype, shape, bytes.freeze())?, Origin::Computed))
+}
+
+fn computed_dtypes() -> impl Iterator<Item = DType> {
+    DType::ALL.iter().copied().filter(|dtype| !matches!(dtype, DType::Float16 | DType::BFloat16))
+}
+
+#[test]
+fn scalar_functions() {
+    assert_same_bits(|g| {
+        let mut values = Vec::new();
+        for &function in Function::ALL {
+            let before = values.len();
+            for dtype in computed_dtypes() {
+                let (a, b) = (random(g, dtype, &[1021], 1, true)?, random(g, dtype, &[1021], 2, true)?);
+                let flags = random(g, DType::Bool, &[1021], 3, true)?;
+                let value = g.map(function, &[&flags, &a, &b][3 - function.arity()..])?;
+                if g.evaluate(&value).is_ok() {
+                    values.push((format!("{function:?} of {dtype}"), value));
+                }
+            }
+            assert!(values.len() > before, "{function:?} has no kernel");
+        }
+        Ok(values)
+    });
+}
+
+#[test]
+fn casts() {
+    assert_same_bits(|g| {
+        let pairs = DType::ALL.iter().flat_map(|&from| DType::ALL.iter().map(move |&to| (from, to)));
+        let cast = |(from, to)| {
+            let x = random(g, from, &[523], 4, true)?;
+            Ok((format!("{from} as {to}"), g.cast(&x, to)?))
+        };
+        pairs.map(cast).collect()
+    });
+}
+
+#[test]
+fn reductions() {
+    assert_same_bits(|g| {
+        let mut values = Vec::new();
+        for dtype in computed_dtypes().skip(1) {
+            let x = random(g, dtype, &[301, 437], 5, false)?;
+            for reducer in [Reducer::Sum, Reducer::Min, Reducer::Max] {
+                for axes in [[true, false], [false, true], [true, true]] {
+                    values.push((
+                        format!("{reducer:?} of {dtype} over {axes:?}"),
+                        g.reduce(reducer, &x, &axes)?,
+                    ));
+                }
+            }
+        }
+        Ok(values)
+    });
+}
+
+#[test]
+fn windows() {
+    assert_same_bits(|g| {
+        let kaiser = [0.5, 14.0, 900.0].map(|beta| Window::Kaiser { beta });
+        let kinds = [Window::Bartlett, Window::Cosine([0.42, 0.5, 0.08])].into_iter().chain(kaiser);
+        kinds.map(|kind| Ok((format!("{kind:?}"), g.window(kind, 100_003)?))).collect()
+    });
+}
+
+#[test]
+fn data_movement() {
+    assert_same_bits(|g| {
+        let mut values = Vec::new();
+        let flags = random(g, DType::Bool, &[211, 1013], 6, false)?;
+        let mask = g.mask(&flags)?;
+        values.push(("nonzero".to_owned(), g.nonzero(&mask, flags.shape())?));
+        for dtype in [DType::UInt8, DType::Int16, DType::Float32, DType::Int64, DType::Complex128] {
+            let x = random(g, dtype, flags.shape(), 7, false)?;
+            let (flat, indices) = (g.flatten(&x)?, g.iota(-1000, 7, 280)?);
+            values.push((format!("compress of {dtype}"), g.compress(&flat, &mask, 0)?));
+            values.push((format!("gather of {dtype}"), g.gather(&x, &indices, 1)?));
+            values.push((format!("transpose of {dtype}"), g.permute(&x, &[1, 0])?));
+            for (start, step) in [(1012, -1), (1, 2), (0, 3), (2, 4), (0, 5), (9, 0)] {
+                values.push((
+                    format!("step {step} of {dtype}"),
+                    g.slice(&x, 1, Slice { start, step, len: 201 })?,
+                ));
+            }
+        }
+        Ok(values)
+    });
+}
