@@ -2,7 +2,7 @@
 //! deep as its brackets, and walking or dropping it needs little stack.
 
 use arrayd_request::Arg;
-use arrayd_tensor::{Error, Position, Result, Scalar, error};
+use arrayd_tensor::{Error, Position, Result, Scalar};
 
 /// One statement of a program.
 pub enum Statement<'a> {
@@ -113,5 +113,5 @@ impl Literal {
 
 /// The refusal of an integer literal that is too large.
 pub fn past_128_bits(position: Position) -> Error {
-    error!(TooLarge, "the integer is past the limit of 128 bits; write it as a float").at(position)
+    invalid!(position, "the integer does not fit in 128 bits; write it as a float")
 }

@@ -128,7 +128,10 @@ impl<'a> Lowering<'a> {
     fn builtin(&mut self, name: &str, call: Call, position: Position) -> Result<Arg> {
         match (name, call.args.len(), call.kwargs.is_empty()) {
             ("int" | "float" | "bool" | "complex", ..) => self.step(name, call, position),
-            ("abs", 1, true) => self.operator(Operator { symbol: "abs", position }, call.args),
+            // Python's keeps a weak number weak, but only NumPy's takes a list.
+            ("abs", 1, true) if !matches!(call.args[0], Arg::List(_)) => {
+                self.operator(Operator { symbol: "abs", position }, call.args)
+            }
             ("slice", _, true) => slice(call.args, position),
             ("slice", _, false) => Err(invalid!(position, "slice takes no keyword arguments")),
             ("min", 2.., true) => self.extreme(Operator { symbol: "<", position }, call.args),

@@ -11,23 +11,22 @@ use std::collections::BTreeSet;
 use arrayd_request::{Arg, MAX_ARG_DEPTH, MAX_STEPS, Origin, Step};
 use arrayd_tensor::{Cancel, Position, Result, error};
 
-use crate::syntax::Statement;
+use crate::parser::Parser;
 
 const STEPS_PER_CHECK: usize = 1024;
 
-/// The steps of a program, whose statements may use the names in `inputs`.
-pub fn program<'a>(
-    statements: Vec<Statement<'a>>,
-    inputs: &[&'a str],
-    cancel: &'a Cancel,
-) -> Result<Vec<Step>> {
+/// The steps of a program, which may use the names in `inputs`. Only one statement's tree is held
+/// at a time.
+pub fn program<'a>(mut parser: Parser<'a>, inputs: &[&'a str], cancel: &'a Cancel) -> Result<Vec<Step>> {
     let variables = inputs.iter().copied().collect();
     let mut lowering = Lowering { steps: Vec::new(), variables, statement: "", cancel };
-    let count = statements.len();
-    for (index, statement) in statements.into_iter().enumerate() {
-        lowering.statement(statement, index + 1 == count)?;
+    loop {
+        let statement = parser.next_statement()?;
+        lowering.statement(statement, parser.is_done())?;
+        if parser.is_done() {
+            return Ok(lowering.steps);
+        }
     }
-    Ok(lowering.steps)
 }
 
 struct Lowering<'a> {

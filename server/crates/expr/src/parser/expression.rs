@@ -84,7 +84,7 @@ impl<'a> Yard<'a> {
         }
         match self.terms.pop_if(|last| matches!(last, Term::Operand(_))) {
             Some(Term::Operand(sole)) => sole,
-            _ => Expr { form: Form::Formula(self.terms), position },
+            _ => Expr { form: Form::Formula(fitted(self.terms)), position },
         }
     }
 }
@@ -101,7 +101,7 @@ impl<'a> Parser<'a> {
         while self.eat(",")? && !self.at_end_of_items() {
             items.push(item(self)?);
         }
-        Ok(Expr { form: Form::Tuple(items), position })
+        Ok(Expr { form: Form::Tuple(fitted(items)), position })
     }
 
     fn at_end_of_items(&self) -> bool {
@@ -143,7 +143,7 @@ impl<'a> Parser<'a> {
                 "(" => self.call(),
                 "[" => self.subscript(),
                 _ if suffixes.is_empty() => return Ok(base),
-                _ => return Ok(Expr { form: Form::Chain(Box::new(base), suffixes), position }),
+                _ => return Ok(Expr { form: Form::Chain(Box::new(base), fitted(suffixes)), position }),
             }?);
         }
     }
@@ -200,7 +200,7 @@ impl<'a> Parser<'a> {
             }
         }
         self.close("]")?;
-        Ok(Expr { form: Form::List(items), position })
+        Ok(Expr { form: Form::List(fitted(items)), position })
     }
 
     fn attribute(&mut self) -> Result<Suffix<'a>> {
@@ -236,6 +236,7 @@ impl<'a> Parser<'a> {
             }
         }
         self.close(")")?;
+        arguments.positional.shrink_to_fit();
         Ok(Suffix::Call(arguments, position))
     }
 
@@ -267,4 +268,10 @@ impl<'a> Parser<'a> {
     fn omitted(&self) -> Expr<'a> {
         Expr { form: Form::Literal(Literal::None), position: self.position }
     }
+}
+
+/// Without its spare room, which for the many short lists of a long program would be most of the tree.
+fn fitted<T>(mut items: Vec<T>) -> Vec<T> {
+    items.shrink_to_fit();
+    items
 }

@@ -22,22 +22,23 @@ impl<'a> Parser<'a> {
         Ok(Self { lexer, token, position })
     }
 
-    /// Reads the whole text as one statement or more.
-    pub fn program(mut self) -> Result<Vec<Statement<'a>>> {
-        if self.token == Token::End {
+    /// Reads a statement and what ends it. A program has at least one.
+    pub fn next_statement(&mut self) -> Result<Statement<'a>> {
+        if self.is_done() {
             return Err(invalid!(self.position, "the program is empty"));
         }
-        let mut statements = Vec::new();
-        while self.token != Token::End {
-            statements.push(self.statement()?);
-            let separated = self.eat(";")?;
-            match self.token {
-                Token::Newline | Token::End => drop(self.advance()?),
-                _ if separated => {}
-                _ => return Err(self.expected("an operator or the end of the statement")),
-            }
+        let statement = self.statement()?;
+        let separated = self.eat(";")?;
+        match self.token {
+            Token::Newline | Token::End => self.advance().map(|_| statement),
+            _ if separated => Ok(statement),
+            _ => Err(self.expected("an operator or the end of the statement")),
         }
-        Ok(statements)
+    }
+
+    /// Whether all of the text has been read.
+    pub fn is_done(&self) -> bool {
+        self.token == Token::End
     }
 
     /// Reads the whole text as an expression, or a tuple without brackets.
@@ -56,7 +57,7 @@ impl<'a> Parser<'a> {
         if self.token == Token::Newline {
             self.advance()?;
         }
-        if self.token == Token::End { Ok(()) } else { Err(self.expected("`,` or the end of the text")) }
+        if self.is_done() { Ok(()) } else { Err(self.expected("`,` or the end of the text")) }
     }
 
     /// Takes the next token.

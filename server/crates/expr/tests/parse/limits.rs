@@ -63,8 +63,8 @@ fn a_long_name_is_not_copied_into_every_step() {
 #[test]
 fn an_integer_may_have_128_bits() {
     assert_eq!(steps(i128::MAX.to_string()), Ok(1));
-    assert_eq!(steps((1u128 << 127).to_string()), Err(Code::TooLarge));
-    assert_eq!(steps("9".repeat(100_000)), Err(Code::TooLarge));
+    assert_eq!(steps((1u128 << 127).to_string()), Err(Code::InvalidArgument));
+    assert_eq!(steps("9".repeat(100_000)), Err(Code::InvalidArgument));
 }
 
 #[test]

@@ -81,6 +81,7 @@ fn calls_methods_and_attributes_name_their_ops() {
         ("np.single(1)", "result = asarray(1, dtype='float32')"),
         ("float(x)", "result = float(x)"),
         ("abs(x)", "result = operator('abs', x)"),
+        ("abs([-1])", "result = abs([-1])"),
         ("np.abs(x)", "result = abs(x)"),
         ("x.astype(int)", "result = astype(x, 'int64')"),
     ]);
