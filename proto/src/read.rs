@@ -36,12 +36,12 @@ pub fn read_request(message: v1::RunRequest, memory: &Memory) -> Result<Request>
     })
 }
 
-/// The positive span of time that the field `name` gives.
+/// The positive span of time that the field `name` gives, cut to 136 years so that any clock holds it.
 pub fn read_seconds(name: &str, seconds: f64) -> Result<Duration> {
     if !(seconds > 0.0 && seconds.is_finite()) {
         bail!(InvalidArgument, "{name} must be a positive number of seconds, not {seconds}");
     }
-    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
+    Ok(Duration::from_secs_f64(seconds.min(u32::MAX.into())))
 }
 
 /// The format that an `encoding` field stands for.

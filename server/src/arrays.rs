@@ -45,8 +45,8 @@ impl Destination {
 pub struct Selection<'a> {
     /// The array's name.
     pub name: &'a str,
-    /// What stands between the brackets of a subscript.
-    pub slice: Option<&'a str>,
+    /// What stands between the brackets of a subscript; empty for the whole array.
+    pub slice: &'a str,
     /// The version that it must have.
     pub version: Option<u64>,
 }
@@ -54,7 +54,11 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     /// A reply with one output, which has the array's name, and the version that it is read from.
     pub async fn get(self, engine: &Engine, terms: Terms, timeout: Option<Duration>) -> Result<(Reply, u64)> {
-        let keys = self.slice.map_or(Ok(vec![Arg::Ellipsis]), arrayd_expr::parse_subscript);
+        let keys = if self.slice.is_empty() {
+            Ok(vec![Arg::Ellipsis])
+        } else {
+            arrayd_expr::parse_subscript(self.slice)
+        };
         let keys = keys.map_err(|error| error.about("slice"))?;
         // Unlike `load`, this gives the value and its version together, whatever writers do meanwhile.
         let (tensor, Metadata { name, version, .. }) = engine.store().get(self.name, self.version)?;

@@ -6,7 +6,6 @@ use arrayd_tensor::{Cancel, Result, error};
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bytes::Bytes;
 use futures_util::StreamExt;
-use hyper::Version;
 use hyper::header::EXPECT;
 use hyper::http::request::Parts;
 
@@ -15,14 +14,13 @@ const LINGER: Duration = Duration::from_secs(30);
 
 /// The body of a request.
 ///
-/// Closing a socket with unread bytes resets it, and a client that is still sending would then
-/// never see why it was refused. So over HTTP/1 a dropped body is read to its end.
+/// Leaving bytes unread resets the socket or the HTTP/2 stream, and a client that is still sending
+/// may then never see why it was refused. So a dropped body is read to its end.
 pub struct Incoming {
     /// `None` once the body has ended or broken.
     pieces: Option<BodyDataStream>,
     length: Option<usize>,
     cancel: Cancel,
-    http1: bool,
     /// The client sends nothing until the body is first read.
     held_back: bool,
 }
@@ -34,7 +32,6 @@ impl Incoming {
             length: body.size_hint().exact().and_then(|length| length.try_into().ok()),
             pieces: (!body.is_end_stream()).then(|| body.into_data_stream()),
             cancel,
-            http1: head.version < Version::HTTP_2,
             held_back: head.headers.contains_key(EXPECT),
         }
     }
@@ -64,7 +61,7 @@ impl Incoming {
 
 impl Drop for Incoming {
     fn drop(&mut self) {
-        if let Some(mut pieces) = self.pieces.take().filter(|_| self.http1 && !self.held_back) {
+        if let Some(mut pieces) = self.pieces.take().filter(|_| !self.held_back) {
             let discard = async move { while let Some(Ok(_)) = pieces.next().await {} };
             tokio::spawn(tokio::time::timeout(LINGER, discard));
         }

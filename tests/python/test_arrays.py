@@ -201,7 +201,7 @@ def test_a_full_store_keeps_the_old_value(start_server):
     refusals = [
         put(server, "a", large),
         put(server, "b", old),
-        server.http.post("/v1/ops/save?name=b", content=wire.encode(old)),
+        server.http.post("/v1/run?expr=save('b',x)", content=wire.encode(old)),
     ]
     assert [(reply.status_code, reply.json()["code"]) for reply in refusals] == [(507, "storage_full")] * 3
     with rpc.connect(server) as stubs, rpc.failing() as failure:

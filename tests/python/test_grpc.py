@@ -207,7 +207,7 @@ def with_input(**argument):
         ({"expr": "1", "steps": [{}]}, "INVALID_ARGUMENT", "both"),
         ({"expr": "1", "encoding": 9}, "INVALID_ARGUMENT", "encoding 9"),
         ({"expr": "1", "timeout": -1}, "INVALID_ARGUMENT", "timeout"),
-        ({"expr": "1", "device": "gpu"}, "UNSUPPORTED_ON_DEVICE", "gpu"),
+        ({"expr": "1", "device": "gpu"}, "UNSUPPORTED_ON_DEVICE", "GPU"),
         ({"expr": "load('grpc/absent')"}, "NOT_FOUND", "grpc/absent"),
         ({"steps": [{}] * 100_001}, "TOO_LARGE", "100000"),
         (with_input(), "INVALID_ARGUMENT", "no value"),

@@ -25,7 +25,7 @@ def start_and_fail(*flags):
         (["--threads", "0"], "--threads"),
         (["--timeout", "0"], "longer than zero"),
         (["--device", "cup"], 'did you mean "cpu"'),
-        (["--listen", "127.0.0.1:0", "--device", "gpu"], "gpu"),
+        (["--listen", "127.0.0.1:0", "--device", "gpu"], "GPU"),
     ],
 )
 def test_a_bad_flag_stops_the_start(flags, says):

@@ -207,7 +207,7 @@ PART = b'--B\r\nContent-Disposition: form-data; name="expr"\r\n\r\narange(3)'
         ("GET", "/v1/run?expr=%ff", {}, 400, "invalid_argument", "UTF-8"),
         ("GET", "/v1/run?expr=1&format=csv", {}, 400, "invalid_argument", "unknown format"),
         ("GET", "/v1/run?expr=1&timeout=nan", {}, 400, "invalid_argument", "positive number"),
-        ("GET", "/v1/run?expr=1&device=gpu", {}, 422, "unsupported_on_device", "gpu"),
+        ("GET", "/v1/run?expr=1&device=gpu", {}, 422, "unsupported_on_device", "GPU"),
         ("GET", '/v1/run?expr=save("link",1)', {}, 400, "invalid_argument", "save"),
         ("GET", "/v1/arrays/%ff", {}, 400, "invalid_argument", "UTF-8"),
         ("POST", "/v1/run", {"content": wire.encode(X)}, 400, "invalid_argument", "?expr="),
@@ -240,6 +240,7 @@ PART = b'--B\r\nContent-Disposition: form-data; name="expr"\r\n\r\narange(3)'
         ("POST", "/v1/run?expr=1", {"files": {"expr": b"2"}}, 400, "invalid_argument", "more than one"),
         ("POST", "/v1/run?expr=x", {"files": [("x", b"1"), ("x", b"2")]}, 400, "invalid_argument", "twice"),
         ("POST", "/v1/run?expr=x", {"files": {"x": b"a,b\n1,2"}}, 400, "invalid_argument", 'input "x"'),
+        ("POST", f"/v1/ops/hanning?M={10**50}", {}, 400, "invalid_argument", 'argument "M"'),
         ("POST", "/v1/ops/hannign", {}, 400, "invalid_argument", '"hanning"'),
         ("POST", "/v1/ops/hanning?M=3&peroidic=1", {}, 400, "invalid_argument", '"periodic"'),
         ("POST", "/v1/ops/zeros?shape=[1,", {}, 400, "invalid_argument", 'argument "shape"'),
@@ -289,4 +290,4 @@ def test_plain_curl_works(server, tmp_path, protocol):
     for answer in answers:
         assert_same(np.load(io.BytesIO(answer)), np.diff(x))
     assert json.loads(curl(server, "/v1/run", protocol, "-d", '{"expr": "1 + 2"}'))["outputs"][0]["data"] == 3
-    assert json.loads(curl(server, "/v1/arrays/a%00", protocol, "-T", file))["code"] == "invalid_argument"
+    assert json.loads(curl(server, "/v1/arrays/%ff", protocol, "-T", file))["code"] == "invalid_argument"

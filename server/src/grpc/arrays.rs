@@ -90,8 +90,7 @@ async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Respon
     let (Call { received, timeout, .. }, v1::GetRequest { name, slice, version, encoding, flat }) =
         Call::of(request)?;
     let style = results::style(encoding, flat)?;
-    let selection =
-        Selection { name: &name, slice: Some(slice.as_str()).filter(|text| !text.is_empty()), version };
+    let selection = Selection { name: &name, slice: &slice, version };
     let (reply, version) = selection.get(engine, results::terms(style, received, engine), timeout).await?;
     results::respond(reply, Some(version), style, received, engine).await
 }

@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 
 use super::body::Content;
-use super::call::{Call, Name, header};
+use super::call::{Call, Named, header};
 use super::documents::{self, json};
 use super::multipart::boundary;
 use super::problem::Answer;
@@ -17,7 +17,7 @@ use super::results;
 use crate::arrays::{Destination, Selection};
 
 /// `PUT /v1/arrays/{name}`
-pub async fn put(Name(name): Name, mut call: Call) -> Answer {
+pub async fn put(Named(name, mut call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let ttl = query.seconds("ttl")?;
     let if_version = expected_version(&mut query, "if_version", &call.headers)?;
@@ -40,20 +40,20 @@ pub async fn put(Name(name): Name, mut call: Call) -> Answer {
 }
 
 /// `GET /v1/arrays/{name}`
-pub async fn get(Name(name): Name, call: Call) -> Answer {
+pub async fn get(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let style = results::style(&mut query, &call.headers)?;
-    let slice = query.text("slice");
+    let slice = query.text("slice").unwrap_or_default();
     let version = expected_version(&mut query, "version", &call.headers)?;
     query.finish()?;
 
-    let selection = Selection { name: &name, slice: slice.as_deref(), version };
+    let selection = Selection { name: &name, slice: &slice, version };
     let (reply, version) = selection.get(&call.engine, results::terms(style, &call), None).await?;
     Ok(tagged(version, results::respond(reply, style, call).await?))
 }
 
 /// `DELETE /v1/arrays/{name}`
-pub async fn delete(Name(name): Name, call: Call) -> Answer {
+pub async fn delete(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let if_version = expected_version(&mut query, "if_version", &call.headers)?;
     query.finish()?;
@@ -62,7 +62,7 @@ pub async fn delete(Name(name): Name, call: Call) -> Answer {
 }
 
 /// `GET /v1/metadata/{name}`
-pub async fn describe(Name(name): Name, call: Call) -> Answer {
+pub async fn describe(Named(name, call): Named) -> Answer {
     Query::of(&call.uri)?.finish()?;
     Ok(described(&call.engine.store().describe(&name)?))
 }

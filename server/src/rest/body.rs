@@ -143,9 +143,10 @@ pub fn typed_value(text: &str, from_json: FromJson, memory: &Memory) -> Result<A
     };
     match (arrayd_expr::parse_literal(text), text.trim_start().chars().next()) {
         (Ok(value), _) => Ok(value),
-        // What opens a bracket or a quote was meant as more than a word.
+        // What opens a bracket or a quote, or is a number out of range, was not meant as a word.
         (Err(not_python), Some('(' | '\'')) => Err(not_python),
         (Err(_), Some('[' | '{' | '"')) => Err(not_json),
+        (Err(_), _) if text.parse::<f64>().is_ok_and(f64::is_finite) => Err(not_json),
         (Err(_), _) => Ok(Arg::Str(text.to_owned())),
     }
 }

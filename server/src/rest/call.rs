@@ -6,9 +6,8 @@ use std::time::Instant;
 
 use arrayd_engine::Engine;
 use arrayd_tensor::{Cancel, Result, error};
-use axum::extract::rejection::PathRejection;
-use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::request::Parts;
+use axum::RequestExt;
+use axum::extract::{FromRequest, Path, Request};
 use axum::http::{HeaderMap, Uri};
 use tokio::sync::Notify;
 
@@ -43,16 +42,18 @@ impl FromRequest<Engine> for Call {
     }
 }
 
-/// The name at the end of a route's path, percent-decoded.
-pub struct Name(pub String);
+/// A call with the name at the end of its route's path, percent-decoded.
+pub struct Named(pub String, pub Call);
 
-impl FromRequestParts<Engine> for Name {
+impl FromRequest<Engine> for Named {
     type Rejection = Problem;
 
-    async fn from_request_parts(head: &mut Parts, engine: &Engine) -> Result<Self, Problem> {
-        let refused = |cause: PathRejection| error!(InvalidArgument, "{}", cause.body_text());
-        let Path(name) = Path::from_request_parts(head, engine).await.map_err(refused)?;
-        Ok(Self(name))
+    async fn from_request(mut request: Request, engine: &Engine) -> Result<Self, Problem> {
+        let name = request.extract_parts::<Path<String>>().await;
+        // Made even if the name is bad, so that the body is seen to.
+        let Ok(call) = Call::from_request(request, engine).await;
+        let Path(name) = name.map_err(|cause| error!(InvalidArgument, "{}", cause.body_text()))?;
+        Ok(Self(name, call))
     }
 }
 

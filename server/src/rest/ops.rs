@@ -5,7 +5,7 @@ use arrayd_request::{Arg, arguments_from_json};
 use arrayd_tensor::{Code, Error, Result, bail};
 
 use super::body::{Content, typed_value};
-use super::call::{Call, Name};
+use super::call::{Call, Named};
 use super::compute::Options;
 use super::documents::{self, Catalogue, json};
 use super::multipart::{Parts, boundary};
@@ -22,14 +22,14 @@ pub async fn list(call: Call) -> Answer {
 }
 
 /// `GET /v1/ops/{op}`
-pub async fn describe(Name(name): Name, call: Call) -> Answer {
+pub async fn describe(Named(name, call): Named) -> Answer {
     Query::of(&call.uri)?.finish()?;
     let op = find_op(&name).map_err(|unknown| Error::new(Code::NotFound, unknown.message()))?;
     Ok(json(&documents::Op::from(op)))
 }
 
 /// `POST /v1/ops/{op}`
-pub async fn call(Name(name): Name, mut call: Call) -> Answer {
+pub async fn call(Named(name, mut call): Named) -> Answer {
     let op = find_op(&name)?;
     let mut query = Query::of(&call.uri)?;
     let style = results::style(&mut query, &call.headers)?;
