@@ -58,7 +58,7 @@ def test_parameters_have_numpys_names_in_numpys_order(server):
         ours = [spellings(param) for param in op["params"] if not param["keyword_only"]]
         for name in spellings(op):
             function = getattr(np, name, None)
-            if not inspect.isroutine(inspect.unwrap(function)) or name == "arange":
+            if not inspect.isroutine(inspect.unwrap(function)) or name in {"arange", *TESTED_ELSEWHERE}:
                 continue
             theirs = inspect.signature(function).parameters.values()
             for names, param in zip(ours, theirs, strict=False):
@@ -82,9 +82,11 @@ def test_every_spelling_of_a_keyword_means_its_position(server, drawn):
                 ast.keyword(spellings(param)[turn % len(spellings(param))], value)
                 for param, value in zip(op["params"], node.args, strict=False)
             ]
-            by_name = ast.unparse(ast.Call(node.func, [], named + node.keywords))
+            function = ast.Name(f"np.{op['name']}" if op["name"] in ("min", "max") else op["name"])
+            by_position = ast.unparse(ast.Call(function, node.args, node.keywords))
+            by_name = ast.unparse(ast.Call(function, [], named + node.keywords))
             try:
-                assert_same(outcome(by_name, inputs), outcome(ast.unparse(node), inputs))
+                assert_same(outcome(by_name, inputs), outcome(by_position, inputs))
             except AssertionError as error:
                 pytest.fail(f"{by_name}: {error}")
 

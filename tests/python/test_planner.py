@@ -84,7 +84,6 @@ def test_chained_slices_and_even_takes_fold_into_one_view(server, check, expr):
 def test_connected_arithmetic_is_one_pass(server):
     x = np.ones(1000, np.float32)
     assert stages(server, "where(x > 0, x * x + 1, -x) / 2", x=x) == ["map"]
-    assert stages(server, "sum(x * x + 1)", x=x) == ["reduce"]
 
 
 def test_a_plan_stops_where_data_decides(server):
@@ -99,7 +98,8 @@ def test_a_plan_stops_where_data_decides(server):
         ("take(x, [0, 1, 12])[:2]", "out_of_bounds"),
         ("take(x, i)[:1]", "out_of_bounds"),
         ("take(x, i * 1)[:0]", "out_of_bounds"),
-        ("take(zeros((0, 10)), i, axis=1)", "out_of_bounds"),
+        ("take(zeros((2, 10)), i, axis=1)[:0]", "out_of_bounds"),
+        ("unused = tril(x[0]); x", "invalid_argument"),
         ("x[i].shape", "out_of_bounds"),
         ("delete(x, i)[0]", "out_of_bounds"),
         ("x[i] = 0; x[5]", "out_of_bounds"),

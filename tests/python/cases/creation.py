@@ -99,6 +99,8 @@ def full_like(d: Draw) -> str:
 CORNERS = """
 array([])
 array([[], []])
+array([1, 2], ndmin=3)
+array(zeros((2, 3)), ndmin=1)
 array([[1, 2], [3]])
 array([1, [2]])
 array([True, 2])

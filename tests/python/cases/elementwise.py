@@ -41,7 +41,7 @@ UNARY = {
     "real": None,
     "imag": None,
     "logical_not": None,
-    "bitwise_invert|invert": "~",
+    "bitwise_invert|invert|bitwise_not": "~",
 }
 
 _WEAK = ("True", "False", "0", "1", "2", "3", "(-1)", "(-7)", "100", "0.5", "0.1", "(-2.0)")

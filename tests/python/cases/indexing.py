@@ -146,8 +146,7 @@ def take(d: Draw) -> str:
     if length == 0:
         # NumPy never returns from wrapping around an empty axis, and JAX refuses to fill from one.
         mode = d.one_of(None, "clip")
-    # NumPy checks no index of a tensor that is empty before the axis. The server checks them all.
-    reach = 3 * length if mode not in (None, "raise") else int(x.size > 0 and d.chance(0.15))
+    reach = 3 * length if mode not in (None, "raise") else int(d.chance(0.15))
     shape = d.shape(0, 2) if x.size or length else (0,)
     fill_value = d.maybe(d.one_of(0, 1, 99)) if mode == "fill" else None
     d.nan_bits = mode != "fill"
@@ -214,7 +213,7 @@ x = arange(5); x[[1, 1, 1]] += 1; x
 x = arange(5); x[1:] = x[:-1]; x
 x = arange(5); x[::-1] = x; x
 x = arange(5); y = x[1:]; x[2] = 9; y
-x = arange(5); x[1:3] = [[[7, 8]]]; x
+x = arange(5); x[1:3] = array([[[7, 8]]]); x
 x = arange(5); x[[1, 2]] = [[7, 8]]; x
 x = arange(5); x[1:3] = [1, 2, 3]; x
 x = arange(5); x[x > 1] = [7, 8, 9]; x
@@ -249,6 +248,7 @@ take(zeros((0, 3)), [0], axis=0)
 take(zeros((0, 3)), [0], axis=0, mode="clip")
 take(zeros((0, 3)), [], axis=0)
 take(zeros((3, 0)), [9], axis=0)
+take(zeros((0, 3)), [9], axis=1)
 take([[1, 2], [3, 4]], [[1], [0]], 1)
 arange(6).reshape(2, 3).take([2, 0], axis=1)
 strided_slice(arange(5), [0], [5], [0])

@@ -28,12 +28,15 @@ def reshape(d: Draw) -> str:
         shape[0] += 1
     if d.chance(0.3):
         return f"{x}.reshape({', '.join(map(d.integer, shape))})"
-    return d.call("reshape", x, shape=d.sizes(shape), star=True, copy=d.one_of(None, None, True))
+    copy = d.one_of(None, None, True)
+    return d.call(
+        "reshape", x, shape=d.sizes(shape), order=d.one_of(None, "'C'", "'F'"), star=True, copy=copy
+    )
 
 
 @GENERATORS.add_movement
 def ravel(d: Draw) -> str:
-    return d.one_of("ravel({})", "{}.ravel()").format(d.tensor())
+    return d.one_of("ravel({})", "{}.ravel()", "ravel({}, 'F')", "{}.ravel(order='C')").format(d.tensor())
 
 
 @GENERATORS.add_movement
@@ -106,6 +109,7 @@ reshape(zeros((0, 3)), (0, -1))
 reshape(zeros((0, 3)), (-1, 5))
 reshape(arange(1), ())
 reshape(5, (1, 1))
+reshape(arange(6), (2, 3), order='Z')
 arange(6).reshape([3, 2]).T.reshape(2, 3)
 squeeze(zeros((1, 1)), (0, -2))
 squeeze(zeros((1, 0)))
@@ -128,6 +132,9 @@ broadcast_to(zeros(0), 1)
 broadcast_to(2.5, (2, 2))
 broadcast_to(1, (10**6, 10**6))[-2:, 5:8]
 concatenate([])
+concatenate([arange(2), ones(1, int8)], dtype=float32)
+concatenate([arange(2), full(1, 300)], dtype=int8)
+concatenate([arange(2), ones(1)], dtype=int64)
 concatenate([array(1), array(2)])
 concatenate([zeros(2), zeros((1, 2))])
 concatenate([zeros((2, 2)), zeros((2, 3))])

@@ -117,7 +117,7 @@ a, b = arange(3); a
 a, b = 3; a
 unpack((1, 2.5), 2)
 unpack((1, 2.5), 3)
-identity(arange(3))
+let(arange(3))
 operator("-", arange(3))
 operator("+=", arange(3), 2)
 y = arange(-3, 4.0); y = y[y > 0]; y * hanning(len(y))

@@ -32,10 +32,19 @@ def sum_(d: Draw) -> str:
 
 
 @GENERATORS.add
+def sum_of_a_part(d: Draw) -> str:
+    x = d.tensor(of="small")
+    where = d.maybe(d.mask(d.broadcastable(x.shape)))
+    return d.call("sum", x, axis=_axis(d, x), star=True, initial=d.maybe(d.between(0, 3)), where=where)
+
+
+@GENERATORS.add
 def extreme(d: Draw) -> str:
     x = d.tensor(of=d.one_of("wild", "tame"))
-    # Which zero is the lesser depends on NumPy's build, and adding zero makes both positive.
     call = d.call("min|max|amin|amax", x, axis=_axis(d, x), star=True, keepdims=d.maybe(d.chance(0.7)))
+    # With two scalars and no prefix, these are Python's functions.
+    call = call if x.ndim else f"np.{call.removeprefix('np.')}"
+    # Which zero is the lesser depends on NumPy's build, and adding zero makes both positive.
     # NumPy gives whichever complex value with a NaN it meets first, in an order that depends on the layout.
     return f"y = {call}; where(y == y, y + False, nan)" if d.dtype in COMPLEX else f"{call} + False"
 

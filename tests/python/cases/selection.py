@@ -107,7 +107,6 @@ rows, columns = nonzero(tril(ones((3, 3)))); rows * 3 + columns
 argwhere(array(0))
 argwhere(zeros((2, 0, 3)))
 flatnonzero(7)
-tril(array(3))
 tril(arange(3), 2**62)
 triu(arange(3), -2**62)
 triu(full((2, 2), nan), 1)

@@ -109,9 +109,9 @@ def nonzero(a: Any, *, as_tuple: bool = True, size: Any = None, fill_value: Any 
 
 
 def broadcast_to(array: Any, shape: Any) -> Any:
-    if np.ndim(shape) == 1:
-        shape = [np.shape(array)[i - len(shape)] if n == -2 else n for i, n in enumerate(shape)]
-    return np.broadcast_to(array, shape)
+    shape = list(shape) if np.ndim(shape) else [shape]
+    kept = [np.shape(array)[i - len(shape)] if n == -2 else n for i, n in enumerate(shape)]
+    return np.broadcast_to(array, kept)
 
 
 def window(function: Callable[..., Any]) -> Callable[..., Any]:

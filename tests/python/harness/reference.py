@@ -51,7 +51,7 @@ _NUMPY: dict[str, Any] = {
     "where": bfloat16.where,
     "astype": lambda x, *args, **options: np.asarray(x).astype(*args, **options),
     "dtype": lambda x: x.dtype if isinstance(x, np.ndarray | np.generic) else np.dtype(x),
-    "identity": lambda x: x,
+    "let": lambda x: x,
     "item": lambda x, *args: np.asarray(x).item(*args),
 }
 
