@@ -84,7 +84,7 @@ fn read_named(
 
 fn read_input(input: v1::Argument, memory: &Memory) -> Result<Arg> {
     match read_arg(input, 0, memory)? {
-        list @ Arg::List(_) => list_as_tensor(&list, memory).map(Arg::Tensor),
+        list @ Arg::List(_) => list_as_tensor(&list, memory).map(Arg::from),
         input @ (Arg::Tensor(_) | Arg::Number(_) | Arg::Str(_)) => Ok(input),
         _ => bail!(InvalidArgument, "an input must be a tensor, a list, a number, a boolean or a string"),
     }
@@ -112,7 +112,7 @@ fn read_arg(arg: v1::Argument, depth: usize, memory: &Memory) -> Result<Arg> {
             Kind::Tensor(tensor) => {
                 let mut decoder = tensor_decoder(tensor.encoding, &tensor.dtype, &tensor.shape, memory)?;
                 decoder.push(&tensor.data)?;
-                Arg::Tensor(decoder.finish()?)
+                Arg::from(decoder.finish()?)
             }
             Kind::List(_) | Kind::Slice(_) if depth == MAX_ARG_DEPTH => {
                 bail!(TooLarge, "an argument is nested past the limit of {MAX_ARG_DEPTH} deep")
@@ -183,7 +183,7 @@ mod tests {
             Arg::Ellipsis,
             Arg::Str("é".into()),
             Arg::Ref("y.0".into()),
-            Arg::Tensor(tensor),
+            Arg::from(tensor),
         ]);
         let deep = (1..MAX_ARG_DEPTH).fold(Arg::List(leaves), |inner, _| Arg::List(vec![inner]));
         let slice = Arg::Slice(Box::new([Arg::None, Arg::Ref("n".into()), Arg::Number(Scalar::Int(-1))]));

@@ -34,7 +34,7 @@ impl Destination {
         let ttl = self.ttl.map(|ttl| ("ttl", Scalar::Float(ttl.as_secs_f64())));
         let if_version = self.if_version.map(|version| ("if_version", Scalar::Int(version.into())));
         let kwargs = ttl.into_iter().chain(if_version).map(|(name, value)| (name.into(), Arg::Number(value)));
-        let request = single_step("save", vec![Arg::Str(self.name), Arg::Tensor(tensor)], kwargs.collect());
+        let request = single_step("save", vec![Arg::Str(self.name), Arg::from(tensor)], kwargs.collect());
         let terms = Terms { received, may_save: true, accept: None };
         let mut reply = engine.run(Request { timeout, ..request }, terms).await?;
         reply.saved.pop().ok_or_else(|| error!(Internal, "an upload was not saved"))
@@ -62,7 +62,7 @@ impl Selection<'_> {
         let keys = keys.map_err(|error| error.about("slice"))?;
         // Unlike `load`, this gives the value and its version together, whatever writers do meanwhile.
         let (tensor, Metadata { name, version, .. }) = engine.store().get(self.name, self.version)?;
-        let args = [Arg::Tensor(tensor)].into_iter().chain(keys).collect();
+        let args = [Arg::from(tensor)].into_iter().chain(keys).collect();
         let mut reply =
             engine.run(Request { timeout, ..single_step("getitem", args, Vec::new()) }, terms).await?;
         if let [output] = &mut reply.outputs[..] {

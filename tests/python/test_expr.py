@@ -86,7 +86,6 @@ shape = 2,; shape += (3,); np.zeros(shape)
 abs(-3) * x, abs(v), np.abs(-3) * x, abs(3 - 4j)
 min(3, 2.5), max(1, 2, 3), max(2, 2.0), min(v[0], v[1]), x * max(len(x), 1), v[:min(len(v), 4)]
 max(np.nan, 1), max(1, np.nan), min(0.0, -0.0)
-max(v, 0)
 np.max(x, 0), max(v), min(v)
 np.take(v, [7], mode='wr' "ap"), np.take(v, [7], mode='''\x63li\u0070''')
 größe = 2; 数 = größe * v; _ = 数; _

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import Refusal, Server, assert_same
+from harness import Oracle, Refusal, Server, assert_same
 
 HUGE = 10**15
 
@@ -172,3 +172,29 @@ def test_a_longer_program_is_refused(server):
 )
 def test_steps_that_each_read_the_last_twice_do_not_double_the_work(check, step):
     check("\n".join([step] * 200), x=np.arange(100_000))
+
+
+# Cut carelessly, each tile of these would compute nearly the whole of what it reads.
+@pytest.mark.parametrize(
+    "expr",
+    [
+        "t = tril(x.T.reshape(2, -1)); diff(where(t < 2, t, t[::-1]), 1, 1).T",
+        "(x.T + 1).reshape(1500, -1).T * 2",
+        "sum((x.T + 1).reshape(1500, -1)[:, ::3], axis=0)",
+        "(x.T + 1).reshape(-1)[::9001]",
+        "t = x[:, ::-1] / 7; y = t[t != 0]; take(y, arange(500000) * 7919 % len(y))",
+        "take(x.reshape(-1, 2, 30).transpose(2, 0, 1), arange(50000) ** 2, 1, mode='clip')",
+    ],
+)
+def test_reading_across_a_lazy_array_does_not_repeat_its_work(small_server, expr):
+    Oracle(small_server)(expr, x=np.arange(3_000_000).reshape(-1, 2) % 1009)
+
+
+def test_a_few_rows_of_a_split_axis_skip_what_lies_between(small_server):
+    expected = np.arange(4)[:, None] * (HUGE // 4) + np.arange(1000)
+    assert_same(small_server.run("(arange(n) + 0).reshape(4, -1)[:, :1000].T", n=HUGE), expected.T)
+
+
+def test_a_bare_extreme_of_an_array_takes_an_axis(server):
+    x = np.arange(6).reshape(2, 3)
+    assert_same(server.run("max(x, 0), min(x, (0, 1), keepdims=True)", x=x), (x.max(0), x.min(keepdims=True)))

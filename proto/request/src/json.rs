@@ -187,7 +187,7 @@ impl<'m> Builder<'m> {
     fn input(&mut self, reader: &mut Reader) -> Result<Arg> {
         if reader.peek()? == Token::List {
             self.count_value()?;
-            return reader.tensor(self.memory).map(Arg::Tensor);
+            return reader.tensor(self.memory).map(Arg::from);
         }
         match self.arg(reader, 0)? {
             input @ (Arg::Number(_) | Arg::Str(_) | Arg::Tensor(_)) => Ok(input),
@@ -208,7 +208,7 @@ impl<'m> Builder<'m> {
                 if depth < 2
                     && let Some(tensor) = reader.long_list(LONG_LIST, self.memory)? =>
             {
-                Arg::Tensor(tensor)
+                Arg::from(tensor)
             }
             Token::List => Arg::List(self.list(reader, depth + 1)?),
             Token::Object => self.object(reader, depth)?,
@@ -242,7 +242,7 @@ impl<'m> Builder<'m> {
         })?;
         match tagged {
             Some(arg) => Ok(arg),
-            None => tensor.finish(reader, self.memory).map(Arg::Tensor),
+            None => tensor.finish(reader, self.memory).map(Arg::from),
         }
     }
 

@@ -6,4 +6,4 @@ mod request;
 
 pub use json::arguments_from_json;
 pub use nearest::did_you_mean;
-pub use request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, Origin, Program, Request, Step};
+pub use request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_TEXT, Origin, Program, Request, Step};

@@ -10,6 +10,9 @@ use crate::did_you_mean;
 /// The most steps in a program.
 pub const MAX_STEPS: usize = 100_000;
 
+/// The most bytes in a program's text.
+pub const MAX_TEXT: usize = 1 << 20;
+
 /// The deepest that lists may nest in an argument.
 pub const MAX_ARG_DEPTH: usize = 40;
 
@@ -79,14 +82,20 @@ pub enum Arg {
     Str(String),
     /// A list, which may hold references.
     List(Vec<Arg>),
-    /// A tensor.
-    Tensor(Tensor),
+    /// A tensor, boxed so that a long list of numbers stays small.
+    Tensor(Box<Tensor>),
     /// An input or an earlier step by its name, or an item of a tuple as `name.0`.
     Ref(String),
     /// Start, stop and step.
     Slice(Box<[Arg; 3]>),
     /// Python's `...`.
     Ellipsis,
+}
+
+impl From<Tensor> for Arg {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(Box::new(tensor))
+    }
 }
 
 /// Where a request runs.

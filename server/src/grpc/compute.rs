@@ -127,7 +127,7 @@ struct Input {
 impl Input {
     fn finish(self, inputs: &mut Inputs) -> Result<()> {
         let tensor = self.upload.finish().map_err(about(&self.name))?;
-        inputs.add(self.name, Arg::Tensor(tensor))
+        inputs.add(self.name, Arg::from(tensor))
     }
 }
 

@@ -122,7 +122,7 @@ impl Draft {
     async fn read_whole(&mut self, body: Content<impl Pieces>) -> Result<()> {
         if self.request.is_some() {
             let tensor = body.tensor().await.map_err(|error| error.about("input \"x\""))?;
-            return self.inputs.add("x".into(), Arg::Tensor(tensor));
+            return self.inputs.add("x".into(), Arg::from(tensor));
         }
         if body.is_binary() {
             bail!(

@@ -96,7 +96,7 @@ impl<P: Pieces> Part<'_, P> {
             if is_file { from_json(text, memory) } else { typed_value(utf8(text)?, from_json, memory) }
         };
         let value = if content.is_binary() {
-            content.tensor().await.map(Arg::Tensor)
+            content.tensor().await.map(Arg::from)
         } else {
             content.parse(parse).await
         };

@@ -53,7 +53,7 @@ async fn read_arguments(call: &mut Call, query: Query) -> Result<(Vec<Arg>, Vec<
     let length = call.body.length();
     let body = Content::open(&mut call.body, &call.headers, length, memory).await?;
     if body.is_binary() {
-        args.push(Arg::Tensor(body.tensor().await?));
+        args.push(Arg::from(body.tensor().await?));
     } else if let Some(boundary) = boundary(&call.headers)? {
         let mut parts = Parts::new(body, boundary, memory);
         while let Some(part) = parts.next().await? {

@@ -13,6 +13,9 @@ use crate::stages::{Input, Worker};
 /// Rows of fewer elements than this are too short for vector compression.
 const LONG_MASK: usize = 256;
 
+/// Strided rows of up to this many elements are too short for a copy each.
+const SHORT_ROW: usize = 32;
+
 /// Rows of fewer bytes than this are too short to be copied and zeroed piece by piece.
 const LONG_BAND: usize = 128;
 
@@ -29,8 +32,7 @@ impl Worker<'_> {
         let indices = self.dense(indices)?;
         let mut offsets = self.scratch.lease(indices.len())?;
         gather::offsets(self.level, &indices, len, first, byte_stride(x, axis), offsets.as_i64());
-        self.copy_rows(x, axis, offsets.as_i64(), out);
-        Ok(())
+        self.copy_rows(x, axis, offsets.as_i64(), out)
     }
 
     pub(crate) fn scatter(
@@ -81,16 +83,31 @@ impl Worker<'_> {
             self.scratch.lease(out.len() / (outer.size() * inner * x.width) * size_of::<i64>())?;
         let stride = byte_stride(x, axis) as i64;
         bits::positions(self.level, words, start, -(lead as i64) * stride, stride, offsets.as_i64());
-        self.copy_rows(x, axis, offsets.as_i64(), out);
-        Ok(())
+        self.copy_rows(x, axis, offsets.as_i64(), out)
     }
 
     /// Copies what lies at each of the byte `offsets` along `axis`, for each index of the axes before.
-    fn copy_rows(self, x: Input<'_>, axis: usize, offsets: &[i64], out: &mut [u8]) {
+    fn copy_rows(self, x: Input<'_>, axis: usize, offsets: &[i64], out: &mut [u8]) -> Result<()> {
         let Input { bytes, width, layout } = x;
         let outer = layout.select(0..axis).coalesced();
         let mut inner = layout.select(axis + 1..layout.shape.len());
         let (stride, row_bytes) = (byte_stride(x, axis), inner.size() * width);
+        if !inner.is_dense() && inner.size() <= SHORT_ROW {
+            // Each element of a short strided row is gathered as a row of its own.
+            let within: Vec<i64> = (0..inner.size())
+                .map(|at| (inner.place(at) as i64 - inner.offset as i64) * width as i64)
+                .collect();
+            let mut all = self.scratch.lease(size_of_val(offsets) * within.len())?;
+            for (row, offset) in all.as_i64().chunks_exact_mut(within.len()).zip(offsets) {
+                row.iter_mut().zip(&within).for_each(|(element, within)| *element = offset + within);
+            }
+            return self.copy_rows(
+                Input { layout: &layout.select(0..axis + 1), ..x },
+                axis,
+                all.as_i64(),
+                out,
+            );
+        }
         if !inner.is_dense() || offsets.len() * 8 < outer.size().min(64) {
             // One strided copy for each offset, across all other axes: as when columns are picked.
             let mut target = Layout::dense(&[&layout.shape[..axis], &[offsets.len()], &inner.shape].concat());
@@ -101,7 +118,7 @@ impl Worker<'_> {
                 target.offset = index * row_bytes / width;
                 copy::strided(self.level, width, bytes, &inner, out, &target);
             }
-            return;
+            return Ok(());
         }
         let extent = layout.shape[axis] * stride.unsigned_abs();
         let reads_most_lines = stride > 0 && extent / 64 <= offsets.len();
@@ -109,6 +126,7 @@ impl Worker<'_> {
             let next = (reads_most_lines && index + 1 < outer.size()).then(|| outer.place(index + 1) * width);
             gather::rows(Table { bytes, start: outer.place(index) * width, extent, next }, offsets, out);
         }
+        Ok(())
     }
 
     pub(crate) fn band(

@@ -49,7 +49,7 @@ impl Job {
             return Ok(plan);
         }
         let undivided = cut_axis(region, &plan).is_none();
-        let pins = plan.pins(PinPolicy { tile: LIGHT, room: self.memory.available() / 3, undivided });
+        let pins = plan.pins(self.policy(undivided));
         if pins.is_empty() {
             return Ok(plan);
         }
@@ -60,17 +60,32 @@ impl Job {
             // Earlier pins may have taken the room that this one was chosen for.
             let bytes = pin.region.size().saturating_mul(pin.node.dtype().size());
             if pin.needed || bytes <= self.memory.available() / 2 {
-                let mut out = self.memory.alloc(bytes)?;
-                let plan = Plan::new(pin.node, &pin.region, computed);
-                self.fill(pin.node, &pin.region, plan, computed, &Scratch::new(&self.memory), &mut out)?;
-                let tensor = Tensor::dense(pin.node.dtype(), &pin.region.shape(), out.freeze())?;
-                computed.insert(pin.node, pin.region.clone(), tensor);
+                self.keep(pin.node, &pin.region, computed)?;
             }
             while let Some(spent) = by_last_reader.pop_if(|pin| pin.last_reader == Some(index)) {
                 computed.remove(spent.node, &spent.region);
             }
         }
         Ok(Plan::new(node, region, computed))
+    }
+
+    fn policy(&self, undivided: bool) -> PinPolicy {
+        PinPolicy { tile: LIGHT, room: self.memory.available() / 3, undivided }
+    }
+
+    /// Computes one pin.
+    fn keep(&self, node: &Node, region: &Region, computed: &mut Computed<'_>) -> Result<()> {
+        let mut out = self.memory.alloc(region.size().saturating_mul(node.dtype().size()))?;
+        self.fill(
+            node,
+            region,
+            Plan::new(node, region, computed),
+            computed,
+            &Scratch::new(&self.memory),
+            &mut out,
+        )?;
+        computed.insert(node, region.clone(), Tensor::dense(node.dtype(), &region.shape(), out.freeze())?);
+        Ok(())
     }
 
     fn fill<'g>(
@@ -92,16 +107,25 @@ impl Job {
             let mut local = Computed::over(computed);
             return worker.run(&self.pin(node, region, plan, &mut local)?, out);
         };
-        drop(plan);
         let len = region.0[axis].len;
         let rows = len.div_ceil(work.div_ceil(TILE).min(len));
+        let tile = |index: usize| region.part(axis, index * rows..len.min((index + 1) * rows));
+        if plan.stages.len() > 1
+            && let Some(stage) =
+                plan.repeated_by(&Plan::new(node, &tile(0), computed), len.div_ceil(rows), self.policy(false))
+        {
+            let mut local = Computed::over(computed);
+            self.keep(stage.node, &stage.region, &mut local)?;
+            return self.fill(node, region, Plan::new(node, region, &local), &local, scratch, out);
+        }
+        drop(plan);
         let tiles = out.par_chunks_mut(out.len() / len * rows).enumerate();
         self.pool.threads.install(|| {
             tiles.try_for_each_init(
                 || Scratch::new(&self.memory),
                 |scratch, (index, out)| {
                     self.cancel.check()?;
-                    let tile = region.part(axis, index * rows..len.min((index + 1) * rows));
+                    let tile = tile(index);
                     self.fill(node, &tile, Plan::new(node, &tile, computed), computed, scratch, out)
                 },
             )

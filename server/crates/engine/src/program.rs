@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use arrayd_graph::{Builder, Value};
 use arrayd_ops::{Scope, Stop, check_steps};
-use arrayd_request::{MAX_STEPS, Program, Request, Step};
-use arrayd_tensor::{Cancel, Charge, Result, bail};
+use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
+use arrayd_tensor::{Cancel, Charge, Memory, Result, bail, error};
 
 use crate::host::RequestHost;
 
@@ -26,7 +26,7 @@ pub(crate) struct Lowered {
 pub(crate) fn lower(
     request: &Request,
     host: &mut RequestHost<'_>,
-    memory: &arrayd_tensor::Memory,
+    memory: &Memory,
     cancel: &Cancel,
     reads_data: bool,
 ) -> Result<Lowered> {
@@ -34,7 +34,7 @@ pub(crate) fn lower(
     let steps = match &request.program {
         Program::Expr(text) => {
             // Text past the limit is left for the parser to refuse by name.
-            parsed.resize(if text.len() <= 1 << 20 { text.len() * PARSED_BYTES } else { 0 })?;
+            parsed.resize(if text.len() <= MAX_TEXT { text.len() * PARSED_BYTES } else { 0 })?;
             let inputs: Vec<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
             Cow::Owned(arrayd_expr::parse(text, &inputs, cancel)?)
         }
@@ -82,8 +82,7 @@ fn check_ids(request: &Request, steps: &[Step]) -> Result<()> {
     let mut taken: HashSet<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
     match steps.iter().find(|step| !taken.insert(&step.id)) {
         Some(step) => {
-            let error =
-                arrayd_tensor::error!(InvalidArgument, "an input or an earlier step has this id already");
+            let error = error!(InvalidArgument, "an input or an earlier step has this id already");
             Err(error.in_step(&step.id, &step.op))
         }
         None => Ok(()),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrayd_graph::{Builder, Origin, Value};
 use arrayd_request::{Arg, Step, did_you_mean};
-use arrayd_tensor::{Error, Result, bail, error};
+use arrayd_tensor::{Error, Result, Tensor, bail, error};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -43,7 +43,9 @@ impl<'p> Scope<'p> {
         let mut scope = Self { names: FxHashMap::default(), last: Object::None };
         for (name, input) in inputs {
             let object = match input {
-                Arg::Tensor(tensor) => Ok(g.source(tensor.clone(), Origin::Input(name.clone())).into()),
+                Arg::Tensor(tensor) => {
+                    Ok(g.source(Tensor::clone(tensor), Origin::Input(name.clone())).into())
+                }
                 Arg::List(_) => {
                     scope.resolve(g, input).and_then(|list| Ok(to_tensor(g, &list, None)?.into()))
                 }
@@ -98,7 +100,7 @@ impl<'p> Scope<'p> {
             Arg::Number(number) => Object::Number(*number),
             Arg::Str(text) => Object::Str(text.as_str().into()),
             Arg::List(items) => Object::List(self.sequence(g, items)?),
-            Arg::Tensor(tensor) => g.source(tensor.clone(), Origin::Literal).into(),
+            Arg::Tensor(tensor) => g.source(Tensor::clone(tensor), Origin::Literal).into(),
             Arg::Ref(name) => self.look_up(name)?.clone(),
             Arg::Slice(parts) => {
                 let mut part = |index: usize| match self.resolve(g, &parts[index])? {

@@ -7,13 +7,11 @@ mod unsupported;
 
 use std::fmt;
 
+use arrayd_request::MAX_TEXT;
 use arrayd_tensor::{ByteCount, Cancel, Position, Result, Scalar, error};
 use unicode_ident::{is_xid_continue, is_xid_start};
 
 use self::cursor::Cursor;
-
-/// The most bytes in a program.
-const MAX_TEXT: usize = 1 << 20;
 
 /// The deepest that brackets may nest. Only brackets make the later stages recurse, so this
 /// bounds their stacks.

@@ -134,12 +134,8 @@ impl<'a> Lowering<'a> {
             }
             ("slice", _, true) => slice(call.args, position),
             ("slice", _, false) => Err(invalid!(position, "slice takes no keyword arguments")),
-            ("min", 2.., true) => self.extreme(Operator { symbol: "<", position }, call.args),
-            ("max", 2.., true) => self.extreme(Operator { symbol: ">", position }, call.args),
-            ("min" | "max", 2.., false) => Err(invalid!(
-                position,
-                "{name}(a, b) is Python's, which takes no keywords here; for an axis, write {name}(x, axis=0)"
-            )),
+            ("min", 2.., true) => self.extreme(Operator { symbol: "min", position }, call.args),
+            ("max", 2.., true) => self.extreme(Operator { symbol: "max", position }, call.args),
             ("print", ..) => Err(invalid!(
                 position,
                 "print is not supported; the value of the last statement is the result"
@@ -148,19 +144,12 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// Python's `min` or `max` of several values: each one that `beats` the best so far replaces it.
-    /// Choosing from a tuple keeps the winner as it was, weak or not.
-    fn extreme(&mut self, beats: Operator, candidates: Vec<Arg>) -> Result<Arg> {
-        let position = beats.position;
+    /// Python's `min` or `max` of several numbers, or NumPy's of an array along an axis. Only the
+    /// values can tell which, so the operator decides.
+    fn extreme(&mut self, operator: Operator, candidates: Vec<Arg>) -> Result<Arg> {
         let mut candidates = candidates.into_iter();
         let first = candidates.next().unwrap_or(Arg::None);
-        candidates.try_fold(first, |best, candidate| {
-            let better = self.operator(beats, [candidate.clone(), best.clone()])?;
-            let better = self.emit("bool", vec![better], position)?;
-            let choice = self.emit("int", vec![better], position)?;
-            let pair = self.tuple(vec![best, candidate], position)?;
-            self.emit("getitem", vec![pair, choice], position)
-        })
+        candidates.try_fold(first, |best, candidate| self.operator(operator, [best, candidate]))
     }
 
     /// A call of `np.name`.

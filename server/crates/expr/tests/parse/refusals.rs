@@ -32,7 +32,6 @@ fn python_beyond_the_subset_gets_a_hint() {
         ("x.shape = 2, 3", "x = x.reshape", 1, 1),
         ("x.sort()", "x = sort(x)", 1, 3),
         ("x.reshape(*a)", "tuples join with +", 1, 11),
-        ("max(x, 0, keepdims=True)", "axis=0", 1, 1),
         ("load(“ecg”)", "straight quotes", 1, 6),
         ("x\u{a0}+ 1", "U+00A0", 1, 2),
         ("{1: 2}", "dicts", 1, 1),

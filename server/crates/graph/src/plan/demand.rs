@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use arrayd_tensor::Layout;
 
-use super::push_down::{push_down, widen};
+use super::push_down::{push_down, scattered_rows, widen};
 use super::{Cache, Kernel, Operand, Place, Stage};
 use crate::primitive::Primitive;
 use crate::view::View;
@@ -77,8 +77,14 @@ impl<'g, 'c> Planner<'g, 'c> {
                 return Operand { place, dtype, layout: view.over(tensor.layout()) };
             }
             if let Primitive::View(inner) = &node.primitive {
-                (node, view) = (&node.inputs[0], view.through(inner));
-                continue;
+                let (input, through) = (&*node.inputs[0], view.through(inner));
+                // A few distant rows of a long axis are assembled, as a stage of the view itself.
+                if scattered_rows(input, &through).is_none()
+                    || self.cache.find(input, &through.footprint()).is_some()
+                {
+                    (node, view) = (input, through);
+                    continue;
+                }
             }
             let footprint = view.footprint();
             if let Some((region, tensor)) = self.cache.find(node, &footprint) {

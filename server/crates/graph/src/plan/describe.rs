@@ -89,6 +89,7 @@ impl Description {
             (Kernel::Assemble(parts), Primitive::Concat { axis, .. }) if parts.len() > 1 => {
                 ("concat", format!("axis {axis}"))
             }
+            (Kernel::Assemble(parts), _) if parts.len() > 1 => ("concat", "rows of a view".to_owned()),
             // The copy that makes a result dense says nothing that its view does not.
             (Kernel::Assemble(_), _) => return self.stages.push(inputs[0]),
             (Kernel::Iota { start, step }, _) => ("iota", format!("start {start}, step {step}")),

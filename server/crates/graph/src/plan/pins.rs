@@ -2,11 +2,17 @@
 //!
 //! A pin never changes a result, only how often something is computed.
 
+use arrayd_tensor::Layout;
+use rustc_hash::FxHashMap;
+
 use super::{Kernel, Operand, Plan, Stage};
 use crate::{Node, Region};
 
 /// A stage is a funnel if it is this many times smaller than the work behind it.
 const FUNNEL: usize = 64;
+
+/// Tiles may compute a stage this many times over before it is worth a pass through memory.
+const REPEATS: usize = 4;
 
 /// A table is worth computing whole if it has no more elements than this for each one gathered:
 /// about what it costs to plan one element alone.
@@ -57,7 +63,7 @@ impl<'g> Plan<'g> {
             if let Some(needed) = pinned[at] {
                 pins.push(Pin {
                     node: stage.node,
-                    region: stage.region.clone(),
+                    region: rounded_up(stage, policy.room),
                     needed,
                     last_reader: reader,
                 });
@@ -72,15 +78,36 @@ impl<'g> Plan<'g> {
         pins
     }
 
+    /// The last heavy stage, if any, of which the plan of one of `count` tiles keeps far more than its
+    /// share. It should be pinned, and the cut tried again.
+    ///
+    /// This sees what [`pins`](Self::pins) cannot foresee, but only after a region has been cut
+    /// that far, so it may find the same stage again for each neighbouring region.
+    pub fn repeated_by(&self, tile: &Plan<'_>, count: usize, policy: PinPolicy) -> Option<&Stage<'g>> {
+        let mut shares = FxHashMap::<usize, usize>::default();
+        for stage in &tile.stages[..tile.stages.len() - 1] {
+            let share = shares.entry(stage.node.id).or_default();
+            *share = stage.work().max(*share);
+        }
+        self.stages[..self.stages.len() - 1].iter().rfind(|stage| {
+            let (work, share) = (stage.work(), shares.get(&stage.node.id).copied().unwrap_or(0));
+            let is_repeated = share > work / 4 * 3 || share.saturating_mul(count) / REPEATS > work;
+            work > policy.tile && is_repeated && stage.bytes() <= policy.room
+        })
+    }
+
     /// For each stage that is to be pinned, whether that is needed or only faster.
     fn choose(&self, PinPolicy { tile, room, undivided }: PinPolicy) -> Vec<Option<bool>> {
         let last = self.stages.len() - 1;
         let (mut repeated, mut feeds_last) = (vec![false; last + 1], vec![false; last + 1]);
         let heavy = self.peak_work() > tile;
-        for (at, stage) in self.stages.iter().enumerate() {
+        let mut shuffled = vec![false; last + 1];
+        for (at, stage) in self.stages.iter().enumerate().rev() {
             for (index, operand) in stage.operands.iter().enumerate() {
                 let Some(read) = operand.stage() else { continue };
+                shuffled[read] |= shuffled[at] || !is_in_order(&operand.layout);
                 repeated[read] |= heavy && is_read_by_many_tiles(stage, index, tile);
+                repeated[read] |= heavy && shuffled[read] && has_gaps(operand, &self.stages[read]);
                 feeds_last[read] |= at == last;
             }
         }
@@ -102,6 +129,24 @@ impl<'g> Plan<'g> {
         }
         pinned
     }
+}
+
+/// Most of a node is pinned as all of it, which the next regions of a stream can then use too.
+fn rounded_up(stage: &Stage<'_>, room: usize) -> Region {
+    let is_most = stage.region.size() > stage.node.size() / 2 && stage.node.bytes() <= room;
+    if is_most { Region::whole(stage.node.shape()) } else { stage.region.clone() }
+}
+
+/// Whether going through `layout` in C order goes through its buffer, and not across it.
+fn is_in_order(layout: &Layout) -> bool {
+    let moving = layout.axes().filter(|&(len, stride)| len > 1 && stride != 0);
+    moving.map(|(_, stride)| stride.unsigned_abs()).is_sorted_by(|a, b| a >= b)
+}
+
+/// Whether `operand` splits an axis of `stage`, so that a few of its columns need all between them.
+fn has_gaps(operand: &Operand<'_>, stage: &Stage<'_>) -> bool {
+    let moving = operand.layout.axes().filter(|&(len, stride)| len > 1 && stride != 0).count();
+    moving > stage.region.0.iter().filter(|span| span.len > 1).count()
 }
 
 /// Whether different tiles of `stage` would each need the same elements of an operand.

@@ -6,7 +6,7 @@ use smallvec::{SmallVec, smallvec};
 use super::{Bits, Instruction, Kernel, Slot};
 use crate::mask::{BLOCK_WORDS, Ranks, nth_set_bit};
 use crate::primitive::Primitive;
-use crate::view::View;
+use crate::view::{Axis, View};
 use crate::{Node, Region, Span};
 
 type Reads<'g> = SmallVec<[(&'g Node, View); 2]>;
@@ -39,7 +39,8 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
     let read = |input: usize, region: &Region| (&*node.inputs[input], View::of(region));
     let line = |span: Span| Region(smallvec![span]);
     match &node.primitive {
-        Primitive::Source(_) | Primitive::View(_) => unreachable!("sources and views are read, not computed"),
+        Primitive::Source(_) => unreachable!("sources are read, not computed"),
+        Primitive::View(view) => rows(&node.inputs[0], View::of(region).through(view)),
         &Primitive::Iota { start, step } => {
             let span = region.0[0];
             let start = start.wrapping_add(step.wrapping_mul(span.start as i64));
@@ -101,6 +102,41 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
 /// The positions, below `len`, that the blocks numbered by `span` hold.
 fn blocks(span: Span, block: usize, len: usize) -> Span {
     (span.start * block..len.min((span.last() + 1) * block)).into()
+}
+
+/// The axis of `view` whose few rows, read one by one, are far less work than all that lies
+/// between them in `input`. That happens where an axis was split, or cannot be stepped through.
+pub(super) fn scattered_rows(input: &Node, view: &View) -> Option<usize> {
+    const FEW_ROWS: usize = 512;
+    /// The elements that are as much work as planning one more row.
+    const ROW_COST: usize = 2048;
+    let moving = || view.axes.iter().enumerate().filter(|(_, axis)| axis.step != 0);
+    let is_split = |source| moving().filter(|(_, axis)| axis.source == source).count() > 1;
+    let candidates =
+        moving().filter(|(_, axis)| is_split(axis.source) || gapless_axis(input) == Some(axis.source));
+    let (at, axis) = candidates.max_by_key(|(_, axis)| axis.step.unsigned_abs())?;
+    let size = |view: &View| widen(input, view.footprint()).size();
+    let mut row = view.clone();
+    row.axes[at] = Axis::repeat(1);
+    (axis.len <= FEW_ROWS && size(view) / 2 / axis.len > size(&row).saturating_add(ROW_COST)).then_some(at)
+}
+
+/// Copies a view of `input`, by its [`scattered_rows`] if it has them.
+fn rows(input: &Node, view: View) -> (Kernel, Reads<'_>) {
+    let mut output = Layout::dense(&view.shape());
+    let Some(at) = scattered_rows(input, &view) else {
+        return (Kernel::Assemble(vec![output]), smallvec![(input, view)]);
+    };
+    let Axis { len, source, step } = view.axes[at];
+    output.shape[at] = 1;
+    let row = |index: usize| {
+        let mut row = view.clone();
+        row.start[source] = row.start[source].wrapping_add_signed(index as isize * step);
+        row.axes[at] = Axis::repeat(1);
+        (Layout { offset: index * output.strides[at] as usize, ..output.clone() }, (input, row))
+    };
+    let (targets, reads) = (0..len).map(row).unzip();
+    (Kernel::Assemble(targets), reads)
 }
 
 /// A range of a merged axis is a few boxes of the axes beneath: partial rows around whole ones.

@@ -75,7 +75,8 @@ pub fn absolute(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype,
         signed => unary!(|a| a.wrapping_abs()),
         floats => unary!(|a| a.abs()),
-        complex => unary!(|a| a.norm()),
+        // The C library lets a signalling NaN outrank an infinity.
+        complex => unary!(|a| if a.re.is_infinite() { a.re.abs() } else if a.im.is_infinite() { a.im.abs() } else { a.norm() }),
     )
 }
 

@@ -40,6 +40,8 @@ pub(crate) fn operator_name(symbol: &str, operands: usize) -> Option<&'static st
         ("^", 2) => "bitwise_xor",
         ("<<", 2) => "bitwise_left_shift",
         (">>", 2) => "bitwise_right_shift",
+        ("min", 2) => "min",
+        ("max", 2) => "max",
         ("==", 2) => "equal",
         ("!=", 2) => "not_equal",
         ("<", 2) => "less",
@@ -52,7 +54,9 @@ pub(crate) fn operator_name(symbol: &str, operands: usize) -> Option<&'static st
 
 /// The operator that `symbol` applies in place, if it is one such as `+=`.
 fn in_place(symbol: &str) -> Option<&str> {
-    symbol.strip_suffix('=').filter(|plain| !matches!(*plain, "=" | "!" | "<" | ">") && !plain.ends_with('='))
+    symbol
+        .strip_suffix('=')
+        .filter(|plain| !matches!(*plain, "min" | "max" | "=" | "!" | "<" | ">") && !plain.ends_with('='))
 }
 
 fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<Object> {
@@ -60,6 +64,7 @@ fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<
         .ok_or_else(|| error!(InvalidArgument, "no operator {symbol:?} takes {} operands", operands.len()))?;
     let plain = in_place(&symbol).unwrap_or(&symbol);
     match &operands[..] {
+        [a, b] if matches!(plain, "min" | "max") => extreme(g, name, a, b),
         [Object::Tensor(x), other] if plain != &*symbol => {
             let result = on_tensors(g, name, x, other)?;
             assign(g, x, &result).map(Object::Tensor)
@@ -71,6 +76,18 @@ fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<
         [a, b] => on_objects(g, plain, a, b),
         _ => bail!(UnsupportedDtype, "{symbol} does not apply to {}", operands[0]),
     }
+}
+
+/// Python's `min(a, b)` or `max(a, b)` of two numbers, which is one of them, weak or not. Python has
+/// no answer for an array, so there it is NumPy's function with an axis.
+fn extreme(g: &mut Builder, name: &str, a: &Object, b: &Object) -> Result<Object> {
+    let is_number =
+        |x: &Object| matches!(x, Object::Number(_)) || matches!(x, Object::Tensor(x) if x.rank() == 0);
+    if !is_number(a) || !is_number(b) {
+        return find_op(name)?.call(g, &[a.clone(), b.clone(), Scalar::Bool(false).into()]);
+    }
+    let beats = operator(g, if name == "min" { "<" } else { ">" }.into(), vec![b.clone(), a.clone()])?;
+    Ok(if bool::from_object(g, &beats)? { b } else { a }.clone())
 }
 
 fn on_tensors(g: &mut Builder, name: &str, x: &Value, other: &Object) -> Result<Value> {

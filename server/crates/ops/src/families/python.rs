@@ -46,7 +46,7 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("unpack(x, count)", unpack)
             .summary("`tuple(x)`, which must have exactly `count` items: what `a, b = x` means.")
             .example("rows, columns = zeros((2, 3)).shape; columns"),
-        Op::new("let|identity(x)", |_: &mut Builder, x: Object| Ok(x))
+        Op::new("let(x)", |_: &mut Builder, x: Object| Ok(x))
             .summary("`x` itself, which gives it a name: what `n = 3` means.")
             .example("n = 3; arange(n)"),
     ]
