@@ -1,8 +1,8 @@
 //! Runs a program of scalar functions block by block, in registers that stay in the L1 cache.
 
 use arrayd_graph::{Function, Instruction, Slot};
-use arrayd_kernels::copy;
 use arrayd_kernels::map::{self, MapFn};
+use arrayd_kernels::{Stores, copy};
 use arrayd_tensor::{Layout, Result, error};
 use smallvec::SmallVec;
 
@@ -36,7 +36,9 @@ struct Call<'p> {
 
 impl Worker<'_> {
     pub(crate) fn fused(self, program: &[Instruction], inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
-        let (calls, mut count) = allocate(program)?;
+        // The result is written in place, unless it is to be streamed from a register.
+        let in_registers = program.len() - usize::from(!self.stores.streams());
+        let (calls, mut count) = allocate(program, in_registers)?;
         let mut next_register = || {
             count += 1;
             count - 1
@@ -67,7 +69,15 @@ impl Worker<'_> {
         for (feed, input) in feeds.iter().zip(inputs) {
             if let Feed::Constant(register) = *feed {
                 let register = &mut registers[register][..block * input.width];
-                copy::line(self.level, input.width, input.bytes, input.layout.offset, 0, register);
+                copy::line(
+                    self.level,
+                    Stores::CACHED,
+                    input.width,
+                    input.bytes,
+                    input.layout.offset,
+                    0,
+                    register,
+                );
             }
         }
 
@@ -88,6 +98,7 @@ impl Worker<'_> {
                             (layout.strides[layout.strides.len() - 1], &mut registers[*register]);
                         copy::line(
                             self.level,
+                            Stores::CACHED,
                             width,
                             bytes,
                             layout.place(done),
@@ -99,8 +110,7 @@ impl Worker<'_> {
                 }
             }
             for (index, call) in calls.iter().enumerate() {
-                let is_last = index + 1 == calls.len();
-                let register = (!is_last).then(|| std::mem::take(&mut registers[call.register]));
+                let register = (index < in_registers).then(|| std::mem::take(&mut registers[call.register]));
                 let mut args: [&[u8]; 3] = [&[]; 3];
                 for (arg, &slot) in args.iter_mut().zip(call.args) {
                     *arg = match slot {
@@ -123,6 +133,10 @@ impl Worker<'_> {
                     None => (call.run)(self.level, &args, &mut out[done * call.width..][..len * call.width]),
                 }
             }
+            if let Some(Call { register, width, .. }) = calls.last().filter(|_| self.stores.streams()) {
+                self.stores
+                    .copy(&registers[*register][..len * width], &mut out[done * width..][..len * width]);
+            }
             done += len;
             if calls.len() > LONG_PROGRAM {
                 self.cancel.check()?;
@@ -136,8 +150,9 @@ fn row_len(layout: &Layout) -> usize {
     layout.shape[layout.shape.len() - 1]
 }
 
-/// Gives each instruction but the last a register that no live value has. Returns their number too.
-fn allocate(program: &[Instruction]) -> Result<(SmallVec<[Call<'_>; 4]>, usize)> {
+/// Gives each of the first `in_registers` instructions a register that no live value has. Returns
+/// their number too.
+fn allocate(program: &[Instruction], in_registers: usize) -> Result<(SmallVec<[Call<'_>; 4]>, usize)> {
     let results = |args: &[Slot]| -> SmallVec<[usize; 3]> {
         args.iter()
             .filter_map(|&slot| if let Slot::Result(index) = slot { Some(index) } else { None })
@@ -153,7 +168,7 @@ fn allocate(program: &[Instruction]) -> Result<(SmallVec<[Call<'_>; 4]>, usize)>
         let run = kernel(*function, *dtype)
             .ok_or_else(|| error!(Internal, "no {} kernel for {dtype}", function.name()))?;
         let register = free.pop().unwrap_or(count);
-        if register == count && index + 1 < program.len() {
+        if register == count && index < in_registers {
             count += 1;
         }
         for earlier in results(args) {

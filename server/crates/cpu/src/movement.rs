@@ -116,7 +116,7 @@ impl Worker<'_> {
             for (index, &offset) in offsets.iter().enumerate() {
                 inner.offset = layout.offset.wrapping_add_signed(offset as isize / width as isize);
                 target.offset = index * row_bytes / width;
-                copy::strided(self.level, width, bytes, &inner, out, &target);
+                copy::strided(self.level, self.stores, width, bytes, &inner, out, &target);
             }
             return Ok(());
         }
@@ -124,7 +124,12 @@ impl Worker<'_> {
         let reads_most_lines = stride > 0 && extent / 64 <= offsets.len();
         for (index, out) in out.chunks_exact_mut(offsets.len() * row_bytes).enumerate() {
             let next = (reads_most_lines && index + 1 < outer.size()).then(|| outer.place(index + 1) * width);
-            gather::rows(Table { bytes, start: outer.place(index) * width, extent, next }, offsets, out);
+            gather::rows(
+                self.stores,
+                Table { bytes, start: outer.place(index) * width, extent, next },
+                offsets,
+                out,
+            );
         }
         Ok(())
     }
@@ -163,12 +168,12 @@ impl Worker<'_> {
         }
         for (index, out) in out.chunks_exact_mut(row_bytes).enumerate() {
             let kept = kept(index % rows.len);
-            out[..kept.start].fill(0);
+            self.stores.zero(&mut out[..kept.start]);
             if !copied && !kept.is_empty() {
                 let start = outer.place(index).wrapping_add_signed((kept.start / width) as isize * stride);
-                copy::line(self.level, width, bytes, start, stride, &mut out[kept.clone()]);
+                copy::line(self.level, self.stores, width, bytes, start, stride, &mut out[kept.clone()]);
             }
-            out[kept.end..].fill(0);
+            self.stores.zero(&mut out[kept.end..]);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use arrayd_graph::{Bits, Kernel, Operand, Place, Plan, Region, Stage, Window, nth_set_bit};
-use arrayd_kernels::{Level, bits, copy, map, window};
+use arrayd_kernels::{Level, Stores, bits, copy, map, window};
 use arrayd_tensor::{Cancel, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
@@ -19,6 +19,8 @@ pub(crate) struct Worker<'a> {
     pub level: Level,
     pub cancel: &'a Cancel,
     pub scratch: &'a Scratch<'a>,
+    /// How the current stage writes its output.
+    pub stores: Stores<'a>,
 }
 
 /// An operand with its buffer at hand.
@@ -59,10 +61,10 @@ impl<'a> Worker<'a> {
             let input = |operand| input(operand, &results);
             let inputs: SmallVec<[Input<'_>; 4]> = stage.operands.iter().map(input).collect();
             if index + 1 == plan.stages.len() {
-                return self.stage(stage, &inputs, out);
+                return self.last_stage(stage, &inputs, out);
             }
             let mut result = self.scratch.lease(stage.bytes())?;
-            self.stage(stage, &inputs, &mut result)?;
+            Worker { stores: Stores::CACHED, ..self }.stage(stage, &inputs, &mut result)?;
             drop(inputs);
             results.push(Some(result));
             for read in
@@ -74,12 +76,28 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
+    /// A kernel that knows only ordinary stores makes its tile in the cache, to be streamed from there.
+    fn last_stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
+        let takes_stores = match stage.kernel {
+            Kernel::Assemble(_) | Kernel::Fused(_) | Kernel::Band { .. } | Kernel::Gather { .. } => true,
+            Kernel::Compress { axis, .. } => stage.region.0[axis + 1..].iter().any(|span| span.len > 1),
+            _ => false,
+        };
+        if takes_stores || !self.stores.streams() {
+            return self.stage(stage, inputs, out);
+        }
+        let mut tile = self.scratch.lease(out.len())?;
+        Worker { stores: Stores::CACHED, ..self }.stage(stage, inputs, &mut tile)?;
+        self.stores.copy(&tile, out);
+        Ok(())
+    }
+
     fn stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
         let level = self.level;
         match &stage.kernel {
             Kernel::Assemble(targets) => {
                 for (input, target) in inputs.iter().zip(targets) {
-                    copy::strided(level, input.width, input.bytes, input.layout, out, target);
+                    copy::strided(level, self.stores, input.width, input.bytes, input.layout, out, target);
                 }
             }
             &Kernel::Iota { start, step } => map::iota(level, start, step, out),
@@ -156,7 +174,7 @@ impl<'a> Worker<'a> {
 
     /// Writes the input to `out` in C order.
     pub fn copy(self, Input { bytes, width, layout }: Input<'_>, out: &mut [u8]) {
-        copy::strided(self.level, width, bytes, layout, out, &Layout::dense(&layout.shape));
+        copy::strided(self.level, Stores::CACHED, width, bytes, layout, out, &Layout::dense(&layout.shape));
     }
 }
 

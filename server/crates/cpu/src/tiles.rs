@@ -1,6 +1,7 @@
 //! The one parallel driver: pins what tiles would share, then cuts a region until it is light.
 
 use arrayd_graph::{Node, PinPolicy, Plan, Region};
+use arrayd_kernels::Stores;
 use arrayd_tensor::{Cancel, Memory, Result, Tensor};
 use rayon::prelude::*;
 
@@ -14,6 +15,9 @@ const TILE: usize = 256 << 10;
 
 /// A plan runs as it is up to this work, which leaves room for halos and for uneven cuts.
 const LIGHT: usize = TILE + TILE / 2;
+
+/// An output of this size would not stay in a shared cache, so it is written past the caches.
+const UNCACHED: usize = 12 << 20;
 
 /// What all the tiles of a request share.
 pub(crate) struct Job {
@@ -33,7 +37,15 @@ impl Job {
     ) -> Result<Tensor> {
         let mut out = self.memory.alloc(region.size().saturating_mul(node.dtype().size()))?;
         let plan = self.pin(node, region, plan, computed)?;
-        self.fill(node, region, plan, computed, &Scratch::new(&self.memory), &mut out)?;
+        self.fill(
+            node,
+            region,
+            plan,
+            computed,
+            &Scratch::new(&self.memory),
+            out.len() >= UNCACHED,
+            &mut out,
+        )?;
         Tensor::dense(node.dtype(), &region.shape(), out.freeze())
     }
 
@@ -82,6 +94,7 @@ impl Job {
             Plan::new(node, region, computed),
             computed,
             &Scratch::new(&self.memory),
+            out.len() >= UNCACHED,
             &mut out,
         )?;
         computed.insert(node, region.clone(), Tensor::dense(node.dtype(), &region.shape(), out.freeze())?);
@@ -95,11 +108,14 @@ impl Job {
         plan: Plan<'g>,
         computed: &Computed<'_>,
         scratch: &Scratch<'_>,
+        streams: bool,
         out: &mut [u8],
     ) -> Result<()> {
-        let (work, worker) =
-            (plan.peak_work(), Worker { level: self.pool.level, cancel: &self.cancel, scratch });
-        if work <= LIGHT {
+        let worker = Worker { level: self.pool.level, cancel: &self.cancel, scratch, stores: Stores::CACHED };
+        let work = plan.peak_work();
+        if work <= LIGHT && streams {
+            return Stores::streaming(|stores| Worker { stores, ..worker }.run(&plan, out));
+        } else if work <= LIGHT {
             return worker.run(&plan, out);
         }
         let Some(axis) = cut_axis(region, &plan) else {
@@ -116,7 +132,7 @@ impl Job {
         {
             let mut local = Computed::over(computed);
             self.keep(stage.node, &stage.region, &mut local)?;
-            return self.fill(node, region, Plan::new(node, region, &local), &local, scratch, out);
+            return self.fill(node, region, Plan::new(node, region, &local), &local, scratch, streams, out);
         }
         drop(plan);
         let tiles = out.par_chunks_mut(out.len() / len * rows).enumerate();
@@ -126,7 +142,7 @@ impl Job {
                 |scratch, (index, out)| {
                     self.cancel.check()?;
                     let tile = tile(index);
-                    self.fill(node, &tile, Plan::new(node, &tile, computed), computed, scratch, out)
+                    self.fill(node, &tile, Plan::new(node, &tile, computed), computed, scratch, streams, out)
                 },
             )
         })

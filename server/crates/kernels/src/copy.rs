@@ -4,7 +4,7 @@ use arrayd_tensor::Layout;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
-use crate::Level;
+use crate::{Level, Stores};
 
 /// An axis with its strides in the source and in the target.
 #[derive(Clone, Copy)]
@@ -18,7 +18,15 @@ const UNIT: Axis = Axis { len: 1, from: 1, to: 1 };
 
 /// Copies elements of `width` bytes from one layout to another of the same shape. The target's
 /// strides fall from axis to axis, as those of a part of a dense tensor do.
-pub fn strided(level: Level, width: usize, source: &[u8], from: &Layout, target: &mut [u8], to: &Layout) {
+pub fn strided(
+    level: Level,
+    stores: Stores<'_>,
+    width: usize,
+    source: &[u8],
+    from: &Layout,
+    target: &mut [u8],
+    to: &Layout,
+) {
     let mut outer: SmallVec<[Axis; 4]> = SmallVec::new();
     for ((len, from), &to) in from.axes().zip(&to.strides).filter(|((len, _), _)| *len > 1) {
         let axis = Axis { len, from, to: to as usize };
@@ -42,15 +50,34 @@ pub fn strided(level: Level, width: usize, source: &[u8], from: &Layout, target:
         }
         by_width!(
             width,
-            plane::<T>(level, cast_slice(source), from, &mut cast_slice_mut(target)[to..], rows, columns)
+            plane::<T>(
+                level,
+                stores,
+                cast_slice(source),
+                from,
+                &mut cast_slice_mut(target)[to..],
+                rows,
+                columns
+            )
         );
     }
 }
 
 /// Fills `out` with the elements of `width` bytes that lie `stride` apart from element `start`.
-pub fn line(level: Level, width: usize, source: &[u8], start: usize, stride: isize, out: &mut [u8]) {
+pub fn line(
+    level: Level,
+    stores: Stores<'_>,
+    width: usize,
+    source: &[u8],
+    start: usize,
+    stride: isize,
+    out: &mut [u8],
+) {
     let columns = Axis { len: out.len() / width, from: stride, to: 1 };
-    by_width!(width, plane::<T>(level, cast_slice(source), start, cast_slice_mut(out), UNIT, columns));
+    by_width!(
+        width,
+        plane::<T>(level, stores, cast_slice(source), start, cast_slice_mut(out), UNIT, columns)
+    );
 }
 
 /// The axis to copy together with the columns.
@@ -67,13 +94,21 @@ fn row_axis(outer: &[Axis], columns: Axis) -> Option<usize> {
     }
 }
 
-fn plane<T: Pod>(level: Level, source: &[T], start: usize, target: &mut [T], rows: Axis, columns: Axis) {
+fn plane<T: Pod>(
+    level: Level,
+    stores: Stores<'_>,
+    source: &[T],
+    start: usize,
+    target: &mut [T],
+    rows: Axis,
+    columns: Axis,
+) {
     let at = move |row: usize, column: usize| {
         start.wrapping_add_signed(row as isize * rows.from + column as isize * columns.from)
     };
     let len = columns.len;
     if rows.len > 1 && rows.from == 0 && rows.to == len && len * size_of::<T>() < 1024 {
-        plane(level, source, start, target, UNIT, columns);
+        plane(level, Stores::CACHED, source, start, target, UNIT, columns);
         return repeat(&mut target[..rows.len * len], len);
     }
     if rows.len > len && len <= if columns.from == 1 { 4 } else { 8 } {
@@ -91,21 +126,35 @@ fn plane<T: Pod>(level: Level, source: &[T], start: usize, target: &mut [T], row
     }
     vectorized!(level, {
         for row in 0..rows.len {
-            let (from, out) = (at(row, 0), &mut target[row * rows.to..][..len]);
-            match columns.from {
-                1 => out.copy_from_slice(&source[from..][..len]),
-                0 => out.fill(source[from]),
-                -1 => out
-                    .iter_mut()
-                    .zip(source[from + 1 - len..=from].iter().rev())
-                    .for_each(|(out, x)| *out = *x),
-                2 => every::<T, 2>(&source[from..], out),
-                3 => every::<T, 3>(&source[from..], out),
-                4 => every::<T, 4>(&source[from..], out),
-                _ => scatter_line(source, from, out, len, columns),
+            let out = &mut target[row * rows.to..][..len];
+            if columns.from == 1 {
+                stores.copy(cast_slice(&source[at(row, 0)..][..len]), cast_slice_mut(out));
+                continue;
             }
+            stores.produce(
+                out,
+                #[inline(always)]
+                |first, out| {
+                    let (from, len) = (at(row, first), out.len());
+                    match columns.from {
+                        0 => out.fill(source[from]),
+                        -1 => reversed(&source[from + 1 - len..=from], out),
+                        2 => every::<T, 2>(&source[from..], out),
+                        3 => every::<T, 3>(&source[from..], out),
+                        4 => every::<T, 4>(&source[from..], out),
+                        _ => scatter_line(source, from, out, len, columns),
+                    }
+                },
+            );
         }
     });
+}
+
+#[inline(always)]
+fn reversed<T: Pod>(source: &[T], out: &mut [T]) {
+    for (out, &value) in out.iter_mut().zip(source.iter().rev()) {
+        *out = value;
+    }
 }
 
 /// Fills `target` with copies of its first `len` elements.

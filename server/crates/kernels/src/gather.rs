@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice;
 
-use crate::Level;
 use crate::dispatch::prefetch;
+use crate::{Level, Stores};
 
 /// Beyond this many bytes a table is unlikely to be in a core's own cache.
 const CACHED: usize = 256 << 10;
@@ -33,61 +33,66 @@ pub struct Table<'a> {
 }
 
 /// Fills `out` with one equal row from each of the `offsets` into `table`.
-pub fn rows(table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
+pub fn rows(stores: Stores<'_>, table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
     match out.len() / offsets.len() {
-        1 => short_rows::<1>(table, offsets, out),
-        2 => short_rows::<2>(table, offsets, out),
-        3 => short_rows::<3>(table, offsets, out),
-        4 => short_rows::<4>(table, offsets, out),
-        8 => short_rows::<8>(table, offsets, out),
-        12 => short_rows::<12>(table, offsets, out),
-        16 => short_rows::<16>(table, offsets, out),
-        24 => short_rows::<24>(table, offsets, out),
-        32 => short_rows::<32>(table, offsets, out),
-        len => long_rows(table, offsets, len, out),
+        1 => short_rows::<1>(stores, table, offsets, out),
+        2 => short_rows::<2>(stores, table, offsets, out),
+        3 => short_rows::<3>(stores, table, offsets, out),
+        4 => short_rows::<4>(stores, table, offsets, out),
+        8 => short_rows::<8>(stores, table, offsets, out),
+        12 => short_rows::<12>(stores, table, offsets, out),
+        16 => short_rows::<16>(stores, table, offsets, out),
+        24 => short_rows::<24>(stores, table, offsets, out),
+        32 => short_rows::<32>(stores, table, offsets, out),
+        len => long_rows(stores, table, offsets, len, out),
     }
 }
 
-fn short_rows<const N: usize>(table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
+#[allow(unsafe_code)]
+fn short_rows<const N: usize>(stores: Stores<'_>, table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
     const GROUP: usize = 16;
-    const AHEAD: usize = 3 * GROUP;
+    const AHEAD: usize = 32;
     let Table { bytes, start, extent, next } = table;
     let place = |offset: i64| start.wrapping_add(offset as usize);
-    let last = bytes.len() - N;
+    let starts = &bytes[..bytes.len() - N + 1];
     let read = |offset: i64| {
         let at = place(offset);
-        assert!(at <= last);
-        let mut row = [0; N];
-        row.copy_from_slice(&bytes[at..][..N]);
-        row
+        assert!(at < starts.len());
+        // SAFETY: `N` bytes follow each of `starts`, and an array of bytes needs no alignment.
+        unsafe { bytes.as_ptr().add(at).cast::<[u8; N]>().read() }
     };
-    let (groups, rest) = out.as_chunks_mut::<N>().0.as_chunks_mut::<GROUP>();
-    let (offset_groups, rest_offsets) = offsets.as_chunks::<GROUP>();
     // Hardware cannot foresee a gather's reads. A large table is fetched a few rows ahead, and a
     // small one whole, while the table before it is being read.
-    let lines = next.map_or(0, |_| extent.div_ceil(64).div_ceil(groups.len().max(1)));
+    let lines = next.map_or(0, |_| extent.div_ceil(64).div_ceil(offsets.len().div_ceil(GROUP)));
     let mut line = next.unwrap_or(0);
-    for (index, (out, group)) in groups.iter_mut().zip(offset_groups).enumerate() {
+    stores.produce(out.as_chunks_mut::<N>().0, |first, out| {
+        let offsets = &offsets[first..];
         if extent > CACHED {
-            for &offset in offset_groups.get(index + AHEAD / GROUP).into_iter().flatten() {
-                prefetch(bytes, place(offset));
+            for (index, (out, &offset)) in out.iter_mut().zip(offsets).enumerate() {
+                prefetch(bytes, place(offsets.get(index + AHEAD).copied().unwrap_or(offset)));
+                *out = read(offset);
             }
-        } else {
+            return;
+        }
+        let (groups, rest) = out.as_chunks_mut::<GROUP>();
+        for (out, group) in groups.iter_mut().zip(offsets.as_chunks::<GROUP>().0) {
             for _ in 0..lines {
                 prefetch(bytes, line);
                 line += 64;
             }
+            out.iter_mut().zip(group).for_each(|(out, &offset)| *out = read(offset));
         }
-        for (out, &offset) in out.iter_mut().zip(group) {
-            *out = read(offset);
-        }
-    }
-    for (out, &offset) in rest.iter_mut().zip(rest_offsets) {
-        *out = read(offset);
-    }
+        rest.iter_mut().zip(&offsets[groups.len() * GROUP..]).for_each(|(out, &offset)| *out = read(offset));
+    });
 }
 
-fn long_rows(Table { bytes, start, .. }: Table<'_>, offsets: &[i64], len: usize, out: &mut [u8]) {
+fn long_rows(
+    stores: Stores<'_>,
+    Table { bytes, start, .. }: Table<'_>,
+    offsets: &[i64],
+    len: usize,
+    out: &mut [u8],
+) {
     let place = |offset: i64| start.wrapping_add(offset as usize);
     // About two kilobytes are on their way at any time. Hardware takes over within a longer row.
     let (ahead, reach) = (2048usize.div_ceil(len), len.min(1024));
@@ -95,6 +100,6 @@ fn long_rows(Table { bytes, start, .. }: Table<'_>, offsets: &[i64], len: usize,
         if let Some(&later) = offsets.get(index + ahead) {
             (0..reach).step_by(64).chain([reach - 1]).for_each(|byte| prefetch(bytes, place(later) + byte));
         }
-        out.copy_from_slice(&bytes[place(offset)..][..len]);
+        stores.copy(&bytes[place(offset)..][..len], out);
     }
 }

@@ -12,6 +12,8 @@ pub mod copy;
 pub mod gather;
 pub mod map;
 pub mod reduce;
+mod stores;
 pub mod window;
 
 pub use dispatch::Level;
+pub use stores::Stores;
