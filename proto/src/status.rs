@@ -11,7 +11,7 @@ const DOMAIN: &str = "arrayd";
 /// The status that ends a call which failed with `error`.
 pub fn to_status(error: Error) -> Status {
     let code = match error.code() {
-        Code::InvalidArgument | Code::UnsupportedDtype => tonic::Code::InvalidArgument,
+        Code::InvalidArgument | Code::UnsupportedDtype | Code::LinalgFailed => tonic::Code::InvalidArgument,
         Code::OutOfBounds => tonic::Code::OutOfRange,
         Code::PermissionDenied => tonic::Code::PermissionDenied,
         Code::NotFound => tonic::Code::NotFound,

@@ -43,6 +43,8 @@ codes! {
     UnsupportedDtype,
     /// An index or an axis is out of range.
     OutOfBounds,
+    /// What NumPy raises as a `LinAlgError`.
+    LinalgFailed,
     /// The caller may not do this.
     PermissionDenied,
     /// There is no such array.

@@ -93,6 +93,12 @@ impl DType {
         }
     }
 
+    /// The dtype in which arithmetic on it is done. NumPy too computes 16-bit floats in 32 bits.
+    #[must_use]
+    pub fn working(self) -> Self {
+        if matches!(self, Self::Float16 | Self::BFloat16) { Self::Float32 } else { self }
+    }
+
     /// The least and the greatest value of an integer dtype.
     pub fn integer_range(self) -> Option<(i128, i128)> {
         let bits = 8 * self.size();

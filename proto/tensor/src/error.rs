@@ -36,6 +36,8 @@ codes! {
     UnsupportedDtype = "unsupported_dtype",
     /// An index or an axis is out of range.
     OutOfBounds = "out_of_bounds",
+    /// What NumPy raises as a `LinAlgError`.
+    LinalgFailed = "linalg_failed",
     /// The caller may not do this.
     PermissionDenied = "permission_denied",
     /// No such array or route.

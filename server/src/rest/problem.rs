@@ -60,7 +60,9 @@ impl From<Error> for Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = match self.0.code() {
-            Code::InvalidArgument | Code::UnsupportedDtype | Code::OutOfBounds => StatusCode::BAD_REQUEST,
+            Code::InvalidArgument | Code::UnsupportedDtype | Code::OutOfBounds | Code::LinalgFailed => {
+                StatusCode::BAD_REQUEST
+            }
             Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Conflict => StatusCode::CONFLICT,

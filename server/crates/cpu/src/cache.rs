@@ -49,6 +49,10 @@ impl<'p> Computed<'p> {
         self.bytes -= removed.map(|entry| entry.bytes()).sum::<usize>();
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     /// Begins a round: one evaluation, whose entries [`shrink`](Self::shrink) spares.
     pub fn next_round(&mut self) {
         self.round += 1;

@@ -65,6 +65,7 @@ impl Evaluator {
             *left -= plan.total_work();
         }
         computed.shrink(CACHE_BYTES.min(job.memory.available().saturating_sub(bytes) / 4));
-        job.compute(node, region, plan, computed)
+        let out = job.compute(plan, computed, region.size() < node.size())?;
+        Tensor::dense(node.dtype(), &region.shape(), out.freeze())
     }
 }

@@ -210,5 +210,6 @@ fn kernel(function: Function, dtype: arrayd_tensor::DType) -> Option<MapFn> {
         Function::Real => map::real(dtype),
         Function::Imag => map::imag(dtype),
         Function::Select => map::select(dtype),
+        _ => None,
     }
 }

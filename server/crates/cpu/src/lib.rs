@@ -6,8 +6,11 @@
 
 mod cache;
 mod evaluator;
+mod fourier;
 mod fused;
+mod linalg;
 mod movement;
+mod order;
 mod pool;
 mod reduce;
 mod scratch;

@@ -4,8 +4,8 @@ use std::ops::{Range, RangeInclusive};
 
 use arrayd_graph::{Bits, Span, nth_set_bit};
 use arrayd_kernels::gather::{self, Table};
-use arrayd_kernels::{bits, copy};
-use arrayd_tensor::{Layout, Result};
+use arrayd_kernels::{bits, copy, scatter};
+use arrayd_tensor::{DType, Layout, Result, error};
 use bytemuck::cast_slice;
 
 use crate::stages::{Input, Worker};
@@ -35,27 +35,38 @@ impl Worker<'_> {
         self.copy_rows(x, axis, offsets.as_i64(), out)
     }
 
+    /// Adds the updates if given their dtype, and otherwise writes them.
     pub(crate) fn scatter(
         self,
-        x: Input<'_>,
-        indices: Input<'_>,
-        updates: Input<'_>,
+        inputs: &[Input<'_>],
         axis: usize,
+        add: Option<DType>,
         out: &mut [u8],
     ) -> Result<()> {
-        self.in_parts(x, |position, part| out[position * x.width..][..part.len()].copy_from_slice(part))?;
-        let (indices, len) = (self.dense(indices)?, x.layout.shape[axis]);
-        let indices = cast_slice::<u8, i64>(&indices);
-        let row = x.layout.shape[axis + 1..].iter().product::<usize>() * x.width;
-        self.in_parts(updates, |position, part| {
-            // A part is whole rows, or else lies within one row.
-            let (first, within) = (position * x.width / row, position * x.width % row);
-            let (mut table, mut at) = (first / indices.len(), first % indices.len());
-            for update in part.chunks(row) {
-                let index = if indices[at] < 0 { indices[at] + len as i64 } else { indices[at] } as usize;
-                out[(table * len + index) * row + within..][..update.len()].copy_from_slice(update);
-                (table, at) = if at + 1 == indices.len() { (table + 1, 0) } else { (table, at + 1) };
+        let (x, indices, updates) = (inputs[0], inputs[1], inputs[2]);
+        let update = match add {
+            Some(dtype) => {
+                scatter::add(dtype).ok_or_else(|| error!(Internal, "no scatter kernel for {dtype}"))?
             }
+            None => scatter::write(x.width),
+        };
+        self.in_parts(x, |position, part| {
+            out[position * x.width..][..part.len()].copy_from_slice(part);
+            Ok(())
+        })?;
+        let (len, count) = (x.layout.shape[axis], indices.layout.shape[axis]);
+        let row: usize = x.layout.shape[axis + 1..].iter().product();
+        self.in_parts(updates, |position, part| {
+            // A part is whole tables of updates, or whole rows of one, or lies within one row.
+            let (first, within) = (position / row, position % row);
+            for (table, part) in part.chunks(count * row * x.width).enumerate() {
+                let mut layout = indices.layout.select(axis..axis + 1);
+                (layout.offset, layout.shape[0]) =
+                    (indices.layout.place(first + table * count), part.len().div_ceil(row * x.width));
+                let target = &mut out[((first / count + table) * len * row + within) * x.width..];
+                update(&self.dense(Input { layout: &layout, ..indices })?, len, row, part, target);
+            }
+            Ok(())
         })
     }
 
@@ -88,7 +99,7 @@ impl Worker<'_> {
 
     /// Copies what lies at each of the byte `offsets` along `axis`, for each index of the axes before.
     fn copy_rows(self, x: Input<'_>, axis: usize, offsets: &[i64], out: &mut [u8]) -> Result<()> {
-        let Input { bytes, width, layout } = x;
+        let Input { bytes, width, layout, .. } = x;
         let outer = layout.select(0..axis).coalesced();
         let mut inner = layout.select(axis + 1..layout.shape.len());
         let (stride, row_bytes) = (byte_stride(x, axis), inner.size() * width);
@@ -142,7 +153,7 @@ impl Worker<'_> {
         diagonals: RangeInclusive<i64>,
         out: &mut [u8],
     ) {
-        let Input { bytes, width, layout } = x;
+        let Input { bytes, width, layout, .. } = x;
         // The bytes of an output row that lie on the kept diagonals.
         let kept = |row: usize| {
             let below =

@@ -1,4 +1,4 @@
-//! Feeds one tile of a reduction to its loops.
+//! Feeds one tile of a reduction or a scan to its loops.
 
 use arrayd_graph::Reducer;
 use arrayd_kernels::reduce;
@@ -15,18 +15,19 @@ impl Worker<'_> {
         (axis, block, pairwise): (usize, usize, bool),
         out: &mut [u8],
     ) -> Result<()> {
-        let Input { bytes, width, layout } = input;
+        let Input { bytes, width, layout, .. } = input;
         let inner = layout.select(axis + usize::from(!pairwise)..layout.shape.len());
         if !inner.is_dense() {
             let (bytes, layout) = (&self.dense(input)?, &Layout::dense(&layout.shape));
-            return self.reduce(reducer, dtype, Input { bytes, width, layout }, (axis, block, pairwise), out);
+            return self.reduce(
+                reducer,
+                dtype,
+                Input { bytes, layout, ..input },
+                (axis, block, pairwise),
+                out,
+            );
         }
-        let loops = match reducer {
-            Reducer::Sum => reduce::sum(dtype),
-            Reducer::Min => reduce::min(dtype),
-            Reducer::Max => reduce::max(dtype),
-        };
-        let loops = loops.ok_or_else(|| error!(Internal, "no {reducer:?} kernel for {dtype}"))?;
+        let loops = loops(reducer, dtype)?;
         let (len, stride) = (layout.shape[axis], layout.strides[axis]);
         if pairwise && len <= block && layout.is_dense() {
             (loops.runs)(self.level, &self.dense(input)?, len, out);
@@ -46,4 +47,30 @@ impl Worker<'_> {
         }
         Ok(())
     }
+
+    pub(crate) fn scan(
+        self,
+        reducer: Reducer,
+        dtype: DType,
+        input: Input<'_>,
+        axis: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (loops, shape) = (loops(reducer, dtype)?, &input.layout.shape);
+        let (len, row) = (shape[axis], shape[axis + 1..].iter().product());
+        self.in_parts(input, |position, part| {
+            (loops.scan)(self.level, part, reduce::Place { position, len, row }, out);
+            Ok(())
+        })
+    }
+}
+
+fn loops(reducer: Reducer, dtype: DType) -> Result<reduce::Loops> {
+    let loops = match reducer {
+        Reducer::Sum => reduce::sum(dtype),
+        Reducer::Product => reduce::product(dtype),
+        Reducer::Min => reduce::min(dtype),
+        Reducer::Max => reduce::max(dtype),
+    };
+    loops.ok_or_else(|| error!(Internal, "no {reducer:?} kernel for {dtype}"))
 }

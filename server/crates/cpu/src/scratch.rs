@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use arrayd_tensor::{BufferMut, Memory, Result};
 
 pub(crate) struct Scratch<'m> {
-    memory: &'m Memory,
+    pub memory: &'m Memory,
     free: RefCell<Vec<BufferMut>>,
 }
 

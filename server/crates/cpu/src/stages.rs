@@ -2,9 +2,9 @@
 
 use std::ops::Deref;
 
-use arrayd_graph::{Bits, Kernel, Operand, Place, Plan, Region, Stage, Window, nth_set_bit};
+use arrayd_graph::{Bits, Kernel, Operand, Place, Plan, Region, Routine, Stage, Window, nth_set_bit};
 use arrayd_kernels::{Level, Stores, bits, copy, map, window};
-use arrayd_tensor::{Cancel, Layout, Result};
+use arrayd_tensor::{Cancel, DType, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
@@ -21,12 +21,17 @@ pub(crate) struct Worker<'a> {
     pub scratch: &'a Scratch<'a>,
     /// How the current stage writes its output.
     pub stores: Stores<'a>,
+    /// Whether this is a heavy stage that could not be cut, running on the pool, so that its kernel
+    /// may share its work through rayon. Any other kernel must keep to this thread.
+    pub parallel: bool,
 }
 
 /// An operand with its buffer at hand.
 #[derive(Clone, Copy)]
 pub(crate) struct Input<'a> {
     pub bytes: &'a [u8],
+    pub dtype: DType,
+    /// The size of `dtype`.
     pub width: usize,
     pub layout: &'a Layout,
 }
@@ -93,7 +98,7 @@ impl<'a> Worker<'a> {
     }
 
     fn stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
-        let level = self.level;
+        let (level, dtype) = (self.level, stage.node.dtype());
         match &stage.kernel {
             Kernel::Assemble(targets) => {
                 for (input, target) in inputs.iter().zip(targets) {
@@ -112,7 +117,7 @@ impl<'a> Worker<'a> {
             }
             Kernel::Fused(program) => self.fused(program, inputs, out)?,
             &Kernel::Reduce { reducer, axis, block, pairwise } => {
-                self.reduce(reducer, stage.node.dtype(), inputs[0], (axis, block, pairwise), out)?;
+                self.reduce(reducer, dtype, inputs[0], (axis, block, pairwise), out)?;
             }
             &Kernel::Band { rows, columns, lower, upper } => {
                 self.band(inputs[0], rows, columns, lower..=upper, out)
@@ -120,11 +125,22 @@ impl<'a> Worker<'a> {
             &Kernel::Gather { axis, len, first } => {
                 self.gather(inputs[0], inputs[1], axis, len, first, out)?
             }
-            &Kernel::Scatter { axis } => self.scatter(inputs[0], inputs[1], inputs[2], axis, out)?,
+            &Kernel::Scatter { axis, add } => self.scatter(inputs, axis, add.then_some(dtype), out)?,
+            &Kernel::Scan { reducer, axis } => self.scan(reducer, dtype, inputs[0], axis, out)?,
+            &Kernel::Search { right } => self.search(inputs[0], inputs[1], right, out)?,
+            Kernel::MatMul => self.matmul(inputs[0], inputs[1], out)?,
+            &Kernel::Routine { ref routine, batch } => match routine {
+                Routine::Sort(sort) => self.sort(sort, inputs[0], out)?,
+                &Routine::Fourier(kind) => self.fourier(kind, inputs[0], stage.node.shape()[batch], out)?,
+                &Routine::Factor(factor) => self.factor(factor, inputs, batch, out)?,
+            },
             Kernel::Pack => bits::pack(level, &self.dense(inputs[0])?, cast_slice_mut(out)),
             &Kernel::Omit { len } => {
                 bits::fill(len, cast_slice_mut(out));
-                self.in_parts(inputs[0], |_, indices| bits::clear(indices, len, cast_slice_mut(out)))?;
+                self.in_parts(inputs[0], |_, indices| {
+                    bits::clear(indices, len, cast_slice_mut(out));
+                    Ok(())
+                })?;
             }
             &Kernel::Compress { axis, bits } => self.compress(inputs[0], inputs[1], axis, bits, out)?,
             Kernel::Nonzero { shape, axes, bits: Bits { first, skip } } => {
@@ -146,14 +162,14 @@ impl<'a> Worker<'a> {
     }
 
     /// Hands `each` the whole of an input of any size, in C order: a position and the elements there.
-    pub fn in_parts(self, input: Input<'_>, mut each: impl FnMut(usize, &[u8])) -> Result<()> {
+    pub fn in_parts(self, input: Input<'_>, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         let mut done = 0;
         while done < input.layout.size() {
             self.cancel.check()?;
             let shape = Region::run(&input.layout.shape, done, PART).shape();
             let layout =
                 Layout { shape, strides: input.layout.strides.clone(), offset: input.layout.place(done) };
-            each(done, &self.dense(Input { layout: &layout, ..input })?);
+            each(done, &self.dense(Input { layout: &layout, ..input })?)?;
             done += layout.size();
         }
         Ok(())
@@ -173,7 +189,7 @@ impl<'a> Worker<'a> {
     }
 
     /// Writes the input to `out` in C order.
-    pub fn copy(self, Input { bytes, width, layout }: Input<'_>, out: &mut [u8]) {
+    pub fn copy(self, Input { bytes, width, layout, .. }: Input<'_>, out: &mut [u8]) {
         copy::strided(self.level, Stores::CACHED, width, bytes, layout, out, &Layout::dense(&layout.shape));
     }
 }
@@ -183,5 +199,5 @@ fn input<'a>(operand: &'a Operand<'_>, results: &'a [Option<Lease<'_>>]) -> Inpu
         Place::Memory(buffer, _) => buffer,
         Place::Stage(index) => results[*index].as_deref().expect("a result is kept until its last reader"),
     };
-    Input { bytes, width: operand.dtype.size(), layout: &operand.layout }
+    Input { bytes, dtype: operand.dtype, width: operand.dtype.size(), layout: &operand.layout }
 }

@@ -2,7 +2,7 @@
 
 use arrayd_graph::{Node, PinPolicy, Plan, Region};
 use arrayd_kernels::Stores;
-use arrayd_tensor::{Cancel, Memory, Result, Tensor};
+use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Tensor};
 use rayon::prelude::*;
 
 use crate::Pool;
@@ -27,44 +27,25 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    /// Computes `region` of `node`, given its plan. The pins that the result reads stay in `computed`.
-    pub fn compute<'g>(
-        &self,
-        node: &'g Node,
-        region: &Region,
-        plan: Plan<'g>,
-        computed: &mut Computed<'_>,
-    ) -> Result<Tensor> {
-        let mut out = self.memory.alloc(region.size().saturating_mul(node.dtype().size()))?;
-        let plan = self.pin(node, region, plan, computed)?;
-        self.fill(
-            node,
-            region,
-            plan,
-            computed,
-            &Scratch::new(&self.memory),
-            out.len() >= UNCACHED,
-            &mut out,
-        )?;
-        Tensor::dense(node.dtype(), &region.shape(), out.freeze())
+    /// Computes a plan's region. The pins that the result reads stay in `computed`, and so do the
+    /// others if `more` regions of the same value will follow and there is room.
+    pub fn compute(&self, plan: Plan<'_>, computed: &mut Computed<'_>, more: bool) -> Result<BufferMut> {
+        let mut out = self.memory.alloc(plan.last().bytes())?;
+        let plan = self.pin(plan, computed, more)?;
+        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= UNCACHED, &mut out)?;
+        Ok(out)
     }
 
     /// Computes the plan's pins, and returns the plan for what is left.
-    fn pin<'g>(
-        &self,
-        node: &'g Node,
-        region: &Region,
-        plan: Plan<'g>,
-        computed: &mut Computed<'_>,
-    ) -> Result<Plan<'g>> {
+    fn pin<'g>(&self, plan: Plan<'g>, computed: &mut Computed<'_>, more: bool) -> Result<Plan<'g>> {
         if plan.stages.len() == 1 {
             return Ok(plan);
         }
-        let undivided = cut_axis(region, &plan).is_none();
-        let pins = plan.pins(self.policy(undivided));
+        let pins = plan.pins(self.policy(plan.last().cut_axis(LIGHT).is_none()));
         if pins.is_empty() {
             return Ok(plan);
         }
+        let (node, region) = (plan.last().node, plan.last().region.clone());
         drop(plan);
         let mut by_last_reader: Vec<_> = pins.iter().filter(|pin| pin.last_reader.is_some()).collect();
         by_last_reader.sort_by_key(|pin| std::cmp::Reverse(pin.last_reader));
@@ -74,11 +55,12 @@ impl Job {
             if pin.needed || bytes <= self.memory.available() / 2 {
                 self.keep(pin.node, &pin.region, computed)?;
             }
-            while let Some(spent) = by_last_reader.pop_if(|pin| pin.last_reader == Some(index)) {
+            let has_room = more && computed.bytes() <= self.memory.available() / 4;
+            while let Some(spent) = by_last_reader.pop_if(|pin| !has_room && pin.last_reader <= Some(index)) {
                 computed.remove(spent.node, &spent.region);
             }
         }
-        Ok(Plan::new(node, region, computed))
+        Ok(Plan::new(node, &region, computed))
     }
 
     fn policy(&self, undivided: bool) -> PinPolicy {
@@ -89,8 +71,6 @@ impl Job {
     fn keep(&self, node: &Node, region: &Region, computed: &mut Computed<'_>) -> Result<()> {
         let mut out = self.memory.alloc(region.size().saturating_mul(node.dtype().size()))?;
         self.fill(
-            node,
-            region,
             Plan::new(node, region, computed),
             computed,
             &Scratch::new(&self.memory),
@@ -101,38 +81,43 @@ impl Job {
         Ok(())
     }
 
-    fn fill<'g>(
+    fn fill(
         &self,
-        node: &'g Node,
-        region: &Region,
-        plan: Plan<'g>,
+        plan: Plan<'_>,
         computed: &Computed<'_>,
         scratch: &Scratch<'_>,
         streams: bool,
         out: &mut [u8],
     ) -> Result<()> {
-        let worker = Worker { level: self.pool.level, cancel: &self.cancel, scratch, stores: Stores::CACHED };
         let work = plan.peak_work();
         if work <= LIGHT && streams {
-            return Stores::streaming(|stores| Worker { stores, ..worker }.run(&plan, out));
+            return Stores::streaming(|stores| {
+                Worker { stores, ..self.worker(scratch, false) }.run(&plan, out)
+            });
         } else if work <= LIGHT {
-            return worker.run(&plan, out);
+            return self.worker(scratch, false).run(&plan, out);
         }
-        let Some(axis) = cut_axis(region, &plan) else {
-            // As for one element of a sum: the parallel work, if any, lies in earlier stages.
+        let Some(axis) = plan.last().cut_axis(LIGHT) else {
+            // One element of a sum, or one long line to sort: only the stage itself can share its work.
             let mut local = Computed::over(computed);
-            return worker.run(&self.pin(node, region, plan, &mut local)?, out);
+            let plan = self.pin(plan, &mut local, false)?;
+            return self
+                .pool
+                .threads
+                .install(|| self.worker(&Scratch::new(&self.memory), true).run(&plan, out));
         };
+        let (node, region) = (plan.last().node, plan.last().region.clone());
         let len = region.0[axis].len;
         let rows = len.div_ceil(work.div_ceil(TILE).min(len));
-        let tile = |index: usize| region.part(axis, index * rows..len.min((index + 1) * rows));
+        let tile = |index: usize| {
+            Plan::new(node, &region.part(axis, index * rows..len.min((index + 1) * rows)), computed)
+        };
         if plan.stages.len() > 1
-            && let Some(stage) =
-                plan.repeated_by(&Plan::new(node, &tile(0), computed), len.div_ceil(rows), self.policy(false))
+            && let Some(stage) = plan.repeated_by(&tile(0), len.div_ceil(rows), self.policy(false))
         {
             let mut local = Computed::over(computed);
             self.keep(stage.node, &stage.region, &mut local)?;
-            return self.fill(node, region, Plan::new(node, region, &local), &local, scratch, streams, out);
+            return self.fill(Plan::new(node, &region, &local), &local, scratch, streams, out);
         }
         drop(plan);
         let tiles = out.par_chunks_mut(out.len() / len * rows).enumerate();
@@ -140,15 +125,13 @@ impl Job {
             tiles.try_for_each_init(
                 || Scratch::new(&self.memory),
                 |scratch, (index, out)| {
-                    self.cancel.check()?;
-                    let tile = tile(index);
-                    self.fill(node, &tile, Plan::new(node, &tile, computed), computed, scratch, streams, out)
+                    self.cancel.check().and_then(|()| self.fill(tile(index), computed, scratch, streams, out))
                 },
             )
         })
     }
-}
 
-fn cut_axis(region: &Region, plan: &Plan<'_>) -> Option<usize> {
-    region.outer_axis().filter(|_| plan.is_divisible())
+    fn worker<'a>(&'a self, scratch: &'a Scratch<'a>, parallel: bool) -> Worker<'a> {
+        Worker { level: self.pool.level, cancel: &self.cancel, scratch, stores: Stores::CACHED, parallel }
+    }
 }

@@ -46,8 +46,8 @@ pub(crate) fn lower(
     check_steps(&steps)?;
 
     let mut g = Builder::new(host, memory, cancel, reads_data)?;
-    let mut scope = Scope::new(&mut g, &request.inputs)?;
-    let unreached = match scope.lower(&mut g, &steps) {
+    let mut scope = Scope::new(&mut g, &request.inputs, &steps)?;
+    let unreached = match scope.lower(&mut g) {
         Ok(()) => &[][..],
         Err(Stop { index, .. }) if g.wanted_data() => &steps[index..],
         Err(Stop { error, .. }) => return Err(error),

@@ -2,19 +2,23 @@
 //! planner that turns one region of one value into stages that a device can run.
 
 mod builder;
+mod function;
 mod mask;
 mod node;
 mod plan;
 mod primitive;
 mod region;
+mod routine;
 mod view;
 
 pub use builder::{Builder, Host, Save};
+pub use function::Function;
 pub use mask::{Mask, nth_set_bit};
 pub use node::{Node, Origin, Value};
 pub use plan::{
     Bits, Cache, Entry, Instruction, Kernel, Operand, Pin, PinPolicy, Place, Plan, Slot, Stage, describe,
 };
-pub use primitive::{Function, Reducer, Window};
+pub use primitive::{Reducer, Window};
 pub use region::{Region, Span};
+pub use routine::{Factor, Fourier, Routine, Sort};
 pub use view::Slice;

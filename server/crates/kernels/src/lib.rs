@@ -12,6 +12,7 @@ pub mod copy;
 pub mod gather;
 pub mod map;
 pub mod reduce;
+pub mod scatter;
 mod stores;
 pub mod window;
 

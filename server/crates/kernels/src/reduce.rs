@@ -1,4 +1,4 @@
-//! Sums, minima and maxima, along runs of neighbours and down rows.
+//! Sums, products, minima and maxima: along runs of neighbours, down rows, and running.
 
 use arrayd_tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
@@ -21,6 +21,20 @@ pub struct Loops {
     /// `rows(level, source, start, stride, count, out)` combines `count` rows of the length of
     /// `out` in turn. `start` and `stride` count elements.
     pub rows: fn(Level, &[u8], usize, isize, usize, &mut [u8]),
+    /// `scan(level, part, place, out)` writes the running totals for a part of the input to its
+    /// place in the whole output, which holds those of all earlier parts.
+    pub scan: fn(Level, &[u8], Place, &mut [u8]),
+}
+
+/// Where a part of a scan's input lies. It is whole lines, or else lies within one.
+#[derive(Clone, Copy, Debug)]
+pub struct Place {
+    /// The position of its first element, in C order.
+    pub position: usize,
+    /// The length of the scanned axis.
+    pub len: usize,
+    /// The elements between neighbours along that axis.
+    pub row: usize,
 }
 
 macro_rules! loops {
@@ -38,6 +52,13 @@ macro_rules! loops {
                 let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, T>(out));
                 vectorized!(level, rows(source, start, stride, count, out, $combine));
             },
+            scan: |level, part, place, out| {
+                let (part, out) = (cast_slice::<u8, T>(part), cast_slice_mut::<u8, T>(out));
+                match place.row {
+                    1 => scan_lines(part, place, out, $combine),
+                    _ => vectorized!(level, scan_rows(part, place, out, $combine)),
+                }
+            },
         }
     };
 }
@@ -45,6 +66,11 @@ macro_rules! loops {
 /// Sums, which wrap for integers.
 pub fn sum(dtype: DType) -> Option<Loops> {
     by_dtype!(dtype, words => loops!(in_turn, T::wrapping_add), floats | complex => loops!(pairwise, std::ops::Add::add))
+}
+
+/// Products, which wrap for integers.
+pub fn product(dtype: DType) -> Option<Loops> {
+    by_dtype!(dtype, words => loops!(in_turn, T::wrapping_mul), floats | complex => loops!(in_turn, std::ops::Mul::mul))
 }
 
 /// Minima, which are NaN if any element is.
@@ -144,5 +170,61 @@ fn rows<T: Pod>(
         for (total, &value) in out.iter_mut().zip(row(index)) {
             *total = combine(*total, value);
         }
+    }
+}
+
+/// Each total waits for the one before it, so several lines are taken together to fill the wait.
+#[inline(always)]
+fn scan_lines<T: Pod>(
+    part: &[T],
+    Place { position, len, .. }: Place,
+    out: &mut [T],
+    combine: impl Fn(T, T) -> T,
+) {
+    const LINES: usize = 4;
+    let mut carry = (!position.is_multiple_of(len)).then(|| out[position - 1]);
+    let mut groups = out[position..][..part.len()].chunks_exact_mut(LINES * len);
+    let mut sources = part.chunks_exact(LINES * len);
+    for (out, source) in (&mut groups).zip(&mut sources) {
+        let (mut outs, mut sources) = (out.chunks_exact_mut(len), source.chunks_exact(len));
+        let outs: [&mut [T]; LINES] = std::array::from_fn(|_| &mut outs.next().unwrap_or_default()[..len]);
+        let sources: [&[T]; LINES] = std::array::from_fn(|_| &sources.next().unwrap_or_default()[..len]);
+        let mut totals = sources.map(|source| source[0]);
+        (0..LINES).for_each(|line| outs[line][0] = totals[line]);
+        for i in 1..len {
+            for line in 0..LINES {
+                totals[line] = combine(totals[line], sources[line][i]);
+                outs[line][i] = totals[line];
+            }
+        }
+    }
+    for (out, source) in groups.into_remainder().chunks_mut(len).zip(sources.remainder().chunks(len)) {
+        let mut total = carry.take().map_or(source[0], |carry| combine(carry, source[0]));
+        out[0] = total;
+        for (out, &value) in out[1..].iter_mut().zip(&source[1..]) {
+            total = combine(total, value);
+            *out = total;
+        }
+    }
+}
+
+#[inline(always)]
+fn scan_rows<T: Pod>(
+    part: &[T],
+    Place { mut position, len, row }: Place,
+    out: &mut [T],
+    combine: impl Fn(T, T) -> T,
+) {
+    let mut index = position / row % len;
+    for source in part.chunks(row) {
+        let (before, out) = out.split_at_mut(position);
+        if index == 0 {
+            out[..source.len()].copy_from_slice(source);
+        } else {
+            for ((out, &total), &value) in out.iter_mut().zip(&before[position - row..]).zip(source) {
+                *out = combine(total, value);
+            }
+        }
+        (position, index) = (position + row, if index + 1 == len { 0 } else { index + 1 });
     }
 }

@@ -38,9 +38,20 @@ impl Argument for Scalar {
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
         match object {
             Object::Number(number) => Ok(*number),
-            Object::Tensor(x) if x.rank() == 0 => g.item(x),
+            Object::Tensor(x) if x.rank() == 0 => {
+                g.note_escape(x);
+                g.item(x)
+            }
             other => bail!(UnsupportedDtype, "expected a single number, not {other}"),
         }
+    }
+}
+
+/// A number that is about to be rounded or tested, so that no gradient is lost with it.
+pub(crate) fn rounded_number(g: &mut Builder, object: &Object) -> Result<Scalar> {
+    match object {
+        Object::Tensor(x) if x.rank() == 0 => g.item(x),
+        other => Scalar::from_object(g, other),
     }
 }
 
@@ -69,7 +80,7 @@ impl Argument for f64 {
 
 impl Argument for bool {
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
-        Ok(Scalar::from_object(g, object)?.parts() != (0.0, 0.0))
+        Ok(rounded_number(g, object)?.parts() != (0.0, 0.0))
     }
 }
 
@@ -115,6 +126,7 @@ impl<T: Argument> Argument for Vec<T> {
             }
             Object::Tensor(x) if x.rank() == 1 => {
                 check(x.size())?;
+                g.note_escape(x);
                 g.evaluate(x)?.scalars().map(|number| T::from_object(g, &number.into())).collect()
             }
             single => Ok(vec![T::from_object(g, single)?]),

@@ -35,7 +35,7 @@ impl Op {
     /// An op with a header such as `concat|concatenate(arrays, axis=0)`. The lowering takes a
     /// builder and then one [`Argument`] for each parameter.
     pub(crate) fn new<Args, F: Lowering<Args>>(header: &'static str, lowering: F) -> Self {
-        let (names, params) = header.trim_end_matches(')').split_once('(').expect("a header has parameters");
+        let (names, params) = header[..header.len() - 1].split_once('(').expect("a header has parameters");
         let (mut aliases, params) = (names.split('|').collect::<Vec<_>>(), signature::parse(params));
         assert_eq!(params.len(), F::ARITY, "{header} does not match its lowering");
         let lower = Box::new(move |g: &mut Builder, params: &[Param], args: &[Object]| {
@@ -89,6 +89,9 @@ lowerings! {
     4: 0 A 1 B 2 C 3 D;
     5: 0 A 1 B 2 C 3 D 4 E;
     6: 0 A 1 B 2 C 3 D 4 E 5 F;
+    7: 0 A 1 B 2 C 3 D 4 E 5 F 6 G;
+    8: 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H;
+    9: 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I;
 }
 
 /// Every op, family by family.

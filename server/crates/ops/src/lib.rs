@@ -10,6 +10,7 @@ mod scope;
 mod selection;
 mod shapes;
 mod signature;
+mod variables;
 mod weak;
 
 pub use catalogue::{Op, catalogue, find_op};

@@ -27,6 +27,8 @@ pub(crate) enum Object {
 #[derive(Clone, Debug)]
 pub(crate) struct Sequence {
     items: Arc<[Object]>,
+    /// The names of a named tuple's items.
+    fields: &'static [&'static str],
     depth: usize,
     /// Items are shared, so a short program can nest a vast number of them.
     nested_items: usize,
@@ -42,7 +44,11 @@ impl Sequence {
         }
         let nested_items =
             inner().map(|sequence| sequence.nested_items).fold(items.len(), usize::saturating_add);
-        Ok(Self { items: items.into(), depth, nested_items })
+        Ok(Self { items: items.into(), fields: &[], depth, nested_items })
+    }
+
+    pub fn fields(&self) -> &'static [&'static str] {
+        self.fields
     }
 
     /// Charges for a walk over every item at every depth, which refuses one that could not end.
@@ -66,6 +72,16 @@ impl Object {
 
     pub fn tuple(g: &mut Builder, items: impl IntoIterator<Item = impl Into<Object>>) -> Result<Self> {
         Sequence::new(g, items.into_iter().map(Into::into).collect()).map(Self::Tuple)
+    }
+
+    /// A tuple whose items can also be had as attributes.
+    pub fn named(
+        g: &mut Builder,
+        fields: &'static [&'static str],
+        items: impl IntoIterator<Item = impl Into<Object>>,
+    ) -> Result<Self> {
+        let items = Sequence::new(g, items.into_iter().map(Into::into).collect())?;
+        Ok(Self::Tuple(Sequence { fields, ..items }))
     }
 
     pub fn sequence(&self) -> Option<&Sequence> {

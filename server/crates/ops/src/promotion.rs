@@ -60,8 +60,3 @@ pub(crate) fn result_type<'o>(operands: impl IntoIterator<Item = &'o Operand> + 
         _ => dtype,
     })
 }
-
-/// The dtype in which arithmetic on `dtype` is done. NumPy too computes 16-bit floats in 32 bits.
-pub(crate) fn working_type(dtype: DType) -> DType {
-    if matches!(dtype, DType::Float16 | DType::BFloat16) { DType::Float32 } else { dtype }
-}

@@ -13,6 +13,7 @@ use crate::families::operator_name;
 use crate::literal::to_tensor;
 use crate::object::{Object, Sequence};
 use crate::signature::{Bound, bind};
+use crate::variables::{Variables, mark};
 
 /// Refuses unknown ops and arguments, before any step has cost anything.
 pub fn check_steps(steps: &[Step]) -> Result<()> {
@@ -35,12 +36,15 @@ pub struct Stop {
 pub struct Scope<'p> {
     names: FxHashMap<&'p str, Object>,
     last: Object,
+    steps: &'p [Step],
+    variables: Variables<'p>,
 }
 
 impl<'p> Scope<'p> {
-    /// A scope that holds the request's inputs.
-    pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)]) -> Result<Self> {
-        let mut scope = Self { names: FxHashMap::default(), last: Object::None };
+    /// A scope that holds the request's inputs, and none of its steps yet.
+    pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)], steps: &'p [Step]) -> Result<Self> {
+        let mut scope =
+            Self { names: FxHashMap::default(), last: Object::None, steps, variables: Variables::of(steps) };
         for (name, input) in inputs {
             let object = match input {
                 Arg::Tensor(tensor) => {
@@ -52,6 +56,8 @@ impl<'p> Scope<'p> {
                 _ => scope.resolve(g, input),
             };
             let object = object.map_err(|error| error.about(format_args!("input {name:?}")))?;
+            let object =
+                if scope.variables.inputs.contains(name.as_str()) { mark(g, &object)? } else { object };
             if scope.names.insert(name, object).is_some() {
                 bail!(InvalidArgument, "the input {name:?} is given twice");
             }
@@ -60,9 +66,12 @@ impl<'p> Scope<'p> {
     }
 
     /// Lowers the steps in turn. A step takes over its id from any earlier step or input.
-    pub fn lower(&mut self, g: &mut Builder, steps: &'p [Step]) -> Result<(), Stop> {
-        for (index, step) in steps.iter().enumerate() {
-            self.last = self.step(g, step).map_err(|error| Stop { index, error: blame(step, error) })?;
+    pub fn lower(&mut self, g: &mut Builder) -> Result<(), Stop> {
+        for (index, step) in self.steps.iter().enumerate() {
+            let is_variable = self.variables.steps.contains(&index);
+            let object =
+                self.step(g, step).and_then(|object| if is_variable { mark(g, &object) } else { Ok(object) });
+            self.last = object.map_err(|error| Stop { index, error: blame(step, error) })?;
             self.names.insert(&step.id, self.last.clone());
         }
         Ok(())
@@ -86,7 +95,7 @@ impl<'p> Scope<'p> {
         let op = find_op(&step.op)?;
         let bound = bind(&op.params, &step.args, &step.kwargs)?;
         let objects = op.params.iter().zip(bound).map(|(param, bound)| match bound {
-            Bound::Default => Ok(param.default_object()),
+            Bound::Default => param.default_object(g),
             Bound::One(arg) => self.resolve(g, arg),
             Bound::Rest(args) => self.sequence(g, args).map(Object::Tuple),
         });

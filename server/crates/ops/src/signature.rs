@@ -1,5 +1,6 @@
 //! Python-style parameter lists, and the matching of a call's arguments to them.
 
+use arrayd_graph::Builder;
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{Result, Scalar, bail};
 use smallvec::{SmallVec, smallvec};
@@ -28,7 +29,8 @@ pub(crate) enum Bound<'a, T> {
     Rest(&'a [T]),
 }
 
-/// Reads a list such as `x|a, axis=None, *, mode="raise"`, where `|` separates spellings.
+/// Reads a list such as `x|a, axis=None, *, mode="raise"`, where `|` separates spellings. A tuple
+/// as a default has no spaces: `axes=(-2,-1)`.
 pub(crate) fn parse(signature: &'static str) -> Vec<Param> {
     let mut params = Vec::new();
     let mut keyword_only = false;
@@ -46,12 +48,17 @@ pub(crate) fn parse(signature: &'static str) -> Vec<Param> {
 }
 
 impl Param {
-    pub(crate) fn default_object(&self) -> Object {
-        match self.default {
-            None | Some("None") => Object::None,
-            Some(flag @ ("True" | "False")) => Scalar::Bool(flag == "True").into(),
-            Some(text) => (text.parse().map(|value| Scalar::Int(value).into()))
-                .unwrap_or_else(|_| Object::Str(text.trim_matches('"').into())),
+    pub(crate) fn default_object(&self, g: &mut Builder) -> Result<Object> {
+        let literal = |text: &str| match text {
+            "None" => Object::None,
+            "True" | "False" => Scalar::Bool(text == "True").into(),
+            _ => (text.parse().map(Scalar::Int).or_else(|_| text.parse().map(Scalar::Float)))
+                .map_or_else(|_| Object::Str(text.trim_matches('"').into()), Object::Number),
+        };
+        let text = self.default.unwrap_or("None");
+        match text.strip_prefix('(') {
+            Some(items) => Object::tuple(g, items.trim_end_matches(')').split(',').map(literal)),
+            None => Ok(literal(text)),
         }
     }
 

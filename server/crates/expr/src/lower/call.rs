@@ -94,13 +94,7 @@ impl<'a> Lowering<'a> {
             Link::Member(value, name, position) => {
                 match ATTRIBUTES.iter().find(|(known, _)| *known == name) {
                     Some((_, op)) => self.emit(op, vec![value], position),
-                    None => {
-                        let nearest = did_you_mean(name, ATTRIBUTES.map(|(known, _)| known));
-                        Err(invalid!(
-                            position,
-                            "unknown attribute {name:?} (a method must be called){nearest}"
-                        ))
-                    }
+                    None => self.emit("getattr", vec![value, Arg::Str(name.to_owned())], position),
                 }
             }
         }

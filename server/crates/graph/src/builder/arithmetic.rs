@@ -4,7 +4,8 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Shape};
 
 use super::{Builder, Key};
 use crate::Value;
-use crate::primitive::{Function, Primitive, Reducer};
+use crate::function::Function;
+use crate::primitive::{Primitive, Reducer};
 
 /// The block along the last axis, which the kernel sums pairwise.
 const INNER_BLOCK: usize = 16_384;

@@ -4,6 +4,8 @@
 //! It refuses only a shape that overflows and what the host refuses.
 
 mod arithmetic;
+mod gradient;
+mod routines;
 mod selection;
 mod views;
 
@@ -12,10 +14,11 @@ use std::time::Duration;
 
 use arrayd_tensor::{Cancel, Charge, DType, Memory, Result, Scalar, Shape, Tensor, byte_size, error};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
+use crate::function::Function;
 use crate::node::{Node, Origin, Value};
-use crate::primitive::{Function, Primitive, Reducer, Window};
+use crate::primitive::{Primitive, Reducer, Window};
 use crate::view::View;
 
 /// What a node costs: itself, its entry among the shared nodes, and its stage in a plan.
@@ -78,6 +81,8 @@ pub struct Builder<'h> {
     charge: Charge,
     shared: FxHashMap<Key, Value>,
     masks: FxHashMap<usize, crate::Mask>,
+    /// Values that were read as plain numbers, each with the number of nodes at the time.
+    escapes: Vec<(usize, Value)>,
 }
 
 impl<'h> Builder<'h> {
@@ -95,6 +100,7 @@ impl<'h> Builder<'h> {
             charge: memory.charge(0)?,
             shared: FxHashMap::default(),
             masks: FxHashMap::default(),
+            escapes: Vec::new(),
         })
     }
 
@@ -190,11 +196,31 @@ impl<'h> Builder<'h> {
 
     /// `value`, computed now and kept if there is ample room, for a lowering that reads it twice.
     pub fn settle(&mut self, value: &Value) -> Result<Value> {
-        if value.resident.is_some() || !self.reads_data || value.bytes() > self.memory.available() / 4 {
+        if value.bytes() > self.memory.available() / 4 {
             return Ok(value.clone());
         }
-        let tensor = self.host.evaluate(value)?;
-        Ok(self.source(tensor, Origin::Computed))
+        self.keep(value)
+    }
+
+    /// `value`, computed now and kept, so that its failure is this step's. While a request is only
+    /// planned, `value` as it is.
+    pub fn keep(&mut self, value: &Value) -> Result<Value> {
+        if value.resident.is_some() || !self.reads_data {
+            return Ok(value.clone());
+        }
+        let (tensor, inputs) = (self.host.evaluate(value)?, smallvec![value.clone()]);
+        Ok(self.push(
+            Primitive::Source(Origin::Computed),
+            inputs,
+            value.dtype,
+            value.shape.clone(),
+            Some(tensor),
+        ))
+    }
+
+    /// `x` as something that a gradient can be taken with respect to.
+    pub fn variable(&mut self, x: &Value) -> Value {
+        self.push(Primitive::Variable, smallvec![x.clone()], x.dtype, x.shape.clone(), x.resident.clone())
     }
 
     fn need_data(&mut self) -> Result<()> {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::{DType, Result, Shape};
+use arrayd_tensor::{DType, Result, Scalar, Shape};
 
 use super::Builder;
+use crate::function::Function;
 use crate::mask::{BLOCK_WORDS, Mask, Ranks};
-use crate::primitive::{Function, Primitive, Reducer};
+use crate::primitive::{Primitive, Reducer};
 use crate::{Origin, Value};
 
 impl Builder<'_> {
@@ -38,12 +39,61 @@ impl Builder<'_> {
         self.node(Primitive::Gather { axis }, [x, &indices], x.dtype, with_len(x, axis, indices.size()))
     }
 
-    /// `x` with `updates` written along `axis` at `indices`, which are as for [`gather`](Self::gather).
+    /// As [`gather`](Self::gather), with `indices` that have the axes of `x` before `axis` too, and
+    /// so differ from row to row.
+    pub fn gather_along(&mut self, x: &Value, indices: &Value, axis: usize) -> Result<Value> {
+        let (len, shape) = (x.shape[axis], with_len(x, axis, indices.shape[axis]));
+        let tables: usize = x.shape[..axis].iter().product();
+        let starts = self.iota(0, len as i64, tables)?;
+        let starts = self.reshape(&starts, &[&x.shape[..axis], &[1]].concat())?;
+        let (starts, positions) = (self.broadcast(&starts, &indices.shape)?, self.positions(indices, len)?);
+        let places = self.map(Function::Add, &[&starts, &positions])?;
+        let (rows, places) =
+            (self.reshape(x, &[&[tables * len], &x.shape[axis + 1..]].concat())?, self.flatten(&places)?);
+        let gathered = self.gather(&rows, &places, 0)?;
+        self.reshape(&gathered, &shape)
+    }
+
+    /// `int64` `indices` with `len` added to the negative ones.
+    pub fn positions(&mut self, indices: &Value, len: usize) -> Result<Value> {
+        let negative = self.map_with(Function::ShiftRight, indices, Scalar::Int(63))?;
+        let wrap = self.map_with(Function::And, &negative, Scalar::Int(len as i128))?;
+        self.map(Function::Add, &[indices, &wrap])
+    }
+
+    /// `x` with `updates` written along `axis` at `indices`, of which the last wins. They are as for
+    /// [`gather`](Self::gather), or else have the axes of `x` before `axis` too.
     pub fn scatter(&mut self, x: &Value, indices: &Value, updates: &Value, axis: usize) -> Result<Value> {
-        if indices.size() == 0 {
+        self.scatter_with(x, indices, updates, axis, false)
+    }
+
+    /// As [`scatter`](Self::scatter), but each update is added. `x` is not `bool` or a 16-bit float.
+    pub fn scatter_add(&mut self, x: &Value, indices: &Value, updates: &Value, axis: usize) -> Result<Value> {
+        self.scatter_with(x, indices, updates, axis, true)
+    }
+
+    fn scatter_with(
+        &mut self,
+        x: &Value,
+        indices: &Value,
+        updates: &Value,
+        axis: usize,
+        add: bool,
+    ) -> Result<Value> {
+        if updates.size() == 0 {
             return Ok(x.clone());
         }
-        self.node(Primitive::Scatter { axis }, [x, indices, updates], x.dtype, x.shape.clone())
+        let indices = self.broadcast(indices, &updates.shape[..=axis])?;
+        self.node(Primitive::Scatter { axis, add }, [x, &indices, updates], x.dtype, x.shape.clone())
+    }
+
+    /// For each of `values`, the number of elements of `sorted` that are less than it, or if `right`
+    /// not greater. `sorted` is 1-d, and both have one dtype, which is not a 16-bit float.
+    pub fn search(&mut self, sorted: &Value, values: &Value, right: bool) -> Result<Value> {
+        if sorted.size() == 0 {
+            return self.full(Scalar::Int(0), DType::Int64, &values.shape);
+        }
+        self.node(Primitive::Search { right }, [sorted, values], DType::Int64, values.shape.clone())
     }
 
     /// The first element and the step of a 1-d `int64` value that is known to be evenly spaced.

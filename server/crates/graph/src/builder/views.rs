@@ -19,6 +19,20 @@ impl Builder<'_> {
         self.view(x, view)
     }
 
+    /// `x` in reverse along `axis`.
+    pub fn flip(&mut self, x: &Value, axis: usize) -> Result<Value> {
+        self.slice(x, axis, Slice { start: x.shape[axis].saturating_sub(1), step: -1, len: x.shape[axis] })
+    }
+
+    /// Every run of `len` neighbours along `axis`, which has at least that many: that axis counts
+    /// the runs, and a new last axis goes along each.
+    pub fn windows(&mut self, x: &Value, axis: usize, len: usize) -> Result<Value> {
+        let mut view = View::identity(&x.shape);
+        view.axes[axis] = Axis::new(x.shape[axis] + 1 - len, axis, 1);
+        view.axes.push(Axis::new(len, axis, 1));
+        self.view(x, view)
+    }
+
     /// Axis `i` of the result is axis `order[i]` of `x`.
     pub fn permute(&mut self, x: &Value, order: &[usize]) -> Result<Value> {
         let axes = order.iter().map(|&axis| Axis::new(x.shape[axis], axis, 1)).collect();
@@ -92,7 +106,7 @@ impl Builder<'_> {
         })
     }
 
-    fn view(&mut self, x: &Value, view: View) -> Result<Value> {
+    pub(super) fn view(&mut self, x: &Value, view: View) -> Result<Value> {
         let shape: Shape = view.shape();
         if byte_size(x.dtype, &shape)? == 0 {
             return self.empty(x.dtype, &shape);

@@ -86,6 +86,10 @@ impl<'g, 'c> Planner<'g, 'c> {
                     continue;
                 }
             }
+            if let Primitive::Variable = node.primitive {
+                node = &node.inputs[0];
+                continue;
+            }
             let footprint = view.footprint();
             if let Some((region, tensor)) = self.cache.find(node, &footprint) {
                 let place = Place::Memory(tensor.buffer().clone(), node);

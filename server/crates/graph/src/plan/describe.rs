@@ -107,7 +107,15 @@ impl Description {
             }
             (Kernel::Band { lower, upper, .. }, _) => ("band", format!("diagonals {lower} to {upper}")),
             (Kernel::Gather { axis, .. }, _) => ("gather", format!("axis {axis}")),
-            (Kernel::Scatter { axis }, _) => ("scatter", format!("axis {axis}")),
+            (Kernel::Scatter { axis, add }, _) => {
+                ("scatter", format!("{} along axis {axis}", if *add { "add" } else { "write" }))
+            }
+            (Kernel::Scan { reducer, axis }, _) => {
+                ("scan", format!("{reducer:?} along axis {axis}").to_lowercase())
+            }
+            (Kernel::Search { right }, _) => ("search", if *right { "right" } else { "left" }.to_owned()),
+            (Kernel::MatMul, _) => ("matmul", String::new()),
+            (Kernel::Routine { routine, batch }, _) => (routine.name(), format!("from axis {batch}")),
             (Kernel::Pack, _) => ("pack", "64 flags to a word".to_owned()),
             (Kernel::Omit { len }, _) => ("omit", format!("a mask of {len} without these indices")),
             (Kernel::Compress { axis, .. }, _) => ("compress", format!("axis {axis}")),

@@ -14,9 +14,10 @@ use smallvec::SmallVec;
 pub use describe::{Entry, describe};
 pub use pins::{Pin, PinPolicy};
 
-use crate::primitive::{Function, Reducer, Window};
+use crate::function::Function;
+use crate::primitive::{Reducer, Window};
 use crate::view::View;
-use crate::{Node, Region, Span};
+use crate::{Node, Region, Routine, Span};
 
 /// Regions of nodes that have been computed already, at which planning can stop.
 pub trait Cache {
@@ -51,9 +52,9 @@ impl<'g> Plan<'g> {
         work.fold(0, usize::saturating_add)
     }
 
-    /// Whether a part of the region is less work than the whole.
-    pub fn is_divisible(&self) -> bool {
-        self.stages.last().is_some_and(Stage::is_divisible)
+    /// The stage that yields the result. Its node and region stand for those that were asked for.
+    pub fn last(&self) -> &Stage<'g> {
+        &self.stages[self.stages.len() - 1]
     }
 }
 
@@ -78,22 +79,45 @@ impl Stage<'_> {
 
     /// The bytes that it writes, or that it reads of one operand if those are more.
     pub fn work(&self) -> usize {
-        // Of these kernels' first operand, only what is written is read.
-        let sampled = matches!(self.kernel, Kernel::Gather { .. } | Kernel::Compress { .. });
+        // These kernels only sample their first operand.
+        let sampled =
+            matches!(self.kernel, Kernel::Gather { .. } | Kernel::Compress { .. } | Kernel::Search { .. });
         let read = self.operands.iter().skip(sampled.into());
         let read = read.map(|operand| operand.layout.size().saturating_mul(operand.dtype.size()));
         read.fold(self.bytes(), usize::max)
     }
 
     fn passes(&self) -> usize {
+        let shape = || &self.operands[0].layout.shape;
         match &self.kernel {
             Kernel::Fused(program) => program.len(),
+            Kernel::MatMul => 1 + shape()[shape().len() - 1] / 16,
+            Kernel::Routine { routine, batch } => routine.passes(&shape()[*batch..]),
+            Kernel::Search { .. } => 32,
             _ => 1,
         }
     }
 
-    fn is_divisible(&self) -> bool {
-        !matches!(self.kernel, Kernel::Scatter { .. } | Kernel::Omit { .. })
+    /// If the kernel works on whole lines or matrices, the number of axes before those. Cutting
+    /// such a unit gives each part the whole unit's work, given that a tile does `tile` of it.
+    pub fn batch_axes(&self, tile: usize) -> Option<usize> {
+        match self.kernel {
+            Kernel::Omit { .. } => Some(0),
+            Kernel::Scatter { axis, .. } | Kernel::Scan { axis, .. } => Some(axis),
+            Kernel::Routine { batch, .. } => Some(batch),
+            // Each part reads all of the right matrix, which matters only if that is large.
+            Kernel::MatMul => {
+                let (right, batch) = (&self.operands[1], self.region.0.len() - 2);
+                let elements = right.layout.shape[batch] * right.layout.shape[batch + 1];
+                (elements > tile / right.dtype.size()).then_some(batch)
+            }
+            _ => None,
+        }
+    }
+
+    /// The axis along which the region can be cut into contiguous parts that are less work.
+    pub fn cut_axis(&self, tile: usize) -> Option<usize> {
+        self.region.outer_axis().filter(|&axis| self.batch_axes(tile).is_none_or(|batch| axis < batch))
     }
 }
 
@@ -178,6 +202,29 @@ pub enum Kernel {
     Scatter {
         /// The axis, whose length is added to a negative index.
         axis: usize,
+        /// Whether each update is added to what is there.
+        add: bool,
+    },
+    /// Writes the running total of the operand along `axis`.
+    Scan {
+        /// How elements combine.
+        reducer: Reducer,
+        /// The axis.
+        axis: usize,
+    },
+    /// Writes where each element of operand 1 would go in the sorted operand 0.
+    Search {
+        /// Whether it would go after its equals.
+        right: bool,
+    },
+    /// Multiplies the matrices in the last two axes of the operands.
+    MatMul,
+    /// Runs a routine for each index of the leading axes.
+    Routine {
+        /// The routine.
+        routine: Routine,
+        /// The number of those axes.
+        batch: usize,
     },
     /// Packs the `bool` operand into words, padding the last with zeros.
     Pack,

@@ -92,26 +92,17 @@ impl<'g> Plan<'g> {
         self.stages[..self.stages.len() - 1].iter().rfind(|stage| {
             let (work, share) = (stage.work(), shares.get(&stage.node.id).copied().unwrap_or(0));
             let is_repeated = share > work / 4 * 3 || share.saturating_mul(count) / REPEATS > work;
-            work > policy.tile && is_repeated && stage.bytes() <= policy.room
+            // Without room, a stage that needs whole lines is refused rather than repeated without end.
+            work > policy.tile
+                && is_repeated
+                && (stage.bytes() <= policy.room || stage.batch_axes(policy.tile).is_some())
         })
     }
 
     /// For each stage that is to be pinned, whether that is needed or only faster.
     fn choose(&self, PinPolicy { tile, room, undivided }: PinPolicy) -> Vec<Option<bool>> {
         let last = self.stages.len() - 1;
-        let (mut repeated, mut feeds_last) = (vec![false; last + 1], vec![false; last + 1]);
-        let heavy = self.peak_work() > tile;
-        let mut shuffled = vec![false; last + 1];
-        for (at, stage) in self.stages.iter().enumerate().rev() {
-            for (index, operand) in stage.operands.iter().enumerate() {
-                let Some(read) = operand.stage() else { continue };
-                shuffled[read] |= shuffled[at] || !is_in_order(&operand.layout);
-                repeated[read] |= heavy && is_read_by_many_tiles(stage, index, tile);
-                repeated[read] |= heavy && shuffled[read] && has_gaps(operand, &self.stages[read]);
-                feeds_last[read] |= at == last;
-            }
-        }
-
+        let reading = self.reading(tile, undivided);
         let mut pinned = vec![None; last + 1];
         // The largest work, and the longest chain, behind each stage since the last pin.
         let mut behind = vec![(0, 0); last];
@@ -119,9 +110,12 @@ impl<'g> Plan<'g> {
             let reads = stage.operands.iter().filter_map(Operand::stage).map(|read| behind[read]);
             let (work, chain) = reads.fold((stage.work(), 0), |a, b| (a.0.max(b.0), a.1.max(b.1)));
             let chain = chain + STAGE_LENGTH + stage.passes();
-            let needed = work > tile && (!stage.is_divisible() || (undivided && feeds_last[at]));
+            let (Reading { whole, repeated, shuffled }, unit) = (reading[at], unit_work(stage, tile));
+            let units_are_cut = unit.is_some_and(|unit| unit > tile);
+            let needed = units_are_cut || (whole && work > tile);
             let funnel = work > tile && work / FUNNEL >= stage.bytes();
-            if needed || (stage.bytes() <= room && (funnel || repeated[at] || chain >= CHAIN)) {
+            let wanted = funnel || repeated || (shuffled && unit.is_some() && work > tile) || chain >= CHAIN;
+            if needed || (wanted && stage.bytes() <= room) {
                 pinned[at] = Some(needed);
             } else {
                 behind[at] = (work, chain);
@@ -129,6 +123,44 @@ impl<'g> Plan<'g> {
         }
         pinned
     }
+
+    fn reading(&self, tile: usize, undivided: bool) -> Vec<Reading> {
+        let (heavy, mut reading) = (self.peak_work() > tile, vec![Reading::default(); self.stages.len()]);
+        for (at, stage) in self.stages.iter().enumerate().rev() {
+            let is_undivided = if at + 1 == self.stages.len() {
+                undivided
+            } else {
+                stage.cut_axis(tile).is_none() && unit_work(stage, tile).is_some_and(|unit| unit > tile)
+            };
+            for (index, operand) in stage.operands.iter().enumerate() {
+                let Some(read) = operand.stage() else { continue };
+                reading[read].shuffled |= reading[at].shuffled || !is_in_order(&operand.layout);
+                reading[read].repeated |=
+                    heavy && reading[read].shuffled && has_gaps(operand, &self.stages[read]);
+                reading[read].whole |=
+                    is_undivided || (index == 0 && matches!(stage.kernel, Kernel::Search { .. }));
+                reading[read].repeated |= heavy && is_read_by_many_tiles(stage, index, tile);
+            }
+        }
+        reading
+    }
+}
+
+/// How the tiles of a plan's region read one of its stages.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    /// Even the smallest tile needs all of it.
+    whole: bool,
+    /// Many tiles need the same elements.
+    repeated: bool,
+    /// A tile needs a little of many rows, as through a transpose.
+    shuffled: bool,
+}
+
+/// The work for one line or matrix of a stage that needs those whole.
+fn unit_work(stage: &Stage<'_>, tile: usize) -> Option<usize> {
+    let batch = stage.batch_axes(tile)?;
+    Some(stage.work() / stage.region.0[..batch].iter().map(|span| span.len).product::<usize>())
 }
 
 /// Most of a node is pinned as all of it, which the next regions of a stream can then use too.
@@ -159,6 +191,13 @@ fn is_read_by_many_tiles(stage: &Stage<'_>, index: usize, tile: usize) -> bool {
         }
         Kernel::Gather { axis, .. } | Kernel::Compress { axis, .. } if index == 1 => {
             stage.region.outer_axis().is_some_and(|outer| outer < axis)
+        }
+        Kernel::Search { .. } if index == 0 => true,
+        Kernel::MatMul
+            if index == 1
+                && stage.region.outer_axis().is_some_and(|outer| outer + 2 >= layout.shape.len()) =>
+        {
+            true
         }
         _ => {
             // A repeat inside the last few thousand elements stays within one tile.

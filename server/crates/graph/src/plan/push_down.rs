@@ -15,12 +15,26 @@ type Reads<'g> = SmallVec<[(&'g Node, View); 2]>;
 pub(super) fn widen(node: &Node, region: Region) -> Region {
     match node.primitive {
         Primitive::Omit { .. } => Region::whole(&node.shape),
-        Primitive::Scatter { axis } => region.with(axis, (0..node.shape[axis]).into()),
+        Primitive::Scatter { axis, .. } | Primitive::Scan { axis, .. } => {
+            region.with(axis, (0..node.shape[axis]).into())
+        }
+        Primitive::Routine { batch, .. } => whole_after(&region, batch, node),
         _ => match gapless_axis(node) {
             Some(axis) => region.with(axis, region.0[axis].filled()),
             None => region,
         },
     }
+}
+
+/// `region` along the first `batch` axes, and all of `node` along its others.
+fn whole_after(region: &Region, batch: usize, node: &Node) -> Region {
+    Region(
+        region.0[..batch]
+            .iter()
+            .copied()
+            .chain(node.shape[batch..].iter().map(|&len| (0..len).into()))
+            .collect(),
+    )
 }
 
 /// The axis, if any, along which the node's kernel cannot skip positions.
@@ -39,7 +53,7 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
     let read = |input: usize, region: &Region| (&*node.inputs[input], View::of(region));
     let line = |span: Span| Region(smallvec![span]);
     match &node.primitive {
-        Primitive::Source(_) => unreachable!("sources are read, not computed"),
+        Primitive::Source(_) | Primitive::Variable => unreachable!("sources are read, not computed"),
         Primitive::View(view) => rows(&node.inputs[0], View::of(region).through(view)),
         &Primitive::Iota { start, step } => {
             let span = region.0[0];
@@ -73,10 +87,28 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
                 smallvec![read(0, &region.with(axis, span)), indices],
             )
         }
-        &Primitive::Scatter { axis } => {
-            let all = Span::from(0..node.inputs[1].size());
-            let reads = smallvec![read(0, region), read(1, &line(all)), read(2, &region.with(axis, all))];
-            (Kernel::Scatter { axis }, reads)
+        &Primitive::Scatter { axis, add } => {
+            let updates = region.with(axis, (0..node.inputs[2].shape[axis]).into());
+            let indices = whole_after(region, axis, &node.inputs[1]);
+            (Kernel::Scatter { axis, add }, smallvec![read(0, region), read(1, &indices), read(2, &updates)])
+        }
+        &Primitive::Scan { reducer, axis } => (Kernel::Scan { reducer, axis }, smallvec![read(0, region)]),
+        &Primitive::Search { right } => (
+            Kernel::Search { right },
+            smallvec![read(0, &Region::whole(&node.inputs[0].shape)), read(1, region)],
+        ),
+        Primitive::MatMul => {
+            let last = node.rank() - 1;
+            let inner = Span::from(0..node.inputs[0].shape[last]);
+            (
+                Kernel::MatMul,
+                smallvec![read(0, &region.with(last, inner)), read(1, &region.with(last - 1, inner))],
+            )
+        }
+        Primitive::Routine { routine, batch } => {
+            let reads = (0..node.inputs.len())
+                .map(|input| read(input, &whole_after(region, *batch, &node.inputs[input])));
+            (Kernel::Routine { routine: routine.clone(), batch: *batch }, reads.collect())
         }
         Primitive::Pack => {
             (Kernel::Pack, smallvec![read(0, &line(blocks(region.0[0], 64, node.inputs[0].size())))])

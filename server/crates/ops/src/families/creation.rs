@@ -7,7 +7,6 @@ use crate::Op;
 use crate::argument::Argument;
 use crate::literal::{to_tensor, to_tensor_unchecked};
 use crate::object::Object;
-use crate::promotion::working_type;
 use crate::shapes;
 
 pub(super) fn ops() -> Vec<Op> {
@@ -152,7 +151,7 @@ fn progression(g: &mut Builder, leading: [Scalar; 2], len: usize, dtype: DType) 
         let values = g.iota(first as i64, (second - first) as i64, len)?;
         return g.cast(&values, dtype);
     }
-    let working = working_type(dtype.real());
+    let working = dtype.real().working();
     let step = round(Scalar::Float(second.parts().0 - first.parts().0), working)?;
     let counts = g.iota(2, 1, len.saturating_sub(2))?;
     let counts = g.cast(&counts, working)?;

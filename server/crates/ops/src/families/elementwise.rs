@@ -4,7 +4,7 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Error, Result, error};
 use smallvec::SmallVec;
 
-use crate::promotion::{Operand, result_type, working_type};
+use crate::promotion::{Operand, result_type};
 use crate::shapes::broadcast_together;
 
 /// `function` of the operands, once they are converted to `dtype` and broadcast together.
@@ -17,7 +17,7 @@ pub(super) fn apply(
     let mut args = SmallVec::<[Value; 3]>::new();
     for operand in operands {
         let arg = operand.to(g, dtype)?;
-        args.push(g.cast(&arg, working_type(dtype))?);
+        args.push(g.cast(&arg, dtype.working())?);
     }
     let args = broadcast_together(g, &args)?;
     let result = g.map(function, &args.iter().collect::<SmallVec<[&Value; 3]>>())?;

@@ -4,6 +4,7 @@ mod arithmetic;
 mod creation;
 mod differences;
 mod elementwise;
+mod gradients;
 mod indexing;
 mod logic;
 mod manipulation;
@@ -33,6 +34,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Arithmetic", arithmetic::ops),
     ("Comparisons and logic", logic::ops),
     ("Reductions", reductions::ops),
+    ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),
     ("Python values", python::ops),
     ("Python operators", operators::ops),

@@ -1,10 +1,13 @@
 //! Ops on plain values: a tensor's attributes, Python's conversions, and tuples.
 
+use std::sync::Arc;
+
 use arrayd_graph::{Builder, Value};
-use arrayd_tensor::{Result, Scalar, bail};
+use arrayd_request::did_you_mean;
+use arrayd_tensor::{Result, Scalar, bail, error};
 
 use crate::Op;
-use crate::argument::Argument;
+use crate::argument::{Argument, rounded_number};
 use crate::object::Object;
 use crate::shapes;
 
@@ -27,12 +30,14 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("dtype(x)", dtype)
             .summary("The dtype of a tensor, or the one that a string names, for use as an argument.")
             .example("zeros(2, dtype=ones(3, int8).dtype)"),
-        Op::new("item(x)", item)
+        Op::new("item(x)", |g: &mut Builder, x: Object| item(g, x, true))
             .summary("The only element of `x`, as a plain number.")
             .example("array([2.5]).item()"),
-        Op::new("bool(x)", |g: &mut Builder, x: Object| Ok(Scalar::Bool(item(g, x)?.parts() != (0.0, 0.0))))
-            .summary("Whether the only element of `x` is not zero, as a plain boolean.")
-            .example("bool(array(3))"),
+        Op::new("bool(x)", |g: &mut Builder, x: Object| {
+            Ok(Scalar::Bool(item(g, x, false)?.parts() != (0.0, 0.0)))
+        })
+        .summary("Whether the only element of `x` is not zero, as a plain boolean.")
+        .example("bool(array(3))"),
         Op::new("int(x)", int)
             .summary("A number or a 0-d tensor as a plain integer, with its fraction cut off.")
             .example("int(sum([1.5, 2.25]))"),
@@ -43,6 +48,9 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("tuple(items)", tuple)
             .summary("The items of a list, or the rows of a tensor, as a tuple.")
             .example("tuple([1, arange(2)])"),
+        Op::new("getattr(x, name)", attribute)
+            .summary("An item of a named tuple: what `x.name` means.")
+            .example("unique_counts([3, 1, 3]).counts"),
         Op::new("unpack(x, count)", unpack)
             .summary("`tuple(x)`, which must have exactly `count` items: what `a, b = x` means.")
             .example("rows, columns = zeros((2, 3)).shape; columns"),
@@ -77,17 +85,24 @@ fn dtype(g: &mut Builder, x: Object) -> Result<Object> {
     }))
 }
 
-fn item(g: &mut Builder, x: Object) -> Result<Scalar> {
+/// The only element, of which more than its truth `escapes` into the program or not.
+fn item(g: &mut Builder, x: Object, escapes: bool) -> Result<Scalar> {
     match x {
         Object::Number(number) => Ok(number),
         _ => match Value::from_object(g, &x)? {
-            x if x.size() == 1 => g.item(&x),
+            x if x.size() == 1 => {
+                if escapes {
+                    g.note_escape(&x);
+                }
+                g.item(&x)
+            }
             x => bail!(InvalidArgument, "needs exactly one element, and there are {}", x.size()),
         },
     }
 }
 
-fn int(_: &mut Builder, x: Scalar) -> Result<Scalar> {
+fn int(g: &mut Builder, x: Object) -> Result<Scalar> {
+    let x = rounded_number(g, &x)?;
     Ok(Scalar::Int(match x {
         Scalar::Bool(flag) => flag.into(),
         Scalar::Int(value) => value,
@@ -124,6 +139,16 @@ fn complex(_: &mut Builder, real: Scalar, imag: Scalar) -> Result<Scalar> {
 fn tuple(g: &mut Builder, items: Object) -> Result<Object> {
     let items = items.items(g)?;
     Object::tuple(g, items)
+}
+
+fn attribute(_: &mut Builder, x: Object, name: Arc<str>) -> Result<Object> {
+    let (fields, items) = x.sequence().map_or((&[][..], &[][..]), |items| (items.fields(), items));
+    let index = fields.iter().position(|field| **field == *name);
+    index.map(|index| items[index].clone()).ok_or_else(|| {
+        let of_tensors = ["T", "mT", "real", "imag", "shape", "ndim", "size", "dtype"];
+        let hint = did_you_mean(&name, if fields.is_empty() { &of_tensors } else { fields }.iter().copied());
+        error!(InvalidArgument, "{x} has no attribute {name:?} (a method must be called){hint}")
+    })
 }
 
 fn unpack(g: &mut Builder, x: Object, expected: i128) -> Result<Object> {

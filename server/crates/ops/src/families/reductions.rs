@@ -5,7 +5,7 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, bail};
 
 use super::elementwise::apply;
 use crate::Op;
-use crate::promotion::{Operand, working_type};
+use crate::promotion::Operand;
 use crate::shapes;
 
 type Axes = Option<Vec<i128>>;
@@ -94,7 +94,7 @@ fn reduce(
         }
         return g.full(if_empty.unwrap_or(Scalar::Int(0)), x.dtype(), &shape);
     }
-    let widened = g.cast(x, working_type(x.dtype()))?;
+    let widened = g.cast(x, x.dtype().working())?;
     let result = g.reduce(reducer, &widened, &reduced)?;
     let result = g.cast(&result, x.dtype())?;
     g.reshape(&result, &shape)

@@ -219,13 +219,10 @@ fn combine<'k>(
             check_indices(g, &indices, len, axis)?;
         }
         if arrays.len() > 1 {
-            let len = Scalar::Int(len as i128);
-            let negative = g.map_with(Function::ShiftRight, &indices, Scalar::Int(63))?;
-            let wrap = g.map_with(Function::And, &negative, len)?;
-            let wrapped = g.map(Function::Add, &[&indices, &wrap])?;
-            indices = g.broadcast(&wrapped, &shape)?;
+            let positions = g.positions(&indices, len)?;
+            indices = g.broadcast(&positions, &shape)?;
             if let Some(outer) = &combined {
-                let outer = g.map_with(Function::Multiply, outer, len)?;
+                let outer = g.map_with(Function::Multiply, outer, Scalar::Int(len as i128))?;
                 indices = g.map(Function::Add, &[&outer, &indices])?;
             }
         }
