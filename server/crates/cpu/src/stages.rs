@@ -78,12 +78,14 @@ impl<'a> Worker<'a> {
 
     /// A kernel that knows only ordinary stores makes its tile in the cache, to be streamed from there.
     fn last_stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
-        let takes_stores = match stage.kernel {
+        let writes_directly = match stage.kernel {
             Kernel::Assemble(_) | Kernel::Fused(_) | Kernel::Band { .. } | Kernel::Gather { .. } => true,
+            // It waits for arithmetic, not for memory.
+            Kernel::Window(_) => true,
             Kernel::Compress { axis, .. } => stage.region.0[axis + 1..].iter().any(|span| span.len > 1),
             _ => false,
         };
-        if takes_stores || !self.stores.streams() {
+        if writes_directly || !self.stores.streams() {
             return self.stage(stage, inputs, out);
         }
         let mut tile = self.scratch.lease(out.len())?;

@@ -17,7 +17,7 @@ const TILE: usize = 256 << 10;
 const LIGHT: usize = TILE + TILE / 2;
 
 /// An output of this size would not stay in a shared cache, so it is written past the caches.
-const UNCACHED: usize = 12 << 20;
+const UNCACHED: usize = 24 << 20;
 
 /// What all the tiles of a request share.
 pub(crate) struct Job {

@@ -70,6 +70,11 @@ impl Node {
         self.resident.as_ref()
     }
 
+    /// Whether it is one of the request's inputs, as given.
+    pub fn is_input(&self) -> bool {
+        matches!(self.primitive, Primitive::Source(Origin::Input(_)))
+    }
+
     /// The source that a resident node shows, and where that came from.
     pub(crate) fn source(&self) -> Option<(&Node, &Origin)> {
         self.resident.as_ref()?;

@@ -51,7 +51,7 @@ pub fn rows(stores: Stores<'_>, table: Table<'_>, offsets: &[i64], out: &mut [u8
 #[allow(unsafe_code)]
 fn short_rows<const N: usize>(stores: Stores<'_>, table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
     const GROUP: usize = 16;
-    const AHEAD: usize = 32;
+    const AHEAD: usize = 64;
     let Table { bytes, start, extent, next } = table;
     let place = |offset: i64| start.wrapping_add(offset as usize);
     let starts = &bytes[..bytes.len() - N + 1];
@@ -94,8 +94,8 @@ fn long_rows(
     out: &mut [u8],
 ) {
     let place = |offset: i64| start.wrapping_add(offset as usize);
-    // About two kilobytes are on their way at any time. Hardware takes over within a longer row.
-    let (ahead, reach) = (2048usize.div_ceil(len), len.min(1024));
+    // About four kilobytes are on their way at any time. Hardware takes over within a longer row.
+    let (ahead, reach) = (4096usize.div_ceil(len), len.min(1024));
     for (index, (out, &offset)) in out.chunks_exact_mut(len).zip(offsets).enumerate() {
         if let Some(&later) = offsets.get(index + ahead) {
             (0..reach).step_by(64).chain([reach - 1]).for_each(|byte| prefetch(bytes, place(later) + byte));

@@ -52,7 +52,9 @@ impl Stores<'_> {
         let head = out.as_ptr().addr().wrapping_neg() % LINE;
         out[..head].copy_from_slice(&source[..head]);
         let ((lines, tail), (sources, rest)) = (out[head..].as_chunks_mut(), source[head..].as_chunks());
-        lines.iter_mut().zip(sources).for_each(|(line, source)| stream(source, line));
+        for (line, source) in lines.iter_mut().zip(sources) {
+            stream(source, line);
+        }
         tail.copy_from_slice(rest);
     }
 

@@ -7,9 +7,9 @@ use super::flatnonzero;
 use crate::argument::Argument;
 use crate::shapes::replace_axis;
 
-/// Whether `x` is what a list without numbers becomes, which is as good as empty indices.
+/// Whether `x` is what an input of `[]` becomes, which is as good as empty indices.
 pub(crate) fn is_untyped(x: &Value) -> bool {
-    x.size() == 0 && x.dtype() == DType::Float64
+    x.is_input() && x.size() == 0 && x.dtype() == DType::Float64
 }
 
 /// An index along an axis of `len`, counting a negative one from the end.
