@@ -79,6 +79,7 @@ impl Flags {
             timeout: self.timeout,
             max_result: self.max_result,
             device: self.device,
+            release_heap: || mimalloc::collect(true),
         })
     }
 }

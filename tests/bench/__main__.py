@@ -5,7 +5,7 @@ import sys
 
 import bench
 from bench import measure, report
-from bench.rows import ROWS, make_inputs
+from bench.rows import ROWS, TABLES, make_inputs
 from harness import ROOT
 
 
@@ -49,7 +49,11 @@ def main() -> None:
     for peer, python in pythons.items():
         print(f"Measuring {measure.PEERS[peer]}", file=sys.stderr)
         peers.append(measure.peer(peer, python, rows, arrays, options.seconds))
-    figures = f"{report.table(rows, arrayd, floor, peers)}\n{report.hardware(measure.CORES)}"
+    chosen = {heading: [row for row in table if row in rows] for heading, table in TABLES.items()}
+    tables = [report.table(heading, some, arrayd, floor, peers) for heading, some in chosen.items() if some]
+    figures = "\n".join([*tables, report.hardware(measure.CORES)])
+    if not options.rows:
+        figures += measure.planning(options.seconds)
     if options.scale != 1:
         figures += f"Every row has {options.scale:g} times the elements that its title says.\n"
     print(figures, end="")

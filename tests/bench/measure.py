@@ -50,6 +50,17 @@ def arrayd(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> 
     return Column(version, medians)
 
 
+def planning(seconds: float) -> str:
+    """A sentence on how the time for a chain of steps on a tiny array grows with its length."""
+    figures = []
+    with Server() as server:
+        for count in (1_000, 10_000, 100_000):
+            expr = "x = arange(4.0)\n" + "x=x+1\nx=x*x\n" * (count // 2 - 1)
+            milliseconds = median_ms(partial(server.run, expr), seconds)
+            figures.append(f"{1000 * milliseconds / count:.1f} µs at {count:,}")
+    return f"Parsing, planning and running a chain of steps takes, for each step, {', '.join(figures)}.\n"
+
+
 def floor(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:
     """A copy between warm buffers, on every core, whose reads and writes add up to the row's."""
     medians = {}

@@ -20,10 +20,10 @@ class Column:
     ms: dict[str, float]
 
 
-def table(rows: Sequence[Row], arrayd: Column, floor: Column, peers: Sequence[Column]) -> str:
+def table(heading: str, rows: Sequence[Row], arrayd: Column, floor: Column, peers: Sequence[Column]) -> str:
     """The times, and with any peers the speed-up over the fastest of them."""
     columns = [arrayd, floor, *peers]
-    lines = [["Milliseconds", *(column.heading for column in columns)]]
+    lines = [[f"{heading}, in ms", *(column.heading for column in columns)]]
     lines += [[row.title, *(_figure(column.ms[row.name]) for column in columns)] for row in rows]
     summary = ""
     if peers:

@@ -25,6 +25,8 @@ class Row:
     jax: list[str]
     # The share of the first input's cache lines that the work has to read.
     touched: float = 1
+    # The error allowed, as a share of the answer's largest magnitude.
+    tolerance: float = 0
 
     def inputs(self, arrays: Mapping[str, Array]) -> list[str]:
         return list(dict.fromkeys(word for word in re.findall(r"\w+", self.expr) if word in arrays))
@@ -33,8 +35,7 @@ class Row:
         return np.asarray(eval(self.expr, {**vars(np), **arrays, **sizes(arrays)}))
 
     def verify(self, who: str, actual: Array, expected: Array) -> None:
-        """Windows, which have no inputs, may round differently. All else is exact."""
-        tolerance = 0 if "(n" not in self.expr else 1e-13
+        tolerance = self.tolerance * np.abs(expected).max()
         same_type = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if not (same_type and np.allclose(actual, expected, rtol=0, atol=tolerance)):
             raise SystemExit(f"{self.name}: {who} does not give NumPy's answer")
@@ -48,12 +49,16 @@ def sizes(arrays: Mapping[str, Array]) -> dict[str, int]:
 def make_inputs(scale: float) -> dict[str, Array]:
     """The inputs, with `scale` times the usual number of elements."""
     rng = np.random.default_rng(0)
-    side = max(16, round(SIDE * scale**0.5))
+    side = max(32, round(SIDE * scale**0.5))
     m = rng.standard_normal((side, side), np.float32)
     table = m.ravel()[: m.size // 128 * 128].reshape(-1, 128)
     return {
         "m": m,
         "v": m.ravel(),
+        "w": m.ravel()[::-1].copy(),
+        "quarter": m.ravel()[: m.size // 4],
+        "square": m[: side // 2, : side // 2].copy(),
+        "frames": m.ravel()[: m.size // 1024 * 1024].reshape(-1, 1024),
         "table": table,
         "line": m[0],
         "half_set": m > 0,
@@ -87,10 +92,11 @@ def _window(name: str, torch_name: str, beta: str = "") -> Row:
         numpy=[f"np.{call}"],
         pytorch=[f"torch.{torch_name}_window(n, {options})"],
         jax=[f"jnp.{call}"],
+        tolerance=1e-13,
     )
 
 
-ROWS = [
+CORE = [
     Row(
         "take-rows",
         "`take`: 131,072 random rows of 128",
@@ -186,3 +192,34 @@ ROWS = [
     _window("bartlett", "bartlett"),
     _window("kaiser", "kaiser", beta="14"),
 ]
+
+
+def _general(name: str, title: str, expr: str, pytorch: str, tolerance: float = 0) -> Row:
+    def prefixed(module: str) -> str:
+        return re.sub(r"(?<![\w.])([\w.]+\()", rf"{module}.\1", expr)
+
+    return Row(name, title, expr, [prefixed("np")], [pytorch], [prefixed("jnp")], tolerance=tolerance)
+
+
+GENERAL = [
+    Row("transpose", "`m.T`", "m.T", numpy=["m.T.copy()"], pytorch=["m.T.contiguous()"], jax=["m.T"]),
+    _general(
+        "fused",
+        "`sqrt(v*v + w*w) * 0.5 + 1`",
+        "sqrt(v*v + w*w) * 0.5 + 1",
+        "torch.sqrt(v*v + w*w) * 0.5 + 1",
+        1e-6,
+    ),
+    _general("exp", "`exp(v)`", "exp(v)", "torch.exp(v)", 1e-6),
+    _general("sum-all", "`sum(v)`", "sum(v)", "v.sum()", 1e-4),
+    _general("sum-columns", "`sum(m, axis=0)`", "sum(m, axis=0)", "m.sum(0)", 1e-5),
+    _general("cumsum", "`cumsum(m, axis=1)`", "cumsum(m, axis=1)", "m.cumsum(1)", 1e-5),
+    _general("sort", "`sort`: 2²² float32", "sort(quarter)", "torch.sort(quarter).values"),
+    _general("matmul", "`matmul`: 2048² float32", "matmul(square, square)", "square @ square", 1e-5),
+    _general(
+        "rfft", "`fft.rfft`: 16,384 frames of 1,024", "fft.rfft(frames)", "torch.fft.rfft(frames)", 1e-5
+    ),
+]
+
+TABLES = {"Core op": CORE, "General op": GENERAL}
+ROWS = CORE + GENERAL

@@ -10,8 +10,8 @@ import pytest
 import cases
 from harness import Refusal, assert_same, reference
 
-# Stored arrays have their own tests, in test_arrays.py.
-TESTED_ELSEWHERE = {"load", "save"}
+# NumPy has no counterpart to these: see test_arrays.py and test_gradients.py.
+TESTED_ELSEWHERE = {"load", "save", "grad", "vjp"}
 
 
 def spellings(entry):
@@ -94,6 +94,8 @@ def test_every_spelling_of_a_keyword_means_its_position(server, drawn):
 def test_every_example_agrees_with_numpy(server):
     saved = {}
     for op in server.catalogue():
+        if op["family"] == "Gradients":
+            continue
         expected = reference.evaluate(op["example"], {}, saved)
         actual = server.run(op["example"])
         if op["family"].lower().startswith("window"):

@@ -198,3 +198,10 @@ def test_a_few_rows_of_a_split_axis_skip_what_lies_between(small_server):
 def test_a_bare_extreme_of_an_array_takes_an_axis(server):
     x = np.arange(6).reshape(2, 3)
     assert_same(server.run("max(x, 0), min(x, (0, 1), keepdims=True)", x=x), (x.max(0), x.min(keepdims=True)))
+
+
+def test_notebook_idioms_keep_their_meaning(check, server):
+    x = np.arange(6, dtype=np.float32).reshape(2, 3)
+    assert_same(server.run("x / max(x.shape)", x=x), x / 3)
+    check("delete(x, np.s_[::2], 1), x[np.s_[1:, ::-1]]", x=x)
+    assert list(server.request({"expr": "y = x + 1", "outputs": ["x", "result"]}, x=x)) == ["x", "result"]

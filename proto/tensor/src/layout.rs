@@ -27,7 +27,11 @@ pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
     let bytes = (shape.iter().try_fold(dtype.size(), |bytes, &len| bytes.checked_mul(len.max(1))))
         .filter(|&bytes| isize::try_from(bytes).is_ok())
         .ok_or_else(|| {
-            error!(TooLarge, "a {dtype} tensor of shape {} is past the limit of 2**63 bytes", Tuple(shape))
+            error!(
+                TooLarge,
+                "a tensor of {dtype} with shape {} is past the limit of 2**63 bytes",
+                Tuple(shape)
+            )
         })?;
     Ok(if shape.contains(&0) { 0 } else { bytes })
 }

@@ -13,9 +13,16 @@ use crate::{Result, bail};
 /// The pool is searched in full on each large allocation, so it stays short.
 const MAX_POOLED: usize = 256;
 
+/// The free memory that the allocator may keep in any case.
+const HEAP_SLACK: usize = 16 << 20;
+
 /// A budget of bytes. Memory is charged to it before it is allocated. Clones share the budget.
 #[derive(Clone, Debug)]
-pub struct Memory(Arc<Budget>);
+pub struct Memory {
+    budget: Arc<Budget>,
+    /// What the request that this handle serves holds, if it serves just one.
+    held: Option<Arc<AtomicUsize>>,
+}
 
 #[derive(Debug)]
 struct Budget {
@@ -23,6 +30,9 @@ struct Budget {
     /// Includes `pooled`.
     charged: AtomicUsize,
     pooled: AtomicUsize,
+    /// Bytes that were given back to the allocator, which may still have their pages.
+    freed: AtomicUsize,
+    release_heap: fn(),
     /// Freed blocks whose pages are still mapped in, oldest first.
     pool: Mutex<Vec<(MmapMut, Instant)>>,
 }
@@ -30,8 +40,21 @@ struct Budget {
 impl Memory {
     /// A budget of `limit` bytes.
     pub fn new(limit: usize) -> Self {
-        let (charged, pooled, pool) = Default::default();
-        Self(Arc::new(Budget { limit, charged, pooled, pool }))
+        Self::with_heap(limit, || {})
+    }
+
+    /// A budget that calls `release_heap` when the allocator should return its free pages to the
+    /// system, before they and new charges together pass the limit.
+    pub fn with_heap(limit: usize, release_heap: fn()) -> Self {
+        let (charged, pooled, freed, pool) = Default::default();
+        Self { budget: Arc::new(Budget { limit, charged, pooled, freed, release_heap, pool }), held: None }
+    }
+
+    /// A handle for one request, which holds `bytes` already. It can tell when that request would
+    /// not fit even on an idle server.
+    #[must_use]
+    pub fn for_request(&self, bytes: usize) -> Self {
+        Self { budget: self.budget.clone(), held: Some(Arc::new(bytes.into())) }
     }
 
     /// A budget that only the operating system bounds, for clients and tests.
@@ -41,12 +64,12 @@ impl Memory {
 
     /// The size of the budget.
     pub fn limit(&self) -> usize {
-        self.0.limit
+        self.budget.limit
     }
 
     /// The bytes in use. Pooled blocks do not count, since any charge can claim them.
     pub fn used(&self) -> usize {
-        self.0.charged.load(Relaxed).saturating_sub(self.0.pooled.load(Relaxed))
+        self.budget.charged.load(Relaxed).saturating_sub(self.budget.pooled.load(Relaxed))
     }
 
     /// The bytes that could be charged now.
@@ -64,30 +87,39 @@ impl Memory {
     /// Returns to the operating system the pooled blocks that have been unused for `idle`.
     pub fn trim(&self, idle: Duration) {
         while self.evict(idle) {}
+        self.release_heap_beyond(0);
+    }
+
+    fn release_heap_beyond(&self, room: usize) {
+        if self.budget.freed.load(Relaxed) > room.max(HEAP_SLACK) {
+            self.budget.freed.store(0, Relaxed);
+            (self.budget.release_heap)();
+        }
     }
 
     fn evict(&self, idle: Duration) -> bool {
-        let mut pool = self.0.pool.lock();
+        let mut pool = self.budget.pool.lock();
         if pool.first().is_none_or(|(_, since)| since.elapsed() < idle) {
             return false;
         }
         // Unmapped under the lock, so that an empty pool means that its bytes can be charged.
         let len = pool.remove(0).0.len();
-        self.0.pooled.fetch_sub(len, Relaxed);
-        self.0.charged.fetch_sub(len, Relaxed);
+        self.budget.pooled.fetch_sub(len, Relaxed);
+        self.budget.charged.fetch_sub(len, Relaxed);
         true
     }
 
     /// Takes the smallest pooled block that holds `len` bytes with at most an eighth to spare.
     pub(crate) fn reuse(&self, len: usize) -> Option<(MmapMut, Charge)> {
-        let mut pool = self.0.pool.lock();
+        let mut pool = self.budget.pool.lock();
         // Among equals the newest wins: it is the likeliest to be in a cache.
         let (at, _) = (pool.iter().enumerate().rev())
             .filter(|(_, (block, _))| block.len() >= len && block.len() - len <= len / 8)
             .min_by_key(|(_, (block, _))| block.len())?;
         let (block, _) = pool.remove(at);
-        self.0.pooled.fetch_sub(block.len(), Relaxed);
-        let charge = Charge { memory: self.clone(), bytes: block.len() };
+        self.budget.pooled.fetch_sub(block.len(), Relaxed);
+        let mut charge = Charge { memory: self.clone(), bytes: 0 };
+        charge.record(block.len());
         Some((block, charge))
     }
 }
@@ -106,13 +138,14 @@ impl Charge {
     }
 
     /// Grows or shrinks the charge. Growing never waits: it is `too_large` if the whole budget
-    /// could not hold the charge, and `unavailable` if it cannot now.
+    /// could not hold it beside the same request's other charges, and `unavailable` if it cannot now.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
-        let Budget { limit, charged, .. } = &*self.memory.0;
+        let Budget { limit, charged, .. } = &*self.memory.budget;
+        let others = self.memory.held.as_ref().map_or(0, |held| held.load(Relaxed) - self.bytes);
         if bytes <= self.bytes {
             charged.fetch_sub(self.bytes - bytes, Relaxed);
-        } else if bytes > *limit {
-            let (bytes, limit) = (ByteCount(bytes), ByteCount(*limit));
+        } else if bytes.saturating_add(others) > *limit {
+            let (bytes, limit) = (ByteCount(bytes.saturating_add(others)), ByteCount(*limit));
             bail!(TooLarge, "{bytes} are needed at once, past the memory limit of {limit} (--memory)");
         } else {
             let add = |sum: usize| sum.checked_add(bytes - self.bytes).filter(|sum| sum <= limit);
@@ -125,9 +158,17 @@ impl Charge {
                 }
                 may_evict = self.memory.evict(Duration::ZERO);
             }
+            self.memory.release_heap_beyond(limit.saturating_sub(charged.load(Relaxed)));
+        }
+        self.record(bytes);
+        Ok(())
+    }
+
+    fn record(&mut self, bytes: usize) {
+        if let Some(held) = &self.memory.held {
+            held.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
         }
         self.bytes = bytes;
-        Ok(())
     }
 
     pub(crate) fn memory(&self) -> &Memory {
@@ -136,10 +177,10 @@ impl Charge {
 
     /// Hands the block that this charge covers, and the charge with it, to the pool.
     pub(crate) fn recycle(&mut self, block: MmapMut) {
-        let budget = &self.memory.0;
+        self.record(self.bytes - block.len());
+        let budget = &self.memory.budget;
         let mut pool = budget.pool.lock();
         budget.pooled.fetch_add(block.len(), Relaxed);
-        self.bytes -= block.len();
         pool.push((block, Instant::now()));
         if pool.len() > MAX_POOLED {
             drop(pool);
@@ -150,7 +191,12 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.memory.0.charged.fetch_sub(self.bytes, Relaxed);
+        self.memory.budget.charged.fetch_sub(self.bytes, Relaxed);
+        // Small allocations are reused too soon to matter.
+        if self.bytes >= HEAP_SLACK / 16 {
+            self.memory.budget.freed.fetch_add(self.bytes, Relaxed);
+        }
+        self.record(0);
     }
 }
 
@@ -181,6 +227,15 @@ mod tests {
         assert_eq!(memory.charge(5 * MIB).unwrap_err().code(), Code::TooLarge);
         drop(held);
         assert_eq!(memory.used(), 0);
+    }
+
+    #[test]
+    fn a_request_that_would_not_fit_alone_is_too_large() {
+        let memory = Memory::new(4 * MIB).for_request(0);
+        let held = memory.alloc(3 * MIB).unwrap();
+        assert_eq!(memory.charge(2 * MIB).unwrap_err().code(), Code::TooLarge);
+        drop(held);
+        assert!(memory.charge(4 * MIB).is_ok());
     }
 
     #[test]

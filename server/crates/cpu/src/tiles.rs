@@ -3,7 +3,6 @@
 use arrayd_graph::{Node, PinPolicy, Plan, Region};
 use arrayd_kernels::Stores;
 use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Tensor};
-use rayon::prelude::*;
 
 use crate::Pool;
 use crate::cache::Computed;
@@ -15,6 +14,10 @@ const TILE: usize = 256 << 10;
 
 /// A plan runs as it is up to this work, which leaves room for halos and for uneven cuts.
 const LIGHT: usize = TILE + TILE / 2;
+
+/// Parts with more work than this would overstay a worker's turn. They are taken one after another,
+/// and each is cut again.
+const LONG_TILE: usize = 32 << 20;
 
 /// An output of this size would not stay in a shared cache, so it is written past the caches.
 const UNCACHED: usize = 24 << 20;
@@ -40,6 +43,10 @@ impl Job {
     fn pin<'g>(&self, plan: Plan<'g>, computed: &mut Computed<'_>, more: bool) -> Result<Plan<'g>> {
         if plan.stages.len() == 1 {
             return Ok(plan);
+        }
+        if let (None, Some(indices)) = (plan.last().cut_axis(LIGHT), plan.unread_indices(self.policy(true))) {
+            self.keep(indices.node, &indices.region, computed)?;
+            return self.pin(Plan::new(plan.last().node, &plan.last().region, computed), computed, more);
         }
         let pins = plan.pins(self.policy(plan.last().cut_axis(LIGHT).is_none()));
         if pins.is_empty() {
@@ -112,23 +119,28 @@ impl Job {
         let tile = |index: usize| {
             Plan::new(node, &region.part(axis, index * rows..len.min((index + 1) * rows)), computed)
         };
-        if plan.stages.len() > 1
-            && let Some(stage) = plan.repeated_by(&tile(0), len.div_ceil(rows), self.policy(false))
+        let (count, first) = (len.div_ceil(rows), tile(0));
+        if let Some(stage) = plan
+            .unread_indices(self.policy(false))
+            .or_else(|| plan.repeated_by(&first, count, self.policy(false)))
         {
             let mut local = Computed::over(computed);
             self.keep(stage.node, &stage.region, &mut local)?;
             return self.fill(Plan::new(node, &region, &local), &local, scratch, streams, out);
         }
-        drop(plan);
-        let tiles = out.par_chunks_mut(out.len() / len * rows).enumerate();
-        self.pool.threads.install(|| {
-            tiles.try_for_each_init(
-                || Scratch::new(&self.memory),
-                |scratch, (index, out)| {
-                    self.cancel.check().and_then(|()| self.fill(tile(index), computed, scratch, streams, out))
-                },
-            )
-        })
+        let in_turn = first.peak_work() > LONG_TILE
+            && !self.pool.is_worker()
+            && first.last().batch_axes(LIGHT).is_none();
+        drop((plan, first));
+        let mut tiles = out.chunks_mut(out.len() / len * rows).enumerate();
+        let fill = |scratch: &Scratch<'_>, (index, out)| {
+            self.cancel.check()?;
+            self.fill(tile(index), computed, scratch, streams, out)
+        };
+        if in_turn {
+            return tiles.try_for_each(|each| fill(scratch, each));
+        }
+        self.pool.share(tiles, || Scratch::new(&self.memory), fill)
     }
 
     fn worker<'a>(&'a self, scratch: &'a Scratch<'a>, parallel: bool) -> Worker<'a> {

@@ -7,6 +7,7 @@ use arrayd_cpu::{Level, Pool};
 use arrayd_request::{Arg, Device, Program, Request};
 use arrayd_store::Store;
 use arrayd_tensor::{Cancel, Memory, Result, bail, error};
+use tokio::task::{JoinError, spawn_blocking};
 
 /// Pooled memory that has been idle this long goes back to the system.
 const POOL_IDLE: Duration = Duration::from_secs(5);
@@ -29,6 +30,8 @@ pub struct Config {
     pub max_result: usize,
     /// Where requests run unless they say otherwise.
     pub device: Device,
+    /// Has the allocator return its free pages to the system.
+    pub release_heap: fn(),
 }
 
 /// The worker pool, the memory budget and the store. Clones share them.
@@ -64,7 +67,10 @@ impl Engine {
     /// Starts the workers.
     pub fn new(config: Config) -> Result<Self> {
         place(config.device)?;
-        let (pool, memory) = (Pool::new(config.threads, Level::best())?, Memory::new(config.memory));
+        let (pool, memory) = (
+            Pool::new(config.threads, Level::best())?,
+            Memory::with_heap(config.memory, config.release_heap),
+        );
         Ok(Self(Arc::new(Shared { pool, memory, store: Store::new(config.max_stored), config })))
     }
 
@@ -106,10 +112,25 @@ impl Engine {
             return Ok((prepared, guard));
         }
         let (shared, cancel) = (self.0.clone(), guard.0.clone());
-        let prepared =
-            tokio::task::spawn_blocking(move || prepare(&shared, &request, &cancel, Thread::Blocking)).await;
-        let prepared = prepared.unwrap_or(Ok(None))?;
-        Ok((prepared.ok_or_else(|| error!(Internal, "the request failed unexpectedly"))?, guard))
+        let task = spawn_blocking(move || prepare(&shared, &request, &cancel, Thread::Blocking));
+        let prepared = finish(task, &guard.0).await?;
+        Ok((prepared.ok_or_else(|| error!(Internal, "a blocking thread gave a request up"))?, guard))
+    }
+}
+
+/// The result of a task, unless the deadline comes first. Its work then ends by itself.
+pub(crate) async fn finish<T>(
+    task: impl Future<Output = Result<Result<T>, JoinError>>,
+    cancel: &Cancel,
+) -> Result<T> {
+    let finished = match cancel.deadline() {
+        Some(deadline) => tokio::time::timeout_at(deadline.into(), task).await.ok(),
+        None => Some(task.await),
+    };
+    match finished {
+        Some(Ok(result)) => result,
+        // The panic hook has logged why.
+        _ => cancel.check().and(Err(error!(Internal, "the request failed unexpectedly"))),
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use arrayd_cpu::Evaluator;
 use arrayd_graph::{Host, Save, Value};
-use arrayd_tensor::{Cancel, Result, Tensor, bail};
+use arrayd_request::{Arg, Request};
+use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
 
 use crate::engine::{Shared, Thread};
 
@@ -21,16 +22,37 @@ pub(crate) struct RequestHost<'e> {
     loaded: HashMap<String, (Tensor, u64)>,
     /// Where each name last is in `saves`.
     saved: HashMap<String, usize>,
+    saved_bytes: usize,
     pub saves: Vec<Save>,
+    pub memory: Memory,
     pub evaluator: Evaluator,
 }
 
 impl<'e> RequestHost<'e> {
-    pub fn new(shared: &'e Shared, cancel: &Cancel, thread: Thread, may_save: bool) -> Self {
-        let mut evaluator = Evaluator::new(&shared.pool, &shared.memory, cancel);
+    pub fn new(
+        shared: &'e Shared,
+        request: &Request,
+        cancel: &Cancel,
+        thread: Thread,
+        may_save: bool,
+    ) -> Self {
+        let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
+        let memory = shared.memory.for_request(request.inputs.iter().map(bytes).sum());
+        let mut evaluator = Evaluator::new(&shared.pool, &memory, cancel);
         evaluator.allow((thread == Thread::Async).then_some(ASYNC_WORK));
         let (loaded, saved, saves) = Default::default();
-        Self { shared, thread, may_save, graph_outgrown: false, loaded, saved, saves, evaluator }
+        Self {
+            shared,
+            thread,
+            may_save,
+            graph_outgrown: false,
+            loaded,
+            saved,
+            saved_bytes: 0,
+            saves,
+            memory,
+            evaluator,
+        }
     }
 
     /// `result`, or `None` if it failed only for being too much for this thread.
@@ -67,8 +89,16 @@ impl Host for RequestHost<'_> {
         if !self.may_save {
             bail!(InvalidArgument, "a GET request cannot save; send it with POST");
         }
-        self.shared.store.admit(&save.name, save.value.bytes(), save.if_version)?;
-        self.saved.insert(save.name.clone(), self.saves.len());
+        let replaced = self.saved.insert(save.name.clone(), self.saves.len());
+        self.saved_bytes -= replaced.map_or(0, |index| self.saves[index].value.bytes());
+        self.saved_bytes = self.saved_bytes.saturating_add(save.value.bytes());
+        // Other saves may replace arrays, so they count here only once they cannot fit in any case.
+        let bytes = if self.saved_bytes > self.shared.config.max_stored {
+            self.saved_bytes
+        } else {
+            save.value.bytes()
+        };
+        self.shared.store.admit(&save.name, bytes, save.if_version)?;
         self.saves.push(save);
         Ok(())
     }

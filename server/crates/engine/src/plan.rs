@@ -43,8 +43,8 @@ impl Engine {
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
         let device = place(request.device)?;
         let prepare = move |shared: &Shared, request: &Request, cancel: &Cancel, thread: Thread| {
-            let mut host = RequestHost::new(shared, cancel, thread, true);
-            let lowered = lower(request, &mut host, &shared.memory, cancel, false);
+            let mut host = RequestHost::new(shared, request, cancel, thread, true);
+            let lowered = lower(request, &mut host, cancel, false);
             let Some(Lowered { outputs, stopped_at, mut charge }) = host.unless_outgrown(lowered)? else {
                 return Ok(None);
             };

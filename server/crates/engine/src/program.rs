@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use arrayd_graph::{Builder, Value};
 use arrayd_ops::{Scope, Stop, check_steps};
 use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
-use arrayd_tensor::{Cancel, Charge, Memory, Result, bail, error};
+use arrayd_tensor::{Cancel, Charge, Result, bail, error};
 
 use crate::host::RequestHost;
 
@@ -26,10 +26,10 @@ pub(crate) struct Lowered {
 pub(crate) fn lower(
     request: &Request,
     host: &mut RequestHost<'_>,
-    memory: &Memory,
     cancel: &Cancel,
     reads_data: bool,
 ) -> Result<Lowered> {
+    let memory = &host.memory.clone();
     let mut parsed = memory.charge(0)?;
     let steps = match &request.program {
         Program::Expr(text) => {
@@ -57,8 +57,22 @@ pub(crate) fn lower(
         pending.contains(name) || name.split_once('.').is_some_and(|(id, _)| pending.contains(id))
     };
 
+    let is_bound = |name: &str| {
+        request.inputs.iter().any(|(input, _)| input == name) || steps.iter().any(|step| step.id == name)
+    };
+    let is_default = request.outputs.iter().flatten().any(|name| name == "result")
+        && !steps.is_empty()
+        && !is_bound("result");
+    let means_default = |name: &str| is_default && name == "result";
+    if let (Program::Expr(_), Some(name)) =
+        (&request.program, request.outputs.iter().flatten().find(|name| name.starts_with('%')))
+    {
+        bail!(InvalidArgument, "outputs: {name:?} is not a name");
+    }
     let names: Vec<Option<&str>> = match &request.outputs {
-        Some(names) => names.iter().map(|name| Some(name.as_str())).collect(),
+        Some(names) => {
+            names.iter().map(|name| Some(name.as_str()).filter(|name| !means_default(name))).collect()
+        }
         None => vec![None],
     };
     let mut outputs = Vec::new();

@@ -5,15 +5,15 @@
 
 use std::collections::VecDeque;
 
-use arrayd_cpu::{Evaluator, Pool};
+use arrayd_cpu::Evaluator;
 use arrayd_graph::{Region, Value};
 use arrayd_request::Device;
 use arrayd_store::Metadata;
-use arrayd_tensor::{Cancel, Charge, DType, Result, Shape, error};
+use arrayd_tensor::{Cancel, Charge, DType, Result, Shape};
 use bytes::Bytes;
-use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::engine::StopOnDrop;
+use crate::engine::{StopOnDrop, finish};
 
 /// The bounds of a batch. Within them it is a small share of the budget, so that many streams fit.
 const BATCH_BYTES: (usize, usize) = (256 << 10, 4 << 20);
@@ -106,29 +106,22 @@ pub struct Reply {
     /// What it has stored.
     pub saved: Vec<Metadata>,
     ready: Batch,
-    coming: Option<oneshot::Receiver<Result<(Producer, Batch)>>>,
-    pool: Pool,
+    coming: Option<JoinHandle<Result<(Producer, Batch)>>>,
     guard: StopOnDrop,
 }
 
 impl Reply {
-    pub(crate) fn new(
-        device: Device,
-        outputs: Vec<Output>,
-        saved: Vec<Metadata>,
-        pool: Pool,
-        guard: StopOnDrop,
-    ) -> Self {
-        Self { device, outputs, saved, ready: Batch::new(), coming: None, pool, guard }
+    pub(crate) fn new(device: Device, outputs: Vec<Output>, saved: Vec<Metadata>, guard: StopOnDrop) -> Self {
+        Self { device, outputs, saved, ready: Batch::new(), coming: None, guard }
     }
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.
     pub async fn next(&mut self) -> Result<Option<Chunk>> {
         if let (true, Some(coming)) = (self.ready.is_empty(), &mut self.coming) {
             self.guard.0.check()?;
-            let computed = coming.await.map_err(|_| error!(Internal, "the request failed unexpectedly"));
+            let computed = finish(coming, &self.guard.0).await;
             self.coming = None;
-            let (producer, batch) = computed??;
+            let (producer, batch) = computed?;
             self.take(producer, batch);
         }
         Ok(self.ready.pop_front())
@@ -139,17 +132,14 @@ impl Reply {
         &self.guard.0
     }
 
-    /// Takes a computed batch, and sets the pool to work on the next.
+    /// Takes a computed batch, and starts on the next.
     pub(crate) fn take(&mut self, mut producer: Producer, batch: Batch) {
         self.ready = batch;
         if producer.cursor.output < producer.cursor.values.len() {
-            let (sender, receiver) = oneshot::channel();
-            self.coming = Some(receiver);
-            self.pool.spawn(move || {
-                let batch = producer.cursor.batch(&mut producer.evaluator);
-                // The reader may have gone, and then nobody wants the batch.
-                let _ = sender.send(batch.map(|batch| (producer, batch)));
-            });
+            self.coming = Some(spawn_blocking(move || {
+                let batch = producer.cursor.batch(&mut producer.evaluator)?;
+                Ok((producer, batch))
+            }));
         }
     }
 }

@@ -40,7 +40,7 @@ impl Engine {
         let device = place(request.device)?;
         let received = terms.received;
         let prepare = move |shared: &Shared, request: &Request, cancel: &Cancel, thread: Thread| {
-            let mut host = RequestHost::new(shared, cancel, thread, terms.may_save);
+            let mut host = RequestHost::new(shared, request, cancel, thread, terms.may_save);
             let ready = get_ready(shared, request, cancel, &terms, &mut host);
             Ok(host.unless_outgrown(ready)?.map(|ready| (ready, host.evaluator)))
         };
@@ -48,7 +48,7 @@ impl Engine {
             self.prepare(request, received, prepare).await?;
         guard.0.check()?;
         let saved = if writes.is_empty() { Vec::new() } else { self.store().commit(writes)? };
-        let mut reply = Reply::new(device, outputs, saved, self.0.pool.clone(), guard);
+        let mut reply = Reply::new(device, outputs, saved, guard);
         reply.take(Producer::new(evaluator, cursor), first);
         Ok(reply)
     }
@@ -61,7 +61,7 @@ fn get_ready(
     terms: &Terms,
     host: &mut RequestHost<'_>,
 ) -> Result<Ready> {
-    let Lowered { outputs, charge, .. } = lower(request, host, &shared.memory, cancel, true)?;
+    let Lowered { outputs, charge, .. } = lower(request, host, cancel, true)?;
     let (outputs, values): (Vec<_>, Vec<_>) = (outputs.into_iter())
         .filter_map(|(name, value)| {
             value.map(|x| (Output { name, dtype: x.dtype(), shape: x.shape().into() }, x))

@@ -8,7 +8,7 @@ use arrayd_tensor::{Position, Result};
 
 use super::expression::slice;
 use super::{Lowering, names};
-use crate::syntax::{Arguments, Expr, Form, Operator, Suffix};
+use crate::syntax::{Arguments, Expr, Form, Literal, Operator, Suffix};
 
 /// Each attribute of an array, and the op that gives it.
 const ATTRIBUTES: [(&str, &str); 8] = [
@@ -79,6 +79,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn item(&mut self, link: Link<'a>, key: Expr<'a>, position: Position) -> Result<Link<'a>> {
+        if matches!(&link, Link::NumPy(path, _) if path == "s_") {
+            return self.expression(key).map(Link::Value);
+        }
         self.value(link).and_then(|value| self.subscript(value, key, position)).map(Link::Value)
     }
 
@@ -100,12 +103,32 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn call(&mut self, link: Link<'a>, arguments: Arguments<'a>, position: Position) -> Result<Link<'a>> {
+    fn call(&mut self, link: Link<'a>, mut arguments: Arguments<'a>, position: Position) -> Result<Link<'a>> {
+        if matches!(&link, Link::Builtin("block_reduce", _))
+            || matches!(&link, Link::NumPy(path, _) if path == "block_reduce")
+        {
+            let by_name =
+                arguments.keywords.iter_mut().find(|(name, _)| *name == "func").map(|(_, func)| func);
+            arguments.positional.get_mut(2).or(by_name).into_iter().for_each(|func| self.name_function(func));
+        }
         let mut call = Call { args: self.expressions(arguments.positional)?, kwargs: Vec::new() };
         for (keyword, expr) in arguments.keywords {
             call.kwargs.push((keyword.to_owned(), self.expression(expr)?));
         }
         self.apply(link, call, position)
+    }
+
+    /// Turns a function that is passed, such as `np.mean`, into the string of its name.
+    fn name_function(&self, func: &mut Expr<'a>) {
+        let name = match &func.form {
+            Form::Name(name) if !self.variables.contains(name) => name,
+            Form::Chain(base, suffixes) => match (&base.form, &suffixes[..]) {
+                (Form::Name(module), [Suffix::Attribute(name, _)]) if names::NUMPY.contains(module) => name,
+                _ => return,
+            },
+            _ => return,
+        };
+        func.form = Form::Literal(Literal::Str((*name).to_owned()));
     }
 
     fn apply(&mut self, link: Link<'a>, call: Call, bracket: Position) -> Result<Link<'a>> {
@@ -128,6 +151,8 @@ impl<'a> Lowering<'a> {
             }
             ("slice", _, true) => slice(call.args, position),
             ("slice", _, false) => Err(invalid!(position, "slice takes no keyword arguments")),
+            ("min", 1, true) => self.operator(Operator { symbol: "min", position }, call.args),
+            ("max", 1, true) => self.operator(Operator { symbol: "max", position }, call.args),
             ("min", 2.., true) => self.extreme(Operator { symbol: "min", position }, call.args),
             ("max", 2.., true) => self.extreme(Operator { symbol: "max", position }, call.args),
             ("print", ..) => Err(invalid!(

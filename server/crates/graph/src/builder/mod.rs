@@ -78,11 +78,12 @@ pub struct Builder<'h> {
     wanted_data: bool,
     nodes: usize,
     other_bytes: usize,
-    charge: Charge,
     shared: FxHashMap<Key, Value>,
     masks: FxHashMap<usize, crate::Mask>,
     /// Values that were read as plain numbers, each with the number of nodes at the time.
     escapes: Vec<(usize, Value)>,
+    /// Last, so that it outlives what it covers.
+    charge: Charge,
 }
 
 impl<'h> Builder<'h> {

@@ -34,7 +34,7 @@ impl Builder<'_> {
 
     /// `x` along `axis` at the 1-d `int64` `indices`, which are in range but may be negative.
     pub fn gather(&mut self, x: &Value, indices: &Value, axis: usize) -> Result<Value> {
-        // Only indices in memory can tell the planner which part of a lazy `x` is needed.
+        // With the indices in memory, the planner can weigh computing all of a lazy `x` against a part.
         let indices = if x.resident.is_some() { indices.clone() } else { self.settle(indices)? };
         self.node(Primitive::Gather { axis }, [x, &indices], x.dtype, with_len(x, axis, indices.size()))
     }

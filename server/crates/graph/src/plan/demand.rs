@@ -6,12 +6,18 @@
 use std::collections::BTreeMap;
 
 use arrayd_tensor::Layout;
+use smallvec::SmallVec;
 
-use super::push_down::{push_down, scattered_rows, widen};
+use super::push_down::{is_sparse, narrow_extent, push_down, widen};
 use super::{Cache, Kernel, Operand, Place, Stage};
 use crate::primitive::Primitive;
-use crate::view::View;
+use crate::view::{Axis, View};
 use crate::{Node, Region};
+
+/// The separate regions that a node may have, which are fewer once the plan is large.
+const MOST_REGIONS: usize = 1024;
+const FEW_REGIONS: usize = 4;
+const LARGE_PLAN: usize = 4096;
 
 /// A stage's need for a view of a node.
 struct Demand {
@@ -38,13 +44,24 @@ impl<'g, 'c> Planner<'g, 'c> {
         &mut self,
         node: &'g Node,
         region: Region,
-        kernel: Kernel,
-        reads: impl IntoIterator<Item = (&'g Node, View)>,
+        mut kernel: Kernel,
+        reads: impl IntoIterator<Item = (&'g Node, View), IntoIter: DoubleEndedIterator + ExactSizeIterator>,
     ) {
         let stage = self.stages.len();
-        let operands = (reads.into_iter().enumerate())
-            .map(|(operand, (input, view))| self.read(stage, operand, input, view))
-            .collect();
+        let mut operands: Vec<Operand<'g>> = Vec::new();
+        // Backwards, because a gather's indices say how much of a lazy table it needs.
+        for (operand, (input, mut view)) in reads.into_iter().enumerate().rev() {
+            if let (Kernel::Gather { axis, len, first }, [indices], None) =
+                (&mut kernel, &operands[..], &input.resident)
+                && self.cache.find(input, &view.footprint()).is_none()
+                && let Some(span) = narrow_extent(indices, *len)
+            {
+                (*first, view.start[*axis], view.axes[*axis]) =
+                    (span.start, span.start, Axis::new(span.len, *axis, 1));
+            }
+            operands.push(self.read(stage, operand, input, view));
+        }
+        operands.reverse();
         self.stages.push(Stage { node, region, kernel, operands });
     }
 
@@ -52,9 +69,9 @@ impl<'g, 'c> Planner<'g, 'c> {
     pub fn finish(mut self) -> Vec<Stage<'g>> {
         while let Some((_, (node, mut demands))) = self.pending.pop_last() {
             demands.sort_by(|a, b| a.footprint.cmp(&b.footprint));
+            let limit = if self.stages.len() < LARGE_PLAN { MOST_REGIONS } else { FEW_REGIONS };
             let mut rest = &demands[..];
-            while !rest.is_empty() {
-                let (count, region) = shared_region(node, rest);
+            for (count, region) in regions(node, &demands, limit) {
                 for demand in &rest[..count] {
                     let place = Place::Stage(self.stages.len());
                     let operand = &mut self.stages[demand.stage].operands[demand.operand];
@@ -78,10 +95,7 @@ impl<'g, 'c> Planner<'g, 'c> {
             }
             if let Primitive::View(inner) = &node.primitive {
                 let (input, through) = (&*node.inputs[0], view.through(inner));
-                // A few distant rows of a long axis are assembled, as a stage of the view itself.
-                if scattered_rows(input, &through).is_none()
-                    || self.cache.find(input, &through.footprint()).is_some()
-                {
+                if !is_sparse(input, &through) || self.cache.find(input, &through.footprint()).is_some() {
                     (node, view) = (input, through);
                     continue;
                 }
@@ -111,18 +125,25 @@ impl<'g, 'c> Planner<'g, 'c> {
     }
 }
 
-/// How many of the sorted `demands`, from the first, one stage should serve, and its region.
+/// The regions that serve the sorted `demands`, each with the number of those that it serves.
 ///
-/// Demands share a stage when that is no more work than computing each alone. So a chain of
-/// stencils such as `x[1:] - x[:-1]` computes each link once, while distant slices stay apart.
-fn shared_region(node: &Node, demands: &[Demand]) -> (usize, Region) {
-    let mut shared = demands[0].footprint.clone();
-    for (count, Demand { footprint, .. }) in demands.iter().enumerate().skip(1) {
-        let hull = widen(node, shared.hull(footprint));
-        if hull.size() > shared.size().saturating_add(footprint.size()) {
-            return (count, shared);
+/// Demands share a region when that is no more work than computing each alone. So a chain of
+/// stencils such as `x[1:] - x[:-1]` computes each link once, while distant slices stay apart. But
+/// their number could double with each node, so past `limit` they all share one.
+fn regions(node: &Node, demands: &[Demand], limit: usize) -> SmallVec<[(usize, Region); 1]> {
+    let mut regions = SmallVec::<[(usize, Region); 1]>::new();
+    for Demand { footprint, .. } in demands {
+        if let Some((count, shared)) = regions.last_mut() {
+            let hull = widen(node, shared.hull(footprint));
+            if hull.size() <= shared.size().saturating_add(footprint.size()) {
+                (*count, *shared) = (*count + 1, hull);
+                continue;
+            }
         }
-        shared = hull;
+        regions.push((1, footprint.clone()));
     }
-    (demands.len(), shared)
+    if regions.len() <= limit {
+        return regions;
+    }
+    regions.into_iter().reduce(|a, b| (a.0 + b.0, widen(node, a.1.hull(&b.1)))).into_iter().collect()
 }

@@ -99,6 +99,17 @@ impl<'g> Plan<'g> {
         })
     }
 
+    /// A tile's worth of indices, if any, into a table that has no room to be computed whole. Once
+    /// they are pinned, the planner can see which part of it they need.
+    pub fn unread_indices(&self, policy: PinPolicy) -> Option<&Stage<'g>> {
+        let gathers = self.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::Gather { .. }));
+        let mut reads = gathers.filter_map(|stage| stage.operands[0].stage().zip(stage.operands[1].stage()));
+        let is_blind = |&(table, indices): &(usize, usize)| {
+            self.stages[table].bytes() > policy.room && self.stages[indices].bytes() <= policy.tile
+        };
+        reads.find(is_blind).map(|(_, indices)| &self.stages[indices])
+    }
+
     /// For each stage that is to be pinned, whether that is needed or only faster.
     fn choose(&self, PinPolicy { tile, room, undivided }: PinPolicy) -> Vec<Option<bool>> {
         let last = self.stages.len() - 1;

@@ -3,7 +3,7 @@
 use arrayd_tensor::Layout;
 use smallvec::{SmallVec, smallvec};
 
-use super::{Bits, Instruction, Kernel, Slot};
+use super::{Bits, Instruction, Kernel, Operand, Place, Slot};
 use crate::mask::{BLOCK_WORDS, Ranks, nth_set_bit};
 use crate::primitive::Primitive;
 use crate::view::{Axis, View};
@@ -79,13 +79,10 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
             (Kernel::Band { rows, columns, lower, upper }, smallvec![read(0, region)])
         }
         &Primitive::Gather { axis } => {
-            let (indices, len) = (read(1, &line(region.0[axis])), node.inputs[0].shape[axis]);
-            let span = if node.inputs[0].resident.is_some() { None } else { narrow_extent(&indices, len) };
-            let span = span.unwrap_or((0..len).into());
-            (
-                Kernel::Gather { axis, len, first: span.start },
-                smallvec![read(0, &region.with(axis, span)), indices],
-            )
+            let len = node.inputs[0].shape[axis];
+            let reads =
+                smallvec![read(0, &region.with(axis, (0..len).into())), read(1, &line(region.0[axis]))];
+            (Kernel::Gather { axis, len, first: 0 }, reads)
         }
         &Primitive::Scatter { axis, add } => {
             let updates = region.with(axis, (0..node.inputs[2].shape[axis]).into());
@@ -138,7 +135,7 @@ fn blocks(span: Span, block: usize, len: usize) -> Span {
 
 /// The axis of `view` whose few rows, read one by one, are far less work than all that lies
 /// between them in `input`. That happens where an axis was split, or cannot be stepped through.
-pub(super) fn scattered_rows(input: &Node, view: &View) -> Option<usize> {
+fn scattered_rows(input: &Node, view: &View) -> Option<usize> {
     const FEW_ROWS: usize = 512;
     /// The elements that are as much work as planning one more row.
     const ROW_COST: usize = 2048;
@@ -151,6 +148,13 @@ pub(super) fn scattered_rows(input: &Node, view: &View) -> Option<usize> {
     let mut row = view.clone();
     row.axes[at] = Axis::repeat(1);
     (axis.len <= FEW_ROWS && size(view) / 2 / axis.len > size(&row).saturating_add(ROW_COST)).then_some(at)
+}
+
+/// Whether `view` is worth a stage of its own, being a small part of what `input` must compute for it.
+pub(super) fn is_sparse(input: &Node, view: &View) -> bool {
+    let size: usize = view.axes.iter().filter(|axis| axis.step != 0).map(|axis| axis.len).product();
+    scattered_rows(input, view).is_some()
+        || (gapless_axis(input).is_some() && widen(input, view.footprint()).size() / 16 > size.max(4096))
 }
 
 /// Copies a view of `input`, by its [`scattered_rows`] if it has them.
@@ -210,9 +214,9 @@ fn concat<'g>(node: &'g Node, region: &Region, axis: usize, ends: &[usize]) -> (
 
 /// The extent of indices that are in memory, unless they spread over much of the axis. Then the
 /// whole axis is the better request, since the next region's indices will want it too.
-fn narrow_extent((node, view): &(&Node, View), len: usize) -> Option<Span> {
-    let tensor = node.resident.as_ref()?;
-    let (indices, layout) = (bytemuck::cast_slice::<u8, i64>(tensor.buffer()), view.over(tensor.layout()));
+pub(super) fn narrow_extent(Operand { place, layout, .. }: &Operand<'_>, len: usize) -> Option<Span> {
+    let Place::Memory(buffer, _) = place else { return None };
+    let indices = bytemuck::cast_slice::<u8, i64>(buffer);
     let (mut first, mut last) = (usize::MAX, 0);
     for i in 0..layout.size() {
         let index = indices[layout.offset.wrapping_add_signed(i as isize * layout.strides[0])];

@@ -11,7 +11,7 @@ use crate::argument::Argument;
 use crate::literal::{to_tensor, to_tensor_unchecked};
 use crate::object::{Object, Sequence};
 use crate::selection::{
-    Key, Selection, check_indices, is_untyped, position, slice_bounds, slice_of, take_checked,
+    Key, Selection, check_indices, is_untyped, position, rows_between, slice_bounds, slice_of, take_checked,
 };
 use crate::shapes::{self, axis_or_flattened, replace_axis};
 
@@ -216,21 +216,14 @@ fn without_positions(g: &mut Builder, x: &Value, axis: usize, mut doomed: Vec<us
     g.concat(&runs, axis)
 }
 
-/// What lies between the deleted positions is all but the first column of a matrix of rows.
-fn without_slice(
-    g: &mut Builder,
-    x: &Value,
-    axis: usize,
-    Slice { start, step, len }: Slice,
-) -> Result<Value> {
-    let Some(gaps) = len.checked_sub(1) else { return Ok(x.clone()) };
-    let period = step.unsigned_abs();
-    let first = if step < 0 { start - gaps * period } else { start };
-    let last = first + gaps * period;
-    let between = g.slice(x, axis, first..last)?;
-    let rows = g.reshape(&between, &replace_axis(x.shape(), axis, &[gaps, period]))?;
-    let kept = g.slice(&rows, axis + 1, 1..period)?;
-    let kept = g.reshape(&kept, &replace_axis(x.shape(), axis, &[gaps * (period - 1)]))?;
-    let parts = [g.slice(x, axis, 0..first)?, kept, g.slice(x, axis, last + 1..x.shape()[axis])?];
+fn without_slice(g: &mut Builder, x: &Value, axis: usize, doomed: Slice) -> Result<Value> {
+    if doomed.len == 0 {
+        return Ok(x.clone());
+    }
+    let (first, gaps, rows) = rows_between(g, x, axis, doomed)?;
+    let len = gaps * rows.shape()[axis + 1];
+    let kept = g.reshape(&rows, &replace_axis(x.shape(), axis, &[len]))?;
+    let parts =
+        [g.slice(x, axis, 0..first)?, kept, g.slice(x, axis, first + len + doomed.len..x.shape()[axis])?];
     g.concat(&parts, axis)
 }

@@ -40,8 +40,8 @@ pub(crate) fn operator_name(symbol: &str, operands: usize) -> Option<&'static st
         ("^", 2) => "bitwise_xor",
         ("<<", 2) => "bitwise_left_shift",
         (">>", 2) => "bitwise_right_shift",
-        ("min", 2) => "min",
-        ("max", 2) => "max",
+        ("min", 1 | 2) => "min",
+        ("max", 1 | 2) => "max",
         ("==", 2) => "equal",
         ("!=", 2) => "not_equal",
         ("<", 2) => "less",
@@ -64,6 +64,14 @@ fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<
         .ok_or_else(|| error!(InvalidArgument, "no operator {symbol:?} takes {} operands", operands.len()))?;
     let plain = in_place(&symbol).unwrap_or(&symbol);
     match &operands[..] {
+        [Object::Tuple(items) | Object::List(items)]
+            if matches!(plain, "min" | "max")
+                && items.iter().all(|item| matches!(item, Object::Number(_)))
+                && !items.is_empty() =>
+        {
+            items[1..].iter().try_fold(items[0].clone(), |best, next| extreme(g, name, &best, next))
+        }
+        [a] if matches!(plain, "min" | "max") => extreme(g, name, a, &Object::None),
         [a, b] if matches!(plain, "min" | "max") => extreme(g, name, a, b),
         [Object::Tensor(x), other] if plain != &*symbol => {
             let result = on_tensors(g, name, x, other)?;

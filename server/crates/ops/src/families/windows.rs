@@ -46,7 +46,7 @@ fn window(g: &mut Builder, kind: Window, len: f64, periodic: bool, dtype: Option
         bail!(InvalidArgument, "M must be a whole number, not {len}");
     }
     if len > LONGEST {
-        bail!(TooLarge, "a window of {len} points is past the limit of 2**51");
+        bail!(TooLarge, "a window of {len:e} points is past the limit of 2**51");
     }
     let len = len.max(0.0) as usize;
     // As in SciPy and PyTorch, a window of one point is 1 in either form.

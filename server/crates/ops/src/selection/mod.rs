@@ -4,7 +4,7 @@ mod indices;
 mod keys;
 
 use arrayd_graph::{Builder, Function, Slice, Value};
-use arrayd_tensor::{Result, Scalar, Shape, Tuple, bail, error};
+use arrayd_tensor::{MAX_RANK, Result, Scalar, Shape, Tuple, bail, error};
 
 pub(crate) use indices::{check_indices, is_untyped, position, slice_of, take_checked};
 pub(crate) use keys::{Key, slice_bounds};
@@ -68,8 +68,8 @@ impl Selection {
                 }
             }
         }
-        if keyed.len() > arrayd_tensor::MAX_RANK {
-            bail!(OutOfBounds, "the result would have more than {} axes", arrayd_tensor::MAX_RANK);
+        if keyed.len() > MAX_RANK {
+            bail!(OutOfBounds, "the result would have more than {} axes", MAX_RANK);
         }
         let Some(&(_, _, first)) = arrays.first() else { return Ok(Self { slices, keyed, picked: None }) };
 
@@ -145,9 +145,40 @@ impl Selection {
             let parts = [g.slice(x, axis, 0..slice.start)?, new, g.slice(x, axis, after)?];
             return g.concat(&parts, axis);
         }
-        let indices = g.iota(slice.start as i64, slice.step as i64, slice.len)?;
-        g.scatter(x, &indices, &new, axis)
+        if x.rank() == MAX_RANK {
+            let indices = g.iota(slice.start as i64, slice.step as i64, slice.len)?;
+            return g.scatter(x, &indices, &new, axis);
+        }
+        let new = if slice.step < 0 { g.flip(&new, axis)? } else { new };
+        let (first, gaps, rows) = rows_between(g, x, axis, slice)?;
+        // Each new entry but the last leads a row of old ones.
+        let leads = g.slice(&new, axis, 0..gaps)?;
+        let leads = g.reshape(&leads, &replace_axis(x.shape(), axis, &[gaps, 1]))?;
+        let rows = g.concat(&[leads, rows], axis + 1)?;
+        let len = rows.shape()[axis] * rows.shape()[axis + 1];
+        let parts = [
+            g.slice(x, axis, 0..first)?,
+            g.reshape(&rows, &replace_axis(x.shape(), axis, &[len]))?,
+            g.slice(&new, axis, gaps..gaps + 1)?,
+            g.slice(x, axis, first + len + 1..x.shape()[axis])?,
+        ];
+        g.concat(&parts, axis)
     }
+}
+
+/// What lies between the positions of a non-empty `slice`, with `axis` split into a row for each gap.
+/// Before that come the lowest position and the number of gaps.
+pub(crate) fn rows_between(
+    g: &mut Builder,
+    x: &Value,
+    axis: usize,
+    slice: Slice,
+) -> Result<(usize, usize, Value)> {
+    let (gaps, period) = (slice.len - 1, slice.step.unsigned_abs());
+    let first = if slice.step < 0 { slice.start - gaps * period } else { slice.start };
+    let span = g.slice(x, axis, first..first + gaps * period)?;
+    let rows = g.reshape(&span, &replace_axis(x.shape(), axis, &[gaps, period]))?;
+    Ok((first, gaps, g.slice(&rows, axis + 1, 1..period)?))
 }
 
 impl Picked {
