@@ -75,6 +75,11 @@ impl Node {
         matches!(self.primitive, Primitive::Source(Origin::Input(_)))
     }
 
+    /// Whether a gradient can be taken with respect to it.
+    pub fn is_variable(&self) -> bool {
+        matches!(self.primitive, Primitive::Variable)
+    }
+
     /// The source that a resident node shows, and where that came from.
     pub(crate) fn source(&self) -> Option<(&Node, &Origin)> {
         self.resident.as_ref()?;

@@ -128,7 +128,7 @@ fn cos(angles: &Lanes) -> Lanes {
         (_, 1) => each(sine),
         _ => each(|lane| if rounded[lane].to_bits() & 1 == 1 { sine(lane) } else { cosine(lane) }),
     };
-    each(|lane| f64::from_bits(values[lane].to_bits() ^ (rounded[lane].to_bits() + 1 & 2) << 62))
+    each(|lane| f64::from_bits(values[lane].to_bits() ^ ((rounded[lane].to_bits() + 1) & 2) << 62))
 }
 
 /// `1/first!`, `-1/(first + 2)!`, `1/(first + 4)!` and so on.

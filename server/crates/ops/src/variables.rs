@@ -28,6 +28,8 @@ impl<'p> Variables<'p> {
                 match (step.op.as_str(), step.args.first()) {
                     ("let" | "tuple" | "unpack", Some(alias @ (Arg::Ref(_) | Arg::List(_)))) => {
                         names(alias, &mut found.inputs);
+                        // The rows of a tensor come into being here.
+                        found.steps.extend((step.op == "unpack").then_some(index));
                         if step.op != "tuple" || aliased.contains(step.id.as_str()) {
                             names(alias, &mut aliased);
                         }
@@ -65,8 +67,9 @@ pub(crate) fn mark(g: &mut Builder, object: &Object) -> Result<Object> {
             g.scalar(*number, DType::Float64).map(|x| g.variable(&x).into())
         }
         Object::Tuple(items) => {
-            let mark = |item: &Object| {
-                if let Object::Tensor(x) = item { g.variable(x).into() } else { item.clone() }
+            let mark = |item: &Object| match item {
+                Object::Tensor(x) if !x.is_variable() => g.variable(x).into(),
+                _ => item.clone(),
             };
             let marked: Vec<Object> = items.iter().map(mark).collect();
             Object::named(g, items.fields(), marked)

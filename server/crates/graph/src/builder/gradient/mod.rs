@@ -24,7 +24,7 @@ impl Builder<'_> {
 
     /// For each of `variables`, the product of `cotangent` with the Jacobian of `y`.
     pub fn vjp(&mut self, y: &Value, variables: &[Value], cotangent: &Value) -> Result<Vec<Value>> {
-        if variables.iter().any(|x| !matches!(x.primitive, Primitive::Variable)) {
+        if variables.iter().any(|x| !x.is_variable()) {
             bail!(InvalidArgument, "x must be a name that y was computed from, not an expression of its own");
         }
         let first = variables.iter().map(|x| x.id).min().unwrap_or(usize::MAX);
