@@ -4,6 +4,7 @@ use arrayd_tensor::Layout;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
+use crate::dispatch::prefetch;
 use crate::{Level, Stores};
 
 /// An axis with its strides in the source and in the target.
@@ -208,6 +209,11 @@ fn transpose<T: Pod>(level: Level, source: &[T], start: usize, target: &mut [T],
                 for (i, line) in block[..width].iter_mut().enumerate() {
                     let from = start
                         .wrapping_add_signed(row as isize * rows.from + (column + i) as isize * columns.from);
+                    // Hardware does not follow strides this long.
+                    prefetch(
+                        cast_slice(source),
+                        from.wrapping_add_signed(16 * columns.from).wrapping_mul(size_of::<T>()),
+                    );
                     if rows.from == 1 && height == ROWS {
                         line.copy_from_slice(&source[from..][..ROWS]);
                     } else {

@@ -4,6 +4,7 @@ use arrayd_tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::Level;
+use crate::dispatch::prefetch;
 use crate::map::Extremes;
 
 /// The longest run that [`Loops::runs`] sums pairwise throughout.
@@ -124,6 +125,8 @@ fn pairwise<T: Pod>(run: &[T], add: impl Fn(T, T) -> T + Copy) -> T {
     let mut leaves = [T::zeroed(); LONGEST_RUN / LEAF];
     let leaves = &mut leaves[..run.len().div_ceil(LEAF)];
     for (total, leaf) in leaves.iter_mut().zip(run.chunks(LEAF)) {
+        // The chain of additions keeps the CPU from looking far enough ahead by itself.
+        (0..size_of_val(leaf)).step_by(64).for_each(|line| prefetch(cast_slice(leaf), line + 4096));
         *total = lanes::<T, 8>(leaf, add);
     }
     tree(leaves, add)

@@ -41,9 +41,14 @@ impl<'g> Plan<'g> {
         Self { stages: fuse::stages(planner.finish()) }
     }
 
-    /// The [`work`](Stage::work) of the largest stage.
+    /// The work of the largest stage, by which tiles are sized. A reduction of what is in memory
+    /// needs no room in a cache, and reads faster in longer runs, so it counts for less.
     pub fn peak_work(&self) -> usize {
-        self.stages.iter().map(Stage::work).max().unwrap_or(0)
+        let work = |stage: &Stage<'_>| match (&stage.kernel, stage.operands.first().map(Operand::stage)) {
+            (Kernel::Reduce { .. }, Some(None)) => stage.bytes().max(stage.work() / 8),
+            _ => stage.work(),
+        };
+        self.stages.iter().map(work).max().unwrap_or(0)
     }
 
     /// The bytes that pass through all the kernels and fused functions together.
