@@ -55,6 +55,8 @@ def test_what_could_never_fit_is_not_told_to_retry(small, program, code):
         ("x = arange(10**8); x[x % 2 == 0][:: 10**4].sum()", np.arange(0, 10**8, 2 * 10**4).sum()),
         ("x = arange(5 * 10**7); x[x >> 1].sum()", 25 * 10**6 * (25 * 10**6 - 1)),
         ("x = arange(5 * 10**7); x[(x << 3) & (2**25 - 1)][:3]", [0, 8, 16]),
+        ("cumsum(arange(10**12))[:4]", [0, 1, 3, 6]),
+        ("sort(-arange(4 * 10**7).reshape(400, -1))[:, -1].sum()", -(10**5) * 399 * 200),
         ("x = zeros(10**12, int64); x[::-3] = 1; x[:5]", [1, 0, 0, 1, 0]),
     ],
 )

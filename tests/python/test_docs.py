@@ -41,6 +41,7 @@ def lines(text):
 def test_the_commands_run_as_pasted(page, start_server, tmp_path):
     examples = EXAMPLE.findall(page.read_text())
     server = start_server()
+    (tmp_path / "proto").symlink_to(ROOT / "proto")
     # One shell runs them all, as a reader's would, and a NUL byte marks where each block's output ends.
     script = "".join(f"{commands}printf '\\0'\n" for commands, _, _ in examples)
     for name in {"curl", "grpcurl"} & set(re.findall(r"\w+", script)):

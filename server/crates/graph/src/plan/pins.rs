@@ -123,9 +123,13 @@ impl<'g> Plan<'g> {
             let chain = chain + STAGE_LENGTH + stage.passes();
             let (Reading { whole, repeated, shuffled }, unit) = (reading[at], unit_work(stage, tile));
             let units_are_cut = unit.is_some_and(|unit| unit > tile);
-            let needed = units_are_cut || (whole && work > tile);
+            let needed = (units_are_cut && stage.cut_axis(tile).is_none()) || (whole && work > tile);
             let funnel = work > tile && work / FUNNEL >= stage.bytes();
-            let wanted = funnel || repeated || (shuffled && unit.is_some() && work > tile) || chain >= CHAIN;
+            let wanted = units_are_cut
+                || funnel
+                || repeated
+                || (shuffled && unit.is_some() && work > tile)
+                || chain >= CHAIN;
             if needed || (wanted && stage.bytes() <= room) {
                 pinned[at] = Some(needed);
             } else {

@@ -15,9 +15,10 @@ type Reads<'g> = SmallVec<[(&'g Node, View); 2]>;
 pub(super) fn widen(node: &Node, region: Region) -> Region {
     match node.primitive {
         Primitive::Omit { .. } => Region::whole(&node.shape),
-        Primitive::Scatter { axis, .. } | Primitive::Scan { axis, .. } => {
-            region.with(axis, (0..node.shape[axis]).into())
-        }
+        Primitive::Scatter { axis, .. } => region.with(axis, (0..node.shape[axis]).into()),
+        // Doubling lets the regions of a stream share their beginnings, in linear time overall.
+        Primitive::Scan { axis, .. } => region
+            .with(axis, (0..node.shape[axis].min((region.0[axis].last() + 1).next_power_of_two())).into()),
         Primitive::Routine { batch, .. } => whole_after(&region, batch, node),
         _ => match gapless_axis(node) {
             Some(axis) => region.with(axis, region.0[axis].filled()),
