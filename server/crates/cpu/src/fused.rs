@@ -1,11 +1,12 @@
 //! Runs a program of scalar functions block by block, in registers that stay in the L1 cache.
 
-use arrayd_graph::{Function, Instruction, Slot};
-use arrayd_kernels::map::{self, MapFn};
+use arrayd_graph::{Instruction, Slot};
+use arrayd_kernels::map::MapFn;
 use arrayd_kernels::{Stores, copy};
 use arrayd_tensor::{Layout, Result, error};
 use smallvec::SmallVec;
 
+use crate::functions::kernel;
 use crate::stages::{Dense, Input, Worker};
 
 /// The size of a register: several fit in L1, and each is long enough to hide a call.
@@ -179,37 +180,4 @@ fn allocate(program: &[Instruction], in_registers: usize) -> Result<(SmallVec<[C
         calls.push(Call { run, args, width: function.result(*dtype).size(), register });
     }
     Ok((calls, count))
-}
-
-fn kernel(function: Function, dtype: arrayd_tensor::DType) -> Option<MapFn> {
-    match function {
-        Function::Cast(to) => map::cast(dtype, to),
-        Function::Add => map::add(dtype),
-        Function::Subtract => map::subtract(dtype),
-        Function::Multiply => map::multiply(dtype),
-        Function::Divide => map::divide(dtype),
-        Function::FloorDivide => map::floor_divide(dtype),
-        Function::Remainder => map::remainder(dtype),
-        Function::Power => map::power(dtype),
-        Function::Negative => map::negative(dtype),
-        Function::Absolute => map::absolute(dtype),
-        Function::Sqrt => map::sqrt(dtype),
-        Function::Minimum => map::minimum(dtype),
-        Function::Maximum => map::maximum(dtype),
-        Function::Equal => map::equal(dtype),
-        Function::NotEqual => map::not_equal(dtype),
-        Function::Less => map::less(dtype),
-        Function::LessEqual => map::less_equal(dtype),
-        Function::And => map::and(dtype),
-        Function::Or => map::or(dtype),
-        Function::Xor => map::xor(dtype),
-        Function::Invert => map::invert(dtype),
-        Function::ShiftLeft => map::shift_left(dtype),
-        Function::ShiftRight => map::shift_right(dtype),
-        Function::CountBits => map::count_bits(dtype),
-        Function::Real => map::real(dtype),
-        Function::Imag => map::imag(dtype),
-        Function::Select => map::select(dtype),
-        _ => None,
-    }
 }

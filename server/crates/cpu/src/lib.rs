@@ -7,6 +7,7 @@
 mod cache;
 mod evaluator;
 mod fourier;
+mod functions;
 mod fused;
 mod linalg;
 mod movement;

@@ -95,6 +95,16 @@ pub fn imag(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype, complex => unary!(|a| a.im))
 }
 
+/// The conjugate of a complex value.
+pub fn conjugate(dtype: DType) -> Option<MapFn> {
+    by_dtype!(dtype, complex => unary!(|a| a.conj()))
+}
+
+/// The complex value whose parts are `a` and `b`.
+pub fn join(dtype: DType) -> Option<MapFn> {
+    by_dtype!(dtype, floats => binary!(|a, b| [a, b]))
+}
+
 /// Python's `divmod`. The quotient comes from the exact remainder, so `1 // 0.1` is 9, not 10.
 #[inline(always)]
 fn floored_division<F: Float>(a: F, b: F) -> (F, F) {

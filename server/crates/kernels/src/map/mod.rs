@@ -43,12 +43,16 @@ mod bitwise;
 mod cast;
 mod comparison;
 mod complex;
+mod elementary;
+mod rounding;
 
 pub use arithmetic::*;
 pub use bitwise::*;
 pub use cast::*;
 pub(crate) use comparison::Extremes;
 pub use comparison::*;
+pub use elementary::*;
+pub use rounding::*;
 
 #[inline(always)]
 fn unary_loop<A: Pod, R: Pod>(level: Level, a: &[u8], out: &mut [u8], f: impl Fn(A) -> R) {
