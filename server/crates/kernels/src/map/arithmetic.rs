@@ -80,11 +80,6 @@ pub fn absolute(dtype: DType) -> Option<MapFn> {
     )
 }
 
-/// The principal square root.
-pub fn sqrt(dtype: DType) -> Option<MapFn> {
-    by_dtype!(dtype, floats | complex => unary!(|a| a.sqrt()))
-}
-
 /// The real part of a complex value.
 pub fn real(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype, complex => unary!(|a| a.re))

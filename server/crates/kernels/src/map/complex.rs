@@ -3,6 +3,8 @@
 use num_complex::{Complex, Complex64};
 use num_traits::Float;
 
+use super::analytic;
+
 /// Smith's algorithm, which does not overflow where the quotient does not.
 #[inline(always)]
 pub(super) fn divide<F: Float>(a: Complex<F>, b: Complex<F>) -> Complex<F> {
@@ -28,7 +30,7 @@ pub(super) fn power<F: Float + Into<f64>>(a: Complex<F>, b: Complex<F>) -> Compl
     let wide = |z: Complex<F>| Complex64::new(z.re.into(), z.im.into());
     let exponent = wide(b);
     if exponent.im != 0.0 || exponent.re.fract() != 0.0 || exponent.re.abs() >= 100.0 {
-        let result = (exponent * wide(a).ln()).exp();
+        let result = analytic::exp(exponent * analytic::log(wide(a)));
         let narrow = |part: f64| F::from(part).unwrap_or_else(F::nan);
         return Complex::new(narrow(result.re), narrow(result.im));
     }

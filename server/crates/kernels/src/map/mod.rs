@@ -38,6 +38,7 @@ macro_rules! binary {
     };
 }
 
+mod analytic;
 mod arithmetic;
 mod bitwise;
 mod cast;
@@ -45,6 +46,7 @@ mod comparison;
 mod complex;
 mod elementary;
 mod rounding;
+mod vector;
 
 pub use arithmetic::*;
 pub use bitwise::*;

@@ -1,5 +1,7 @@
 //! Functions of a float's digits and sign, all of them exact.
 
+use std::cmp::Ordering;
+
 use arrayd_tensor::DType;
 
 use super::MapFn;
@@ -27,4 +29,14 @@ pub fn rint(dtype: DType) -> Option<MapFn> {
 /// `a` with the sign of `b`.
 pub fn copy_sign(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype, floats => binary!(|a, b| a.copysign(b)))
+}
+
+/// The float next to `a` in the direction of `b`.
+pub fn next_after(dtype: DType) -> Option<MapFn> {
+    by_dtype!(dtype, floats => binary!(|a, b| match a.partial_cmp(&b) {
+        Some(Ordering::Less) => a.next_up(),
+        Some(Ordering::Greater) => a.next_down(),
+        Some(Ordering::Equal) => b,
+        None => T::NAN,
+    }))
 }

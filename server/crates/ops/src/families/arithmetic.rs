@@ -3,7 +3,8 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::elementwise::{apply, numeric_type, unsupported};
+use super::closeness::is_nan;
+use super::elementwise::{apply, choose, combine, float_type, numeric_type, parts, real_type, unsupported};
 use crate::Op;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
@@ -31,6 +32,10 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("pow|power(x1, x2)", power)
             .summary("Each element of `x1` raised to `x2`. Integers take no negative exponent.")
             .example("pow([2, 3, 4], 3)"),
+        Op::new("square(x)", square).summary("Each element times itself.").example("square([-3, 4])"),
+        Op::new("reciprocal(x)", reciprocal)
+            .summary("1 divided by each element. Integers keep their dtype, and so lose the fraction.")
+            .example("reciprocal([2.0, -4])"),
         Op::new("negative(x)", negative)
             .summary("Each element with its sign changed.")
             .example("negative([1, -2])"),
@@ -38,12 +43,24 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("abs|absolute(x)", absolute)
             .summary("The magnitude of each element, which is real for a complex one.")
             .example("np.abs([-1.5, 2])"),
+        Op::new("fabs(x)", fabs)
+            .summary("The magnitude of each real element, as a float.")
+            .example("fabs([-1, 2])"),
         Op::new("minimum(x1, x2)", binary(Function::Minimum, Some(Function::And)))
             .summary("The lesser of each pair of elements, or NaN if either is.")
             .example("minimum([1, 5, 3], 4)"),
         Op::new("maximum(x1, x2)", binary(Function::Maximum, Some(Function::Or)))
             .summary("The greater of each pair of elements, or NaN if either is.")
             .example("maximum([1, 5, 3], 4)"),
+        Op::new("fmin(x1, x2)", skipping_nan(Function::Minimum, Function::And))
+            .summary("The lesser of each pair of elements, or NaN only if both are.")
+            .example("fmin([1, nan, 5], 4)"),
+        Op::new("fmax(x1, x2)", skipping_nan(Function::Maximum, Function::Or))
+            .summary("The greater of each pair of elements, or NaN only if both are.")
+            .example("fmax([1, nan, 5], 4)"),
+        Op::new("conj|conjugate(x)", conjugate)
+            .summary("Each element with the sign of its imaginary part changed.")
+            .example("conj([1 + 2j, 3 - 4j])"),
         Op::new("real(x|val)", real)
             .summary("The real part of each element.")
             .example("real([1 + 2j, 3 - 4j])"),
@@ -105,6 +122,36 @@ fn power(g: &mut Builder, base: Operand, exponent: Operand) -> Result<Value> {
     Ok(result)
 }
 
+fn square(g: &mut Builder, x: Operand) -> Result<Value> {
+    apply(g, Function::Multiply, numeric_type(&x, &x), &[&x, &x])
+}
+
+fn reciprocal(g: &mut Builder, x: Operand) -> Result<Value> {
+    let (dtype, one) = (numeric_type(&x, &x), Operand::Weak(Scalar::Int(1)));
+    match dtype.kind() {
+        Kind::Float => apply(g, Function::Divide, dtype, &[&one, &x]),
+        Kind::Complex => x.to(g, dtype).and_then(|z| complex_reciprocal(g, &z)),
+        _ => apply(g, Function::Divide, DType::Float64, &[&one, &x]).and_then(|y| g.cast(&y, dtype)),
+    }
+}
+
+/// Smith's algorithm with a numerator that has no imaginary part, and so other zeros than `1 / z`.
+fn complex_reciprocal(g: &mut Builder, z: &Value) -> Result<Value> {
+    let [re, im] = parts(g, z)?;
+    let (width, height) = (g.map(Function::Absolute, &[&re])?, g.map(Function::Absolute, &[&im])?);
+    let is_wide = g.map(Function::LessEqual, &[&height, &width])?;
+    let (larger, smaller) = (choose(g, &is_wide, &re, &im)?, choose(g, &is_wide, &im, &re)?);
+    let ratio = g.map(Function::Divide, &[&smaller, &larger])?;
+    let excess = g.map(Function::Multiply, &[&smaller, &ratio])?;
+    let divisor = g.map(Function::Add, &[&larger, &excess])?;
+    let one = g.scalar(Scalar::Int(1), re.dtype())?;
+    let (major, minor) =
+        (combine(g, Function::Divide, &[&one, &divisor])?, g.map(Function::Divide, &[&ratio, &divisor])?);
+    let (re, im) = (choose(g, &is_wide, &major, &minor)?, choose(g, &is_wide, &minor, &major)?);
+    let im = g.map(Function::Negative, &[&im])?;
+    g.map(Function::Complex, &[&re, &im])
+}
+
 fn negative(g: &mut Builder, x: Value) -> Result<Value> {
     match x.dtype() {
         DType::Bool => bail!(UnsupportedDtype, "not defined for bool; use ~ or logical_not"),
@@ -120,6 +167,36 @@ fn absolute(g: &mut Builder, x: Value) -> Result<Value> {
     match x.dtype().kind() {
         Kind::Bool | Kind::Unsigned => Ok(x),
         _ => apply(g, Function::Absolute, x.dtype(), &[&Operand::Strong(x)]),
+    }
+}
+
+fn fabs(g: &mut Builder, x: Operand) -> Result<Value> {
+    apply(g, Function::Absolute, real_type(float_type(&[&x]))?, &[&x])
+}
+
+/// An extreme of two operands, in which each stands in for the other's NaN.
+fn skipping_nan(
+    function: Function,
+    on_bool: Function,
+) -> impl Fn(&mut Builder, Operand, Operand) -> Result<Value> {
+    move |g, a, b| {
+        let dtype = result_type([&a, &b]);
+        if dtype.kind() < Kind::Float {
+            return binary(function, Some(on_bool))(g, a, b);
+        }
+        let (a, b) = (a.to(g, dtype)?, b.to(g, dtype)?);
+        let (a_is_nan, b_is_nan) = (is_nan(g, &a)?, is_nan(g, &b)?);
+        let b = choose(g, &b_is_nan, &a, &b)?;
+        let a = choose(g, &a_is_nan, &b, &a)?;
+        combine(g, function, &[&a, &b])
+    }
+}
+
+fn conjugate(g: &mut Builder, x: Value) -> Result<Value> {
+    match x.dtype().kind() {
+        Kind::Complex => g.map(Function::Conjugate, &[&x]),
+        Kind::Bool => g.cast(&x, DType::Int8),
+        _ => Ok(x),
     }
 }
 

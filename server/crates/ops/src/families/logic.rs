@@ -65,7 +65,7 @@ pub(super) fn ops() -> Vec<Op> {
 }
 
 /// Integers compare exactly, even where no dtype holds both sides.
-fn compare(g: &mut Builder, function: Function, a: &Operand, b: &Operand) -> Result<Value> {
+pub(super) fn compare(g: &mut Builder, function: Function, a: &Operand, b: &Operand) -> Result<Value> {
     use Operand::{Strong, Weak};
     let holds = |order: Ordering| match function {
         Function::Equal => order.is_eq(),

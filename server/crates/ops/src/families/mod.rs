@@ -1,8 +1,10 @@
 //! The ops, one file to a family. Each op is one entry and its lowering.
 
 mod arithmetic;
+mod closeness;
 mod creation;
 mod differences;
+mod elementary;
 mod elementwise;
 mod gradients;
 mod indexing;
@@ -11,6 +13,7 @@ mod manipulation;
 mod operators;
 mod python;
 mod reductions;
+mod rounding;
 mod searching;
 mod storage;
 mod triangles;
@@ -32,7 +35,10 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Triangles", triangles::ops),
     ("Differences", differences::ops),
     ("Arithmetic", arithmetic::ops),
+    ("Elementary functions", elementary::ops),
+    ("Rounding and signs", rounding::ops),
     ("Comparisons and logic", logic::ops),
+    ("NaN, infinity and closeness", closeness::ops),
     ("Reductions", reductions::ops),
     ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),

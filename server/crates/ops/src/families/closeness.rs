@@ -1,0 +1,187 @@
+//! Tests for NaN and infinity, and for equality within a tolerance or as a whole.
+
+use arrayd_graph::{Builder, Function, Reducer, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
+
+use super::elementwise::{Limits, apply, by_parts, choose, combine, combine_with, parts, real_type};
+use super::logic::compare;
+use crate::Op;
+use crate::promotion::{Operand, result_type};
+use crate::shapes::broadcast_to;
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("isnan(x)", |g: &mut Builder, x: Value| is_nan(g, &x))
+            .summary("Where the element, or either part of it, is NaN.")
+            .example("isnan([1, nan, inf])"),
+        Op::new("isinf(x)", is_infinite)
+            .summary("Where the element, or either part of it, is infinite.")
+            .example("isinf([1, nan, -inf])"),
+        Op::new("isfinite(x)", |g: &mut Builder, x: Value| is_finite(g, &x))
+            .summary("Where the element is neither infinite nor NaN.")
+            .example("isfinite([1, nan, inf])"),
+        Op::new("isposinf(x)", is_infinity(f64::INFINITY))
+            .summary("Where the element is `inf`.")
+            .example("isposinf([-inf, 0, inf])"),
+        Op::new("isneginf(x)", is_infinity(f64::NEG_INFINITY))
+            .summary("Where the element is `-inf`.")
+            .example("isneginf([-inf, 0, inf])"),
+        Op::new("nan_to_num(x, copy=True, nan=0.0, posinf=None, neginf=None)", nan_to_num)
+            .summary(
+                "`x` with NaN and the infinities replaced, the latter by default with the dtype's finite \
+                 extremes. `x` never changes, whatever `copy` is.",
+            )
+            .example("nan_to_num([1, nan, inf], posinf=99)"),
+        Op::new("isclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", is_close)
+            .summary("Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.")
+            .example("isclose([1, 1, nan], [1.000001, 1.1, nan])"),
+        Op::new("allclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", all_close)
+            .summary("Whether `isclose` holds everywhere.")
+            .example("allclose([0.1 + 0.2, 1], [0.3, 1])"),
+        Op::new("array_equal(a1, a2, equal_nan=False)", array_equal)
+            .summary("Whether two tensors have the same shape and equal elements.")
+            .example("array_equal([1, nan], [1, nan], equal_nan=True)"),
+    ]
+}
+
+pub(super) fn is_nan(g: &mut Builder, x: &Value) -> Result<Value> {
+    match x.dtype().kind() {
+        Kind::Float | Kind::Complex => combine(g, Function::NotEqual, &[x, x]),
+        _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
+    }
+}
+
+fn is_infinite(g: &mut Builder, x: Value) -> Result<Value> {
+    against_infinity(g, &x, Function::Equal, Function::Or)
+}
+
+fn is_finite(g: &mut Builder, x: &Value) -> Result<Value> {
+    against_infinity(g, x, Function::Less, Function::And)
+}
+
+/// Compares the magnitude of each part with infinity, and joins the answers for two parts.
+fn against_infinity(g: &mut Builder, x: &Value, comparison: Function, join: Function) -> Result<Value> {
+    match x.dtype().kind() {
+        Kind::Complex => {
+            let [re, im] = parts(g, x)?.map(|part| against_infinity(g, &part, comparison, join));
+            g.map(join, &[&re?, &im?])
+        }
+        Kind::Float => {
+            let x = g.cast(x, x.dtype().working())?;
+            let size = g.map(Function::Absolute, &[&x])?;
+            combine_with(g, comparison, &size, f64::INFINITY)
+        }
+        _ => g.full(Scalar::Bool(comparison == Function::Less), DType::Bool, x.shape()),
+    }
+}
+
+fn is_infinity(infinity: f64) -> impl Fn(&mut Builder, Value) -> Result<Value> {
+    move |g, x| match real_type(x.dtype())?.kind() {
+        Kind::Float => combine_with(g, Function::Equal, &x, infinity),
+        _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
+    }
+}
+
+fn nan_to_num(
+    g: &mut Builder,
+    x: Value,
+    _copy: Option<bool>,
+    nan: Operand,
+    posinf: Option<Operand>,
+    neginf: Option<Operand>,
+) -> Result<Value> {
+    if x.dtype().kind() < Kind::Float {
+        return Ok(x);
+    }
+    let greatest = Limits::of(x.dtype()).greatest;
+    let posinf = posinf.unwrap_or(Operand::Weak(Scalar::Float(greatest)));
+    let neginf = neginf.unwrap_or(Operand::Weak(Scalar::Float(-greatest)));
+    by_parts(g, &x, |g, part| {
+        let places = [
+            is_nan(g, part)?,
+            combine_with(g, Function::Equal, part, f64::INFINITY)?,
+            combine_with(g, Function::Equal, part, f64::NEG_INFINITY)?,
+        ];
+        places.iter().zip([&nan, &posinf, &neginf]).try_fold(part.clone(), |kept, (place, replacement)| {
+            if result_type([replacement]).kind() == Kind::Complex {
+                bail!(UnsupportedDtype, "a replacement stands for one part, so it cannot be complex");
+            }
+            let replacement = replacement.to(g, part.dtype())?;
+            let replacement = broadcast_to(g, &replacement, part.shape())?;
+            choose(g, place, &replacement, &kept)
+        })
+    })
+}
+
+fn is_close(
+    g: &mut Builder,
+    a: Operand,
+    b: Operand,
+    rtol: Operand,
+    atol: Operand,
+    equal_nan: bool,
+) -> Result<Value> {
+    let promoted = |g: &mut Builder, function, x: &Operand, y: &Operand| {
+        apply(g, function, result_type([x, y]), &[x, y])
+    };
+    // An inexact `b` keeps the difference from wrapping.
+    let exact = b.to(g, result_type([&b, &Operand::Weak(Scalar::Float(1.0))]))?;
+    let b = match b {
+        Operand::Weak(Scalar::Complex(..)) => b,
+        Operand::Weak(number) => Operand::Weak(Scalar::Float(number.parts().0)),
+        Operand::Strong(_) => Operand::Strong(exact.clone()),
+    };
+    let difference = promoted(g, Function::Subtract, &a, &b)?;
+    let distance = combine(g, Function::Absolute, &[&difference])?;
+    let size = Operand::Strong(combine(g, Function::Absolute, &[&exact])?);
+    let relative = Operand::Strong(promoted(g, Function::Multiply, &rtol, &size)?);
+    let mut tolerance = promoted(g, Function::Add, &atol, &relative)?;
+    if [&b, &rtol, &atol].iter().all(|operand| matches!(operand, Operand::Weak(_))) {
+        tolerance = g.cast(&tolerance, distance.dtype())?;
+    }
+    let (within, finite) =
+        (combine(g, Function::LessEqual, &[&distance, &tolerance])?, is_finite(g, &exact)?);
+    let (within, equal) =
+        (combine(g, Function::And, &[&within, &finite])?, compare(g, Function::Equal, &a, &b)?);
+    let close = combine(g, Function::Or, &[&within, &equal])?;
+    if !equal_nan {
+        return Ok(close);
+    }
+    let a = a.to(g, difference.dtype())?;
+    or_both_nan(g, &close, &a, &exact)
+}
+
+fn all_close(
+    g: &mut Builder,
+    a: Operand,
+    b: Operand,
+    rtol: Operand,
+    atol: Operand,
+    equal_nan: bool,
+) -> Result<Value> {
+    let close = is_close(g, a, b, rtol, atol, equal_nan)?;
+    everywhere(g, &close)
+}
+
+fn array_equal(g: &mut Builder, a: Value, b: Value, equal_nan: bool) -> Result<Value> {
+    if a.shape() != b.shape() {
+        return g.scalar(Scalar::Bool(false), DType::Bool);
+    }
+    let equal = compare(g, Function::Equal, &Operand::Strong(a.clone()), &Operand::Strong(b.clone()))?;
+    let equal = if equal_nan { or_both_nan(g, &equal, &a, &b)? } else { equal };
+    everywhere(g, &equal)
+}
+
+fn or_both_nan(g: &mut Builder, flags: &Value, a: &Value, b: &Value) -> Result<Value> {
+    let (a, b) = (is_nan(g, a)?, is_nan(g, b)?);
+    let both = combine(g, Function::And, &[&a, &b])?;
+    combine(g, Function::Or, &[flags, &both])
+}
+
+fn everywhere(g: &mut Builder, flags: &Value) -> Result<Value> {
+    if flags.size() == 0 {
+        return g.scalar(Scalar::Bool(true), DType::Bool);
+    }
+    let least = g.reduce(Reducer::Min, flags, &vec![true; flags.rank()])?;
+    g.reshape(&least, &[])
+}

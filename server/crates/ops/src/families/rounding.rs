@@ -1,0 +1,152 @@
+//! Rounding, clipping, and the signs of elements.
+
+use arrayd_graph::{Builder, Function, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
+
+use super::elementary::real_binary;
+use super::elementwise::{
+    Limits, apply, by_parts, choose, combine, combine_with, float_type, real_type, unsupported,
+};
+use crate::Op;
+use crate::promotion::{Operand, result_type};
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("floor(x)", to_whole(Function::Floor))
+            .summary("Each element rounded down. Integers keep their dtype.")
+            .example("floor([-1.5, 1.5])"),
+        Op::new("ceil(x)", to_whole(Function::Ceil))
+            .summary("Each element rounded up. Integers keep their dtype.")
+            .example("ceil([-1.5, 1.5])"),
+        Op::new("trunc(x)", to_whole(Function::Trunc))
+            .summary("Each element rounded towards zero. Integers keep their dtype.")
+            .example("trunc([-1.5, 1.5])"),
+        Op::new("rint(x)", rint)
+            .summary("The whole float nearest to each element. A half goes to the even one.")
+            .example("rint([0.5, 1.5, 2.6])"),
+        Op::new("round|around(x|a, decimals=0)", round)
+            .summary("Each element rounded to `decimals` places, which may be negative. Halves go to even.")
+            .example("round([0.125, 2.718], 2)"),
+        Op::new("clip(x|a, min|a_min=None, max|a_max=None)", clip)
+            .summary("Each element raised to `min` and then lowered to `max`. Either may be `None`.")
+            .example("clip([-5, 3, 12], 0, 10)"),
+        Op::new("sign(x)", sign)
+            .summary("-1, 0 or 1 for each real element, and `x / abs(x)` for a complex one other than 0.")
+            .example("sign([-2.5, 0, 7])"),
+        Op::new("signbit(x)", signbit)
+            .summary("Where the sign bit is set, as it is in `-0.0`.")
+            .example("signbit([-1, -0.0, 0, 1])"),
+        Op::new("copysign(x1, x2)", real_binary(Function::CopySign))
+            .summary("The magnitude of `x1` with the sign of `x2`.")
+            .example("copysign([1, -2], [-0.0, 1])"),
+        Op::new("nextafter(x1, x2)", next_after)
+            .summary("The float next to `x1` in the direction of `x2`.")
+            .example("nextafter([0, 1], inf)"),
+    ]
+}
+
+fn to_whole(function: Function) -> impl Fn(&mut Builder, Value) -> Result<Value> {
+    move |g, x| match real_type(x.dtype())?.kind() {
+        Kind::Float => combine(g, function, &[&x]),
+        _ => Ok(x),
+    }
+}
+
+fn rint(g: &mut Builder, x: Operand) -> Result<Value> {
+    apply(g, Function::Rint, float_type(&[&x]), &[&x])
+}
+
+/// Scales, rounds and scales back, with each step rounded to the dtype as it is in NumPy.
+fn round(g: &mut Builder, x: Value, decimals: i128) -> Result<Value> {
+    let dtype = x.dtype();
+    if i32::try_from(decimals).is_err() {
+        bail!(InvalidArgument, "decimals is {decimals}, which does not fit int32");
+    } else if dtype.is_integer() && decimals >= 0 {
+        return Ok(x);
+    } else if decimals == 0 {
+        return rint(g, Operand::Strong(x));
+    } else if dtype == DType::Bool {
+        bail!(UnsupportedDtype, "bool cannot be rounded to {decimals} decimals");
+    }
+    // NumPy's power of ten is this product, which is infinite long before 400 factors.
+    let scale = (0..decimals.abs().min(400)).fold(1.0, |scale, _| scale * 10.0);
+    let (there, back) = match decimals {
+        0.. => (Function::Multiply, Function::Divide),
+        _ => (Function::Divide, Function::Multiply),
+    };
+    let floats = if dtype.is_integer() { g.cast(&x, DType::Float64)? } else { x };
+    let rounded = by_parts(g, &floats, |g, part| {
+        let scaled = combine_with(g, there, part, scale)?;
+        let whole = combine(g, Function::Rint, &[&scaled])?;
+        combine_with(g, back, &whole, scale)
+    })?;
+    g.cast(&rounded, dtype)
+}
+
+fn clip(g: &mut Builder, x: Value, mut min: Option<Operand>, mut max: Option<Operand>) -> Result<Value> {
+    // A plain integer that cannot bind need not fit.
+    if let Some((least, greatest)) = x.dtype().integer_range() {
+        min.take_if(|bound| matches!(bound, Operand::Weak(Scalar::Int(n)) if *n <= least));
+        max.take_if(|bound| matches!(bound, Operand::Weak(Scalar::Int(n)) if *n >= greatest));
+    }
+    let mut x = Operand::Strong(x);
+    let dtype = result_type([Some(&x), min.as_ref(), max.as_ref()].into_iter().flatten());
+    let functions = match dtype {
+        DType::Bool if min.is_none() && max.is_none() => return Err(unsupported(dtype)),
+        DType::Bool => [Function::Or, Function::And],
+        _ => [Function::Maximum, Function::Minimum],
+    };
+    for (function, bound) in functions.into_iter().zip([min, max]) {
+        if let Some(bound) = bound {
+            // In this order, a zero that equals its bound keeps its sign.
+            x = Operand::Strong(apply(g, function, dtype, &[&bound, &x])?);
+        }
+    }
+    x.to(g, dtype)
+}
+
+fn sign(g: &mut Builder, x: Value) -> Result<Value> {
+    if x.dtype() == DType::Bool { Err(unsupported(DType::Bool)) } else { combine(g, Function::Sign, &[&x]) }
+}
+
+fn signbit(g: &mut Builder, x: Value) -> Result<Value> {
+    let signed = match real_type(x.dtype())?.kind() {
+        Kind::Float => {
+            let one = g.scalar(Scalar::Int(1), x.dtype().working())?;
+            combine(g, Function::CopySign, &[&one, &x])?
+        }
+        _ => x,
+    };
+    g.map_with(Function::Less, &signed, Scalar::Int(0))
+}
+
+fn next_after(g: &mut Builder, from: Operand, to: Operand) -> Result<Value> {
+    let dtype = real_type(float_type(&[&from, &to]))?;
+    let next = apply(g, Function::NextAfter, dtype, &[&from, &to])?;
+    if dtype == dtype.working() {
+        return Ok(next);
+    }
+    // A step of `float32` rounds away in 16 bits, so `next` is right only for NaN and equal values.
+    // Elsewhere, 5/8 of the relative spacing is over half a step and under one and a half.
+    let Limits { epsilon, least, greatest } = Limits::of(dtype);
+    let (from, to) = (from.to(g, dtype)?, to.to(g, dtype)?);
+    let (from, to) = (g.cast(&from, DType::Float32)?, g.cast(&to, DType::Float32)?);
+    let size = g.map(Function::Absolute, &[&from])?;
+    let step = combine_with(g, Function::Multiply, &size, 0.625 * epsilon)?;
+    let step = combine_with(g, Function::Maximum, &step, least)?;
+    let gap = combine(g, Function::Subtract, &[&to, &from])?;
+    let step = combine(g, Function::CopySign, &[&step, &gap])?;
+    let moved = combine(g, Function::Add, &[&from, &step])?;
+    let is_infinite = combine_with(g, Function::Equal, &size, f64::INFINITY)?;
+    let greatest = g.scalar(Scalar::Float(greatest), DType::Float32)?;
+    let moved = choose(g, &is_infinite, &greatest, &moved)?;
+    // Only a step from zero changes the sign. One to zero keeps it.
+    let is_zero = combine_with(g, Function::Equal, &size, 0.0)?;
+    let side = choose(g, &is_zero, &gap, &from)?;
+    let moved = combine(g, Function::CopySign, &[&moved, &side])?;
+    let moved = g.cast(&moved, dtype)?;
+    let (below, above) =
+        (combine(g, Function::Less, &[&from, &to])?, combine(g, Function::Less, &[&to, &from])?);
+    let differs = g.map(Function::Or, &[&below, &above])?;
+    choose(g, &differs, &moved, &next)
+}
