@@ -95,6 +95,14 @@ def test_branch_cuts_zeros_and_infinities_are_c99s(server, name, dtype):
             assert np.isnan(other) or np.signbit(one) == np.signbit(other), (value, ours, theirs)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["pow", "floor_divide", "remainder", "atan2", "hypot", "logaddexp"])
+def test_special_values_of_two_real_arguments(check, name, dtype):
+    a, b = np.array(list(itertools.product([*SPECIAL, 3.0, -3.0], repeat=2)), dtype).T.copy()
+    # A tolerance would hide the sign of a zero, which copysign shows.
+    check(f"y = {name}(a, b); y, copysign(1, where(isnan(y), 1, y))", ulps=4, a=a, b=b)
+
+
 @pytest.mark.parametrize(
     ("name", "z", "wanted"),
     [

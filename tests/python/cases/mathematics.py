@@ -43,8 +43,10 @@ def _binary(names: str, ulps: float) -> Generator:
         shape, d.ulps = d.shape(), ulps
         # Near a result of zero, logaddexp cancels, in NumPy too.
         of: Values = "counts" if names == "logaddexp" else "wild"
-        a: object = d.tensor(d.broadcastable(shape), of=of)
-        b: object = d.tensor(d.broadcastable(shape), d.one_of(d.dtype, d.dtype, d.any_dtype()), of)
+        dtypes = [d.dtype, d.one_of(d.dtype, d.dtype, d.any_dtype())]
+        if names == "nextafter":
+            dtypes = [_numpys(d, dtype) for dtype in dtypes]
+        a, b = (str(d.tensor(d.broadcastable(shape), dtype, of)) for dtype in dtypes)
         if d.chance(0.25):
             b = d.one_of("True", "0", "3", "-7", "0.1", "inf", "nan")
         if names in ("fmin", "fmax", "hypot"):
@@ -58,12 +60,20 @@ def _binary(names: str, ulps: float) -> Generator:
 
 
 GENERATORS.update({names.split("|")[0]: _unary(names) for names in EXACT + ROUNDED})
-_BINARY = {"atan2|arctan2": _ULPS, "hypot": 1, "logaddexp": 2, "copysign": 0, "nextafter": 0, "fmin": 0, "fmax": 0}
+_BINARY = {
+    "atan2|arctan2": _ULPS,
+    "hypot": 1,
+    "logaddexp": 2,
+    "copysign": 0,
+    "nextafter": 0,
+    "fmin": 0,
+    "fmax": 0,
+}
 GENERATORS.update({names.split("|")[0]: _binary(names, ulps) for names, ulps in _BINARY.items()})
 
 
 def _numpys(d: Draw, dtype: str | None = None) -> str:
-    """A dtype that NumPy's functions in Python know. test_elementary.py has them on bfloat16."""
+    """A dtype for a function that the reference lacks on bfloat16, which test_elementary.py covers."""
     return (dtype or d.dtype).replace("bfloat16", "float16")
 
 
@@ -163,7 +173,7 @@ copysign(ones(2, int16), ones(2, uint16))
 copysign(ones(2, int8), 300)
 copysign(ones(2, bool), 1)
 copysign(1, -2)
-nextafter(array([0, -0.0, 6e-8, -6e-8, 1, 2, 65504, inf, -inf, nan], float16), array([[-inf], [inf]], float16))
+nextafter(array([0, -0.0, 6e-8, -6e-8, 1, 2, 65504, inf, -inf, nan], float16), inf)
 nextafter([0.0, -0.0], [-0.0, 0.0])
 round([0.5, 1.5, 2.5, -0.5])
 round(2.5)

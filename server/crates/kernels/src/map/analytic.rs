@@ -233,13 +233,15 @@ pub(super) fn asinh(z: Complex64) -> Complex64 {
 
 pub(super) fn acosh(z: Complex64) -> Complex64 {
     let angle = acos(z);
-    complex(angle.im.abs(), angle.re.copysign(z.im))
+    complex(angle.im.abs(), if z.im.is_nan() { angle.re } else { angle.re.copysign(z.im) })
 }
 
 pub(super) fn atanh(z: Complex64) -> Complex64 {
     let (x, y) = (z.re.abs(), z.im);
     if x == 0.0 {
         return complex(z.re, y.atan());
+    } else if x.is_nan() && y.is_finite() {
+        return complex(NAN, NAN);
     } else if x.max(y.abs()) > 1e150 {
         let size = (z * 0.5).norm();
         let re = if size == INFINITY { 0.0 } else { 0.25 * x / size / size };
