@@ -80,11 +80,6 @@ pub fn absolute(dtype: DType) -> Option<MapFn> {
     )
 }
 
-/// The principal square root.
-pub fn sqrt(dtype: DType) -> Option<MapFn> {
-    by_dtype!(dtype, floats | complex => unary!(|a| a.sqrt()))
-}
-
 /// The real part of a complex value.
 pub fn real(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype, complex => unary!(|a| a.re))
@@ -93,6 +88,16 @@ pub fn real(dtype: DType) -> Option<MapFn> {
 /// The imaginary part of a complex value.
 pub fn imag(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype, complex => unary!(|a| a.im))
+}
+
+/// The conjugate of a complex value.
+pub fn conjugate(dtype: DType) -> Option<MapFn> {
+    by_dtype!(dtype, complex => unary!(|a| a.conj()))
+}
+
+/// The complex value whose parts are `a` and `b`.
+pub fn join(dtype: DType) -> Option<MapFn> {
+    by_dtype!(dtype, floats => binary!(|a, b| [a, b]))
 }
 
 /// Python's `divmod`. The quotient comes from the exact remainder, so `1 // 0.1` is 9, not 10.
