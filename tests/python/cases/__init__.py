@@ -5,12 +5,34 @@ edges. To add an op, add a generator that uses each of its parameters.
 """
 
 from collections.abc import Iterator
+from types import ModuleType
 
-from cases import creation, elementwise, indexing, manipulation, python, reduction, selection, windows
+from cases import (
+    arrangement,
+    creation,
+    elementwise,
+    indexing,
+    manipulation,
+    python,
+    reduction,
+    selection,
+    statistics,
+    windows,
+)
 from cases.draw import Draw, Generator
 from harness import DTYPES
 
-_FAMILIES = (creation, elementwise, indexing, manipulation, python, reduction, selection, windows)
+_FAMILIES: tuple[ModuleType, ...] = (
+    creation,
+    elementwise,
+    indexing,
+    manipulation,
+    python,
+    reduction,
+    selection,
+    windows,
+)
+_FAMILIES += (arrangement, statistics)
 
 GENERATORS: dict[str, Generator] = {
     f"{family.__name__.removeprefix('cases.')}-{name}": generator

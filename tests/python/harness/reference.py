@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import bfloat16, extensions
+from harness import bfloat16, extensions, statistics
 from harness.dtypes import BFLOAT16
 
 _SYMBOLS: dict[type[ast.AST], str] = {
@@ -44,12 +44,13 @@ _NUMPY: dict[str, Any] = {
             "unpack",
         )
     },
+    **statistics.FUNCTIONS,
     "bfloat16": BFLOAT16.type,
     "concat": bfloat16.concatenate,
     "concatenate": bfloat16.concatenate,
     "diff": bfloat16.diff,
     "where": bfloat16.where,
-    "astype": lambda x, *args, **options: np.asarray(x).astype(*args, **options),
+    "astype": lambda x, *args, device=None, **options: np.asarray(x).astype(*args, **options),
     "dtype": lambda x: x.dtype if isinstance(x, np.ndarray | np.generic) else np.dtype(x),
     "let": lambda x: x,
     "item": lambda x, *args: np.asarray(x).item(*args),

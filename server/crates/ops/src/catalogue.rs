@@ -1,5 +1,6 @@
 //! The list of ops. One entry feeds argument checking, the catalogue routes and the reference.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use arrayd_graph::Builder;
@@ -52,9 +53,13 @@ impl Op {
         Self { example, ..self }
     }
 
-    /// Lowers a call with one object for each parameter.
+    /// Lowers a call with one object for each of the first parameters. The rest take their defaults.
     pub(crate) fn call(&self, g: &mut Builder, args: &[Object]) -> Result<Object> {
-        (self.lower)(g, &self.params, args)
+        let mut args = Cow::Borrowed(args);
+        for param in self.params.iter().skip(args.len()) {
+            args.to_mut().push(param.default_object(g)?);
+        }
+        (self.lower)(g, &self.params, &args)
     }
 }
 

@@ -4,6 +4,9 @@ use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{MAX_RANK, Result, Shape, Tuple, bail, error};
 use smallvec::SmallVec;
 
+use crate::argument::Argument;
+use crate::object::Object;
+
 /// An axis of a tensor of `rank`, counting a negative one from the end.
 pub(crate) fn axis(axis: i128, rank: usize) -> Result<usize> {
     let position = if axis < 0 { axis + rank as i128 } else { axis };
@@ -45,6 +48,16 @@ pub(crate) fn shape(lengths: &[i128]) -> Result<Shape> {
     lengths.iter().map(|&len| length(len)).collect()
 }
 
+/// A length for each of `rank` axes, from a list of them or from one number for all.
+pub(crate) fn one_for_each_axis(g: &mut Builder, given: &Object, rank: usize) -> Result<Shape> {
+    let lengths = shape(&Vec::from_object(g, given)?)?;
+    let is_list = given.sequence().is_some() || matches!(given, Object::Tensor(x) if x.rank() > 0);
+    if is_list && lengths.len() != rank {
+        bail!(InvalidArgument, "expected one length, or {rank} for the axes, not {}", Tuple(&lengths));
+    }
+    Ok(lengths.into_iter().cycle().take(rank).collect())
+}
+
 /// `shape` with `replacement` in the place of one axis.
 pub(crate) fn replace_axis(shape: &[usize], axis: usize, replacement: &[usize]) -> Shape {
     shape[..axis].iter().chain(replacement).chain(&shape[axis + 1..]).copied().collect()
@@ -81,6 +94,11 @@ pub(crate) fn broadcast_to(g: &mut Builder, x: &Value, shape: &[usize]) -> Resul
         bail!(InvalidArgument, "shape {} cannot be broadcast to {}", Tuple(x.shape()), Tuple(shape));
     }
     g.broadcast(x, shape)
+}
+
+/// `x` with leading axes of length 1, if it has fewer than `rank`.
+pub(crate) fn raise_to_rank(g: &mut Builder, x: &Value, rank: usize) -> Result<Value> {
+    g.reshape(x, &[&vec![1; rank.saturating_sub(x.rank())], x.shape()].concat())
 }
 
 /// `x` without the leading axes of length 1 that an assignment to `rank` axes ignores.

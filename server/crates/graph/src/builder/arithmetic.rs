@@ -64,7 +64,12 @@ impl Builder<'_> {
         let mut partial = self.reshape(x, &runs.iter().map(|run| run.0).collect::<Shape>())?;
         for axis in (0..runs.len()).rev().filter(|&axis| runs[axis].1) {
             let innermost = partial.shape[axis + 1..].iter().all(|&len| len == 1);
-            let block = if innermost { INNER_BLOCK } else { OUTER_BLOCK };
+            let block = match innermost {
+                // Taken in blocks, one could overflow where another holds a zero, and give NaN.
+                _ if reducer == Reducer::Product && x.dtype.kind() >= Kind::Float => partial.shape[axis],
+                true => INNER_BLOCK,
+                false => OUTER_BLOCK,
+            };
             while partial.shape[axis] > 1 {
                 let mut shape = partial.shape.clone();
                 shape[axis] = shape[axis].div_ceil(block);

@@ -11,47 +11,75 @@ use crate::shapes;
 
 pub(super) fn ops() -> Vec<Op> {
     let constant = |number: usize| {
-        move |g: &mut Builder, shape: Vec<i128>, dtype: Option<DType>| {
-            full(g, shape, Object::int(number), dtype.or(Some(DType::Float64)))
+        move |g: &mut Builder, shape: Vec<i128>, dtype: Option<DType>, device: Device| {
+            full(g, shape, Object::int(number), dtype.or(Some(DType::Float64)), device)
         }
     };
     let constant_like = |number: usize| {
-        move |g: &mut Builder, x: Value, dtype: Option<DType>, shape: Option<Vec<i128>>| {
-            full_like(g, x, Object::int(number), dtype, shape)
+        move |g: &mut Builder, x: Value, dtype: Option<DType>, shape: Option<Vec<i128>>, device: Device| {
+            full_like(g, x, Object::int(number), dtype, shape, device)
         }
     };
     vec![
-        Op::new("asarray|array(obj|a|object, dtype=None, *, copy=None, ndmin=0)", asarray)
+        Op::new("asarray|array(obj|a|object, dtype=None, *, copy=None, ndmin=0, device=None)", asarray)
             .summary("A tensor from a number, a tensor, or nested lists of either. `copy` changes nothing.")
             .example("asarray([[1, 2], [3, 4]], dtype=float32)"),
-        Op::new("astype(x, dtype, *, copy=True)", astype)
+        Op::new("astype(x, dtype, *, copy=True, device=None)", astype)
             .summary("`x` converted to another dtype. Fractions are cut off, and integers wrap.")
             .example("astype(array([1.9, -1.9]), int32)"),
+        Op::new(
+            "from_dlpack(x, *, device=None, copy=None)",
+            |_: &mut Builder, x: Value, _: Device, _: Option<bool>| Ok(x),
+        )
+        .summary("`x` itself, which is a tensor already by the time it gets here.")
+        .example("from_dlpack(arange(3))"),
         Op::new("copy(x|a)", |_: &mut Builder, x: Value| Ok(x))
             .summary("`x` itself, since tensors never change.")
             .example("copy([1, 2, 3])"),
-        Op::new("arange(start=None, stop=None, step=None, dtype=None)", arange)
+        Op::new("arange(start=None, stop=None, step=None, dtype=None, *, device=None)", arange)
             .summary("Evenly spaced values from `start` (default 0) up to `stop`, which is left out.")
             .example("arange(2, 11, 3)"),
-        Op::new("zeros(shape, dtype=None)", constant(0))
+        Op::new("zeros(shape, dtype=None, *, device=None)", constant(0))
             .summary("A tensor of zeros.")
             .example("zeros((2, 3))"),
-        Op::new("ones(shape, dtype=None)", constant(1))
+        Op::new("ones(shape, dtype=None, *, device=None)", constant(1))
             .summary("A tensor of ones.")
             .example("ones(3, dtype=int8)"),
-        Op::new("full(shape, fill_value, dtype=None)", full)
+        Op::new("full(shape, fill_value, dtype=None, *, device=None)", full)
             .summary("A tensor filled with `fill_value`, which is broadcast if it is a tensor.")
             .example("full((2, 2), 7)"),
-        Op::new("zeros_like(x|a, dtype=None, *, shape=None)", constant_like(0))
+        Op::new("empty(shape, dtype=None, *, device=None)", constant(0))
+            .summary("As `zeros`, since no result shows stale memory.")
+            .example("empty((2, 3)).shape"),
+        Op::new("empty_like(x|prototype, dtype=None, *, shape=None, device=None)", constant_like(0))
+            .summary("As `zeros_like`.")
+            .example("empty_like([1.5, 2.5]).shape"),
+        Op::new("zeros_like(x|a, dtype=None, *, shape=None, device=None)", constant_like(0))
             .summary("Zeros with the shape and dtype of `x`.")
             .example("zeros_like([1.5, 2.5])"),
-        Op::new("ones_like(x|a, dtype=None, *, shape=None)", constant_like(1))
+        Op::new("ones_like(x|a, dtype=None, *, shape=None, device=None)", constant_like(1))
             .summary("Ones with the shape and dtype of `x`.")
             .example("ones_like([[4, 5, 6]])"),
-        Op::new("full_like(x|a, fill_value, dtype=None, *, shape=None)", full_like)
+        Op::new("full_like(x|a, fill_value, dtype=None, *, shape=None, device=None)", full_like)
             .summary("`fill_value` with the shape and dtype of `x`.")
             .example("full_like([1, 2, 3], 9)"),
     ]
+}
+
+/// The argument `device`, which places nothing: a whole request runs on one device.
+pub(super) struct Device;
+
+impl Argument for Device {
+    fn from_object(_: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::None => Ok(Self),
+            Object::Str(name) if &**name == "cpu" => Ok(Self),
+            other => bail!(
+                InvalidArgument,
+                "must be None or \"cpu\", not {other}; a request chooses its own device"
+            ),
+        }
+    }
 }
 
 fn asarray(
@@ -60,19 +88,20 @@ fn asarray(
     dtype: Option<DType>,
     _: Option<bool>,
     ndmin: i128,
+    _: Device,
 ) -> Result<Value> {
     let x = to_tensor(g, &object, dtype)?;
     if ndmin > arrayd_tensor::MAX_RANK as i128 {
         bail!(InvalidArgument, "ndmin can be at most {}, not {ndmin}", arrayd_tensor::MAX_RANK);
     }
-    g.reshape(&x, &[&vec![1; (ndmin.max(0) as usize).saturating_sub(x.rank())], x.shape()].concat())
+    shapes::raise_to_rank(g, &x, ndmin.max(0) as usize)
 }
 
-fn astype(g: &mut Builder, x: Value, dtype: Option<DType>, _: Option<bool>) -> Result<Value> {
+fn astype(g: &mut Builder, x: Value, dtype: Option<DType>, _: Option<bool>, _: Device) -> Result<Value> {
     g.cast(&x, dtype.unwrap_or(DType::Float64))
 }
 
-fn full(g: &mut Builder, shape: Vec<i128>, fill: Object, dtype: Option<DType>) -> Result<Value> {
+fn full(g: &mut Builder, shape: Vec<i128>, fill: Object, dtype: Option<DType>, _: Device) -> Result<Value> {
     filled(g, &shapes::shape(&shape)?, &fill, dtype)
 }
 
@@ -82,6 +111,7 @@ fn full_like(
     fill: Object,
     dtype: Option<DType>,
     shape: Option<Vec<i128>>,
+    _: Device,
 ) -> Result<Value> {
     let shape = shape.map_or_else(|| Ok(x.shape().into()), |shape| shapes::shape(&shape))?;
     filled(g, &shape, &fill, dtype.or(Some(x.dtype())))
@@ -102,6 +132,7 @@ fn arange(
     stop: Option<Object>,
     step: Option<Object>,
     dtype: Option<DType>,
+    _: Device,
 ) -> Result<Value> {
     let (start, stop) = match (start, stop) {
         (Some(stop), None) | (None, Some(stop)) => (Object::int(0), stop),

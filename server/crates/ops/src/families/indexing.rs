@@ -6,6 +6,7 @@ use arrayd_graph::{Builder, Function, Slice, Value};
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail, error};
 
+use super::formula::term;
 use crate::Op;
 use crate::argument::Argument;
 use crate::literal::{to_tensor, to_tensor_unchecked};
@@ -32,6 +33,9 @@ pub(super) fn ops() -> Vec<Op> {
                  or `\"fill\"`, whose default `fill_value` is NaN, the least signed or greatest unsigned integer, or true.",
             )
             .example("take([10, 20, 30], [2, -3, 4], mode=\"wrap\")"),
+        Op::new("take_along_axis(x|arr, indices, axis=-1)", take_along_axis)
+            .summary("From each line of `x` along `axis`, the entries at that line's `indices`. The other axes broadcast.")
+            .example("take_along_axis(array([[10, 20], [30, 40]]), array([[1], [0]]), axis=1)"),
         Op::new("strided_slice(x, begin, end, strides=None, axes=None)", strided_slice)
             .summary("A view with `begin[i]:end[i]:strides[i]` along each `axes[i]`, by default the first axes. `None` is an open end.")
             .example("strided_slice(arange(12).reshape(3, 4), [None], [0], [-2], axes=[1])"),
@@ -145,6 +149,38 @@ fn take_or_fill(
     let inside = g.reshape(&inside, &replace_axis(&vec![1; x.rank()], axis, indices.shape()))?;
     let (inside, fill) = (g.broadcast(&inside, taken.shape())?, g.broadcast(&fill, taken.shape())?);
     g.map(Function::Select, &[&inside, &taken, &fill])
+}
+
+fn take_along_axis(g: &mut Builder, x: Value, indices: Value, axis: Option<i128>) -> Result<Value> {
+    let (x, axis) = axis_or_flattened(g, x, axis)?;
+    if !indices.dtype().is_integer() {
+        bail!(OutOfBounds, "indices must be integers, not {}", indices.dtype());
+    }
+    let (ours, theirs) = (Tuple(x.shape()), Tuple(indices.shape()));
+    if indices.rank() != x.rank() {
+        bail!(InvalidArgument, "x and indices must have one rank, and their shapes are {ours} and {theirs}");
+    }
+    let (len, inner) = (x.shape()[axis], x.shape()[axis + 1..].iter().product::<usize>());
+    let indices64 = g.cast(&indices, DType::Int64)?;
+    // Each element is found by its position in the flattened tensor, so `x` is never broadcast.
+    let (outer, ones) = (&x.shape()[..axis], vec![1; x.rank() - axis]);
+    let tables = g.iota(0, (len * inner) as i64, outer.iter().product())?;
+    let tables = g.reshape(&tables, &[outer, &ones].concat())?;
+    let mut places = term(&g.positions(&indices64, len)?);
+    if inner != 1 {
+        let within = g.iota(0, 1, inner)?;
+        places = places * inner + &g.reshape(&within, &x.shape()[axis + 1..])?;
+    }
+    let fits = |(other, (&a, &b)): (usize, (&usize, &usize))| other == axis || a == b || a == 1 || b == 1;
+    if !x.shape().iter().zip(indices.shape()).enumerate().all(fits) {
+        bail!(OutOfBounds, "shapes {ours} and {theirs} cannot be broadcast outside axis {axis}");
+    }
+    let places = (places + &tables).value(g)?;
+    if places.size() > 0 {
+        check_indices(g, &indices64, len, axis)?;
+    }
+    let flat = g.flatten(&x)?;
+    take_checked(g, &flat, &places, 0)
 }
 
 type Bounds = Vec<Option<i128>>;

@@ -1,16 +1,26 @@
 //! The ops, one file to a family. Each op is one entry and its lowering.
 
 mod arithmetic;
+mod axes;
 mod creation;
 mod differences;
+mod dtypes;
 mod elementwise;
+mod extremes;
+mod formula;
 mod gradients;
+mod grids;
 mod indexing;
+mod joining;
 mod logic;
 mod manipulation;
+mod moments;
 mod operators;
+mod padding;
 mod python;
+mod reduction;
 mod reductions;
+mod repetition;
 mod searching;
 mod storage;
 mod triangles;
@@ -25,15 +35,23 @@ type Family = (&'static str, fn() -> Vec<Op>);
 /// Each family's heading and its ops, in the order of the reference.
 pub(crate) const FAMILIES: &[Family] = &[
     ("Creation", creation::ops),
+    ("Grids", grids::ops),
+    ("Dtypes", dtypes::ops),
     ("Windows", windows::ops),
     ("Indexing", indexing::ops),
     ("Searching", searching::ops),
     ("Shapes", manipulation::ops),
+    ("Axes", axes::ops),
+    ("Joining and splitting", joining::ops),
+    ("Repetition", repetition::ops),
+    ("Padding", padding::ops),
     ("Triangles", triangles::ops),
     ("Differences", differences::ops),
     ("Arithmetic", arithmetic::ops),
     ("Comparisons and logic", logic::ops),
     ("Reductions", reductions::ops),
+    ("Extremes", extremes::ops),
+    ("Means and variances", moments::ops),
     ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),
     ("Python values", python::ops),

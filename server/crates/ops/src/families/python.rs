@@ -80,6 +80,7 @@ fn len(_: &mut Builder, x: Object) -> Result<Object> {
 fn dtype(g: &mut Builder, x: Object) -> Result<Object> {
     Ok(Object::DType(match &x {
         Object::Tensor(x) => x.dtype(),
+        Object::Tuple(items) if !items.fields().is_empty() => return attribute(g, x.clone(), "dtype".into()),
         Object::List(_) => Value::from_object(g, &x)?.dtype(),
         _ => Argument::from_object(g, &x)?,
     }))

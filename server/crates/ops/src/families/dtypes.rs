@@ -1,0 +1,140 @@
+//! Questions about dtypes. The answers are plain values, for use in the rest of a program.
+
+use std::sync::Arc;
+
+use arrayd_graph::Builder;
+use arrayd_request::did_you_mean;
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
+
+use crate::Op;
+use crate::argument::Argument;
+use crate::object::Object;
+use crate::promotion::{self, Operand};
+
+/// The standard's names for groups of dtypes.
+const GROUPS: [(&str, &[Kind]); 6] = [
+    ("signed integer", &[Kind::Signed]),
+    ("unsigned integer", &[Kind::Unsigned]),
+    ("integral", &[Kind::Signed, Kind::Unsigned]),
+    ("real floating", &[Kind::Float]),
+    ("complex floating", &[Kind::Complex]),
+    ("numeric", &[Kind::Signed, Kind::Unsigned, Kind::Float, Kind::Complex]),
+];
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("result_type(*arrays_and_dtypes)", result_type)
+            .summary("The dtype in which these tensors, dtypes and plain numbers would meet.")
+            .example("zeros(2, result_type(int8, uint8, 1))"),
+        Op::new("promote_types(type1, type2)", |_: &mut Builder, a: DType, b: DType| Ok(Object::DType(a.promote(b))))
+            .summary("The smallest dtype that both can be safely cast to.")
+            .example("zeros(2, promote_types(int32, float32))"),
+        Op::new("can_cast(from_, to, casting=\"safe\")", can_cast)
+            .summary("Whether the rule `casting` allows a cast: `\"no\"`, `\"equiv\"`, `\"safe\"`, `\"same_kind\"` or `\"unsafe\"`.")
+            .example("can_cast(int32, float32)"),
+        Op::new("isdtype(dtype, kind)", is_dtype)
+            .summary(
+                "Whether `dtype` is `kind`, or any in a tuple: a dtype, `\"signed integer\"`, `\"unsigned integer\"`, \
+                 `\"integral\"`, `\"real floating\"`, `\"complex floating\"` or `\"numeric\"`.",
+            )
+            .example("isdtype(uint8, \"integral\")"),
+        Op::new("finfo(type|dtype)", float_limits)
+            .summary(
+                "The limits of a float, or of a complex dtype's parts, as plain numbers: `bits`, `eps`, `max`, `min`, \
+                 `smallest_normal` or `tiny`, `smallest_subnormal`, and the `dtype`.",
+            )
+            .example("finfo(float64).eps"),
+        Op::new("iinfo(type|int_type)", integer_limits)
+            .summary("The limits of an integer dtype, as plain numbers: `bits`, `max`, `min`, and the `dtype`.")
+            .example("iinfo(int16).max"),
+    ]
+}
+
+/// A dtype, or a tensor that stands for its own.
+struct Typed(DType);
+
+impl Argument for Typed {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::Tensor(x) => Ok(Self(x.dtype())),
+            other => DType::from_object(g, other).map(Self),
+        }
+    }
+}
+
+fn result_type(g: &mut Builder, items: Vec<Object>) -> Result<Object> {
+    if items.is_empty() {
+        bail!(InvalidArgument, "needs at least one tensor, dtype or number");
+    }
+    let operand = |item: &Object| match item {
+        Object::Number(number) => Ok(Operand::Weak(*number)),
+        other => {
+            let Typed(dtype) = Typed::from_object(g, other)?;
+            g.scalar(Scalar::Int(0), dtype).map(Operand::Strong)
+        }
+    };
+    let operands = items.iter().map(operand).collect::<Result<Vec<_>>>()?;
+    Ok(Object::DType(promotion::result_type(&operands)))
+}
+
+fn can_cast(_: &mut Builder, Typed(from): Typed, to: DType, casting: Arc<str>) -> Result<Scalar> {
+    Ok(Scalar::Bool(match &*casting {
+        "no" | "equiv" => from == to,
+        "safe" => from.promote(to) == to,
+        "same_kind" => from.kind() <= to.kind(),
+        "unsafe" => true,
+        _ => {
+            let hint = did_you_mean(&casting, ["no", "equiv", "safe", "same_kind", "unsafe"]);
+            bail!(InvalidArgument, "unknown casting {casting:?}{hint}")
+        }
+    }))
+}
+
+fn is_dtype(g: &mut Builder, dtype: DType, kinds: Vec<Object>) -> Result<Scalar> {
+    let mut matches = false;
+    for kind in &kinds {
+        matches |= match (kind, DType::from_object(g, kind)) {
+            (Object::Str(name), Err(_)) => match GROUPS.iter().find(|(group, _)| **group == **name) {
+                Some((_, members)) => members.contains(&dtype.kind()),
+                None => {
+                    let hint = did_you_mean(name, GROUPS.map(|(group, _)| group));
+                    bail!(InvalidArgument, "unknown kind {name:?}{hint}")
+                }
+            },
+            (_, other) => other? == dtype,
+        };
+    }
+    Ok(Scalar::Bool(matches))
+}
+
+fn float_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
+    const FIELDS: &[&str] =
+        &["bits", "eps", "max", "min", "smallest_normal", "tiny", "smallest_subnormal", "dtype"];
+    let dtype = dtype.real();
+    let (eps, max, tiny): (f64, f64, f64) = match dtype {
+        DType::Float16 => (1.0 / 1024.0, 65504.0, 1.0 / 16384.0),
+        DType::BFloat16 => (1.0 / 128.0, f32::from_bits(0x7f7f_0000).into(), f32::MIN_POSITIVE.into()),
+        DType::Float32 => (f32::EPSILON.into(), f32::MAX.into(), f32::MIN_POSITIVE.into()),
+        DType::Float64 => (f64::EPSILON, f64::MAX, f64::MIN_POSITIVE),
+        _ => bail!(InvalidArgument, "{dtype} is not a float; use iinfo for integers"),
+    };
+    let limits = [eps, max, -max, tiny, tiny, tiny * eps].map(|limit| Scalar::Float(limit).into());
+    Object::named(
+        g,
+        FIELDS,
+        [Object::int(8 * dtype.size())].into_iter().chain(limits).chain([Object::DType(dtype)]),
+    )
+}
+
+fn integer_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
+    let Some((min, max)) = dtype.integer_range() else {
+        bail!(InvalidArgument, "{dtype} is not an integer; use finfo for floats");
+    };
+    let items = [
+        Object::int(8 * dtype.size()),
+        Scalar::Int(max).into(),
+        Scalar::Int(min).into(),
+        Object::DType(dtype),
+    ];
+    Object::named(g, &["bits", "max", "min", "dtype"], items)
+}
