@@ -19,10 +19,10 @@ mod operators;
 mod padding;
 mod python;
 mod reduction;
-mod reductions;
 mod repetition;
 mod searching;
 mod storage;
+mod totals;
 mod triangles;
 mod windows;
 
@@ -49,7 +49,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Differences", differences::ops),
     ("Arithmetic", arithmetic::ops),
     ("Comparisons and logic", logic::ops),
-    ("Reductions", reductions::ops),
+    ("Sums and products", totals::ops),
     ("Extremes", extremes::ops),
     ("Means and variances", moments::ops),
     ("Gradients", gradients::ops),
