@@ -207,11 +207,12 @@ def pad_by_arithmetic(d: Draw) -> str:
     mode = d.one_of("reflect", "symmetric", "linear_ramp", "maximum", "minimum", "mean")
     # A mean of means would depend on the order of its sum.
     x = d.tensor(d.shape(1, 1 if mode == "mean" and dtype in FLOATS else 3), dtype, "small")
-    option = {
+    options: dict[str, dict[str, object]] = {
         "reflect": {"reflect_type": "'odd'"},
         "symmetric": {"reflect_type": "'odd'"},
         "linear_ramp": {"end_values": d.maybe(d.between(0, 9))},
-    }.get(mode, {"stat_length": d.maybe(_at_ends(d, x.ndim, 1, 4))})
+    }
+    option = options.get(mode, {"stat_length": d.maybe(_at_ends(d, x.ndim, 1, 4))})
     return d.call("pad", x, _at_ends(d, x.ndim, 0, 9), mode=repr(mode), star=True, **option)
 
 
