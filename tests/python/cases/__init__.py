@@ -5,8 +5,10 @@ edges. To add an op, add a generator that uses each of its parameters.
 """
 
 from collections.abc import Iterator
+from types import ModuleType
 
 from cases import (
+    arrangement,
     creation,
     elementwise,
     indexing,
@@ -15,12 +17,17 @@ from cases import (
     python,
     reduction,
     selection,
+    python,
+    reduction,
+    selection,
+    statistics,
     windows,
 )
 from cases.draw import Draw, Generator
 from harness import DTYPES
 
 _FAMILIES = (
+_FAMILIES: tuple[ModuleType, ...] = (
     creation,
     elementwise,
     indexing,
@@ -31,6 +38,7 @@ _FAMILIES = (
     selection,
     windows,
 )
+_FAMILIES += (arrangement, statistics)
 
 GENERATORS: dict[str, Generator] = {
     f"{family.__name__.removeprefix('cases.')}-{name}": generator

@@ -5,17 +5,30 @@ mod closeness;
 mod creation;
 mod differences;
 mod elementary;
+mod axes;
+mod creation;
+mod differences;
+mod dtypes;
 mod elementwise;
+mod extremes;
+mod formula;
 mod gradients;
+mod grids;
 mod indexing;
+mod joining;
 mod logic;
 mod manipulation;
+mod moments;
 mod operators;
+mod padding;
 mod python;
 mod reductions;
 mod rounding;
+mod reduction;
+mod repetition;
 mod searching;
 mod storage;
+mod totals;
 mod triangles;
 mod windows;
 
@@ -28,10 +41,16 @@ type Family = (&'static str, fn() -> Vec<Op>);
 /// Each family's heading and its ops, in the order of the reference.
 pub(crate) const FAMILIES: &[Family] = &[
     ("Creation", creation::ops),
+    ("Grids", grids::ops),
+    ("Dtypes", dtypes::ops),
     ("Windows", windows::ops),
     ("Indexing", indexing::ops),
     ("Searching", searching::ops),
     ("Shapes", manipulation::ops),
+    ("Axes", axes::ops),
+    ("Joining and splitting", joining::ops),
+    ("Repetition", repetition::ops),
+    ("Padding", padding::ops),
     ("Triangles", triangles::ops),
     ("Differences", differences::ops),
     ("Arithmetic", arithmetic::ops),
@@ -40,6 +59,9 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Comparisons and logic", logic::ops),
     ("NaN, infinity and closeness", closeness::ops),
     ("Reductions", reductions::ops),
+    ("Sums and products", totals::ops),
+    ("Extremes", extremes::ops),
+    ("Means and variances", moments::ops),
     ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),
     ("Python values", python::ops),
