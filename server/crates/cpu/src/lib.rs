@@ -4,6 +4,7 @@
 //! thread from its sources to its result. So intermediates never reach main memory, and kernels
 //! need no threads of their own.
 
+mod buckets;
 mod cache;
 mod evaluator;
 mod fourier;

@@ -13,6 +13,8 @@ pub mod gather;
 pub mod map;
 pub mod reduce;
 pub mod scatter;
+pub mod search;
+pub mod sort;
 mod stores;
 pub mod window;
 

@@ -9,6 +9,7 @@ mod indexing;
 mod logic;
 mod manipulation;
 mod operators;
+mod order;
 mod python;
 mod reductions;
 mod searching;
@@ -28,6 +29,11 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Windows", windows::ops),
     ("Indexing", indexing::ops),
     ("Searching", searching::ops),
+    ("Sorting", order::sorting::ops),
+    ("Sorted tables", order::lookup::ops),
+    ("Sets", order::sets::ops),
+    ("Quantiles", order::quantiles::ops),
+    ("Histograms", order::counting::ops),
     ("Shapes", manipulation::ops),
     ("Triangles", triangles::ops),
     ("Differences", differences::ops),

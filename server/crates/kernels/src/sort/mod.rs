@@ -1,0 +1,69 @@
+//! Sorting and selection.
+//!
+//! Every dtype is coded as `i32` or `i64` keys, so that one vector quicksort serves them all. It is
+//! not stable and need not be: a key holds either all the bits of its element, or its index.
+//! Vectors have 256 bits at every level, so a selection leaves the same order at each.
+
+mod coding;
+mod indices;
+mod network;
+mod partition;
+mod quick;
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+use fearless_simd::{Simd, SimdInt, SimdIntElement, i32x8, i64x4, u8x32};
+use num_traits::PrimInt;
+
+pub use coding::Coding;
+pub use indices::{OrderKeys, indices};
+pub use quick::{order, split};
+
+/// Signed, because AVX2 compares only signed integers.
+trait Key: PrimInt + Pod + SimdIntElement {
+    type Vector<S: Simd>: SimdInt<S, Element = Self, ByteVector = u8x32<S>>;
+    const LANES: usize = 32 / size_of::<Self>();
+    /// For each bitmask of lanes, the byte shuffle that moves those lanes to the end.
+    const SHUFFLES: &[[u8; 32]];
+}
+
+impl Key for i32 {
+    type Vector<S: Simd> = i32x8<S>;
+    const SHUFFLES: &[[u8; 32]] = &partition::shuffles::<256>();
+}
+
+impl Key for i64 {
+    type Vector<S: Simd> = i64x4<S>;
+    const SHUFFLES: &[[u8; 32]] = &partition::shuffles::<16>();
+}
+
+/// The positions in a part of a line that must hold what they would if it were sorted.
+#[derive(Clone, Copy, Debug)]
+pub struct Wanted<'a> {
+    /// Ascending positions in the whole line, or `None` for all.
+    positions: Option<&'a [usize]>,
+    /// Where the part begins in the line.
+    first: usize,
+}
+
+impl<'a> Wanted<'a> {
+    /// These ascending positions of a whole line, or else all of them.
+    pub fn new(positions: Option<&'a [usize]>) -> Self {
+        Self { positions, first: 0 }
+    }
+
+    /// Those in `part`, counted from its start.
+    pub fn within(self, part: Range<usize>) -> Self {
+        let positions = self.positions.map(|positions| {
+            let before = |end: usize| positions.partition_point(|&at| at < self.first + end);
+            &positions[before(part.start)..before(part.end)]
+        });
+        Self { positions, first: self.first + part.start }
+    }
+
+    /// Whether any order will do.
+    pub fn is_empty(self) -> bool {
+        self.positions.is_some_and(<[usize]>::is_empty)
+    }
+}
