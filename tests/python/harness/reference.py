@@ -12,6 +12,7 @@ import numpy as np
 
 from harness import bfloat16, extensions
 from harness.dtypes import BFLOAT16
+from harness.order import FUNCTIONS as _ORDER
 
 _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%"},
@@ -44,6 +45,7 @@ _NUMPY: dict[str, Any] = {
             "unpack",
         )
     },
+    **_ORDER,
     "bfloat16": BFLOAT16.type,
     "concat": bfloat16.concatenate,
     "concatenate": bfloat16.concatenate,

@@ -76,17 +76,36 @@ fn pivot<K: Key>(keys: &[K]) -> K {
 mod tests {
     use super::*;
 
+    fn scrambled<K: From<i32>>(len: usize) -> Vec<K> {
+        (0..len as i32).map(|index| K::from(index.wrapping_mul(0x61c8_8647) >> 20)).collect()
+    }
+
+    fn assert_sorts<K: Key + From<i32>>(level: Level, len: usize, depth: u32) {
+        let (mut keys, mut expected) = (scrambled::<K>(len), scrambled::<K>(len));
+        expected.sort_unstable();
+        quicksort(level, &mut keys, 0..len, Wanted::new(None), depth);
+        assert_eq!(keys, expected, "{level:?}");
+    }
+
     #[test]
-    fn keys_are_sorted_even_when_the_cuts_run_out() {
-        for (level, depth) in Level::all().into_iter().flat_map(|level| [(level, 0), (level, 2), (level, 30)])
-        {
-            for len in (1..300).chain([5000]) {
-                let mut keys: Vec<i32> = (0..len as i32).map(|i| i.wrapping_mul(0x61c8_8647) >> 20).collect();
-                let mut expected = keys.clone();
-                expected.sort();
-                quicksort(level, &mut keys, 0..len, Wanted::new(None), depth);
-                assert_eq!(keys, expected, "{level:?}");
+    fn every_level_sorts_even_when_the_cuts_run_out() {
+        for level in Level::all() {
+            for (len, depth) in (1..300).chain([5000]).flat_map(|len| [(len, 0), (len, 2), (len, 30)]) {
+                assert_sorts::<i32>(level, len, depth);
+                assert_sorts::<i64>(level, len, depth);
             }
         }
+    }
+
+    #[test]
+    fn every_level_leaves_a_selection_in_the_same_order() {
+        let select = |level| {
+            let mut keys = scrambled::<i32>(5000);
+            quicksort(level, &mut keys, 0..5000, Wanted::new(Some(&[1234])), 30);
+            keys
+        };
+        let expected = select(Level::best());
+        assert!(!expected.is_sorted());
+        assert!(Level::all().into_iter().all(|level| select(level) == expected));
     }
 }
