@@ -39,6 +39,11 @@ _FAMILIES: tuple[ModuleType, ...] = (
     windows,
 )
 _FAMILIES += (arrangement, statistics)
+from cases import creation, elementwise, indexing, manipulation, order, python, reduction, selection, windows
+from cases.draw import Draw, Generator
+from harness import DTYPES
+
+_FAMILIES = (creation, elementwise, indexing, manipulation, order, python, reduction, selection, windows)
 
 GENERATORS: dict[str, Generator] = {
     f"{family.__name__.removeprefix('cases.')}-{name}": generator

@@ -21,6 +21,7 @@ mod manipulation;
 mod moments;
 mod operators;
 mod padding;
+mod order;
 mod python;
 mod reductions;
 mod rounding;
@@ -46,6 +47,11 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Windows", windows::ops),
     ("Indexing", indexing::ops),
     ("Searching", searching::ops),
+    ("Sorting", order::sorting::ops),
+    ("Sorted tables", order::lookup::ops),
+    ("Sets", order::sets::ops),
+    ("Quantiles", order::quantiles::ops),
+    ("Histograms", order::counting::ops),
     ("Shapes", manipulation::ops),
     ("Axes", axes::ops),
     ("Joining and splitting", joining::ops),
