@@ -41,6 +41,32 @@ pub enum Fourier {
 pub enum Factor {
     /// `x` of `(n, k)` for which `a @ x == b`, from `a` of `(n, n)` and `b` of `(n, k)`.
     Solve,
+    /// The determinant, its sign, and the logarithm of its magnitude.
+    Determinant,
+    /// The lower factor of a Hermitian matrix, which is given with zeros above its diagonal.
+    Cholesky,
+    /// The `min(m, n)` rows of `R`, then columns of `Q`.
+    Qr {
+        /// How many: none, `min(m, n)` or `m`.
+        q_columns: usize,
+    },
+    /// The singular values, descending.
+    Svd {
+        /// Whether `U` and `Vh` follow.
+        vectors: bool,
+        /// Whether those are square.
+        full: bool,
+    },
+    /// The eigenvalues, ascending, of a matrix given as for `Cholesky`.
+    Eigh {
+        /// Whether the eigenvectors follow, as columns.
+        vectors: bool,
+    },
+    /// The eigenvalues of any square matrix, as `complex128`.
+    Eig {
+        /// Whether the eigenvectors follow, as columns.
+        vectors: bool,
+    },
 }
 
 impl Routine {
@@ -66,6 +92,12 @@ impl Factor {
     fn name(self) -> &'static str {
         match self {
             Self::Solve => "solve",
+            Self::Determinant => "det",
+            Self::Cholesky => "cholesky",
+            Self::Qr { .. } => "qr",
+            Self::Svd { .. } => "svd",
+            Self::Eigh { .. } => "eigh",
+            Self::Eig { .. } => "eig",
         }
     }
 }

@@ -1,17 +1,25 @@
 //! The ops, one file to a family. Each op is one entry and its lowering.
 
 mod arithmetic;
+mod contraction;
+mod correlation;
 mod creation;
 mod differences;
+mod einsum;
 mod elementwise;
+mod factorisations;
+mod fourier;
 mod gradients;
 mod indexing;
 mod logic;
 mod manipulation;
+mod norms;
 mod operators;
+mod products;
 mod python;
 mod reductions;
 mod searching;
+mod solvers;
 mod storage;
 mod triangles;
 mod windows;
@@ -34,6 +42,13 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Arithmetic", arithmetic::ops),
     ("Comparisons and logic", logic::ops),
     ("Reductions", reductions::ops),
+    ("Products", products::ops),
+    ("Einstein summation", einsum::ops),
+    ("Correlation", correlation::ops),
+    ("Norms", norms::ops),
+    ("Factorisations", factorisations::ops),
+    ("Linear systems", solvers::ops),
+    ("Fourier transforms", fourier::ops),
     ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),
     ("Python values", python::ops),

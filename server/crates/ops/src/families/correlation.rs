@@ -1,0 +1,251 @@
+//! Sliding sums of products, and the covariance of variables.
+
+use std::sync::Arc;
+
+use arrayd_graph::{Builder, Function, Reducer, Value};
+use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
+
+use super::contraction::{
+    adjoint, combine, conjugated, diagonal, matrix_product, promoted, reduced, sum_of_products, transposed,
+    with_axis,
+};
+use super::elementwise::unsupported;
+use crate::Op;
+use crate::promotion::{Operand, result_type};
+
+pub(super) fn ops() -> Vec<Op> {
+    vec![
+        Op::new("convolve(a, v, mode=\"full\")", convolve)
+            .summary("The convolution of two vectors: wherever they overlap (`\"full\"`), as long as the longer (`\"same\"`), or where they overlap wholly (`\"valid\"`).")
+            .example("convolve([1, 2, 3], [1, 1])"),
+        Op::new("correlate(a, v, mode=\"valid\")", correlate)
+            .summary("The sums of `a` times the conjugate of `v`, as `v` slides along it. The modes are those of `convolve`.")
+            .example("correlate([1, 2, 3, 4], [1, -1])"),
+        Op::new("cov(m, y=None, rowvar=True, bias=False, ddof=None, fweights=None, aweights=None, *, dtype=None)", cov)
+            .summary("The covariance matrix of the rows of `m` and `y`, or of their columns unless `rowvar`.")
+            .example("cov([[0, 1, 2], [4, 2, 0]])"),
+        Op::new("corrcoef(x, y=None, rowvar=True, *, dtype=None)", corrcoef)
+            .summary("Pearson's correlation coefficients of the variables that `cov` would take.")
+            .example("corrcoef([0, 1, 2], [4, 2, 0])"),
+    ]
+}
+
+fn convolve(g: &mut Builder, a: Value, v: Value, mode: Arc<str>) -> Result<Value> {
+    let mut vector = |x: Value| if x.rank() == 0 { g.flatten(&x) } else { Ok(x) };
+    let (a, v) = (vector(a)?, vector(v)?);
+    check_vectors(&a, &v)?;
+    let (long, short) = if v.size() > a.size() { (v, a) } else { (a, v) };
+    let taps = g.flip(&short, 0)?;
+    slide(g, &long, &taps, &mode)
+}
+
+fn correlate(g: &mut Builder, a: Value, v: Value, mode: Arc<str>) -> Result<Value> {
+    check_vectors(&a, &v)?;
+    let v = conjugated(g, &v)?;
+    if a.size() >= v.size() {
+        return slide(g, &a, &v, &mode);
+    }
+    let backwards = slide(g, &v, &a, &mode)?;
+    g.flip(&backwards, 0)
+}
+
+fn check_vectors(a: &Value, v: &Value) -> Result<()> {
+    if [a, v].iter().any(|x| x.rank() != 1 || x.size() == 0) {
+        bail!(
+            InvalidArgument,
+            "needs two vectors with elements, not shapes {} and {}",
+            Tuple(a.shape()),
+            Tuple(v.shape())
+        );
+    }
+    Ok(())
+}
+
+/// Each window of `x` times `taps`, which is no longer. The windows are only a view.
+fn slide(g: &mut Builder, x: &Value, taps: &Value, mode: &str) -> Result<Value> {
+    let ((x, taps), len) = (promoted(g, x, taps)?, taps.size());
+    let margins = match mode {
+        "full" => [len - 1; 2],
+        "same" => [len / 2, (len - 1) / 2],
+        "valid" => [0; 2],
+        _ => bail!(InvalidArgument, "mode must be \"full\", \"same\" or \"valid\", not {mode:?}"),
+    };
+    let windows = |g: &mut Builder, x: Value| {
+        let mut zeros = |len| g.full(Scalar::Int(0), x.dtype(), &[len]);
+        let parts = [zeros(margins[0])?, x.clone(), zeros(margins[1])?];
+        let padded = g.concat(&parts, 0)?;
+        g.windows(&padded, 0, len)
+    };
+    // Casting first keeps the copies that a cast makes from overlapping.
+    let working = if x.dtype() == DType::Bool { DType::Float32 } else { x.dtype().working() };
+    let (signal, taps) = (g.cast(&x, working)?, g.cast(&taps, working)?);
+    let frames = windows(g, signal)?;
+    let sums = if margins[0] > 0 && !is_finite(g, &taps)? {
+        // The zeros of the margins must not meet such taps, or they would make NaN.
+        let inside = g.full(Scalar::Bool(true), DType::Bool, x.shape())?;
+        let (inside, zeros) = (windows(g, inside)?, g.full(Scalar::Int(0), working, frames.shape())?);
+        let taps = g.broadcast(&taps, frames.shape())?;
+        let taps = g.map(Function::Select, &[&inside, &taps, &zeros])?;
+        sum_of_products(g, &frames, &taps)?
+    } else {
+        let column = with_axis(g, &taps, 1)?;
+        let sums = matrix_product(g, &frames, &column)?;
+        g.flatten(&sums)?
+    };
+    g.cast(&sums, x.dtype())
+}
+
+fn is_finite(g: &mut Builder, x: &Value) -> Result<bool> {
+    if x.dtype().kind() < Kind::Float {
+        return Ok(true);
+    }
+    let zeros = g.map(Function::Subtract, &[x, x])?;
+    Ok(!any(g, &zeros)?)
+}
+
+/// Whether some element of a vector is not zero. While a request is only planned, none is.
+fn any(g: &mut Builder, x: &Value) -> Result<bool> {
+    if !g.reads_data() {
+        return Ok(false);
+    }
+    let flags = g.cast(x, DType::Bool)?;
+    let found = reduced(g, Reducer::Max, &flags, &[0])?;
+    Ok(g.item(&found)? == Scalar::Bool(true))
+}
+
+#[expect(clippy::too_many_arguments, reason = "they are NumPy's")]
+fn cov(
+    g: &mut Builder,
+    m: Value,
+    y: Option<Value>,
+    rowvar: bool,
+    bias: bool,
+    ddof: Option<f64>,
+    fweights: Option<Value>,
+    aweights: Option<Value>,
+    dtype: Option<DType>,
+) -> Result<Value> {
+    let ddof = ddof.unwrap_or(if bias { 0.0 } else { 1.0 });
+    if ddof.fract() != 0.0 {
+        bail!(InvalidArgument, "ddof must be a whole number, not {ddof}");
+    }
+    let given: Vec<_> = [&m].into_iter().chain(&y).cloned().map(Operand::Strong).collect();
+    let dtype = dtype.unwrap_or(result_type(&given).promote(DType::Float64));
+    if dtype.kind() < Kind::Float {
+        return Err(unsupported(dtype));
+    }
+    let mut x = variables(g, &m, !rowvar && m.rank() != 1, dtype)?;
+    if x.shape()[0] == 0 {
+        return g.full(Scalar::Int(0), DType::Float64, &[0, 0]);
+    }
+    let count = x.shape()[1];
+    if let Some(y) = y {
+        let y = variables(g, &y, !rowvar && y.rank() == 2 && y.shape()[0] != 1, dtype)?;
+        if y.shape()[1] != count {
+            bail!(InvalidArgument, "the variables have {count} and {} observations", y.shape()[1]);
+        }
+        x = g.concat(&[x, y], 0)?;
+    }
+    let fweights = fweights.map(|w| weights(g, &w, count, true)).transpose()?;
+    let aweights = aweights.map(|w| weights(g, &w, count, false)).transpose()?;
+    let w = match (fweights, &aweights) {
+        (Some(f), Some(a)) => Some(g.map(Function::Multiply, &[&f, a])?),
+        (f, a) => f.or(a.clone()),
+    };
+    let total = match &w {
+        Some(w) => reduced(g, Reducer::Sum, w, &[0])?,
+        None => g.scalar(Scalar::Float(count as f64), DType::Float64)?,
+    };
+    let mut lost = g.scalar(Scalar::Float(ddof), DType::Float64)?;
+    if let Some(w) = &w {
+        if g.reads_data() && !any(g, w)? {
+            bail!(InvalidArgument, "the weights sum to zero");
+        }
+        if let Some(a) = &aweights {
+            let squares = sum_of_products(g, w, a)?;
+            let share = g.map(Function::Divide, &[&squares, &total])?;
+            lost = g.map(Function::Multiply, &[&lost, &share])?;
+        }
+    }
+    let freedom = g.map(Function::Subtract, &[&total, &lost])?;
+    let freedom = g.map_with(Function::Maximum, &freedom, Scalar::Int(0))?;
+    let c = weighted_products(g, &x, w.as_ref(), &total)?;
+    let freedom = g.cast(&freedom, c.dtype().real())?;
+    let c = combine(g, Function::Divide, &c, &freedom)?;
+    let c = g.cast(&c, if w.is_some() { c.dtype() } else { dtype })?;
+    g.reshape(&c, &c.shape().iter().copied().filter(|&len| len != 1).collect::<Shape>())
+}
+
+/// The weighted sums of products of the rows of `x`, about their means.
+fn weighted_products(g: &mut Builder, x: &Value, w: Option<&Value>, total: &Value) -> Result<Value> {
+    let weigh =
+        |g: &mut Builder, x: &Value| w.map_or(Ok(x.clone()), |w| combine(g, Function::Multiply, x, w));
+    let terms = weigh(g, x)?;
+    let (sums, total) = (reduced(g, Reducer::Sum, &terms, &[1])?, g.cast(total, terms.dtype().real())?);
+    let means = combine(g, Function::Divide, &sums, &total)?;
+    let means = with_axis(g, &means, 1)?;
+    let centred = combine(g, Function::Subtract, x, &means)?;
+    let weighted = weigh(g, &centred)?;
+    let right = adjoint(g, &weighted)?;
+    matrix_product(g, &centred, &right)
+}
+
+/// `x` with one variable to a row, in the working precision of `dtype`.
+fn variables(g: &mut Builder, x: &Value, transpose: bool, dtype: DType) -> Result<Value> {
+    let x = match x.rank() {
+        0 | 1 => g.reshape(x, &[1, x.size()])?,
+        2 => x.clone(),
+        rank => bail!(InvalidArgument, "needs a tensor of rank 2 or less, not of rank {rank}"),
+    };
+    let x = g.cast(&x, dtype)?;
+    let x = g.cast(&x, dtype.working())?;
+    if transpose { transposed(g, &x) } else { Ok(x) }
+}
+
+fn weights(g: &mut Builder, w: &Value, count: usize, whole: bool) -> Result<Value> {
+    if w.shape() != [count] {
+        bail!(InvalidArgument, "weights of shape {} do not fit {count} observations", Tuple(w.shape()));
+    }
+    let w = g.cast(w, DType::Float64)?;
+    let rounded = g.map(Function::Rint, &[&w])?;
+    let fractional = g.map(Function::NotEqual, &[&w, &rounded])?;
+    if whole && any(g, &fractional)? {
+        bail!(UnsupportedDtype, "fweights must be whole numbers");
+    }
+    let negative = g.map_with(Function::Less, &w, Scalar::Int(0))?;
+    if any(g, &negative)? {
+        bail!(InvalidArgument, "weights cannot be negative");
+    }
+    Ok(w)
+}
+
+fn corrcoef(
+    g: &mut Builder,
+    x: Value,
+    y: Option<Value>,
+    rowvar: bool,
+    dtype: Option<DType>,
+) -> Result<Value> {
+    let c = cov(g, x, y, rowvar, false, None, None, None, dtype)?;
+    if c.rank() == 0 {
+        return combine(g, Function::Divide, &c, &c);
+    }
+    let (dtype, c) = (c.dtype(), g.cast(&c, c.dtype().working())?);
+    let variances = diagonal(g, &c, 0, [0, 1])?;
+    let variances = g.cast(&variances, c.dtype().real())?;
+    let deviations = g.map(Function::Sqrt, &[&variances])?;
+    let column = with_axis(g, &deviations, 1)?;
+    let part = |g: &mut Builder, part: &Value| {
+        let r = combine(g, Function::Divide, part, &column)?;
+        let r = combine(g, Function::Divide, &r, &deviations)?;
+        let r = g.map_with(Function::Minimum, &r, Scalar::Int(1))?;
+        g.map_with(Function::Maximum, &r, Scalar::Int(-1))
+    };
+    if dtype.kind() != Kind::Complex {
+        let r = part(g, &c)?;
+        return g.cast(&r, dtype);
+    }
+    let (real, imag) = (g.map(Function::Real, &[&c])?, g.map(Function::Imag, &[&c])?);
+    let (real, imag) = (part(g, &real)?, part(g, &imag)?);
+    g.map(Function::Complex, &[&real, &imag])
+}

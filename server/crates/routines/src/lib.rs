@@ -1,0 +1,9 @@
+//! Matrix products, factorisations and Fourier transforms over byte slices.
+//!
+//! The libraries behind them are generic and slow to compile. Nothing public here is generic and
+//! nothing here knows the graph, so they are instantiated once, and seldom again.
+
+mod element;
+pub mod factor;
+pub mod fourier;
+pub mod product;
