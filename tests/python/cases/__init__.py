@@ -6,11 +6,35 @@ edges. To add an op, add a generator that uses each of its parameters.
 
 from collections.abc import Iterator
 
-from cases import creation, elementwise, indexing, manipulation, python, reduction, selection, windows
+from cases import (
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    linalg,
+    manipulation,
+    products,
+    python,
+    reduction,
+    selection,
+    windows,
+)
 from cases.draw import Draw, Generator
 from harness import DTYPES
 
-_FAMILIES = (creation, elementwise, indexing, manipulation, python, reduction, selection, windows)
+_FAMILIES = (
+    creation,
+    elementwise,
+    fourier,
+    indexing,
+    linalg,
+    manipulation,
+    products,
+    python,
+    reduction,
+    selection,
+    windows,
+)
 
 GENERATORS: dict[str, Generator] = {
     f"{family.__name__.removeprefix('cases.')}-{name}": generator

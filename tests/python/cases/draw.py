@@ -198,6 +198,11 @@ class Draw:
                 parts.append(f"{value}" if positional else f"{name}={value}")
         return f"{self.one_of('', '', 'np.')}{self.one_of(*names.split('|'))}({', '.join(parts)})"
 
+    def normwise(self, text: str, bound: int, ulps: float) -> str:
+        """Shifts a result of a size up to `bound`, so that each element may err by `ulps` of twice that."""
+        self.ulps = ulps
+        return f"{text} + {2 * bound}"
+
     def maybe(self, value: T) -> T | None:
         """The value, or None half the time."""
         return value if self.chance(0.5) else None

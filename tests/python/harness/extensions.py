@@ -23,6 +23,7 @@ _BINARY: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
     "//": (python.floordiv, np.floor_divide),
     "%": (python.mod, np.remainder),
     "**": (python.pow, np.power),
+    "@": (python.matmul, np.matmul),
     "&": (python.and_, np.bitwise_and),
     "|": (python.or_, np.bitwise_or),
     "^": (python.xor, np.bitwise_xor),

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import bfloat16, extensions
+from harness import bfloat16, extensions, linalg
 from harness.dtypes import BFLOAT16
 
 _SYMBOLS: dict[type[ast.AST], str] = {
@@ -18,6 +18,7 @@ _SYMBOLS: dict[type[ast.AST], str] = {
     **{ast.Pow: "**", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
     **{ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"},
+    ast.MatMult: "@",
 }
 
 _NUMPY: dict[str, Any] = {
@@ -44,6 +45,7 @@ _NUMPY: dict[str, Any] = {
             "unpack",
         )
     },
+    **linalg.NAMES,
     "bfloat16": BFLOAT16.type,
     "concat": bfloat16.concatenate,
     "concatenate": bfloat16.concatenate,
@@ -82,6 +84,8 @@ def error_code(error: Exception) -> str | None:
     # The order matters: an AxisError is both an IndexError and a ValueError.
     if isinstance(error, IndexError):
         return "out_of_bounds"
+    if isinstance(error, np.linalg.LinAlgError):
+        return "linalg_failed"
     if isinstance(error, TypeError):
         return "unsupported_dtype"
     if isinstance(error, ValueError | ArithmeticError):

@@ -13,6 +13,9 @@ use super::elementwise::unsupported;
 use crate::Op;
 use crate::promotion::{Operand, result_type};
 
+/// With more taps, a tile holds too few windows for a matrix product, and each is summed by itself.
+const FEW_TAPS: usize = 256;
+
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("convolve(a, v, mode=\"full\")", convolve)
@@ -86,6 +89,8 @@ fn slide(g: &mut Builder, x: &Value, taps: &Value, mode: &str) -> Result<Value> 
         let (inside, zeros) = (windows(g, inside)?, g.full(Scalar::Int(0), working, frames.shape())?);
         let taps = g.broadcast(&taps, frames.shape())?;
         let taps = g.map(Function::Select, &[&inside, &taps, &zeros])?;
+        sum_of_products(g, &frames, &taps)?
+    } else if len > FEW_TAPS {
         sum_of_products(g, &frames, &taps)?
     } else {
         let column = with_axis(g, &taps, 1)?;
