@@ -12,6 +12,14 @@ mod dtypes;
 mod elementwise;
 mod extremes;
 mod formula;
+mod contraction;
+mod correlation;
+mod creation;
+mod differences;
+mod einsum;
+mod elementwise;
+mod factorisations;
+mod fourier;
 mod gradients;
 mod grids;
 mod indexing;
@@ -22,12 +30,16 @@ mod moments;
 mod operators;
 mod padding;
 mod order;
+mod norms;
+mod operators;
+mod products;
 mod python;
 mod reductions;
 mod rounding;
 mod reduction;
 mod repetition;
 mod searching;
+mod solvers;
 mod storage;
 mod totals;
 mod triangles;
@@ -68,6 +80,13 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Sums and products", totals::ops),
     ("Extremes", extremes::ops),
     ("Means and variances", moments::ops),
+    ("Products", products::ops),
+    ("Einstein summation", einsum::ops),
+    ("Correlation", correlation::ops),
+    ("Norms", norms::ops),
+    ("Factorisations", factorisations::ops),
+    ("Linear systems", solvers::ops),
+    ("Fourier transforms", fourier::ops),
     ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),
     ("Python values", python::ops),
