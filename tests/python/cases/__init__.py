@@ -11,56 +11,39 @@ from cases import (
     arrangement,
     creation,
     elementwise,
+    fourier,
     indexing,
+    linalg,
     manipulation,
     mathematics,
-    python,
-    reduction,
-    selection,
+    order,
+    products,
     python,
     reduction,
     selection,
     statistics,
-    creation,
-    elementwise,
-    fourier,
-    indexing,
-    linalg,
-    manipulation,
-    products,
-    python,
-    reduction,
-    selection,
     windows,
 )
 from cases.draw import Draw, Generator
 from harness import DTYPES
 
-_FAMILIES = (
 _FAMILIES: tuple[ModuleType, ...] = (
+    arrangement,
     creation,
     elementwise,
+    fourier,
     indexing,
+    linalg,
     manipulation,
     mathematics,
-    creation,
-    elementwise,
-    fourier,
-    indexing,
-    linalg,
-    manipulation,
+    order,
     products,
     python,
     reduction,
     selection,
+    statistics,
     windows,
 )
-_FAMILIES += (arrangement, statistics)
-from cases import creation, elementwise, indexing, manipulation, order, python, reduction, selection, windows
-from cases.draw import Draw, Generator
-from harness import DTYPES
-
-_FAMILIES = (creation, elementwise, indexing, manipulation, order, python, reduction, selection, windows)
 
 GENERATORS: dict[str, Generator] = {
     f"{family.__name__.removeprefix('cases.')}-{name}": generator

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import bfloat16, extensions, statistics
-from harness import bfloat16, extensions, linalg
+from harness import bfloat16, extensions, linalg, statistics
 from harness.dtypes import BFLOAT16
 from harness.order import FUNCTIONS as _ORDER
 

@@ -1,24 +1,19 @@
 //! The ops, one file to a family. Each op is one entry and its lowering.
 
 mod arithmetic;
-mod closeness;
-mod creation;
-mod differences;
-mod elementary;
 mod axes;
-mod creation;
-mod differences;
-mod dtypes;
-mod elementwise;
-mod extremes;
-mod formula;
+mod closeness;
 mod contraction;
 mod correlation;
 mod creation;
 mod differences;
+mod dtypes;
 mod einsum;
+mod elementary;
 mod elementwise;
+mod extremes;
 mod factorisations;
+mod formula;
 mod fourier;
 mod gradients;
 mod grids;
@@ -27,17 +22,15 @@ mod joining;
 mod logic;
 mod manipulation;
 mod moments;
-mod operators;
-mod padding;
-mod order;
 mod norms;
 mod operators;
+mod order;
+mod padding;
 mod products;
 mod python;
-mod reductions;
-mod rounding;
 mod reduction;
 mod repetition;
+mod rounding;
 mod searching;
 mod solvers;
 mod storage;
@@ -76,7 +69,6 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Rounding and signs", rounding::ops),
     ("Comparisons and logic", logic::ops),
     ("NaN, infinity and closeness", closeness::ops),
-    ("Reductions", reductions::ops),
     ("Sums and products", totals::ops),
     ("Extremes", extremes::ops),
     ("Means and variances", moments::ops),
