@@ -6,6 +6,7 @@ NumPy's partition and unique are not stable, so `+ False` makes both zeros posit
 import numpy as np
 
 from cases.draw import Draw, Generators, Operand
+from cases.values import Values
 from harness.dtypes import COMPLEX, FLOATS, INTEGERS
 
 GENERATORS = Generators()
@@ -98,7 +99,7 @@ def interp(d: Draw) -> str:
 
 @GENERATORS.add
 def isin(d: Draw) -> str:
-    of = d.one_of("wild", "small")
+    of: Values = d.one_of("wild", "small")
     members = d.tensor(dtype=d.any_dtype() if of == "small" else None, of=of)
     options = {"invert": d.maybe(d.chance(0.5)), "star": True, "kind": d.maybe("'sort'")}
     return d.call("isin", d.tensor(of=of), members, assume_unique=d.maybe(False), **options)

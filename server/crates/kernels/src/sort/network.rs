@@ -91,21 +91,29 @@ fn exchange<S: Simd, K: Key, const R: usize, const PARTNER: usize>(
     let shuffle = u8x32::from_slice(simd, &const { xor_shuffle(PARTNER / R * size_of::<K>()) });
     let later = u8x32::from_slice(simd, &const { later_bytes(PARTNER / R * size_of::<K>()) });
     let later = K::Vector::<S>::from_bytes(later).simd_lt(K::Vector::<S>::splat(simd, K::zero()));
-    for index in 0..R {
-        let other = index ^ (PARTNER % R);
-        if other < index {
-            continue;
-        }
-        let (a, b) = (registers[index], registers[other]);
-        if const { PARTNER < R } {
-            (registers[index], registers[other]) = (a.min(b), a.max(b));
-        } else {
-            let b = b.swizzle_dyn(shuffle);
-            let (low, high) = (a.min(b), a.max(b));
-            registers[other] = later.select(low, high).swizzle_dyn(shuffle);
-            registers[index] = later.select(high, low);
-        }
+    // The compiler leaves a loop of this size rolled up, which would keep the registers in memory.
+    macro_rules! unrolled {
+        ($($index:literal)+) => {$(
+            if let Some((index, other)) = const { register_pair($index, PARTNER, R) } {
+                let (a, b) = (registers[index], registers[other]);
+                if const { PARTNER < R } {
+                    (registers[index], registers[other]) = (a.min(b), a.max(b));
+                } else {
+                    let b = b.swizzle_dyn(shuffle);
+                    let (low, high) = (a.min(b), a.max(b));
+                    registers[other] = later.select(low, high).swizzle_dyn(shuffle);
+                    registers[index] = later.select(high, low);
+                }
+            }
+        )+};
     }
+    unrolled!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+}
+
+/// Register `index` and the one with its keys' partners, if it is in use and the first of the two.
+const fn register_pair(index: usize, partner: usize, registers: usize) -> Option<(usize, usize)> {
+    let other = index ^ (partner % registers);
+    if index < registers && index <= other { Some((index, other)) } else { None }
 }
 
 /// The shuffle that takes byte `i` from byte `i ^ partner`.
