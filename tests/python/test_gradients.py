@@ -71,7 +71,7 @@ y = x * 2; y[[0, 2, 0]] = x[1:] ** 2; y
 y = x * 2; y[[0, 2, 0], [1, 1, 1]] = x[0, :3] ** 2; y
 y = x * 2; y[x > 0.5] = x[x > 0.5] ** 2; y[x < 0.2] = x[0, 0]; y
 delete(x.ravel(), flatnonzero(diff(x.ravel()) > 0))
-sliding_window_view(x, (2, 3))[::-1, ::2] ** 2
+lib.stride_tricks.sliding_window_view(x, (2, 3))[::-1, ::2] ** 2
 partition(x.ravel(), 7)[:7].sum() + partition(x, 2)[:, 2]
 bincount([0, 2, 0, 2, 1], weights=x[0])
 """.strip().splitlines()

@@ -39,7 +39,7 @@ def _square(d: Draw) -> Operand:
 def norm(d: Draw) -> str:
     x, keep = d.tensor(d.shape(0, 3), of="small"), d.maybe(d.chance(0.7))
     order = d.one_of(None, None, 0, 1, -1, 2, -2, 3, 0.5, "inf", "-inf", "'fro'", "'nuc'")
-    # The root magnifies the error of the sum, and the smallest singular value is only as exact as the largest.
+    # The root magnifies the sum's error, and the least singular value is only as exact as the largest.
     d.ulps = 32
     if "float16" in d.dtype and x.size > 64:
         x = d.tensor((3, 4), of="small")

@@ -67,6 +67,7 @@ def weak_from_a_tensor(d: Draw) -> str:
 
 
 CORNERS = """
+getattr(unique_counts([3, 1, 3]), "counts"), unique_counts([3, 1, 3]).values
 7 // -2, 7 % -2, -7.5 // 2, -7.5 % 2
 2**10, 2**-1, 2.0**3, 0**0, (-2) ** 3
 2**100 // 2**90

@@ -63,7 +63,8 @@ _NUMPY: dict[str, Any] = {
 _GLOBALS: dict[str, Any] = {
     **_NUMPY,
     **{
-        name: getattr(builtins, name) for name in ("bool", "complex", "float", "int", "len", "slice", "tuple")
+        name: getattr(builtins, name)
+        for name in ("bool", "complex", "float", "getattr", "int", "len", "slice", "tuple")
     },
     "np": SimpleNamespace(**_NUMPY),
     "_operator": extensions.operator,

@@ -215,7 +215,7 @@ fn in_blocks<T: Ring + ComplexField>(
         let mut rest = vec![T::zeroed(); m * n];
         let later = MatMut::from_row_major_slice_mut(&mut rest, m, n);
         both((a0, b0, out.as_mut()), (a1, b1, later))?;
-        rest.iter().enumerate().for_each(|(at, &term)| out[(at / n, at % n)] = out[(at / n, at % n)] + term);
+        rest.iter().enumerate().for_each(|(at, &term)| out[(at / n, at % n)] += term);
         Ok(())
     } else if m >= n {
         let ((a0, a1), (out0, out1)) = (a.split_at_row(cut(m)), out.split_at_row_mut(cut(m)));
