@@ -118,3 +118,36 @@ def test_a_misspelling_is_refused_with_the_nearest_name(server, expr, nearest):
 def test_a_call_that_does_not_fit_the_parameters_is_refused(server, expr):
     with pytest.raises(Refusal, match="invalid_argument"):
         server.run(expr)
+
+
+# The functions of the Array API standard 2025.12, by the page of its specification.
+STANDARD = """
+arange asarray empty empty_like eye from_dlpack full full_like linspace meshgrid ones ones_like tril triu
+zeros zeros_like
+astype can_cast finfo iinfo isdtype result_type
+abs acos acosh add asin asinh atan atan2 atanh bitwise_and bitwise_left_shift bitwise_invert bitwise_or
+bitwise_right_shift bitwise_xor ceil clip conj copysign cos cosh divide equal exp expm1 floor floor_divide
+greater greater_equal hypot imag isfinite isinf isnan less less_equal log log1p log2 log10 logaddexp
+logical_and logical_not logical_or logical_xor maximum minimum multiply negative nextafter not_equal positive
+pow real reciprocal remainder round sign signbit sin sinh square sqrt subtract tan tanh trunc
+take take_along_axis
+matmul matrix_transpose tensordot vecdot
+broadcast_arrays broadcast_shapes broadcast_to concat expand_dims flip moveaxis permute_dims repeat reshape
+roll squeeze stack tile unstack
+argmax argmin count_nonzero nonzero searchsorted where
+isin unique_all unique_counts unique_inverse unique_values
+argsort sort
+cumulative_prod cumulative_sum max mean min prod std sum var
+all any diff
+"""
+FFT = "fft ifft fftn ifftn rfft irfft rfftn irfftn hfft ihfft fftfreq rfftfreq fftshift ifftshift"
+LINALG = """
+cholesky cross det diagonal eig eigh eigvals eigvalsh inv matmul matrix_norm matrix_power matrix_rank
+matrix_transpose outer pinv qr slogdet solve svd svdvals tensordot trace vecdot vector_norm
+"""
+
+
+def test_the_catalogue_has_every_function_of_the_array_api(server):
+    known = {name for op in server.catalogue() for name in spellings(op)}
+    wanted = {*STANDARD.split(), *(f"fft.{n}" for n in FFT.split()), *(f"linalg.{n}" for n in LINALG.split())}
+    assert wanted - known == set()
