@@ -2,15 +2,23 @@
 
 mod argument;
 mod catalogue;
+mod checks;
+mod contraction;
+mod elementwise;
 mod families;
+mod formula;
+mod limits;
+mod lines;
 mod literal;
 mod object;
 mod promotion;
+mod reduction;
 mod scope;
 mod selection;
 mod shapes;
 mod signature;
 mod variables;
+mod views;
 mod weak;
 
 pub use catalogue::{Op, catalogue, find_op};

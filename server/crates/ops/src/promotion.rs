@@ -41,6 +41,24 @@ impl Operand {
     }
 }
 
+impl From<&Value> for Operand {
+    fn from(x: &Value) -> Self {
+        Self::Strong(x.clone())
+    }
+}
+
+impl From<f64> for Operand {
+    fn from(number: f64) -> Self {
+        Self::Weak(Scalar::Float(number))
+    }
+}
+
+impl From<usize> for Operand {
+    fn from(number: usize) -> Self {
+        Self::Weak(Scalar::Int(number as i128))
+    }
+}
+
 /// NumPy's `result_type` of one or more operands.
 pub(crate) fn result_type<'o>(operands: impl IntoIterator<Item = &'o Operand> + Clone) -> DType {
     let strong = || {

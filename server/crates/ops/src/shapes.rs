@@ -23,6 +23,11 @@ pub(crate) fn axes(listed: &[i128], rank: usize) -> Result<Shape> {
     Ok(axes)
 }
 
+/// As [`axes`], or all of them if none are listed.
+pub(crate) fn axes_or_all(listed: Option<Vec<i128>>, rank: usize) -> Result<Shape> {
+    listed.map_or_else(|| Ok((0..rank).collect()), |listed| axes(&listed, rank))
+}
+
 /// `x` and its axis, or `x` flattened if there is no axis.
 pub(crate) fn axis_or_flattened(g: &mut Builder, x: Value, given: Option<i128>) -> Result<(Value, usize)> {
     match given {
@@ -105,4 +110,10 @@ pub(crate) fn raise_to_rank(g: &mut Builder, x: &Value, rank: usize) -> Result<V
 pub(crate) fn trim_to_rank(g: &mut Builder, x: &Value, rank: usize) -> Result<Value> {
     let spare = x.shape().iter().take(x.rank().saturating_sub(rank)).take_while(|&&len| len == 1).count();
     g.reshape(x, &x.shape()[spare..])
+}
+
+/// `x` broadcast to `shape`, as the value of an assignment is.
+pub(crate) fn fit(g: &mut Builder, x: &Value, shape: &[usize]) -> Result<Value> {
+    let x = trim_to_rank(g, x, shape.len())?;
+    broadcast_to(g, &x, shape)
 }

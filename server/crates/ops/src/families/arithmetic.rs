@@ -3,9 +3,11 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::closeness::is_nan;
-use super::elementwise::{apply, choose, combine, float_type, numeric_type, parts, real_type, unsupported};
 use crate::Op;
+use crate::elementwise::{
+    apply, choose, combine, conjugated, float_type, inexact_type, is_nan, numeric_type, parts, real_type,
+    single, unsupported,
+};
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 
@@ -83,8 +85,7 @@ fn binary(
 }
 
 fn divide(g: &mut Builder, a: Operand, b: Operand) -> Result<Value> {
-    let dtype = result_type([&a, &b]);
-    apply(g, Function::Divide, if dtype.kind() < Kind::Float { DType::Float64 } else { dtype }, &[&a, &b])
+    apply(g, Function::Divide, inexact_type(result_type([&a, &b])), &[&a, &b])
 }
 
 fn floored(function: Function) -> impl Fn(&mut Builder, Operand, Operand) -> Result<Value> {
@@ -146,7 +147,7 @@ fn complex_reciprocal(g: &mut Builder, z: &Value) -> Result<Value> {
     let divisor = g.map(Function::Add, &[&larger, &excess])?;
     let one = g.scalar(Scalar::Int(1), re.dtype())?;
     let (major, minor) =
-        (combine(g, Function::Divide, &[&one, &divisor])?, g.map(Function::Divide, &[&ratio, &divisor])?);
+        (combine(g, Function::Divide, &one, &divisor)?, g.map(Function::Divide, &[&ratio, &divisor])?);
     let (re, im) = (choose(g, &is_wide, &major, &minor)?, choose(g, &is_wide, &minor, &major)?);
     let im = g.map(Function::Negative, &[&im])?;
     g.map(Function::Complex, &[&re, &im])
@@ -155,7 +156,7 @@ fn complex_reciprocal(g: &mut Builder, z: &Value) -> Result<Value> {
 fn negative(g: &mut Builder, x: Value) -> Result<Value> {
     match x.dtype() {
         DType::Bool => bail!(UnsupportedDtype, "not defined for bool; use ~ or logical_not"),
-        dtype => apply(g, Function::Negative, dtype, &[&Operand::Strong(x)]),
+        _ => single(g, Function::Negative, &x),
     }
 }
 
@@ -166,7 +167,7 @@ fn positive(_: &mut Builder, x: Value) -> Result<Value> {
 fn absolute(g: &mut Builder, x: Value) -> Result<Value> {
     match x.dtype().kind() {
         Kind::Bool | Kind::Unsigned => Ok(x),
-        _ => apply(g, Function::Absolute, x.dtype(), &[&Operand::Strong(x)]),
+        _ => single(g, Function::Absolute, &x),
     }
 }
 
@@ -188,16 +189,12 @@ fn skipping_nan(
         let (a_is_nan, b_is_nan) = (is_nan(g, &a)?, is_nan(g, &b)?);
         let b = choose(g, &b_is_nan, &a, &b)?;
         let a = choose(g, &a_is_nan, &b, &a)?;
-        combine(g, function, &[&a, &b])
+        combine(g, function, &a, &b)
     }
 }
 
 fn conjugate(g: &mut Builder, x: Value) -> Result<Value> {
-    match x.dtype().kind() {
-        Kind::Complex => g.map(Function::Conjugate, &[&x]),
-        Kind::Bool => g.cast(&x, DType::Int8),
-        _ => Ok(x),
-    }
+    if x.dtype() == DType::Bool { g.cast(&x, DType::Int8) } else { conjugated(g, &x) }
 }
 
 fn real(g: &mut Builder, x: Operand) -> Result<Object> {

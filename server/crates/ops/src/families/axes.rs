@@ -4,20 +4,14 @@ use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Result, Scalar, Shape, Tuple, bail};
 
 use crate::Op;
+use crate::checks::check_least_rank;
 use crate::object::Object;
 use crate::shapes::{self, broadcast_together, common_shape};
 
 pub(super) fn ops() -> Vec<Op> {
     let flip_along = |axis: usize| {
         move |g: &mut Builder, x: Value| {
-            if x.rank() <= axis {
-                bail!(
-                    InvalidArgument,
-                    "needs a tensor of rank {} or more, not of rank {}",
-                    axis + 1,
-                    x.rank()
-                );
-            }
+            check_least_rank(&x, axis + 1)?;
             g.flip(&x, axis)
         }
     };
@@ -63,7 +57,7 @@ pub(super) fn ops() -> Vec<Op> {
 }
 
 fn flip(g: &mut Builder, x: Value, axes: Option<Vec<i128>>) -> Result<Value> {
-    let axes = axes.map_or_else(|| Ok((0..x.rank()).collect()), |axes| shapes::axes(&axes, x.rank()))?;
+    let axes = shapes::axes_or_all(axes, x.rank())?;
     axes.into_iter().try_fold(x, |x, axis| g.flip(&x, axis))
 }
 
@@ -77,10 +71,6 @@ fn moveaxis(g: &mut Builder, x: Value, from: Vec<i128>, to: Vec<i128>) -> Result
     moves.sort_unstable();
     moves.into_iter().for_each(|(to, from)| order.insert(to, from));
     g.permute(&x, &order)
-}
-
-pub(super) fn move_axis(g: &mut Builder, x: &Value, from: usize, to: usize) -> Result<Value> {
-    moveaxis(g, x.clone(), vec![from as i128], vec![to as i128])
 }
 
 fn swap_axes(g: &mut Builder, x: Value, one: i128, other: i128) -> Result<Value> {

@@ -3,13 +3,21 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::elementwise::{Limits, apply, by_parts, choose, combine, combine_with, parts, real_type};
 use super::logic::compare;
 use crate::Op;
+use crate::elementwise::{apply, by_parts, choose, combine, is_nan, pair, parts, real_type, single};
+use crate::limits::Limits;
 use crate::promotion::{Operand, result_type};
+use crate::reduction::overall;
 use crate::shapes::broadcast_to;
 
 pub(super) fn ops() -> Vec<Op> {
+    let close = |whole: bool| {
+        move |g: &mut Builder, a: Operand, b: Operand, rtol: Operand, atol: Operand, equal_nan: bool| {
+            let close = is_close(g, [a, b], [rtol, atol], equal_nan)?;
+            if whole { everywhere(g, &close) } else { Ok(close) }
+        }
+    };
     vec![
         Op::new("isnan(x)", |g: &mut Builder, x: Value| is_nan(g, &x))
             .summary("Where the element, or either part of it, is NaN.")
@@ -32,23 +40,16 @@ pub(super) fn ops() -> Vec<Op> {
                  extremes. `x` never changes, whatever `copy` is.",
             )
             .example("nan_to_num([1, nan, inf], posinf=99)"),
-        Op::new("isclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", is_close)
+        Op::new("isclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", close(false))
             .summary("Where `abs(a - b) <= atol + rtol * abs(b)`. An infinity is close only to itself.")
             .example("isclose([1, 1, nan], [1.000001, 1.1, nan])"),
-        Op::new("allclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", all_close)
+        Op::new("allclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", close(true))
             .summary("Whether `isclose` holds everywhere.")
             .example("allclose([0.1 + 0.2, 1], [0.3, 1])"),
         Op::new("array_equal(a1, a2, equal_nan=False)", array_equal)
             .summary("Whether two tensors have the same shape and equal elements.")
             .example("array_equal([1, nan], [1, nan], equal_nan=True)"),
     ]
-}
-
-pub(super) fn is_nan(g: &mut Builder, x: &Value) -> Result<Value> {
-    match x.dtype().kind() {
-        Kind::Float | Kind::Complex => combine(g, Function::NotEqual, &[x, x]),
-        _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
-    }
 }
 
 fn is_infinite(g: &mut Builder, x: Value) -> Result<Value> {
@@ -69,7 +70,7 @@ fn against_infinity(g: &mut Builder, x: &Value, comparison: Function, join: Func
         Kind::Float => {
             let x = g.cast(x, x.dtype().working())?;
             let size = g.map(Function::Absolute, &[&x])?;
-            combine_with(g, comparison, &size, f64::INFINITY)
+            pair(g, comparison, &size, f64::INFINITY)
         }
         _ => g.full(Scalar::Bool(comparison == Function::Less), DType::Bool, x.shape()),
     }
@@ -77,7 +78,7 @@ fn against_infinity(g: &mut Builder, x: &Value, comparison: Function, join: Func
 
 fn is_infinity(infinity: f64) -> impl Fn(&mut Builder, Value) -> Result<Value> {
     move |g, x| match real_type(x.dtype())?.kind() {
-        Kind::Float => combine_with(g, Function::Equal, &x, infinity),
+        Kind::Float => pair(g, Function::Equal, &x, infinity),
         _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
     }
 }
@@ -99,8 +100,8 @@ fn nan_to_num(
     by_parts(g, &x, |g, part| {
         let places = [
             is_nan(g, part)?,
-            combine_with(g, Function::Equal, part, f64::INFINITY)?,
-            combine_with(g, Function::Equal, part, f64::NEG_INFINITY)?,
+            pair(g, Function::Equal, part, f64::INFINITY)?,
+            pair(g, Function::Equal, part, f64::NEG_INFINITY)?,
         ];
         places.iter().zip([&nan, &posinf, &neginf]).try_fold(part.clone(), |kept, (place, replacement)| {
             if result_type([replacement]).kind() == Kind::Complex {
@@ -115,10 +116,8 @@ fn nan_to_num(
 
 fn is_close(
     g: &mut Builder,
-    a: Operand,
-    b: Operand,
-    rtol: Operand,
-    atol: Operand,
+    [a, b]: [Operand; 2],
+    [rtol, atol]: [Operand; 2],
     equal_nan: bool,
 ) -> Result<Value> {
     let promoted = |g: &mut Builder, function, x: &Operand, y: &Operand| {
@@ -132,35 +131,22 @@ fn is_close(
         Operand::Strong(_) => Operand::Strong(exact.clone()),
     };
     let difference = promoted(g, Function::Subtract, &a, &b)?;
-    let distance = combine(g, Function::Absolute, &[&difference])?;
-    let size = Operand::Strong(combine(g, Function::Absolute, &[&exact])?);
+    let distance = single(g, Function::Absolute, &difference)?;
+    let size = Operand::Strong(single(g, Function::Absolute, &exact)?);
     let relative = Operand::Strong(promoted(g, Function::Multiply, &rtol, &size)?);
     let mut tolerance = promoted(g, Function::Add, &atol, &relative)?;
     if [&b, &rtol, &atol].iter().all(|operand| matches!(operand, Operand::Weak(_))) {
         tolerance = g.cast(&tolerance, distance.dtype())?;
     }
-    let (within, finite) =
-        (combine(g, Function::LessEqual, &[&distance, &tolerance])?, is_finite(g, &exact)?);
+    let (within, finite) = (combine(g, Function::LessEqual, &distance, &tolerance)?, is_finite(g, &exact)?);
     let (within, equal) =
-        (combine(g, Function::And, &[&within, &finite])?, compare(g, Function::Equal, &a, &b)?);
-    let close = combine(g, Function::Or, &[&within, &equal])?;
+        (combine(g, Function::And, &within, &finite)?, compare(g, Function::Equal, &a, &b)?);
+    let close = combine(g, Function::Or, &within, &equal)?;
     if !equal_nan {
         return Ok(close);
     }
     let a = a.to(g, difference.dtype())?;
     or_both_nan(g, &close, &a, &exact)
-}
-
-fn all_close(
-    g: &mut Builder,
-    a: Operand,
-    b: Operand,
-    rtol: Operand,
-    atol: Operand,
-    equal_nan: bool,
-) -> Result<Value> {
-    let close = is_close(g, a, b, rtol, atol, equal_nan)?;
-    everywhere(g, &close)
 }
 
 fn array_equal(g: &mut Builder, a: Value, b: Value, equal_nan: bool) -> Result<Value> {
@@ -174,14 +160,13 @@ fn array_equal(g: &mut Builder, a: Value, b: Value, equal_nan: bool) -> Result<V
 
 fn or_both_nan(g: &mut Builder, flags: &Value, a: &Value, b: &Value) -> Result<Value> {
     let (a, b) = (is_nan(g, a)?, is_nan(g, b)?);
-    let both = combine(g, Function::And, &[&a, &b])?;
-    combine(g, Function::Or, &[flags, &both])
+    let both = combine(g, Function::And, &a, &b)?;
+    combine(g, Function::Or, flags, &both)
 }
 
 fn everywhere(g: &mut Builder, flags: &Value) -> Result<Value> {
     if flags.size() == 0 {
         return g.scalar(Scalar::Bool(true), DType::Bool);
     }
-    let least = g.reduce(Reducer::Min, flags, &vec![true; flags.rank()])?;
-    g.reshape(&least, &[])
+    overall(g, Reducer::Min, flags)
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 
-use super::contraction::{
-    adjoint, combine, conjugated, diagonal, matrix_product, promoted, reduced, sum_of_products, transposed,
-    with_axis,
-};
-use super::elementwise::unsupported;
 use crate::Op;
+use crate::checks::finds_any;
+use crate::contraction::{adjoint, matrix_product, product_type, promoted, reduced, sum_of_products};
+use crate::elementwise::{by_parts, choose, combine, conjugated, unsupported};
 use crate::promotion::{Operand, result_type};
+use crate::views::{diagonal, transposed, with_axis, zero_padded};
 
 /// With more taps, a tile holds too few windows for a matrix product, and each is summed by itself.
 const FEW_TAPS: usize = 256;
@@ -74,21 +73,18 @@ fn slide(g: &mut Builder, x: &Value, taps: &Value, mode: &str) -> Result<Value> 
         _ => bail!(InvalidArgument, "mode must be \"full\", \"same\" or \"valid\", not {mode:?}"),
     };
     let windows = |g: &mut Builder, x: Value| {
-        let mut zeros = |len| g.full(Scalar::Int(0), x.dtype(), &[len]);
-        let parts = [zeros(margins[0])?, x.clone(), zeros(margins[1])?];
-        let padded = g.concat(&parts, 0)?;
+        let padded = zero_padded(g, &x, 0, margins)?;
         g.windows(&padded, 0, len)
     };
     // Casting first keeps the copies that a cast makes from overlapping.
-    let working = if x.dtype() == DType::Bool { DType::Float32 } else { x.dtype().working() };
+    let working = product_type(x.dtype());
     let (signal, taps) = (g.cast(&x, working)?, g.cast(&taps, working)?);
     let frames = windows(g, signal)?;
     let sums = if margins[0] > 0 && !is_finite(g, &taps)? {
         // The zeros of the margins must not meet such taps, or they would make NaN.
         let inside = g.full(Scalar::Bool(true), DType::Bool, x.shape())?;
         let (inside, zeros) = (windows(g, inside)?, g.full(Scalar::Int(0), working, frames.shape())?);
-        let taps = g.broadcast(&taps, frames.shape())?;
-        let taps = g.map(Function::Select, &[&inside, &taps, &zeros])?;
+        let taps = choose(g, &inside, &taps, &zeros)?;
         sum_of_products(g, &frames, &taps)?
     } else if len > FEW_TAPS {
         sum_of_products(g, &frames, &taps)?
@@ -105,17 +101,7 @@ fn is_finite(g: &mut Builder, x: &Value) -> Result<bool> {
         return Ok(true);
     }
     let zeros = g.map(Function::Subtract, &[x, x])?;
-    Ok(!any(g, &zeros)?)
-}
-
-/// Whether some element of a vector is not zero. While a request is only planned, none is.
-fn any(g: &mut Builder, x: &Value) -> Result<bool> {
-    if !g.reads_data() {
-        return Ok(false);
-    }
-    let flags = g.cast(x, DType::Bool)?;
-    let found = reduced(g, Reducer::Max, &flags, &[0])?;
-    Ok(g.item(&found)? == Scalar::Bool(true))
+    Ok(!finds_any(g, &zeros)?)
 }
 
 #[expect(clippy::too_many_arguments, reason = "they are NumPy's")]
@@ -163,7 +149,7 @@ fn cov(
     };
     let mut lost = g.scalar(Scalar::Float(ddof), DType::Float64)?;
     if let Some(w) = &w {
-        if g.reads_data() && !any(g, w)? {
+        if g.reads_data() && !finds_any(g, w)? {
             bail!(InvalidArgument, "the weights sum to zero");
         }
         if let Some(a) = &aweights {
@@ -214,11 +200,11 @@ fn weights(g: &mut Builder, w: &Value, count: usize, whole: bool) -> Result<Valu
     let w = g.cast(w, DType::Float64)?;
     let rounded = g.map(Function::Rint, &[&w])?;
     let fractional = g.map(Function::NotEqual, &[&w, &rounded])?;
-    if whole && any(g, &fractional)? {
+    if whole && finds_any(g, &fractional)? {
         bail!(UnsupportedDtype, "fweights must be whole numbers");
     }
     let negative = g.map_with(Function::Less, &w, Scalar::Int(0))?;
-    if any(g, &negative)? {
+    if finds_any(g, &negative)? {
         bail!(InvalidArgument, "weights cannot be negative");
     }
     Ok(w)
@@ -240,17 +226,11 @@ fn corrcoef(
     let variances = g.cast(&variances, c.dtype().real())?;
     let deviations = g.map(Function::Sqrt, &[&variances])?;
     let column = with_axis(g, &deviations, 1)?;
-    let part = |g: &mut Builder, part: &Value| {
+    let r = by_parts(g, &c, |g, part| {
         let r = combine(g, Function::Divide, part, &column)?;
         let r = combine(g, Function::Divide, &r, &deviations)?;
         let r = g.map_with(Function::Minimum, &r, Scalar::Int(1))?;
         g.map_with(Function::Maximum, &r, Scalar::Int(-1))
-    };
-    if dtype.kind() != Kind::Complex {
-        let r = part(g, &c)?;
-        return g.cast(&r, dtype);
-    }
-    let (real, imag) = (g.map(Function::Real, &[&c])?, g.map(Function::Imag, &[&c])?);
-    let (real, imag) = (part(g, &real)?, part(g, &imag)?);
-    g.map(Function::Complex, &[&real, &imag])
+    })?;
+    g.cast(&r, dtype)
 }

@@ -122,8 +122,7 @@ fn filled(g: &mut Builder, shape: &[usize], fill: &Object, dtype: Option<DType>)
         Some(dtype) => to_tensor_unchecked(g, fill, dtype)?,
         None => to_tensor(g, fill, None)?,
     };
-    let fill = shapes::trim_to_rank(g, &fill, shape.len())?;
-    shapes::broadcast_to(g, &fill, shape)
+    shapes::fit(g, &fill, shape)
 }
 
 fn arange(

@@ -1,13 +1,13 @@
 //! Differences between neighbours, and the slopes that they give.
 
 use arrayd_graph::{Builder, Function, Value};
-use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
+use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use super::elementwise::apply;
-use super::formula::{Formula, term};
 use super::manipulation::join;
-use super::reduction::finds_any;
 use crate::Op;
+use crate::checks::finds_any;
+use crate::elementwise::{inexact_type, pair};
+use crate::formula::{Formula, term};
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::shapes;
@@ -57,7 +57,7 @@ fn diff(
         g.account(0)?;
         let len = x.shape()[axis];
         let (later, earlier) = (g.slice(&x, axis, 1..len)?, g.slice(&x, axis, 0..len - 1)?);
-        x = apply(g, function, x.dtype(), &[&Operand::Strong(later), &Operand::Strong(earlier)])?;
+        x = pair(g, function, &later, &earlier)?;
     }
     Ok(x)
 }
@@ -103,7 +103,7 @@ fn gradient(
     axes: Option<Vec<i128>>,
     order: i128,
 ) -> Result<Object> {
-    let axes = axes.map_or_else(|| Ok((0..x.rank()).collect()), |axes| shapes::axes(&axes, x.rank()))?;
+    let axes = shapes::axes_or_all(axes, x.rank())?;
     let spacings = match &spacings[..] {
         [] => vec![Operand::Weak(Scalar::Float(1.0)); axes.len()],
         [step] if !matches!(step, Operand::Strong(places) if places.rank() > 0) => {
@@ -137,7 +137,7 @@ fn gradient(
         } else {
             quadratic_ends(g, &x, axis, &spacing)?
         };
-        let dtype = if x.dtype().kind() < Kind::Float { DType::Float64 } else { x.dtype() };
+        let dtype = inexact_type(x.dtype());
         let parts = [first, central(g, &x, axis, &spacing)?, last];
         let parts = parts
             .iter()

@@ -8,6 +8,7 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
 use crate::Op;
 use crate::argument::Argument;
+use crate::limits::Limits;
 use crate::object::Object;
 use crate::promotion::{self, Operand};
 
@@ -111,14 +112,12 @@ fn float_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
     const FIELDS: &[&str] =
         &["bits", "eps", "max", "min", "smallest_normal", "tiny", "smallest_subnormal", "dtype"];
     let dtype = dtype.real();
-    let (eps, max, tiny): (f64, f64, f64) = match dtype {
-        DType::Float16 => (1.0 / 1024.0, 65504.0, 1.0 / 16384.0),
-        DType::BFloat16 => (1.0 / 128.0, f32::from_bits(0x7f7f_0000).into(), f32::MIN_POSITIVE.into()),
-        DType::Float32 => (f32::EPSILON.into(), f32::MAX.into(), f32::MIN_POSITIVE.into()),
-        DType::Float64 => (f64::EPSILON, f64::MAX, f64::MIN_POSITIVE),
-        _ => bail!(InvalidArgument, "{dtype} is not a float; use iinfo for integers"),
-    };
-    let limits = [eps, max, -max, tiny, tiny, tiny * eps].map(|limit| Scalar::Float(limit).into());
+    if dtype.kind() != Kind::Float {
+        bail!(InvalidArgument, "{dtype} is not a float; use iinfo for integers");
+    }
+    let Limits { epsilon, least, least_normal, greatest } = Limits::of(dtype);
+    let limits = [epsilon, greatest, -greatest, least_normal, least_normal, least]
+        .map(|limit| Scalar::Float(limit).into());
     Object::named(
         g,
         FIELDS,

@@ -3,11 +3,12 @@
 use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_tensor::{DType, MAX_RANK, Result, Scalar, Shape, Tuple, bail, error};
 
-use super::contraction::{contract, diagonal, lengths, others, reduced};
 use crate::Op;
 use crate::argument::Argument;
+use crate::contraction::{contract, reduced};
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
+use crate::views::{diagonal, lengths, others};
 
 /// A label is a position in this, or past its end for an axis of the ellipsis, counted from the last.
 const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";

@@ -5,10 +5,11 @@ use std::f64::consts::{LN_2, PI};
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar};
 
-use super::elementwise::{
-    Limits, apply, by_parts, choose, combine, combine_with, float_type, parts, real_type,
-};
 use crate::Op;
+use crate::elementwise::{
+    apply, by_parts, choose, combine, float_type, inexact, pair, parts, real_type, single,
+};
+use crate::limits::Limits;
 use crate::promotion::Operand;
 
 pub(super) fn ops() -> Vec<Op> {
@@ -114,7 +115,7 @@ fn exp2(g: &mut Builder, x: Operand) -> Result<Value> {
     }
     // A complex product would turn one infinite part into a NaN in the other.
     let x = x.to(g, dtype)?;
-    let exponent = by_parts(g, &x, |g, part| combine_with(g, Function::Multiply, part, LN_2))?;
+    let exponent = by_parts(g, &x, |g, part| pair(g, Function::Multiply, part, LN_2))?;
     g.map(Function::Exp, &[&exponent])
 }
 
@@ -124,7 +125,7 @@ fn rescale_angle(to: f64, from: f64) -> impl Fn(&mut Builder, Operand) -> Result
         let dtype = real_type(float_type(&[&x]))?;
         let factor = if dtype == DType::Float64 { to / from } else { f64::from(to as f32 / from as f32) };
         let x = x.to(g, dtype.working())?;
-        let scaled = combine_with(g, Function::Multiply, &x, factor)?;
+        let scaled = pair(g, Function::Multiply, &x, factor)?;
         g.cast(&scaled, dtype)
     }
 }
@@ -135,27 +136,22 @@ fn angle(g: &mut Builder, z: Value, degrees: bool) -> Result<Value> {
         _ => [Operand::Strong(z), Operand::Weak(Scalar::Int(0))],
     };
     let radians = real_binary(Function::Atan2)(g, im, re)?;
-    if degrees { combine_with(g, Function::Multiply, &radians, 180.0 / PI) } else { Ok(radians) }
-}
-
-/// `x`, with integers as `float64`, as in the functions that NumPy writes in Python.
-fn inexact(g: &mut Builder, x: Value) -> Result<Value> {
-    if x.dtype().kind() < Kind::Float { g.cast(&x, DType::Float64) } else { Ok(x) }
+    if degrees { pair(g, Function::Multiply, &radians, 180.0 / PI) } else { Ok(radians) }
 }
 
 fn sinc(g: &mut Builder, x: Value) -> Result<Value> {
-    let x = inexact(g, x)?;
-    let angle = combine_with(g, Function::Multiply, &x, PI)?;
+    let x = inexact(g, &x)?;
+    let angle = pair(g, Function::Multiply, &x, PI)?;
     // At so small an angle the quotient rounds to its limit.
     let small = g.scalar(Scalar::Float(Limits::of(x.dtype()).epsilon), x.dtype())?;
     let is_nonzero = g.cast(&angle, DType::Bool)?;
     let angle = choose(g, &is_nonzero, &angle, &small)?;
-    let sine = combine(g, Function::Sin, &[&angle])?;
-    combine(g, Function::Divide, &[&sine, &angle])
+    let sine = single(g, Function::Sin, &angle)?;
+    combine(g, Function::Divide, &sine, &angle)
 }
 
 fn i0(g: &mut Builder, x: Value) -> Result<Value> {
     real_type(x.dtype())?;
-    let x = inexact(g, x)?;
-    combine(g, Function::I0, &[&x])
+    let x = inexact(g, &x)?;
+    single(g, Function::I0, &x)
 }

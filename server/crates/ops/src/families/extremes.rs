@@ -3,9 +3,11 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::formula::term;
-use super::reduction::{Axes, Chosen, Nan, Reduction, counting_type, finds_any, or_fill};
 use crate::Op;
+use crate::checks::finds_any;
+use crate::elementwise::is_nan;
+use crate::formula::term;
+use crate::reduction::{Axes, Chosen, Nan, Reduction, counting_type, or_fill};
 use crate::shapes::{axis_or_flattened, replace_axis};
 
 /// A long vector is searched by the extremes of blocks of this length, and then in one block.
@@ -129,7 +131,7 @@ fn first(g: &mut Builder, reducer: Reducer, x: &Value, axis: usize) -> Result<Va
     let best = g.broadcast(&best, x.shape())?;
     let mut hits = g.map(Function::Equal, &[x, &best])?;
     if x.dtype().kind() >= Kind::Float {
-        let nans = g.map(Function::NotEqual, &[x, x])?;
+        let nans = is_nan(g, x)?;
         hits = g.map(Function::Or, &[&hits, &nans])?;
     }
     let indices = g.iota(0, 1, len)?;

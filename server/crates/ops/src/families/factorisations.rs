@@ -5,10 +5,11 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Factor, Function, Reducer, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use super::contraction::{adjoint, combine, reduced};
-use super::elementwise::unsupported;
 use crate::Op;
+use crate::contraction::{adjoint, reduced};
+use crate::elementwise::{combine, unsupported};
 use crate::object::Object;
+use crate::views::zero_padded;
 
 /// The most operations in one factorisation, which nothing can interrupt: about a minute's.
 const MOST_WORK: f64 = 2.5e12;
@@ -180,9 +181,8 @@ fn qr(g: &mut Builder, x: Value, mode: Arc<str>) -> Result<Object> {
         0 => [identities(g, &a, 0, n)?, identities(g, &a, m, q_columns)?],
         _ => results(g, Factor::Qr { q_columns }, &a, [&[k, n], &[m, q_columns]])?,
     };
-    let parts =
-        [g.cast(&r, dtype)?, g.full(Scalar::Int(0), dtype, &[&x.shape()[..rows], &[inner - k, n]].concat())?];
-    let (q, r) = (g.cast(&q, dtype)?, g.concat(&parts, rows)?);
+    let (q, r) = (g.cast(&q, dtype)?, g.cast(&r, dtype)?);
+    let r = zero_padded(g, &r, rows, [0, inner - k])?;
     if &*mode == "r" { Ok(r.into()) } else { Object::named(g, &["Q", "R"], [q, r]) }
 }
 

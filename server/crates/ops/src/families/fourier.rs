@@ -5,8 +5,8 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Fourier, Function, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use super::contraction::{combine, conjugated, last_moved_to, moved_last};
-use super::elementwise::unsupported;
+use crate::elementwise::{by_parts, combine, conjugated, inexact_type, unsupported};
+use crate::views::{move_axis, moved_last, rotated, zero_padded};
 use crate::{Op, shapes};
 
 type Norm = Option<Arc<str>>;
@@ -110,7 +110,7 @@ fn transform(
         n @ 1.. => shapes::length(n)?,
         n => bail!(InvalidArgument, "a transform needs at least one point, not {n}"),
     };
-    let real = if x.dtype().kind() < Kind::Float { DType::Float64 } else { x.dtype().real() };
+    let real = inexact_type(x.dtype()).real();
     let complex = real.promote(DType::Complex64);
     let ((from, taken), (to, given)) = match kind {
         Fourier::RealForward if x.dtype().kind() == Kind::Complex => return Err(unsupported(x.dtype())),
@@ -120,25 +120,16 @@ fn transform(
     };
     let lines = moved_last(g, x, &[axis])?;
     let lines = g.slice(&lines, last, 0..own.min(taken))?;
-    let padding = shapes::replace_axis(lines.shape(), last, &[taken.saturating_sub(own)]);
-    let parts = [g.cast(&lines, from)?, g.full(Scalar::Int(0), from, &padding)?];
-    let lines = g.concat(&parts, last)?;
+    let lines = g.cast(&lines, from)?;
+    let lines = zero_padded(g, &lines, last, [0, taken.saturating_sub(own)])?;
     let mut result = g.routine(Routine::Fourier(kind), &[&lines], last, to, &[given])?;
     if power != 0.0 {
-        result = scaled(g, &result, (n as f64).powf(-power))?;
+        // Each part is scaled by itself, so that an infinite one does not spoil the other.
+        let factor = Scalar::Float((n as f64).powf(-power));
+        result = by_parts(g, &result, |g, part| g.map_with(Function::Multiply, part, factor))?;
     }
     let result = g.cast(&result, if kind == Fourier::RealInverse { real } else { complex })?;
-    last_moved_to(g, &result, axis)
-}
-
-/// Scales each part by itself, so that an infinite one does not spoil the other.
-fn scaled(g: &mut Builder, x: &Value, factor: f64) -> Result<Value> {
-    if x.dtype().kind() != Kind::Complex {
-        return g.map_with(Function::Multiply, x, Scalar::Float(factor));
-    }
-    let (real, imag) = (g.map(Function::Real, &[x])?, g.map(Function::Imag, &[x])?);
-    let (real, imag) = (scaled(g, &real, factor)?, scaled(g, &imag, factor)?);
-    g.map(Function::Complex, &[&real, &imag])
+    move_axis(g, &result, last, axis)
 }
 
 fn hfft(g: &mut Builder, x: Value, n: Option<i128>, axis: i128, norm: Norm) -> Result<Value> {
@@ -216,8 +207,7 @@ fn shift(g: &mut Builder, mut x: Value, axes: Option<Vec<i128>>, back: bool) -> 
         let axis = shapes::axis(axis, x.rank())?;
         let len = x.shape()[axis];
         let cut = if back { len / 2 } else { len.div_ceil(2) };
-        let parts = [g.slice(&x, axis, cut..len)?, g.slice(&x, axis, 0..cut)?];
-        x = g.concat(&parts, axis)?;
+        x = rotated(g, &x, axis, cut)?;
     }
     Ok(x)
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Result, Scalar, bail};
 
-use super::axes::move_axis;
 use super::creation::Device;
-use super::formula::term;
-use super::reduction::finds_any;
 use crate::Op;
+use crate::checks::finds_any;
+use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::shapes::{self, broadcast_together, replace_axis};
+use crate::views::move_axis;
 
 pub(super) fn ops() -> Vec<Op> {
     let linspace = |g: &mut Builder,

@@ -6,9 +6,10 @@ use arrayd_graph::{Builder, Function, Slice, Value};
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail, error};
 
-use super::formula::term;
 use crate::Op;
 use crate::argument::Argument;
+use crate::elementwise::choose;
+use crate::formula::term;
 use crate::literal::{to_tensor, to_tensor_unchecked};
 use crate::object::{Object, Sequence};
 use crate::selection::{
@@ -147,8 +148,7 @@ fn take_or_fill(
     let taken = take_checked(g, x, &clipped, axis)?;
     let inside = g.map(Function::Equal, &[indices, &clipped])?;
     let inside = g.reshape(&inside, &replace_axis(&vec![1; x.rank()], axis, indices.shape()))?;
-    let (inside, fill) = (g.broadcast(&inside, taken.shape())?, g.broadcast(&fill, taken.shape())?);
-    g.map(Function::Select, &[&inside, &taken, &fill])
+    choose(g, &inside, &taken, &fill)
 }
 
 fn take_along_axis(g: &mut Builder, x: Value, indices: Value, axis: Option<i128>) -> Result<Value> {

@@ -3,17 +3,17 @@
 use arrayd_graph::{Builder, Function, Reducer, Routine, Sort, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use super::axes::move_axis;
-use super::formula::term;
 use super::manipulation::join;
-use super::reduction::finds_any;
 use crate::Op;
 use crate::argument::Argument;
+use crate::checks::finds_any;
+use crate::formula::term;
 use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::selection::{Key, flatnonzero, slice_of};
 use crate::shapes::{self, axis_or_flattened, raise_to_rank, replace_axis};
+use crate::views::{move_axis, with_axis};
 
 pub(super) fn ops() -> Vec<Op> {
     let split = |evenly: bool| {
@@ -77,8 +77,7 @@ fn stack(g: &mut Builder, arrays: Object, axis: i128, dtype: Option<DType>) -> R
                 Tuple(part.shape())
             );
         }
-        let (before, after) = shape.split_at(shapes::axis(axis, shape.len() + 1)?);
-        g.reshape(&part, &[before, &[1], after].concat())
+        with_axis(g, &part, shapes::axis(axis, shape.len() + 1)?)
     })?;
     join(g, &parts, Some(axis), dtype)
 }
@@ -123,8 +122,7 @@ fn insert(g: &mut Builder, x: Value, obj: Object, values: Object, axis: Option<i
     };
     let values = to_tensor(g, &values, Some(x.dtype()))?;
     let fit = |g: &mut Builder, values: &Value, count: usize| {
-        let values = shapes::trim_to_rank(g, values, x.rank())?;
-        shapes::broadcast_to(g, &values, &replace_axis(x.shape(), axis, &[count]))
+        shapes::fit(g, values, &replace_axis(x.shape(), axis, &[count]))
     };
     if indices.size() != 1 {
         let values = fit(g, &values, indices.size())?;

@@ -5,8 +5,8 @@ use std::cmp::Ordering;
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar};
 
-use super::elementwise::{apply, numeric_type, unsupported};
 use crate::Op;
+use crate::elementwise::{apply, choose, numeric_type, unsupported};
 use crate::promotion::{Operand, result_type};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -84,9 +84,8 @@ pub(super) fn compare(g: &mut Builder, function: Function, a: &Operand, b: &Oper
             let (signed, order) = if is_mixed(x, y) { (x, Ordering::Less) } else { (y, Ordering::Greater) };
             let unsigned = apply(g, function, DType::UInt64, &[a, b])?;
             let negative = g.map_with(Function::Less, signed, Scalar::Int(0))?;
-            let negative = g.broadcast(&negative, unsigned.shape())?;
             let decided = g.full(Scalar::Bool(holds(order)), DType::Bool, unsigned.shape())?;
-            return g.map(Function::Select, &[&negative, &decided, &unsigned]);
+            return choose(g, &negative, &decided, &unsigned);
         }
         _ => return apply(g, function, result_type([a, b]), &[a, b]),
     };

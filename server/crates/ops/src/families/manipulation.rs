@@ -6,9 +6,11 @@ use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Result, Shape, Tuple, bail};
 
 use crate::Op;
+use crate::checks::check_least_rank;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::shapes;
+use crate::views::{lengths, others, transposed};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -80,10 +82,7 @@ fn squeeze(g: &mut Builder, x: Value, axes: Option<Vec<i128>>) -> Result<Value> 
     if let Some(&axis) = axes.iter().find(|&&axis| x.shape()[axis] != 1) {
         bail!(InvalidArgument, "cannot squeeze axis {axis}, which has size {}", x.shape()[axis]);
     }
-    g.reshape(
-        &x,
-        &(0..x.rank()).filter(|axis| !axes.contains(axis)).map(|axis| x.shape()[axis]).collect::<Shape>(),
-    )
+    g.reshape(&x, &lengths(&x, &others(x.rank(), &axes)))
 }
 
 fn broadcast_to(g: &mut Builder, x: Value, mut lengths: Vec<i128>) -> Result<Value> {
@@ -112,10 +111,8 @@ fn permute_dims(g: &mut Builder, x: Value, axes: Option<Vec<i128>>) -> Result<Va
 }
 
 fn matrix_transpose(g: &mut Builder, x: Value) -> Result<Value> {
-    let Some(rows) = x.rank().checked_sub(2) else {
-        bail!(InvalidArgument, "needs a tensor of rank 2 or more, not of rank {}", x.rank());
-    };
-    g.permute(&x, &(0..rows).chain([rows + 1, rows]).collect::<Shape>())
+    check_least_rank(&x, 2)?;
+    transposed(g, &x)
 }
 
 fn concat(g: &mut Builder, arrays: Object, axis: Option<i128>, dtype: Option<DType>) -> Result<Value> {

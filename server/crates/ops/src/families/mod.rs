@@ -3,36 +3,36 @@
 mod arithmetic;
 mod axes;
 mod closeness;
-mod contraction;
 mod correlation;
+mod counting;
 mod creation;
 mod differences;
 mod dtypes;
 mod einsum;
 mod elementary;
-mod elementwise;
 mod extremes;
 mod factorisations;
-mod formula;
 mod fourier;
 mod gradients;
 mod grids;
 mod indexing;
 mod joining;
 mod logic;
+mod lookup;
 mod manipulation;
 mod moments;
 mod norms;
 mod operators;
-mod order;
 mod padding;
 mod products;
 mod python;
-mod reduction;
+mod quantiles;
 mod repetition;
 mod rounding;
 mod searching;
+mod sets;
 mod solvers;
+mod sorting;
 mod storage;
 mod totals;
 mod triangles;
@@ -52,11 +52,11 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Windows", windows::ops),
     ("Indexing", indexing::ops),
     ("Searching", searching::ops),
-    ("Sorting", order::sorting::ops),
-    ("Sorted tables", order::lookup::ops),
-    ("Sets", order::sets::ops),
-    ("Quantiles", order::quantiles::ops),
-    ("Histograms", order::counting::ops),
+    ("Sorting", sorting::ops),
+    ("Sorted tables", lookup::ops),
+    ("Sets", sets::ops),
+    ("Quantiles", quantiles::ops),
+    ("Histograms", counting::ops),
     ("Shapes", manipulation::ops),
     ("Axes", axes::ops),
     ("Joining and splitting", joining::ops),

@@ -3,11 +3,13 @@
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 
-use super::formula::term;
-use super::reduction::{Axes, Chosen, Nan, Reduction, finds_any, or_fill};
 use crate::Op;
+use crate::checks::finds_any;
+use crate::elementwise::inexact_type;
+use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::Operand;
+use crate::reduction::{Axes, Chosen, Nan, Reduction, or_fill};
 use crate::shapes;
 
 pub(super) fn ops() -> Vec<Op> {
@@ -83,9 +85,8 @@ impl Sample {
         chosen: Chosen,
         nan: Nan,
     ) -> Result<Self> {
-        let is_inexact = x.dtype().kind() >= Kind::Float;
-        let skips_nan = is_inexact && nan == Nan::Skipped;
-        let dtype = asked.unwrap_or(if is_inexact { x.dtype() } else { DType::Float64 });
+        let skips_nan = x.dtype().kind() >= Kind::Float && nan == Nan::Skipped;
+        let dtype = asked.unwrap_or(inexact_type(x.dtype()));
         if skips_nan && dtype.kind() < Kind::Float {
             bail!(UnsupportedDtype, "the dtype must be able to hold NaN, and {dtype} is not");
         }
@@ -143,11 +144,7 @@ fn quotient(g: &mut Builder, sum: &Value, count: &Value) -> Result<Value> {
 
 fn square_root(g: &mut Builder, variance: &Value) -> Result<Value> {
     // A variance is real, whatever dtype was asked for.
-    let real = match variance.dtype() {
-        dtype if dtype.kind() < Kind::Float => DType::Float64,
-        dtype => dtype.real(),
-    };
-    let variance = g.cast(variance, real)?;
+    let variance = g.cast(variance, inexact_type(variance.dtype()).real())?;
     g.map(Function::Sqrt, &[&variance])
 }
 

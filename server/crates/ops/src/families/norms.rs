@@ -3,10 +3,12 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, bail};
 
-use super::contraction::{moved_last, reduced};
 use super::factorisations::singular_values;
 use crate::argument::Argument;
+use crate::contraction::reduced;
+use crate::elementwise::{inexact, parts};
 use crate::object::Object;
+use crate::views::moved_last;
 use crate::{Op, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -75,7 +77,7 @@ fn vector_norm(
     keep: bool,
     order: Option<Order>,
 ) -> Result<Value> {
-    let axes = axes.map_or(Ok((0..x.rank()).collect()), |axes| shapes::axes(&axes, x.rank()))?;
+    let axes = shapes::axes_or_all(axes, x.rank())?;
     let Order::Power(power) = order.unwrap_or(Order::Power(2.0)) else {
         bail!(
             InvalidArgument,
@@ -138,13 +140,9 @@ pub(super) fn squared_magnitudes(g: &mut Builder, x: &Value) -> Result<Value> {
     if x.dtype().kind() != Kind::Complex {
         return g.map(Function::Multiply, &[x, x]);
     }
-    let (real, imag) = (g.map(Function::Real, &[x])?, g.map(Function::Imag, &[x])?);
+    let [real, imag] = parts(g, x)?;
     let (real, imag) = (squared_magnitudes(g, &real)?, squared_magnitudes(g, &imag)?);
     g.map(Function::Add, &[&real, &imag])
-}
-
-fn inexact(g: &mut Builder, x: &Value) -> Result<Value> {
-    g.cast(x, if x.dtype().kind() < Kind::Float { DType::Float64 } else { x.dtype() })
 }
 
 /// The norms of `x` along `axes` in its real dtype, and with those axes if they are to be kept.

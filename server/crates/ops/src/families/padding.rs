@@ -6,13 +6,13 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{Kind, Result, Scalar, Shape, bail};
 
-use super::axes::move_axis;
-use super::formula::term;
 use super::grids::spaced;
 use crate::argument::Argument;
+use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::shapes::{self, replace_axis};
+use crate::views::move_axis;
 use crate::{Op, find_op};
 
 /// Each mode, and the option that it takes.

@@ -1,15 +1,14 @@
 //! Products of vectors, matrices and tensors, and diagonals.
 
 use arrayd_graph::{Builder, Function, Reducer, Value};
-use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
+use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use super::contraction::{
-    self, combine, conjugated, contract, last_moved_to, lengths, matrix_product, moved_last, promoted,
-    reduced, sum_of_products, transposed, with_axis,
-};
-use super::elementwise::unsupported;
 use crate::argument::Argument;
+use crate::contraction::{contract, matrix_product, promoted, reduced, sum_of_products};
+use crate::elementwise::{combine, conjugated, single, unsupported};
 use crate::object::Object;
+use crate::reduction::Total;
+use crate::views::{self, lengths, move_axis, moved_last, transposed, with_axis};
 use crate::{Op, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -187,9 +186,7 @@ fn cross(
             (Some(plus), None) => plus,
             (None, minus) => {
                 let minus = minus.expect("one of the vectors has three components")?;
-                let negated = g.cast(&minus, minus.dtype().working())?;
-                let negated = g.map(Function::Negative, &[&negated])?;
-                g.cast(&negated, minus.dtype())
+                single(g, Function::Negative, &minus)
             }
         }
     };
@@ -199,7 +196,7 @@ fn cross(
     }
     let parts = [component(1, 2)?, component(2, 0)?, component(0, 1)?];
     let vectors = g.concat(&parts, shape.len() - 1)?;
-    last_moved_to(g, &vectors, shapes::axis(axis.unwrap_or(axisc), shape.len())?)
+    move_axis(g, &vectors, shape.len() - 1, shapes::axis(axis.unwrap_or(axisc), shape.len())?)
 }
 
 /// The 2 or 3 slices of `x` along `axis`, which becomes their last.
@@ -224,7 +221,7 @@ fn spatial_cross(g: &mut Builder, a: Value, b: Value, axis: i128) -> Result<Valu
 fn diagonal(g: &mut Builder, x: Value, offset: i128, axis1: i128, axis2: i128) -> Result<Value> {
     at_least(&x, 2)?;
     let axes = shapes::axes(&[axis1, axis2], x.rank())?;
-    contraction::diagonal(g, &x, offset, [axes[0], axes[1]])
+    views::diagonal(g, &x, offset, [axes[0], axes[1]])
 }
 
 fn trace(
@@ -235,11 +232,7 @@ fn trace(
     axis2: i128,
     dtype: Option<DType>,
 ) -> Result<Value> {
-    let dtype = dtype.unwrap_or(match x.dtype().kind() {
-        Kind::Bool | Kind::Signed => DType::Int64,
-        Kind::Unsigned => DType::UInt64,
-        _ => x.dtype(),
-    });
+    let dtype = dtype.unwrap_or(Total::dtype(&x));
     let terms = diagonal(g, x, offset, axis1, axis2)?;
     let terms = g.cast(&terms, dtype)?;
     reduced(g, Reducer::Sum, &terms, &[terms.rank() - 1])

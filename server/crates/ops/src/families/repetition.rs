@@ -3,12 +3,13 @@
 use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use super::reduction::Reduction;
 use crate::Op;
 use crate::argument::Argument;
 use crate::literal::to_tensor;
 use crate::object::Object;
+use crate::reduction::Reduction;
 use crate::shapes::{self, axis_or_flattened, replace_axis};
+use crate::views::rotated;
 
 /// Up to this total, a sum of counts is exact as a float.
 const LONGEST: f64 = (1u64 << 52) as f64;
@@ -108,8 +109,7 @@ fn roll(g: &mut Builder, mut x: Value, shifts: Vec<i128>, axes: Option<Vec<i128>
     for (&shift, &axis) in shifts.iter().cycle().zip(axes.iter().cycle()).take(pairs) {
         let len = x.shape()[axis];
         let cut = len - shift.rem_euclid(len.max(1) as i128) as usize;
-        let parts = [g.slice(&x, axis, cut..len)?, g.slice(&x, axis, 0..cut)?];
-        x = g.concat(&parts, axis)?;
+        x = rotated(g, &x, axis, cut)?;
     }
     Ok(x)
 }

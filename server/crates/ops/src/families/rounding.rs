@@ -4,10 +4,11 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
 use super::elementary::real_binary;
-use super::elementwise::{
-    Limits, apply, by_parts, choose, combine, combine_with, float_type, real_type, unsupported,
-};
 use crate::Op;
+use crate::elementwise::{
+    apply, by_parts, choose, combine, float_type, pair, real_type, single, unsupported,
+};
+use crate::limits::Limits;
 use crate::promotion::{Operand, result_type};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -47,7 +48,7 @@ pub(super) fn ops() -> Vec<Op> {
 
 fn to_whole(function: Function) -> impl Fn(&mut Builder, Value) -> Result<Value> {
     move |g, x| match real_type(x.dtype())?.kind() {
-        Kind::Float => combine(g, function, &[&x]),
+        Kind::Float => single(g, function, &x),
         _ => Ok(x),
     }
 }
@@ -76,9 +77,9 @@ fn round(g: &mut Builder, x: Value, decimals: i128) -> Result<Value> {
     };
     let floats = if dtype.is_integer() { g.cast(&x, DType::Float64)? } else { x };
     let rounded = by_parts(g, &floats, |g, part| {
-        let scaled = combine_with(g, there, part, scale)?;
-        let whole = combine(g, Function::Rint, &[&scaled])?;
-        combine_with(g, back, &whole, scale)
+        let scaled = pair(g, there, part, scale)?;
+        let whole = single(g, Function::Rint, &scaled)?;
+        pair(g, back, &whole, scale)
     })?;
     g.cast(&rounded, dtype)
 }
@@ -106,14 +107,14 @@ fn clip(g: &mut Builder, x: Value, mut min: Option<Operand>, mut max: Option<Ope
 }
 
 fn sign(g: &mut Builder, x: Value) -> Result<Value> {
-    if x.dtype() == DType::Bool { Err(unsupported(DType::Bool)) } else { combine(g, Function::Sign, &[&x]) }
+    if x.dtype() == DType::Bool { Err(unsupported(DType::Bool)) } else { single(g, Function::Sign, &x) }
 }
 
 fn signbit(g: &mut Builder, x: Value) -> Result<Value> {
     let signed = match real_type(x.dtype())?.kind() {
         Kind::Float => {
             let one = g.scalar(Scalar::Int(1), x.dtype().working())?;
-            combine(g, Function::CopySign, &[&one, &x])?
+            combine(g, Function::CopySign, &one, &x)?
         }
         _ => x,
     };
@@ -128,25 +129,24 @@ fn next_after(g: &mut Builder, from: Operand, to: Operand) -> Result<Value> {
     }
     // A step of `float32` rounds away in 16 bits, so `next` is right only for NaN and equal values.
     // Elsewhere, 5/8 of the relative spacing is over half a step and under one and a half.
-    let Limits { epsilon, least, greatest } = Limits::of(dtype);
+    let Limits { epsilon, least, greatest, .. } = Limits::of(dtype);
     let (from, to) = (from.to(g, dtype)?, to.to(g, dtype)?);
     let (from, to) = (g.cast(&from, DType::Float32)?, g.cast(&to, DType::Float32)?);
     let size = g.map(Function::Absolute, &[&from])?;
-    let step = combine_with(g, Function::Multiply, &size, 0.625 * epsilon)?;
-    let step = combine_with(g, Function::Maximum, &step, least)?;
-    let gap = combine(g, Function::Subtract, &[&to, &from])?;
-    let step = combine(g, Function::CopySign, &[&step, &gap])?;
-    let moved = combine(g, Function::Add, &[&from, &step])?;
-    let is_infinite = combine_with(g, Function::Equal, &size, f64::INFINITY)?;
+    let step = pair(g, Function::Multiply, &size, 0.625 * epsilon)?;
+    let step = pair(g, Function::Maximum, &step, least)?;
+    let gap = combine(g, Function::Subtract, &to, &from)?;
+    let step = combine(g, Function::CopySign, &step, &gap)?;
+    let moved = combine(g, Function::Add, &from, &step)?;
+    let is_infinite = pair(g, Function::Equal, &size, f64::INFINITY)?;
     let greatest = g.scalar(Scalar::Float(greatest), DType::Float32)?;
     let moved = choose(g, &is_infinite, &greatest, &moved)?;
     // Only a step from zero changes the sign. One to zero keeps it.
-    let is_zero = combine_with(g, Function::Equal, &size, 0.0)?;
+    let is_zero = pair(g, Function::Equal, &size, 0.0)?;
     let side = choose(g, &is_zero, &gap, &from)?;
-    let moved = combine(g, Function::CopySign, &[&moved, &side])?;
+    let moved = combine(g, Function::CopySign, &moved, &side)?;
     let moved = g.cast(&moved, dtype)?;
-    let (below, above) =
-        (combine(g, Function::Less, &[&from, &to])?, combine(g, Function::Less, &[&to, &from])?);
+    let (below, above) = (combine(g, Function::Less, &from, &to)?, combine(g, Function::Less, &to, &from)?);
     let differs = g.map(Function::Or, &[&below, &above])?;
     choose(g, &differs, &moved, &next)
 }

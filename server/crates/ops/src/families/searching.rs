@@ -1,13 +1,14 @@
 //! Ops that find elements, or choose between them, by a condition.
 
-use arrayd_graph::{Builder, Function, Value};
+use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tensor, bail};
 
 use crate::Op;
+use crate::elementwise::choose;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::selection::flatnonzero;
-use crate::shapes::{self, broadcast_together};
+use crate::shapes;
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -80,7 +81,7 @@ fn select(g: &mut Builder, condition: Value, yes: Option<Operand>, no: Option<Op
         _ => bail!(InvalidArgument, "give both x1 and x2, or neither"),
     };
     let dtype = result_type([&yes, &no]);
-    let args = [g.cast(&condition, DType::Bool)?, yes.wrapped_to(g, dtype)?, no.wrapped_to(g, dtype)?];
-    let args = broadcast_together(g, &args)?;
-    Ok(g.map(Function::Select, &[&args[0], &args[1], &args[2]])?.into())
+    let (flags, yes, no) =
+        (g.cast(&condition, DType::Bool)?, yes.wrapped_to(g, dtype)?, no.wrapped_to(g, dtype)?);
+    Ok(choose(g, &flags, &yes, &no)?.into())
 }

@@ -3,7 +3,6 @@
 use arrayd_graph::{Builder, Factor, Function, Reducer, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use super::contraction::{adjoint, combine, matrix_product, reduced, with_axis};
 use super::factorisations::{
     doubled, factorise, identities, matrix_shape, mirrored, result_dtype, side, singular_values,
     singular_vectors,
@@ -12,7 +11,11 @@ use super::norms::squared_magnitudes;
 use super::products::stacked_alike;
 use crate::Op;
 use crate::argument::Argument;
+use crate::contraction::{adjoint, matrix_product, reduced};
+use crate::elementwise::{choose, combine};
+use crate::limits::Limits;
 use crate::object::Object;
+use crate::views::with_axis;
 
 /// The default of `rtol` in the header of `linalg.pinv`.
 const PINV_RTOL: f64 = 1e-15;
@@ -80,8 +83,7 @@ fn matrix_power(g: &mut Builder, x: Value, n: i128) -> Result<Value> {
 /// The default relative tolerance for the singular values of `x`, computed in `dtype`.
 fn noise(x: &Value, dtype: DType) -> Result<f64> {
     let (rows, columns) = matrix_shape(x)?;
-    let epsilon = if dtype.real() == DType::Float32 { f32::EPSILON.into() } else { f64::EPSILON };
-    Ok(rows.max(columns) as f64 * epsilon)
+    Ok(rows.max(columns) as f64 * Limits::of(dtype).epsilon)
 }
 
 /// Which of the singular values `s` exceed a `tolerance` for each matrix, which may be `relative` to the largest.
@@ -102,10 +104,8 @@ fn count(g: &mut Builder, flags: &Value, dtype: DType) -> Result<Value> {
 
 /// `V @ diag(1 / s) @ rows`, leaving out the singular values that are not `kept`.
 fn divided_back(g: &mut Builder, vh: &Value, s: &Value, kept: &Value, rows: &Value) -> Result<Value> {
-    let (s, infinite) =
-        (g.broadcast(s, kept.shape())?, g.full(Scalar::Float(f64::INFINITY), s.dtype(), kept.shape())?);
-    let (divisors, one) =
-        (g.map(Function::Select, &[kept, &s, &infinite])?, g.scalar(Scalar::Int(1), s.dtype())?);
+    let infinite = g.scalar(Scalar::Float(f64::INFINITY), s.dtype())?;
+    let (divisors, one) = (choose(g, kept, s, &infinite)?, g.scalar(Scalar::Int(1), s.dtype())?);
     let factors = combine(g, Function::Divide, &one, &divisors)?;
     let factors = with_axis(g, &factors, factors.rank())?;
     let (v, scaled) = (adjoint(g, vh)?, combine(g, Function::Multiply, &factors, rows)?);

@@ -6,8 +6,8 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 
 use super::padding::pad_with_constants;
-use super::reduction::{Axes, Chosen, Nan, Reduction, Total};
 use crate::object::Object;
+use crate::reduction::{Axes, Chosen, Nan, Reduction, Total};
 use crate::shapes::{self, axis_or_flattened, replace_axis};
 use crate::{Op, find_op};
 

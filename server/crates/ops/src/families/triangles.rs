@@ -4,6 +4,7 @@ use arrayd_graph::{Builder, Slice, Value};
 use arrayd_tensor::{DType, Result, Scalar, bail};
 
 use super::creation::Device;
+use crate::views::zero_padded;
 use crate::{Op, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -64,8 +65,7 @@ fn diag(g: &mut Builder, x: Value, k: i128) -> Result<Value> {
     let offset = usize::try_from(k.unsigned_abs()).unwrap_or(usize::MAX);
     match *x.shape() {
         [_] => {
-            let zeros = g.full(Scalar::Int(0), x.dtype(), &[offset])?;
-            let row = g.concat(&if k < 0 { [x, zeros] } else { [zeros, x] }, 0)?;
+            let row = zero_padded(g, &x, 0, if k < 0 { [0, offset] } else { [offset, 0] })?;
             band(g, row, k, k)
         }
         [rows, columns] => {

@@ -3,8 +3,8 @@
 use arrayd_graph::{Builder, Function, Reducer, Slice, Value};
 use arrayd_tensor::{DType, Result, Scalar, bail, error};
 
-use super::flatnonzero;
 use crate::argument::Argument;
+use crate::checks::first_where;
 use crate::shapes::replace_axis;
 
 /// Whether `x` is what an input of `[]` becomes, which is as good as empty indices.
@@ -54,11 +54,7 @@ pub(crate) fn check_indices(g: &mut Builder, indices: &Value, len: usize, axis: 
     }
     let inside = g.map_with(Function::Less, &reach, Scalar::Int(len as i128))?;
     let outside = g.map(Function::Invert, &[&inside])?;
-    let culprits = flatnonzero(g, &outside)?;
-    let first = g.slice(&culprits, 0, 0..1)?;
-    let first = g.gather(&flat, &first, 0)?;
-    let first = g.item(&first)?;
-    check(g, first)
+    first_where(g, &flat, &outside)?.map_or(Ok(()), |index| check(g, index))
 }
 
 /// `x` along `axis` at `int64` `indices` of any shape that are in range. It is a view if they

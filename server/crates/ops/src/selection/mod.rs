@@ -9,6 +9,7 @@ use arrayd_tensor::{MAX_RANK, Result, Scalar, Shape, Tuple, bail, error};
 pub(crate) use indices::{check_indices, is_untyped, position, slice_of, take_checked};
 pub(crate) use keys::{Key, slice_bounds};
 
+use crate::elementwise::choose;
 use crate::object::Object;
 use crate::shapes::{self, replace_axis};
 
@@ -110,7 +111,7 @@ impl Selection {
     /// What `x` is after `x[keys] = value`, where `value` has the dtype of `x`.
     pub fn write(&self, g: &mut Builder, x: &Value, value: &Value) -> Result<Value> {
         let part = match &self.picked {
-            None => fit(g, value, &self.keyed)?,
+            None => shapes::fit(g, value, &self.keyed)?,
             Some(picked) => {
                 let old = self.keyed_view(g, x)?;
                 let merged = picked.merge(g, &old)?;
@@ -195,12 +196,11 @@ impl Picked {
                 if shapes::broadcasts_to(value.shape(), &replace_axis(x.shape(), self.axis, &[1])) =>
             {
                 let flags = g.reshape(flags, &replace_axis(&vec![1; x.rank()], self.axis, flags.shape()))?;
-                let (flags, value) = (g.broadcast(&flags, x.shape())?, g.broadcast(value, x.shape())?);
-                return g.map(Function::Select, &[&flags, &value, x]);
+                return choose(g, &flags, value, x);
             }
             Picker::Mask(flags) => flatnonzero(g, flags)?,
         };
-        let value = fit(g, value, &replace_axis(x.shape(), self.axis, indices.shape()))?;
+        let value = shapes::fit(g, value, &replace_axis(x.shape(), self.axis, indices.shape()))?;
         let updates = g.reshape(&value, &replace_axis(x.shape(), self.axis, &[indices.size()]))?;
         let indices = g.flatten(&indices)?;
         g.scatter(x, &indices, &updates, self.axis)
@@ -212,11 +212,6 @@ pub(crate) fn flatnonzero(g: &mut Builder, x: &Value) -> Result<Value> {
     let mask = g.mask(x)?;
     let rows = g.nonzero(&mask, &[x.size()])?;
     g.flatten(&rows)
-}
-
-fn fit(g: &mut Builder, value: &Value, shape: &[usize]) -> Result<Value> {
-    let value = shapes::trim_to_rank(g, value, shape.len())?;
-    shapes::broadcast_to(g, &value, shape)
 }
 
 fn check_mask(mask: &Value, lens: &[usize], axis: usize) -> Result<()> {

@@ -6,11 +6,13 @@ use arrayd_graph::Function::{Add, And, Divide, Equal, Less, LessEqual, Multiply,
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use super::formula::{check_real, check_vector, choose, first_where, is_nan, neighbours, pair};
-use super::lines::{argsorted, search};
 use crate::Op;
+use crate::checks::{check_real, check_vector, finds_any, first_where};
+use crate::elementwise::{by_parts, choose, is_nan, pair};
+use crate::lines::{argsorted, search};
+use crate::views::neighbours;
 
-pub(in crate::families) fn ops() -> Vec<Op> {
+pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("searchsorted(x1|a, x2|v, side=\"left\", sorter=None)", searchsorted)
             .summary(
@@ -169,10 +171,7 @@ fn between(g: &mut Builder, x: &Value, xp: &Value, fp: &Value) -> Result<Value> 
     let result = if fp.dtype().kind() == Kind::Complex {
         let one = g.scalar(Scalar::Int(1), DType::Float64)?;
         let scales = pair(g, Divide, &one, &widths)?;
-        let (re, im) = (g.map(Function::Real, &[fp])?, g.map(Function::Imag, &[fp])?);
-        let (re, im) =
-            (segments.follow(g, &re, Multiply, &scales)?, segments.follow(g, &im, Multiply, &scales)?);
-        g.map(Function::Complex, &[&re, &im])?
+        by_parts(g, fp, |g, part| segments.follow(g, part, Multiply, &scales))?
     } else {
         segments.follow(g, fp, Divide, &widths)?
     };
@@ -227,6 +226,6 @@ impl Segments {
         let sums = pair(g, Add, slopes, &widths)?;
         let zeros = pair(g, Multiply, &sums, 0.0)?;
         let flags = is_nan(g, &zeros)?;
-        Ok(first_where(g, &flags, &flags)?.is_some())
+        finds_any(g, &flags)
     }
 }

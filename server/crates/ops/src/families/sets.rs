@@ -4,18 +4,19 @@ use std::sync::Arc;
 
 use arrayd_graph::Function::{Add, And, Equal, Invert, Less, Multiply, NotEqual, Or, Subtract};
 use arrayd_graph::{Builder, Mask, Reducer, Value};
-use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, bail};
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::formula::{is_nan, neighbours, pair};
-use super::lines::{argsorted, search, sorted};
 use crate::Op;
+use crate::elementwise::{is_nan, pair};
+use crate::lines::{argsorted, search, sorted};
 use crate::object::Object;
 use crate::shapes;
+use crate::views::{move_axis, neighbours, zero_padded};
 
 /// Up to this many members, comparing with each is faster than a search.
 const FEW: usize = 8;
 
-pub(in crate::families) fn ops() -> Vec<Op> {
+pub(super) fn ops() -> Vec<Op> {
     let standard = |fields: &'static [&'static str]| {
         move |g: &mut Builder, x: Value| {
             let wanted = ["indices", "inverse_indices", "counts"].map(|field| fields.contains(&field));
@@ -133,8 +134,7 @@ impl Groups {
 
     fn of_slices(g: &mut Builder, x: &Value, axis: usize) -> Result<Self> {
         let len = x.shape()[axis];
-        let axes: Shape = [axis].into_iter().chain((0..x.rank()).filter(|&other| other != axis)).collect();
-        let rows = g.permute(x, &axes)?;
+        let rows = move_axis(g, x, axis, 0)?;
         let rows = g.reshape(&rows, &[len, x.size() / len.max(1)])?;
         if x.size() == 0 {
             let differs = g.full(Scalar::Bool(false), DType::Bool, &[len.saturating_sub(1)])?;
@@ -172,9 +172,8 @@ fn row_ranks(g: &mut Builder, rows: &Value) -> Result<Value> {
     while let columns @ 2.. = ranks.shape()[1] {
         let flat = g.flatten(&ranks)?;
         let table = sorted(g, &flat)?;
-        let parts =
-            [search(g, &table, &ranks, false)?, g.full(Scalar::Int(0), DType::Int64, &[len, columns % 2])?];
-        let padded = g.concat(&parts, 1)?;
+        let places = search(g, &table, &ranks, false)?;
+        let padded = zero_padded(g, &places, 1, [0, columns % 2])?;
         let pairs = g.reshape(&padded, &[len, columns.div_ceil(2), 2])?;
         let (high, low) = (g.slice(&pairs, 2, 0..1)?, g.slice(&pairs, 2, 1..2)?);
         let high = pair(g, Multiply, &high, size)?;

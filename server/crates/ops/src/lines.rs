@@ -1,4 +1,4 @@
-//! Sorts and searches along the last axis, as every family here needs them.
+//! Sorts and searches along the last axis.
 
 use std::sync::Arc;
 
@@ -6,10 +6,10 @@ use arrayd_graph::{Builder, Routine, Sort, Value};
 use arrayd_tensor::{DType, Result, Scalar};
 
 /// Ascending and distinct positions that must be as in the sorted line, or `None` for all.
-pub(super) type Kth = Option<Arc<[usize]>>;
+pub(crate) type Kth = Option<Arc<[usize]>>;
 
 /// `positions` in any order, each less than `len`.
-pub(super) fn kth(
+pub(crate) fn kth(
     g: &mut Builder,
     positions: impl ExactSizeIterator<Item = usize>,
     len: usize,
@@ -26,7 +26,7 @@ pub(super) fn kth(
 }
 
 /// Each line in order, or the `indices` that order it.
-pub(super) fn arrange(g: &mut Builder, x: &Value, indices: bool, kth: Kth) -> Result<Value> {
+pub(crate) fn arrange(g: &mut Builder, x: &Value, indices: bool, kth: Kth) -> Result<Value> {
     let (batch, dtype) = (x.rank() - 1, if indices { DType::Int64 } else { x.dtype() });
     match x.shape()[batch] {
         1 if indices => g.full(Scalar::Int(0), dtype, x.shape()),
@@ -35,23 +35,16 @@ pub(super) fn arrange(g: &mut Builder, x: &Value, indices: bool, kth: Kth) -> Re
     }
 }
 
-pub(super) fn sorted(g: &mut Builder, x: &Value) -> Result<Value> {
+pub(crate) fn sorted(g: &mut Builder, x: &Value) -> Result<Value> {
     arrange(g, x, false, None)
 }
 
-pub(super) fn argsorted(g: &mut Builder, x: &Value) -> Result<Value> {
+pub(crate) fn argsorted(g: &mut Builder, x: &Value) -> Result<Value> {
     arrange(g, x, true, None)
 }
 
-/// `x` with `axis` and its last axis exchanged.
-pub(super) fn swap_last(g: &mut Builder, x: &Value, axis: usize) -> Result<Value> {
-    let mut order: Vec<usize> = (0..x.rank()).collect();
-    order.swap(axis, x.rank() - 1);
-    g.permute(x, &order)
-}
-
 /// [`Builder::search`] in the dtype that the two promote to.
-pub(super) fn search(g: &mut Builder, table: &Value, values: &Value, right: bool) -> Result<Value> {
+pub(crate) fn search(g: &mut Builder, table: &Value, values: &Value, right: bool) -> Result<Value> {
     let dtype = table.dtype().promote(values.dtype()).working();
     let (table, values) = (g.cast(table, dtype)?, g.cast(values, dtype)?);
     g.search(&table, &values, right)

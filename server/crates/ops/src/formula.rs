@@ -6,20 +6,20 @@ use std::rc::Rc;
 use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{Result, Scalar};
 
-use super::operator_name;
 use crate::argument::Argument;
+use crate::families::operator_name;
 use crate::object::Object;
 use crate::{find_op, weak};
 
 /// An expression that promotes and broadcasts as it would in a program. Plain numbers are weak.
 #[derive(Clone)]
-pub(super) enum Formula {
+pub(crate) enum Formula {
     Term(Object),
     /// An operator's symbol or an op's name, and its two operands.
     Binary(&'static str, Rc<[Formula; 2]>),
 }
 
-pub(super) fn term(value: impl Into<Formula>) -> Formula {
+pub(crate) fn term(value: impl Into<Formula>) -> Formula {
     value.into()
 }
 

@@ -8,10 +8,10 @@ use crate::object::Object;
 use crate::shapes;
 
 /// The argument `axis`, which is `None` for all of them.
-pub(super) type Axes = Option<Vec<i128>>;
+pub(crate) type Axes = Option<Vec<i128>>;
 
 /// The argument `where`, unless it chooses everything.
-pub(super) struct Chosen(Option<Value>);
+pub(crate) struct Chosen(Option<Value>);
 
 impl Chosen {
     pub const EVERYTHING: Self = Self(None);
@@ -35,7 +35,7 @@ impl Argument for Chosen {
 
 /// Whether NaN takes part, or is left out as in `nansum`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Nan {
+pub(crate) enum Nan {
     Counts,
     Skipped,
 }
@@ -58,7 +58,7 @@ impl Nan {
 }
 
 /// `x` where `flags` hold, or everywhere if there are none, and `fill` elsewhere.
-pub(super) fn or_fill(g: &mut Builder, flags: Option<&Value>, x: &Value, fill: Scalar) -> Result<Value> {
+pub(crate) fn or_fill(g: &mut Builder, flags: Option<&Value>, x: &Value, fill: Scalar) -> Result<Value> {
     let Some(flags) = flags else { return Ok(x.clone()) };
     let fill = g.full(fill, x.dtype(), x.shape())?;
     g.map(Function::Select, &[flags, x, &fill])
@@ -66,7 +66,7 @@ pub(super) fn or_fill(g: &mut Builder, flags: Option<&Value>, x: &Value, fill: S
 
 /// A sum or a product.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Total {
+pub(crate) enum Total {
     Sum,
     Product,
 }
@@ -98,13 +98,13 @@ impl Total {
 }
 
 /// The narrowest dtype that counts to `most`, since narrower elements go faster.
-pub(super) fn counting_type(most: usize) -> DType {
+pub(crate) fn counting_type(most: usize) -> DType {
     let holds = |dtype: &DType| dtype.integer_range().is_some_and(|(_, max)| most as i128 <= max);
     [DType::UInt8, DType::UInt16, DType::UInt32].into_iter().find(holds).unwrap_or(DType::Int64)
 }
 
 /// One reduction of tensors of one shape. Its results keep their rank until they are finished.
-pub(super) struct Reduction {
+pub(crate) struct Reduction {
     reduced: Vec<bool>,
     kept: Shape,
     finished: Shape,
@@ -195,12 +195,10 @@ impl Reduction {
     }
 }
 
-/// Whether any of the `bool` `flags` holds, for a check of data. A request that is only planned
-/// finds none.
-pub(super) fn finds_any(g: &mut Builder, flags: &Value) -> Result<bool> {
-    if flags.size() == 0 || !g.reads_data() {
-        return Ok(false);
-    }
-    let any = g.reduce(Reducer::Max, flags, &vec![true; flags.rank()])?;
-    Ok(g.item(&any)? == Scalar::Bool(true))
+/// One element that stands for all of `x`, which is not empty.
+pub(crate) fn overall(g: &mut Builder, reducer: Reducer, x: &Value) -> Result<Value> {
+    let widened = g.cast(x, x.dtype().working())?;
+    let result = g.reduce(reducer, &widened, &vec![true; x.rank()])?;
+    let result = g.cast(&result, x.dtype())?;
+    g.reshape(&result, &[])
 }

@@ -4,19 +4,22 @@ use arrayd_graph::Function::{Add, Divide, Equal, Less, LessEqual, Multiply, Subt
 use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use super::formula::{check_real, check_vector, choose, first_where, inexact, neighbours, overall, pair};
-use super::lines::search;
 use crate::Op;
 use crate::argument::{Argument, rounded_number};
+use crate::checks::{check_real, check_vector, first_where};
+use crate::elementwise::{choose, inexact_type, pair};
+use crate::lines::search;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
+use crate::reduction::overall;
 use crate::selection::is_untyped;
 use crate::shapes;
+use crate::views::neighbours;
 
 /// The elements that are counted into one row of bins: a tile's worth of indices.
 const BLOCK: usize = 1 << 15;
 
-pub(in crate::families) fn ops() -> Vec<Op> {
+pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("bincount(x, weights=None, minlength=0)", bincount)
             .summary("How often each integer from 0 up occurs in the 1-d `x`, or the sum of its `weights`.")
@@ -126,8 +129,8 @@ impl Edges {
             bins => shapes::length(bins)?,
         };
         let [first, last] = outer_edges(g, x, range)?;
-        let common = inexact(result_type([&first, &last, &Operand::Strong(x.clone())]));
-        let dtype = inexact(result_type([&first, &last]));
+        let common = inexact_type(result_type([&first, &last, &Operand::Strong(x.clone())]));
+        let dtype = inexact_type(result_type([&first, &last]));
         let (first, last) = (first.to(g, dtype)?, last.to(g, dtype)?);
         Ok(Self { values: evenly_spaced(g, &first, &last, bins)?, common: Some(common) })
     }

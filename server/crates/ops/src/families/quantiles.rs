@@ -10,19 +10,19 @@ use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail, error};
 
-use super::formula::{check_real, choose, first_where, inexact, is_nan, pair, single};
-use super::lines::{self, arrange};
 use crate::Op;
+use crate::checks::{check_real, first_where};
+use crate::elementwise::{choose, inexact_type, is_nan, pair, single};
+use crate::lines::{self, arrange};
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
+use crate::reduction::Axes;
 use crate::shapes;
-
-type Axes = Option<Vec<i128>>;
 
 /// Lines longer than this, of which at most this many positions are read, are not sorted whole.
 const SELECTED: usize = 256;
 
-pub(in crate::families) fn ops() -> Vec<Op> {
+pub(super) fn ops() -> Vec<Op> {
     let middle = |skip_nan| {
         move |g: &mut Builder, x: Value, axes: Axes, _: bool, keep: bool| {
             let samples = Samples::new(g, &x, axes, keep, skip_nan)?;
@@ -86,7 +86,7 @@ struct Samples {
 
 impl Samples {
     fn new(g: &mut Builder, x: &Value, axes: Axes, keep: bool, skip_nan: bool) -> Result<Self> {
-        let axes = axes.map_or_else(|| Ok((0..x.rank()).collect()), |axes| shapes::axes(&axes, x.rank()))?;
+        let axes = shapes::axes_or_all(axes, x.rank())?;
         let (reduced, kept): (Shape, Shape) = (0..x.rank()).partition(|axis| axes.contains(axis));
         let size = |axes: &[usize]| axes.iter().map(|&axis| x.shape()[axis]).fold(1, usize::saturating_mul);
         let length = |axis| if axes.contains(&axis) { keep.then_some(1) } else { Some(x.shape()[axis]) };
@@ -143,7 +143,7 @@ impl Samples {
 
     /// What NumPy gives for no elements: their mean.
     fn undefined(&self, g: &mut Builder) -> Result<Value> {
-        let dtype = inexact(self.rows.dtype());
+        let dtype = inexact_type(self.rows.dtype());
         let nan = if dtype.kind() == Kind::Complex {
             Scalar::Complex(f64::NAN, f64::NAN)
         } else {
@@ -157,7 +157,7 @@ fn median(g: &mut Builder, samples: &Samples) -> Result<Value> {
     if samples.rows.size() == 0 {
         return samples.undefined(g);
     }
-    let (dtype, last) = (inexact(samples.rows.dtype()), pair(g, Subtract, &samples.count, 1)?);
+    let (dtype, last) = (inexact_type(samples.rows.dtype()), pair(g, Subtract, &samples.count, 1)?);
     let (low, high) = (pair(g, ShiftRight, &last, 1)?, pair(g, ShiftRight, &samples.count, 1)?);
     let result = samples.combine(g, [&low, &high], |g, a, b| {
         let (is_odd, two) = (pair(g, Equal, &low, &high)?, g.scalar(Scalar::Int(2), dtype.working())?);
@@ -181,7 +181,7 @@ fn fractions(g: &mut Builder, q: &Object, whole: usize) -> Result<(Value, bool)>
     }
     let mut q = given.clone();
     if whole != 1 {
-        q = g.cast(&q, inexact(q.dtype()))?;
+        q = g.cast(&q, inexact_type(q.dtype()))?;
         q = pair(g, Divide, &q, whole)?;
     }
     let zero = g.scalar(Scalar::Int(0), q.dtype())?;
@@ -287,7 +287,7 @@ fn quantile(g: &mut Builder, samples: &Samples, q: &Value, is_weak: bool, method
         bail!(OutOfBounds, "the axes hold no elements, and there is no quantile of nothing");
     }
     let fractions = g.reshape(q, &[1, q.size()])?;
-    let fractions = g.cast(&fractions, inexact(q.dtype()))?;
+    let fractions = g.cast(&fractions, inexact_type(q.dtype()))?;
     let position = method.position(g, &fractions, &samples.count)?;
     let result = if method.is_discrete() || (method == Method::Linear && q.dtype().kind() < Kind::Float) {
         let index = g.cast(&position, DType::Int64)?;
@@ -295,7 +295,7 @@ fn quantile(g: &mut Builder, samples: &Samples, q: &Value, is_weak: bool, method
     } else if dtype == DType::Bool {
         bail!(UnsupportedDtype, "cannot interpolate between bool values; use a method such as \"lower\"");
     } else {
-        let dtype = if is_weak { inexact(dtype) } else { dtype.promote(position.dtype()) };
+        let dtype = if is_weak { inexact_type(dtype) } else { dtype.promote(position.dtype()) };
         interpolate(g, samples, &position, method, dtype)?
     };
     let result = g.permute(&result, &[1, 0])?;

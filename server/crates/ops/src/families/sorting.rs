@@ -5,15 +5,16 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use super::lines::{self, Kth, arrange, swap_last};
 use crate::Op;
+use crate::lines::{self, Kth, arrange};
 use crate::object::Object;
 use crate::selection::position;
 use crate::shapes;
+use crate::views::swap_last;
 
 type Name = Option<Arc<str>>;
 
-pub(in crate::families) fn ops() -> Vec<Op> {
+pub(super) fn ops() -> Vec<Op> {
     let whole = |indices| {
         move |g: &mut Builder,
               x: Value,
