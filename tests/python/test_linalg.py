@@ -1,4 +1,4 @@
-"""Products, factorisations and transforms at sizes that are cut into tiles and blocks, and on hard matrices."""
+"""Products, factorisations and transforms at sizes that are cut into tiles, and on hard matrices."""
 
 import numpy as np
 import pytest

@@ -19,7 +19,7 @@ def _matrices(d: Draw, rows: int, columns: int, batch: Shape | None = None) -> O
     if d.dtype == "bool":
         return d.view(np.broadcast_to(np.eye(rows, columns, dtype=bool), shape))
     x = d.rng.integers(-1 if d.dtype in (*SIGNED, *FLOATS, *COMPLEX) else 0, 2, shape) * (
-        1 - np.eye(*shape[-2:])
+        1 - np.eye(rows, columns)
     )
     if d.dtype in COMPLEX:
         x = x * np.exp(1j * d.rng.uniform(0, 7, shape))
@@ -39,7 +39,7 @@ def _square(d: Draw) -> Operand:
 def norm(d: Draw) -> str:
     x, keep = d.tensor(d.shape(0, 3), of="small"), d.maybe(d.chance(0.7))
     order = d.one_of(None, None, 0, 1, -1, 2, -2, 3, 0.5, "inf", "-inf", "'fro'", "'nuc'")
-    # The root magnifies the error of the sum, and the smallest singular value is only as exact as the largest.
+    # A root magnifies the error of a sum, and the least singular value is only as exact as the largest.
     d.ulps = 32
     if "float16" in d.dtype and x.size > 64:
         x = d.tensor((3, 4), of="small")
@@ -100,7 +100,8 @@ def rectangular(d: Draw) -> str:
     x, mode = _matrices(d, _side(d), _side(d)), d.one_of(None, "'reduced'", "'complete'")
     svd = d.call("linalg.svd", x, full_matrices=d.maybe(d.chance(0.3)))
     # NumPy has no epsilon for integers.
-    tolerance = d.one_of({}, {"rcond": 1e-3}, {"rtol": "None" if d.dtype in FLOATS + COMPLEX else 1e-3})
+    rtol = "None" if d.dtype in FLOATS + COMPLEX else "1e-3"
+    tolerance: dict[str, str] = d.one_of({}, {"rcond": "1e-3"}, {"rtol": rtol})
     d.ulps = 16
     return d.one_of(
         f"linalg.svdvals({x}) + 32",
@@ -114,7 +115,7 @@ def rectangular(d: Draw) -> str:
 @GENERATORS.add
 def matrix_rank(d: Draw) -> str:
     x = d.tensor((*_batch(d), *(d.between(1, 5) for _ in range(d.one_of(1, 2, 2, 2)))), of="small")
-    options = d.one_of({}, {"tol": 1.2345}, {"rtol": 0.4321}, {"tol": 1, "rtol": 1})
+    options: dict[str, float] = d.one_of({}, {"tol": 1.2345}, {"rtol": 0.4321}, {"tol": 1, "rtol": 1})
     return d.call("linalg.matrix_rank", x, star=True, **options)
 
 

@@ -120,7 +120,7 @@ def covariance(d: Draw) -> str:
     count, rowvar = d.between(6, 12), d.chance(0.5)
     x, y = (d.tensor((d.between(1, 3), count)[:: 1 if rowvar else -1], of="small") for _ in range(2))
     weights = d.bind(d.rng.integers(1, 4, count)), d.bind(d.rng.uniform(0.5, 2, count))
-    options = {"bias": d.maybe(True), "ddof": d.maybe(d.between(0, 2))}
+    options: dict[str, object] = {"bias": d.maybe(True), "ddof": d.maybe(d.between(0, 2))}
     options |= {"fweights": d.maybe(weights[0]), "aweights": d.maybe(weights[1])}
     if d.chance(0.3):
         return d.normwise(d.call("corrcoef", x, y=d.maybe(y), rowvar=rowvar), 1, 8)
