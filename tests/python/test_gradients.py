@@ -36,7 +36,7 @@ delete(x, array([0, 3]), axis=1)
 delete(x, slice(1, None, 3))
 x[x > 0.5] ** 2
 x * len(flatnonzero(x > 0.5)) + argmax(x) + argsort(x) + argwhere(x > 0.5).sum()
-tril(x, 1) + 2 * triu(x) + tril(x[0])[:4]
+tril(x, 1) + 2 * triu(x)
 diff(x, 2, axis=0, prepend=x[:1] ** 2)
 concatenate([x, x[:2] * 2, x])
 stack([roll(x, 2), flip(x)]) + tile(x[:2], (2, 1))
@@ -72,6 +72,7 @@ y = x * 2; y[[0, 2, 0], [1, 1, 1]] = x[0, :3] ** 2; y
 y = x * 2; y[x > 0.5] = x[x > 0.5] ** 2; y[x < 0.2] = x[0, 0]; y
 delete(x.ravel(), flatnonzero(diff(x.ravel()) > 0))
 lib.stride_tricks.sliding_window_view(x, (2, 3))[::-1, ::2] ** 2
+tril(x[0])
 partition(x.ravel(), 7)[:7].sum() + partition(x, 2)[:, 2]
 bincount([0, 2, 0, 2, 1], weights=x[0])
 """.strip().splitlines()

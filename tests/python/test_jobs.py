@@ -38,10 +38,10 @@ def test_heartbeats(server, ecg):
     peaks = signal.argrelmax(energy, order=72)[0]
     beats = server.run(JOBS["Heartbeats"], x=ecg)
     assert_array_equal(beats, peaks[energy[peaks] > 0.5 * energy.mean()])
-    # They are real beats: nearly all lie within 0.1 s of one that a dedicated detector finds.
-    distances = np.abs(beats[:, None] - sleepecg.detect_heartbeats(ecg, 360)).min(axis=1)
-    assert len(beats) > 400
-    assert np.mean(distances <= 36) > 0.95
+    # They are real beats: a dedicated detector finds about as many, nearly all within 0.1 s of one.
+    detected = sleepecg.detect_heartbeats(ecg, 360)
+    assert len(beats) == pytest.approx(len(detected), rel=0.1)
+    assert np.mean(np.abs(beats[:, None] - detected).min(axis=0) <= 36) > 0.98
 
 
 def test_crop_bin_stretch_and_histogram(server):

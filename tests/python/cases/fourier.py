@@ -62,5 +62,6 @@ fft.fftn([[1, 2], [3, 5]], axes=(0, 0))
 fft.fft2(ones(4))
 fft.ihfft([[1, 2], [3, 5]], axis=0).real
 fft.fftfreq(2.5)
+fft.fftfreq(4, device="cpu"), fft.rfftfreq(4, device=None)
 fft.fftfreq(4, 0)
 """

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Fourier, Function, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
+use super::creation::Device;
 use crate::elementwise::{by_parts, combine, conjugated, inexact_type, unsupported};
 use crate::views::{move_axis, moved_last, rotated, zero_padded};
 use crate::{Op, shapes};
@@ -24,7 +25,9 @@ pub(super) fn ops() -> Vec<Op> {
         }
     };
     let frequencies = |half| {
-        move |g: &mut Builder, n: Scalar, d: Value, dtype: Option<DType>| frequencies(g, n, &d, dtype, half)
+        move |g: &mut Builder, n: Scalar, d: Value, dtype: Option<DType>, _: Device| {
+            frequencies(g, n, &d, dtype, half)
+        }
     };
     let shift = |back| move |g: &mut Builder, x: Value, axes: Option<Vec<i128>>| shift(g, x, axes, back);
     vec![
@@ -70,10 +73,10 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("fft.irfft2(x|a, s=None, axes=(-2,-1), norm=None)", grid(RealInverse))
             .summary("The inverse of `fft.rfft2`.")
             .example("fft.irfft2([[1, 2], [3, 5]])"),
-        Op::new("fft.fftfreq(n, d=1.0, *, dtype=None)", frequencies(false))
+        Op::new("fft.fftfreq(n, d=1.0, *, dtype=None, device=None)", frequencies(false))
             .summary("The frequency of each value of `fft.fft`, for `n` samples that are `d` apart.")
             .example("fft.fftfreq(5, 0.1)"),
-        Op::new("fft.rfftfreq(n, d=1.0, *, dtype=None)", frequencies(true))
+        Op::new("fft.rfftfreq(n, d=1.0, *, dtype=None, device=None)", frequencies(true))
             .summary("The frequency of each value of `fft.rfft`, for `n` samples that are `d` apart.")
             .example("fft.rfftfreq(8, 1 / 16000)"),
         Op::new("fft.fftshift(x, axes=None)", shift(false))
