@@ -25,7 +25,7 @@ def render(server: Server) -> str:
     contents = ["| Family | Ops |", "|---|---|"]
     sections = []
     for family, ops in families:
-        links = ", ".join(f"[`{op['name']}`](#{op['name']})" for op in ops)
+        links = ", ".join(f"[`{op['name']}`](#{op['name'].replace('.', '')})" for op in ops)
         contents.append(f"| {family.capitalize()} | {links} |")
         sections += [f"## {family.capitalize()}\n", *(_entry(server, op) for op in ops)]
     return "\n".join([_INTRODUCTION, *contents, "", *sections])

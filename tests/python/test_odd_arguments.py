@@ -61,6 +61,7 @@ def test_no_argument_breaks_an_op(start_server):
         "invalid_argument",
         "unsupported_dtype",
         "out_of_bounds",
+        "linalg_failed",
         "too_large",
         "not_found",
         "conflict",

@@ -203,5 +203,6 @@ def test_a_bare_extreme_of_an_array_takes_an_axis(server):
 def test_notebook_idioms_keep_their_meaning(check, server):
     x = np.arange(6, dtype=np.float32).reshape(2, 3)
     assert_same(server.run("x / max(x.shape)", x=x), x / 3)
+    assert_same(server.run("x[:, : round(2.5)] * round(2.6)", x=x), x[:, :2] * 3)
     check("delete(x, np.s_[::2], 1), x[np.s_[1:, ::-1]]", x=x)
     assert list(server.request({"expr": "y = x + 1", "outputs": ["x", "result"]}, x=x)) == ["x", "result"]

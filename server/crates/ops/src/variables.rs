@@ -30,7 +30,10 @@ impl<'p> Variables<'p> {
                         names(alias, &mut found.inputs);
                         // The rows of a tensor come into being here.
                         found.steps.extend((step.op == "unpack").then_some(index));
-                        if step.op != "tuple" || aliased.contains(step.id.as_str()) {
+                        if step.op != "tuple"
+                            || !step.id.starts_with('%')
+                            || aliased.contains(step.id.as_str())
+                        {
                             names(alias, &mut aliased);
                         }
                     }
@@ -68,10 +71,11 @@ pub(crate) fn mark(g: &mut Builder, object: &Object) -> Result<Object> {
         }
         Object::Tuple(items) => {
             let mark = |item: &Object| match item {
-                Object::Tensor(x) if !x.is_variable() => g.variable(x).into(),
-                _ => item.clone(),
+                Object::Tensor(x) if x.is_variable() => Ok(item.clone()),
+                Object::Tuple(_) => Ok(item.clone()),
+                _ => mark(g, item),
             };
-            let marked: Vec<Object> = items.iter().map(mark).collect();
+            let marked = items.iter().map(mark).collect::<Result<Vec<_>>>()?;
             Object::named(g, items.fields(), marked)
         }
         other => Ok(other.clone()),

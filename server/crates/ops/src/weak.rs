@@ -15,6 +15,9 @@ pub(crate) fn unary(symbol: &str, a: Scalar) -> Result<Scalar> {
         ("-", Complex(re, im)) => Complex(-re, -im),
         ("abs", Int(a)) => Int(a.checked_abs().ok_or_else(overflow)?),
         ("abs", a) => Float(a.parts().0.hypot(a.parts().1)),
+        ("round", Int(a)) => Int(a),
+        ("round", Float(a)) if a.abs() < 2f64.powi(127) => Int(a.round_ties_even() as i128),
+        ("round", Float(_)) => bail!(InvalidArgument, "cannot round {a} to an integer of 128 bits"),
         ("~", Int(a)) => Int(!a),
         _ => bail!(UnsupportedDtype, "{symbol} does not apply to {a}"),
     })

@@ -149,6 +149,7 @@ impl<'a> Lowering<'a> {
             ("abs", 1, true) if !matches!(call.args[0], Arg::List(_)) => {
                 self.operator(Operator { symbol: "abs", position }, call.args)
             }
+            ("round", 1, true) => self.operator(Operator { symbol: "round", position }, call.args),
             ("slice", _, true) => slice(call.args, position),
             ("slice", _, false) => Err(invalid!(position, "slice takes no keyword arguments")),
             ("min", 1, true) => self.operator(Operator { symbol: "min", position }, call.args),

@@ -154,8 +154,10 @@ fn scattered_rows(input: &Node, view: &View) -> Option<usize> {
 /// Whether `view` is worth a stage of its own, being a small part of what `input` must compute for it.
 pub(super) fn is_sparse(input: &Node, view: &View) -> bool {
     let size: usize = view.axes.iter().filter(|axis| axis.step != 0).map(|axis| axis.len).product();
-    scattered_rows(input, view).is_some()
-        || (gapless_axis(input).is_some() && widen(input, view.footprint()).size() / 16 > size.max(4096))
+    let footprint = view.footprint();
+    let widened = widen(input, footprint.clone());
+    let is_widened = gapless_axis(input).is_some() || widened != footprint;
+    (is_widened && widened.size() / 16 > size.max(4096)) || scattered_rows(input, view).is_some()
 }
 
 /// Copies a view of `input`, by its [`scattered_rows`] if it has them.

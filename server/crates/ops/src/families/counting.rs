@@ -9,6 +9,7 @@ use crate::argument::{Argument, rounded_number};
 use crate::checks::{check_real, check_vector, first_where};
 use crate::elementwise::{choose, inexact_type, pair};
 use crate::lines::search;
+use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::reduction::overall;
@@ -78,9 +79,10 @@ fn real_weights(g: &mut Builder, weights: Option<Value>, x: &Value) -> Result<Op
     g.cast(&weights, DType::Float64).map(Some)
 }
 
-fn bincount(g: &mut Builder, x: Value, weights: Option<Value>, least: i128) -> Result<Value> {
+fn bincount(g: &mut Builder, given: Object, weights: Option<Value>, least: i128) -> Result<Value> {
+    let x = to_tensor(g, &given, None)?;
     check_vector("x", &x)?;
-    if x.dtype().kind() >= Kind::Float && !is_untyped(&x) {
+    if x.dtype().kind() >= Kind::Float && !is_untyped(&given, &x) {
         bail!(UnsupportedDtype, "x must be of integers, not {}", x.dtype());
     }
     let least = shapes::length(least)?;

@@ -97,7 +97,7 @@ fn take(
 ) -> Result<Value> {
     let x = if x.rank() == 0 { g.flatten(&x)? } else { x };
     let (x, axis) = axis_or_flattened(g, x, axis)?;
-    if matches!(&indices, Object::Tensor(given) if given.dtype().kind() >= Kind::Float && !is_untyped(given))
+    if matches!(&indices, Object::Tensor(given) if given.dtype().kind() >= Kind::Float && !is_untyped(&indices, given))
     {
         bail!(UnsupportedDtype, "indices must be integers, not {indices}");
     }

@@ -27,6 +27,7 @@ pub(crate) fn operator_name(symbol: &str, operands: usize) -> Option<&'static st
         ("-", 1) => "negative",
         ("~", 1) => "bitwise_invert",
         ("abs", 1) => "abs",
+        ("round", 1) => "round",
         ("+", 2) => "add",
         ("-", 2) => "subtract",
         ("*", 2) => "multiply",
@@ -78,6 +79,7 @@ fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<
             assign(g, x, &result).map(Object::Tensor)
         }
         [Object::Tensor(x), other] => on_tensors(g, name, x, other).map(Object::Tensor),
+        [Object::List(_) | Object::Tuple(_)] if plain == "round" => find_op(name)?.call(g, &operands),
         [.., Object::Tensor(_)] => find_op(name)?.call(g, &operands),
         [Object::Number(a)] => weak::unary(plain, *a).map(Object::Number),
         [Object::Number(a), Object::Number(b)] => weak::binary(g, plain, *a, *b).map(Object::Number),

@@ -5,11 +5,12 @@ use arrayd_tensor::{DType, Result, Scalar, bail, error};
 
 use crate::argument::Argument;
 use crate::checks::first_where;
+use crate::object::Object;
 use crate::shapes::replace_axis;
 
-/// Whether `x` is what an input of `[]` becomes, which is as good as empty indices.
-pub(crate) fn is_untyped(x: &Value) -> bool {
-    x.is_input() && x.size() == 0 && x.dtype() == DType::Float64
+/// Whether `x`, made from `given`, is `[]` as an argument or as an input: as good as empty indices.
+pub(crate) fn is_untyped(given: &Object, x: &Value) -> bool {
+    x.size() == 0 && (given.sequence().is_some() || (x.is_input() && x.dtype() == DType::Float64))
 }
 
 /// An index along an axis of `len`, counting a negative one from the end.

@@ -32,8 +32,7 @@ impl Key {
         if array.dtype() == DType::Bool {
             return Ok(Self::Mask(array));
         }
-        let is_empty_list = object.sequence().is_some() && array.size() == 0;
-        if !array.dtype().is_integer() && !is_empty_list && !super::indices::is_untyped(&array) {
+        if !array.dtype().is_integer() && !super::indices::is_untyped(object, &array) {
             bail!(OutOfBounds, "an index must be of integers or booleans, and {object} is not");
         }
         g.cast(&array, DType::Int64).map(Self::Indices)

@@ -1,4 +1,4 @@
-//! The derivative of each scalar function. Where there is a kink, the choice is JAX's.
+//! The derivative of each scalar function.
 
 use std::f64::consts::{LN_2, LN_10};
 
@@ -64,7 +64,8 @@ pub(super) fn transpose(
         Sinh => ct * a.apply(Cosh),
         Cosh => ct * a.apply(Sinh),
         Tanh => ct * (1.0 - y) * (1.0 + y),
-        Asinh => ct / (1.0 + a * a).apply(Sqrt),
+        Asinh if is_complex => ct / (1.0 + a * a).apply(Sqrt),
+        Asinh => ct / a.with(Hypot, a.constant(1.0)),
         Acosh => ct / ((a - 1.0).apply(Sqrt) * (a + 1.0).apply(Sqrt)),
         Atanh => ct / ((1.0 - a) * (1.0 + a)),
         Hypot => ct * own / y.equals(0.0).select(y.constant(1.0), y),

@@ -27,6 +27,9 @@ impl Builder<'_> {
         if variables.iter().any(|x| !x.is_variable()) {
             bail!(InvalidArgument, "x must be a name that y was computed from, not an expression of its own");
         }
+        if variables.iter().any(|x| x.id > y.id) {
+            bail!(InvalidArgument, "x was given its value after y was computed; compute y from the new x");
+        }
         let first = variables.iter().map(|x| x.id).min().unwrap_or(usize::MAX);
         // Only a number that escaped after the variables were made, and before `y` was, can be in it.
         let escapes = &self.escapes[self.escapes.partition_point(|(when, _)| *when < first)..];

@@ -163,11 +163,13 @@ impl Builder<'_> {
                 let (algebra, axes) =
                     (Algebra::new(self), (0..x.rank()).map(|at| at == axis).collect::<Vec<_>>());
                 let spread = |g: &mut Builder, value: &Value| g.broadcast(value, &x.shape);
-                let ties = algebra.term(x).with(Function::Equal, algebra.term(y).then(spread));
-                let count = ties
-                    .then(|g, ties| g.cast(ties, x.dtype))
-                    .then(|g, ties| g.reduce(Reducer::Sum, ties, &axes));
-                algebra.value((algebra.term(&ct) / count.then(spread)).only(ties))
+                // Nothing ties with a NaN, and zero over zero passes it on.
+                let ties = algebra
+                    .term(x)
+                    .with(Function::Equal, algebra.term(y).then(spread))
+                    .then(|g, ties| g.cast(ties, x.dtype));
+                let count = ties.then(|g, ties| g.reduce(Reducer::Sum, ties, &axes));
+                algebra.value(algebra.term(&ct) * ties / count.then(spread))
             }
         }
     }
