@@ -56,7 +56,7 @@ def main(name: str, inputs_file: str, seconds: str, *chosen: str) -> None:
     for row in (row for row in ROWS if row.name in chosen):
         expected, inputs = row.answer(arrays), row.inputs(arrays)
         adopted = [peer.adopt(arrays[each]) for each in inputs]
-        names = {**peer.names, **sizes(arrays), "answer_length": len(expected)}
+        names = {**peer.names, **sizes(arrays), "answer_length": len(np.atleast_1d(expected))}
         times = []
         for idiom in getattr(row, name):
             work = partial(peer.prepare(eval(f"lambda {', '.join(inputs)}: {idiom}", names)), *adopted)

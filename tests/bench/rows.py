@@ -32,7 +32,7 @@ class Row:
         return list(dict.fromkeys(word for word in re.findall(r"\w+", self.expr) if word in arrays))
 
     def answer(self, arrays: Mapping[str, Array]) -> Array:
-        return np.asarray(eval(self.expr, {**vars(np), **arrays, **sizes(arrays)}))
+        return np.asarray(eval(self.expr, {**vars(np), "fft": np.fft, **arrays, **sizes(arrays)}))
 
     def verify(self, who: str, actual: Array, expected: Array) -> None:
         tolerance = self.tolerance * np.abs(expected).max()
