@@ -107,7 +107,12 @@ def test_every_example_agrees_with_numpy(server):
 
 @pytest.mark.parametrize(
     ("expr", "nearest"),
-    [("haning(5)", "hanning"), ("sum(arange(3), axes=0)", "axis"), ("take([1], [0], mode='warp')", "wrap")],
+    [
+        ("arange(3).shap", "shape"),
+        ("haning(5)", "hanning"),
+        ("sum(arange(3), axes=0)", "axis"),
+        ("take([1], [0], mode='warp')", "wrap"),
+    ],
 )
 def test_a_misspelling_is_refused_with_the_nearest_name(server, expr, nearest):
     with pytest.raises(Refusal, match=f"invalid_argument.*{nearest}"):

@@ -69,7 +69,6 @@ fn an_unknown_name_is_refused_with_the_nearest() {
         ("d + f4", "unknown name \"d\"", 1, 1),
         ("true", "did you mean \"True\"?", 1, 1),
         ("np.NaN", "did you mean \"nan\"?", 1, 1),
-        ("x.shap", "did you mean \"shape\"?", 1, 3),
     ]);
 }
 
