@@ -1,11 +1,15 @@
 """Fixtures: servers, and the comparison with NumPy."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 
 import pytest
 
 from harness import Oracle, Server
+from harness.programs import missing
+
+_NO_GPU = "no GPU"
 
 
 @pytest.fixture(scope="session")
@@ -17,11 +21,11 @@ def server() -> Iterator[Server]:
 
 @pytest.fixture
 def start_server() -> Iterator[Callable[..., Server]]:
-    """`start_server(*flags, env=None)` starts a server that lasts until the test ends."""
+    """`start_server(*flags, env=None, device="cpu")` starts a server that lasts until the test ends."""
     with ExitStack() as started:
 
-        def start(*flags: str, env: Mapping[str, str] | None = None) -> Server:
-            return started.enter_context(Server(*flags, env=env))
+        def start(*flags: str, env: Mapping[str, str] | None = None, device: str = "cpu") -> Server:
+            return started.enter_context(Server(*flags, env=env, device=device))
 
         yield start
 
@@ -30,6 +34,49 @@ def start_server() -> Iterator[Callable[..., Server]]:
 def check(server: Server) -> Oracle:
     """`check(expr, **inputs)` compares the shared server's answer with NumPy's."""
     return Oracle(server)
+
+
+@pytest.fixture(scope="session")
+def gpu() -> Iterator[Server]:
+    """A shared server whose every request must run on the GPU."""
+    with Server(device="gpu") as shared:
+        if shared.adapter is None:
+            said = re.search(f"{_NO_GPU}: .*", shared.log)
+            missing(said[0] if said else f"{_NO_GPU}: arrayd was built without the feature gpu")
+        yield shared
+
+
+@pytest.fixture
+def start_gpu(gpu: Server, start_server: Callable[..., Server]) -> Callable[..., Server]:
+    """`start_gpu(*flags, simulate="")` starts another such server, which pretends as it is told to."""
+
+    def start(*flags: str, simulate: str = "") -> Server:
+        return start_server(*flags, env={"ARRAYD_GPU_SIMULATE": simulate} if simulate else {}, device="gpu")
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def gpu_check(gpu: Server) -> Oracle:
+    """`check`, on the GPU."""
+    return Oracle(gpu)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if "gpu" in getattr(item, "fixturenames", ()):
+            item.add_marker("gpu")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    reasons = [report.longrepr[2] for report in terminalreporter.stats.get("skipped", [])]
+    if reasons := [reason.removeprefix("Skipped: ") for reason in reasons if _NO_GPU in reason]:
+        terminalreporter.write_line(
+            f"Skipped {len(reasons)} GPU tests, because there is {reasons[0]}. A software adapter will do, "
+            "such as lavapipe from Debian's mesa-vulkan-drivers.",
+            yellow=True,
+        )
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

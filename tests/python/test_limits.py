@@ -1,5 +1,6 @@
 """The server as a program: its flags, the limits that they set, and how it starts and stops."""
 
+import os
 import signal
 import socket
 import subprocess
@@ -9,10 +10,12 @@ import pytest
 
 from harness import Refusal, binary, rpc, wire
 from harness.rpc import compute_pb
+from harness.server import NO_ADAPTER
 
 
 def start_and_fail(*flags):
-    ended = subprocess.run([binary("arrayd"), *flags], capture_output=True, text=True, timeout=120)
+    command = [binary("arrayd"), *flags]
+    ended = subprocess.run(command, env=os.environ | NO_ADAPTER, capture_output=True, text=True, timeout=120)
     assert ended.returncode in (1, 2)
     return ended.stderr
 
@@ -48,7 +51,7 @@ def test_a_variable_stands_in_for_a_flag_that_is_not_given(start_server):
 
 @pytest.mark.parametrize("sign", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_lets_a_running_request_finish_and_exits_cleanly(sign):
-    command = [binary("arrayd"), "--listen", "127.0.0.1:0"]
+    command = [binary("arrayd"), "--listen", "127.0.0.1:0", "--device", "cpu"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             port = next(line for line in process.stderr if "listening" in line).rsplit(":", 1)[1]

@@ -36,7 +36,9 @@ impl Server {
 
     pub fn listen(address: &str, flags: &[&str]) -> Self {
         let mut command = Command::new(&*BINARY);
-        command.env_clear().args(["--listen", address]).args(flags).stderr(Stdio::piped());
+        // No adapter is opened, so that these tests run alike on every machine.
+        command.env_clear().env("ARRAYD_DEVICE", "cpu");
+        command.args(["--listen", address]).args(flags).stderr(Stdio::piped());
         let mut process = command.spawn().unwrap_or_else(|cause| panic!("{}: {cause}", BINARY.display()));
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);
         let mut server = Self { process, address: String::new() };

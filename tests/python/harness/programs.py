@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from typing import NoReturn
 
 import pytest
 
@@ -21,7 +22,12 @@ def tool(name: str) -> str:
     """Another project's program, from `PATH`. Without it the test is skipped, or in CI fails."""
     path = shutil.which(name)
     if path is None:
-        if os.environ.get("CI") == "true":
-            pytest.fail(f"{name} is not on PATH")
-        pytest.skip(f"{name} is not on PATH")
+        missing(f"{name} is not on PATH")
     return path
+
+
+def missing(what: str) -> NoReturn:
+    """Skips a test for want of something on this machine, or in CI fails it."""
+    if os.environ.get("CI"):
+        pytest.fail(what, pytrace=False)
+    pytest.skip(what)

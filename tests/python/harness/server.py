@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import httpx
 import numpy as np
@@ -18,6 +18,9 @@ from harness.dtypes import Array
 from harness.programs import binary
 
 _START_SECONDS = 60
+
+# An environment in which Vulkan's loader, old or new, finds no driver.
+NO_ADAPTER = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "/nonexistent.json")
 
 
 class Refusal(Exception):
@@ -32,11 +35,25 @@ class Refusal(Exception):
         super().__init__(f"{self.code}: {self.detail}")
 
 
-class Server:
-    """A server process. Leaving it as a context stops it, and fails if it misbehaved meanwhile."""
+class Adapter(NamedTuple):
+    """A GPU, or a program that stands in for one."""
 
-    def __init__(self, *flags: str, env: Mapping[str, str] | None = None) -> None:
+    name: str
+    backend: str
+    software: bool
+
+
+class Server:
+    """A server process. Leaving it as a context stops it, and fails if it misbehaved meanwhile.
+
+    Programs are sent with `device`, and must run there unless it is `auto`. With `cpu`, no adapter is opened.
+    """
+
+    def __init__(self, *flags: str, env: Mapping[str, str] | None = None, device: str = "cpu") -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("ARRAYD_")}
+        if device == "cpu":
+            inherited["ARRAYD_DEVICE"] = "cpu"
+        self.device = device
         self._faults: list[str] = []
         self._log_file = tempfile.NamedTemporaryFile(prefix="arrayd-", suffix=".log")  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -74,14 +91,24 @@ class Server:
         """Everything that the server has printed."""
         return Path(self._log_file.name).read_text(errors="replace")
 
+    @property
+    def adapter(self) -> Adapter | None:
+        """The GPU that the log names."""
+        found = re.search(r"GPU: (.+) \((\w+), (hardware|software)\)", self.log)
+        return Adapter(found[1], found[2], found[3] == "software") if found else None
+
     def run(self, expr: str, /, **inputs: Any) -> Any:
         """The result of a program: an array, or a tuple of them."""
-        outputs = self.request({"expr": expr}, **inputs)
-        return outputs["result"] if "result" in outputs else tuple(outputs.values())
+        return _result(self.request({"expr": expr}, **inputs))
+
+    def place(self, expr: str, /, **inputs: Any) -> tuple[str, Any]:
+        """Where a program runs when the choice is the server's, and its result."""
+        device, outputs = self._outcome({"expr": expr, "device": "auto"}, inputs)
+        return device, _result(outputs)
 
     def request(self, fields: Mapping[str, Any], /, **inputs: Any) -> dict[str, Array]:
         """The outputs, by name, of a request with these fields, such as `steps` and `outputs`."""
-        return wire.decode(self._post("/v1/run?format=arrow", fields, inputs).content)
+        return self._outcome(fields, inputs)[1]
 
     def plan(self, expr: str, /, **inputs: Any) -> Any:
         """The JSON plan of a program."""
@@ -95,7 +122,15 @@ class Server:
         """The JSON list of ops."""
         return _accepted(self.http.get("/v1/ops")).json()["ops"]
 
+    def _outcome(self, fields: Mapping[str, Any], inputs: Mapping[str, Any]) -> tuple[str, dict[str, Array]]:
+        reply = self._post("/v1/run?format=arrow", fields, inputs)
+        asked, used = fields.get("device", self.device), reply.headers["arrayd-device"]
+        if asked not in ("auto", used):
+            raise AssertionError(f"it was sent to the {asked} and ran on the {used}")
+        return used, wire.decode(reply.content)
+
     def _post(self, path: str, fields: Mapping[str, Any], inputs: Mapping[str, Any]) -> httpx.Response:
+        fields = {"device": self.device, **fields}
         parts = {
             k: wire.encode(np.asarray(v)) for k, v in inputs.items() if isinstance(v, np.ndarray | np.generic)
         }
@@ -117,6 +152,10 @@ class Server:
             time.sleep(0.01)
         self._process.kill()
         raise RuntimeError(f"arrayd did not start (status {self._process.wait()}):\n{self.log}")
+
+
+def _result(outputs: Mapping[str, Array]) -> Any:
+    return outputs["result"] if "result" in outputs else tuple(outputs.values())
 
 
 def _accepted(reply: httpx.Response) -> httpx.Response:
