@@ -5,7 +5,7 @@ import sys
 
 import bench
 from bench import measure, report
-from bench.rows import ROWS, TABLES, make_inputs
+from bench.rows import ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
 
 
@@ -20,9 +20,6 @@ def _options() -> argparse.Namespace:
     add("--python", action="append", default=[], metavar="PEER=PATH", help="a Python that has this peer")
     add("--write", action="store_true", help="put the figures in docs/benchmarks.md")
     options = parser.parse_args()
-    for start in options.rows:
-        if not any(row.name.startswith(start) for row in ROWS):
-            parser.error(f"no row starts with {start!r}; the rows are {names}")
     options.python = dict(pair.partition("=")[::2] for pair in options.python)
     if not all(peer in measure.PEERS and path for peer, path in options.python.items()):
         parser.error(f"--python takes PEER=PATH, and the peers are {', '.join(measure.PEERS)}")
@@ -35,7 +32,7 @@ def _options() -> argparse.Namespace:
 
 def main() -> None:
     options = _options()
-    rows = [row for row in ROWS if row.name.startswith(tuple(options.rows) or "")]
+    rows = starting_with(options.rows, ROWS)
     pythons = {
         peer: options.python.get(peer) or measure.default_python(peer)
         for peer in measure.PEERS
@@ -51,7 +48,7 @@ def main() -> None:
         peers.append(measure.peer(peer, python, rows, arrays, options.seconds))
     chosen = {heading: [row for row in table if row in rows] for heading, table in TABLES.items()}
     tables = [report.table(heading, some, arrayd, floor, peers) for heading, some in chosen.items() if some]
-    figures = "\n".join([*tables, report.hardware(measure.CORES)])
+    figures = "\n".join([*tables, measure.hardware()])
     if not options.rows:
         figures += measure.planning(options.seconds)
     if options.scale != 1:

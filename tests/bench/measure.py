@@ -3,6 +3,8 @@
 import http.client
 import json
 import os
+import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -42,8 +44,7 @@ def arrayd(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> 
         for row in rows:
             for name in row.inputs(arrays):
                 server.put(name, arrays[name])
-            loads = "".join(f'{name} = load("{name}"); ' for name in row.inputs(arrays))
-            request = {"expr": f'{loads}save("out", {row.expr})', "inputs": sizes(arrays)}
+            request = {"expr": row.saving(arrays), "inputs": sizes(arrays)}
             medians[row.name] = median_ms(partial(post, json.dumps(request).encode()), seconds)
             row.verify("arrayd", server.run('load("out")'), row.answer(arrays))
     version = subprocess.check_output([binary("arrayd"), "--version"], text=True).strip()
@@ -70,9 +71,8 @@ def floor(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> C
             list(pool.map(np.copyto, targets, sources))
 
         for row in rows:
-            first, *others = [arrays[name].nbytes for name in row.inputs(arrays)] or [0]
-            moved = first * row.touched + sum(others) + row.answer(arrays).nbytes
-            targets, sources = np.ones((2, CORES, int(moved) // 2 // CORES), np.uint8)
+            moved = row.least_bytes(arrays, row.answer(arrays).nbytes)
+            targets, sources = np.ones((2, CORES, moved // 2 // CORES), np.uint8)
             medians[row.name] = median_ms(partial(copy, targets, sources), seconds)
     return Column("Floor", medians)
 
@@ -91,6 +91,18 @@ def peer(name: str, python: str, rows: Sequence[Row], arrays: Mapping[str, Array
         command = [python, "-m", "bench.peer", name, str(inputs), str(seconds), *(row.name for row in rows)]
         report = json.loads(subprocess.check_output(command, env=env))
     return Column(f"{PEERS[name]} {report['version']}", report["ms"])
+
+
+def hardware() -> str:
+    """A sentence on this machine."""
+    cpuinfo = Path("/proc/cpuinfo").read_text() if platform.system() == "Linux" else ""
+    model = re.search(r"model name\s*: (.*)", cpuinfo)
+    vectors = "AVX-512" if "avx512f" in cpuinfo else "AVX2" if "avx2" in cpuinfo else platform.machine()
+    memory = round(psutil.virtual_memory().total / 2**30)
+    return (
+        f"Measured on {CORES} cores of {model[1] if model else platform.processor()} ({vectors}) "
+        f"with {memory} GiB, under {platform.system()}.\n"
+    )
 
 
 def default_python(name: str) -> str:

@@ -33,8 +33,9 @@ def _numpy() -> Peer:
 def _pytorch() -> Peer:
     import torch
 
+    names = {"torch": torch, "device": "cpu"}
     # The clone puts the input in PyTorch's own aligned huge pages.
-    return Peer(torch.__version__, {"torch": torch}, lambda array: torch.from_numpy(array).clone())
+    return Peer(torch.__version__, names, lambda array: torch.from_numpy(array).clone())
 
 
 def _jax() -> Peer:

@@ -1,7 +1,7 @@
 """What is measured: the inputs, and each row's program for arrayd and for every peer."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -28,17 +28,31 @@ class Row:
     # The error allowed, as a share of the answer's largest magnitude.
     tolerance: float = 0
 
-    def inputs(self, arrays: Mapping[str, Array]) -> list[str]:
+    def inputs(self, arrays: Mapping[str, Any]) -> list[str]:
         return list(dict.fromkeys(word for word in re.findall(r"\w+", self.expr) if word in arrays))
 
     def answer(self, arrays: Mapping[str, Array]) -> Array:
         return np.asarray(eval(self.expr, {**vars(np), "fft": np.fft, **arrays, **sizes(arrays)}))
 
+    def saving(self, arrays: Mapping[str, Any], prefix: str = "") -> str:
+        """arrayd's program, which loads the inputs from under `prefix` and saves the result as `out`."""
+        loads = "".join(f'{name} = load("{prefix}{name}"); ' for name in self.inputs(arrays))
+        return f'{loads}save("out", {self.expr})'
+
+    def least_bytes(self, arrays: Mapping[str, Any], written: int) -> int:
+        """What any way of doing the work has to read and write."""
+        first, *others = [arrays[name].nbytes for name in self.inputs(arrays)] or [0]
+        return int(first * self.touched + sum(others) + written)
+
     def verify(self, who: str, actual: Array, expected: Array) -> None:
+        if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):
+            fault = f"{actual.dtype}{actual.shape} for {expected.dtype}{expected.shape}"
+            raise AssertionError(f"{self.name}: {who} gives {fault}")
         tolerance = self.tolerance * np.abs(expected).max()
-        same_type = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-        if not (same_type and np.allclose(actual, expected, rtol=0, atol=tolerance)):
-            raise SystemExit(f"{self.name}: {who} does not give NumPy's answer")
+        wrong = np.flatnonzero(~np.isclose(actual, expected, rtol=0, atol=tolerance))
+        if wrong.size:
+            fault = f"{actual.flat[wrong[0]]} for {expected.flat[wrong[0]]} at {wrong[0]}"
+            raise AssertionError(f"{self.name}: {who} has {wrong.size} of {actual.size} wrong, first {fault}")
 
 
 def sizes(arrays: Mapping[str, Array]) -> dict[str, int]:
@@ -83,7 +97,7 @@ def _argwhere(name: str, title: str, x: str) -> Row:
 
 
 def _window(name: str, torch_name: str, beta: str = "") -> Row:
-    options = f"periodic=False, {beta and f'beta={beta}.0, '}dtype=torch.float64"
+    options = f"periodic=False, {beta and f'beta={beta}.0, '}dtype=torch.float64, device=device"
     call = f"{name}(n{beta and f', {beta}'})"
     return Row(
         name,
@@ -147,7 +161,7 @@ CORE = [
         "`delete`: a random tenth of `v`",
         "delete(v, tenth)",
         numpy=["np.delete(v, tenth)"],
-        pytorch=["v[torch.ones(len(v), dtype=torch.bool).index_fill_(0, tenth, False)]"],
+        pytorch=["v[torch.ones(len(v), dtype=torch.bool, device=device).index_fill_(0, tenth, False)]"],
         # A jitted `jnp.delete` compares every index with every position.
         jax=["v[jnp.flatnonzero(jnp.ones(len(v), bool).at[tenth].set(False), size=answer_length)]"],
     ),
@@ -156,8 +170,11 @@ CORE = [
         "`delete`: 400 rows of `m`",
         "delete(m, doomed, axis=0)",
         numpy=["np.delete(m, doomed, axis=0)"],
-        pytorch=["m.index_select(0, torch.ones(side).index_fill_(0, doomed, 0).nonzero()[:, 0])"],
+        pytorch=[
+            "m.index_select(0, torch.ones(side, device=device).index_fill_(0, doomed, 0).nonzero()[:, 0])"
+        ],
         jax=["jnp.delete(m, doomed, axis=0, assume_unique_indices=True)"],
+        touched=1 - 400 / SIDE,
     ),
     _argwhere("argwhere-half", "`argwhere`: bool, half set", "half_set"),
     _argwhere("argwhere-sparse", "`argwhere`: float32, 1% set", "sparse"),
@@ -223,3 +240,12 @@ GENERAL = [
 
 TABLES = {"Core op": CORE, "General op": GENERAL}
 ROWS = CORE + GENERAL
+
+
+def starting_with(starts: Sequence[str], rows: Sequence[Row]) -> list[Row]:
+    """The rows whose names start in any of these ways, or all if there are none."""
+    for start in starts:
+        if not any(row.name.startswith(start) for row in rows):
+            names = ", ".join(row.name for row in rows)
+            raise SystemExit(f"no row starts with {start!r}; the rows are {names}")
+    return [row for row in rows if row.name.startswith(tuple(starts) or "")]
