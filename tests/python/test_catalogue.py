@@ -29,7 +29,9 @@ def calls(expr):
 def drawn():
     """Programs with their inputs, by the names that they call."""
     programs = [(expr, {}) for expr in cases.CORNERS]
-    programs += [(expr, draw.inputs) for name in cases.GENERATORS for expr, draw in cases.draws(name, 0, 60)]
+    programs += [
+        (expr, draw.inputs) for name in cases.GENERATORS for expr, draw in cases.draws(name, 0, range(60))
+    ]
     by_name = defaultdict(list)
     for expr, inputs in programs:
         for name, node in calls(expr):

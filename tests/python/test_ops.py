@@ -3,21 +3,17 @@
 import pytest
 
 import cases
+from harness.oracle import tally
 
 CASES_PER_GENERATOR = 240
 
 
 @pytest.mark.parametrize("generator", cases.GENERATORS)
 def test_drawn_cases_agree_with_numpy(check, generator, seed, effort):
-    faults = []
-    for expr, draw in cases.draws(generator, seed, CASES_PER_GENERATOR * effort):
-        try:
-            check(expr, ulps=draw.ulps, nan_bits=draw.nan_bits, **draw.inputs)
-        except AssertionError as fault:
-            faults.append(str(fault))
-    if faults:
-        shortest = "\n".join(sorted(faults, key=len)[:5])
-        pytest.fail(f"{len(faults)} cases differ. The shortest:\n{shortest}", pytrace=False)
+    with tally() as case:
+        for expr, draw in cases.draws(generator, seed, range(CASES_PER_GENERATOR * effort)):
+            with case():
+                check(expr, ulps=draw.ulps, nan_bits=draw.nan_bits, **draw.inputs)
 
 
 @pytest.mark.parametrize("expr", cases.CORNERS)

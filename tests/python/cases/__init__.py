@@ -4,7 +4,7 @@ A family has `GENERATORS`, functions that draw one line of NumPy, and `CORNERS`,
 edges. To add an op, add a generator that uses each of its parameters.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 from cases import (
@@ -54,8 +54,10 @@ GENERATORS: dict[str, Generator] = {
 CORNERS: list[str] = [line for family in _FAMILIES for line in family.CORNERS.strip().splitlines()]
 
 
-def draws(name: str, seed: int, count: int) -> Iterator[tuple[str, Draw]]:
+def draws(
+    name: str, seed: int, indices: Iterable[int], any_order: bool = False
+) -> Iterator[tuple[str, Draw]]:
     """Programs from one generator, each with the draw that holds its inputs. The dtypes take turns."""
-    for index in range(count):
-        draw = Draw(f"{name}/{seed}/{index}", DTYPES[index % len(DTYPES)])
+    for index in indices:
+        draw = Draw(f"{name}/{seed}/{index}", DTYPES[index % len(DTYPES)], any_order)
         yield GENERATORS[name](draw), draw

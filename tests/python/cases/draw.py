@@ -36,12 +36,16 @@ class Operand:
 
 
 class Draw:
-    """Draws the parts of a program, and gathers the inputs that they name."""
+    """Draws the parts of a program, and gathers the inputs that they name.
 
-    def __init__(self, seed: str, dtype: str) -> None:
+    With `any_order`, running totals and weighted counts get floats that add up exactly, however grouped.
+    """
+
+    def __init__(self, seed: str, dtype: str, any_order: bool = False) -> None:
         self._random = random.Random(seed)
         self.rng = np.random.default_rng(self._random.getrandbits(64))
         self.dtype = dtype
+        self.any_order = any_order
         self.inputs: dict[str, Any] = {}
         self.ulps = 0.0
         self.nan_bits = False

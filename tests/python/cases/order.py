@@ -155,7 +155,7 @@ def quantile(d: Draw) -> str:
 def bincount(d: Draw) -> str:
     shape = (d.one_of(1, 5, 300),)
     x = d.tensor(shape, d.one_of(_real(d), *INTEGERS), "small" if d.chance(0.1) else "counts")
-    weights = d.maybe(d.tensor(shape, _real(d), "tame"))
+    weights = d.maybe(d.tensor(shape, _real(d), "small" if d.any_order else "tame"))
     return d.call("bincount", x, weights=weights, minlength=d.maybe(d.integer(d.between(0, 120))))
 
 

@@ -122,7 +122,7 @@ def average(d: Draw) -> str:
 
 @GENERATORS.add
 def running_sum(d: Draw) -> str:
-    x = d.tensor(of=d.one_of("wild", "tame"))
+    x = d.tensor(of="small" if d.any_order else d.one_of("wild", "tame"))
     axis = d.maybe(d.integer(d.axis(x.ndim)))
     if d.chance(0.4):
         return d.call(
@@ -133,7 +133,8 @@ def running_sum(d: Draw) -> str:
 
 @GENERATORS.add
 def running_product(d: Draw) -> str:
-    x = d.tensor(_short(d), of="small") if d.dtype in COMPLEX else d.tensor(of=d.one_of("wild", "tame"))
+    exact = d.any_order or d.dtype in COMPLEX
+    x = d.tensor(_short(d), of="small") if exact else d.tensor(of=d.one_of("wild", "tame"))
     axis = d.maybe(d.integer(d.axis(x.ndim)))
     if d.chance(0.4):
         return d.call(

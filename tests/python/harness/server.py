@@ -118,6 +118,12 @@ class Server:
         """Stores an array."""
         _accepted(self.http.put(f"/v1/arrays/{name}", content=wire.encode(array)))
 
+    def get(self, name: str) -> Array:
+        """A stored array."""
+        reply = _accepted(self.http.get(f"/v1/arrays/{name}", params={"format": "arrow"}))
+        (array,) = wire.decode(reply.content).values()
+        return array
+
     def catalogue(self) -> Any:
         """The JSON list of ops."""
         return _accepted(self.http.get("/v1/ops")).json()["ops"]
