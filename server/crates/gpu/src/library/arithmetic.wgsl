@@ -80,9 +80,8 @@ fn multiply_$T(a: $T, b: $T) -> $T {
     return round_scaled_$T(exact.x, exact.y, x.exponent + y.exponent);
 }
 
-// Whether a quotient of two such values is sure to be normal.
 fn is_moderate_$T(a: $T) -> bool {
-    return (high_$T(a) & ~SIGN_BIT) - size_of_power_$T(1 - BIAS_$T / 2) < u32(BIAS_$T - 3) * NORMAL_$T;
+    return (high_$T(a) & ~SIGN_BIT) - size_of_power_$T(-MODERATE_$T) < u32(2 * MODERATE_$T) * NORMAL_$T;
 }
 
 fn divide_$T(a: $T, b: $T) -> $T {
@@ -91,8 +90,7 @@ fn divide_$T(a: $T, b: $T) -> $T {
     let y = split_$T(b);
     if !(is_regular_$T(a) & is_regular_$T(b)) { return hold_$T(x.fraction / hold_$T(y.fraction)); }
     let quotient = quotient_$T(x.fraction, y.fraction);
-    let back = exact_product_$T(quotient, y.fraction);
-    let rest = hold_$T(hold_$T(x.fraction - back.x) - back.y);
+    let rest = shortfall_$T(x.fraction, quotient, y.fraction);
     return round_scaled_$T(quotient, negate_if_$T(has_minus_$T(b), rest), x.exponent - y.exponent);
 }
 
@@ -114,8 +112,7 @@ fn truncated_remainder_$T(a: $T, b: $T) -> $T {
     loop {
         let bits = min(left, DIGITS_$T - 5);
         rest = hold_$T(rest * two_to_$T(bits));
-        let taken = exact_product_$T(nearest_$T(rest * inverse).value, y.fraction);
-        rest = hold_$T(hold_$T(rest - taken.x) - taken.y);
+        rest = shortfall_$T(rest, nearest_$T(rest * inverse).value, y.fraction);
         left -= bits;
         if left <= 0 { break; }
     }

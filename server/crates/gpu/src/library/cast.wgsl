@@ -57,7 +57,7 @@ fn uint16_from_$T(a: $T) -> uint16 { return uint16_from_int32(int32_from_$T(a));
 // The whole part of `a` if that is from `-2 ** 63` up to `2 ** bits`, and otherwise `-2 ** 63`.
 fn truncated_words_$T(a: $T, bits: i32) -> vec2<u32> {
     if !is_below_$T(a, select(bits, 63, has_minus_$T(a))) { return vec2(0u, SIGN_BIT); }
-    let upper = hold_$T(trunc(abs(a) * 0x1p-32));
+    let upper = hold_$T(floor(abs(a) * 0x1p-32));
     let words = vec2(u32(abs(a) - upper * 0x1p32), u32(upper));
     return select(words, negated_words(words), has_minus_$T(a));
 }

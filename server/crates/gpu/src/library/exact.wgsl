@@ -14,6 +14,10 @@ const EPSILON_float32 = 0x1p-23;
 const EPSILON_float64 = 0x1p-52;
 const SPLITTER_float32 = 4097.0;
 const SPLITTER_float64 = 134217729.0;
+// `quotient` serves values with exponents of less than this magnitude.
+const MODERATE_float32 = 62;
+const MODERATE_float64 = 400;
+
 const SIGN_BIT = 0x80000000u;
 
 fn high_float32(a: f32) -> u32 { return encode_float32(a); }
@@ -162,6 +166,12 @@ fn exact_product_$T(a: $T, b: $T) -> vec2<$T> {
     return vec2(product, hold_$T(hold_$T(most + x.y * y.x) + x.y * y.y));
 }
 
+// `a - x * y`, exactly if the product is nearly `a`.
+fn shortfall_$T(a: $T, x: $T, y: $T) -> $T {
+    let product = exact_product_$T(x, y);
+    return hold_$T(hold_$T(a - product.x) - product.y);
+}
+
 // The product of two pairs, each a value and its error, as another.
 fn pair_product_$T(a: vec2<$T>, b: vec2<$T>) -> vec2<$T> {
     let most = exact_product_$T(a.x, b.x);
@@ -173,7 +183,7 @@ fn pair_product_$T(a: vec2<$T>, b: vec2<$T>) -> vec2<$T> {
 // The high word of two, after a shift to the left by less than a word.
 fn funnel(high: u32, low: u32, by: u32) -> u32 { return (high << by) | ((low >> 1u) >> (31u - by)); }
 
-// `a / b` correctly rounded, where all three are normal. The exact remainder of the hardware's guess
+// `a / b` correctly rounded, where both are moderate. The exact remainder of the hardware's guess
 // is small, so it survives in wrapping arithmetic.
 fn quotient_float32(a: f32, b: f32) -> f32 {
     let x = encode_float32(a);
@@ -189,9 +199,12 @@ fn quotient_float32(a: f32, b: f32) -> f32 {
     return decode_float32((x & 0xff800000u) - (y & 0xff800000u) + 0x3f000000u - (borrow << 23u) + digits);
 }
 
-// The divisor seems to depend on `a`, so that no reciprocal is shared between divisions.
+// The hardware's guess is right or, if it multiplies by a reciprocal, next to what is.
 fn quotient_float64(a: f64, b: f64) -> f64 {
-    return hold_float64(a / with_high_float64(b, high_float64(b) ^ (high_float64(a) & opaque_zero())));
+    let guess = hold_float64(a / b);
+    let rest = shortfall_float64(a, guess, b);
+    let next = neighbour_float64(guess, has_minus_float64(rest) == has_minus_float64(a));
+    return select(guess, next, abs(2.0 * rest) > abs(hold_float64(next - guess) * b));
 }
 
 // The correctly rounded square root of a positive normal value, mended as a quotient is.
@@ -209,4 +222,14 @@ fn root_float32(a: f32) -> f32 {
     return decode_float32(size_of_power_float32((exponent_float32(a) >> 1u) - 1) + rounded);
 }
 
-fn root_float64(a: f64) -> f64 { return hold_float64(sqrt(a)); }
+fn root_float64(a: f64) -> f64 {
+    let exponent = exponent_float64(a) >> 1u;
+    let reduced = shift_float64(a, -2 * exponent);
+    let guess = hold_float64(sqrt(reduced));
+    let rest = shortfall_float64(reduced, guess, guess);
+    let is_low = !has_minus_float64(rest);
+    let next = neighbour_float64(guess, is_low);
+    // The square of the midpoint lies just above this.
+    let margin = hold_float64(next - guess) * guess;
+    return shift_float64(select(guess, next, (rest > margin) == is_low), exponent);
+}

@@ -23,7 +23,8 @@ fn floor_$T(a: $T) -> $T { return copysign_$T(floor(unflushable_$T(a)), a); }
 
 fn ceil_$T(a: $T) -> $T { return copysign_$T(ceil(unflushable_$T(a)), a); }
 
-fn trunc_$T(a: $T) -> $T { return copysign_$T(trunc(a), a); }
+// Lavapipe's own `trunc` and `round` are wrong for `f64`.
+fn trunc_$T(a: $T) -> $T { return copysign_$T(floor(absolute_$T(a)), a); }
 
 fn rint_$T(a: $T) -> $T {
     let addend = $T(1.0 / EPSILON_$T);
