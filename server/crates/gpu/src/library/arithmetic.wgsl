@@ -133,5 +133,6 @@ fn floor_divide_$T(a: $T, b: $T) -> $T {
     let is_negative = has_minus_$T(a) != has_minus_$T(b);
     let quotient = hold_$T(select(truncated, truncated - 1.0, is_negative & !is_zero_$T(rest)));
     let below = hold_$T(floor(quotient));
-    return negate_if_$T(is_negative, absolute_$T(select(below, below + 1.0, hold_$T(quotient - below) > 0.5)));
+    let rounded = select(below, below + 1.0, hold_$T(quotient - below) > 0.5);
+    return negate_if_$T(is_negative, absolute_$T(rounded));
 }

@@ -84,7 +84,9 @@ fn float32_from_words(a: vec2<u32>) -> f32 {
 
 fn float32_from_uint64(a: u64) -> f32 { return float32_from_words(words_uint64(a)); }
 
-fn float32_from_int64(a: i64) -> f32 { return negate_if_float32(a < 0, float32_from_uint64(magnitude_int64(a))); }
+fn float32_from_int64(a: i64) -> f32 {
+    return negate_if_float32(a < 0, float32_from_uint64(magnitude_int64(a)));
+}
 
 fn float64_from_uint64(a: u64) -> f64 {
     let words = words_uint64(a);
@@ -138,7 +140,8 @@ fn float16_from_float32(a: f32) -> float16 {
     let normal = min((size - 0x38000000u + 0xfffu + ((size >> 13u) & 1u)) >> 13u, 0x7c00u);
     let subnormal = encode_float32(absolute_float32(a) + 0.5) - 0x3f000000u;
     let number = select(normal, subnormal, is_below_float32(a, -14));
-    return select(number, 0x7e00u | ((size >> 13u) & 0x3ffu), is_nan_float32(a)) | ((encode_float32(a) >> 16u) & 0x8000u);
+    let quiet = 0x7e00u | ((size >> 13u) & 0x3ffu);
+    return select(number, quiet, is_nan_float32(a)) | ((encode_float32(a) >> 16u) & 0x8000u);
 }
 
 // The last bit of a `size` shows whether any later digit is set, so there is only one rounding.

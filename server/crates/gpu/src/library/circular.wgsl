@@ -49,17 +49,18 @@ fn arcsin_series_float64(x: f64) -> f64 {
 
 // `(arctan(s) - s) / s³` of `x = s²`, for `s` up to 1.
 fn arctan_series_float32(x: f32) -> f32 {
-    let sum = 0.043553565 + x * (-0.016581204 + x * 0.0029745966);
-    return -0.33333167 + x * (0.19994137 + x * (-0.14214209 + x * (0.10678941 + x * (-0.0758058 + x * sum))));
+    let sum = 0.10678941 + x * (-0.0758058 + x * (0.043553565 + x * (-0.016581204 + x * 0.0029745966)));
+    return -0.33333167 + x * (0.19994137 + x * (-0.14214209 + x * sum));
 }
 
 fn arctan_series_float64(x: f64) -> f64 {
-    var sum = 0.0039005121819079636 + x * (-0.0011807922549618662 + x * (2.2685434386750264e-4 + x * -2.0662886685481033e-5));
-    sum = -0.02593102694664314 + x * (0.017084356819642096 + x * (-0.009265510701373221 + x * sum));
-    sum = 0.04675903316573723 + x * (-0.04097081133926533 + x * (0.03414549823045593 + x * sum));
-    sum = -0.06665892290202179 + x * (0.05877475688255214 + x * (-0.052398908952630927 + x * sum));
-    sum = 0.1111111070565675 + x * (-0.09090901659649464 + x * (0.07692217335595922 + x * sum));
-    return -0.33333333333331994 + x * (0.19999999999774903 + x * (-0.142857142723594 + x * sum));
+    var sum = -0.0011807922549618662 + x * (2.2685434386750264e-4 + x * -2.0662886685481033e-5);
+    sum = 0.017084356819642096 + x * (-0.009265510701373221 + x * (0.0039005121819079636 + x * sum));
+    sum = -0.04097081133926533 + x * (0.03414549823045593 + x * (-0.02593102694664314 + x * sum));
+    sum = 0.05877475688255214 + x * (-0.052398908952630927 + x * (0.04675903316573723 + x * sum));
+    sum = -0.09090901659649464 + x * (0.07692217335595922 + x * (-0.06665892290202179 + x * sum));
+    sum = 0.19999999999774903 + x * (-0.142857142723594 + x * (0.1111111070565675 + x * sum));
+    return -0.33333333333331994 + x * sum;
 }
 
 // 2/π in words, the highest first, from two before the point. An array would be copied to local memory.
@@ -115,7 +116,8 @@ fn far_angle_$T(a: $T) -> Angle_$T {
         later = word;
     }
     let is_short = (turns.x & 0x20000000u) != 0u;
-    let excess = ((turns << vec4(2u)) | (vec4(turns.yzw, 0u) >> vec4(30u))) ^ vec4(select(0u, 0xffffffffu, is_short));
+    let fraction = (turns << vec4(2u)) | (vec4(turns.yzw, 0u) >> vec4(30u));
+    let excess = select(fraction, ~fraction, is_short);
     // No float comes so near to a multiple of π/2 that two words cancel.
     let words = select(excess.xyz, excess.yzw, excess.x == 0u);
     let spare = countLeadingZeros(words.x);
@@ -216,7 +218,8 @@ fn arctan_$T(a: $T) -> $T { return arctan2_$T(a, hold_$T(1.0)); }
 fn rescaled_$T(a: vec2<$T>) -> ScaledVector_$T {
     let x = split_$T(a.x);
     let y = split_$T(a.y);
-    let exponent = select(max(x.exponent, y.exponent), x.exponent + y.exponent, is_zero_$T(a.x) | is_zero_$T(a.y));
+    let has_zero = is_zero_$T(a.x) | is_zero_$T(a.y);
+    let exponent = select(max(x.exponent, y.exponent), x.exponent + y.exponent, has_zero);
     let below = clamp(vec2(x.exponent, y.exponent) - exponent, vec2(-BIAS_$T), vec2(0));
     return ScaledVector_$T(vec2(x.fraction * two_to_$T(below.x), y.fraction * two_to_$T(below.y)), exponent);
 }

@@ -1,4 +1,4 @@
-// Comparisons, and choices between values. Complex values order by real part, then imaginary.
+// Comparisons and extremes. Complex values order by real part, then imaginary.
 
 #for boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64
 
@@ -42,9 +42,13 @@ fn is_less_$T(a: $T, b: $T) -> bool {
     return by_real | (is_equal_$R(a.x, b.x) & is_less_$R(a.y, b.y));
 }
 
-fn minimum_$T(a: $T, b: $T) -> $T { return select(b, a, is_nan_$T(a) | is_less_$T(a, b) | is_equal_$T(a, b)); }
+fn minimum_$T(a: $T, b: $T) -> $T {
+    return select(b, a, is_nan_$T(a) | is_less_$T(a, b) | is_equal_$T(a, b));
+}
 
-fn maximum_$T(a: $T, b: $T) -> $T { return select(b, a, is_nan_$T(a) | is_less_$T(b, a) | is_equal_$T(a, b)); }
+fn maximum_$T(a: $T, b: $T) -> $T {
+    return select(b, a, is_nan_$T(a) | is_less_$T(b, a) | is_equal_$T(a, b));
+}
 
 #for boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64 complex64 complex128
 
@@ -55,7 +59,3 @@ fn not_equal_$T(a: $T, b: $T) -> boolean { return u32(!is_equal_$T(a, b)); }
 fn less_$T(a: $T, b: $T) -> boolean { return u32(is_less_$T(a, b)); }
 
 fn less_equal_$T(a: $T, b: $T) -> boolean { return u32(is_less_$T(a, b) | is_equal_$T(a, b)); }
-
-#for boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128
-
-fn where_$T(flag: boolean, a: $T, b: $T) -> $T { return select(b, a, flag != 0u); }

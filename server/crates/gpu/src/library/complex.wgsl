@@ -18,7 +18,9 @@ fn weighted_$T(a: $T, factor: $T, by: i32) -> $T {
 
 fn is_zero_$T(z: $T) -> bool { return is_zero_$R(z.x) & is_zero_$R(z.y); }
 
-fn is_below_$T(z: $T, exponent: i32) -> bool { return is_below_$R(z.x, exponent) & is_below_$R(z.y, exponent); }
+fn is_below_$T(z: $T, exponent: i32) -> bool {
+    return is_below_$R(z.x, exponent) & is_below_$R(z.y, exponent);
+}
 
 // Whether the square of `z` underflows.
 fn is_minute_$T(z: $T) -> bool { return is_below_$T(z, -BIAS_$R / 2); }
@@ -92,14 +94,16 @@ fn sign_$T(z: $T) -> $T {
 }
 
 fn per_length_$T(part: $R, size: Scaled_$R) -> $R {
+    if is_zero_$R(part) { return part; }
     let x = split_$R(part);
-    return select(scale_$R(quotient_$R(x.fraction, size.fraction), x.exponent - size.exponent), part, is_zero_$R(part));
+    return scale_$R(quotient_$R(x.fraction, size.fraction), x.exponent - size.exponent);
 }
 
 fn sqrt_$T(z: $T) -> $T {
     if is_infinite_$R(z.y) | is_zero_$T(z) { return vec2(absolute_$R(z.y), z.y); }
     let size = length_$R(z);
-    let sum = select(hold_$R(absolute_$R(rescaled_$R(z).parts.x) + size.fraction), size.fraction, is_infinite_$R(z.x));
+    let across = select(absolute_$R(rescaled_$R(z).parts.x), $R(0), is_infinite_$R(z.x));
+    let sum = hold_$R(across + size.fraction);
     let larger = hold_$R(sqrt_$R(sum * two_to_$R((size.exponent & 1) - 1)) * two_to_$R(size.exponent >> 1u));
     let smaller = divide_$R(absolute_$R(z.y), hold_$R(2.0 * larger));
     let parts = select(vec2(larger, smaller), vec2(smaller, larger), has_minus_$R(z.x));
@@ -182,7 +186,8 @@ fn tanh_$T(z: $T) -> $T {
     let x = select(sine.fraction, both.sine, is_near);
     let below = hold_$R(x * x + select($R(0), point.x * point.x, is_near));
     let re = select(sign_$R(z.x), divide_$R(multiply_$R(both.sine, both.cosine), below), is_near);
-    let im = weighted_$R(point.y, divide_$R(point.x, below), select(-2 * (sine.exponent + both.exponent), 0, is_near));
+    let exponent = select(-2 * (sine.exponent + both.exponent), 0, is_near);
+    let im = weighted_$R(point.y, divide_$R(point.x, below), exponent);
     return vec2(select(nan_$R(), re, is_finite_$R(z.y)), select(im, z.y, is_zero_$R(z.y)));
 }
 
@@ -200,11 +205,14 @@ struct Roots_$T { below: $R, above: $R, product: $R, height: $R }
 fn is_large_$T(z: $T) -> bool { return !is_below_$T(z, 30); }
 
 fn roots_$T(z: $T) -> Roots_$T {
-    if is_large_$T(z) { return Roots_$T(0.0, 0.0, absolute_$R(z.y), copysign_$R(log_length_$T(z, 0.0) + LN_2, z.y)); }
+    if is_large_$T(z) {
+        return Roots_$T(0.0, 0.0, absolute_$R(z.y), copysign_$R(log_length_$T(z, 0.0) + LN_2, z.y));
+    }
     let below = sqrt_$T(vec2(hold_$R(1.0 - z.x), negative_$R(z.y)));
     let above = sqrt_$T(vec2(hold_$R(1.0 + z.x), z.y));
     let height = select(arcsinh_$R(below.x * above.y - below.y * above.x), z.y, is_minute_$T(z));
-    return Roots_$T(below.x, above.x, absolute_$R(below.x * above.x - below.y * above.y), copysign_$R(height, z.y));
+    let product = absolute_$R(below.x * above.x - below.y * above.y);
+    return Roots_$T(below.x, above.x, product, copysign_$R(height, z.y));
 }
 
 fn arcsin_$T(z: $T) -> $T {

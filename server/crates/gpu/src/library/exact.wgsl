@@ -92,7 +92,9 @@ fn has_minus_$T(a: $T) -> bool { return high_$T(a) >= SIGN_BIT; }
 fn negate_if_$T(flag: bool, a: $T) -> $T { return with_high_$T(a, high_$T(a) ^ select(0u, SIGN_BIT, flag)); }
 
 // `a * 2 ** exponent`, where both that and `a` are normal.
-fn shift_$T(a: $T, exponent: i32) -> $T { return with_high_$T(a, high_$T(a) + (u32(exponent) << HIGH_DIGITS_$T)); }
+fn shift_$T(a: $T, exponent: i32) -> $T {
+    return with_high_$T(a, high_$T(a) + (u32(exponent) << HIGH_DIGITS_$T));
+}
 
 // `a * 2 ** 64` for a small `a`, which is normal even if `a` is not.
 fn lift_$T(a: $T) -> $T {
@@ -192,7 +194,8 @@ fn quotient_float32(a: f32, b: f32) -> f32 {
     let divisor = (y & 0x7fffffu) | 0x800000u;
     let borrow = u32(dividend < divisor);
     let inverse = 1.0 / decode_float32(divisor + 0x3f000000u);
-    let guess = encode_float32(decode_float32(dividend + 0x3f000000u + (borrow << 23u)) * inverse) - 0x3f000000u;
+    let reduced = decode_float32(dividend + 0x3f000000u + (borrow << 23u));
+    let guess = encode_float32(reduced * inverse) - 0x3f000000u;
     let rest = i32((dividend << (23u + borrow)) - guess * divisor);
     let steps = nearest_float32(hold_float32(f32(rest) * inverse * 0x1p-23 - 0.5)).count;
     let digits = guess + u32(steps) + u32(2 * (rest - steps * i32(divisor)) > i32(divisor));

@@ -18,14 +18,15 @@ const LOG2_E = 1.4426950408889634;
 
 // `(exp(x) - 1 - x) / x²`, within ln(2) / 2 of zero.
 fn exp_series_float32(x: f32) -> f32 {
-    return 0.5 + x * (0.16666667 + x * (0.041666362 + x * (0.008333273 + x * (0.001394055 + x * 1.9913979e-4))));
+    let sum = 0.16666667 + x * (0.041666362 + x * (0.008333273 + x * (0.001394055 + x * 1.9913979e-4)));
+    return 0.5 + x * sum;
 }
 
 fn exp_series_float64(x: f64) -> f64 {
-    var sum = 2.5108940203182472e-8 + x * 2.092435537920216e-9;
-    sum = 2.4801587359741114e-5 + x * (2.7557244634324095e-6 + x * (2.7557243216611e-7 + x * sum));
-    sum = 0.008333333333321953 + x * (0.0013888888888867463 + x * (1.9841269885529506e-4 + x * sum));
-    return 0.5 + x * (0.16666666666666677 + x * (0.0416666666666667 + x * sum));
+    var sum = 2.7557243216611e-7 + x * (2.5108940203182472e-8 + x * 2.092435537920216e-9);
+    sum = 1.9841269885529506e-4 + x * (2.4801587359741114e-5 + x * (2.7557244634324095e-6 + x * sum));
+    sum = 0.0416666666666667 + x * (0.008333333333321953 + x * (0.0013888888888867463 + x * sum));
+    return 0.5 + x * (0.16666666666666677 + x * sum);
 }
 
 // `(log((1 + s) / (1 - s)) - 2s) / s³` of `x = s²`, for `s` up to 0.172.
@@ -34,8 +35,9 @@ fn log_series_float32(x: f32) -> f32 {
 }
 
 fn log_series_float64(x: f64) -> f64 {
-    let sum = 0.2222219831523999 + x * (0.18183578680705906 + x * (0.1531366029236925 + x * 0.14800073956903706));
-    return 0.6666666666666736 + x * (0.39999999999405145 + x * (0.28571428744711924 + x * sum));
+    var sum = 0.18183578680705906 + x * (0.1531366029236925 + x * 0.14800073956903706);
+    sum = 0.39999999999405145 + x * (0.28571428744711924 + x * (0.2222219831523999 + x * sum));
+    return 0.6666666666666736 + x * sum;
 }
 
 // That series less 2/3, over `x`.
@@ -44,25 +46,27 @@ fn log_tail_series_float32(x: f32) -> f32 {
 }
 
 fn log_tail_series_float64(x: f64) -> f64 {
-    let sum = 0.18181784006534518 + x * (0.15386774541343506 + x * (0.13256404080290404 + x * 0.13200279463277198));
-    return 0.400000000000023 + x * (0.28571428570078383 + x * (0.22222222523882187 + x * sum));
+    var sum = 0.15386774541343506 + x * (0.13256404080290404 + x * 0.13200279463277198);
+    sum = 0.28571428570078383 + x * (0.22222222523882187 + x * (0.18181784006534518 + x * sum));
+    return 0.400000000000023 + x * sum;
 }
 
 // `(I0(2 sqrt(x)) - 1) / x`, up to 64.
 fn bessel_series_float32(x: f32) -> f32 {
     var sum = -2.4056728e-16 + x * (1.7358876e-17 + x * (-9.387215e-20 + x * 6.984576e-22));
-    sum = 1.9319978e-6 + x * (3.9043144e-8 + x * (6.3849537e-10 + x * (6.4512952e-12 + x * (1.141633e-13 + x * sum))));
-    return 1.0 + x * (0.2500001 + x * (0.027777663 + x * (0.0017361725 + x * (6.942695e-5 + x * sum))));
+    sum = 3.9043144e-8 + x * (6.3849537e-10 + x * (6.4512952e-12 + x * (1.141633e-13 + x * sum)));
+    sum = 0.027777663 + x * (0.0017361725 + x * (6.942695e-5 + x * (1.9319978e-6 + x * sum)));
+    return 1.0 + x * (0.2500001 + x * sum);
 }
 
 fn bessel_series_float64(x: f64) -> f64 {
-    var sum = -7.22430785714123e-35 + x * 6.10492640659055e-37;
-    sum = 2.5152925630197872e-27 + x * (5.077649536796594e-30 + x * (4.8921691256483883e-32 + x * sum));
-    sum = 2.5767132544143734e-20 + x * (1.32213192625342e-22 + x * (5.708577731921917e-25 + x * sum));
-    sum = 7.594077743371672e-14 + x * (6.275958770358394e-16 + x * (4.358984239294601e-18 + x * sum));
-    sum = 3.936759876067789e-8 + x * (6.151187530362386e-10 + x * (7.594056127832132e-12 + x * sum));
-    sum = 0.0017361111111144803 + x * (6.944444444266463e-5 + x * (1.929012346268269e-6 + x * sum));
-    return 0.9999999999999997 + x * (0.25000000000000183 + x * (0.02777777777777417 + x * sum));
+    var sum = 4.8921691256483883e-32 + x * (-7.22430785714123e-35 + x * 6.10492640659055e-37);
+    sum = 5.708577731921917e-25 + x * (2.5152925630197872e-27 + x * (5.077649536796594e-30 + x * sum));
+    sum = 4.358984239294601e-18 + x * (2.5767132544143734e-20 + x * (1.32213192625342e-22 + x * sum));
+    sum = 7.594056127832132e-12 + x * (7.594077743371672e-14 + x * (6.275958770358394e-16 + x * sum));
+    sum = 1.929012346268269e-6 + x * (3.936759876067789e-8 + x * (6.151187530362386e-10 + x * sum));
+    sum = 0.02777777777777417 + x * (0.0017361111111144803 + x * (6.944444444266463e-5 + x * sum));
+    return 0.9999999999999997 + x * (0.25000000000000183 + x * sum);
 }
 
 // `I0(s) exp(-s) sqrt(s)` of `x = 1 / s`, for `s` from 16.
@@ -71,10 +75,11 @@ fn far_bessel_series_float32(x: f32) -> f32 {
 }
 
 fn far_bessel_series_float64(x: f64) -> f64 {
-    var sum = -174.87418306345268 + x * (2349.980954122311 + x * (-16694.12516081313 + x * 57983.50804264418));
-    sum = 0.2359057651459451 + x * (0.36333152014807524 + x * (11.922752058833398 + x * sum));
-    sum = 0.029219398929802336 + x * (0.04474332503932096 + x * (0.0904884808057205 + x * sum));
-    return 0.3989422804014327 + x * (0.04986778505015705 + x * (0.02805062910965114 + x * sum));
+    var sum = 2349.980954122311 + x * (-16694.12516081313 + x * 57983.50804264418);
+    sum = 0.36333152014807524 + x * (11.922752058833398 + x * (-174.87418306345268 + x * sum));
+    sum = 0.04474332503932096 + x * (0.0904884808057205 + x * (0.2359057651459451 + x * sum));
+    sum = 0.04986778505015705 + x * (0.02805062910965114 + x * (0.029219398929802336 + x * sum));
+    return 0.3989422804014327 + x * sum;
 }
 
 #for float32 float64
@@ -170,7 +175,8 @@ fn precise_log_$T(a: Scaled_$T) -> vec2<$T> {
     let doublings = $T(a.exponent);
     let series = ordered_sum_$T(2.0 * s, cubic.x);
     let head = ordered_sum_$T(doublings * LN_2_$T.x, series.x);
-    return ordered_sum_$T(head.x, hold_$T(rest + hold_$T(head.y + series.y + cubic.y + doublings * LN_2_$T.y)));
+    let errors = hold_$T(head.y + series.y + cubic.y + doublings * LN_2_$T.y);
+    return ordered_sum_$T(head.x, hold_$T(rest + errors));
 }
 
 // `result` if `a` is positive and finite, and otherwise the logarithm of `a` to any base.
@@ -219,7 +225,8 @@ fn power_$T(a: $T, b: $T) -> $T {
     let product = pair_product_$T(logarithm, vec2(limited_$T(b, 70), 0.0));
     let result = scaled_exp_$T(product.x, product.y);
     let extreme = select($T(0), infinity_$T(), is_zero_$T(a) == has_minus_$T(b));
-    return negate_if_$T(is_negative, select(extreme, scale_$T(result.fraction, result.exponent), is_regular_$T(a)));
+    let size = select(extreme, scale_$T(result.fraction, result.exponent), is_regular_$T(a));
+    return negate_if_$T(is_negative, size);
 }
 
 fn hyperbolic_$T(a: $T) -> Hyperbolic_$T {
@@ -283,6 +290,6 @@ fn i0_$T(a: $T) -> $T {
         return hold_$T(1.0 + hold_$T(rise + rise * square.y / (0.5 + 0.5 * x)));
     }
     let grown = scaled_exp_$T(x, 0.0);
-    let result = scale_$T(hold_$T(grown.fraction * far_bessel_$T(limited_$T(x, EXP_LIMIT_$T))), grown.exponent);
-    return select(nan_$T(), result, is_finite_$T(a));
+    let fraction = hold_$T(grown.fraction * far_bessel_$T(limited_$T(x, EXP_LIMIT_$T)));
+    return select(nan_$T(), scale_$T(fraction, grown.exponent), is_finite_$T(a));
 }

@@ -13,10 +13,14 @@ fn neighbour_float64(a: f64, outward: bool) -> f64 {
 
 #for float32 float64
 
-fn copysign_$T(a: $T, b: $T) -> $T { return with_high_$T(a, (high_$T(a) & ~SIGN_BIT) | (high_$T(b) & SIGN_BIT)); }
+fn copysign_$T(a: $T, b: $T) -> $T {
+    return with_high_$T(a, (high_$T(a) & ~SIGN_BIT) | (high_$T(b) & SIGN_BIT));
+}
 
 // A value that rounds as `a` does, and is not subnormal.
-fn unflushable_$T(a: $T) -> $T { return with_high_$T(a, high_$T(a) | select(0u, NORMAL_$T, is_subnormal_$T(a))); }
+fn unflushable_$T(a: $T) -> $T {
+    return with_high_$T(a, high_$T(a) | select(0u, NORMAL_$T, is_subnormal_$T(a)));
+}
 
 // A driver need not keep the sign of a zero.
 fn floor_$T(a: $T) -> $T { return copysign_$T(floor(unflushable_$T(a)), a); }
