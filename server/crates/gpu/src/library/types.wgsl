@@ -31,9 +31,13 @@ fn wrap_$T(a: $T) -> $T { return a; }
 
 #for int64 uint64 float64
 
-fn decode_$T(raw: vec2<u32>) -> $T { return bitcast<$T>(raw); }
+// WGSL has no bitcast between a scalar and two words, so `float64` needs 64-bit integers too.
+fn decode_$T(raw: vec2<u32>) -> $T { return bitcast<$T>(u64(raw.x) | (u64(raw.y) << 32u)); }
 
-fn encode_$T(a: $T) -> vec2<u32> { return bitcast<vec2<u32>>(a); }
+fn encode_$T(a: $T) -> vec2<u32> {
+    let bits = bitcast<u64>(a);
+    return vec2(u32(bits), u32(bits >> 32u));
+}
 
 #once
 
