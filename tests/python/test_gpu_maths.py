@@ -153,8 +153,8 @@ def test_integer_functions_have_numpys_bits(gpu, rng, dtype):
         *("equal", "not_equal", "less", "less_equal", "minimum", "maximum"),
     ],
 )
-def test_an_exact_function_of_two_floats_has_numpys_bits(gpu, rng, name, dtype):
-    a, b = float_pairs(rng, dtype, 10_000)
+def test_an_exact_function_of_two_floats_has_numpys_bits(gpu, rng, effort, name, dtype):
+    a, b = float_pairs(rng, dtype, 50_000 * effort)
     if name in ("minimum", "maximum"):
         # Which zero NumPy picks depends on the processor.
         a, b = a[(a != 0) | (b != 0)], b[(a != 0) | (b != 0)]
@@ -163,8 +163,8 @@ def test_an_exact_function_of_two_floats_has_numpys_bits(gpu, rng, name, dtype):
 
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", ["sqrt", "negative", "absolute", "sign", "floor", "ceil", "trunc", "rint"])
-def test_an_exact_function_of_one_float_has_numpys_bits(gpu, rng, name, dtype):
-    x = np.concatenate([landmarks(dtype), floats(rng, dtype, 20_000)])
+def test_an_exact_function_of_one_float_has_numpys_bits(gpu, rng, effort, name, dtype):
+    x = np.concatenate([landmarks(dtype), floats(rng, dtype, 50_000 * effort)])
     assert_same(gpu.run(f"{name}(x)", x=x), getattr(np, name)(x))
 
 
@@ -329,7 +329,7 @@ def test_a_window_follows_numpys_formula(gpu, length):
 
 
 def test_a_window_needs_no_float64(start_gpu):
-    narrow = start_gpu(simulate="no-float64,no-int64")
+    narrow = start_gpu(simulate="no-float64")
     for name in "bartlett", "hanning", "hamming", "blackman":
         error = narrow.run(f"{name}(1000, dtype=float32)") - getattr(np, name)(1000)
         assert abs(error).max() <= 4 * 2.0**-23

@@ -108,13 +108,11 @@ fn truncated_remainder_$T(a: $T, b: $T) -> $T {
     let y = split_$T(absolute_$T(b));
     let inverse = 1.0 / y.fraction;
     var rest = x.fraction;
-    var left = x.exponent - y.exponent;
-    loop {
-        let bits = min(left, DIGITS_$T - 5);
-        rest = hold_$T(rest * two_to_$T(bits));
+    let stride = DIGITS_$T - 5;
+    // The test comes first, or lavapipe lets later rounds overwrite the result of a lane that is done.
+    for (var left = x.exponent - y.exponent; left >= 0; left -= stride) {
+        rest = hold_$T(rest * two_to_$T(min(left, stride)));
         rest = shortfall_$T(rest, nearest_$T(rest * inverse).value, y.fraction);
-        left -= bits;
-        if left <= 0 { break; }
     }
     return copysign_$T(scale_$T(select(rest, hold_$T(rest + y.fraction), rest < 0.0), y.exponent), a);
 }
