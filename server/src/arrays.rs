@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Reply, Terms};
-use arrayd_request::{Arg, Program, Request, Step};
+use arrayd_request::{Arg, Device, Program, Request, Step};
 use arrayd_store::Metadata;
 use arrayd_tensor::{Result, Scalar, Tensor, error};
 
@@ -36,7 +36,7 @@ impl Destination {
         let kwargs = ttl.into_iter().chain(if_version).map(|(name, value)| (name.into(), Arg::Number(value)));
         let request = single_step("save", vec![Arg::Str(self.name), Arg::from(tensor)], kwargs.collect());
         let terms = Terms { received, may_save: true, accept: None };
-        let mut reply = engine.run(Request { timeout, ..request }, terms).await?;
+        let mut reply = engine.run(Request { timeout, device: Device::Cpu, ..request }, terms).await?;
         reply.saved.pop().ok_or_else(|| error!(Internal, "an upload was not saved"))
     }
 }
@@ -63,8 +63,9 @@ impl Selection<'_> {
         // Unlike `load`, this gives the value and its version together, whatever writers do meanwhile.
         let (tensor, Metadata { name, version, .. }) = engine.store().get(self.name, self.version)?;
         let args = [Arg::from(tensor)].into_iter().chain(keys).collect();
-        let mut reply =
-            engine.run(Request { timeout, ..single_step("getitem", args, Vec::new()) }, terms).await?;
+        let mut reply = engine
+            .run(Request { timeout, device: Device::Cpu, ..single_step("getitem", args, Vec::new()) }, terms)
+            .await?;
         if let [output] = &mut reply.outputs[..] {
             output.name = name;
         }

@@ -45,9 +45,17 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_MAX_RESULT", value_name = "SIZE", default_value = "64GiB", value_parser = size)]
     max_result: usize,
 
-    /// Where requests run: auto, cpu or gpu
+    /// Where requests run unless they name a device: auto, cpu (which opens no GPU) or gpu
     #[arg(long, env = "ARRAYD_DEVICE", default_value = "auto")]
     device: Device,
+
+    /// GPU memory for requests and cached arrays together [default: 70% of a card's own, or else 2GiB]
+    #[arg(long, env = "ARRAYD_GPU_MEMORY", value_name = "SIZE", value_parser = size)]
+    gpu_memory: Option<usize>,
+
+    /// For arrayd's own tests, and no part of its public surface
+    #[arg(long, env = "ARRAYD_GPU_SIMULATE", default_value = "", hide = true)]
+    gpu_simulate: String,
 }
 
 impl Flags {
@@ -79,6 +87,8 @@ impl Flags {
             timeout: self.timeout,
             max_result: self.max_result,
             device: self.device,
+            gpu_memory: self.gpu_memory,
+            gpu_simulate: self.gpu_simulate.clone(),
             release_heap: || mimalloc::collect(true),
         })
     }

@@ -45,6 +45,10 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         ByteCount(memory),
         ByteCount(max_stored),
     );
+    match engine.gpu() {
+        Ok(gpu) => tracing::info!("GPU: {gpu}"),
+        Err(why) => tracing::info!("no GPU: {why}"),
+    }
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
     let served = runtime.block_on(listen::serve(address, engine));

@@ -2,12 +2,10 @@
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 
-use bytes::Bytes;
 use memmap2::MmapMut;
 
-use crate::{ByteCount, Charge, Memory, Result, error};
+use crate::{Buffer, ByteCount, Charge, Memory, Result, error};
 
 /// Buffers from this size up are mapped in multiples of it, and pooled when freed.
 const MAPPED: usize = 64 << 10;
@@ -88,7 +86,7 @@ impl BufferMut {
 
     /// Ends the writing, so that the buffer can be shared.
     pub fn freeze(self) -> Buffer {
-        Buffer(Arc::new(self))
+        Buffer::new(self)
     }
 
     fn capacity(&self) -> usize {
@@ -151,32 +149,6 @@ impl DerefMut for BufferMut {
 impl fmt::Debug for BufferMut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{}>", ByteCount(self.len))
-    }
-}
-
-/// An immutable, shared buffer.
-#[derive(Clone, Debug)]
-pub struct Buffer(Arc<BufferMut>);
-
-impl Buffer {
-    /// The same bytes for the network stack, without a copy. They keep the buffer's charge alive.
-    pub fn into_bytes(self) -> Bytes {
-        Bytes::from_owner(self)
-    }
-}
-
-impl Deref for Buffer {
-    type Target = [u8];
-
-    #[inline]
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-impl AsRef<[u8]> for Buffer {
-    fn as_ref(&self) -> &[u8] {
-        self
     }
 }
 

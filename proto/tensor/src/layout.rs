@@ -132,16 +132,27 @@ impl Layout {
         place as usize
     }
 
+    /// The places from the least to the greatest of a layout that [`fits`](Self::fits) and is not empty.
+    pub fn extent(&self) -> Range<usize> {
+        let (first, last) = self.bounds();
+        first as usize..last as usize + 1
+    }
+
     /// Whether every element lies in a buffer of `len` elements.
     pub fn fits(&self, len: usize) -> bool {
+        let (first, last) = self.bounds();
+        self.shape.len() == self.strides.len()
+            && (self.shape.contains(&0) || (first >= 0 && last < len as i128))
+    }
+
+    fn bounds(&self) -> (i128, i128) {
         let (mut first, mut last) = (self.offset as i128, self.offset as i128);
         for (len, stride) in self.axes() {
             let reach = (len as i128 - 1) * stride as i128;
             let end = if reach < 0 { &mut first } else { &mut last };
             *end = end.saturating_add(reach);
         }
-        self.shape.len() == self.strides.len()
-            && (self.shape.contains(&0) || (first >= 0 && last < len as i128))
+        (first, last)
     }
 }
 

@@ -75,11 +75,12 @@ impl Tensor {
         &self.buffer
     }
 
-    /// The elements' bytes in C order, without a copy, if that is how they lie.
+    /// The elements' bytes in C order, without a copy, if that is how they lie and they are at hand.
     pub fn dense_bytes(&self) -> Option<Bytes> {
         let start = self.layout.offset * self.dtype.size();
         let range = start..start + self.size() * self.dtype.size();
-        self.layout.is_dense().then(|| self.buffer.clone().into_bytes().slice(range))
+        (self.layout.is_dense() && self.buffer.at_hand().is_some())
+            .then(|| self.buffer.clone().into_bytes().slice(range))
     }
 
     /// Whether the tensor is in C order and uses all of its buffer.

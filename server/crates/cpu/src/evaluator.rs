@@ -1,10 +1,9 @@
 //! One request's way into the pool: computes regions of its values, and remembers what is dear.
 
-use arrayd_graph::{Node, Plan, Region};
-use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
+use arrayd_graph::{Computed, Node, Plan, Region};
+use arrayd_tensor::{Buffer, Cancel, Memory, Result, Tensor, bail};
 
 use crate::Pool;
-use crate::cache::Computed;
 use crate::tiles::Job;
 
 /// The most that is kept for later evaluations, beyond what the current one reads.
@@ -37,10 +36,12 @@ impl Evaluator {
         self.outgrown
     }
 
-    /// All of `node`, compact. One that is compact already is not copied.
+    /// All of `node`, compact and at hand. One that is so already is not copied.
     pub fn whole(&mut self, node: &Node) -> Result<Tensor> {
-        if let Some(tensor) = node.resident().filter(|tensor| tensor.is_compact()) {
-            return Ok(tensor.clone());
+        if let Some(tensor) = node.resident().filter(|tensor| tensor.is_compact())
+            && (self.allowance.is_none() || tensor.buffer().at_hand().is_some())
+        {
+            return tensor.buffer().fetch().map(|()| tensor.clone());
         }
         let region = Region::whole(node.shape());
         let tensor = self.region(node, &region)?;
@@ -58,12 +59,13 @@ impl Evaluator {
         computed.next_round();
         let plan = Plan::new(node, region, computed);
         if let Some(left) = allowance {
-            *outgrown = plan.total_work() > *left;
+            *outgrown = plan.total_work() > *left || plan.buffers().any(|buffer| buffer.at_hand().is_none());
             if *outgrown {
                 bail!(Unavailable, "too much work to do without the pool");
             }
             *left -= plan.total_work();
         }
+        plan.buffers().try_for_each(Buffer::fetch)?;
         computed.shrink(CACHE_BYTES.min(job.memory.available().saturating_sub(bytes) / 4));
         let out = job.compute(plan, computed, region.size() < node.size())?;
         Tensor::dense(node.dtype(), &region.shape(), out.freeze())

@@ -5,7 +5,6 @@
 //! need no threads of their own.
 
 mod buckets;
-mod cache;
 mod evaluator;
 mod fourier;
 mod functions;

@@ -1,11 +1,10 @@
 //! The one parallel driver: pins what tiles would share, then cuts a region until it is light.
 
-use arrayd_graph::{Node, PinPolicy, Plan, Region};
+use arrayd_graph::{Computed, Node, PinPolicy, Plan, Region};
 use arrayd_kernels::Stores;
 use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Tensor};
 
 use crate::Pool;
-use crate::cache::Computed;
 use crate::scratch::Scratch;
 use crate::stages::Worker;
 

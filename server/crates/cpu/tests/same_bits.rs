@@ -1,7 +1,7 @@
 //! Every SIMD level, on one thread or many, gives the bits of the portable loops on one thread.
 
 use arrayd_cpu::{Evaluator, Level, Pool};
-use arrayd_graph::{Builder, Function, Host, Origin, Reducer, Save, Slice, Value, Window};
+use arrayd_graph::{Builder, Function, Host, Node, Origin, Reducer, Save, Slice, Value, Window};
 use arrayd_tensor::{Cancel, DType, Kind, Memory, Result, Scalar, Tensor};
 
 struct Bare(Evaluator);
@@ -9,6 +9,18 @@ struct Bare(Evaluator);
 impl Host for Bare {
     fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
         self.0.whole(value)
+    }
+
+    fn evaluate_here(&mut self, value: &Value) -> Result<Tensor> {
+        self.0.whole(value)
+    }
+
+    fn admit(&mut self, _: &Node) -> Result<()> {
+        Ok(())
+    }
+
+    fn room(&self) -> usize {
+        usize::MAX
     }
 
     fn grow(&mut self, _: usize) -> Result<()> {
@@ -128,7 +140,7 @@ fn windows() {
     assert_same_bits(|g| {
         let kaiser = [0.5, 14.0, 900.0].map(|beta| Window::Kaiser { beta });
         let kinds = [Window::Bartlett, Window::Cosine([0.42, 0.5, 0.08])].into_iter().chain(kaiser);
-        kinds.map(|kind| Ok((format!("{kind:?}"), g.window(kind, 100_003)?))).collect()
+        kinds.map(|kind| Ok((format!("{kind:?}"), g.window(kind, 100_003, DType::Float64)?))).collect()
     });
 }
 

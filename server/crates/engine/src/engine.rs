@@ -4,10 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_cpu::{Level, Pool};
+use arrayd_graph::Accelerator;
 use arrayd_request::{Arg, Device, Program, Request};
 use arrayd_store::Store;
-use arrayd_tensor::{Cancel, Memory, Result, bail, error};
+use arrayd_tensor::{Cancel, Memory, Result, error};
 use tokio::task::{JoinError, spawn_blocking};
+
+use crate::write_behind::WriteBehind;
 
 /// Pooled memory that has been idle this long goes back to the system.
 const POOL_IDLE: Duration = Duration::from_secs(5);
@@ -30,6 +33,10 @@ pub struct Config {
     pub max_result: usize,
     /// Where requests run unless they say otherwise.
     pub device: Device,
+    /// The GPU's memory that may be used, if not its default share.
+    pub gpu_memory: Option<usize>,
+    /// For tests: how the adapter is to pretend to be another.
+    pub gpu_simulate: String,
     /// Has the allocator return its free pages to the system.
     pub release_heap: fn(),
 }
@@ -43,6 +50,15 @@ pub(crate) struct Shared {
     pub pool: Pool,
     pub memory: Memory,
     pub store: Store,
+    pub gpu: Result<Arc<dyn Accelerator>>,
+    pub write_behind: WriteBehind,
+}
+
+impl Shared {
+    /// The device that a request asks for, or else the server's.
+    pub fn device_of(&self, request: &Request) -> Device {
+        if request.device == Device::Auto { self.config.device } else { request.device }
+    }
 }
 
 /// Stops a request's work when whoever waits for it goes away.
@@ -66,12 +82,29 @@ pub(crate) enum Thread {
 impl Engine {
     /// Starts the workers.
     pub fn new(config: Config) -> Result<Self> {
-        place(config.device)?;
-        let (pool, memory) = (
-            Pool::new(config.threads, Level::best())?,
-            Memory::with_heap(config.memory, config.release_heap),
-        );
-        Ok(Self(Arc::new(Shared { pool, memory, store: Store::new(config.max_stored), config })))
+        let gpu = match config.device {
+            Device::Cpu => Err(error!(UnsupportedOnDevice, "the server was started with --device cpu")),
+            Device::Auto => open_gpu(&config),
+            Device::Gpu => Ok(open_gpu(&config).map_err(|error| error.about("--device gpu"))?),
+        };
+        let shared = Arc::new(Shared {
+            pool: Pool::new(config.threads, Level::best())?,
+            memory: Memory::with_heap(config.memory, config.release_heap),
+            store: Store::new(config.max_stored),
+            write_behind: WriteBehind::default(),
+            gpu,
+            config,
+        });
+        if shared.gpu.is_ok() {
+            let shared = shared.clone();
+            std::thread::spawn(move || shared.write_behind.run());
+        }
+        Ok(Self(shared))
+    }
+
+    /// The GPU, or why there is none.
+    pub fn gpu(&self) -> Result<String> {
+        self.0.gpu.clone().map(|gpu| gpu.to_string())
     }
 
     /// The budget that request bodies are charged to as well.
@@ -93,6 +126,7 @@ impl Engine {
     pub fn sweep(&self) {
         self.store().expire();
         self.memory().trim(POOL_IDLE);
+        self.0.gpu.iter().for_each(|gpu| gpu.trim(POOL_IDLE));
     }
 
     /// Runs `prepare`, which returns `None` only on [`Thread::Async`], for work that is too large.
@@ -102,7 +136,7 @@ impl Engine {
         &self,
         request: Request,
         received: Instant,
-        prepare: impl Fn(&Shared, &Request, &Cancel, Thread) -> Result<Option<T>> + Send + 'static,
+        prepare: impl Fn(&Arc<Shared>, &Request, &Cancel, Thread) -> Result<Option<T>> + Send + 'static,
     ) -> Result<(T, StopOnDrop)> {
         let timeout = request.timeout.map_or(self.timeout(), |timeout| timeout.min(self.timeout()));
         let guard = StopOnDrop(Cancel::after(received, timeout));
@@ -134,12 +168,14 @@ pub(crate) async fn finish<T>(
     }
 }
 
-/// The device on which a request for `device` runs.
-pub(crate) fn place(device: Device) -> Result<Device> {
-    match device {
-        Device::Auto | Device::Cpu => Ok(Device::Cpu),
-        Device::Gpu => bail!(UnsupportedOnDevice, "this build of arrayd has no GPU backend"),
-    }
+#[cfg(feature = "gpu")]
+fn open_gpu(config: &Config) -> Result<Arc<dyn Accelerator>> {
+    Ok(Arc::new(arrayd_gpu::Gpu::open(config.gpu_memory, &config.gpu_simulate)?))
+}
+
+#[cfg(not(feature = "gpu"))]
+fn open_gpu(_: &Config) -> Result<Arc<dyn Accelerator>> {
+    Err(error!(UnsupportedOnDevice, "this arrayd was built without the feature `gpu`"))
 }
 
 fn is_short(request: &Request) -> bool {

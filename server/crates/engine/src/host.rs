@@ -2,30 +2,42 @@
 
 use std::collections::HashMap;
 
-use arrayd_cpu::Evaluator;
-use arrayd_graph::{Host, Save, Value};
-use arrayd_request::{Arg, Request};
+use arrayd_graph::{Host, Node, Save, Value};
+use arrayd_request::{Arg, Device, Request};
 use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
 
 use crate::engine::{Shared, Thread};
+use crate::placement::Placement;
 
 /// The bytes of kernel work, about 30 µs of it, and the bytes of graph that a request may have on
 /// one of tokio's workers.
 const ASYNC_WORK: usize = 384 << 10;
 
+/// The arrays that a request has loaded, with their versions. It sees one version of each throughout.
+pub(crate) type Loaded = HashMap<String, (Tensor, u64)>;
+
+/// What becomes of a request's saves.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Saving {
+    Refused,
+    /// Each is refused at once if the store would not take it.
+    Admitted,
+    /// The store has taken them already, and only their values are wanted again.
+    Replayed,
+}
+
 pub(crate) struct RequestHost<'e> {
     shared: &'e Shared,
     thread: Thread,
-    may_save: bool,
+    saving: Saving,
     graph_outgrown: bool,
-    /// A request sees one version of an array throughout.
-    loaded: HashMap<String, (Tensor, u64)>,
     /// Where each name last is in `saves`.
     saved: HashMap<String, usize>,
     saved_bytes: usize,
+    pub loaded: Loaded,
     pub saves: Vec<Save>,
     pub memory: Memory,
-    pub evaluator: Evaluator,
+    pub placement: Placement,
 }
 
 impl<'e> RequestHost<'e> {
@@ -34,36 +46,49 @@ impl<'e> RequestHost<'e> {
         request: &Request,
         cancel: &Cancel,
         thread: Thread,
-        may_save: bool,
-    ) -> Self {
+        device: Device,
+        saving: Saving,
+    ) -> Result<Self> {
         let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
         let memory = shared.memory.for_request(request.inputs.iter().map(bytes).sum());
-        let mut evaluator = Evaluator::new(&shared.pool, &memory, cancel);
-        evaluator.allow((thread == Thread::Async).then_some(ASYNC_WORK));
+        let mut placement = Placement::new(shared, device, &memory, cancel)?;
+        placement.cpu.allow((thread == Thread::Async).then_some(ASYNC_WORK));
         let (loaded, saved, saves) = Default::default();
-        Self {
+        Ok(Self {
             shared,
             thread,
-            may_save,
+            saving,
             graph_outgrown: false,
             loaded,
             saved,
             saved_bytes: 0,
             saves,
             memory,
-            evaluator,
-        }
+            placement,
+        })
     }
 
     /// `result`, or `None` if it failed only for being too much for this thread.
     pub fn unless_outgrown<T>(&self, result: Result<T>) -> Result<Option<T>> {
-        if self.graph_outgrown || self.evaluator.outgrown() { Ok(None) } else { result.map(Some) }
+        if self.graph_outgrown || self.placement.cpu.outgrown() { Ok(None) } else { result.map(Some) }
     }
 }
 
 impl Host for RequestHost<'_> {
     fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
-        self.evaluator.whole(value)
+        self.placement.whole(value)
+    }
+
+    fn evaluate_here(&mut self, value: &Value) -> Result<Tensor> {
+        self.placement.cpu.whole(value)
+    }
+
+    fn admit(&mut self, node: &Node) -> Result<()> {
+        self.placement.admit(node)
+    }
+
+    fn room(&self) -> usize {
+        self.placement.room()
     }
 
     fn grow(&mut self, bytes: usize) -> Result<()> {
@@ -86,7 +111,7 @@ impl Host for RequestHost<'_> {
     }
 
     fn save(&mut self, save: Save) -> Result<()> {
-        if !self.may_save {
+        if self.saving == Saving::Refused {
             bail!(InvalidArgument, "a GET request cannot save; send it with POST");
         }
         let replaced = self.saved.insert(save.name.clone(), self.saves.len());
@@ -98,7 +123,9 @@ impl Host for RequestHost<'_> {
         } else {
             save.value.bytes()
         };
-        self.shared.store.admit(&save.name, bytes, save.if_version)?;
+        if self.saving == Saving::Admitted {
+            self.shared.store.admit(&save.name, bytes, save.if_version)?;
+        }
         self.saves.push(save);
         Ok(())
     }

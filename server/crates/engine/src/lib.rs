@@ -2,10 +2,12 @@
 
 mod engine;
 mod host;
+mod placement;
 mod plan;
 mod program;
 mod reply;
 mod run;
+mod write_behind;
 
 pub use arrayd_graph::Entry as PlannedStage;
 pub use arrayd_ops::{Op, Param, catalogue, find_op};

@@ -1,5 +1,6 @@
 //! Says what a request would return and how it would run, without reading its data.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_graph::{Entry, describe};
@@ -7,8 +8,8 @@ use arrayd_request::{Device, Request};
 use arrayd_tensor::{Cancel, DType, Result, Shape};
 
 use crate::Engine;
-use crate::engine::{Shared, Thread, place};
-use crate::host::RequestHost;
+use crate::engine::{Shared, Thread};
+use crate::host::{RequestHost, Saving};
 use crate::program::{Lowered, lower};
 
 /// What an entry of a described plan takes, with its text in the reply.
@@ -41,9 +42,12 @@ pub struct PlannedOutput {
 impl Engine {
     /// Plans a request. It is refused as a run would be, unless only data could tell.
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
-        let device = place(request.device)?;
-        let prepare = move |shared: &Shared, request: &Request, cancel: &Cancel, thread: Thread| {
-            let mut host = RequestHost::new(shared, request, cancel, thread, true);
+        let prepare = move |shared: &Arc<Shared>, request: &Request, cancel: &Cancel, thread: Thread| {
+            let device = shared.device_of(request);
+            if thread == Thread::Async && device != Device::Cpu && shared.gpu.is_ok() {
+                return Ok(None);
+            }
+            let mut host = RequestHost::new(shared, request, cancel, thread, device, Saving::Admitted)?;
             let lowered = lower(request, &mut host, cancel, false);
             let Some(Lowered { outputs, stopped_at, mut charge }) = host.unless_outgrown(lowered)? else {
                 return Ok(None);
@@ -51,6 +55,7 @@ impl Engine {
 
             let values =
                 host.saves.iter().map(|save| &save.value).chain(outputs.iter().flat_map(|(_, value)| value));
+            host.placement.choose(&values.clone().map(|value| &**value).collect::<Vec<_>>(), true);
             let graph = charge.bytes();
             let stages = describe(values, |entries| {
                 charge.resize(graph + entries * ENTRY_BYTES).and_then(|()| cancel.check())
@@ -60,7 +65,7 @@ impl Engine {
                 dtype: value.as_ref().map(|x| x.dtype()),
                 shape: value.as_ref().map(|x| x.shape().into()),
             });
-            Ok(Some(Plan { device, stopped_at, outputs: outputs.collect(), stages }))
+            Ok(Some(Plan { device: host.placement.device(), stopped_at, outputs: outputs.collect(), stages }))
         };
         Ok(self.prepare(request, received, prepare).await?.0)
     }

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use arrayd_graph::{Builder, Value};
 use arrayd_ops::{Scope, Stop, check_steps};
 use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
-use arrayd_tensor::{Cancel, Charge, Result, bail, error};
+use arrayd_tensor::{Cancel, Charge, Error, Result, bail, error};
 
 use crate::host::RequestHost;
 
@@ -35,8 +35,7 @@ pub(crate) fn lower(
         Program::Expr(text) => {
             // Text past the limit is left for the parser to refuse by name.
             parsed.resize(if text.len() <= MAX_TEXT { text.len() * PARSED_BYTES } else { 0 })?;
-            let inputs: Vec<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
-            Cow::Owned(arrayd_expr::parse(text, &inputs, cancel)?)
+            Cow::Owned(parse(request, text, cancel)?)
         }
         Program::Steps(steps) => check_ids(request, steps).map(|()| Cow::Borrowed(&steps[..]))?,
     };
@@ -87,6 +86,23 @@ pub(crate) fn lower(
     }
     let label = |step: &Step| step.origin.as_ref().map_or(&step.id, |origin| &origin.statement).clone();
     Ok(Lowered { outputs, stopped_at: unreached.first().map(label), charge: g.finish() })
+}
+
+/// `error`, naming the request's step at `index`. Steps are not kept for this, but parsed again.
+pub(crate) fn blame(request: &Request, index: usize, error: Error) -> Error {
+    let steps = match &request.program {
+        Program::Expr(text) => Cow::Owned(parse(request, text, &Cancel::default()).unwrap_or_default()),
+        Program::Steps(steps) => Cow::Borrowed(&steps[..]),
+    };
+    match steps.get(index) {
+        Some(step) => arrayd_ops::blame(step, error),
+        None => error,
+    }
+}
+
+fn parse(request: &Request, text: &str, cancel: &Cancel) -> Result<Vec<Step>> {
+    let inputs: Vec<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
+    arrayd_expr::parse(text, &inputs, cancel)
 }
 
 fn check_ids(request: &Request, steps: &[Step]) -> Result<()> {

@@ -1,11 +1,10 @@
 //! Streams results by asking the graph for one range of an output at a time.
 //!
-//! One batch is computed while the one before it is sent. Between batches the evaluator rests in
+//! One batch is computed while the one before it is sent. Between batches the work rests in
 //! the reply, so a slow reader holds no thread.
 
 use std::collections::VecDeque;
 
-use arrayd_cpu::Evaluator;
 use arrayd_graph::{Region, Value};
 use arrayd_request::Device;
 use arrayd_store::Metadata;
@@ -14,6 +13,7 @@ use bytes::Bytes;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::engine::{StopOnDrop, finish};
+use crate::placement::Placement;
 
 /// The bounds of a batch. Within them it is a small share of the budget, so that many streams fit.
 const BATCH_BYTES: (usize, usize) = (256 << 10, 4 << 20);
@@ -57,7 +57,7 @@ impl Cursor {
     }
 
     /// Computes the next chunks, until they fill at least half a batch or the outputs end.
-    pub fn batch(&mut self, evaluator: &mut Evaluator) -> Result<Batch> {
+    pub fn batch(&mut self, placement: &mut Placement) -> Result<Batch> {
         let (mut batch, mut total) = (Batch::new(), 0);
         while let Some(value) = self.values.get(self.output) {
             if self.position == value.size() {
@@ -73,7 +73,7 @@ impl Cursor {
                 Some(all) => all.slice(self.position * width..(self.position + limit) * width),
                 None => {
                     let region = Region::run(value.shape(), self.position, limit);
-                    evaluator.region(value, &region)?.buffer().clone().into_bytes()
+                    placement.run(value, &region)?.buffer().clone().into_bytes()
                 }
             };
             self.position += bytes.len() / width;
@@ -86,14 +86,14 @@ impl Cursor {
 
 /// All that it takes to compute the remaining batches.
 pub(crate) struct Producer {
-    evaluator: Evaluator,
+    placement: Placement,
     cursor: Cursor,
 }
 
 impl Producer {
-    pub fn new(mut evaluator: Evaluator, cursor: Cursor) -> Self {
-        evaluator.allow(None);
-        Self { evaluator, cursor }
+    pub fn new(mut placement: Placement, cursor: Cursor) -> Self {
+        placement.cpu.allow(None);
+        Self { placement, cursor }
     }
 }
 
@@ -137,7 +137,7 @@ impl Reply {
         self.ready = batch;
         if producer.cursor.output < producer.cursor.values.len() {
             self.coming = Some(spawn_blocking(move || {
-                let batch = producer.cursor.batch(&mut producer.evaluator)?;
+                let batch = producer.cursor.batch(&mut producer.placement)?;
                 Ok((producer, batch))
             }));
         }

@@ -3,14 +3,16 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrayd_request::Request;
+use arrayd_request::{Device, Request};
 use arrayd_store::Write;
-use arrayd_tensor::{ByteCount, Cancel, Result, bail};
+use arrayd_tensor::{ByteCount, Cancel, Code, Result, bail};
 
-use crate::engine::{Shared, Thread, place};
-use crate::host::RequestHost;
-use crate::program::{Lowered, lower};
+use crate::engine::{Shared, Thread};
+use crate::host::{RequestHost, Saving};
+use crate::placement::Placement;
+use crate::program::{Lowered, blame, lower};
 use crate::reply::{Batch, Cursor, Output, Producer};
+use crate::write_behind::WriteBehind;
 use crate::{Engine, Reply};
 
 /// Refuses outputs that the reply's format cannot carry.
@@ -37,25 +39,52 @@ struct Ready {
 impl Engine {
     /// Runs a request. Dropping the future, or the reply, stops the work.
     pub async fn run(&self, request: Request, terms: Terms) -> Result<Reply> {
-        let device = place(request.device)?;
         let received = terms.received;
-        let prepare = move |shared: &Shared, request: &Request, cancel: &Cancel, thread: Thread| {
-            let mut host = RequestHost::new(shared, request, cancel, thread, terms.may_save);
-            let ready = get_ready(shared, request, cancel, &terms, &mut host);
-            Ok(host.unless_outgrown(ready)?.map(|ready| (ready, host.evaluator)))
+        let prepare = move |shared: &Arc<Shared>, request: &Request, cancel: &Cancel, thread: Thread| {
+            match (shared.device_of(request), thread) {
+                (Device::Gpu, Thread::Async) => Ok(None),
+                // What is small enough for this thread is too small for a GPU.
+                (_, Thread::Async) => attempt(shared, request, cancel, thread, &terms, Device::Cpu),
+                (device, Thread::Blocking) => attempt(shared, request, cancel, thread, &terms, device),
+            }
         };
-        let ((Ready { outputs, writes, cursor, first }, evaluator), guard) =
+        let ((Ready { outputs, writes, cursor, first }, placement), guard) =
             self.prepare(request, received, prepare).await?;
         guard.0.check()?;
         let saved = if writes.is_empty() { Vec::new() } else { self.store().commit(writes)? };
-        let mut reply = Reply::new(device, outputs, saved, guard);
-        reply.take(Producer::new(evaluator, cursor), first);
+        let mut reply = Reply::new(placement.device(), outputs, saved, guard);
+        reply.take(Producer::new(placement, cursor), first);
         Ok(reply)
     }
 }
 
+/// Gets a request ready on `device`. What `auto` places on the GPU starts again on the CPU if it fails there.
+fn attempt(
+    shared: &Arc<Shared>,
+    request: &Request,
+    cancel: &Cancel,
+    thread: Thread,
+    terms: &Terms,
+    device: Device,
+) -> Result<Option<(Ready, Placement)>> {
+    let saving = if terms.may_save { Saving::Admitted } else { Saving::Refused };
+    let mut host = RequestHost::new(shared, request, cancel, thread, device, saving)?;
+    let ready = get_ready(shared, request, cancel, terms, &mut host);
+    let (Err(error), Some(step)) = (&ready, host.placement.step()) else {
+        return Ok(host.unless_outgrown(ready)?.map(|ready| (ready, host.placement)));
+    };
+    drop(host);
+    match (device, error.code()) {
+        (Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
+            cancel.check().and_then(|()| attempt(shared, request, cancel, thread, terms, Device::Cpu))
+        }
+        (_, Code::UnsupportedOnDevice) if error.step().is_none() => Err(blame(request, step, error.clone())),
+        _ => Err(error.clone()),
+    }
+}
+
 fn get_ready(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     request: &Request,
     cancel: &Cancel,
     terms: &Terms,
@@ -79,15 +108,18 @@ fn get_ready(
     }
     terms.accept.as_ref().map_or(Ok(()), |accept| accept(&outputs))?;
 
+    let saves = std::mem::take(&mut host.saves);
+    let all: Vec<_> = saves.iter().map(|save| &save.value).chain(&values).map(|value| &**value).collect();
+    host.placement.choose(&all, true);
     let mut writes = Vec::new();
-    for save in std::mem::take(&mut host.saves) {
-        let tensor = host
-            .evaluator
-            .whole(&save.value)
+    for (index, save) in saves.into_iter().enumerate() {
+        let tensor = (host.placement.whole(&save.value))
+            .and_then(|x| WriteBehind::add(shared, x.buffer(), request, &host.loaded, index).map(|()| x))
             .map_err(|error| error.about(format_args!("saving {:?}", save.name)))?;
         writes.push(Write { name: save.name, tensor, ttl: save.ttl, if_version: save.if_version });
     }
     let mut cursor = Cursor::new(values, shared.memory.limit(), charge);
-    let first = cursor.batch(&mut host.evaluator)?;
+    let first = cursor.batch(&mut host.placement)?;
+    host.placement.finish()?;
     Ok(Ready { outputs, writes, cursor, first })
 }

@@ -25,7 +25,7 @@ impl Mask {
 
 /// For each block of a bitmask, the number of set bits up to its end.
 #[derive(Debug)]
-pub(crate) struct Ranks(Buffer);
+pub struct Ranks(Buffer);
 
 impl Ranks {
     /// From a dense `uint64` tensor of each block's own count.

@@ -26,6 +26,7 @@ pub enum Origin {
 pub struct Node {
     /// Greater than the id of each input.
     pub(crate) id: usize,
+    pub(crate) step: usize,
     pub(crate) primitive: Primitive,
     pub(crate) inputs: SmallVec<[Value; 2]>,
     pub(crate) dtype: DType,
@@ -37,6 +38,21 @@ impl Node {
     /// Tells the nodes of one graph apart.
     pub fn id(&self) -> usize {
         self.id
+    }
+
+    /// The index of the program's step that made it.
+    pub fn step(&self) -> usize {
+        self.step
+    }
+
+    /// How its elements come about.
+    pub fn primitive(&self) -> &Primitive {
+        &self.primitive
+    }
+
+    /// What the primitive is applied to.
+    pub fn inputs(&self) -> &[Value] {
+        &self.inputs
     }
 
     /// The type of the elements.

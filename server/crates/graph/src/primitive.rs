@@ -12,7 +12,8 @@ use crate::view::View;
 
 /// How a node's elements come about.
 #[derive(Debug)]
-pub(crate) enum Primitive {
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Primitive {
     /// Elements that are already in memory. If they were computed, the input says how.
     Source(Origin),
     /// The input under an identity of its own, which nothing folds through or is merged with, so
@@ -20,7 +21,8 @@ pub(crate) enum Primitive {
     Variable,
     /// `start + i * step` as `int64`, wrapping.
     Iota { start: i64, step: i64 },
-    /// A symmetric `float64` window of the node's length, which is at least 2.
+    /// A symmetric window of the node's length, which is at least 2. It is `float64` unless the host
+    /// has refused that.
     Window(Window),
     /// The input's elements under another indexing.
     View(View),

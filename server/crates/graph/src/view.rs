@@ -45,10 +45,10 @@ impl Axis {
 /// Says which element of a source each element of a view is. Several axes may move along one
 /// axis of the source, which is how an axis is split.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct View {
+pub struct View {
     /// The source's index of the first element.
-    pub start: Shape,
-    pub axes: SmallVec<[Axis; 4]>,
+    pub(crate) start: Shape,
+    pub(crate) axes: SmallVec<[Axis; 4]>,
 }
 
 impl View {

@@ -200,7 +200,7 @@ fn bessel_terms(x: f64) -> impl Iterator<Item = f64> {
 }
 
 /// `I0(x) exp(-x)`, by the asymptotic series where that is accurate.
-pub(crate) fn scaled_bessel(x: f64) -> f64 {
+pub fn scaled_bessel(x: f64) -> f64 {
     if x < 40.0 {
         return bessel_terms(x).sum::<f64>() * (-x).exp();
     }

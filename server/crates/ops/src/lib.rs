@@ -22,5 +22,5 @@ mod views;
 mod weak;
 
 pub use catalogue::{Op, catalogue, find_op};
-pub use scope::{Scope, Stop, check_steps};
+pub use scope::{Scope, Stop, blame, check_steps};
 pub use signature::Param;

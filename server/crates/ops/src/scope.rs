@@ -68,6 +68,7 @@ impl<'p> Scope<'p> {
     /// Lowers the steps in turn. A step takes over its id from any earlier step or input.
     pub fn lower(&mut self, g: &mut Builder) -> Result<(), Stop> {
         for (index, step) in self.steps.iter().enumerate() {
+            g.begin_step(index);
             let is_variable = self.variables.steps.contains(&index);
             let object =
                 self.step(g, step).and_then(|object| if is_variable { mark(g, &object) } else { Ok(object) });
@@ -175,7 +176,8 @@ fn spread(g: &mut Builder, name: String, object: &Object, outputs: &mut Vec<(Str
     Ok(())
 }
 
-fn blame(step: &Step, error: Error) -> Error {
+/// `error`, naming the step and its op.
+pub fn blame(step: &Step, error: Error) -> Error {
     let op = match (&*step.op, &step.args[..]) {
         ("operator", [Arg::Str(symbol), operands @ ..]) => {
             operator_name(symbol, operands.len()).unwrap_or("operator")

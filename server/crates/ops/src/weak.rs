@@ -118,8 +118,8 @@ fn floats(g: &mut Builder, symbol: &str, a: f64, b: f64) -> Result<Option<Scalar
         "-" => Float(a - b),
         "*" => Float(a * b),
         "/" => Float(a / b),
-        "//" => as_numpy(g, Function::FloorDivide, DType::Float64, Float(a), Float(b))?,
-        "%" => as_numpy(g, Function::Remainder, DType::Float64, Float(a), Float(b))?,
+        "//" => g.plain(Function::FloorDivide, DType::Float64, Float(a), Float(b))?,
+        "%" => g.plain(Function::Remainder, DType::Float64, Float(a), Float(b))?,
         "**" if finite && a < 0.0 && b.fract() != 0.0 => return complex(g, symbol, (a, 0.0), (b, 0.0)),
         "**" if finite && a.powf(b).is_infinite() => bail!(InvalidArgument, "{a:?} ** {b:?} overflows"),
         "**" => Float(a.powf(b)),
@@ -136,14 +136,7 @@ fn complex(g: &mut Builder, symbol: &str, (a, b): (f64, f64), (c, d): (f64, f64)
             Complex((a + b * (d / c)) / (c + d * (d / c)), (b - a * (d / c)) / (c + d * (d / c)))
         }
         "/" => Complex((a * (c / d) + b) / (c * (c / d) + d), (b * (c / d) - a) / (c * (c / d) + d)),
-        "**" => as_numpy(g, Function::Power, DType::Complex128, Complex(a, b), Complex(c, d))?,
+        "**" => g.plain(Function::Power, DType::Complex128, Complex(a, b), Complex(c, d))?,
         _ => return Ok(None),
     }))
-}
-
-/// For the functions that NumPy took over from Python, so that the kernel's answer is Python's.
-fn as_numpy(g: &mut Builder, function: Function, dtype: DType, a: Scalar, b: Scalar) -> Result<Scalar> {
-    let a = g.scalar(a, dtype)?;
-    let result = g.map_with(function, &a, b)?;
-    Ok(Scalar::read(dtype, g.host().evaluate(&result)?.buffer()))
 }

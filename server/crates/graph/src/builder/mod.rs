@@ -29,8 +29,17 @@ const SMALL: usize = 4096;
 
 /// What a builder needs from whoever runs the graph.
 pub trait Host {
-    /// Computes all of `value`, as a compact tensor.
+    /// Computes all of `value`, as a compact tensor whose buffer may be deferred.
     fn evaluate(&mut self, value: &Value) -> Result<Tensor>;
+
+    /// Computes all of `value` on the CPU, wherever the request runs.
+    fn evaluate_here(&mut self, value: &Value) -> Result<Tensor>;
+
+    /// Hears of a node that may have to be computed, and refuses it if the request's device cannot.
+    fn admit(&mut self, node: &Node) -> Result<()>;
+
+    /// The memory that is free for values on that device.
+    fn room(&self) -> usize;
 
     /// Hears that the program now takes `bytes`, and may refuse to let it grow.
     fn grow(&mut self, bytes: usize) -> Result<()>;
@@ -76,6 +85,7 @@ pub struct Builder<'h> {
     /// False while a request is only planned.
     reads_data: bool,
     wanted_data: bool,
+    step: usize,
     nodes: usize,
     other_bytes: usize,
     shared: FxHashMap<Key, Value>,
@@ -96,6 +106,7 @@ impl<'h> Builder<'h> {
             cancel: cancel.clone(),
             reads_data,
             wanted_data: false,
+            step: 0,
             nodes: 0,
             other_bytes: 0,
             charge: memory.charge(0)?,
@@ -108,6 +119,11 @@ impl<'h> Builder<'h> {
     /// Ends the building. The charge covers the graph, and should live as long.
     pub fn finish(self) -> Charge {
         self.charge
+    }
+
+    /// Notes the index of the program's step that the next nodes belong to.
+    pub fn begin_step(&mut self, step: usize) {
+        self.step = step;
     }
 
     /// The request's host.
@@ -167,25 +183,33 @@ impl<'h> Builder<'h> {
         self.node(Primitive::Iota { start, step }, [], DType::Int64, [len][..].into())
     }
 
-    /// A symmetric `float64` window.
-    pub fn window(&mut self, window: Window, len: usize) -> Result<Value> {
-        match len {
-            1 => self.full(Scalar::Int(1), DType::Float64, &[1]),
-            _ => self.node(Primitive::Window(window), [], DType::Float64, [len][..].into()),
+    /// A symmetric window, to be cast to `dtype`. It is `float64` if the device has that.
+    pub fn window(&mut self, window: Window, len: usize, dtype: DType) -> Result<Value> {
+        if len == 1 {
+            return self.full(Scalar::Int(1), dtype, &[1]);
         }
+        let mut node = |dtype| self.node(Primitive::Window(window), [], dtype, [len][..].into());
+        node(DType::Float64).or_else(|_| node(dtype.real().working()))
+    }
+
+    /// `function` of two plain numbers as `dtype`. That is no work for the request's device.
+    pub fn plain(&mut self, function: Function, dtype: DType, a: Scalar, b: Scalar) -> Result<Scalar> {
+        let inputs = smallvec![self.scalar(a, dtype)?, self.scalar(b, dtype)?];
+        let result = self.push(Primitive::Map(function), inputs, dtype, Shape::new(), None);
+        Ok(Scalar::read(dtype, self.host.evaluate_here(&result)?.buffer()))
     }
 
     /// The elements of `value` if they are few, at hand, and allowed to be read.
     pub fn peek(&self, value: &Value) -> Option<Tensor> {
         let readable = self.reads_data || !matches!(value.source()?.1, Origin::Stored(_));
-        value.resident().filter(|tensor| readable && tensor.size() <= SMALL).cloned()
+        value.resident().filter(|x| readable && x.size() <= SMALL && x.buffer().at_hand().is_some()).cloned()
     }
 
     /// Computes `value` now, because the program's shape depends on it.
     pub fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
         match self.peek(value) {
             Some(tensor) => Ok(tensor),
-            None => self.need_data().and_then(|()| self.host.evaluate(value)),
+            None => self.need_data().and_then(|()| self.read(value)),
         }
     }
 
@@ -197,7 +221,7 @@ impl<'h> Builder<'h> {
 
     /// `value`, computed now and kept if there is ample room, for a lowering that reads it twice.
     pub fn settle(&mut self, value: &Value) -> Result<Value> {
-        if value.bytes() > self.memory.available() / 4 {
+        if value.bytes() > self.host.room() / 4 {
             return Ok(value.clone());
         }
         self.keep(value)
@@ -222,6 +246,12 @@ impl<'h> Builder<'h> {
     /// `x` as something that a gradient can be taken with respect to.
     pub fn variable(&mut self, x: &Value) -> Value {
         self.push(Primitive::Variable, smallvec![x.clone()], x.dtype, x.shape.clone(), x.resident.clone())
+    }
+
+    /// All of `value`, at hand.
+    fn read(&mut self, value: &Value) -> Result<Tensor> {
+        let tensor = self.host.evaluate(value)?;
+        tensor.buffer().fetch().map(|()| tensor)
     }
 
     fn need_data(&mut self) -> Result<()> {
@@ -249,7 +279,8 @@ impl<'h> Builder<'h> {
         if byte_size(dtype, &shape)? == 0 {
             return self.empty(dtype, &shape);
         }
-        Ok(self.push(primitive, inputs.into_iter().cloned().collect(), dtype, shape, None))
+        let value = self.push(primitive, inputs.into_iter().cloned().collect(), dtype, shape, None);
+        self.host.admit(&value).map(|()| value)
     }
 
     fn empty(&mut self, dtype: DType, shape: &[usize]) -> Result<Value> {
@@ -266,6 +297,6 @@ impl<'h> Builder<'h> {
         resident: Option<Tensor>,
     ) -> Value {
         self.nodes += 1;
-        Value(Arc::new(Node { id: self.nodes, primitive, inputs, dtype, shape, resident }))
+        Value(Arc::new(Node { id: self.nodes, step: self.step, primitive, inputs, dtype, shape, resident }))
     }
 }

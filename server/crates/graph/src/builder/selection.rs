@@ -164,7 +164,7 @@ impl Builder<'_> {
         let primitive = Primitive::Reduce { reducer: Reducer::Sum, axis: 0, block: BLOCK_WORDS };
         let blocks = with_len(&words, 0, words.size().div_ceil(BLOCK_WORDS));
         let counts = self.node(primitive, [&counts], DType::UInt64, blocks)?;
-        let ranks = Ranks::from_counts(&self.host.evaluate(&counts)?, &self.memory)?;
+        let ranks = Ranks::from_counts(&self.read(&counts)?, &self.memory)?;
         Ok(Mask { words, ranks: Arc::new(ranks) })
     }
 }

@@ -29,14 +29,16 @@ struct Demand {
 
 pub(super) struct Planner<'g, 'c> {
     cache: &'c dyn Cache,
+    /// A map with up to this many different footprints is computed for each.
+    repeats: usize,
     /// Each stage comes before those that it reads.
     stages: Vec<Stage<'g>>,
     pending: BTreeMap<usize, (&'g Node, Vec<Demand>)>,
 }
 
 impl<'g, 'c> Planner<'g, 'c> {
-    pub fn new(cache: &'c dyn Cache) -> Self {
-        Self { cache, stages: Vec::new(), pending: BTreeMap::new() }
+    pub fn new(cache: &'c dyn Cache, repeats: usize) -> Self {
+        Self { cache, repeats, stages: Vec::new(), pending: BTreeMap::new() }
     }
 
     /// Adds a stage that reads these views.
@@ -71,7 +73,14 @@ impl<'g, 'c> Planner<'g, 'c> {
             demands.sort_by(|a, b| a.footprint.cmp(&b.footprint));
             let limit = if self.stages.len() < LARGE_PLAN { MOST_REGIONS } else { FEW_REGIONS };
             let mut rest = &demands[..];
-            for (count, region) in regions(node, &demands, limit) {
+            let alike = || demands.chunk_by(|a, b| a.footprint == b.footprint);
+            let regions = match node.primitive {
+                Primitive::Map(_) if alike().count() <= self.repeats => {
+                    alike().map(|alike| (alike.len(), alike[0].footprint.clone())).collect()
+                }
+                _ => regions(node, &demands, limit),
+            };
+            for (count, region) in regions {
                 for demand in &rest[..count] {
                     let place = Place::Stage(self.stages.len());
                     let operand = &mut self.stages[demand.stage].operands[demand.operand];

@@ -52,7 +52,7 @@ impl<'g> Program<'g> {
     fn operand(&mut self, operand: Operand<'g>) -> Slot {
         let same = |known: &Operand<'_>| {
             let same_place = match (&known.place, &operand.place) {
-                (Place::Memory(a, _), Place::Memory(b, _)) => std::ptr::eq(&a[..], &b[..]),
+                (Place::Memory(a, _), Place::Memory(b, _)) => a.is(b),
                 _ => known.stage().is_some() && known.stage() == operand.stage(),
             };
             same_place && known.layout == operand.layout
@@ -62,11 +62,6 @@ impl<'g> Program<'g> {
             self.operands.len() - 1
         }))
     }
-}
-
-/// Whether `operand` is all that `stage` writes, in the order in which it is written.
-fn is_whole(operand: &Operand<'_>, stage: &Stage<'_>) -> bool {
-    operand.layout.is_dense() && operand.layout.size() == stage.region.size()
 }
 
 /// Points the readers of each needless copy at what it copies. Returns that for each stage.
@@ -79,7 +74,7 @@ fn skip_copies(stages: &mut [Stage<'_>]) -> Vec<usize> {
             }
         }
         if let (Kernel::Assemble(_), [only]) = (&stages[at].kernel, &stages[at].operands[..])
-            && let Some(read) = only.stage().filter(|&read| is_whole(only, &stages[read]))
+            && let Some(read) = only.stage().filter(|&read| only.is_all_of(&stages[read]))
         {
             stands_for[at] = read;
         }
@@ -110,7 +105,7 @@ fn hosts(stages: &[Stage<'_>], stands_for: &[usize]) -> Vec<usize> {
         for operand in &stage.operands {
             let Some(read) = operand.stage() else { continue };
             let inside = Readers::AllIn(hosts[at]);
-            let fusable = is_map(stage) && is_whole(operand, &stages[read]);
+            let fusable = is_map(stage) && operand.is_all_of(&stages[read]);
             let agreed = [Readers::None, inside].contains(&readers[read]);
             readers[read] = if fusable && agreed { inside } else { Readers::NeedBuffer };
         }

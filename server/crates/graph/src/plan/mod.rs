@@ -2,6 +2,7 @@
 //!
 //! Slicing, streaming and tiling are all the same thing here: a plan for a smaller region.
 
+mod computed;
 mod demand;
 mod describe;
 mod fuse;
@@ -11,6 +12,7 @@ mod push_down;
 use arrayd_tensor::{Buffer, DType, Layout, Shape, Tensor};
 use smallvec::SmallVec;
 
+pub use computed::Computed;
 pub use describe::{Entry, describe};
 pub use pins::{Pin, PinPolicy};
 
@@ -35,7 +37,16 @@ pub struct Plan<'g> {
 impl<'g> Plan<'g> {
     /// Plans a non-empty `region` of `node`.
     pub fn new(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
-        let mut planner = demand::Planner::new(cache);
+        Self::with(demand::Planner::new(cache, 1), node, region)
+    }
+
+    /// As [`new`](Self::new), for a device on which arithmetic is cheaper than memory: a map that is
+    /// read at a few offsets, as by `diff`, is computed for each of them, so that it can be fused.
+    pub fn recomputing(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
+        Self::with(demand::Planner::new(cache, 4), node, region)
+    }
+
+    fn with(mut planner: demand::Planner<'g, '_>, node: &'g Node, region: &Region) -> Self {
         let copy = Kernel::Assemble(vec![Layout::dense(&region.shape())]);
         planner.add(node, region.clone(), copy, [(node, View::of(region))]);
         Self { stages: fuse::stages(planner.finish()) }
@@ -55,6 +66,14 @@ impl<'g> Plan<'g> {
     pub fn total_work(&self) -> usize {
         let work = self.stages.iter().map(|stage| stage.work().saturating_mul(stage.passes()));
         work.fold(0, usize::saturating_add)
+    }
+
+    /// The buffers that it reads, each as often as it does.
+    pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
+        self.stages.iter().flat_map(|stage| &stage.operands).filter_map(|operand| match &operand.place {
+            Place::Memory(buffer, _) => Some(buffer),
+            Place::Stage(_) => None,
+        })
     }
 
     /// The stage that yields the result. Its node and region stand for those that were asked for.
@@ -92,7 +111,8 @@ impl Stage<'_> {
         read.fold(self.bytes(), usize::max)
     }
 
-    fn passes(&self) -> usize {
+    /// About how many times its [`work`](Self::work) passes through the processor.
+    pub fn passes(&self) -> usize {
         let shape = || &self.operands[0].layout.shape;
         match &self.kernel {
             Kernel::Fused(program) => program.len(),
@@ -138,6 +158,11 @@ pub struct Operand<'g> {
 }
 
 impl Operand<'_> {
+    /// Whether it is all that `stage` writes, in the order in which that is written.
+    pub fn is_all_of(&self, stage: &Stage<'_>) -> bool {
+        self.layout.is_dense() && self.layout.size() == stage.region.size()
+    }
+
     /// The index of the stage that writes it, if one does.
     pub fn stage(&self) -> Option<usize> {
         match self.place {
@@ -267,7 +292,7 @@ pub struct Bits {
 }
 
 /// One scalar function of a fused stage.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Instruction {
     /// The function.
     pub function: Function,

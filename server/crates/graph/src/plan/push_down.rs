@@ -219,7 +219,7 @@ fn concat<'g>(node: &'g Node, region: &Region, axis: usize, ends: &[usize]) -> (
 /// whole axis is the better request, since the next region's indices will want it too.
 pub(super) fn narrow_extent(Operand { place, layout, .. }: &Operand<'_>, len: usize) -> Option<Span> {
     let Place::Memory(buffer, _) = place else { return None };
-    let indices = bytemuck::cast_slice::<u8, i64>(buffer);
+    let indices = bytemuck::cast_slice::<u8, i64>(buffer.at_hand()?);
     let (mut first, mut last) = (usize::MAX, 0);
     for i in 0..layout.size() {
         let index = indices[layout.offset.wrapping_add_signed(i as isize * layout.strides[0])];
@@ -233,15 +233,15 @@ pub(super) fn narrow_extent(Operand { place, layout, .. }: &Operand<'_>, len: us
 }
 
 /// Finds the set bits numbered by `wanted` in a mask of `len` bits, and a position that none of
-/// them is after. The answer is exact if the words are in memory, and whole blocks otherwise.
+/// them is after. The answer is exact if the words are at hand, and whole blocks otherwise.
 fn locate(words: &Node, ranks: &Ranks, wanted: Span, len: usize) -> (Bits, usize) {
     const BLOCK: usize = 64 * BLOCK_WORDS;
     let ((first_block, skip), (last_block, before_last)) =
         (ranks.locate(wanted.start), ranks.locate(wanted.last()));
-    let Some(words) = words.resident() else {
+    let Some(words) = words.resident().and_then(|words| words.buffer().at_hand()) else {
         return (Bits { first: first_block * BLOCK, skip }, len.min((last_block + 1) * BLOCK) - 1);
     };
-    let words = bytemuck::cast_slice::<u8, u64>(words.buffer());
+    let words = bytemuck::cast_slice::<u8, u64>(words);
     let position = |block: usize, n| block * BLOCK + nth_set_bit(&words[block * BLOCK_WORDS..], n);
     let first = position(first_block, skip);
     let skip = (words[first / 64] & ((1 << (first % 64)) - 1)).count_ones() as usize;

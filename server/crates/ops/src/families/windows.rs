@@ -50,7 +50,7 @@ fn window(g: &mut Builder, kind: Window, len: f64, periodic: bool, dtype: Option
     }
     let len = len.max(0.0) as usize;
     // As in SciPy and PyTorch, a window of one point is 1 in either form.
-    let symmetric = g.window(kind, len + usize::from(periodic && len > 1))?;
+    let symmetric = g.window(kind, len + usize::from(periodic && len > 1), dtype)?;
     let points = g.slice(&symmetric, 0, 0..len)?;
     g.cast(&points, dtype)
 }

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use arrayd_graph::{Cache, Node, Region};
 use arrayd_tensor::Tensor;
 use rustc_hash::FxHashMap;
+
+use crate::{Cache, Node, Region};
 
 /// The least that an entry counts for, so that tiny ones cannot pile up without bound.
 const ENTRY_BYTES: usize = 64 << 10;
@@ -24,7 +25,7 @@ impl Entry {
 
 /// Computed regions by node, perhaps laid over another such set.
 #[derive(Default)]
-pub(crate) struct Computed<'p> {
+pub struct Computed<'p> {
     parent: Option<&'p Computed<'p>>,
     entries: FxHashMap<usize, Vec<Entry>>,
     bytes: usize,
@@ -37,18 +38,21 @@ impl<'p> Computed<'p> {
         Self { parent: Some(parent), ..Self::default() }
     }
 
+    /// Keeps the dense elements of a region.
     pub fn insert(&mut self, node: &Node, region: Region, tensor: Tensor) {
         let entry = Entry { region, tensor, used: self.round.into() };
         self.bytes += entry.bytes();
         self.entries.entry(node.id()).or_default().push(entry);
     }
 
+    /// Drops a region, if it is kept.
     pub fn remove(&mut self, node: &Node, region: &Region) {
         let entries = self.entries.get_mut(&node.id()).into_iter();
         let removed = entries.flat_map(|entries| entries.extract_if(.., |entry| entry.region == *region));
         self.bytes -= removed.map(|entry| entry.bytes()).sum::<usize>();
     }
 
+    /// What the entries count for.
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -1,0 +1,95 @@
+//! Chooses the device of one request, and computes its values there.
+//!
+//! Lowering may need values before the whole program is known. Under `auto`, the first computation
+//! that is more than a trifle decides for all that follow.
+
+use std::sync::Arc;
+
+use arrayd_graph::{Accelerator, Evaluator, Node, Region};
+use arrayd_request::Device;
+use arrayd_tensor::{Cancel, Memory, Result, Tensor};
+
+use crate::engine::Shared;
+
+pub(crate) struct Placement {
+    pub cpu: arrayd_cpu::Evaluator,
+    choice: Choice,
+    memory: Memory,
+    cancel: Cancel,
+    threads: usize,
+}
+
+enum Choice {
+    Cpu,
+    Open(Arc<dyn Accelerator>),
+    Gpu(Arc<dyn Accelerator>, Box<dyn Evaluator>),
+}
+
+impl Placement {
+    pub fn new(shared: &Shared, device: Device, memory: &Memory, cancel: &Cancel) -> Result<Self> {
+        let choice = match (device, &shared.gpu) {
+            (Device::Gpu, Ok(gpu)) => Choice::Gpu(gpu.clone(), gpu.evaluator(memory, cancel)?),
+            (Device::Gpu, Err(why)) => return Err(why.clone().about("there is no GPU")),
+            (Device::Auto, Ok(gpu)) if gpu.competes() => Choice::Open(gpu.clone()),
+            _ => Choice::Cpu,
+        };
+        let (cpu, threads) =
+            (arrayd_cpu::Evaluator::new(&shared.pool, memory, cancel), shared.config.threads);
+        Ok(Self { cpu, choice, memory: memory.clone(), cancel: cancel.clone(), threads })
+    }
+
+    /// Where the request runs, as far as that is decided.
+    pub fn device(&self) -> Device {
+        if matches!(self.choice, Choice::Gpu(..)) { Device::Gpu } else { Device::Cpu }
+    }
+
+    /// Refuses a node that the chosen device cannot compute. One that the GPU cannot settles an open choice.
+    pub fn admit(&mut self, node: &Node) -> Result<()> {
+        match &self.choice {
+            Choice::Gpu(gpu, _) => return gpu.check(node),
+            Choice::Open(gpu) if gpu.check(node).is_err() => self.choice = Choice::Cpu,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Settles an open choice by the cost of `nodes`, unless they are a trifle and not the `last`.
+    pub fn choose(&mut self, nodes: &[&Node], last: bool) {
+        let Choice::Open(gpu) = &self.choice else { return };
+        let Some(is_faster) = gpu.is_faster(nodes, self.threads).or(last.then_some(false)) else { return };
+        let evaluator = is_faster.then(|| gpu.evaluator(&self.memory, &self.cancel).ok()).flatten();
+        self.choice = evaluator.map_or(Choice::Cpu, |evaluator| Choice::Gpu(gpu.clone(), evaluator));
+    }
+
+    /// All of `node`, compact. On the GPU, its buffer may be deferred.
+    pub fn whole(&mut self, node: &Node) -> Result<Tensor> {
+        self.choose(&[node], false);
+        match &mut self.choice {
+            Choice::Gpu(_, gpu) => gpu.whole(node),
+            _ => self.cpu.whole(node),
+        }
+    }
+
+    /// A [run](Region::run) of `node`, compact and at hand.
+    pub fn run(&mut self, node: &Node, run: &Region) -> Result<Tensor> {
+        match &mut self.choice {
+            Choice::Gpu(_, gpu) => gpu.run(node, run),
+            _ => self.cpu.region(node, run),
+        }
+    }
+
+    /// Waits until all values so far are computed.
+    pub fn finish(&mut self) -> Result<()> {
+        if let Choice::Gpu(_, gpu) = &mut self.choice { gpu.finish() } else { Ok(()) }
+    }
+
+    /// The memory that is free for values.
+    pub fn room(&self) -> usize {
+        if let Choice::Gpu(_, gpu) = &self.choice { gpu.room() } else { self.memory.available() }
+    }
+
+    /// The step that the GPU was computing last.
+    pub fn step(&self) -> Option<usize> {
+        if let Choice::Gpu(_, gpu) = &self.choice { Some(gpu.step()) } else { None }
+    }
+}

@@ -1,0 +1,92 @@
+//! Lets a value that the GPU saves stay there for a moment before it is copied to the host.
+//!
+//! The copy takes far longer than most kernels, and is wasted on an array that is soon replaced.
+//! Nothing is at risk meanwhile: the host's memory is reserved, and if the device is lost, the request
+//! is run again on the CPU with the arrays that it loaded.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrayd_request::{Device, Request};
+use arrayd_tensor::{Buffer, Cancel, Result, WeakBuffer, bail};
+use parking_lot::{Condvar, Mutex};
+
+use crate::engine::{Shared, Thread};
+use crate::host::{Loaded, RequestHost, Saving};
+use crate::program::lower;
+
+const DELAY: Duration = Duration::from_millis(250);
+
+/// A smaller value is copied at once.
+const LEAST_BYTES: usize = 1 << 20;
+
+/// A waiting value keeps alive those that it was computed from, which may be waiting too. Beyond this
+/// many, or a quarter of the free memory, a value is copied at once, which lets go of such a chain.
+const MOST_WAITING: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct WriteBehind {
+    /// The values, each with the time for its copy.
+    waiting: Mutex<VecDeque<(Instant, WeakBuffer)>>,
+    arrived: Condvar,
+}
+
+impl WriteBehind {
+    /// Sees to it that `buffer`, the value of a request's save number `save`, reaches the host.
+    pub fn add(
+        shared: &Arc<Shared>,
+        buffer: &Buffer,
+        request: &Request,
+        loaded: &Loaded,
+        save: usize,
+    ) -> Result<()> {
+        let Self { waiting, arrived } = &shared.write_behind;
+        let has_room = || {
+            let mut waiting = waiting.lock();
+            waiting.retain(|(_, buffer)| buffer.upgrade().is_some_and(|buffer| buffer.at_hand().is_none()));
+            let bytes: usize = waiting.iter().filter_map(|(_, buffer)| Some(buffer.upgrade()?.len())).sum();
+            waiting.len() < MOST_WAITING && bytes <= shared.memory.available() / 4
+        };
+        if buffer.at_hand().is_some() || buffer.len() < LEAST_BYTES || !has_room() {
+            return buffer.fetch();
+        }
+        let (shared, request, loaded) = (shared.clone(), request.clone(), loaded.clone());
+        buffer.secure(move |out| replay(&shared, &request, &loaded, save, out))?;
+        waiting.lock().push_back((Instant::now() + DELAY, buffer.downgrade()));
+        arrived.notify_one();
+        Ok(())
+    }
+
+    /// Copies each value when its time comes, for ever.
+    pub fn run(&self) -> ! {
+        loop {
+            let mut waiting = self.waiting.lock();
+            self.arrived.wait_while(&mut waiting, |waiting| waiting.is_empty());
+            let next = waiting.pop_front_if(|(due, _)| *due <= Instant::now());
+            drop(waiting);
+            match next.map(|(_, buffer)| buffer.upgrade().map_or(Ok(()), |buffer| buffer.fetch())) {
+                Some(Ok(())) => {}
+                // Its next reader tries again.
+                Some(Err(error)) => {
+                    tracing::error!("an array could not be copied from the GPU: {:?}", error.message())
+                }
+                None => std::thread::sleep(DELAY / 10),
+            }
+        }
+    }
+}
+
+fn replay(shared: &Shared, request: &Request, loaded: &Loaded, save: usize, out: &mut [u8]) -> Result<()> {
+    let cancel = Cancel::after(Instant::now(), shared.config.timeout);
+    let mut host =
+        RequestHost::new(shared, request, &cancel, Thread::Blocking, Device::Cpu, Saving::Replayed)?;
+    host.loaded = loaded.clone();
+    let _graph = lower(request, &mut host, &cancel, true)?;
+    // The two devices may round apart, and so differ on a shape that depends on data.
+    let Some(save) = host.saves.get(save).filter(|save| save.value.bytes() == out.len()) else {
+        bail!(Unavailable, "an array was lost with the GPU, and has another size on the CPU");
+    };
+    out.copy_from_slice(host.placement.whole(&save.value)?.buffer());
+    Ok(())
+}

@@ -1,0 +1,95 @@
+//! Finds the best adapter, and works out the limits within which it is used.
+
+use arrayd_tensor::{Result, error};
+use pollster::block_on;
+use wgpu::{Adapter, DeviceType, Features};
+
+use crate::simulation::Simulation;
+
+/// The workgroup memory that the kernels need.
+const WORKGROUP_BYTES: u32 = 32 << 10;
+
+/// The default memory of an adapter that shares the host's, or does not say what it has.
+const SHARED_MEMORY: usize = 2 << 30;
+
+/// What the adapter can do, in the backend's terms.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// The bytes that all arrays together may take.
+    pub memory: usize,
+    /// The most bytes in one binding.
+    pub binding: usize,
+    /// The bytes in each bank of a longer array: a power of two.
+    pub bank: usize,
+    /// The most bindings of arrays in one shader.
+    pub bindings: usize,
+    /// Which of the 64-bit types shaders have.
+    pub features: Features,
+    /// Whether the adapter is a program on the CPU.
+    pub software: bool,
+}
+
+impl Limits {
+    pub fn of(adapter: &Adapter, memory: Option<usize>, simulation: &Simulation) -> Self {
+        let (limits, kind) = (adapter.limits(), adapter.get_info().device_type);
+        let binding =
+            limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(1 << 31) as usize;
+        let binding = binding.min(simulation.binding.unwrap_or(usize::MAX)) / 256 * 256;
+        let own = own_memory(adapter).filter(|_| kind == DeviceType::DiscreteGpu);
+        Self {
+            memory: memory.or(own.map(|bytes| bytes / 10 * 7)).unwrap_or(SHARED_MEMORY),
+            binding,
+            bank: 1 << binding.ilog2(),
+            // On Metal the parameters and the arrays' lengths take two of the same slots.
+            bindings: (limits.max_storage_buffers_per_shader_stage.min(66) as usize - 2).max(8),
+            features: adapter.features()
+                & (Features::SHADER_F64 | Features::SHADER_INT64)
+                & !simulation.lacks,
+            software: kind == DeviceType::Cpu,
+        }
+    }
+}
+
+/// A card of its own before an integrated one, and software last.
+pub(crate) fn find() -> Result<Adapter> {
+    let options = wgpu::InstanceDescriptor {
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    };
+    let order =
+        [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
+    let suits = |adapter: &Adapter| {
+        let limits = adapter.limits();
+        wgpu::Limits::downlevel_defaults().check_limits(&limits)
+            && limits.max_storage_buffers_per_shader_stage >= 8
+            && limits.max_compute_workgroup_storage_size >= WORKGROUP_BYTES
+    };
+    (block_on(wgpu::Instance::new(options).enumerate_adapters(wgpu::Backends::PRIMARY)).into_iter())
+        .filter(suits)
+        .min_by_key(|adapter| {
+            order.iter().take_while(|&&kind| kind != adapter.get_info().device_type).count()
+        })
+        .ok_or_else(|| error!(UnsupportedOnDevice, "no Vulkan or Metal adapter was found"))
+}
+
+/// The size of the largest heap on the card, which wgpu does not tell.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn own_memory(adapter: &Adapter) -> Option<usize> {
+    const DEVICE_LOCAL: u32 = 1;
+    // SAFETY: the handles are only read, and `adapter` keeps them alive.
+    let memory = unsafe {
+        let vulkan = adapter.as_hal::<wgpu::hal::api::Vulkan>()?;
+        vulkan
+            .shared_instance()
+            .raw_instance()
+            .get_physical_device_memory_properties(vulkan.raw_physical_device())
+    };
+    let heaps = memory.memory_heaps_as_slice().iter().filter(|heap| heap.flags.as_raw() & DEVICE_LOCAL != 0);
+    heaps.map(|heap| heap.size as usize).max()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn own_memory(_: &Adapter) -> Option<usize> {
+    None
+}

@@ -1,0 +1,160 @@
+//! One opening of the adapter: its queue, its memory, and the watch for its loss.
+
+mod batch;
+mod memory;
+mod pipelines;
+mod residents;
+mod transfer;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use arrayd_tensor::{Cancel, Error, Result, WeakBuffer, error};
+use parking_lot::Mutex;
+use pollster::block_on;
+use wgpu::{BufferUsages, ErrorFilter, PollType, SubmissionIndex};
+
+pub(crate) use batch::Batch;
+pub(crate) use memory::{Array, Strided};
+
+use crate::adapter::Limits;
+use crate::simulation::Simulation;
+
+/// The parameters of all the dispatches in one submission fit in this many bytes.
+const PARAMS_BYTES: usize = 64 << 10;
+
+/// How long a wait lasts between looks at the cancel token.
+const PATIENCE: Duration = Duration::from_millis(50);
+
+pub(crate) struct Device {
+    pub limits: Limits,
+    raw: wgpu::Device,
+    queue: wgpu::Queue,
+    /// Every submission rewrites it, which is sound because the queue runs them in turn.
+    params: wgpu::Buffer,
+    /// Held from writing `params` until the submission that reads them.
+    submitting: Mutex<()>,
+    lost: Arc<AtomicBool>,
+    pool: Arc<memory::Pool>,
+    pipelines: pipelines::Pipelines,
+    /// Idle buffers for reading back.
+    staging: Mutex<Vec<wgpu::Buffer>>,
+    /// The host's buffers that have a copy here.
+    residents: Mutex<Vec<WeakBuffer>>,
+    /// The number of batches, which is that of the requests that hold memory here.
+    batches: AtomicUsize,
+    simulation: Arc<Simulation>,
+}
+
+impl Device {
+    pub fn open(adapter: &wgpu::Adapter, limits: Limits, simulation: &Arc<Simulation>) -> Result<Arc<Self>> {
+        let options = wgpu::DeviceDescriptor {
+            required_features: limits.features,
+            required_limits: adapter.limits(),
+            ..Default::default()
+        };
+        let (raw, queue) = block_on(adapter.request_device(&options))
+            .map_err(|cause| error!(UnsupportedOnDevice, "the adapter cannot be opened: {cause}"))?;
+        let lost = Arc::new(AtomicBool::new(false));
+        let (on_loss, on_error) = (lost.clone(), lost.clone());
+        raw.set_device_lost_callback(move |reason, message| {
+            // A device that is merely closed calls this too.
+            if reason != wgpu::DeviceLostReason::Destroyed {
+                lose(&on_loss, &message);
+            }
+            on_loss.store(true, SeqCst);
+        });
+        // After an error that nobody expected, some work was not done, so no result can be trusted.
+        raw.on_uncaptured_error(Arc::new(move |error| lose(&on_error, &error.to_string())));
+        let params = raw.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: PARAMS_BYTES as u64,
+            usage: BufferUsages::UNIFORM | BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        });
+        let (submitting, pool, pipelines, staging, residents, batches) = Default::default();
+        let simulation = simulation.clone();
+        Ok(Arc::new(Self {
+            limits,
+            raw,
+            queue,
+            params,
+            submitting,
+            lost,
+            pool,
+            pipelines,
+            staging,
+            residents,
+            batches,
+            simulation,
+        }))
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.lost.load(SeqCst)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.is_lost() { Err(lost()) } else { Ok(()) }
+    }
+
+    /// Submits the commands, if any, after all pending uploads.
+    fn submit(&self, params: &[u8], commands: Option<wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
+        let _turn = self.submitting.lock();
+        if self.simulation.loses_device() {
+            self.raw.destroy();
+        }
+        if !params.is_empty() {
+            self.queue.write_buffer(&self.params, 0, params);
+        }
+        let Some(submission) = self.queue.submit(commands) else {
+            lose(&self.lost, "it refused a submission");
+            return Err(lost());
+        };
+        self.check().map(|()| submission)
+    }
+
+    fn wait(&self, submission: &SubmissionIndex, cancel: &Cancel) -> Result<()> {
+        while !self
+            .poll(PollType::Wait { submission_index: Some(submission.clone()), timeout: Some(PATIENCE) })?
+        {
+            cancel.check()?;
+        }
+        Ok(())
+    }
+
+    /// Lets wgpu see what has finished. Returns false if the wait timed out.
+    fn poll(&self, how: PollType) -> Result<bool> {
+        self.check()?;
+        // wgpu panics if the driver reports the loss during a wait.
+        let polled = catch_unwind(AssertUnwindSafe(|| self.raw.poll(how)));
+        let polled = polled.inspect_err(|_| lose(&self.lost, "a wait failed"));
+        self.check().map(|()| matches!(polled, Ok(Ok(_))))
+    }
+
+    /// What `create` makes, or the error of this kind that it causes.
+    fn catching<T>(&self, kind: ErrorFilter, create: impl FnOnce() -> T) -> Result<T, wgpu::Error> {
+        let scope = self.raw.push_error_scope(kind);
+        let created = create();
+        block_on(scope.pop()).map_or(Ok(created), Err)
+    }
+
+    /// A new buffer, unless the driver is out of memory.
+    fn buffer(&self, bytes: usize, usage: BufferUsages) -> Option<wgpu::Buffer> {
+        let options =
+            wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+        self.catching(ErrorFilter::OutOfMemory, || self.raw.create_buffer(&options)).ok()
+    }
+}
+
+fn lose(flag: &AtomicBool, why: &str) {
+    if !flag.swap(true, SeqCst) {
+        tracing::error!("the GPU was lost: {why:?}");
+    }
+}
+
+fn lost() -> Error {
+    error!(Unavailable, "the GPU was lost; it will be opened again for the next request")
+}

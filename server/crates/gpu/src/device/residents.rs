@@ -1,0 +1,108 @@
+//! The device's copies of the host's buffers. A copy lasts as long as its buffer, or until its room
+//! is needed. A result that is still on the device is the same thing with a deferred buffer.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrayd_tensor::{Buffer, Cancel, DType, Layout, Memory, Result, Tensor, WeakBuffer};
+use parking_lot::Mutex;
+
+use super::{Array, Batch, Device, Strided};
+
+/// A buffer's copy, and when that was last used.
+#[derive(Default)]
+struct Twin(Mutex<Option<(Array, Instant)>>);
+
+impl Device {
+    /// The copy of `buffer`, if there is one.
+    pub fn copy_of(&self, buffer: &Buffer) -> Option<Array> {
+        let mut twin = buffer.twin::<Twin>().0.lock();
+        let (array, used) = twin.as_mut().filter(|(array, _)| array.is_on(self))?;
+        *used = Instant::now();
+        Some(array.clone())
+    }
+
+    /// Whether all of `buffer` is copied when any of it is read. Otherwise each tile sends its own part.
+    pub fn can_hold(&self, buffer: &Buffer) -> bool {
+        buffer.len() <= self.limits.memory / 2
+    }
+
+    fn pair(&self, buffer: &Buffer, array: Array) {
+        *buffer.twin::<Twin>().0.lock() = Some((array, Instant::now()));
+        let mut residents = self.residents.lock();
+        if residents.len() == residents.capacity() {
+            residents.retain(WeakBuffer::is_alive);
+            let alive = residents.len();
+            residents.reserve(alive);
+        }
+        residents.push(buffer.downgrade());
+    }
+
+    /// Drops the least recently used copy that no request is using. Returns false if there is none.
+    pub(super) fn evict(&self) -> bool {
+        let mut residents = self.residents.lock();
+        let idle = residents.iter().enumerate().filter_map(|(index, buffer)| {
+            let buffer = buffer.upgrade()?;
+            // A deferred buffer holds its array a second time, and goes last since it must be read back.
+            let (deferred, twin) = (buffer.at_hand().is_none(), buffer.twin::<Twin>().0.lock());
+            let (array, used) = twin.as_ref()?;
+            (array.is_on(self) && array.holders() == 1 + usize::from(deferred))
+                .then_some((deferred, *used, index))
+        });
+        let Some((.., index)) = idle.min() else { return false };
+        let buffer = residents.swap_remove(index).upgrade();
+        drop(residents);
+        let Some(buffer) = buffer else { return true };
+        let fetched = buffer.fetch().is_ok();
+        if fetched {
+            *buffer.twin::<Twin>().0.lock() = None;
+        } else {
+            self.residents.lock().push(buffer.downgrade());
+        }
+        fetched
+    }
+
+    /// Drops all the copies, which would otherwise keep a lost device's memory.
+    pub fn forget_residents(&self) {
+        for buffer in self.residents.lock().drain(..).filter_map(|buffer| buffer.upgrade()) {
+            buffer.twin::<Twin>().0.lock().take_if(|(array, _)| array.is_on(self));
+        }
+    }
+}
+
+impl Batch {
+    /// Elements of a host's buffer, on the device.
+    pub fn resident(&mut self, buffer: &Buffer, dtype: DType, layout: &Layout) -> Result<Strided> {
+        let mut layout = layout.clone();
+        if let Some(array) = self.device.copy_of(buffer) {
+            return Ok(Strided { array, dtype, layout });
+        }
+        buffer.fetch()?;
+        if self.device.can_hold(buffer) {
+            let array = self.upload(buffer)?;
+            self.device.pair(buffer, array.clone());
+            return Ok(Strided { array, dtype, layout });
+        }
+        let (extent, width) = (layout.extent(), dtype.size());
+        if extent.len() / 2 <= layout.size() {
+            layout.offset -= extent.start;
+            let array = self.upload(&buffer[extent.start * width..extent.end * width])?;
+            return Ok(Strided { array, dtype, layout });
+        }
+        let (array, tensor) =
+            (self.alloc(layout.size() * width)?, Tensor::strided(dtype, layout, buffer.clone())?);
+        self.upload_elements(&tensor, &array)?;
+        Ok(array.dense(dtype, tensor.shape()))
+    }
+
+    /// The dense contents of `array` as a tensor, which is read back only if the host wants it.
+    pub fn defer(&mut self, array: Array, dtype: DType, shape: &[usize], memory: &Memory) -> Result<Tensor> {
+        // Other threads may queue work on it from now on.
+        self.submit()?;
+        let (device, source) = (Arc::clone(&self.device), array.clone());
+        let fill = move |out: &mut [u8]| device.download(&source, 0, out, &Cancel::default());
+        let buffer = Buffer::deferred(array.len(), memory, fill);
+        self.device.pair(&buffer, array);
+        Tensor::dense(dtype, shape, buffer)
+    }
+}

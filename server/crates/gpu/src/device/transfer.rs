@@ -1,0 +1,137 @@
+//! Moves bytes to and from the device in chunks, so that the host copies one while the device works.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::mpsc::{Receiver, channel};
+
+use arrayd_tensor::{Cancel, Result, Tensor, error};
+use wgpu::{Buffer, BufferUsages, SubmissionIndex};
+
+use super::{Array, Batch, Device, lost};
+
+const CHUNK: usize = 4 << 20;
+
+/// A read-back of up to this size takes a staging buffer of this size.
+const SMALL_CHUNK: usize = 64 << 10;
+
+/// The most idle staging buffers that are kept.
+const IDLE_STAGING: usize = 8;
+
+/// Copies move whole words.
+const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
+
+/// A chunk on its way to the host.
+struct Coming {
+    staging: Buffer,
+    /// The bytes of the array that are wanted.
+    bytes: Range<usize>,
+    submission: SubmissionIndex,
+    mapped: Receiver<bool>,
+}
+
+/// Cuts `bytes` so that no part crosses the end of a chunk, and so of a bank.
+fn chunks(array: &Array, bytes: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+    let chunk = CHUNK.min(array.bank());
+    let starts = (bytes.start / chunk * chunk..bytes.end).step_by(chunk);
+    starts.map(move |start| start.max(bytes.start)..bytes.end.min(start + chunk))
+}
+
+/// The buffer that holds the byte at `at`, and its offset there.
+fn locate(array: &Array, at: usize) -> (&Buffer, u64) {
+    (&array.buffers()[at / array.bank()], (at % array.bank()) as u64)
+}
+
+impl Batch {
+    pub fn upload(&mut self, bytes: &[u8]) -> Result<Array> {
+        let array = self.alloc(bytes.len())?;
+        chunks(&array, 0..bytes.len()).try_for_each(|chunk| self.send(&array, chunk.start, &bytes[chunk]))?;
+        Ok(array)
+    }
+
+    /// Fills `array` with the elements of any layout, which is slower.
+    pub(super) fn upload_elements(&mut self, tensor: &Tensor, array: &Array) -> Result<()> {
+        let (mut elements, mut bytes) = (tensor.elements(), Vec::new());
+        chunks(array, 0..array.len()).try_for_each(|chunk| {
+            bytes.clear();
+            elements
+                .by_ref()
+                .take(chunk.len() / tensor.dtype().size())
+                .for_each(|x| bytes.extend_from_slice(x));
+            self.send(array, chunk.start, &bytes)
+        })
+    }
+
+    fn send(&mut self, array: &Array, at: usize, bytes: &[u8]) -> Result<()> {
+        let ((buffer, offset), (words, rest)) = (locate(array, at), bytes.as_chunks::<WORD>());
+        self.device.queue.write_buffer(buffer, offset, words.as_flattened());
+        if !rest.is_empty() {
+            let last: [u8; WORD] = std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
+            self.device.queue.write_buffer(buffer, offset + size_of_val(words) as u64, &last);
+        }
+        self.uploaded += bytes.len().max(1);
+        if self.uploaded >= CHUNK { self.submit() } else { Ok(()) }
+    }
+
+    /// Fills `out` with the bytes of `array` from `start`.
+    pub fn download(&mut self, array: &Array, start: usize, out: &mut [u8]) -> Result<()> {
+        self.submit()?;
+        self.device.download(array, start, out, &self.cancel)
+    }
+}
+
+impl Device {
+    pub(super) fn download(
+        &self,
+        array: &Array,
+        start: usize,
+        out: &mut [u8],
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let (mut chunks, mut coming) = (chunks(array, start..start + out.len()), VecDeque::new());
+        loop {
+            for bytes in chunks.by_ref().take(2 - coming.len()) {
+                coming.push_back(self.ask(array, bytes)?);
+            }
+            let Some(Coming { staging, bytes, submission, mapped }) = coming.pop_front() else {
+                return Ok(());
+            };
+            cancel.check()?;
+            self.wait(&submission, cancel)?;
+            // Another thread's poll may be the one to report the mapping, a moment from now.
+            let is_mapped = loop {
+                match mapped.recv_timeout(super::PATIENCE / 50) {
+                    Ok(is_mapped) => break is_mapped,
+                    Err(_) => self.poll(wgpu::PollType::Poll).and(cancel.check())?,
+                }
+            };
+            let view = is_mapped.then(|| staging.get_mapped_range(..).ok()).flatten().ok_or_else(lost)?;
+            out[bytes.start - start..bytes.end - start]
+                .copy_from_slice(&view[bytes.start % WORD..][..bytes.len()]);
+            drop(view);
+            staging.unmap();
+            self.check()?;
+            let mut idle = self.staging.lock();
+            if idle.len() == IDLE_STAGING {
+                idle.remove(0);
+            }
+            idle.push(staging);
+        }
+    }
+
+    fn ask(&self, array: &Array, bytes: Range<usize>) -> Result<Coming> {
+        let words = bytes.start / WORD * WORD..bytes.end.next_multiple_of(WORD);
+        let size = if words.len() <= SMALL_CHUNK { SMALL_CHUNK } else { CHUNK };
+        let idle = self.staging.lock().extract_if(.., |staging| staging.size() == size as u64).next();
+        let staging = (idle.or_else(|| self.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)))
+            .ok_or_else(|| error!(Unavailable, "the GPU's driver has no memory for a read-back"))?;
+
+        let (mut encoder, (buffer, offset)) =
+            (self.raw.create_command_encoder(&Default::default()), locate(array, words.start));
+        encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, words.len() as u64);
+        let (sender, mapped) = channel();
+        // The receiver is gone if the request is.
+        let report = move |result: Result<(), _>| sender.send(result.is_ok()).unwrap_or(());
+        encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., report);
+        Ok(Coming { submission: self.submit(&[], Some(encoder.finish()))?, staging, bytes, mapped })
+    }
+}

@@ -1,0 +1,19 @@
+//! Runs plans on a GPU, through wgpu.
+//!
+//! Each stage becomes a compute shader, which is written for the stage's structure and takes its
+//! shapes as parameters. Two things lift the device's limits: an array too large to bind is bound as
+//! several banks, and a region too large for the device's memory is cut into tiles.
+
+mod adapter;
+mod cost;
+mod device;
+mod evaluator;
+mod gpu;
+mod kernels;
+mod shader;
+mod simulation;
+mod stages;
+mod support;
+mod tiles;
+
+pub use gpu::Gpu;

@@ -1,0 +1,46 @@
+//! Makes the adapter at hand behave like others, so that tests can reach every path on any machine.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use arrayd_tensor::{Result, bail};
+
+#[derive(Debug, Default)]
+pub(crate) struct Simulation {
+    /// A lower limit on the bytes of one binding.
+    pub binding: Option<usize>,
+    /// Features to do without.
+    pub lacks: wgpu::Features,
+    /// Whether placement takes the adapter for a fast card.
+    pub hardware: bool,
+    lose_at: Option<usize>,
+    lose_every: Option<usize>,
+    submissions: AtomicUsize,
+}
+
+impl Simulation {
+    /// Reads a list such as `binding=65536,no-float64`.
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut simulation = Self::default();
+        for item in text.split(',').filter(|item| !item.is_empty()) {
+            let (name, number) = item.split_once('=').unwrap_or((item, ""));
+            match (name, number.parse::<usize>().ok()) {
+                ("binding", Some(bytes @ 4096..)) if bytes.is_power_of_two() => {
+                    simulation.binding = Some(bytes)
+                }
+                ("no-float64", None) => simulation.lacks |= wgpu::Features::SHADER_F64,
+                ("no-int64", None) => simulation.lacks |= wgpu::Features::SHADER_INT64,
+                ("hardware", None) => simulation.hardware = true,
+                ("lose-at", at @ Some(_)) => simulation.lose_at = at,
+                ("lose-every", every @ Some(1..)) => simulation.lose_every = every,
+                _ => bail!(InvalidArgument, "cannot simulate {item:?}"),
+            }
+        }
+        Ok(simulation)
+    }
+
+    /// Counts a submission, and says whether the device is to be lost at it.
+    pub fn loses_device(&self) -> bool {
+        let number = self.submissions.fetch_add(1, Relaxed) + 1;
+        self.lose_at == Some(number) || self.lose_every.is_some_and(|every| number.is_multiple_of(every))
+    }
+}

@@ -1,0 +1,54 @@
+//! Says which nodes have a kernel on an adapter.
+
+use arrayd_graph::{Function, Node, Primitive, Routine};
+use arrayd_tensor::{DType, Result, bail};
+use wgpu::Features;
+
+use crate::kernels::combiner;
+use crate::shader::{LIBRARY, function_name};
+
+/// Refuses a node that has no kernel, or none within the adapter's `features`.
+pub(crate) fn check(node: &Node, features: Features) -> Result<()> {
+    let dtype = node.inputs().last().map_or(node.dtype(), |input| input.dtype());
+    let (what, function) = match *node.primitive() {
+        // These move or order bits, whatever those mean.
+        Primitive::Source(_)
+        | Primitive::Variable
+        | Primitive::View(_)
+        | Primitive::Merge { .. }
+        | Primitive::Map(Function::Select)
+        | Primitive::Concat { .. }
+        | Primitive::Band { .. }
+        | Primitive::Gather { .. }
+        | Primitive::Scatter { add: false, .. }
+        | Primitive::Search { .. }
+        | Primitive::Routine { routine: Routine::Sort(_), .. }
+        | Primitive::Pack
+        | Primitive::Omit { .. }
+        | Primitive::Compress { .. }
+        | Primitive::Nonzero { .. } => return Ok(()),
+        Primitive::Routine { ref routine, .. } => {
+            bail!(UnsupportedOnDevice, "the GPU has no {}", routine.name())
+        }
+        Primitive::Window(_) if dtype == DType::Float32 && node.size() > i32::MAX as usize => {
+            bail!(UnsupportedOnDevice, "a window this long needs float64 arithmetic, which this GPU lacks")
+        }
+        Primitive::Iota { .. } => ("a range", Function::Multiply),
+        Primitive::Window(_) => ("a window", Function::Multiply),
+        Primitive::Map(function @ Function::Cast(_)) => ("a cast", function),
+        Primitive::Map(function) => (function.name(), function),
+        Primitive::Reduce { reducer, .. } => ("a reduction", combiner(reducer)),
+        Primitive::Scan { reducer, .. } => ("a running total", combiner(reducer)),
+        Primitive::Scatter { add: true, .. } => ("a sum by index", Function::Add),
+        Primitive::MatMul => ("a matrix product", Function::Multiply),
+    };
+    let Some(needs) = LIBRARY.needs(&function_name(function, dtype)) else {
+        bail!(UnsupportedOnDevice, "the GPU has no {what} of {dtype}");
+    };
+    for (feature, name) in [(Features::SHADER_F64, "float64"), (Features::SHADER_INT64, "int64")] {
+        if needs.contains(feature) && !features.contains(feature) {
+            bail!(UnsupportedOnDevice, "{what} of {dtype} needs {name} arithmetic, which this GPU lacks");
+        }
+    }
+    Ok(())
+}
