@@ -9,6 +9,9 @@ use crate::simulation::Simulation;
 /// The workgroup memory that the kernels need.
 const WORKGROUP_BYTES: u32 = 32 << 10;
 
+/// What `float64` takes: only a 64-bit integer can reach its bits.
+pub(crate) const FLOAT64: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
+
 /// The default memory of an adapter that shares the host's, or does not say what it has.
 const SHARED_MEMORY: usize = 2 << 30;
 
@@ -23,8 +26,8 @@ pub(crate) struct Limits {
     pub bank: usize,
     /// The most bindings of arrays in one shader.
     pub bindings: usize,
-    /// Which of the 64-bit types shaders have.
-    pub features: Features,
+    /// Whether shaders have `float64`.
+    pub has_float64: bool,
     /// Whether the adapter is a program on the CPU.
     pub software: bool,
 }
@@ -42,9 +45,7 @@ impl Limits {
             bank: 1 << binding.ilog2(),
             // On Metal the parameters and the arrays' lengths take two of the same slots.
             bindings: (limits.max_storage_buffers_per_shader_stage.min(66) as usize - 2).max(8),
-            features: adapter.features()
-                & (Features::SHADER_F64 | Features::SHADER_INT64)
-                & !simulation.lacks,
+            has_float64: adapter.features().contains(FLOAT64) && !simulation.lacks_float64,
             software: kind == DeviceType::Cpu,
         }
     }

@@ -4,13 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrayd_graph::{Computed, Kernel, Node, Plan, Reducer, Region, Stage};
+use arrayd_graph::{Computed, Function, Kernel, Node, Plan, Reducer, Region, Stage};
 use arrayd_tensor::{Buffer, Cancel, DType, Kind, Result};
 
 use crate::device::{Batch, Device};
 use crate::shader::Term;
 
-/// The [work](Plan::total_work) that one of the CPU's threads does in a second.
+/// The bytes that one of the CPU's threads copies in a second.
 const THREAD_RATE: f64 = 10e9;
 
 /// Work that takes the CPU fewer seconds than this is not worth a trip to the device.
@@ -50,12 +50,11 @@ impl Rates {
                 batch.matmul(&square, &square).map(drop)
             })
         };
-        let has_double = device.limits.features.contains(wgpu::Features::SHADER_F64);
         let words = source.dense(DType::UInt32, &[source.len() / 4]).into();
         Ok(Self {
             copy: rate(batch, source.len(), |batch| batch.write(&words).map(drop))?,
             single: product(batch, DType::Float32)?,
-            double: if has_double { product(batch, DType::Float64)? } else { 0.0 },
+            double: if device.limits.has_float64 { product(batch, DType::Float64)? } else { 0.0 },
             upload: rate(batch, host.len(), |batch| batch.upload(&host).map(drop))?,
             download: rate(batch, host.len(), |batch| batch.download(&source, 0, &mut host))?,
         })
@@ -68,7 +67,7 @@ impl Rates {
         // What is dense in memory already is only sent, wherever the request runs.
         for node in nodes.iter().filter(|node| node.resident().is_none_or(|x| !x.layout().is_dense())) {
             let plan = Plan::new(node, &Region::whole(node.shape()), &Computed::default());
-            cpu += plan.total_work() as f64 / THREAD_RATE / threads as f64;
+            cpu += plan.stages.iter().map(cpu_work).sum::<f64>() / THREAD_RATE / threads as f64;
             gpu += plan.stages.iter().map(|stage| self.seconds(stage)).sum::<f64>();
             gpu += node.bytes() as f64 / self.download;
             read.extend(plan.buffers().filter(|buffer| buffer.len() >= 64 << 10).cloned());
@@ -106,6 +105,26 @@ impl Rates {
         };
         seconds + KERNEL * if let Kernel::Assemble(parts) = &stage.kernel { parts.len() as f64 } else { 1.0 }
     }
+}
+
+/// A stage's time on the CPU, as the bytes that could be copied meanwhile.
+fn cpu_work(stage: &Stage<'_>) -> f64 {
+    use Function::*;
+    /// A pass over a tile that is in the cache.
+    const CACHED: f64 = 0.25;
+    let passes = |function: Function| match function {
+        Exp | Log | Sin | Cos | Tanh => 1.5,
+        // These take the C library's scalar path.
+        Power | FloorDivide | Remainder | Expm1 | Log2 | Log10 | Log1p | LogAddExp | Tan | Asin | Acos | Atan
+        | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh | Hypot | I0 => 12.0,
+        _ => CACHED,
+    };
+    let passes = match &stage.kernel {
+        Kernel::Fused(program) => program.iter().map(|instruction| passes(instruction.function)).sum::<f64>().max(1.0),
+        Kernel::Reduce { .. } | Kernel::Pack if stage.operands[0].stage().is_some() => CACHED,
+        _ => stage.passes() as f64,
+    };
+    stage.work() as f64 * passes
 }
 
 /// The best of a few runs, of which the first compiles and allocates.

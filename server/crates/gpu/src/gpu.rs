@@ -59,7 +59,7 @@ impl Gpu {
 
 impl Accelerator for Gpu {
     fn check(&self, node: &Node) -> Result<()> {
-        support::check(node, self.limits.features)
+        support::check(node, self.limits.has_float64)
     }
 
     fn competes(&self) -> bool {

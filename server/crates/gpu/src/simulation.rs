@@ -8,8 +8,7 @@ use arrayd_tensor::{Result, bail};
 pub(crate) struct Simulation {
     /// A lower limit on the bytes of one binding.
     pub binding: Option<usize>,
-    /// Features to do without.
-    pub lacks: wgpu::Features,
+    pub lacks_float64: bool,
     /// Whether placement takes the adapter for a fast card.
     pub hardware: bool,
     lose_at: Option<usize>,
@@ -27,8 +26,7 @@ impl Simulation {
                 ("binding", Some(bytes @ 4096..)) if bytes.is_power_of_two() => {
                     simulation.binding = Some(bytes)
                 }
-                ("no-float64", None) => simulation.lacks |= wgpu::Features::SHADER_F64,
-                ("no-int64", None) => simulation.lacks |= wgpu::Features::SHADER_INT64,
+                ("no-float64", None) => simulation.lacks_float64 = true,
                 ("hardware", None) => simulation.hardware = true,
                 ("lose-at", at @ Some(_)) => simulation.lose_at = at,
                 ("lose-every", every @ Some(1..)) => simulation.lose_every = every,

@@ -2,13 +2,12 @@
 
 use arrayd_graph::{Function, Node, Primitive, Routine};
 use arrayd_tensor::{DType, Result, bail};
-use wgpu::Features;
 
 use crate::kernels::combiner;
 use crate::shader::{LIBRARY, function_name};
 
-/// Refuses a node that has no kernel, or none within the adapter's `features`.
-pub(crate) fn check(node: &Node, features: Features) -> Result<()> {
+/// Refuses a node that has no kernel, or none for this adapter.
+pub(crate) fn check(node: &Node, has_float64: bool) -> Result<()> {
     let dtype = node.inputs().last().map_or(node.dtype(), |input| input.dtype());
     let (what, function) = match *node.primitive() {
         // These move or order bits, whatever those mean.
@@ -42,13 +41,11 @@ pub(crate) fn check(node: &Node, features: Features) -> Result<()> {
         Primitive::Scatter { add: true, .. } => ("a sum by index", Function::Add),
         Primitive::MatMul => ("a matrix product", Function::Multiply),
     };
-    let Some(needs) = LIBRARY.needs(&function_name(function, dtype)) else {
-        bail!(UnsupportedOnDevice, "the GPU has no {what} of {dtype}");
-    };
-    for (feature, name) in [(Features::SHADER_F64, "float64"), (Features::SHADER_INT64, "int64")] {
-        if needs.contains(feature) && !features.contains(feature) {
-            bail!(UnsupportedOnDevice, "{what} of {dtype} needs {name} arithmetic, which this GPU lacks");
+    match LIBRARY.needs_float64(&function_name(function, dtype)) {
+        None => bail!(UnsupportedOnDevice, "the GPU has no {what} of {dtype}"),
+        Some(true) if !has_float64 => {
+            bail!(UnsupportedOnDevice, "{what} of {dtype} needs float64 arithmetic, which this GPU lacks")
         }
+        Some(_) => Ok(()),
     }
-    Ok(())
 }

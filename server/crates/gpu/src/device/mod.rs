@@ -19,7 +19,7 @@ use wgpu::{BufferUsages, ErrorFilter, PollType, SubmissionIndex};
 pub(crate) use batch::Batch;
 pub(crate) use memory::{Array, Strided};
 
-use crate::adapter::Limits;
+use crate::adapter::{FLOAT64, Limits};
 use crate::simulation::Simulation;
 
 /// The parameters of all the dispatches in one submission fit in this many bytes.
@@ -51,7 +51,7 @@ pub(crate) struct Device {
 impl Device {
     pub fn open(adapter: &wgpu::Adapter, limits: Limits, simulation: &Arc<Simulation>) -> Result<Arc<Self>> {
         let options = wgpu::DeviceDescriptor {
-            required_features: limits.features,
+            required_features: if limits.has_float64 { FLOAT64 } else { wgpu::Features::empty() },
             required_limits: adapter.limits(),
             ..Default::default()
         };

@@ -3,7 +3,7 @@
 // A float operation is the hardware's, unless a subnormal may be involved. Then it is done on
 // values scaled into the normal range, and the result is scaled back with a single rounding.
 
-#for int8 int16 int32 int64 uint8 uint16 uint32 uint64
+#for int8 int16 int32 uint8 uint16 uint32
 
 fn add_$T(a: $T, b: $T) -> $T { return wrap_$T(a + b); }
 
@@ -24,7 +24,7 @@ fn power_$T(a: $T, b: $T) -> $T {
     return wrap_$T(result);
 }
 
-#for uint8 uint16 uint32 uint64
+#for uint8 uint16 uint32
 
 fn floor_divide_$T(a: $T, b: $T) -> $T { return select(a / b, $T(0), b == 0); }
 
@@ -32,7 +32,7 @@ fn remainder_$T(a: $T, b: $T) -> $T { return select(a % b, $T(0), b == 0); }
 
 fn sign_$T(a: $T) -> $T { return select($T(1), $T(0), a == 0); }
 
-#for int8 int16 int32 int64
+#for int8 int16 int32
 
 fn magnitude_$T(a: $T) -> $U { return $U(select(a, $T(0) - a, a < 0)); }
 

@@ -2,11 +2,6 @@
 
 fn invert_boolean(a: boolean) -> boolean { return a ^ 1u; }
 
-fn bitwise_count_uint64(a: u64) -> u64 {
-    let counts = countOneBits(encode_uint64(a));
-    return u64(counts.x + counts.y);
-}
-
 #for uint8 uint16 uint32
 
 fn bitwise_count_$T(a: $T) -> $T { return countOneBits(a); }
@@ -19,16 +14,16 @@ fn bitwise_or_$T(a: $T, b: $T) -> $T { return a | b; }
 
 fn bitwise_xor_$T(a: $T, b: $T) -> $T { return a ^ b; }
 
-#for int8 int16 int32 int64 uint8 uint16 uint32 uint64
+#for int8 int16 int32 uint8 uint16 uint32
 
 fn invert_$T(a: $T) -> $T { return wrap_$T(~a); }
 
 fn left_shift_$T(a: $T, b: $T) -> $T { return select($T(0), wrap_$T(a << (u32(b) % $BITSu)), $U(b) < $BITS); }
 
-#for uint8 uint16 uint32 uint64
+#for uint8 uint16 uint32
 
 fn right_shift_$T(a: $T, b: $T) -> $T { return select($T(0), a >> (u32(b) % $BITSu), b < $BITS); }
 
-#for int8 int16 int32 int64
+#for int8 int16 int32
 
 fn right_shift_$T(a: $T, b: $T) -> $T { return a >> select($BITSu - 1u, u32(b), $U(b) < $BITS); }

@@ -1,8 +1,6 @@
 // Conversions between dtypes, correctly rounded.
 //
-// Integers meet as two words, the low one first, so that only a 64-bit dtype needs 64-bit integers.
-
-fn negated_words(a: vec2<u32>) -> vec2<u32> { return vec2(0u - a.x, ~a.y + u32(a.x == 0u)); }
+// Integers meet as two words, the low one first.
 
 #for boolean uint8 uint16 uint32
 
@@ -75,28 +73,20 @@ fn $T_from_$R(a: $R) -> $T { return vec2(a, hold_$R(0.0)); }
 #once
 
 // The leading 32 bits round as all 64 do, once the last of them shows whether any more are set.
-fn float32_from_words(a: vec2<u32>) -> f32 {
+fn float32_from_uint64(a: uint64) -> f32 {
     if a.y == 0u { return float32_from_uint32(a.x); }
     let spare = countLeadingZeros(a.y);
     let leading = funnel(a.y, a.x, spare) | min(a.x << spare, 1u);
     return shift_float32(f32(leading), 32 - i32(spare));
 }
 
-fn float32_from_uint64(a: u64) -> f32 { return float32_from_words(words_uint64(a)); }
-
-fn float32_from_int64(a: i64) -> f32 {
-    return negate_if_float32(a < 0, float32_from_uint64(magnitude_int64(a)));
+fn float32_from_int64(a: int64) -> f32 {
+    return negate_if_float32(is_negative_int64(a), float32_from_uint64(absolute_int64(a)));
 }
 
-fn float64_from_uint64(a: u64) -> f64 {
-    let words = words_uint64(a);
-    return hold_float64(f64(words.y) * 0x1p32 + f64(words.x));
-}
+fn float64_from_uint64(a: uint64) -> f64 { return hold_float64(f64(a.y) * 0x1p32 + f64(a.x)); }
 
-fn float64_from_int64(a: i64) -> f64 {
-    let words = words_int64(a);
-    return hold_float64(f64(i32(words.y)) * 0x1p32 + f64(words.x));
-}
+fn float64_from_int64(a: int64) -> f64 { return hold_float64(f64(i32(a.y)) * 0x1p32 + f64(a.x)); }
 
 fn float64_from_float32(a: f32) -> f64 {
     if is_subnormal_float32(a) { return shift_float64(f64(lift_float32(a)), -64); }

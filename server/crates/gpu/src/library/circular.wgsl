@@ -82,14 +82,6 @@ fn two_over_pi_word(index: u32) -> u32 {
     return select(pair.x, pair.y, (index & 1u) != 0u);
 }
 
-// `a * b + c + d` in two words, the low one first.
-fn wide_product(a: u32, b: u32, c: u32, d: u32) -> vec2<u32> {
-    let low = (a & 0xffffu) * (b & 0xffffu) + (c & 0xffffu) + (d & 0xffffu);
-    let first = (a >> 16u) * (b & 0xffffu) + (low >> 16u) + (c >> 16u);
-    let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu) + (d >> 16u);
-    return vec2(a * b + c + d, (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u));
-}
-
 #for float32 float64
 
 // A number of quarter turns, and a pair for the radians that are left, within π/4 of zero.

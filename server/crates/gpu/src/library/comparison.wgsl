@@ -1,14 +1,16 @@
 // Comparisons and extremes. Complex values order by real part, then imaginary.
 
-#for boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64
+#for boolean int8 int16 int32 uint8 uint16 uint32
 
 fn is_equal_$T(a: $T, b: $T) -> bool { return a == b; }
 
 fn is_less_$T(a: $T, b: $T) -> bool { return a < b; }
 
-fn minimum_$T(a: $T, b: $T) -> $T { return select(b, a, a < b); }
+#for boolean int8 int16 int32 int64 uint8 uint16 uint32 uint64
 
-fn maximum_$T(a: $T, b: $T) -> $T { return select(b, a, a > b); }
+fn minimum_$T(a: $T, b: $T) -> $T { return select(b, a, is_less_$T(a, b)); }
+
+fn maximum_$T(a: $T, b: $T) -> $T { return select(b, a, is_less_$T(b, a)); }
 
 #for float32 float64
 

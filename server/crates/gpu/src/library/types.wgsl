@@ -25,24 +25,8 @@ fn decode_$T(raw: u32) -> $T { return wrap_$T(i32(raw)); }
 
 fn encode_$T(a: $T) -> u32 { return wrap_$U(u32(a)); }
 
-#for int64 uint64
-
-fn wrap_$T(a: $T) -> $T { return a; }
-
-#for int64 uint64 float64
-
-// WGSL has no bitcast between a scalar and two words, so `float64` needs 64-bit integers too.
-fn decode_$T(raw: vec2<u32>) -> $T { return bitcast<$T>(u64(raw.x) | (u64(raw.y) << 32u)); }
-
-fn encode_$T(a: $T) -> vec2<u32> {
-    let bits = bitcast<u64>(a);
-    return vec2(u32(bits), u32(bits >> 32u));
-}
-
 #once
 
-alias int64 = i64;
-alias uint64 = u64;
 alias float32 = f32;
 alias float64 = f64;
 alias complex64 = vec2<f32>;
@@ -51,6 +35,14 @@ alias complex128 = vec2<f64>;
 fn decode_float32(raw: u32) -> f32 { return bitcast<f32>(raw); }
 
 fn encode_float32(a: f32) -> u32 { return bitcast<u32>(a); }
+
+// WGSL has no bitcast between a scalar and two words, so `float64` needs the adapter's 64-bit integers.
+fn decode_float64(raw: vec2<u32>) -> f64 { return bitcast<f64>(u64(raw.x) | (u64(raw.y) << 32u)); }
+
+fn encode_float64(a: f64) -> vec2<u32> {
+    let bits = bitcast<u64>(a);
+    return vec2(u32(bits), u32(bits >> 32u));
+}
 
 fn decode_complex64(raw: vec2<u32>) -> complex64 { return bitcast<vec2<f32>>(raw); }
 

@@ -9,7 +9,6 @@ use std::sync::LazyLock;
 
 use arrayd_graph::Function;
 use arrayd_tensor::DType;
-use wgpu::Features;
 
 pub(crate) static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
     Library::new(&[
@@ -23,6 +22,7 @@ pub(crate) static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
         include_str!("../library/exponential.wgsl"),
         include_str!("../library/rounding.wgsl"),
         include_str!("../library/types.wgsl"),
+        include_str!("../library/wide.wgsl"),
         include_str!("../library/windows.wgsl"),
     ])
 });
@@ -30,8 +30,7 @@ pub(crate) static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 pub(crate) struct Library {
     /// The text of each function, constant and type, by name.
     items: HashMap<String, String>,
-    /// What the adapter must have for each, with all that it reaches.
-    needs: HashMap<String, Features>,
+    needs_float64: HashMap<String, bool>,
 }
 
 /// A dtype's name in WGSL, where `bool` is taken.
@@ -80,7 +79,7 @@ fn expand(file: &str) -> Vec<String> {
 
 impl Library {
     fn new(files: &[&str]) -> Self {
-        let mut library = Self { items: HashMap::new(), needs: HashMap::new() };
+        let mut library = Self { items: HashMap::new(), needs_float64: HashMap::new() };
         let (sections, mut name) = (files.iter().flat_map(|file| expand(file)).collect::<Vec<_>>(), "");
         for line in sections.iter().flat_map(|section| code(section)).filter(|line| !line.is_empty()) {
             if ["fn ", "const ", "alias ", "struct "].iter().any(|keyword| line.starts_with(keyword)) {
@@ -89,33 +88,26 @@ impl Library {
             library.items.entry(name.to_owned()).or_default().extend([line, "\n"]);
         }
         for name in Vec::from_iter(library.items.keys().cloned()) {
-            library.find_needs(&name);
+            library.reaches_float64(&name);
         }
         library
     }
 
-    fn find_needs(&mut self, name: &str) -> Features {
-        match (name, self.needs.get(name), self.items.get(name)) {
-            ("f64", ..) => Features::SHADER_F64,
-            ("i64" | "u64", ..) => Features::SHADER_INT64,
-            (_, Some(&known), _) => known,
-            (_, _, None) => Features::empty(),
-            (_, _, Some(text)) => {
-                let text = text.clone();
-                // An item names itself, and WGSL allows no other cycle.
-                self.needs.insert(name.to_owned(), Features::empty());
-                let needs = identifiers(&text)
-                    .map(|word| self.find_needs(word))
-                    .fold(Features::empty(), Features::union);
-                self.needs.insert(name.to_owned(), needs);
-                needs
-            }
+    fn reaches_float64(&mut self, name: &str) -> bool {
+        if let Some(&known) = self.needs_float64.get(name) {
+            return known;
         }
+        let Some(text) = self.items.get(name).cloned() else { return name == "f64" };
+        // An item names itself, and WGSL allows no other cycle.
+        self.needs_float64.insert(name.to_owned(), false);
+        let reaches = identifiers(&text).any(|word| self.reaches_float64(word));
+        self.needs_float64.insert(name.to_owned(), reaches);
+        reaches
     }
 
-    /// What the adapter must have for an item, if there is one of this name.
-    pub fn needs(&self, name: &str) -> Option<Features> {
-        self.needs.get(name).copied()
+    /// Whether an item needs the adapter's `float64`, if there is one of this name.
+    pub fn needs_float64(&self, name: &str) -> Option<bool> {
+        self.needs_float64.get(name).copied()
     }
 
     /// `shader` with all the items that it reaches.
@@ -125,7 +117,7 @@ impl Library {
             let items = identifiers(text).filter_map(|word| self.items.get_key_value(word));
             unread.extend(items.filter(|(name, _)| reached.insert(*name)).map(|(_, text)| text.as_str()));
         }
-        let has_f64 = reached.iter().any(|&name| self.needs[name].contains(Features::SHADER_F64));
+        let has_f64 = reached.iter().any(|&name| self.needs_float64[name]);
         let items = reached.iter().map(|&name| self.items[name].as_str());
         has_f64.then_some("enable wgpu_f64;\n").into_iter().chain([shader]).chain(items).collect()
     }
