@@ -115,12 +115,14 @@ fn cpu_work(stage: &Stage<'_>) -> f64 {
     let passes = |function: Function| match function {
         Exp | Log | Sin | Cos | Tanh => 1.5,
         // These take the C library's scalar path.
-        Power | FloorDivide | Remainder | Expm1 | Log2 | Log10 | Log1p | LogAddExp | Tan | Asin | Acos | Atan
-        | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh | Hypot | I0 => 12.0,
+        Power | FloorDivide | Remainder | Expm1 | Log2 | Log10 | Log1p | LogAddExp | Tan | Asin | Acos
+        | Atan | Atan2 | Sinh | Cosh | Asinh | Acosh | Atanh | Hypot | I0 => 12.0,
         _ => CACHED,
     };
     let passes = match &stage.kernel {
-        Kernel::Fused(program) => program.iter().map(|instruction| passes(instruction.function)).sum::<f64>().max(1.0),
+        Kernel::Fused(program) => {
+            program.iter().map(|instruction| passes(instruction.function)).sum::<f64>().max(1.0)
+        }
         Kernel::Reduce { .. } | Kernel::Pack if stage.operands[0].stage().is_some() => CACHED,
         _ => stage.passes() as f64,
     };

@@ -31,6 +31,7 @@ impl Job {
     /// Queues a region's computation, and returns the array that will hold it.
     pub fn compute(&mut self, node: &Node, region: &Region, computed: &Computed<'_>) -> Result<Array> {
         let plan = Plan::recomputing(node, region, computed);
+        self.batch.make_way_for(plan.buffers());
         let Some(tile) = self.tile_for(&plan) else { return self.batch.run(&plan, &mut self.step) };
         drop(plan);
         let mut local = Computed::over(computed);
@@ -125,7 +126,6 @@ impl Job {
 
     /// The most memory that a plan's stages, and the parts of buffers that they are sent, take at once.
     fn peak_bytes(&self, plan: &Plan<'_>) -> usize {
-        let device = &self.batch.device;
         let (mut is_live, mut live, mut peak) = (vec![false; plan.stages.len()], 0usize, 0);
         for (at, stage) in plan.stages.iter().enumerate().rev() {
             let mut sent = 0usize;
@@ -136,7 +136,7 @@ impl Job {
                     }
                     // No cut would make a table smaller.
                     Place::Memory(..) if index == 0 && matches!(stage.kernel, Kernel::Gather { .. }) => {}
-                    Place::Memory(ref buffer, _) if !device.can_hold(buffer) => {
+                    Place::Memory(ref buffer, _) if !self.batch.holds(buffer) => {
                         sent += layout.extent().len().min(layout.size().saturating_mul(2)) * dtype.size();
                     }
                     _ => {}

@@ -20,6 +20,8 @@ pub(crate) struct Batch {
     pub(super) cancel: Cancel,
     /// The bytes that wait in wgpu's staging memory for the next submission.
     pub(super) uploaded: usize,
+    /// A buffer of this many bytes or more is not held whole.
+    pub(super) least_sent: usize,
     recording: Option<Recording>,
     latest: Option<wgpu::SubmissionIndex>,
 }
@@ -36,18 +38,25 @@ struct Recording {
 impl Batch {
     pub fn new(device: &Arc<Device>, cancel: &Cancel) -> Self {
         device.batches.fetch_add(1, Relaxed);
-        Self { device: device.clone(), cancel: cancel.clone(), uploaded: 0, recording: None, latest: None }
+        Self {
+            device: device.clone(),
+            cancel: cancel.clone(),
+            uploaded: 0,
+            least_sent: usize::MAX,
+            recording: None,
+            latest: None,
+        }
     }
 
     /// An array of `len` bytes, for which idle copies of the host's buffers make way.
     pub fn alloc(&mut self, len: usize) -> Result<Array> {
         let limit = self.device.limits.memory;
-        while len <= limit {
-            if let Some(array) = self.device.try_alloc(len) {
+        loop {
+            if let Some(array) = (len <= limit).then(|| self.device.try_alloc(len)).flatten() {
                 return Ok(array);
             } else if self.recording.is_some() {
                 self.submit()?;
-            } else if !self.device.evict() {
+            } else if len > limit || !self.device.evict() {
                 break;
             }
         }

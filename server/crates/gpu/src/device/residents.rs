@@ -22,11 +22,6 @@ impl Device {
         Some(array.clone())
     }
 
-    /// Whether all of `buffer` is copied when any of it is read. Otherwise each tile sends its own part.
-    pub fn can_hold(&self, buffer: &Buffer) -> bool {
-        buffer.len() <= self.limits.memory / 2
-    }
-
     fn pair(&self, buffer: &Buffer, array: Array) {
         *buffer.twin::<Twin>().0.lock() = Some((array, Instant::now()));
         let mut residents = self.residents.lock();
@@ -71,14 +66,33 @@ impl Device {
 }
 
 impl Batch {
+    /// Whether all of `buffer` is copied when any of it is read. Otherwise each tile sends its own part.
+    pub fn holds(&self, buffer: &Buffer) -> bool {
+        buffer.len() < self.least_sent || buffer.at_hand().is_none()
+    }
+
+    /// Stops holding the largest of these buffers, until the rest leave half of the memory for work.
+    pub fn make_way_for<'b>(&mut self, buffers: impl Iterator<Item = &'b Buffer>) {
+        let mut held: Vec<_> =
+            buffers.filter_map(|buffer| Some((buffer.len(), buffer.at_hand()?.as_ptr()))).collect();
+        held.sort_unstable();
+        held.dedup();
+        let mut total = 0;
+        let overflow = held.into_iter().find(|(len, _)| {
+            total += len;
+            total > self.device.limits.memory / 2
+        });
+        self.least_sent = overflow.map_or(self.least_sent, |(len, _)| len.min(self.least_sent));
+    }
+
     /// Elements of a host's buffer, on the device.
     pub fn resident(&mut self, buffer: &Buffer, dtype: DType, layout: &Layout) -> Result<Strided> {
         let mut layout = layout.clone();
-        if let Some(array) = self.device.copy_of(buffer) {
+        if let Some(array) = self.device.copy_of(buffer).filter(|_| self.holds(buffer)) {
             return Ok(Strided { array, dtype, layout });
         }
         buffer.fetch()?;
-        if self.device.can_hold(buffer) {
+        if self.holds(buffer) {
             let array = self.upload(buffer)?;
             self.device.pair(buffer, array.clone());
             return Ok(Strided { array, dtype, layout });
