@@ -1,4 +1,4 @@
-"""The docs' commands run as pasted, their links lead somewhere, and the op reference is current."""
+"""The docs' commands run as pasted, their links lead somewhere, and the generated pages are current."""
 
 import json
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import gpu_support
 import op_reference
 from harness import ROOT, binary, tool
 
@@ -35,12 +36,15 @@ def lines(text):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if page.exists() and "```sh" in page.read_text()],
-    ids=lambda page: page.name,
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.gpu] if page.name == "gpu.md" else [])
+        for page in PAGES
+        if "```sh" in page.read_text()
+    ],
 )
-def test_the_commands_run_as_pasted(page, start_server, tmp_path):
+def test_the_commands_run_as_pasted(page, start_server, request, tmp_path):
     examples = EXAMPLE.findall(page.read_text())
-    server = start_server()
+    server = request.getfixturevalue("start_gpu")() if "gpu" in request.keywords else start_server()
     (tmp_path / "proto").symlink_to(ROOT / "proto")
     # One shell runs them all, as a reader's would, and a NUL byte marks where each block's output ends.
     script = "".join(f"{commands}printf '\\0'\n" for commands, _, _ in examples)
@@ -82,3 +86,8 @@ def test_the_links_lead_somewhere(page):
 def test_the_op_reference_is_current(start_server):
     current = op_reference.PAGE.read_text() == op_reference.render(start_server())
     assert current, "docs/ops.md is stale: run .venv/bin/python tests/python/op_reference.py"
+
+
+def test_the_table_of_gpu_support_is_current(gpu):
+    current = gpu_support.PAGE.read_text() == gpu_support.render()
+    assert current, "docs/gpu-support.md is stale: run .venv/bin/python tests/python/gpu_support.py"

@@ -71,11 +71,10 @@ def test_a_kernel_agrees_with_numpy(gpu_check, kernel, dtype):
     compare(gpu_check, kernel, dtype, SHAPES)
 
 
-@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+# Two or three banks. A kernel can bind about 30 in all, and int8 has sums and indices eight times its size.
+@pytest.mark.parametrize(("dtype", "rows"), [("int8", 280), ("float32", 160), ("float64", 80)])
 @pytest.mark.parametrize("kernel", PROGRAMS)
-def test_a_kernel_agrees_with_numpy_across_banks(banked_check, kernel, dtype):
-    # Two and a half banks.
-    rows = 5 * BINDING // 2 // np.dtype(dtype).itemsize // 256
+def test_a_kernel_agrees_with_numpy_across_banks(banked_check, kernel, dtype, rows):
     compare(banked_check, kernel, dtype, [(rows + 1, 257), (rows, 260)])
 
 

@@ -20,6 +20,8 @@ CPU_ONLY = re.compile(
     r"|linalg\.matrix_power\(.*, -\d\)"
     r"|linalg\.(matrix_)?norm\(.*(ord=|, )(-?2|'nuc')[,)]"
 )
+# These pin the CPU's order of additions. test_gpu_sums.py has the GPU's bound.
+IN_TURN = re.compile(r"cumsum\(arange.* / 7|/ 7; \(cumsum")
 
 
 def chosen(generator, seed, effort):
@@ -41,7 +43,7 @@ def test_drawn_cases_agree_with_numpy(gpu_check, generator, seed, effort):
                 gpu_check(expr, ulps=draw.ulps, nan_bits=draw.nan_bits, optional=optional, **draw.inputs)
 
 
-@pytest.mark.parametrize("expr", cases.CORNERS)
+@pytest.mark.parametrize("expr", [expr for expr in cases.CORNERS if not IN_TURN.search(expr)])
 def test_corner_agrees_with_numpy(gpu_check, expr):
     gpu_check(expr, optional=bool(CPU_ONLY.search(expr)))
 

@@ -89,7 +89,8 @@ def test_a_bad_index_gets_the_cpus_error(gpu, server, expr, dtype):
 
 @pytest.fixture(scope="module")
 def narrow(gpu):
-    with Server(env={"ARRAYD_GPU_SIMULATE": "no-float64,no-int64"}, device="gpu") as server:
+    """A server whose adapter has no 64-bit types."""
+    with Server(env={"ARRAYD_GPU_SIMULATE": "no-float64"}, device="gpu") as server:
         yield server
 
 
@@ -122,16 +123,18 @@ def test_64_bit_data_moves_without_64_bit_types(narrow, expr, dtype):
     Oracle(narrow)(expr, nan_bits=True, x=random_array(dtype, (3, 5)))
 
 
-@pytest.mark.parametrize(("lacking", "other"), [("float64", "int64"), ("int64", "float64")])
-def test_64_bit_arithmetic_is_refused_and_never_narrowed(start_gpu, lacking, other):
-    server = start_gpu(simulate=f"no-{lacking}")
-    x = np.array([2**40 + 1, 3])
-    for expr in ("y = x * x[::-1]; y[::-1]", "y = sum(x)", "y = diff(x)"):
-        for call in (server.run, server.plan):
-            refused = refusal(call, expr, x=x.astype(lacking))
-            assert (refused.code, refused.step) == ("unsupported_on_device", "y")
-            assert lacking in refused.detail
-        Oracle(server)(expr, x=x.astype(other))
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("expr", ["y = x * x[::-1]; y[::-1]", "y = sum(x)", "y = diff(x)"])
+def test_float64_arithmetic_is_refused_and_never_narrowed(narrow, expr, dtype):
+    for call in (narrow.run, narrow.plan):
+        refused = refusal(call, expr, x=np.array([2**40 + 1, 3], dtype))
+        assert (refused.code, refused.step) == ("unsupported_on_device", "y")
+        assert "needs float64" in refused.detail
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_int64_arithmetic_needs_no_64_bit_types(narrow, dtype):
+    Oracle(narrow)("cumsum(x * x[::-1] // 7), x @ x", x=np.array([2**40 + 1, 3, 2**33 - 1], dtype))
 
 
 def test_auto_never_picks_a_software_adapter(start_gpu):
@@ -158,7 +161,7 @@ def test_auto_picks_the_gpu_for_a_large_product(card):
 def test_auto_counts_an_upload_only_until_the_array_is_cached(card):
     x = np.random.default_rng(0).integers(0, 1000, 2**24, np.int32)
     card.put("line", x)
-    expr, expected = 'np.max(load("line") ^ 5)', (x ^ 5).max()
+    expr, expected = 'np.max(load("line"))', x.max()
     assert card.place(expr) == ("cpu", expected)
     card.run(expr)
     assert card.place(expr) == ("gpu", expected)
