@@ -34,6 +34,8 @@ pub(crate) struct RequestHost<'e> {
     /// Where each name last is in `saves`.
     saved: HashMap<String, usize>,
     saved_bytes: usize,
+    /// Whether every device would lower the program alike, since all that it looked at was exact.
+    pub is_repeatable: bool,
     pub loaded: Loaded,
     pub saves: Vec<Save>,
     pub memory: Memory,
@@ -59,6 +61,7 @@ impl<'e> RequestHost<'e> {
             thread,
             saving,
             graph_outgrown: false,
+            is_repeatable: true,
             loaded,
             saved,
             saved_bytes: 0,
@@ -76,6 +79,7 @@ impl<'e> RequestHost<'e> {
 
 impl Host for RequestHost<'_> {
     fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
+        self.is_repeatable &= self.placement.is_exact();
         self.placement.whole(value)
     }
 

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::{Accelerator, Evaluator, Node, Region};
+use arrayd_graph::{Accelerator, Evaluator, Node, Primitive, Region};
 use arrayd_request::Device;
-use arrayd_tensor::{Cancel, Memory, Result, Tensor};
+use arrayd_tensor::{Cancel, Error, Memory, Result, Tensor};
 
 use crate::engine::Shared;
 
@@ -17,6 +17,11 @@ pub(crate) struct Placement {
     memory: Memory,
     cancel: Cancel,
     threads: usize,
+    /// Whether the CPU may take over from the GPU.
+    may_fall_back: bool,
+    /// Whether the two devices would agree on every node so far, and whether one of those is a sort.
+    is_exact: bool,
+    sorts: bool,
 }
 
 enum Choice {
@@ -35,7 +40,16 @@ impl Placement {
         };
         let (cpu, threads) =
             (arrayd_cpu::Evaluator::new(&shared.pool, memory, cancel), shared.config.threads);
-        Ok(Self { cpu, choice, memory: memory.clone(), cancel: cancel.clone(), threads })
+        Ok(Self {
+            cpu,
+            choice,
+            memory: memory.clone(),
+            cancel: cancel.clone(),
+            threads,
+            may_fall_back: device == Device::Auto,
+            is_exact: true,
+            sorts: false,
+        })
     }
 
     /// Where the request runs, as far as that is decided.
@@ -45,12 +59,24 @@ impl Placement {
 
     /// Refuses a node that the chosen device cannot compute. One that the GPU cannot settles an open choice.
     pub fn admit(&mut self, node: &Node) -> Result<()> {
+        self.is_exact &= node.is_exact();
+        self.sorts |= matches!(node.primitive(), Primitive::Routine { .. });
         match &self.choice {
             Choice::Gpu(gpu, _) => return gpu.check(node),
             Choice::Open(gpu) if gpu.check(node).is_err() => self.choice = Choice::Cpu,
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether the CPU and the GPU would agree on every node so far.
+    pub fn is_exact(&self) -> bool {
+        self.is_exact
+    }
+
+    /// Refuses an output that would fail partway, for want of the GPU's memory.
+    pub fn check_room(&mut self, node: &Node) -> Result<()> {
+        if let Choice::Gpu(_, gpu) = &mut self.choice { gpu.check_room(node) } else { Ok(()) }
     }
 
     /// Settles an open choice by the cost of `nodes`, unless they are a trifle and not the `last`.
@@ -76,6 +102,20 @@ impl Placement {
             Choice::Gpu(_, gpu) => gpu.run(node, run),
             _ => self.cpu.region(node, run),
         }
+    }
+
+    /// After a failure in the midst of a reply, moves the rest of it to the CPU if that is allowed.
+    pub fn fall_back(&mut self, error: Error) -> Result<()> {
+        if self.device() == Device::Cpu || self.cancel.check().is_err() {
+            return Err(error);
+        }
+        // Two halves of an ordering would not fit together if the devices rounded its keys apart.
+        if !self.may_fall_back || (self.sorts && !self.is_exact) {
+            tracing::warn!("a reply from the GPU was cut short: {:?}", error.message());
+            return Err(error);
+        }
+        self.choice = Choice::Cpu;
+        Ok(())
     }
 
     /// Waits until all values so far are computed.

@@ -95,6 +95,16 @@ impl Producer {
         placement.cpu.allow(None);
         Self { placement, cursor }
     }
+
+    fn batch(&mut self) -> Result<Batch> {
+        let Self { placement, cursor } = self;
+        let start = (cursor.output, cursor.position);
+        cursor.batch(placement).or_else(|error| {
+            placement.fall_back(error)?;
+            (cursor.output, cursor.position) = start;
+            cursor.batch(placement)
+        })
+    }
 }
 
 /// The answer to a request whose saves are committed. Dropping it stops the remaining work.
@@ -137,7 +147,7 @@ impl Reply {
         self.ready = batch;
         if producer.cursor.output < producer.cursor.values.len() {
             self.coming = Some(spawn_blocking(move || {
-                let batch = producer.cursor.batch(&mut producer.placement)?;
+                let batch = producer.batch()?;
                 Ok((producer, batch))
             }));
         }

@@ -111,10 +111,11 @@ fn get_ready(
     let saves = std::mem::take(&mut host.saves);
     let all: Vec<_> = saves.iter().map(|save| &save.value).chain(&values).map(|value| &**value).collect();
     host.placement.choose(&all, true);
+    values.iter().try_for_each(|value| host.placement.check_room(value))?;
     let mut writes = Vec::new();
     for (index, save) in saves.into_iter().enumerate() {
         let tensor = (host.placement.whole(&save.value))
-            .and_then(|x| WriteBehind::add(shared, x.buffer(), request, &host.loaded, index).map(|()| x))
+            .and_then(|x| WriteBehind::add(shared, x.buffer(), request, host, index).map(|()| x))
             .map_err(|error| error.about(format_args!("saving {:?}", save.name)))?;
         writes.push(Write { name: save.name, tensor, ttl: save.ttl, if_version: save.if_version });
     }

@@ -2,14 +2,14 @@
 //!
 //! The copy takes far longer than most kernels, and is wasted on an array that is soon replaced.
 //! Nothing is at risk meanwhile: the host's memory is reserved, and if the device is lost, the request
-//! is run again on the CPU with the arrays that it loaded.
+//! is run again with the arrays that it loaded, on the reopened GPU or else on the CPU.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_request::{Device, Request};
-use arrayd_tensor::{Buffer, Cancel, Result, WeakBuffer, bail};
+use arrayd_tensor::{Buffer, Cancel, Result, WeakBuffer};
 use parking_lot::{Condvar, Mutex};
 
 use crate::engine::{Shared, Thread};
@@ -38,7 +38,7 @@ impl WriteBehind {
         shared: &Arc<Shared>,
         buffer: &Buffer,
         request: &Request,
-        loaded: &Loaded,
+        host: &RequestHost<'_>,
         save: usize,
     ) -> Result<()> {
         let Self { waiting, arrived } = &shared.write_behind;
@@ -48,11 +48,14 @@ impl WriteBehind {
             let bytes: usize = waiting.iter().filter_map(|(_, buffer)| Some(buffer.upgrade()?.len())).sum();
             waiting.len() < MOST_WAITING && bytes <= shared.memory.available() / 4
         };
-        if buffer.at_hand().is_some() || buffer.len() < LEAST_BYTES || !has_room() {
+        if buffer.at_hand().is_some() || buffer.len() < LEAST_BYTES || !host.is_repeatable || !has_room() {
             return buffer.fetch();
         }
-        let (shared, request, loaded) = (shared.clone(), request.clone(), loaded.clone());
-        buffer.secure(move |out| replay(&shared, &request, &loaded, save, out))?;
+        let (shared, request, loaded) = (shared.clone(), request.clone(), host.loaded.clone());
+        buffer.secure(move |out| {
+            let mut on = |device| replay(&shared, &request, &loaded, save, device, out);
+            on(Device::Gpu).or_else(|_| on(Device::Cpu))
+        })?;
         waiting.lock().push_back((Instant::now() + DELAY, buffer.downgrade()));
         arrived.notify_one();
         Ok(())
@@ -77,16 +80,19 @@ impl WriteBehind {
     }
 }
 
-fn replay(shared: &Shared, request: &Request, loaded: &Loaded, save: usize, out: &mut [u8]) -> Result<()> {
-    let cancel = Cancel::after(Instant::now(), shared.config.timeout);
-    let mut host =
-        RequestHost::new(shared, request, &cancel, Thread::Blocking, Device::Cpu, Saving::Replayed)?;
+/// It has no deadline: a value that was acknowledged is worth any time.
+fn replay(
+    shared: &Shared,
+    request: &Request,
+    loaded: &Loaded,
+    save: usize,
+    device: Device,
+    out: &mut [u8],
+) -> Result<()> {
+    let cancel = Cancel::default();
+    let mut host = RequestHost::new(shared, request, &cancel, Thread::Blocking, device, Saving::Replayed)?;
     host.loaded = loaded.clone();
     let _graph = lower(request, &mut host, &cancel, true)?;
-    // The two devices may round apart, and so differ on a shape that depends on data.
-    let Some(save) = host.saves.get(save).filter(|save| save.value.bytes() == out.len()) else {
-        bail!(Unavailable, "an array was lost with the GPU, and has another size on the CPU");
-    };
-    out.copy_from_slice(host.placement.whole(&save.value)?.buffer());
-    Ok(())
+    let value = host.placement.whole(&host.saves[save].value)?;
+    value.buffer().fetch().map(|()| out.copy_from_slice(value.buffer()))
 }

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrayd_graph::{Computed, Evaluator, Node, Plan, Region};
-use arrayd_tensor::{Cancel, Layout, Memory, Result, Tensor};
+use arrayd_tensor::{Buffer, Cancel, Layout, Memory, Result, Tensor};
 
-use crate::device::{Array, Device};
+use crate::device::Device;
 use crate::tiles::Job;
 
 /// A result is computed this far ahead of its reader. A network's batches are too small to fill a GPU.
-const SLAB: usize = 256 << 20;
+const SLAB: usize = 64 << 20;
 
 pub(crate) struct RequestEvaluator {
     job: Job,
@@ -23,7 +23,8 @@ struct Slab {
     node: usize,
     /// Its positions in the node, in C order.
     positions: Range<usize>,
-    array: Array,
+    /// Deferred, so that it can be moved to the host if its reader is slow and its room is needed.
+    buffer: Buffer,
 }
 
 impl RequestEvaluator {
@@ -44,11 +45,7 @@ impl RequestEvaluator {
     fn download(&mut self, node: &Node, position: usize, out: &mut [u8]) -> Result<()> {
         let width = node.dtype().size();
         if let Some(x) = node.resident().filter(|x| x.layout().is_dense()) {
-            let (buffer, start) = (x.buffer(), (x.layout().offset + position) * width);
-            return match self.job.batch.device.copy_of(buffer).filter(|_| buffer.at_hand().is_none()) {
-                Some(array) => self.job.batch.download(&array, start, out),
-                None => buffer.fetch().map(|()| out.copy_from_slice(&buffer[start..][..out.len()])),
-            };
+            return self.job.batch.read(x.buffer(), (x.layout().offset + position) * width, out);
         }
         let has_them = |slab: &Slab| {
             slab.node == node.id()
@@ -65,17 +62,26 @@ impl RequestEvaluator {
                     self.job.pin(node, &region, bytes, &mut self.computed)?;
                 }
                 let array = self.job.compute(node, &region, &self.computed)?;
-                Slab { node: node.id(), positions: position..position + region.size(), array }
+                let buffer = self.job.batch.defer(array, &self.job.memory)?;
+                Slab { node: node.id(), positions: position..position + region.size(), buffer }
             }
         };
-        self.job.batch.download(&slab.array, (position - slab.positions.start) * width, out)?;
+        self.job.batch.read(&slab.buffer, (position - slab.positions.start) * width, out)?;
         self.slab = Some(slab);
         Ok(())
     }
 }
 
 impl Evaluator for RequestEvaluator {
+    fn check_room(&mut self, node: &Node) -> Result<()> {
+        if node.resident().is_some() || node.bytes() == 0 {
+            return Ok(());
+        }
+        self.job.check_room(&Plan::recomputing(node, &Region::whole(node.shape()), &self.computed))
+    }
+
     fn whole(&mut self, node: &Node) -> Result<Tensor> {
+        let _busy = self.job.batch.device.busy();
         if let Some(tensor) = node.resident().filter(|tensor| tensor.is_compact()) {
             return Ok(tensor.clone());
         }
@@ -94,6 +100,7 @@ impl Evaluator for RequestEvaluator {
     }
 
     fn run(&mut self, node: &Node, run: &Region) -> Result<Tensor> {
+        let _busy = self.job.batch.device.busy();
         let mut out = self.job.memory.alloc(run.size() * node.dtype().size())?;
         let starts = run.0.iter().zip(Layout::dense(node.shape()).strides);
         self.download(node, starts.map(|(span, stride)| span.start * stride as usize).sum(), &mut out)?;

@@ -10,8 +10,8 @@ use crate::shader::{Band, Gather, Term, TermKind};
 /// Kernels count elements in 32 bits, with one to spare.
 pub(crate) const MOST_ELEMENTS: usize = 1 << 31;
 
-/// A term of more functions than this takes drivers too long to compile.
-const MOST_FUNCTIONS: usize = 48;
+/// A term of more code than this takes drivers too long to compile.
+const MOST_CODE: usize = 64_000;
 
 /// An operand as a kernel takes it.
 pub(crate) struct Input {
@@ -182,7 +182,7 @@ impl Batch {
         let limits = self.device.limits;
         // Within a kernel's own loop, it could use up the 65,535 rounds that lavapipe allows a thread.
         let overstays = limits.software && term.loops();
-        term.functions() <= MOST_FUNCTIONS / 2 && term.bindings() <= limits.bindings / 4 && !overstays
+        term.code() <= MOST_CODE / 2 && term.bindings() <= limits.bindings / 4 && !overstays
     }
 
     /// A program as one term. One that is too much for a shader is run in parts, up to its last.
@@ -196,7 +196,7 @@ impl Batch {
             }
         };
         let whole = map(program.to_vec(), operands.clone());
-        if whole.functions() <= MOST_FUNCTIONS && whole.bindings() <= self.device.limits.bindings * 3 / 4 {
+        if whole.code() <= MOST_CODE && whole.bindings() <= self.device.limits.bindings * 3 / 4 {
             return Ok(whole);
         }
         let mut readers = vec![0; program.len()];

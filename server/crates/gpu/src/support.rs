@@ -4,7 +4,7 @@ use arrayd_graph::{Function, Node, Primitive, Routine};
 use arrayd_tensor::{DType, Result, bail};
 
 use crate::kernels::combiner;
-use crate::shader::{LIBRARY, function_name};
+use crate::shader::LIBRARY;
 
 /// Refuses a node that has no kernel, or none for this adapter.
 pub(crate) fn check(node: &Node, has_float64: bool) -> Result<()> {
@@ -41,9 +41,9 @@ pub(crate) fn check(node: &Node, has_float64: bool) -> Result<()> {
         Primitive::Scatter { add: true, .. } => ("a sum by index", Function::Add),
         Primitive::MatMul => ("a matrix product", Function::Multiply),
     };
-    match LIBRARY.needs_float64(&function_name(function, dtype)) {
+    match LIBRARY.reach(function, dtype) {
         None => bail!(UnsupportedOnDevice, "the GPU has no {what} of {dtype}"),
-        Some(true) if !has_float64 => {
+        Some(reach) if reach.float64 && !has_float64 => {
             bail!(UnsupportedOnDevice, "{what} of {dtype} needs float64 arithmetic, which this GPU lacks")
         }
         Some(_) => Ok(()),

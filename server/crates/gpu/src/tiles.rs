@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Computed, Kernel, Node, Operand, PinPolicy, Place, Plan, Region, Stage};
-use arrayd_tensor::{Cancel, Layout, Memory, Result, Tensor};
+use arrayd_tensor::{ByteCount, Cancel, Layout, Memory, Result, Tensor, bail};
 
 use crate::device::{Array, Batch, Device, Strided};
 use crate::stages::{MOST_ELEMENTS, elements};
 
 /// No tile is larger, so that none keeps the device from other requests for long.
 const LARGEST_TILE: usize = 4 << 30;
+
+/// A longer program gets smaller tiles, or one dispatch could outlast the patience of a slow card's driver.
+const TILE_PASSES: usize = 8;
 
 /// What all the tiles of a request share.
 pub(crate) struct Job {
@@ -33,10 +36,30 @@ impl Job {
         let plan = Plan::recomputing(node, region, computed);
         self.batch.make_way_for(plan.buffers());
         let Some(tile) = self.tile_for(&plan) else { return self.batch.run(&plan, &mut self.step) };
+        self.check_room(&plan)?;
         drop(plan);
         let mut local = Computed::over(computed);
         self.pin(node, region, tile, &mut local)?;
         self.cut(node, region, &mut local)
+    }
+
+    /// Refuses a plan if one line or matrix that a stage needs whole could never fit.
+    pub fn check_room(&mut self, plan: &Plan<'_>) -> Result<()> {
+        let limit = self.batch.device.limits.memory;
+        for stage in plan.stages.iter().filter(|stage| !matches!(stage.kernel, Kernel::MatMul)) {
+            let Some(batch) = stage.batch_axes(self.tile) else { continue };
+            let unit = stage.bytes() / stage.region.0[..batch].iter().map(|span| span.len).product::<usize>();
+            let copies = if matches!(stage.kernel, Kernel::Routine { .. }) { 2 } else { 1 };
+            if unit > limit / copies {
+                self.step = stage.node.step();
+                let (needed, limit) = (ByteCount(unit.saturating_mul(copies)), ByteCount(limit));
+                bail!(
+                    UnsupportedOnDevice,
+                    "{needed} are needed at once, past the GPU's {limit} (--gpu-memory)"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Computes and keeps what tiles of a region, with this much work each, would otherwise repeat.
@@ -53,6 +76,15 @@ impl Job {
             self.keep(indices.node, &indices.region, computed)?.buffer().fetch()?;
             return self.pin(node, region, tile, computed);
         }
+        // A tile's rows can be found exactly only in a mask that the host has. One of rows is small.
+        for stage in plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::Compress { .. })) {
+            let [x, Operand { place: Place::Memory(words, _), layout, .. }] = &stage.operands[..] else {
+                continue;
+            };
+            if x.layout.size() / layout.size() > 4096 {
+                words.fetch()?;
+            }
+        }
         let pins = plan.pins(policy);
         drop(plan);
         for (index, pin) in pins.iter().enumerate() {
@@ -68,7 +100,7 @@ impl Job {
 
     pub fn keep(&mut self, node: &Node, region: &Region, computed: &mut Computed<'_>) -> Result<Tensor> {
         let array = self.compute(node, region, computed)?;
-        let tensor = self.batch.defer(array, node.dtype(), &region.shape(), &self.memory)?;
+        let tensor = Tensor::dense(node.dtype(), &region.shape(), self.batch.defer(array, &self.memory)?)?;
         computed.insert(node, region.clone(), tensor.clone());
         Ok(tensor)
     }
@@ -90,6 +122,14 @@ impl Job {
         if let Some(stage) = plan.repeated_by(&first, len.div_ceil(rows), self.policy(tile, false)) {
             self.keep(stage.node, &stage.region, computed)?;
             return self.cut(node, &region, computed);
+        }
+        // A cut that leaves most of the work to each part, as from a table, would only repeat it.
+        let limit = self.batch.device.limits.memory;
+        if self.excess(&first) > 0.9 * self.excess(&plan)
+            && self.peak_bytes(&plan) <= limit / 2
+            && self.excess(&plan) <= 4.0
+        {
+            return self.batch.run(&plan, &mut self.step);
         }
         self.step = node.step();
         let (dtype, array) = (node.dtype(), self.batch.alloc(plan.last().bytes())?);
@@ -119,9 +159,18 @@ impl Job {
 
     /// If a plan does not fit, the work per stage at which it would.
     fn tile_for(&self, plan: &Plan<'_>) -> Option<usize> {
-        let counted = plan.stages.iter().map(elements).max().unwrap_or(0) as f64 / (MOST_ELEMENTS / 2) as f64;
-        let excess = counted.max(most_work(plan).max(self.peak_bytes(plan) / 4) as f64 / self.tile as f64);
+        let excess = self.excess(plan);
         (excess > 1.0).then(|| ((most_work(plan) as f64 / excess) as usize).max(1))
+    }
+
+    /// How many tiles a plan would fill: by its elements, its stages, its memory or its arithmetic.
+    fn excess(&self, plan: &Plan<'_>) -> f64 {
+        let counted = plan.stages.iter().map(elements).max().unwrap_or(0) as f64 / (MOST_ELEMENTS / 2) as f64;
+        let programs = plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::Fused(_)));
+        let arithmetic =
+            programs.map(|stage| stage.work().saturating_mul(stage.passes()) / TILE_PASSES).max();
+        let bytes = most_work(plan).max(self.peak_bytes(plan) / 4).max(arithmetic.unwrap_or(0));
+        counted.max(bytes as f64 / self.tile as f64)
     }
 
     /// The most memory that a plan's stages, and the parts of buffers that they are sent, take at once.

@@ -28,6 +28,9 @@ pub trait Accelerator: Display + Send + Sync {
 
 /// Computes the values of one graph on an [`Accelerator`].
 pub trait Evaluator: Send {
+    /// Refuses a node of which some part could never fit, before any part is computed.
+    fn check_room(&mut self, node: &Node) -> Result<()>;
+
     /// All of `node`, compact. Its buffer may be deferred, and its computation only begun.
     fn whole(&mut self, node: &Node) -> Result<Tensor>;
 

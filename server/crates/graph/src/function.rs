@@ -1,6 +1,6 @@
 //! The scalar functions that a map applies, one row each.
 
-use arrayd_tensor::DType;
+use arrayd_tensor::{DType, Kind};
 
 macro_rules! functions {
     ($($(#[$doc:meta])* $variant:ident = $name:literal / $arity:literal,)*) => {
@@ -109,6 +109,18 @@ functions! {
 }
 
 impl Function {
+    /// Whether it has NumPy's bits on every device, given the dtype of the last argument.
+    pub(crate) fn is_exact(self, argument: DType) -> bool {
+        use Function::*;
+        match self {
+            Exp | Expm1 | Log | Log2 | Log10 | Log1p | LogAddExp | Sin | Cos | Tan | Asin | Acos | Atan
+            | Atan2 | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh | Hypot | I0 => false,
+            Power => argument.is_integer(),
+            Multiply | Divide | Absolute | Sqrt | Sign => argument.kind() != Kind::Complex,
+            _ => true,
+        }
+    }
+
     /// The dtype of the result, given that of the last argument.
     pub fn result(self, argument: DType) -> DType {
         match self {

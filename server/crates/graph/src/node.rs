@@ -3,10 +3,11 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arrayd_tensor::{DType, Shape, Tensor};
+use arrayd_tensor::{DType, Kind, Shape, Tensor};
 use smallvec::SmallVec;
 
-use crate::primitive::Primitive;
+use crate::primitive::{Primitive, Reducer, Window};
+use crate::routine::{Routine, Sort};
 
 /// Where a tensor in memory came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,6 +85,21 @@ impl Node {
     /// node is resident, so plans never meet one.
     pub fn resident(&self) -> Option<&Tensor> {
         self.resident.as_ref()
+    }
+
+    /// Whether every device computes the same elements from the same inputs.
+    pub fn is_exact(&self) -> bool {
+        let dtype = self.inputs.last().map_or(self.dtype, |input| input.dtype);
+        match &self.primitive {
+            Primitive::Window(window) => *window == Window::Bartlett && dtype == DType::Float64,
+            Primitive::Map(function) => function.is_exact(dtype),
+            Primitive::Reduce { reducer: Reducer::Sum | Reducer::Product, .. }
+            | Primitive::Scan { reducer: Reducer::Sum | Reducer::Product, .. }
+            | Primitive::Scatter { add: true, .. }
+            | Primitive::MatMul => dtype.kind() < Kind::Float,
+            Primitive::Routine { routine, .. } => matches!(routine, Routine::Sort(Sort { kth: None, .. })),
+            _ => true,
+        }
     }
 
     /// Whether it is one of the request's inputs, as given.

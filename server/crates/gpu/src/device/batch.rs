@@ -2,10 +2,11 @@
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use arrayd_tensor::{ByteCount, Cancel, Result, bail};
 
+use super::memory::Shortage;
 use super::{Array, Device, PARAMS_BYTES};
 use crate::shader::{Binding, Shader};
 
@@ -37,7 +38,6 @@ struct Recording {
 
 impl Batch {
     pub fn new(device: &Arc<Device>, cancel: &Cancel) -> Self {
-        device.batches.fetch_add(1, Relaxed);
         Self {
             device: device.clone(),
             cancel: cancel.clone(),
@@ -50,19 +50,31 @@ impl Batch {
 
     /// An array of `len` bytes, for which idle copies of the host's buffers make way.
     pub fn alloc(&mut self, len: usize) -> Result<Array> {
-        let limit = self.device.limits.memory;
-        loop {
-            if let Some(array) = (len <= limit).then(|| self.device.try_alloc(len)).flatten() {
-                return Ok(array);
-            } else if self.recording.is_some() {
+        let (limit, mut has_waited) = (self.device.limits.memory, false);
+        let shortage = loop {
+            let shortage = match if len <= limit { self.device.try_alloc(len) } else { Err(Shortage::Limit) }
+            {
+                Ok(array) => return Ok(array),
+                Err(shortage) => shortage,
+            };
+            if self.recording.is_some() {
                 self.submit()?;
-            } else if len > limit || !self.device.evict() {
-                break;
+            } else if shortage == Shortage::Driver && !has_waited {
+                // The driver gets a freed buffer back only once the work on it is done.
+                self.device.trim(Duration::ZERO);
+                self.device.wait(&self.device.submit(&[], None)?, &self.cancel)?;
+                has_waited = true;
+            } else if len <= limit && self.device.evict() {
+                has_waited = false;
+            } else {
+                break shortage;
             }
-        }
+        };
         self.device.check()?;
         let (needed, all) = (ByteCount(len), ByteCount(limit));
-        if len <= limit && self.device.batches.load(Relaxed) > 1 {
+        if shortage == Shortage::Driver {
+            bail!(Unavailable, "the GPU's driver refused {needed}; other programs may hold its memory");
+        } else if len <= limit && Arc::strong_count(&self.device.busy) > 2 {
             bail!(Unavailable, "{needed} are needed on the GPU, whose {all} (--gpu-memory) are in use");
         }
         bail!(UnsupportedOnDevice, "{needed} more are needed at once, past the GPU's {all} (--gpu-memory)")
@@ -134,11 +146,5 @@ impl Batch {
     pub fn finish(&mut self) -> Result<()> {
         self.submit()?;
         self.latest.take().map_or(Ok(()), |latest| self.device.wait(&latest, &self.cancel))
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        self.device.batches.fetch_sub(1, Relaxed);
     }
 }

@@ -33,6 +33,13 @@ pub(crate) struct Strided {
     pub layout: Layout,
 }
 
+/// What refused an array.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Shortage {
+    Limit,
+    Driver,
+}
+
 #[derive(Default)]
 pub(super) struct Pool(Mutex<Buffers>);
 
@@ -96,7 +103,7 @@ impl Buffers {
 
 impl Device {
     /// An array of `len` bytes, if the limit and the driver allow it now.
-    pub(super) fn try_alloc(&self, len: usize) -> Option<Array> {
+    pub(super) fn try_alloc(&self, len: usize) -> Result<Array, Shortage> {
         let bank = if len <= self.limits.binding { 1 << 31 } else { self.limits.bank };
         let mut banks = Banks { buffers: Vec::new(), bank, len, pool: self.pool.clone() };
         for start in (0..len).step_by(bank) {
@@ -105,24 +112,21 @@ impl Device {
             let size = needed.next_multiple_of((needed.next_power_of_two() / 16).max(256));
             banks.buffers.push(self.take(size.min(self.limits.binding))?);
         }
-        Some(Array(Arc::new(banks)))
+        Ok(Array(Arc::new(banks)))
     }
 
-    fn take(&self, size: usize) -> Option<Buffer> {
+    fn take(&self, size: usize) -> Result<Buffer, Shortage> {
         let mut pool = self.pool.0.lock();
         if let Some((buffer, _)) = pool.idle.get_mut(&size).and_then(Vec::pop) {
-            return Some(buffer);
+            return Ok(buffer);
         }
-        loop {
-            let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-            if pool.bytes + size <= self.limits.memory
-                && let Some(buffer) = self.buffer(size, usage)
-            {
-                pool.bytes += size;
-                return Some(buffer);
-            }
-            pool.free_one().then_some(())?;
+        while pool.bytes + size > self.limits.memory {
+            pool.free_one().then_some(()).ok_or(Shortage::Limit)?;
         }
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let buffer = self.buffer(size, usage).ok_or(Shortage::Driver)?;
+        pool.bytes += size;
+        Ok(buffer)
     }
 
     /// Frees the buffers that have been unused for `idle`.

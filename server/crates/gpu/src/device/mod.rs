@@ -8,7 +8,7 @@ mod transfer;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use arrayd_tensor::{Cancel, Error, Result, WeakBuffer, error};
@@ -43,8 +43,8 @@ pub(crate) struct Device {
     staging: Mutex<Vec<wgpu::Buffer>>,
     /// The host's buffers that have a copy here.
     residents: Mutex<Vec<WeakBuffer>>,
-    /// The number of batches, which is that of the requests that hold memory here.
-    batches: AtomicUsize,
+    /// Each request holds a clone while it computes. What the others hold can be evicted.
+    busy: Arc<()>,
     simulation: Arc<Simulation>,
 }
 
@@ -59,13 +59,7 @@ impl Device {
             .map_err(|cause| error!(UnsupportedOnDevice, "the adapter cannot be opened: {cause}"))?;
         let lost = Arc::new(AtomicBool::new(false));
         let (on_loss, on_error) = (lost.clone(), lost.clone());
-        raw.set_device_lost_callback(move |reason, message| {
-            // A device that is merely closed calls this too.
-            if reason != wgpu::DeviceLostReason::Destroyed {
-                lose(&on_loss, &message);
-            }
-            on_loss.store(true, SeqCst);
-        });
+        raw.set_device_lost_callback(move |reason, message| lose(&on_loss, &format!("{reason:?} {message}")));
         // After an error that nobody expected, some work was not done, so no result can be trusted.
         raw.on_uncaptured_error(Arc::new(move |error| lose(&on_error, &error.to_string())));
         let params = raw.create_buffer(&wgpu::BufferDescriptor {
@@ -74,7 +68,7 @@ impl Device {
             usage: BufferUsages::UNIFORM | BufferUsages::COPY_DST,
             mapped_at_creation: false,
         });
-        let (submitting, pool, pipelines, staging, residents, batches) = Default::default();
+        let (submitting, pool, pipelines, staging, residents, busy) = Default::default();
         let simulation = simulation.clone();
         Ok(Arc::new(Self {
             limits,
@@ -87,9 +81,14 @@ impl Device {
             pipelines,
             staging,
             residents,
-            batches,
+            busy,
             simulation,
         }))
+    }
+
+    /// Counts a request as computing, until the result is dropped.
+    pub fn busy(&self) -> Arc<()> {
+        self.busy.clone()
     }
 
     pub fn is_lost(&self) -> bool {

@@ -109,14 +109,22 @@ impl Batch {
         Ok(array.dense(dtype, tensor.shape()))
     }
 
-    /// The dense contents of `array` as a tensor, which is read back only if the host wants it.
-    pub fn defer(&mut self, array: Array, dtype: DType, shape: &[usize], memory: &Memory) -> Result<Tensor> {
+    /// Fills `out` with the bytes of `buffer` from `start`, wherever they are.
+    pub fn read(&mut self, buffer: &Buffer, start: usize, out: &mut [u8]) -> Result<()> {
+        match self.device.copy_of(buffer).filter(|_| buffer.at_hand().is_none()) {
+            Some(array) => self.download(&array, start, out),
+            None => buffer.fetch().map(|()| out.copy_from_slice(&buffer[start..][..out.len()])),
+        }
+    }
+
+    /// The contents of `array` as a buffer, which is read back only if the host wants it.
+    pub fn defer(&mut self, array: Array, memory: &Memory) -> Result<Buffer> {
         // Other threads may queue work on it from now on.
         self.submit()?;
         let (device, source) = (Arc::clone(&self.device), array.clone());
         let fill = move |out: &mut [u8]| device.download(&source, 0, out, &Cancel::default());
         let buffer = Buffer::deferred(array.len(), memory, fill);
         self.device.pair(&buffer, array);
-        Tensor::dense(dtype, shape, buffer)
+        Ok(buffer)
     }
 }

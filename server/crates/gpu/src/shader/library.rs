@@ -30,7 +30,16 @@ pub(crate) static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
 pub(crate) struct Library {
     /// The text of each function, constant and type, by name.
     items: HashMap<String, String>,
-    needs_float64: HashMap<String, bool>,
+    reaches: HashMap<String, Reach>,
+}
+
+/// An item together with all that it uses.
+#[derive(Clone, Copy)]
+pub(crate) struct Reach {
+    /// Whether it needs the adapter's `float64`.
+    pub float64: bool,
+    /// Its length once every call is inlined, as drivers do.
+    pub words: usize,
 }
 
 /// A dtype's name in WGSL, where `bool` is taken.
@@ -79,7 +88,7 @@ fn expand(file: &str) -> Vec<String> {
 
 impl Library {
     fn new(files: &[&str]) -> Self {
-        let mut library = Self { items: HashMap::new(), needs_float64: HashMap::new() };
+        let mut library = Self { items: HashMap::new(), reaches: HashMap::new() };
         let (sections, mut name) = (files.iter().flat_map(|file| expand(file)).collect::<Vec<_>>(), "");
         for line in sections.iter().flat_map(|section| code(section)).filter(|line| !line.is_empty()) {
             if ["fn ", "const ", "alias ", "struct "].iter().any(|keyword| line.starts_with(keyword)) {
@@ -88,26 +97,30 @@ impl Library {
             library.items.entry(name.to_owned()).or_default().extend([line, "\n"]);
         }
         for name in Vec::from_iter(library.items.keys().cloned()) {
-            library.reaches_float64(&name);
+            library.measure(&name);
         }
         library
     }
 
-    fn reaches_float64(&mut self, name: &str) -> bool {
-        if let Some(&known) = self.needs_float64.get(name) {
+    fn measure(&mut self, name: &str) -> Reach {
+        if let Some(&known) = self.reaches.get(name) {
             return known;
         }
-        let Some(text) = self.items.get(name).cloned() else { return name == "f64" };
+        let mut reach = Reach { float64: name == "f64", words: 1 };
+        let Some(text) = self.items.get(name).cloned() else { return reach };
         // An item names itself, and WGSL allows no other cycle.
-        self.needs_float64.insert(name.to_owned(), false);
-        let reaches = identifiers(&text).any(|word| self.reaches_float64(word));
-        self.needs_float64.insert(name.to_owned(), reaches);
-        reaches
+        self.reaches.insert(name.to_owned(), reach);
+        for part in identifiers(&text).map(|word| self.measure(word)) {
+            reach = Reach { float64: reach.float64 || part.float64, words: reach.words + part.words };
+        }
+        reach.words = if text.starts_with("fn ") { reach.words } else { 1 };
+        self.reaches.insert(name.to_owned(), reach);
+        reach
     }
 
-    /// Whether an item needs the adapter's `float64`, if there is one of this name.
-    pub fn needs_float64(&self, name: &str) -> Option<bool> {
-        self.needs_float64.get(name).copied()
+    /// What a function takes for a last argument of this dtype, if the library has it.
+    pub fn reach(&self, function: Function, dtype: DType) -> Option<Reach> {
+        self.reaches.get(&function_name(function, dtype)).copied()
     }
 
     /// `shader` with all the items that it reaches.
@@ -117,7 +130,7 @@ impl Library {
             let items = identifiers(text).filter_map(|word| self.items.get_key_value(word));
             unread.extend(items.filter(|(name, _)| reached.insert(*name)).map(|(_, text)| text.as_str()));
         }
-        let has_f64 = reached.iter().any(|&name| self.needs_float64[name]);
+        let has_f64 = reached.iter().any(|&name| self.reaches[name].float64);
         let items = reached.iter().map(|&name| self.items[name].as_str());
         has_f64.then_some("enable wgpu_f64;\n").into_iter().chain([shader]).chain(items).collect()
     }

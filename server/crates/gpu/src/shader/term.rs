@@ -3,7 +3,11 @@
 use arrayd_graph::{Function, Instruction, Span, Window};
 use arrayd_tensor::{DType, Layout};
 
+use super::LIBRARY;
 use crate::device::Strided;
+
+/// What a simple function counts for. An exact sum of floats is about twice this.
+const LEAST_CODE: usize = 1000;
 
 /// A rule for each of `size` elements, by position in C order.
 #[derive(Clone)]
@@ -97,15 +101,22 @@ impl Term {
         }
     }
 
-    /// The number of functions in it, which is what compiling it costs.
-    pub fn functions(&self) -> usize {
+    /// About how many words of code it comes to, which is what compiling it costs.
+    pub fn code(&self) -> usize {
+        let function = |instruction: &Instruction| {
+            LIBRARY
+                .reach(instruction.function, instruction.dtype)
+                .map_or(0, |reach| reach.words)
+                .max(LEAST_CODE)
+        };
         match &self.kind {
             TermKind::Read(_) | TermKind::Constant(_) => 0,
-            TermKind::Iota { .. } | TermKind::Window { .. } | TermKind::Gather(_) => 1,
+            TermKind::Iota { .. } | TermKind::Gather(_) => LEAST_CODE,
+            TermKind::Window { .. } => 10 * LEAST_CODE,
             TermKind::Map(program, operands) => {
-                program.len() + operands.iter().map(Self::functions).sum::<usize>()
+                program.iter().map(function).chain(operands.iter().map(Self::code)).sum()
             }
-            TermKind::Band(band) => 1 + band.x.functions(),
+            TermKind::Band(band) => LEAST_CODE + band.x.code(),
         }
     }
 }

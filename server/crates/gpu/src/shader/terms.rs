@@ -8,8 +8,8 @@ use super::places::{is_aligned, quad_stride};
 use super::{Gather, SMALL, Shader, Term, TermKind, function_name, raw, type_name};
 use crate::device::Strided;
 
-/// A term of more functions is bound by arithmetic, and is not worth compiling four times over.
-const UNROLLED: usize = 16;
+/// A term of more code is bound by arithmetic, and is not worth compiling four times over.
+const UNROLLED: usize = 16_000;
 
 /// `array(…)` of an expression for each lane of a quad.
 fn lanes(lane: impl Fn(usize) -> String) -> String {
@@ -18,7 +18,7 @@ fn lanes(lane: impl Fn(usize) -> String) -> String {
 
 impl Term {
     fn is_unrolled(&self) -> bool {
-        self.size >= SMALL && self.functions() <= UNROLLED
+        self.size >= SMALL && self.code() <= UNROLLED
     }
 
     fn quad_type(&self) -> String {

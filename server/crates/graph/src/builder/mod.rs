@@ -12,7 +12,7 @@ mod views;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, Charge, DType, Memory, Result, Scalar, Shape, Tensor, byte_size, error};
+use arrayd_tensor::{Cancel, Charge, Code, DType, Memory, Result, Scalar, Shape, Tensor, byte_size, error};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -189,7 +189,10 @@ impl<'h> Builder<'h> {
             return self.full(Scalar::Int(1), dtype, &[1]);
         }
         let mut node = |dtype| self.node(Primitive::Window(window), [], dtype, [len][..].into());
-        node(DType::Float64).or_else(|_| node(dtype.real().working()))
+        match node(DType::Float64) {
+            Err(error) if error.code() == Code::UnsupportedOnDevice => node(dtype.real().working()),
+            window => window,
+        }
     }
 
     /// `function` of two plain numbers as `dtype`. That is no work for the request's device.

@@ -101,10 +101,18 @@ impl Sample {
     /// In the working dtype.
     fn mean(&self, g: &mut Builder) -> Result<Value> {
         let (sum, count) = (self.reduction.sum(g, &self.x, self.dtype)?, self.reduction.count(g)?);
-        // NumPy divides in float64, which rounds as float32 does while that holds the count.
-        let is_short = sum.dtype() == DType::Float32 && self.reduction.len <= 1 << f32::MANTISSA_DIGITS;
-        let count = g.cast(&count, if is_short { DType::Float32 } else { DType::Float64 })?;
+        let count = g.cast(&count, self.divisor_type(&sum, 0.0))?;
         quotient(g, &sum, &count)
+    }
+
+    /// NumPy divides in float64, which rounds as float32 does while that holds the corrected count.
+    fn divisor_type(&self, sum: &Value, correction: f64) -> DType {
+        let is_short = self.reduction.len as f64 + correction.abs() <= f64::from(1 << f32::MANTISSA_DIGITS);
+        if sum.dtype() == DType::Float32 && is_short && correction.fract() == 0.0 {
+            DType::Float32
+        } else {
+            DType::Float64
+        }
     }
 
     /// In the working dtype. It takes two passes, since one loses all accuracy to a large mean.
@@ -126,7 +134,10 @@ impl Sample {
         }
         let squares = squares.value(g)?;
         let sum = reduction.sum(g, &squares, self.asked.map_or(squares.dtype(), DType::working))?;
-        let freedom = (term(&reduction.count(g)?) - correction).with("maximum", 0.0).value(g)?;
+        let count = reduction.count(g)?;
+        let freedom = (term(&g.cast(&count, self.divisor_type(&sum, correction))?) - correction)
+            .with("maximum", 0.0)
+            .value(g)?;
         let variance = quotient(g, &sum, &freedom)?;
         if !self.skips_nan {
             return Ok(variance);
