@@ -67,10 +67,14 @@ fn repeat(g: &mut Builder, x: Value, counts: Object, axis: Option<i128>) -> Resu
 fn repeat_each(g: &mut Builder, x: &Value, counts: &Value, axis: usize) -> Result<Value> {
     let (zero, counts) = (Scalar::Int(0), g.settle(counts)?);
     let all = Reduction::new(&counts, None, false)?;
-    let (least, total) = (all.fold(g, Reducer::Min, &counts, zero)?, all.sum(g, &counts, DType::Float64)?);
+    let (least, most) =
+        (all.fold(g, Reducer::Min, &counts, zero)?, all.fold(g, Reducer::Max, &counts, zero)?);
     if let Scalar::Int(negative @ ..0) = g.item(&least)? {
         bail!(InvalidArgument, "repeats cannot be negative, and {negative} is");
     }
+    // Only a sum that might overflow takes float64, which a GPU may lack.
+    let is_small = g.item(&most)?.parts().0 * counts.size() as f64 <= LONGEST;
+    let total = all.sum(g, &counts, if is_small { DType::Int64 } else { DType::Float64 })?;
     let total = g.item(&total)?.parts().0;
     if total > LONGEST {
         bail!(TooLarge, "{total} repeats in all are past the limit of 2**52");
