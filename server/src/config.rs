@@ -41,6 +41,10 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_TIMEOUT", value_name = "TIME", default_value = "300s", value_parser = duration)]
     timeout: Duration,
 
+    /// For arrayd's own tests: how long a transfer may make no progress
+    #[arg(long, env = "ARRAYD_STALL", default_value = "30s", value_parser = duration, hide = true)]
+    stall: Duration,
+
     /// The most bytes that a request's outputs may hold
     #[arg(long, env = "ARRAYD_MAX_RESULT", value_name = "SIZE", default_value = "64GiB", value_parser = size)]
     max_result: usize,
@@ -85,6 +89,7 @@ impl Flags {
             memory,
             max_stored: self.max_stored.unwrap_or(memory / 2).min(memory),
             timeout: self.timeout,
+            stall: self.stall,
             max_result: self.max_result,
             device: self.device,
             gpu_memory: self.gpu_memory,

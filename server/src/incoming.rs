@@ -1,8 +1,9 @@
 //! A request's body, read piece by piece within the request's deadline.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use arrayd_tensor::{Cancel, Result, error};
+use arrayd_engine::{Engine, Ticket};
+use arrayd_tensor::{Cancel, Result, bail, error};
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -12,6 +13,15 @@ use hyper::http::request::Parts;
 /// How long the rest of a refused upload is read and thrown away.
 const LINGER: Duration = Duration::from_secs(30);
 
+/// How long an upload may pause while others want memory.
+const CROWDED_STALL: Duration = Duration::from_secs(1);
+
+/// A body from this length needs to be admitted.
+const LONG: usize = 1 << 20;
+
+/// By this many bytes, a decoder has seen its header and taken its memory.
+const HEADER: usize = 64 << 10;
+
 /// The body of a request.
 ///
 /// Leaving bytes unread resets the socket or the HTTP/2 stream, and a client that is still sending
@@ -20,6 +30,9 @@ pub struct Incoming {
     /// `None` once the body has ended or broken.
     pieces: Option<BodyDataStream>,
     length: Option<usize>,
+    received: usize,
+    engine: Engine,
+    ticket: Option<Ticket>,
     cancel: Cancel,
     /// The client sends nothing until the body is first read.
     held_back: bool,
@@ -27,10 +40,13 @@ pub struct Incoming {
 
 impl Incoming {
     /// The `body` that follows `head`, which must arrive before `cancel` expires.
-    pub fn new(head: &Parts, body: Body, cancel: Cancel) -> Self {
+    pub fn new(head: &Parts, body: Body, engine: &Engine, cancel: Cancel) -> Self {
         Self {
             length: body.size_hint().exact().and_then(|length| length.try_into().ok()),
             pieces: (!body.is_end_stream()).then(|| body.into_data_stream()),
+            received: 0,
+            engine: engine.clone(),
+            ticket: None,
             cancel,
             held_back: head.headers.contains_key(EXPECT),
         }
@@ -41,21 +57,49 @@ impl Incoming {
         self.length
     }
 
-    /// The next bytes, or `None` after a clean end.
+    /// The next bytes, or `None` after a clean end. A long body first waits for room.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
-        let Some(pieces) = &mut self.pieces else { return Ok(None) };
+        if self.pieces.is_none() {
+            return Ok(None);
+        }
+        // One that could never fit is left for its decoder to refuse by name.
+        let limit = self.engine.memory().limit();
+        if let (None, Some(length @ LONG..)) = (&self.ticket, self.length.filter(|&length| length <= limit)) {
+            self.ticket = Some(self.engine.admit(length, &self.cancel).await?);
+        } else if self.received >= HEADER {
+            self.ticket.iter().for_each(Ticket::redeem);
+        }
         self.held_back = false;
-        let piece = loop {
-            self.cancel.check()?;
-            let Some(deadline) = self.cancel.deadline() else { break pieces.next().await };
-            if let Ok(piece) = tokio::time::timeout_at(deadline.into(), pieces.next()).await {
-                break piece;
-            }
-        };
-        if !matches!(piece, Some(Ok(_))) {
-            self.pieces = None;
+        let piece = self.receive().await?;
+        match &piece {
+            Some(Ok(bytes)) => self.received += bytes.len(),
+            _ => (self.pieces, self.ticket) = (None, None),
         }
         piece.transpose().map_err(|cause| error!(InvalidArgument, "the upload was cut short: {cause}"))
+    }
+
+    /// Waits for a piece. An upload holds memory for bytes that it has only announced, so one that
+    /// stalls is dropped, and soon if others want memory.
+    async fn receive(&mut self) -> Result<Option<Result<Bytes, axum::Error>>> {
+        let Some(pieces) = &mut self.pieces else { return Ok(None) };
+        let (began, engine) = (Instant::now(), &self.engine);
+        let may_hold_much = self.length.is_none_or(|length| length >= LONG);
+        loop {
+            self.cancel.check()?;
+            let (look, shortages) =
+                (Instant::now() + CROWDED_STALL.min(engine.stall()), engine.memory().shortages());
+            let look = self.cancel.deadline().map_or(look, |deadline| deadline.min(look));
+            if let Ok(piece) = tokio::time::timeout_at(look.into(), pieces.next()).await {
+                return Ok(piece);
+            }
+            self.cancel.check()?;
+            if began.elapsed() >= engine.stall() {
+                self.pieces = None;
+                bail!(DeadlineExceeded, "the upload stalled: nothing came for {:?}", engine.stall());
+            } else if may_hold_much && (engine.queued() > 0 || engine.memory().shortages() > shortages) {
+                bail!(Unavailable, "the upload paused while other requests were waiting for memory");
+            }
+        }
     }
 }
 

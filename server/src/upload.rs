@@ -11,6 +11,10 @@ use crate::tasks::bulk;
 /// What an input costs beyond its name and its value: its place in two tables, and a layout.
 const INPUT_BYTES: usize = 1024;
 
+/// What a byte counts for if it may be compressed. Only a kilobyte or two then count as light, which
+/// no ratio can make into long work.
+const INFLATION: usize = 32;
+
 /// A tensor on its way in.
 pub struct Upload {
     decoder: Decoder,
@@ -27,12 +31,14 @@ impl Upload {
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         self.received += bytes.len();
         // Most pieces are only copied, which is some thirty times quicker than parsing them.
-        bulk(bytes.len() / 32, || self.decoder.push(bytes))
+        let work = if self.decoder.may_inflate() { bytes.len() * INFLATION } else { bytes.len() / 32 };
+        bulk(work, || self.decoder.push(bytes))
     }
 
     /// The tensor. Call this only once the upload has ended cleanly.
     pub fn finish(self) -> Result<Tensor> {
-        bulk(self.received / 4, || self.decoder.finish())
+        let work = if self.decoder.may_inflate() { self.received * INFLATION } else { self.received / 4 };
+        bulk(work, || self.decoder.finish())
     }
 }
 
@@ -51,7 +57,7 @@ impl Inputs {
 
     /// Adds a value, unless its name is taken.
     pub fn add(&mut self, name: String, value: Arg) -> Result<()> {
-        self.charge.resize(self.charge.bytes() + INPUT_BYTES + 2 * name.len() + footprint(&value))?;
+        self.charge.resize(self.charge.bytes() + INPUT_BYTES + 2 * name.len() + value.footprint())?;
         if !self.names.insert(name.clone()) {
             bail!(InvalidArgument, "{name:?} is given twice");
         }
@@ -67,16 +73,5 @@ impl Inputs {
     /// The values, in the order that they were added.
     pub fn finish(self) -> Vec<(String, Arg)> {
         self.values
-    }
-}
-
-/// The bytes that `value` holds, apart from tensors, which carry their own charge.
-fn footprint(value: &Arg) -> usize {
-    let items = |items: &[Arg]| size_of_val(items) + items.iter().map(footprint).sum::<usize>();
-    match value {
-        Arg::Str(text) | Arg::Ref(text) => text.len(),
-        Arg::List(list) => items(list),
-        Arg::Slice(parts) => items(&parts[..]),
-        Arg::None | Arg::Number(_) | Arg::Tensor(_) | Arg::Ellipsis => 0,
     }
 }

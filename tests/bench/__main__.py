@@ -50,7 +50,7 @@ def main() -> None:
     tables = [report.table(heading, some, arrayd, floor, peers) for heading, some in chosen.items() if some]
     figures = "\n".join([*tables, measure.hardware()])
     if not options.rows:
-        figures += measure.planning(options.seconds)
+        figures += measure.planning(options.seconds) + measure.crowding(options.seconds)
     if options.scale != 1:
         figures += f"Every row has {options.scale:g} times the elements that its title says.\n"
     print(figures, end="")

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -60,6 +61,32 @@ def planning(seconds: float) -> str:
             milliseconds = median_ms(partial(server.run, expr), seconds)
             figures.append(f"{1000 * milliseconds / count:.1f} µs at {count:,}")
     return f"Parsing, planning and running a chain of steps takes, for each step, {', '.join(figures)}.\n"
+
+
+def crowding(seconds: float) -> str:
+    """A sentence on how long a small call takes, alone and beside a request that keeps every core busy."""
+    body, figures = json.dumps({"expr": "tril(arange(4).reshape(2, 2))"}).encode(), []
+    endless = json.dumps({"expr": "sin(arange(10**14) % 1000).sum()"}).encode()
+    with Server() as server, closing(http.client.HTTPConnection(server.address)) as connection:
+        for beside in (None, endless):
+            with closing(http.client.HTTPConnection(server.address)) as other:
+                if beside:
+                    other.request("POST", "/v1/run", beside)
+                times = []
+                for _ in range(round(2000 * seconds)):
+                    # A pause lets the workers take the cores back, as they do between real calls.
+                    time.sleep(0.001)
+                    start = time.perf_counter()
+                    connection.request("POST", "/v1/run", body)
+                    reply = connection.getresponse()
+                    reply.read()
+                    times.append(1000 * (time.perf_counter() - start))
+                    if reply.status != 200:
+                        raise SystemExit(f"arrayd refused a small call with {reply.status}")
+            figures.append(
+                "{:.2f} ms at the median and {:.2f} ms at p99".format(*np.percentile(times, [50, 99]))
+            )
+    return f"A small call takes {figures[0]}, and beside a request that saturates the cores {figures[1]}.\n"
 
 
 def floor(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:

@@ -1,26 +1,19 @@
 """One request neither outgrows the budget unseen, nor keeps the pool from others."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pytest
 
 from harness import Refusal, assert_same
+from harness.drills import MIB, SMALL, peak_rss
 from harness.waiting import eventually
-
-MIB = 2**20
 
 
 @pytest.fixture
 def small(start_server):
-    return start_server("--memory", "256MiB", "--threads", "2")
-
-
-def peak_rss(server):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) * 1024
+    return start_server(*SMALL)
 
 
 def test_a_plan_does_not_double_with_each_step(small):

@@ -19,6 +19,7 @@ pub struct Decoder {
     /// An error is kept, so that a buffer that was left half written never becomes a tensor.
     state: Result<State>,
     size_hint: Option<usize>,
+    /// A handle of its own, which tells an input that outgrows the budget from a passing shortage.
     memory: Memory,
 }
 
@@ -35,7 +36,7 @@ impl Decoder {
     /// Reads Arrow or npy if the first bytes say so, and otherwise JSON. `size_hint` is the
     /// length of the input as its sender gave it. A wrong one never changes the tensor.
     pub fn new(memory: &Memory, size_hint: Option<usize>) -> Self {
-        Self { state: Ok(State::Sniffing(SmallVec::new())), size_hint, memory: memory.clone() }
+        Self { state: Ok(State::Sniffing(SmallVec::new())), size_hint, memory: memory.for_request(0) }
     }
 
     /// Reads little-endian elements in C order.
@@ -54,6 +55,15 @@ impl Decoder {
         let error = self.without_false_hope(error);
         self.state = Err(error.clone());
         Err(error)
+    }
+
+    /// Whether the next bytes may be compressed, and so be far more work than their length.
+    pub fn may_inflate(&self) -> bool {
+        match &self.state {
+            Ok(State::Sniffing(_) | State::ArrowFile(_)) => true,
+            Ok(State::ArrowStream(reader)) => reader.may_inflate(),
+            _ => false,
+        }
     }
 
     /// Input that is larger than all of memory runs out of free memory first, but retrying cannot help.

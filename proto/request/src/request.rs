@@ -36,6 +36,23 @@ impl Request {
     pub fn new(program: Program) -> Self {
         Self { program, inputs: Vec::new(), outputs: None, device: Device::Auto, timeout: None }
     }
+
+    /// The bytes that it holds, apart from tensors, which carry their own charge.
+    pub fn footprint(&self) -> usize {
+        let named = |args: &[(String, Arg)]| {
+            size_of_val(args) + args.iter().map(|(name, arg)| name.len() + arg.footprint()).sum::<usize>()
+        };
+        let step = |step: &Step| {
+            size_of::<Step>() + step.id.len() + step.op.len() + footprint(&step.args) + named(&step.kwargs)
+        };
+        let outputs = self.outputs.iter().flatten().map(|name| size_of::<String>() + name.len());
+        named(&self.inputs)
+            + outputs.sum::<usize>()
+            + match &self.program {
+                Program::Expr(text) => text.len(),
+                Program::Steps(steps) => steps.iter().map(step).sum(),
+            }
+    }
 }
 
 /// A program in either of its forms.
@@ -90,6 +107,23 @@ pub enum Arg {
     Slice(Box<[Arg; 3]>),
     /// Python's `...`.
     Ellipsis,
+}
+
+impl Arg {
+    /// The bytes that it holds beyond its own size, apart from a tensor's elements.
+    pub fn footprint(&self) -> usize {
+        match self {
+            Self::Str(text) | Self::Ref(text) => text.len(),
+            Self::List(list) => footprint(list),
+            Self::Slice(parts) => footprint(&parts[..]),
+            Self::Tensor(_) => size_of::<Tensor>(),
+            Self::None | Self::Number(_) | Self::Ellipsis => 0,
+        }
+    }
+}
+
+fn footprint(args: &[Arg]) -> usize {
+    size_of_val(args) + args.iter().map(Arg::footprint).sum::<usize>()
 }
 
 impl From<Tensor> for Arg {

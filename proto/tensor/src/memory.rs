@@ -16,12 +16,24 @@ const MAX_POOLED: usize = 256;
 /// The free memory that the allocator may keep in any case.
 const HEAP_SLACK: usize = 16 << 20;
 
+/// A request that holds no more than this may overdraw a full budget, by a 64th of it and at most
+/// [`MOST_OVERDRAFT`], so that large requests cannot shut out small ones.
+const SMALL_REQUEST: usize = 1 << 20;
+const MOST_OVERDRAFT: usize = 8 << 20;
+
 /// A budget of bytes. Memory is charged to it before it is allocated. Clones share the budget.
 #[derive(Clone, Debug)]
 pub struct Memory {
     budget: Arc<Budget>,
-    /// What the request that this handle serves holds, if it serves just one.
-    held: Option<Arc<AtomicUsize>>,
+    /// The request that this handle serves, if it serves just one.
+    request: Option<Arc<Share>>,
+}
+
+#[derive(Debug)]
+struct Share {
+    held: AtomicUsize,
+    /// What it would have held after a charge that was refused, or zero.
+    wanted: AtomicUsize,
 }
 
 #[derive(Debug)]
@@ -32,6 +44,8 @@ struct Budget {
     pooled: AtomicUsize,
     /// Bytes that were given back to the allocator, which may still have their pages.
     freed: AtomicUsize,
+    /// How many charges have been refused for the time being.
+    shortages: AtomicUsize,
     release_heap: fn(),
     /// Freed blocks whose pages are still mapped in, oldest first.
     pool: Mutex<Vec<(MmapMut, Instant)>>,
@@ -46,15 +60,36 @@ impl Memory {
     /// A budget that calls `release_heap` when the allocator should return its free pages to the
     /// system, before they and new charges together pass the limit.
     pub fn with_heap(limit: usize, release_heap: fn()) -> Self {
-        let (charged, pooled, freed, pool) = Default::default();
-        Self { budget: Arc::new(Budget { limit, charged, pooled, freed, release_heap, pool }), held: None }
+        let (charged, pooled, freed, shortages, pool) = Default::default();
+        Self {
+            budget: Arc::new(Budget { limit, charged, pooled, freed, shortages, release_heap, pool }),
+            request: None,
+        }
     }
 
     /// A handle for one request, which holds `bytes` already. It can tell when that request would
     /// not fit even on an idle server.
     #[must_use]
     pub fn for_request(&self, bytes: usize) -> Self {
-        Self { budget: self.budget.clone(), held: Some(Arc::new(bytes.into())) }
+        Self {
+            budget: self.budget.clone(),
+            request: Some(Arc::new(Share { held: bytes.into(), wanted: 0.into() })),
+        }
+    }
+
+    /// The bytes that this handle's request holds.
+    pub fn held(&self) -> usize {
+        self.request.as_ref().map_or(0, |request| request.held.load(Relaxed))
+    }
+
+    /// If a charge of that request has found no room since this was last asked, all that it wanted to hold.
+    pub fn take_shortfall(&self) -> Option<usize> {
+        Some(self.request.as_ref()?.wanted.swap(0, Relaxed)).filter(|&wanted| wanted > 0)
+    }
+
+    /// The number of charges, by anyone, that have found no room.
+    pub fn shortages(&self) -> usize {
+        self.budget.shortages.load(Relaxed)
     }
 
     /// A budget that only the operating system bounds, for clients and tests.
@@ -141,17 +176,29 @@ impl Charge {
     /// could not hold it beside the same request's other charges, and `unavailable` if it cannot now.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
         let Budget { limit, charged, .. } = &*self.memory.budget;
-        let others = self.memory.held.as_ref().map_or(0, |held| held.load(Relaxed) - self.bytes);
+        let others = self.memory.held().saturating_sub(self.bytes);
         if bytes <= self.bytes {
             charged.fetch_sub(self.bytes - bytes, Relaxed);
         } else if bytes.saturating_add(others) > *limit {
             let (bytes, limit) = (ByteCount(bytes.saturating_add(others)), ByteCount(*limit));
             bail!(TooLarge, "{bytes} are needed at once, past the memory limit of {limit} (--memory)");
         } else {
-            let add = |sum: usize| sum.checked_add(bytes - self.bytes).filter(|sum| sum <= limit);
+            let add = |ceiling: usize| {
+                let add = |sum: usize| sum.checked_add(bytes - self.bytes).filter(|&sum| sum <= ceiling);
+                charged.fetch_update(Relaxed, Relaxed, add).is_ok()
+            };
             let mut may_evict = true;
-            while charged.fetch_update(Relaxed, Relaxed, add).is_err() {
-                if !may_evict {
+            while !add(*limit) {
+                if !may_evict
+                    && bytes + others <= SMALL_REQUEST
+                    && add(limit + (limit / 64).min(MOST_OVERDRAFT))
+                {
+                    break;
+                } else if !may_evict {
+                    self.memory.budget.shortages.fetch_add(1, Relaxed);
+                    if let Some(request) = &self.memory.request {
+                        request.wanted.fetch_max(bytes + others, Relaxed);
+                    }
                     let (bytes, free) = (ByteCount(bytes), ByteCount(self.memory.available()));
                     let limit = ByteCount(*limit);
                     bail!(Unavailable, "{bytes} are needed, and only {free} of {limit} (--memory) are free");
@@ -165,8 +212,8 @@ impl Charge {
     }
 
     fn record(&mut self, bytes: usize) {
-        if let Some(held) = &self.memory.held {
-            held.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
+        if let Some(request) = &self.memory.request {
+            request.held.fetch_add(bytes.wrapping_sub(self.bytes), Relaxed);
         }
         self.bytes = bytes;
     }
@@ -236,6 +283,16 @@ mod tests {
         assert_eq!(memory.charge(2 * MIB).unwrap_err().code(), Code::TooLarge);
         drop(held);
         assert!(memory.charge(4 * MIB).is_ok());
+    }
+
+    #[test]
+    fn only_a_small_request_may_overdraw_a_full_budget() {
+        let memory = Memory::new(256 * MIB);
+        let (_all, large) = (memory.charge(256 * MIB).unwrap(), memory.for_request(2 * MIB));
+        assert_eq!(large.charge(1).unwrap_err().code(), Code::Unavailable);
+        assert_eq!((large.take_shortfall(), large.take_shortfall()), (Some(2 * MIB + 1), None));
+        let small: Vec<_> = (0..9).filter_map(|_| memory.for_request(0).charge(MIB).ok()).collect();
+        assert_eq!(small.len(), 4);
     }
 
     #[test]

@@ -56,12 +56,14 @@ pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
     let cancel = Cancel::after(received, timeout.unwrap_or(Duration::MAX).min(engine.timeout()));
     let buffer = Arc::new(Mutex::new(engine.memory().charge(0)?));
     let frames = Frames { prefix: Vec::new(), unread: 0, buffer: buffer.clone() };
-    let pieces =
-        stream::try_unfold((Incoming::new(&head, body, cancel), frames), async |(mut body, mut frames)| {
+    let pieces = stream::try_unfold(
+        (Incoming::new(&head, body, engine, cancel), frames),
+        async |(mut body, mut frames)| {
             let Some(piece) = body.next().await? else { return frames.end().map(|()| None) };
             frames.scan(&piece)?;
             Ok(Some((piece, (body, frames))))
-        });
+        },
+    );
     head.extensions.insert(Call { received, timeout, buffer });
     Ok(Request::from_parts(head, Body::from_stream(pieces.map_err(status))))
 }

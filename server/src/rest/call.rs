@@ -36,7 +36,7 @@ impl FromRequest<Engine> for Call {
     async fn from_request(request: Request, engine: &Engine) -> Result<Self, Infallible> {
         let received = Instant::now();
         let (mut head, body) = request.into_parts();
-        let body = Incoming::new(&head, body, Cancel::after(received, engine.timeout()));
+        let body = Incoming::new(&head, body, engine, Cancel::after(received, engine.timeout()));
         let hangup = head.extensions.remove().unwrap_or_default();
         Ok(Self { engine: engine.clone(), received, uri: head.uri, headers: head.headers, body, hangup })
     }

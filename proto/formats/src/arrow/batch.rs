@@ -40,7 +40,7 @@ enum Role {
 
 pub struct BatchReader {
     rows: usize,
-    codec: Option<Codec>,
+    pub codec: Option<Codec>,
     parts: std::vec::IntoIter<Part>,
     /// The part that is being read, whose `used` slots have been checked.
     current: Option<Part>,

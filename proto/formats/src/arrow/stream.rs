@@ -68,6 +68,15 @@ impl StreamReader {
         }
     }
 
+    /// Writers compress all of their batches or none.
+    pub fn may_inflate(&self) -> bool {
+        match &self.contents {
+            Contents::Unknown | Contents::Table(_, None) => true,
+            Contents::Table(_, Some(batch)) => batch.codec.is_some(),
+            Contents::Tensor(_) => false,
+        }
+    }
+
     fn open_message(&mut self, metadata: &[u8], memory: &Memory) -> Result<()> {
         let mut spare = Vec::new();
         let message = read_message(metadata, &mut spare)?;

@@ -17,19 +17,21 @@ const STACK_BYTES: usize = 16 << 20;
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub(crate) threads: Arc<rayon::ThreadPool>,
+    /// As many again, for long stages that cannot stop after a turn. The system takes turns for them.
+    pub(crate) long: Arc<rayon::ThreadPool>,
     pub(crate) level: Level,
 }
 
 impl Pool {
     /// Starts `threads` workers.
     pub fn new(threads: usize, level: Level) -> Result<Self> {
-        let threads = rayon::ThreadPoolBuilder::new()
-            .num_threads(threads)
-            .stack_size(STACK_BYTES)
-            .thread_name(|index| format!("arrayd-cpu-{index}"))
-            .build()
-            .map_err(|cause| error!(Internal, "cannot start {threads} worker threads: {cause}"))?;
-        Ok(Self { threads: Arc::new(threads), level })
+        let start = |name: &'static str| {
+            let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+            let pool = builder.thread_name(move |index| format!("arrayd-{name}-{index}")).build();
+            pool.map(Arc::new)
+                .map_err(|cause| error!(Internal, "cannot start {threads} worker threads: {cause}"))
+        };
+        Ok(Self { threads: start("cpu")?, long: start("long")?, level })
     }
 
     /// Whether the current thread is one of the workers.

@@ -18,6 +18,9 @@ const LIGHT: usize = TILE + TILE / 2;
 /// and each is cut again.
 const LONG_TILE: usize = 32 << 20;
 
+/// A plan that cannot be cut would overstay a turn with more work than this in all.
+const LONG_STAGE: usize = 256 << 20;
+
 /// An output of this size would not stay in a shared cache, so it is written past the caches.
 const UNCACHED: usize = 24 << 20;
 
@@ -107,10 +110,8 @@ impl Job {
             // One element of a sum, or one long line to sort: only the stage itself can share its work.
             let mut local = Computed::over(computed);
             let plan = self.pin(plan, &mut local, false)?;
-            return self
-                .pool
-                .threads
-                .install(|| self.worker(&Scratch::new(&self.memory), true).run(&plan, out));
+            let threads = if plan.total_work() > LONG_STAGE { &self.pool.long } else { &self.pool.threads };
+            return threads.install(|| self.worker(&Scratch::new(&self.memory), true).run(&plan, out));
         };
         let (node, region) = (plan.last().node, plan.last().region.clone());
         let len = region.0[axis].len;

@@ -7,9 +7,11 @@ use arrayd_cpu::{Level, Pool};
 use arrayd_graph::Accelerator;
 use arrayd_request::{Arg, Device, Program, Request};
 use arrayd_store::Store;
-use arrayd_tensor::{Cancel, Memory, Result, error};
+use arrayd_tensor::{Cancel, Code, Memory, Result, error};
 use tokio::task::{JoinError, spawn_blocking};
 
+use crate::admission::{Admission, PATIENCE, Ticket};
+use crate::reply::batch_bytes;
 use crate::write_behind::WriteBehind;
 
 /// Pooled memory that has been idle this long goes back to the system.
@@ -17,6 +19,9 @@ const POOL_IDLE: Duration = Duration::from_secs(5);
 
 /// A program of at most this many characters or arguments is first tried where it arrives.
 const SHORT_PROGRAM: usize = 1024;
+
+/// The most times that a request starts again for want of memory.
+const MOST_ATTEMPTS: u32 = 8;
 
 /// The engine's limits.
 #[derive(Clone, Debug)]
@@ -29,6 +34,8 @@ pub struct Config {
     pub max_stored: usize,
     /// The longest that a request may run.
     pub timeout: Duration,
+    /// The longest that a transfer may make no progress.
+    pub stall: Duration,
     /// The most bytes that a request may return.
     pub max_result: usize,
     /// Where requests run unless they say otherwise.
@@ -52,9 +59,16 @@ pub(crate) struct Shared {
     pub store: Store,
     pub gpu: Result<Arc<dyn Accelerator>>,
     pub write_behind: WriteBehind,
+    pub admission: Admission,
 }
 
 impl Shared {
+    /// A handle on the budget for a request, which holds its inputs already.
+    pub fn memory_for(&self, request: &Request) -> Memory {
+        let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
+        self.memory.for_request(request.inputs.iter().map(bytes).sum())
+    }
+
     /// The device that a request asks for, or else the server's.
     pub fn device_of(&self, request: &Request) -> Device {
         if request.device == Device::Auto { self.config.device } else { request.device }
@@ -79,19 +93,40 @@ pub(crate) enum Thread {
     Blocking,
 }
 
+/// One try at preparing a request. A try that fails has changed nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt<'a> {
+    pub shared: &'a Arc<Shared>,
+    pub request: &'a Request,
+    /// The request's own handle on the budget.
+    pub memory: &'a Memory,
+    pub cancel: &'a Cancel,
+    pub thread: Thread,
+}
+
+/// A request that has been let in.
+pub(crate) struct Running {
+    pub shared: Arc<Shared>,
+    pub memory: Memory,
+    pub guard: StopOnDrop,
+    /// A request that is small enough for an async thread needs none.
+    pub ticket: Option<Ticket>,
+}
+
 impl Engine {
     /// Starts the workers.
     pub fn new(config: Config) -> Result<Self> {
         let gpu = match config.device {
             Device::Cpu => Err(error!(UnsupportedOnDevice, "the server was started with --device cpu")),
             Device::Auto => open_gpu(&config),
-            Device::Gpu => Ok(open_gpu(&config).map_err(|error| error.about("--device gpu"))?),
+            Device::Gpu => Ok(open_gpu(&config).map_err(|error| error.about("--device gpu needs a GPU"))?),
         };
         let shared = Arc::new(Shared {
             pool: Pool::new(config.threads, Level::best())?,
             memory: Memory::with_heap(config.memory, config.release_heap),
             store: Store::new(config.max_stored),
             write_behind: WriteBehind::default(),
+            admission: Admission::default(),
             gpu,
             config,
         });
@@ -122,6 +157,21 @@ impl Engine {
         self.0.config.timeout
     }
 
+    /// The longest that a transfer may make no progress.
+    pub fn stall(&self) -> Duration {
+        self.0.config.stall
+    }
+
+    /// The number of requests that are waiting for memory.
+    pub fn queued(&self) -> usize {
+        self.0.admission.queued()
+    }
+
+    /// Waits for room for an upload of `bytes`, or refuses it as `unavailable`.
+    pub async fn admit(&self, bytes: usize, cancel: &Cancel) -> Result<Ticket> {
+        self.0.admission.admit(self.memory(), bytes, Instant::now() + PATIENCE, cancel).await
+    }
+
     /// Drops expired arrays and idle pooled memory. Call it about once a second.
     pub fn sweep(&self) {
         self.store().expire();
@@ -132,23 +182,69 @@ impl Engine {
     /// Runs `prepare`, which returns `None` only on [`Thread::Async`], for work that is too large.
     ///
     /// A hop to another thread costs more than a small request's work, so that is tried here first.
+    /// Any other waits to be admitted, and again for more memory each time that it runs short.
     pub(crate) async fn prepare<T: Send + 'static>(
         &self,
         request: Request,
         received: Instant,
-        prepare: impl Fn(&Arc<Shared>, &Request, &Cancel, Thread) -> Result<Option<T>> + Send + 'static,
-    ) -> Result<(T, StopOnDrop)> {
+        prepare: impl Fn(Attempt<'_>) -> Result<Option<T>> + Send + Sync + 'static,
+    ) -> Result<(T, Running)> {
         let timeout = request.timeout.map_or(self.timeout(), |timeout| timeout.min(self.timeout()));
-        let guard = StopOnDrop(Cancel::after(received, timeout));
-        if is_short(&request)
-            && let Some(prepared) = prepare(&self.0, &request, &guard.0, Thread::Async)?
-        {
-            return Ok((prepared, guard));
+        let (shared, guard) = (self.0.clone(), StopOnDrop(Cancel::after(received, timeout)));
+        let (memory, cancel) = (shared.memory_for(&request), guard.0.clone());
+        if is_short(&request) {
+            let attempt = Attempt {
+                shared: &shared,
+                request: &request,
+                memory: &memory,
+                cancel: &cancel,
+                thread: Thread::Async,
+            };
+            match prepare(attempt) {
+                Ok(Some(prepared)) => return Ok((prepared, Running { shared, memory, guard, ticket: None })),
+                Err(error) if memory.take_shortfall().is_none() => return Err(error),
+                _ => {}
+            }
         }
-        let (shared, cancel) = (self.0.clone(), guard.0.clone());
-        let task = spawn_blocking(move || prepare(&shared, &request, &cancel, Thread::Blocking));
-        let prepared = finish(task, &guard.0).await?;
-        Ok((prepared.ok_or_else(|| error!(Internal, "a blocking thread gave a request up"))?, guard))
+        let (charge, handle) = (memory.charge(request.footprint())?, memory.clone());
+        let work = Arc::new(move || {
+            let _covered = &charge;
+            prepare(Attempt {
+                shared: &shared,
+                request: &request,
+                memory: &handle,
+                cancel: &cancel,
+                thread: Thread::Blocking,
+            })
+        });
+        // Room for a stream: a batch that is sent, one that is computed, and its scratch.
+        let (mut bytes, mut patience) = (memory.held() + 3 * batch_bytes(memory.limit()), PATIENCE);
+        loop {
+            let asked = Instant::now();
+            let ticket = self.0.admission.admit(&memory, bytes, asked + patience, &guard.0).await?;
+            patience = patience.saturating_sub(asked.elapsed().max(PATIENCE / MOST_ATTEMPTS));
+            // The ticket goes with the work, which may outlive this future.
+            let work = work.clone();
+            let (prepared, ticket) = finish(spawn_blocking(move || Ok((work(), ticket))), &guard.0).await?;
+            match (prepared, memory.take_shortfall()) {
+                (Err(error), Some(wanted)) if error.code() == Code::Unavailable && !patience.is_zero() => {
+                    if ticket.is_alone && wanted <= bytes {
+                        return Err(error);
+                    }
+                    // It got no further than that, and may need more.
+                    bytes = wanted.max(bytes).saturating_add(wanted / 2).min(memory.limit());
+                }
+                (prepared, _) => {
+                    let prepared =
+                        prepared?.ok_or_else(|| error!(Internal, "a blocking thread gave a request up"))?;
+                    ticket.redeem();
+                    return Ok((
+                        prepared,
+                        Running { shared: self.0.clone(), memory, guard, ticket: Some(ticket) },
+                    ));
+                }
+            }
+        }
     }
 }
 

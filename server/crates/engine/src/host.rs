@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 
 use arrayd_graph::{Host, Node, Save, Value};
-use arrayd_request::{Arg, Device, Request};
-use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
+use arrayd_request::Device;
+use arrayd_tensor::{Memory, Result, Tensor, bail};
 
-use crate::engine::{Shared, Thread};
+use crate::engine::{Attempt, Shared, Thread};
 use crate::placement::Placement;
 
 /// The bytes of kernel work, about 30 µs of it, and the bytes of graph that a request may have on
@@ -44,15 +44,11 @@ pub(crate) struct RequestHost<'e> {
 
 impl<'e> RequestHost<'e> {
     pub fn new(
-        shared: &'e Shared,
-        request: &Request,
-        cancel: &Cancel,
-        thread: Thread,
+        Attempt { shared, memory, cancel, thread, .. }: Attempt<'e>,
         device: Device,
         saving: Saving,
     ) -> Result<Self> {
-        let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
-        let memory = shared.memory.for_request(request.inputs.iter().map(bytes).sum());
+        let memory = memory.clone();
         let mut placement = Placement::new(shared, device, &memory, cancel)?;
         placement.cpu.allow((thread == Thread::Async).then_some(ASYNC_WORK));
         let (loaded, saved, saves) = Default::default();

@@ -1,5 +1,6 @@
 //! Runs requests: lowers their programs, commits their saves, and streams their results.
 
+mod admission;
 mod engine;
 mod host;
 mod placement;
@@ -9,6 +10,7 @@ mod reply;
 mod run;
 mod write_behind;
 
+pub use admission::Ticket;
 pub use arrayd_graph::Entry as PlannedStage;
 pub use arrayd_ops::{Op, Param, catalogue, find_op};
 pub use engine::{Config, Engine};

@@ -1,14 +1,13 @@
 //! Says what a request would return and how it would run, without reading its data.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_graph::{Entry, describe};
 use arrayd_request::{Device, Request};
-use arrayd_tensor::{Cancel, DType, Result, Shape};
+use arrayd_tensor::{DType, Result, Shape};
 
 use crate::Engine;
-use crate::engine::{Shared, Thread};
+use crate::engine::{Attempt, Thread};
 use crate::host::{RequestHost, Saving};
 use crate::program::{Lowered, lower};
 
@@ -42,12 +41,13 @@ pub struct PlannedOutput {
 impl Engine {
     /// Plans a request. It is refused as a run would be, unless only data could tell.
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
-        let prepare = move |shared: &Arc<Shared>, request: &Request, cancel: &Cancel, thread: Thread| {
+        let prepare = move |attempt: Attempt<'_>| {
+            let Attempt { shared, request, cancel, thread, .. } = attempt;
             let device = shared.device_of(request);
             if thread == Thread::Async && device != Device::Cpu && shared.gpu.is_ok() {
                 return Ok(None);
             }
-            let mut host = RequestHost::new(shared, request, cancel, thread, device, Saving::Admitted)?;
+            let mut host = RequestHost::new(attempt, device, Saving::Admitted)?;
             let lowered = lower(request, &mut host, cancel, false);
             let Some(Lowered { outputs, stopped_at, mut charge }) = host.unless_outgrown(lowered)? else {
                 return Ok(None);

@@ -4,20 +4,29 @@
 //! the reply, so a slow reader holds no thread.
 
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use arrayd_graph::{Region, Value};
 use arrayd_request::Device;
 use arrayd_store::Metadata;
-use arrayd_tensor::{Cancel, Charge, DType, Result, Shape};
+use arrayd_tensor::{Cancel, Charge, Code, DType, Result, Shape};
 use bytes::Bytes;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::engine::{StopOnDrop, finish};
+use crate::Ticket;
+use crate::engine::{Running, finish};
 use crate::placement::Placement;
 
 /// The bounds of a batch. Within them it is a small share of the budget, so that many streams fit.
 const BATCH_BYTES: (usize, usize) = (256 << 10, 4 << 20);
 const BATCHES_IN_BUDGET: usize = 256;
+
+/// The longest that a reply waits for the memory of one batch.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) fn batch_bytes(budget: usize) -> usize {
+    (budget / BATCHES_IN_BUDGET).clamp(BATCH_BYTES.0, BATCH_BYTES.1)
+}
 
 /// A tensor that a request returns.
 #[derive(Clone, Debug)]
@@ -52,8 +61,7 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub fn new(values: Vec<Value>, budget: usize, graph: Charge) -> Self {
-        let batch_bytes = (budget / BATCHES_IN_BUDGET).clamp(BATCH_BYTES.0, BATCH_BYTES.1);
-        Self { values, output: 0, position: 0, batch_bytes, _graph: graph }
+        Self { values, output: 0, position: 0, batch_bytes: batch_bytes(budget), _graph: graph }
     }
 
     /// Computes the next chunks, until they fill at least half a batch or the outputs end.
@@ -96,16 +104,22 @@ impl Producer {
         Self { placement, cursor }
     }
 
-    fn batch(&mut self) -> Result<Batch> {
-        let Self { placement, cursor } = self;
-        let start = (cursor.output, cursor.position);
-        cursor.batch(placement).or_else(|error| {
-            placement.fall_back(error)?;
-            (cursor.output, cursor.position) = start;
-            cursor.batch(placement)
+    /// Computes the next batch on a blocking thread. After a failure, that can be tried again.
+    fn start(mut self) -> Coming {
+        spawn_blocking(move || {
+            let Self { placement, cursor } = &mut self;
+            let start = (cursor.output, cursor.position);
+            let mut batch = |placement: &mut Placement| {
+                cursor.batch(placement).inspect_err(|_| (cursor.output, cursor.position) = start)
+            };
+            let batch =
+                batch(placement).or_else(|error| placement.fall_back(error).and_then(|()| batch(placement)));
+            Ok((self, batch))
         })
     }
 }
+
+type Coming = JoinHandle<Result<(Producer, Result<Batch>)>>;
 
 /// The answer to a request whose saves are committed. Dropping it stops the remaining work.
 pub struct Reply {
@@ -116,40 +130,52 @@ pub struct Reply {
     /// What it has stored.
     pub saved: Vec<Metadata>,
     ready: Batch,
-    coming: Option<JoinHandle<Result<(Producer, Batch)>>>,
-    guard: StopOnDrop,
+    coming: Option<Coming>,
+    running: Running,
 }
 
 impl Reply {
-    pub(crate) fn new(device: Device, outputs: Vec<Output>, saved: Vec<Metadata>, guard: StopOnDrop) -> Self {
-        Self { device, outputs, saved, ready: Batch::new(), coming: None, guard }
+    pub(crate) fn new(device: Device, outputs: Vec<Output>, saved: Vec<Metadata>, running: Running) -> Self {
+        Self { device, outputs, saved, ready: Batch::new(), coming: None, running }
     }
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.
     pub async fn next(&mut self) -> Result<Option<Chunk>> {
-        if let (true, Some(coming)) = (self.ready.is_empty(), &mut self.coming) {
-            self.guard.0.check()?;
-            let computed = finish(coming, &self.guard.0).await;
+        let mut until = None;
+        while let (true, Some(coming)) = (self.ready.is_empty(), &mut self.coming) {
+            let Running { shared, memory, guard, ticket } = &mut self.running;
+            guard.0.check()?;
+            let computed = finish(coming, &guard.0).await;
             self.coming = None;
             let (producer, batch) = computed?;
-            self.take(producer, batch);
+            ticket.iter().for_each(Ticket::redeem);
+            match (batch, memory.take_shortfall()) {
+                // It is too late to refuse, so the reply waits for memory, ahead of all new work.
+                (Err(error), Some(wanted)) if error.code() == Code::Unavailable => {
+                    let until = *until.get_or_insert_with(|| Instant::now() + PATIENCE);
+                    if Instant::now() >= until {
+                        return Err(error);
+                    }
+                    *ticket = None;
+                    *ticket = Some(shared.admission.readmit(memory, wanted, until, &guard.0).await?);
+                    self.coming = Some(producer.start());
+                }
+                (batch, _) => self.take(producer, batch?),
+            }
         }
         Ok(self.ready.pop_front())
     }
 
     /// The request's token, with its deadline.
     pub fn cancel(&self) -> &Cancel {
-        &self.guard.0
+        &self.running.guard.0
     }
 
     /// Takes a computed batch, and starts on the next.
-    pub(crate) fn take(&mut self, mut producer: Producer, batch: Batch) {
+    pub(crate) fn take(&mut self, producer: Producer, batch: Batch) {
         self.ready = batch;
         if producer.cursor.output < producer.cursor.values.len() {
-            self.coming = Some(spawn_blocking(move || {
-                let batch = producer.batch()?;
-                Ok((producer, batch))
-            }));
+            self.coming = Some(producer.start());
         }
     }
 }

@@ -5,9 +5,9 @@ use std::time::Instant;
 
 use arrayd_request::{Device, Request};
 use arrayd_store::Write;
-use arrayd_tensor::{ByteCount, Cancel, Code, Result, bail};
+use arrayd_tensor::{ByteCount, Code, Result, bail};
 
-use crate::engine::{Shared, Thread};
+use crate::engine::{Attempt, Thread};
 use crate::host::{RequestHost, Saving};
 use crate::placement::Placement;
 use crate::program::{Lowered, blame, lower};
@@ -40,53 +40,45 @@ impl Engine {
     /// Runs a request. Dropping the future, or the reply, stops the work.
     pub async fn run(&self, request: Request, terms: Terms) -> Result<Reply> {
         let received = terms.received;
-        let prepare = move |shared: &Arc<Shared>, request: &Request, cancel: &Cancel, thread: Thread| {
-            match (shared.device_of(request), thread) {
+        let prepare =
+            move |attempt: Attempt<'_>| match (attempt.shared.device_of(attempt.request), attempt.thread) {
                 (Device::Gpu, Thread::Async) => Ok(None),
                 // What is small enough for this thread is too small for a GPU.
-                (_, Thread::Async) => attempt(shared, request, cancel, thread, &terms, Device::Cpu),
-                (device, Thread::Blocking) => attempt(shared, request, cancel, thread, &terms, device),
-            }
-        };
-        let ((Ready { outputs, writes, cursor, first }, placement), guard) =
+                (_, Thread::Async) => ready_on(Device::Cpu, attempt, &terms),
+                (device, Thread::Blocking) => ready_on(device, attempt, &terms),
+            };
+        let ((Ready { outputs, writes, cursor, first }, placement), running) =
             self.prepare(request, received, prepare).await?;
-        guard.0.check()?;
+        running.guard.0.check()?;
         let saved = if writes.is_empty() { Vec::new() } else { self.store().commit(writes)? };
-        let mut reply = Reply::new(placement.device(), outputs, saved, guard);
+        let mut reply = Reply::new(placement.device(), outputs, saved, running);
         reply.take(Producer::new(placement, cursor), first);
         Ok(reply)
     }
 }
 
 /// Gets a request ready on `device`. What `auto` places on the GPU starts again on the CPU if it fails there.
-fn attempt(
-    shared: &Arc<Shared>,
-    request: &Request,
-    cancel: &Cancel,
-    thread: Thread,
-    terms: &Terms,
-    device: Device,
-) -> Result<Option<(Ready, Placement)>> {
+fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms) -> Result<Option<(Ready, Placement)>> {
     let saving = if terms.may_save { Saving::Admitted } else { Saving::Refused };
-    let mut host = RequestHost::new(shared, request, cancel, thread, device, saving)?;
-    let ready = get_ready(shared, request, cancel, terms, &mut host);
+    let mut host = RequestHost::new(attempt, device, saving)?;
+    let ready = get_ready(attempt, terms, &mut host);
     let (Err(error), Some(step)) = (&ready, host.placement.step()) else {
         return Ok(host.unless_outgrown(ready)?.map(|ready| (ready, host.placement)));
     };
     drop(host);
     match (device, error.code()) {
         (Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
-            cancel.check().and_then(|()| attempt(shared, request, cancel, thread, terms, Device::Cpu))
+            attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms))
         }
-        (_, Code::UnsupportedOnDevice) if error.step().is_none() => Err(blame(request, step, error.clone())),
+        (_, Code::UnsupportedOnDevice) if error.step().is_none() => {
+            Err(blame(attempt.request, step, error.clone()))
+        }
         _ => Err(error.clone()),
     }
 }
 
 fn get_ready(
-    shared: &Arc<Shared>,
-    request: &Request,
-    cancel: &Cancel,
+    Attempt { shared, request, cancel, .. }: Attempt<'_>,
     terms: &Terms,
     host: &mut RequestHost<'_>,
 ) -> Result<Ready> {

@@ -12,7 +12,7 @@ use arrayd_request::{Device, Request};
 use arrayd_tensor::{Buffer, Cancel, Result, WeakBuffer};
 use parking_lot::{Condvar, Mutex};
 
-use crate::engine::{Shared, Thread};
+use crate::engine::{Attempt, Shared, Thread};
 use crate::host::{Loaded, RequestHost, Saving};
 use crate::program::lower;
 
@@ -82,15 +82,16 @@ impl WriteBehind {
 
 /// It has no deadline: a value that was acknowledged is worth any time.
 fn replay(
-    shared: &Shared,
+    shared: &Arc<Shared>,
     request: &Request,
     loaded: &Loaded,
     save: usize,
     device: Device,
     out: &mut [u8],
 ) -> Result<()> {
-    let cancel = Cancel::default();
-    let mut host = RequestHost::new(shared, request, &cancel, Thread::Blocking, device, Saving::Replayed)?;
+    let (memory, cancel) = (shared.memory_for(request), Cancel::default());
+    let attempt = Attempt { shared, request, memory: &memory, cancel: &cancel, thread: Thread::Blocking };
+    let mut host = RequestHost::new(attempt, device, Saving::Replayed)?;
     host.loaded = loaded.clone();
     let _graph = lower(request, &mut host, &cancel, true)?;
     let value = host.placement.whole(&host.saves[save].value)?;

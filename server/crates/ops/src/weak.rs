@@ -58,7 +58,7 @@ fn integer(number: Scalar) -> Option<i128> {
 }
 
 fn overflow() -> Error {
-    error!(InvalidArgument, "the result does not fit in the 128 bits of a plain integer")
+    error!(TooLarge, "the result does not fit in the 128 bits of a plain integer")
 }
 
 /// Orders the real parts exactly, also where an integer has no float equal to it.

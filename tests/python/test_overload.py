@@ -1,0 +1,135 @@
+"""Far more work than fits gets right answers or 503, and those who stall starve no one."""
+
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import numpy as np
+import psutil
+import pytest
+
+from harness import Refusal, assert_same, rpc, wire
+from harness.drills import MIB, SMALL, assert_recovered
+from harness.rpc import compute_pb
+from harness.waiting import eventually
+
+# 48 MiB, of which the work below needs one to three times as much.
+ROWS = 6 * MIB
+X = np.arange(ROWS) * 7919 % ROWS
+SHUFFLED = f"arange({ROWS}) * 7919 % {ROWS}"
+ASCENDING = np.arange(ROWS).tobytes()
+UPLOAD = wire.encode(X)
+
+
+def streamed(server):
+    reply = server.http.post("/v1/run?format=raw", json={"expr": f"sort({SHUFFLED})"})
+    return reply.status_code, reply.content == ASCENDING
+
+
+def reduced(server):
+    reply = server.http.post("/v1/run", json={"expr": f"cumsum({SHUFFLED})[-1]"})
+    return reply.status_code, reply.is_success and reply.json()["outputs"][0]["data"] == X.sum()
+
+
+def uploaded(server):
+    reply = server.http.post("/v1/run?format=raw&expr=sort(x)", content=UPLOAD)
+    return reply.status_code, reply.content == ASCENDING
+
+
+def by_grpc(server):
+    with rpc.connect(server) as stubs:
+        request = compute_pb.RunRequest(expr=f"sort({SHUFFLED})", encoding="RAW")
+        responses = stubs.compute.Run(request)
+        try:
+            first = next(responses)
+        except Exception:
+            return {"UNAVAILABLE": 503}[responses.code().name], False
+        return 200, rpc.outputs([first, *responses])["result"] == ASCENDING
+
+
+def test_ten_times_more_work_than_fits_gets_right_answers_or_503(start_server):
+    server = start_server(*SMALL)
+    with ThreadPoolExecutor(32) as pool:
+        calls = [pool.submit(work, server) for work in [streamed, reduced, uploaded, by_grpc] * 8]
+        while not all(call.done() for call in calls):
+            assert server.http.get("/readyz").status_code == 200
+            assert server.run("arange(3) * 2").tolist() == [0, 2, 4]
+    outcomes = [call.result() for call in calls]
+    assert set(outcomes) <= {(200, True), (503, False)}
+    assert (200, True) in outcomes
+    assert_recovered(server)
+
+
+def test_work_that_fits_in_turn_waits_rather_than_fails(start_server):
+    server, expr = start_server(*SMALL), "x = zeros(150 * 2**20, uint8); x[[1, 2, 4]] = 1; x.sum()"
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(server.run, [expr] * 4)) == [3] * 4
+
+
+def test_a_reply_under_way_waits_for_memory(start_server):
+    server = start_server("--memory", "32MiB", "--max-stored", "32MiB", "--threads", "2")
+    params = {"expr": f"arange({ROWS}) + 0", "format": "raw"}
+    with server.http.stream("GET", "/v1/run", params=params) as reply, ThreadPoolExecutor() as pool:
+        # Fill all that the paused reply leaves free.
+        for index, size in enumerate([16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB, MIB // 2, MIB // 4]):
+            server.http.put(f"/v1/arrays/filler/{index}?ttl=2", content=wire.encode(np.zeros(size, np.uint8)))
+        assert pool.submit(reply.read).result() == ASCENDING
+
+
+def stall_upload(server, stack, size):
+    """Announces an upload, and sends little more than its header."""
+    host, port = server.address.split(":")
+    connection = stack.enter_context(socket.create_connection((host, int(port)), timeout=120))
+    head = "POST /v1/run?expr=x.sum() HTTP/1.1\r\nHost: localhost\r\nArrayd-Dtype: uint8\r\n"
+    connection.sendall(
+        f"{head}Arrayd-Shape: [{size}]\r\nContent-Length: {size}\r\n\r\n".encode() + bytes(999)
+    )
+    return connection
+
+
+def test_stalled_uploaders_give_way(start_server):
+    server = start_server(*SMALL, env={"ARRAYD_STALL": "1000"})
+    with ExitStack() as stack:
+        stalled = [stall_upload(server, stack, 120 * MIB) for _ in range(4)]
+        assert server.run("x.sum()", x=X) == X.sum()
+        assert_same(server.run(f"sort({SHUFFLED})[:3]"), np.arange(3))
+        assert stalled[0].recv(12) == b"HTTP/1.1 503"
+    assert_recovered(server)
+
+
+def test_a_stalled_upload_is_dropped_even_on_an_idle_server(start_server):
+    server = start_server(*SMALL, env={"ARRAYD_STALL": "0.3"})
+    with ExitStack() as stack:
+        assert b"the upload stalled" in stall_upload(server, stack, 200 * MIB).makefile("rb").read()
+        assert_recovered(server)
+
+
+def test_stalled_readers_starve_no_one(start_server):
+    server, params = start_server(*SMALL), {"expr": "arange(10**9) * 2", "format": "raw"}
+    with ExitStack() as stack:
+        for _ in range(40):
+            assert stack.enter_context(server.http.stream("GET", "/v1/run", params=params)).status_code == 200
+        assert reduced(server) == (200, True)
+    assert_recovered(server)
+
+
+def test_a_queued_request_ends_at_its_deadline_or_with_its_client(start_server):
+    server, needy = start_server(*SMALL), "x = zeros(200 * 2**20, uint8); x[[1, 2, 4]] = 1; x"
+    with server.http.stream("GET", "/v1/run", params={"expr": needy, "format": "raw"}):
+        with pytest.raises(Refusal, match="deadline_exceeded"):
+            server.request({"expr": f"{needy}.sum()", "timeout": 0.3})
+        with pytest.raises(httpx.ReadTimeout):
+            server.http.post("/v1/run", json={"expr": f"{needy}; save('late', x.sum())"}, timeout=0.3)
+    assert_recovered(server)
+    assert server.http.get("/v1/metadata/late").status_code == 404
+
+
+def test_a_factorisation_keeps_no_worker_from_others(start_server):
+    server = start_server("--threads", "1")
+    process, expr = psutil.Process(server.pid), "linalg.eigvals(sin(arange(3000.0**2)**2).reshape(3000, -1))"
+    with ThreadPoolExecutor() as pool:
+        endless = pool.submit(server.request, {"expr": expr, "timeout": 4})
+        eventually(lambda: process.cpu_times().user > 1)
+        assert_same(server.run("arange(10**6) * 2"), np.arange(10**6) * 2)
+        assert not endless.done()
