@@ -56,6 +56,10 @@ pub struct Flags {
     /// For arrayd's own tests, and no part of its public surface
     #[arg(long, env = "ARRAYD_GPU_SIMULATE", default_value = "", hide = true)]
     gpu_simulate: String,
+
+    /// How long a transfer may stand still. For arrayd's own tests, and no part of its public surface
+    #[arg(long, env = "ARRAYD_STALL", default_value = "30s", value_parser = duration, hide = true)]
+    stall: Duration,
 }
 
 impl Flags {
@@ -85,6 +89,7 @@ impl Flags {
             memory,
             max_stored: self.max_stored.unwrap_or(memory / 2).min(memory),
             timeout: self.timeout,
+            stall: self.stall,
             max_result: self.max_result,
             device: self.device,
             gpu_memory: self.gpu_memory,

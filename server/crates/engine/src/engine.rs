@@ -29,6 +29,8 @@ pub struct Config {
     pub max_stored: usize,
     /// The longest that a request may run.
     pub timeout: Duration,
+    /// The longest that a transfer may go without moving a byte.
+    pub stall: Duration,
     /// The most bytes that a request may return.
     pub max_result: usize,
     /// Where requests run unless they say otherwise.
@@ -120,6 +122,11 @@ impl Engine {
     /// The longest that a request may run.
     pub fn timeout(&self) -> Duration {
         self.0.config.timeout
+    }
+
+    /// The longest that a transfer may go without moving a byte.
+    pub fn stall(&self) -> Duration {
+        self.0.config.stall
     }
 
     /// Drops expired arrays and idle pooled memory. Call it about once a second.
