@@ -8,7 +8,7 @@ mod write;
 
 pub use read::{read_encoding, read_request, read_seconds, tensor_decoder};
 pub use shape::{read_shape, write_shape};
-pub use status::{from_status, to_status};
+pub use status::{from_status, is_from_arrayd, to_status};
 pub use write::write_request;
 
 /// The package `arrayd.v1`, generated from the `.proto` files beside this crate.

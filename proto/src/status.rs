@@ -13,6 +13,7 @@ pub fn to_status(error: Error) -> Status {
     let code = match error.code() {
         Code::InvalidArgument | Code::UnsupportedDtype | Code::LinalgFailed => tonic::Code::InvalidArgument,
         Code::OutOfBounds => tonic::Code::OutOfRange,
+        Code::Unauthenticated => tonic::Code::Unauthenticated,
         Code::PermissionDenied => tonic::Code::PermissionDenied,
         Code::NotFound => tonic::Code::NotFound,
         Code::Conflict => tonic::Code::Aborted,
@@ -32,6 +33,11 @@ pub fn to_status(error: Error) -> Status {
     }
     let details = ErrorDetails::with_error_info(error.code().name().to_uppercase(), DOMAIN, metadata);
     Status::with_error_details(code, error.message(), details)
+}
+
+/// Whether arrayd itself made `status`, and not a proxy or the transport.
+pub fn is_from_arrayd(status: &Status) -> bool {
+    status.get_details_error_info().is_some_and(|info| info.domain == DOMAIN)
 }
 
 /// The error that a call ended with. A status from elsewhere, such as a proxy or a broken
@@ -70,7 +76,8 @@ fn nearest_code(code: tonic::Code) -> Code {
     match code {
         Grpc::InvalidArgument | Grpc::FailedPrecondition => Code::InvalidArgument,
         Grpc::OutOfRange => Code::OutOfBounds,
-        Grpc::PermissionDenied | Grpc::Unauthenticated => Code::PermissionDenied,
+        Grpc::Unauthenticated => Code::Unauthenticated,
+        Grpc::PermissionDenied => Code::PermissionDenied,
         Grpc::NotFound | Grpc::Unimplemented => Code::NotFound,
         Grpc::Aborted | Grpc::AlreadyExists => Code::Conflict,
         Grpc::ResourceExhausted => Code::TooLarge,

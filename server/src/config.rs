@@ -8,8 +8,10 @@ use std::time::Duration;
 use arrayd_engine::Config;
 use arrayd_request::Device;
 use clap::Parser;
-use clap::builder::BoolishValueParser;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::access::AccessFlags;
+use crate::log::LogFormat;
 
 type Parsed<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -21,9 +23,12 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7117", value_parser = address)]
     listen: SocketAddr,
 
-    /// Serve beyond loopback, although anyone who reaches the port can then read and change every array
-    #[arg(long, env = "ARRAYD_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
-    allow_anonymous: bool,
+    #[command(flatten)]
+    pub access: AccessFlags,
+
+    /// How the log on standard error is written
+    #[arg(long, env = "ARRAYD_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
 
     /// Threads that compute [default: the CPUs that the cgroup or machine allows]
     #[arg(long, env = "ARRAYD_THREADS", value_name = "N")]
@@ -65,14 +70,7 @@ pub struct Flags {
 impl Flags {
     /// The address to listen on, unless that would open the server to others by accident.
     pub fn address(&self) -> Result<SocketAddr, String> {
-        if self.allow_anonymous || self.listen.ip().to_canonical().is_loopback() {
-            return Ok(self.listen);
-        }
-        Err(format!(
-            "--listen {} reaches beyond loopback, where anyone could read and change every array; \
-             add --allow-anonymous if that is what you want",
-            self.listen
-        ))
+        self.access.check(self.listen).map(|()| self.listen)
     }
 
     /// The engine's settings.
@@ -146,6 +144,7 @@ mod tests {
         for open in ["0.0.0.0:1", "[::]:1"] {
             assert!(flags(&format!("--listen {open}")).address().unwrap_err().contains("--allow-anonymous"));
             assert!(flags(&format!("--listen {open} --allow-anonymous")).address().is_ok());
+            assert!(flags(&format!("--listen {open} --token-file tokens")).address().is_ok());
         }
     }
 

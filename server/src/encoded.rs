@@ -9,6 +9,7 @@ use arrayd_formats::{Encoder, Format, Header, MAX_JSON};
 use arrayd_tensor::{ByteCount, Memory, Result, bail};
 use bytes::Bytes;
 
+use crate::access::Right;
 use crate::tasks::bulk;
 
 /// How a client wants its outputs.
@@ -22,10 +23,11 @@ pub struct Style {
 
 impl Style {
     /// Terms under which the engine refuses outputs that this style cannot carry, or that `check`
-    /// refuses, before it saves anything.
+    /// refuses, before it saves anything. It saves only for a caller whose `right` allows that.
     pub fn terms(
         self,
         received: Instant,
+        right: Right,
         memory: &Memory,
         check: impl Fn(&[Output]) -> Result<()> + Send + Sync + 'static,
     ) -> Terms {
@@ -34,7 +36,7 @@ impl Style {
             check(outputs)?;
             outputs.iter().try_for_each(|output| self.encoder(output, &memory).map(drop))
         };
-        Terms { received, may_save: true, accept: Some(Arc::new(accept)) }
+        Terms { received, may_save: right.allows(Right::Write), accept: Some(Arc::new(accept)) }
     }
 
     fn encoder(self, Output { name, dtype, shape }: &Output, memory: &Memory) -> Result<Encoder> {

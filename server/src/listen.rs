@@ -1,42 +1,49 @@
-//! Accepts connections, hands each request to its front end, and stops on a signal.
+//! Accepts connections, hands their requests to the gate, and stops on a signal.
 
 use std::convert::Infallible;
 use std::error::Error;
+use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrayd_engine::Engine;
-use axum::response::{IntoResponse, Response};
-use hyper::Request;
-use hyper::body::Incoming;
 use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use hyper_util::server::conn::auto::Builder;
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
-use tokio::net::{TcpListener, TcpStream};
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_rustls::TlsAcceptor;
 
-use crate::grpc::{self, Grpc};
-use crate::rest::{Hangup, Problem, Rest};
-use crate::tasks::contain_panic;
+use crate::access::Access;
+use crate::connections::{Connections, Hangup, Seat};
+use crate::gate::Gate;
 
-/// How long running requests get to finish after a signal.
-const DRAIN: Duration = Duration::from_secs(5);
+/// How long running requests get to finish after a signal. Kubernetes kills a process after 30 s.
+const DRAIN: Duration = Duration::from_secs(25);
 
-/// Accepting fails while the process is out of file descriptors; trying again at once would spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// The connections that may wait to be accepted. Any more must try again a second later.
+const BACKLOG: u32 = 1024;
+
+/// The least time between two warnings that accepting fails.
+const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(1);
 
+/// A socket, with or without TLS.
+trait Wire: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Wire for T {}
+
 struct Server {
-    http: Builder<TokioExecutor>,
-    rest: Rest,
-    grpc: Grpc,
+    tls: Option<TlsAcceptor>,
+    connections: Arc<Connections>,
+    gate: Gate,
 }
 
-/// Serves until SIGINT or SIGTERM.
-pub async fn serve(address: SocketAddr, engine: Engine) -> Result<(), Box<dyn Error>> {
+/// Serves until SIGINT or SIGTERM, and then until the running requests have ended.
+pub async fn serve(address: SocketAddr, access: Access, engine: Engine) -> Result<(), Box<dyn Error>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let mut signalled = async || {
         tokio::select! {
@@ -44,48 +51,42 @@ pub async fn serve(address: SocketAddr, engine: Engine) -> Result<(), Box<dyn Er
             _ = terminate.recv() => {}
         }
     };
-    let listener =
-        TcpListener::bind(address).await.map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
-    let server = Arc::new(Server { http: http(), rest: Rest::new(&engine), grpc: Grpc::new(&engine).await? });
+    let listener = bind(address).map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
+    let (tls, connections) = (access.tls.clone(), Arc::new(Connections::new(&engine)));
+    let gate = Gate::new(&engine, access, &connections).await?;
+    let scheme = if tls.is_some() { "https" } else { "http" };
+    tracing::info!("listening on {scheme}://{}", listener.local_addr()?);
+
+    let server = Arc::new(Server { tls, connections: connections.clone(), gate });
     tokio::spawn(sweep(engine));
-    tracing::info!("listening on http://{}", listener.local_addr()?);
-
-    let connections = GracefulShutdown::new();
-    loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
-            () = signalled() => break,
-        };
-        match accepted {
-            Ok((socket, _)) => drop(tokio::spawn(server.clone().converse(socket, connections.watcher()))),
-            Err(cause) => {
-                tracing::warn!("cannot accept a connection: {cause}");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
+    tokio::spawn(connections.clone().patrol());
+    let stop = async {
+        signalled().await;
+        server.gate.close().await;
+        tracing::info!(running = connections.running(), "stopping");
+        tokio::select! {
+            () = connections.drained() => {}
+            () = tokio::time::sleep(DRAIN) => {}
+            () = signalled() => {}
         }
-    }
-
-    drop(listener);
-    tracing::info!("stopping");
+    };
+    // The port stays open meanwhile, for probes and to tell newcomers to go elsewhere.
     tokio::select! {
-        () = connections.shutdown() => {}
-        () = tokio::time::sleep(DRAIN) => {}
-        () = signalled() => {}
+        () = server.accept(listener) => {}
+        () = stop => {}
     }
+    if let running @ 1.. = connections.running() {
+        tracing::warn!(running, "giving up on requests that have not finished");
+    }
+    connections.dismiss().await;
     Ok(())
 }
 
-/// With HTTP/2's default frames of 16 KiB, large gRPC transfers run several times slower.
-fn http() -> Builder<TokioExecutor> {
-    let mut http = Builder::new(TokioExecutor::new());
-    // The timer turns on hyper's limit on how long a request's headers may take.
-    http.http1().timer(TokioTimer::new());
-    http.http2()
-        .max_frame_size(1 << 20)
-        .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(8 << 20)
-        .max_send_buf_size(2 << 20);
-    http
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 async fn sweep(engine: Engine) {
@@ -97,29 +98,64 @@ async fn sweep(engine: Engine) {
 }
 
 impl Server {
-    async fn converse(self: Arc<Self>, socket: TcpStream, shutdown: Watcher) {
-        // This fails only on a socket that is closed already, which the first read will report.
-        let _ = socket.set_nodelay(true);
-        let hangup = Hangup::default();
-        let service = service_fn(|request| self.clone().answer(request, hangup.clone()));
-        let connection = shutdown.watch(self.http.serve_connection(TokioIo::new(socket), service));
-        tokio::select! {
-            biased;
-            // Clients drop connections at will, so an error here is not worth a line in the log.
-            _ = connection => {}
-            () = hangup.wanted() => {}
+    async fn accept(self: &Arc<Self>, listener: TcpListener) {
+        let mut warned: Option<Instant> = None;
+        loop {
+            match listener.accept().await {
+                Ok((socket, peer)) => {
+                    Hangup::spawn(|hangup| {
+                        self.clone().converse(socket, peer, self.connections.seat(hangup))
+                    });
+                    self.connections.make_room().await;
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::ConnectionAborted => {}
+                // The process or the system is out of file descriptors or of memory for sockets.
+                Err(cause) => {
+                    if warned.is_none_or(|warned| warned.elapsed() >= WARNING_PERIOD) {
+                        tracing::warn!("cannot accept a connection, and will close idle ones: {cause}");
+                        warned = Some(Instant::now());
+                    }
+                    self.connections.shed().await;
+                }
+            }
         }
     }
 
-    async fn answer(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        hangup: Hangup,
-    ) -> Result<Response, Infallible> {
-        Ok(if grpc::is_call(&request) {
-            contain_panic(self.grpc.answer(request)).await.unwrap_or_else(grpc::refusal)
-        } else {
-            contain_panic(self.rest.answer(request, hangup)).await.map_err(Problem).into_response()
-        })
+    /// Clients drop connections at will, so no error here is worth a line in the log.
+    async fn converse(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, seat: Arc<Seat>) {
+        let opened = tokio::select! {
+            opened = self.open(socket) => opened,
+            () = seat.dismissed() => return,
+        };
+        let Ok((wire, is_http2)) = opened else { return };
+        let (http, _share) = self.connections.buffers.for_connection(is_http2);
+        let service = service_fn(|request| {
+            let (server, seat) = (self.clone(), seat.clone());
+            async move { Ok::<_, Infallible>(server.gate.answer(request, peer, seat).await) }
+        });
+        let mut connection = pin!(http.serve_connection(TokioIo::new(wire), service));
+        tokio::select! {
+            biased;
+            _ = &mut connection => return,
+            () = seat.dismissed() => connection.as_mut().graceful_shutdown(),
+        }
+        connection.await.unwrap_or_default();
+    }
+
+    /// Waits for the handshake or the first bytes, and says whether they announce HTTP/2.
+    async fn open(&self, socket: TcpStream) -> io::Result<(Box<dyn Wire>, bool)> {
+        socket.set_nodelay(true)?;
+        // Otherwise the kernel takes megabytes, and a slow reader looks stalled while it works through them.
+        // Where a sandbox lacks the option, that is all that is lost.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10).unwrap_or_default();
+        if let Some(tls) = &self.tls {
+            let secured = Box::pin(tls.accept(socket)).await?;
+            let is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
+            return Ok((Box::new(secured), is_http2));
+        }
+        let mut first = [0; 3];
+        socket.peek(&mut first).await?;
+        Ok((Box::new(socket), &first == b"PRI"))
     }
 }

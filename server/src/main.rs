@@ -1,11 +1,16 @@
 //! The `arrayd` server: REST and gRPC on one port, translated into requests to the engine.
 
+mod access;
 mod arrays;
 mod config;
+mod connections;
 mod encoded;
+mod gate;
 mod grpc;
 mod incoming;
 mod listen;
+mod log;
+mod metrics;
 mod rest;
 mod tasks;
 mod upload;
@@ -24,18 +29,21 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let flags = Flags::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
-    match serve(&flags) {
+    log::start(flags.log_format);
+    let status = match serve(&flags) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             tracing::error!("{error}");
             ExitCode::FAILURE
         }
-    }
+    };
+    log::flush();
+    status
 }
 
 fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
     let address = flags.address()?;
+    let access = flags.access.load(address)?;
     let config = flags.engine()?;
     let (threads, memory, max_stored) = (config.threads, config.memory, config.max_stored);
     let engine = Engine::new(config)?;
@@ -51,7 +59,7 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
     }
 
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
-    let served = runtime.block_on(listen::serve(address, engine));
+    let served = runtime.block_on(listen::serve(address, access, engine));
     // Requests have had their time to finish; do not wait for those that have not.
     runtime.shutdown_background();
     served

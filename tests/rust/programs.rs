@@ -121,10 +121,10 @@ async fn a_client_outlives_a_restart_of_its_server() {
 }
 
 #[tokio::test]
-async fn an_address_that_is_no_plain_http_url_is_refused() {
+async fn an_address_that_is_no_http_url_is_refused() {
     let (server, _) = Server::start(&[]).await;
     let address = &server.address;
-    for url in [String::new(), format!("https://{address}"), format!("{address}/v1"), format!("{address}x")] {
+    for url in [String::new(), format!("ftp://{address}"), format!("{address}/v1"), format!("{address}x")] {
         assert_eq!(Client::connect(&url).await.unwrap_err().code(), ErrorCode::InvalidArgument, "{url}");
     }
     Client::connect(&format!("http://{address}/")).await.unwrap();

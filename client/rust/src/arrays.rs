@@ -104,13 +104,16 @@ impl Client {
         tensor: impl Into<Upload>,
         options: PutOptions,
     ) -> Result<Metadata> {
-        let upload = tensor.into();
+        self.retry.run(tensor.into(), Upload::copy, |upload| self.send(name, upload, &options)).await
+    }
+
+    async fn send(&self, name: &str, upload: Upload, options: &PutOptions) -> Result<Metadata> {
         let v1::Tensor { encoding, dtype, shape, data } = upload.head.clone();
         let (ttl, if_version) = (options.ttl.map(|ttl| ttl.as_secs_f64()), options.if_version);
         let head = v1::PutRequest { name: name.to_owned(), ttl, if_version, encoding, dtype, shape, data };
         let rest = upload.chunks().map_ok(|data| v1::PutRequest { data, ..Default::default() });
         let (request, sending) = Sending::of(stream::once(ready(Ok(head))).chain(rest));
-        let reply = sending.until(async { self.arrays().put(request).await.map_err(Error::status) }).await?;
+        let reply = sending.until(async { self.arrays().put(request).await.map_err(Error::refusal) }).await?;
         Metadata::read(reply.into_inner())
     }
 
@@ -129,13 +132,14 @@ impl Client {
         let GetOptions { slice, version } = options;
         let encoding = v1::Encoding::Raw.into();
         let request = v1::GetRequest { name: name.to_owned(), slice, version, encoding, flat: false };
-        Download::open(self.arrays().get(request).await).await
+        let open = |request| async { Download::open(self.arrays().get(request).await).await };
+        self.retry.run(request, |request| Some(request.clone()), open).await
     }
 
     /// Says what a stored array is. This is no use of it, so its time to live runs on.
     pub async fn describe(&self, name: &str) -> Result<Metadata> {
-        let reply = self.arrays().describe(v1::DescribeRequest { name: name.to_owned() }).await;
-        Metadata::read(reply.map_err(Error::status)?.into_inner())
+        let request = v1::DescribeRequest { name: name.to_owned() };
+        Metadata::read(self.call(request, |request| async { self.arrays().describe(request).await }).await?)
     }
 
     /// All the arrays whose names start with `prefix`, in the order of their names.
@@ -143,7 +147,7 @@ impl Client {
         let (mut arrays, mut page_token) = (Vec::new(), String::new());
         loop {
             let request = v1::ListRequest { prefix: prefix.to_owned(), page_size: 0, page_token };
-            let page = self.arrays().list(request).await.map_err(Error::status)?.into_inner();
+            let page = self.call(request, |request| async { self.arrays().list(request).await }).await?;
             for metadata in page.arrays {
                 arrays.push(Metadata::read(metadata)?);
             }
@@ -157,8 +161,8 @@ impl Client {
     /// Starts afresh the time to live of the arrays whose names start with `prefix`, and says how
     /// many had one.
     pub async fn renew(&self, prefix: &str) -> Result<u64> {
-        let reply = self.arrays().renew(v1::RenewRequest { prefix: prefix.to_owned() }).await;
-        Ok(reply.map_err(Error::status)?.into_inner().renewed)
+        let request = v1::RenewRequest { prefix: prefix.to_owned() };
+        Ok(self.call(request, |request| async { self.arrays().renew(request).await }).await?.renewed)
     }
 
     /// Drops an array, which must exist.
@@ -172,7 +176,7 @@ impl Client {
     }
 
     async fn delete_target(&self, target: Target) -> Result<u64> {
-        let reply = self.arrays().delete(v1::DeleteRequest { target: Some(target), if_version: None }).await;
-        Ok(reply.map_err(Error::status)?.into_inner().deleted)
+        let request = v1::DeleteRequest { target: Some(target), if_version: None };
+        Ok(self.call(request, |request| async { self.arrays().delete(request).await }).await?.deleted)
     }
 }

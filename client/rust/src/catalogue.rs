@@ -52,8 +52,9 @@ impl Client {
     }
 
     async fn list_ops(&self, name: &str) -> Result<Vec<Op>> {
-        let reply = self.compute().list_ops(v1::ListOpsRequest { name: name.to_owned() }).await;
-        Ok(reply.map_err(Error::status)?.into_inner().ops.into_iter().map(read_op).collect())
+        let request = v1::ListOpsRequest { name: name.to_owned() };
+        let reply = self.call(request, |request| async { self.compute().list_ops(request).await }).await?;
+        Ok(reply.ops.into_iter().map(read_op).collect())
     }
 }
 

@@ -73,7 +73,7 @@ impl Download {
     pub(crate) async fn open(
         reply: tonic::Result<tonic::Response<Streaming<v1::RunResponse>>>,
     ) -> Result<Self> {
-        let messages = reply.map_err(Error::status)?.into_inner();
+        let messages = reply.map_err(Error::refusal)?.into_inner();
         let mut download = Self { messages, received: VecDeque::new(), remaining: 0, summary: None };
         download.receive().await?;
         Ok(download)

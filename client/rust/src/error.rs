@@ -45,6 +45,8 @@ codes! {
     OutOfBounds,
     /// What NumPy raises as a `LinAlgError`.
     LinalgFailed,
+    /// The token is missing or unknown.
+    Unauthenticated,
     /// The caller may not do this.
     PermissionDenied,
     /// There is no such array.
@@ -88,6 +90,7 @@ pub struct Error {
     message: String,
     step: Option<String>,
     position: Option<Position>,
+    is_safe_to_retry: bool,
 }
 
 impl Error {
@@ -106,10 +109,15 @@ impl Error {
         self.position
     }
 
+    /// Whether the call is known to have changed nothing, and might succeed later.
+    pub(crate) fn is_safe_to_retry(&self) -> bool {
+        self.is_safe_to_retry
+    }
+
     // These are not `From` impls, which would make the inner crates' types public.
 
     pub(crate) fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into(), step: None, position: None }
+        Self { code, message: message.into(), step: None, position: None, is_safe_to_retry: false }
     }
 
     pub(crate) fn inner(error: arrayd_tensor::Error) -> Self {
@@ -120,6 +128,7 @@ impl Error {
             message: error.message().to_owned(),
             step: error.step().map(str::to_owned),
             position: error.position().map(position),
+            is_safe_to_retry: false,
         }
     }
 
@@ -131,11 +140,27 @@ impl Error {
         }
     }
 
-    /// The outer layers of a transport's error say little, so this quotes the innermost.
-    pub(crate) fn transport(what: &str, mut cause: &dyn std::error::Error) -> Self {
-        while let Some(deeper) = cause.source() {
-            cause = deeper;
+    /// A status that came in place of a response. The server sends none once it has saved anything, but
+    /// a proxy's status or a broken connection leaves the call's fate unknown.
+    pub(crate) fn refusal(status: tonic::Status) -> Self {
+        if causes(&status).any(|cause| cause.is::<tonic::ConnectError>()) {
+            return Self::unopened("the connection to the server failed", &status);
         }
+        let is_safe_to_retry =
+            status.code() == tonic::Code::Unavailable && arrayd_proto::is_from_arrayd(&status);
+        Self { is_safe_to_retry, ..Self::status(status) }
+    }
+
+    /// A connection that never opened. One that TLS rejected will not open later either.
+    pub(crate) fn unopened(what: &str, cause: &(dyn std::error::Error + 'static)) -> Self {
+        let mut failures = causes(cause).filter_map(|cause| cause.downcast_ref::<io::Error>());
+        let is_safe_to_retry = failures.all(|failure| failure.kind() != io::ErrorKind::InvalidData);
+        Self { is_safe_to_retry, ..Self::transport(what, cause) }
+    }
+
+    /// The outer layers of a transport's error say little, so this quotes the innermost.
+    fn transport(what: &str, cause: &(dyn std::error::Error + 'static)) -> Self {
+        let cause = causes(cause).last().unwrap_or(cause);
         Self::new(ErrorCode::Unavailable, format!("{what}: {cause}"))
     }
 
@@ -146,6 +171,13 @@ impl Error {
     pub(crate) fn bad_reply(fault: &str) -> Self {
         Self::new(ErrorCode::Internal, format!("the server's reply {fault}"))
     }
+}
+
+/// `error`, and all that led to it.
+fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 impl fmt::Display for Error {

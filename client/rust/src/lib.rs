@@ -21,17 +21,20 @@
 mod arrays;
 mod catalogue;
 mod client;
+mod connect;
 mod download;
 mod dtype;
 mod error;
 mod plan;
 mod request;
+mod retry;
 mod tensor;
 mod upload;
 
 pub use arrays::{GetOptions, Metadata, PutOptions};
 pub use catalogue::{Op, Param};
 pub use client::Client;
+pub use connect::ConnectOptions;
 pub use download::{Download, Header, Response, Summary};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorCode, Position, Result};

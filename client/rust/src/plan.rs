@@ -3,7 +3,7 @@
 use arrayd_proto::v1;
 
 use crate::download::lengths;
-use crate::{Client, DType, Error, Request, Result};
+use crate::{Client, DType, Request, Result};
 
 /// The inputs of a plan travel within one message, and the server takes none larger.
 const MAX_INPUT: usize = 256 << 20;
@@ -62,7 +62,7 @@ impl Client {
         for (name, upload) in uploads {
             message.inputs.insert(name, upload.inline(MAX_INPUT).await?);
         }
-        let plan = self.compute().plan(message).await.map_err(Error::status)?.into_inner();
+        let plan = self.call(message, |message| async { self.compute().plan(message).await }).await?;
         Ok(Plan {
             device: plan.device,
             stopped_at: plan.step,

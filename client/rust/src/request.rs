@@ -94,6 +94,10 @@ impl Request {
         self
     }
 
+    pub(crate) fn time_limit(&self) -> Option<Duration> {
+        self.head.timeout
+    }
+
     /// The message, which asks for raw outputs, and the tensors that it does not hold yet.
     pub(crate) fn into_parts(mut self) -> Result<(v1::RunRequest, BTreeMap<String, Upload>)> {
         self.head.inputs = self.values.into_iter().collect();

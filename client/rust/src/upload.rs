@@ -1,8 +1,9 @@
 //! Data on its way to the server, cut into messages.
 
-use std::fmt;
 use std::future::{Future, pending};
 use std::pin::Pin;
+use std::sync::Arc;
+use std::{fmt, io};
 
 use arrayd_proto::{v1, write_shape};
 use bytes::{Bytes, BytesMut};
@@ -28,23 +29,45 @@ pub struct Upload {
     /// What the bytes are, without the bytes.
     pub(crate) head: v1::Tensor,
     body: Body,
+    reopen: Option<Arc<dyn Fn() -> io::Result<Reader> + Send + Sync>>,
 }
+
+type Reader = Pin<Box<dyn AsyncRead + Send>>;
 
 enum Body {
     Memory(Bytes),
-    Reader(Pin<Box<dyn AsyncRead + Send>>),
+    Reader(Reader),
 }
 
 impl Upload {
     /// The contents of an npy file, an Arrow stream or file, or a JSON tensor, which the server
     /// tells apart by their first bytes.
     pub fn encoded(reader: impl AsyncRead + Send + 'static) -> Self {
-        Self { head: v1::Tensor::default(), body: Body::Reader(Box::pin(reader)) }
+        Self { head: v1::Tensor::default(), body: Body::Reader(Box::pin(reader)), reopen: None }
     }
 
     /// Elements alone, little-endian and in C order.
     pub fn raw(dtype: DType, shape: &[usize], reader: impl AsyncRead + Send + 'static) -> Self {
-        Self { head: raw_head(dtype, shape), body: Body::Reader(Box::pin(reader)) }
+        Self { head: raw_head(dtype, shape), body: Body::Reader(Box::pin(reader)), reopen: None }
+    }
+
+    /// Says how to read the same bytes again from their start. Without that, a call that uploads from
+    /// a reader is never retried.
+    #[must_use]
+    pub fn reopen_with<R: AsyncRead + Send + 'static>(
+        self,
+        reopen: impl Fn() -> io::Result<R> + Send + Sync + 'static,
+    ) -> Self {
+        Self { reopen: Some(Arc::new(move || Ok(Box::pin(reopen()?)))), ..self }
+    }
+
+    /// The same upload for another try, if its bytes can be had again.
+    pub(crate) fn copy(&self) -> Option<Self> {
+        let body = match &self.body {
+            Body::Memory(bytes) => Body::Memory(bytes.clone()),
+            Body::Reader(_) => Body::Reader(self.reopen.as_ref()?().ok()?),
+        };
+        Some(Self { head: self.head.clone(), body, reopen: self.reopen.clone() })
     }
 
     /// The number of bytes, if they are in memory.
@@ -88,7 +111,7 @@ impl Upload {
     }
 }
 
-type Reading = (Pin<Box<dyn AsyncRead + Send>>, BytesMut);
+type Reading = (Reader, BytesMut);
 
 async fn read_chunk((mut reader, mut buffer): Reading) -> Result<Option<(Bytes, Reading)>> {
     buffer.reserve(CHUNK);
@@ -104,7 +127,11 @@ fn raw_head(dtype: DType, shape: &[usize]) -> v1::Tensor {
 impl<T: Into<Tensor>> From<T> for Upload {
     fn from(tensor: T) -> Self {
         let tensor = tensor.into();
-        Self { head: raw_head(tensor.dtype(), tensor.shape()), body: Body::Memory(tensor.into_bytes()) }
+        Self {
+            head: raw_head(tensor.dtype(), tensor.shape()),
+            body: Body::Memory(tensor.into_bytes()),
+            reopen: None,
+        }
     }
 }
 

@@ -38,6 +38,8 @@ codes! {
     OutOfBounds = "out_of_bounds",
     /// What NumPy raises as a `LinAlgError`.
     LinalgFailed = "linalg_failed",
+    /// The token is missing or unknown.
+    Unauthenticated = "unauthenticated",
     /// The caller may not do this.
     PermissionDenied = "permission_denied",
     /// No such array or route.

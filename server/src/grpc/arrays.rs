@@ -9,7 +9,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Call, next_message};
 use super::results::{self, Responses};
-use super::{finish, messages};
+use super::{finish, messages, status};
 use crate::arrays::{Destination, Selection};
 use crate::upload::Upload;
 
@@ -28,7 +28,7 @@ impl v1::arrays_server::Arrays for Arrays {
     }
 
     async fn get(&self, request: Request<v1::GetRequest>) -> Result<Response<Responses>, Status> {
-        finish(get(&self.0, request).await)
+        get(&self.0, request).await.map_err(status)
     }
 
     async fn describe(
@@ -86,12 +86,13 @@ async fn put(engine: &Engine, request: Request<Streaming<v1::PutRequest>>) -> Re
     Ok(messages::metadata(&stored))
 }
 
-async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Responses> {
-    let (Call { received, timeout, .. }, v1::GetRequest { name, slice, version, encoding, flat }) =
+async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Response<Responses>> {
+    let (Call { received, timeout, right, .. }, v1::GetRequest { name, slice, version, encoding, flat }) =
         Call::of(request)?;
     let style = results::style(encoding, flat)?;
     let selection = Selection { name: &name, slice: &slice, version };
-    let (reply, version) = selection.get(engine, results::terms(style, received, engine), timeout).await?;
+    let (reply, version) =
+        selection.get(engine, results::terms(style, received, right, engine), timeout).await?;
     results::respond(reply, Some(version), style, received, engine).await
 }
 

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use tonic::Streaming;
 
 use super::status;
+use crate::access::Right;
 use crate::incoming::Incoming;
 
 /// The largest message that is read. It is held whole, so larger inputs must come in pieces.
@@ -29,6 +30,8 @@ pub struct Call {
     pub received: Instant,
     /// The client's deadline.
     pub timeout: Option<Duration>,
+    /// What the caller may do.
+    pub right: Right,
     /// Covers tonic's buffer, which grows to the longest message and which decoded messages share.
     buffer: Arc<Mutex<Charge>>,
 }
@@ -62,7 +65,8 @@ pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
             frames.scan(&piece)?;
             Ok(Some((piece, (body, frames))))
         });
-    head.extensions.insert(Call { received, timeout, buffer });
+    let right = Right::of(&head.extensions);
+    head.extensions.insert(Call { received, timeout, right, buffer });
     Ok(Request::from_parts(head, Body::from_stream(pieces.map_err(status))))
 }
 

@@ -10,7 +10,8 @@ use tonic::{Response, Status, Streaming};
 
 use super::call::{Call, next_message};
 use super::results::{self, Responses};
-use super::{finish, messages};
+use super::{finish, messages, status};
+use crate::access::Right;
 use crate::encoded::Style;
 use crate::tasks::bulk;
 use crate::upload::{Inputs, Upload};
@@ -24,14 +25,14 @@ impl v1::compute_server::Compute for Compute {
     type ExchangeStream = Responses;
 
     async fn run(&self, request: tonic::Request<v1::RunRequest>) -> Result<Response<Responses>, Status> {
-        finish(async { self.start(self.read_unary(request)?).await }.await)
+        async { self.start(self.read_unary(request)?).await }.await.map_err(status)
     }
 
     async fn exchange(
         &self,
         request: tonic::Request<Streaming<v1::ExchangeRequest>>,
     ) -> Result<Response<Responses>, Status> {
-        finish(async { self.start(self.read_stream(request).await?).await }.await)
+        async { self.start(self.read_stream(request).await?).await }.await.map_err(status)
     }
 
     async fn plan(
@@ -62,11 +63,12 @@ struct Job {
     request: Request,
     style: Style,
     received: Instant,
+    right: Right,
 }
 
 impl Compute {
-    async fn start(&self, Job { request, style, received }: Job) -> Result<Responses> {
-        let reply = self.0.run(request, results::terms(style, received, &self.0)).await?;
+    async fn start(&self, Job { request, style, received, right }: Job) -> Result<Response<Responses>> {
+        let reply = self.0.run(request, results::terms(style, received, right, &self.0)).await?;
         results::respond(reply, None, style, received, &self.0).await
     }
 
@@ -74,7 +76,7 @@ impl Compute {
         let style = results::style(message.encoding, message.flat)?;
         let mut request = bulk(call.longest_message() / 4, || read_request(message, self.0.memory()))?;
         request.timeout = request.timeout.into_iter().chain(call.timeout).min();
-        Ok(Job { request, style, received: call.received })
+        Ok(Job { request, style, received: call.received, right: call.right })
     }
 
     fn read_unary(&self, request: tonic::Request<v1::RunRequest>) -> Result<Job> {

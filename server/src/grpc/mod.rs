@@ -13,10 +13,11 @@ use arrayd_tensor::Error;
 use axum::body::Body;
 use axum::response::Response;
 use hyper::Request;
-use hyper::body::Incoming;
 use hyper::header::CONTENT_TYPE;
 use tonic::Status;
 use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::HealthReporter;
 use tower_service::Service;
 
 use self::arrays::Arrays;
@@ -26,10 +27,14 @@ use crate::tasks::log_if_bug;
 /// The most that a stock client takes in one message.
 const MAX_REPLY: usize = 4 << 20;
 
+/// The longest message to health or reflection, which hold just a name and are not charged for.
+const MAX_QUESTION: usize = 16 << 10;
+
 /// Answers gRPC calls.
 pub struct Grpc {
     routes: Routes,
     engine: Engine,
+    reporter: HealthReporter,
 }
 
 impl Grpc {
@@ -48,15 +53,21 @@ impl Grpc {
         let routes =
             Routes::new(ComputeServer::new(Compute(engine.clone())).max_decoding_message_size(usize::MAX))
                 .add_service(ArraysServer::new(Arrays(engine.clone())).max_decoding_message_size(usize::MAX))
-                .add_service(health)
-                .add_service(reflection().build_v1()?)
-                .add_service(reflection().build_v1alpha()?);
-        Ok(Self { routes: routes.prepare(), engine: engine.clone() })
+                .add_service(health.max_decoding_message_size(MAX_QUESTION))
+                .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_QUESTION))
+                .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_QUESTION));
+        Ok(Self { routes: routes.prepare(), engine: engine.clone(), reporter })
+    }
+
+    /// Has the health service say that neither the server nor any service is serving.
+    pub async fn stop_serving(&self) {
+        self.reporter.set_service_status("", ServingStatus::NotServing).await;
+        self.reporter.set_not_serving::<ComputeServer<Compute>>().await;
+        self.reporter.set_not_serving::<ArraysServer<Arrays>>().await;
     }
 
     /// The response to a call.
-    pub async fn answer(&self, request: Request<Incoming>) -> Response {
-        let request = request.map(Body::new);
+    pub async fn answer(&self, request: Request<Body>) -> Response {
         let request = if request.uri().path().starts_with("/arrayd.") {
             call::begin(request, &self.engine)
         } else {

@@ -7,22 +7,29 @@ use std::time::Instant;
 
 use arrayd_engine::{Engine, Output, Reply, Terms};
 use arrayd_proto::{read_encoding, v1, write_shape};
-use arrayd_tensor::{ByteCount, Cancel, Result, bail};
+use arrayd_tensor::{ByteCount, Cancel, Charge, Result, bail};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use prost::Message;
-use tonic::Status;
+use tonic::{Response, Status};
 
 use super::messages::{self, FIELD_OVERHEAD};
 use super::{MAX_REPLY, status};
+use crate::access::Right;
 use crate::encoded::{Encoded, Piece, Style};
 use crate::tasks::{Alarm, contain_panic};
 
 /// The most that a message holds of each of three things: chunks, one header's name beyond those,
 /// and saved arrays.
 const PORTION: usize = MAX_REPLY / 4;
+
+/// The most that waits to be written, between tonic and the connection's send buffer.
+const WAITING: usize = 4 * PORTION;
+
+/// A reply up to this size is covered by what every request is charged.
+const SMALL: usize = 64 << 10;
 
 /// The messages of a reply.
 pub type Responses = BoxStream<'static, Result<v1::RunResponse, Status>>;
@@ -33,8 +40,8 @@ pub fn style(encoding: i32, flat: bool) -> Result<Style> {
 }
 
 /// Terms that refuse what cannot be sent in `style`.
-pub fn terms(style: Style, received: Instant, engine: &Engine) -> Terms {
-    style.terms(received, engine.memory(), |outputs| {
+pub fn terms(style: Style, received: Instant, right: Right, engine: &Engine) -> Terms {
+    style.terms(received, right, engine.memory(), |outputs| {
         if outputs.iter().any(|output| output.name.len() > PORTION) {
             bail!(TooLarge, "an output's name is past the limit of {}", ByteCount(PORTION));
         }
@@ -42,8 +49,42 @@ pub fn terms(style: Style, received: Instant, engine: &Engine) -> Terms {
     })
 }
 
-/// The messages that carry `reply`, whose headers give `version`.
+/// The response that carries `reply`, whose headers give `version`.
+///
+/// Clients take an error that comes in place of a response to mean that nothing has changed, and may
+/// try again. So once arrays have been saved, an error comes inside the response.
 pub async fn respond(
+    reply: Reply,
+    version: Option<u64>,
+    style: Style,
+    received: Instant,
+    engine: &Engine,
+) -> Result<Response<Responses>> {
+    let (device, has_saved) = (reply.device, !reply.saved.is_empty());
+    let opened = async {
+        let copies = charge_for_copies(&reply, engine)?;
+        let mut response = Response::new(responses(reply, version, style, received, engine).await?);
+        if let Some(copies) = copies {
+            response.extensions_mut().insert(Arc::new(copies));
+        }
+        Ok(response)
+    };
+    let mut response = match opened.await {
+        Err(error) if has_saved => Response::new(stream::iter([Err(status(error))]).boxed()),
+        opened => opened?,
+    };
+    response.extensions_mut().insert(device);
+    Ok(response)
+}
+
+/// tonic copies each message, and a few of them then wait for the reader.
+fn charge_for_copies(reply: &Reply, engine: &Engine) -> Result<Option<Charge>> {
+    let size = |output: &Output| output.shape.iter().product::<usize>().saturating_mul(output.dtype.size());
+    let bytes = reply.outputs.iter().map(size).fold(0, usize::saturating_add);
+    (bytes > SMALL).then(|| engine.memory().charge(bytes.min(WAITING))).transpose()
+}
+
+async fn responses(
     reply: Reply,
     version: Option<u64>,
     style: Style,

@@ -1,7 +1,6 @@
 //! What every handler gets to know about its request.
 
 use std::convert::Infallible;
-use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_engine::Engine;
@@ -9,9 +8,9 @@ use arrayd_tensor::{Cancel, Result, error};
 use axum::RequestExt;
 use axum::extract::{FromRequest, Path, Request};
 use axum::http::{HeaderMap, Uri};
-use tokio::sync::Notify;
 
 use super::Problem;
+use crate::access::Right;
 use crate::incoming::Incoming;
 
 /// A request, and the server that it came to.
@@ -26,8 +25,8 @@ pub struct Call {
     pub headers: HeaderMap,
     /// The body, not yet read.
     pub body: Incoming,
-    /// Ends the request's connection.
-    pub hangup: Hangup,
+    /// What the caller may do.
+    pub right: Right,
 }
 
 impl FromRequest<Engine> for Call {
@@ -35,10 +34,10 @@ impl FromRequest<Engine> for Call {
 
     async fn from_request(request: Request, engine: &Engine) -> Result<Self, Infallible> {
         let received = Instant::now();
-        let (mut head, body) = request.into_parts();
+        let (head, body) = request.into_parts();
         let body = Incoming::new(&head, body, Cancel::after(received, engine.timeout()));
-        let hangup = head.extensions.remove().unwrap_or_default();
-        Ok(Self { engine: engine.clone(), received, uri: head.uri, headers: head.headers, body, hangup })
+        let right = Right::of(&head.extensions);
+        Ok(Self { engine: engine.clone(), received, uri: head.uri, headers: head.headers, body, right })
     }
 }
 
@@ -61,20 +60,4 @@ impl FromRequest<Engine> for Named {
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>> {
     let text = headers.get(name).map(|value| value.to_str()).transpose();
     text.map_err(|_| error!(InvalidArgument, "the {name} header is not ASCII"))
-}
-
-/// Ends a connection from outside, which frees whatever waits to be written to it.
-#[derive(Clone, Default)]
-pub struct Hangup(Arc<Notify>);
-
-impl Hangup {
-    /// Asks for the connection to end.
-    pub fn now(&self) {
-        self.0.notify_one();
-    }
-
-    /// Waits until someone has asked.
-    pub async fn wanted(&self) {
-        self.0.notified().await;
-    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use arrayd_engine::Terms;
 use arrayd_request::{Arg, Device, Program, Request};
-use arrayd_tensor::{Memory, Result, bail};
+use arrayd_tensor::{Memory, Result, bail, error};
 
 use super::body::{Content, Pieces, utf8};
 use super::call::Call;
@@ -18,19 +18,21 @@ use crate::upload::Inputs;
 
 /// `POST /v1/run`
 pub async fn run(call: Call) -> Answer {
-    run_on_terms(call, true).await
+    run_on_terms(call, Ok(())).await
 }
 
 /// `GET /v1/run`. Following a link must change nothing.
 pub async fn run_link(call: Call) -> Answer {
-    run_on_terms(call, false).await
+    run_on_terms(call, Err(error!(InvalidArgument, "a GET request cannot save; send it with POST"))).await
 }
 
-async fn run_on_terms(mut call: Call, may_save: bool) -> Answer {
+async fn run_on_terms(mut call: Call, method_may_save: Result<()>) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let style = results::style(&mut query, &call.headers)?;
     let request = read_request(&mut call, query).await?;
-    let reply = call.engine.run(request, Terms { may_save, ..results::terms(style, &call) }).await?;
+    let terms = results::terms(style, &call);
+    let reply =
+        call.engine.run(request, Terms { may_save: terms.may_save.and(method_may_save), ..terms }).await?;
     results::respond(reply, style, call).await
 }
 

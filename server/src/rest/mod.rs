@@ -11,41 +11,46 @@ mod problem;
 mod query;
 mod results;
 
+use std::future::ready;
+use std::sync::Arc;
+
 use arrayd_engine::Engine;
 use arrayd_request::did_you_mean;
 use arrayd_tensor::error;
 use axum::Router;
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use hyper::Request;
-use hyper::body::Incoming;
 use tower_service::Service;
 
 use self::call::Call;
-pub use self::call::Hangup;
 pub use self::problem::Problem;
+use crate::metrics::{self, Metrics};
 
 /// Answers every request that is not a gRPC call.
 pub struct Rest(Router);
 
 impl Rest {
     /// The routes, over `engine`.
-    pub fn new(engine: &Engine) -> Self {
-        let router =
-            routes().into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods));
+    pub fn new(engine: &Engine, metrics: Arc<Metrics>) -> Self {
+        let scrape = get(move || ready(([(CONTENT_TYPE, metrics::MEDIA_TYPE)], metrics.render())));
+        let router = (routes().into_iter().chain([("/metrics", scrape)]))
+            .fold(Router::new(), |router, (path, methods)| router.route(path, methods));
         Self(router.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(engine.clone()))
     }
 
-    /// The response to `request`, which came over the connection that `hangup` ends.
-    pub async fn answer(&self, mut request: Request<Incoming>, hangup: Hangup) -> Response {
-        request.extensions_mut().insert(hangup);
+    /// The response to `request`.
+    pub async fn answer(&self, request: Request<Body>) -> Response {
         let Ok(response) = self.0.clone().call(request).await;
         response
     }
 }
 
-/// `PUT` stands beside each `POST` because that is what `curl -T` sends.
+/// `PUT` stands beside each `POST` because that is what `curl -T` sends. What each route needs of
+/// its caller is in the gate's own table.
 fn routes() -> [(&'static str, MethodRouter<Engine>); 9] {
     [
         ("/v1/run", post(compute::run).put(compute::run).get(compute::run_link)),

@@ -1,7 +1,7 @@
 //! Errors as `application/problem+json` (RFC 9457).
 
 use arrayd_tensor::{Code, Error};
-use axum::http::header::{CONTENT_TYPE, RETRY_AFTER};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -46,6 +46,12 @@ impl Problem {
         if error.code() == Code::Unavailable {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
         }
+        if error.code() == Code::Unauthenticated {
+            response
+                .headers_mut()
+                .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer realm=\"arrayd\""));
+        }
+        response.extensions_mut().insert(error.code());
         log_if_bug(&error);
         response
     }
@@ -63,6 +69,7 @@ impl IntoResponse for Problem {
             Code::InvalidArgument | Code::UnsupportedDtype | Code::OutOfBounds | Code::LinalgFailed => {
                 StatusCode::BAD_REQUEST
             }
+            Code::Unauthenticated => StatusCode::UNAUTHORIZED,
             Code::PermissionDenied => StatusCode::FORBIDDEN,
             Code::NotFound => StatusCode::NOT_FOUND,
             Code::Conflict => StatusCode::CONFLICT,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrayd_engine::{Output, Reply, Terms};
 use arrayd_formats::{Format, MAX_JSON};
 use arrayd_tensor::{ByteCount, Memory, Result, bail};
+use axum::Extension;
 use axum::body::Body;
 use axum::http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, VARY};
 use axum::http::{HeaderMap, HeaderValue};
@@ -17,13 +18,14 @@ use super::call::Call;
 use super::documents::{Metadata, to_json};
 use super::problem::Answer;
 use super::query::Query;
+use crate::connections::Hangup;
 use crate::encoded::{Encoded, Piece, Style};
 use crate::tasks::{Alarm, log_if_bug};
 
 /// A reply up to this size is joined and leaves in one write.
 const SMALL: usize = 64 << 10;
 
-/// How long after its deadline a reply may still fail by itself, before its connection is cut.
+/// How long after its deadline a reply may still fail by itself, before it is cut off.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// The style that `?format=`, `?flat` and `Accept` ask for.
@@ -52,7 +54,7 @@ fn accepted(headers: &HeaderMap) -> Format {
 
 /// Terms that refuse what cannot be sent in `style`.
 pub fn terms(style: Style, call: &Call) -> Terms {
-    style.terms(call.received, call.engine.memory(), move |outputs| match style.format {
+    style.terms(call.received, call.right, call.engine.memory(), move |outputs| match style.format {
         Format::Raw if outputs.len() != 1 => {
             bail!(InvalidArgument, "the raw format takes exactly one output, not {}", outputs.len())
         }
@@ -78,7 +80,7 @@ fn total(outputs: &[Output], weight: impl Fn(usize) -> usize) -> usize {
 /// The response that carries `reply`.
 pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     let memory = call.engine.memory();
-    let mut headers = describe(&reply, style.format);
+    let (mut headers, device) = (describe(&reply, style.format), Extension(reply.device));
     let (deadline, held_back) = (reply.cancel().deadline(), held_back(&reply, style.format, memory));
     let mut body = Framed::new(reply, style, memory);
     if body.outputs.fill(SMALL).await? {
@@ -86,7 +88,7 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
         while let Some(piece) = body.next().await? {
             whole.extend_from_slice(&piece);
         }
-        return Ok((headers, Body::from(whole)).into_response());
+        return Ok((headers, device, Body::from(whole)).into_response());
     }
 
     body.outputs.fill(held_back).await?;
@@ -94,7 +96,8 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
         headers.insert(CONTENT_LENGTH, length.into());
     }
     let cut_off = deadline.and_then(|deadline| deadline.checked_add(GRACE));
-    let alarm = Arc::new(cut_off.map(|time| Alarm::at(time, move || call.hangup.now())));
+    let hangup = Hangup::current();
+    let alarm = Arc::new(cut_off.map(|time| Alarm::at(time, move || hangup.now())));
     // An error here makes hyper abort the response, so that no client takes it for whole.
     let pieces = stream::try_unfold((body, alarm), async |(mut body, alarm)| -> Result<_> {
         body.outputs.reply().cancel().check()?;
@@ -102,7 +105,7 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
             body.next().await?.map(|bytes| Bytes::from_owner(Watched { bytes, _alarm: alarm.clone() }));
         Ok(piece.map(|piece| (piece, (body, alarm))))
     });
-    Ok((headers, Body::from_stream(pieces.inspect_err(log_if_bug))).into_response())
+    Ok((headers, device, Body::from_stream(pieces.inspect_err(log_if_bug))).into_response())
 }
 
 /// How much to encode before the status is sent. Whether JSON passes its limit can depend on the

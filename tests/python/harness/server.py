@@ -64,8 +64,8 @@ class Server:
             stderr=self._log_file,
         )
         self.pid = self._process.pid
-        self.address = self._await_address()
-        self.url = f"http://{self.address}"
+        self.url = self._await_url()
+        self.address = self.url.partition("://")[2]
         self.http = httpx.Client(
             base_url=self.url, timeout=300, trust_env=False, event_hooks={"response": [self._note_internal]}
         )
@@ -96,6 +96,10 @@ class Server:
         """The GPU that the log names."""
         found = re.search(r"GPU: (.+) \((\w+), (hardware|software)\)", self.log)
         return Adapter(found[1], found[2], found[3] == "software") if found else None
+
+    def exit_status(self) -> int:
+        """Waits for the process to end by itself."""
+        return self._process.wait(120)
 
     def run(self, expr: str, /, **inputs: Any) -> Any:
         """The result of a program: an array, or a tuple of them."""
@@ -150,10 +154,10 @@ class Server:
         if reply.status_code == 500:
             self._faults.append(f"it answered {reply.read().decode(errors='replace')}")
 
-    def _await_address(self) -> str:
+    def _await_url(self) -> str:
         deadline = time.monotonic() + _START_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
-            if found := re.search(r"listening on http://(127\.0\.0\.1:\d+)\D", self.log):
+            if found := re.search(r"listening on (https?://127\.0\.0\.1:\d+)\D", self.log):
                 return found[1]
             time.sleep(0.01)
         self._process.kill()

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrayd_graph::{Host, Node, Save, Value};
 use arrayd_request::{Arg, Device, Request};
-use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
+use arrayd_tensor::{Cancel, Error, Memory, Result, Tensor, bail};
 
 use crate::engine::{Shared, Thread};
 use crate::placement::Placement;
@@ -17,9 +17,9 @@ const ASYNC_WORK: usize = 384 << 10;
 pub(crate) type Loaded = HashMap<String, (Tensor, u64)>;
 
 /// What becomes of a request's saves.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 pub(crate) enum Saving {
-    Refused,
+    Refused(Error),
     /// Each is refused at once if the store would not take it.
     Admitted,
     /// The store has taken them already, and only their values are wanted again.
@@ -115,8 +115,8 @@ impl Host for RequestHost<'_> {
     }
 
     fn save(&mut self, save: Save) -> Result<()> {
-        if self.saving == Saving::Refused {
-            bail!(InvalidArgument, "a GET request cannot save; send it with POST");
+        if let Saving::Refused(error) = &self.saving {
+            return Err(error.clone());
         }
         let replaced = self.saved.insert(save.name.clone(), self.saves.len());
         self.saved_bytes -= replaced.map_or(0, |index| self.saves[index].value.bytes());

@@ -22,8 +22,8 @@ pub type Accept = Arc<dyn Fn(&[Output]) -> Result<()> + Send + Sync>;
 pub struct Terms {
     /// The timeout counts from here.
     pub received: Instant,
-    /// Whether the program may change stored arrays.
-    pub may_save: bool,
+    /// Why the program may not change stored arrays, if it may not.
+    pub may_save: Result<()>,
     /// Called before any output is computed or any save commits.
     pub accept: Option<Accept>,
 }
@@ -67,7 +67,7 @@ fn attempt(
     terms: &Terms,
     device: Device,
 ) -> Result<Option<(Ready, Placement)>> {
-    let saving = if terms.may_save { Saving::Admitted } else { Saving::Refused };
+    let saving = terms.may_save.clone().map_or_else(Saving::Refused, |()| Saving::Admitted);
     let mut host = RequestHost::new(shared, request, cancel, thread, device, saving)?;
     let ready = get_ready(shared, request, cancel, terms, &mut host);
     let (Err(error), Some(step)) = (&ready, host.placement.step()) else {

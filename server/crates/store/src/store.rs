@@ -177,6 +177,16 @@ impl Store {
         Ok(names.len())
     }
 
+    /// The number of arrays.
+    pub fn count(&self) -> usize {
+        self.table().entries.len()
+    }
+
+    /// The bytes that count against the store's limit.
+    pub fn bytes(&self) -> usize {
+        self.table().stored
+    }
+
     /// Drops the arrays whose ttls have run out. Every other method does so first, so this only
     /// frees their memory while the store is idle.
     pub fn expire(&self) {

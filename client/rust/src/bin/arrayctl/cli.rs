@@ -20,6 +20,12 @@ pub struct Cli {
         default_value = "http://127.0.0.1:7117"
     )]
     pub server: String,
+    /// The token to send; unlike the variable, this flag is visible to other users of the machine
+    #[arg(long, global = true, env = "ARRAYD_TOKEN", hide_env_values = true, allow_hyphen_values = true)]
+    pub token: Option<String>,
+    /// For https, trust the certificates in this PEM file instead of the system's
+    #[arg(long, global = true, env = "ARRAYD_CA_FILE", value_name = "FILE")]
+    pub ca_file: Option<PathBuf>,
     #[command(subcommand)]
     pub command: Command,
 }

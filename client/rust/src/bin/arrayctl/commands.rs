@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use arrayd_client::{Client, GetOptions, PutOptions, Request};
+use arrayd_client::{Client, ConnectOptions, GetOptions, PutOptions, Request};
 
 use crate::cli::{Cli, Command, Destination, Program, Put};
 use crate::output::Output;
@@ -13,7 +13,9 @@ use crate::progress::Progress;
 use crate::{input, listing, terminal};
 
 pub async fn run(cli: &Cli) -> Result<()> {
-    let client = Client::connect(&cli.server).await?;
+    let options = cli.token.iter().fold(ConnectOptions::default(), ConnectOptions::token);
+    let options = cli.ca_file.iter().fold(options, ConnectOptions::ca_file);
+    let client = Client::connect_with(&cli.server, options).await?;
     let lines = match &cli.command {
         Command::Eval { program, destination } => return eval(&client, program, destination).await,
         Command::Get { name, slice, destination } => return get(&client, name, slice, destination).await,

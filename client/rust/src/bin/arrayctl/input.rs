@@ -1,5 +1,6 @@
 //! Opens files to upload.
 
+use std::fs::Metadata;
 use std::path::Path;
 use std::pin::Pin;
 
@@ -18,20 +19,27 @@ pub async fn open(path: &Path, raw: Option<(DType, &[usize])>, progress: &Progre
         raw.is_some() || FileFormat::of(path) != Some(FileFormat::Raw),
         "{path:?} is raw, so it does not say what it holds; store it with `put --dtype … --shape …`"
     );
-    let reader = reader(path, progress).await.with_context(|| format!("cannot read {path:?}"))?;
-    Ok(match raw {
+    let upload = |reader: Pin<Box<dyn AsyncRead + Send>>| match raw {
         Some((dtype, shape)) => Upload::raw(dtype, shape, reader),
         None => Upload::encoded(reader),
-    })
+    };
+    if path == "-" {
+        return Ok(upload(Box::pin(progress.counting(tokio::io::stdin()))));
+    }
+    let (file, metadata) = open_file(path).await.with_context(|| format!("cannot read {path:?}"))?;
+    progress.expect(metadata.len());
+    let upload = upload(Box::pin(progress.counting(file)));
+    if !metadata.is_file() {
+        // A pipe gives its bytes only once.
+        return Ok(upload);
+    }
+    let (path, count_again) = (path.to_owned(), progress.recounting());
+    Ok(upload.reopen_with(move || Ok(count_again(File::from_std(std::fs::File::open(&path)?)))))
 }
 
-async fn reader(path: &Path, progress: &Progress) -> Result<Pin<Box<dyn AsyncRead + Send>>> {
-    if path == "-" {
-        return Ok(Box::pin(progress.counting(tokio::io::stdin())));
-    }
+async fn open_file(path: &Path) -> Result<(File, Metadata)> {
     let file = File::open(path).await?;
     let metadata = file.metadata().await?;
     ensure!(!metadata.is_dir(), "it is a directory");
-    progress.expect(metadata.len());
-    Ok(Box::pin(progress.counting(file)))
+    Ok((file, metadata))
 }

@@ -42,6 +42,12 @@ impl Progress {
     pub fn counting<R: AsyncRead + Unpin>(&self, reader: R) -> ProgressBarIter<R> {
         self.0.wrap_async_read(reader)
     }
+
+    /// Like [`counting`](Self::counting), for the readers of another try: the count starts afresh.
+    pub fn recounting<R: AsyncRead + Unpin>(&self) -> impl Fn(R) -> ProgressBarIter<R> + use<R> {
+        let bar = self.0.clone();
+        move |reader| bar.clone().with_position(0).wrap_async_read(reader)
+    }
 }
 
 impl Drop for Progress {

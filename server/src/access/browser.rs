@@ -1,0 +1,162 @@
+//! Keeps web pages from elsewhere out, and speaks CORS with those that are allowed.
+
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use arrayd_tensor::{Result, bail};
+use axum::response::{IntoResponse, Response};
+use hyper::header::{self, HeaderValue};
+use hyper::http::request::Parts;
+use hyper::http::uri::Authority;
+use hyper::{HeaderMap, Method, StatusCode};
+
+/// The headers of a reply that a page may read, beyond those that it always can.
+const EXPOSED: &str =
+    "Arrayd-Device, Arrayd-Dtype, Arrayd-Shape, ETag, Retry-After, WWW-Authenticate, X-Request-Id";
+
+/// Where web pages come from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Anywhere.
+    Any,
+    /// One place, in lower case and without its scheme's default port.
+    At { scheme: String, host: String, port: Option<u16> },
+}
+
+impl Origin {
+    fn at(scheme: &str, authority: &str) -> Option<Self> {
+        let (scheme, (host, port)) = (scheme.to_ascii_lowercase(), host_and_port(authority)?);
+        let port = port.filter(|&port| !matches!((scheme.as_str(), port), ("http", 80) | ("https", 443)));
+        Some(Self::At { scheme, host, port })
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let (scheme, authority) = text.split_once("://").filter(|(scheme, _)| !scheme.is_empty())?;
+        Self::at(scheme, authority)
+    }
+}
+
+impl FromStr for Origin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().trim_end_matches('/') {
+            "*" => Ok(Self::Any),
+            text => Self::parse(text).ok_or("an origin is like https://app.example.org:8443, or just *"),
+        }
+    }
+}
+
+/// The rules for requests that a browser may have sent on a page's behalf.
+pub struct Browsers {
+    /// The origins of `--cors-origin`.
+    pub(super) allowed: Vec<Origin>,
+    /// A page can point its own name at loopback, and is then of the same origin as the server. With
+    /// no token to stop it, only that name in `Host` gives it away.
+    pub(super) only_local_hosts: bool,
+    /// Whether the server speaks TLS.
+    pub(super) is_secure: bool,
+}
+
+impl Browsers {
+    /// Refuses a request from a page that may not call the server.
+    pub fn check(&self, request: &Parts) -> Result<()> {
+        if self.only_local_hosts
+            && let Some(host) = hosts(request).find(|host| !is_local(host))
+        {
+            bail!(
+                PermissionDenied,
+                "the host {host:?} is not local; without --token-file, this server answers only to localhost \
+                 and loopback addresses"
+            );
+        }
+        if self.allowed.contains(&Origin::Any) {
+            return Ok(());
+        }
+        let origin = request.headers.get(header::ORIGIN).map(text);
+        if let Some(origin) = origin {
+            if self.allows(origin) {
+                return Ok(());
+            }
+            if !self.is_own(origin, request) {
+                bail!(PermissionDenied, "pages from {origin:?} may not call this server; see --cors-origin");
+            }
+        }
+        // Links and images come without an origin. Another port of the same host is `same-site`.
+        match request.headers.get("sec-fetch-site").map(text) {
+            None | Some("same-origin" | "none") => Ok(()),
+            Some(_) => {
+                bail!(PermissionDenied, "pages from elsewhere may not call this server; see --cors-origin")
+            }
+        }
+    }
+
+    /// Lets the page at `origin` read a reply with `headers`, if it is an allowed one.
+    pub fn share(&self, origin: Option<HeaderValue>, headers: &mut HeaderMap) {
+        if !self.allowed.is_empty() {
+            headers.append(header::VARY, HeaderValue::from_static("origin"));
+        }
+        if let Some(origin) = origin.filter(|origin| self.allows(text(origin))) {
+            headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
+            headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static(EXPOSED));
+        }
+    }
+
+    fn allows(&self, origin: &str) -> bool {
+        let origin = Origin::parse(origin);
+        self.allowed.iter().any(|allowed| *allowed == Origin::Any || Some(allowed) == origin.as_ref())
+    }
+
+    /// A server without TLS may stand behind a proxy that has it, so its own pages may be either.
+    fn is_own(&self, origin: &str, request: &Parts) -> bool {
+        let schemes: &[&str] = if self.is_secure { &["https"] } else { &["https", "http"] };
+        Origin::parse(origin).zip(hosts(request).next()).is_some_and(|(origin, host)| {
+            schemes.iter().filter_map(|scheme| Origin::at(scheme, host)).any(|own| own == origin)
+        })
+    }
+}
+
+/// Whether a browser asks if it may send a request. It never sends a token with that question.
+pub fn is_preflight(request: &Parts) -> bool {
+    request.method == Method::OPTIONS
+        && request.headers.contains_key(header::ORIGIN)
+        && request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
+}
+
+/// The answer to a preflight with `headers`, from a page that has passed [`Browsers::check`].
+pub fn preflight(headers: &HeaderMap) -> Response {
+    let terms = [
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, POST, PUT, PATCH, DELETE"),
+        (header::ACCESS_CONTROL_MAX_AGE, "7200"),
+    ];
+    let mut response = (StatusCode::NO_CONTENT, terms).into_response();
+    for names in headers.get_all(header::ACCESS_CONTROL_REQUEST_HEADERS) {
+        response.headers_mut().append(header::ACCESS_CONTROL_ALLOW_HEADERS, names.clone());
+    }
+    response
+}
+
+/// Every name that the request gives for the server: HTTP/2's `:authority`, then `Host`.
+fn hosts(request: &Parts) -> impl Iterator<Item = &str> {
+    let named = request.headers.get_all(header::HOST).iter().map(text);
+    request.uri.authority().map(Authority::as_str).into_iter().chain(named)
+}
+
+/// A value that is not ASCII matches nothing.
+fn text(value: &HeaderValue) -> &str {
+    value.to_str().unwrap_or("?")
+}
+
+fn is_local(authority: &str) -> bool {
+    host_and_port(authority).is_some_and(|(host, _)| match host.trim_matches(['[', ']']).parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback(),
+        Err(_) => host.strip_suffix('.').unwrap_or(&host).rsplit('.').next() == Some("localhost"),
+    })
+}
+
+/// `Authority` alone would also take a user's name, a wildcard, or a port that is no number.
+fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
+    let authority = text.parse::<Authority>().ok().filter(|_| !text.contains(['@', '*']))?;
+    let (host, port) = (authority.host(), authority.port_u16());
+    (!host.is_empty() && (port.is_some() || host == text)).then(|| (host.to_ascii_lowercase(), port))
+}

@@ -1,0 +1,114 @@
+//! Who may do what: tokens, the rules for web pages, and TLS.
+
+mod browser;
+mod tls;
+mod tokens;
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use arrayd_tensor::{Result, bail};
+use clap::Args;
+use clap::builder::BoolishValueParser;
+use hyper::HeaderMap;
+use hyper::http::Extensions;
+use tokio_rustls::TlsAcceptor;
+
+use self::browser::Origin;
+pub use self::browser::{Browsers, is_preflight, preflight};
+use self::tokens::Tokens;
+
+/// What a caller may do. Each right includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Right {
+    /// To compute, and to look at named arrays.
+    Read,
+    /// To change named arrays too.
+    Write,
+}
+
+impl Right {
+    /// The right that a request was found to have. One that was never checked may not write.
+    pub fn of(request: &Extensions) -> Self {
+        request.get().copied().unwrap_or(Self::Read)
+    }
+
+    /// Refuses what needs more than this right.
+    pub fn allows(self, needed: Self) -> Result<()> {
+        if self < needed {
+            bail!(PermissionDenied, "a read token cannot change named arrays; this needs a write token");
+        }
+        Ok(())
+    }
+}
+
+/// The flags that decide who is served.
+#[derive(Debug, Args)]
+pub struct AccessFlags {
+    /// A file with lines of `TOKEN read|write`; every request but a health check then needs one
+    #[arg(long, env = "ARRAYD_TOKEN_FILE", value_name = "FILE")]
+    token_file: Option<PathBuf>,
+
+    /// Serve beyond loopback without tokens, so that anyone who reaches the port can change every array
+    #[arg(long, env = "ARRAYD_ALLOW_ANONYMOUS", value_parser = BoolishValueParser::new())]
+    allow_anonymous: bool,
+
+    /// Serve TLS with this PEM file: the certificate, then any intermediate ones
+    #[arg(long, env = "ARRAYD_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+
+    /// The PEM file with the certificate's private key
+    #[arg(long, env = "ARRAYD_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+
+    /// Let pages from this origin call the server, as in https://app.example.org; may be repeated, or be *
+    #[arg(long, env = "ARRAYD_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
+    cors_origin: Vec<Origin>,
+}
+
+impl AccessFlags {
+    /// Refuses an address that would open the server to others by accident.
+    pub fn check(&self, address: SocketAddr) -> Result<(), String> {
+        if is_loopback(address) || self.token_file.is_some() || self.allow_anonymous {
+            return Ok(());
+        }
+        Err(format!(
+            "--listen {address} reaches beyond loopback, where anyone could read and change every array; \
+             add --token-file, or --allow-anonymous if that is what you want"
+        ))
+    }
+
+    /// Reads the files that the flags name, for a server at `address`.
+    pub fn load(&self, address: SocketAddr) -> Result<Access, Box<dyn Error>> {
+        let tokens = self.token_file.as_deref().map(Tokens::read).transpose()?;
+        let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
+        let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
+        let browsers = Browsers {
+            allowed: self.cors_origin.clone(),
+            only_local_hosts: tokens.is_none() && is_loopback(address),
+            is_secure: tls.is_some(),
+        };
+        Ok(Access { tokens, browsers, tls })
+    }
+}
+
+/// The rules of one server.
+pub struct Access {
+    tokens: Option<Tokens>,
+    /// Which web pages may call it.
+    pub browsers: Browsers,
+    /// What opens its connections, if they are encrypted.
+    pub tls: Option<TlsAcceptor>,
+}
+
+impl Access {
+    /// The right of whoever sent `headers`.
+    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Right> {
+        self.tokens.as_ref().map_or(Ok(Right::Write), |tokens| tokens.authenticate(headers))
+    }
+}
+
+fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}

@@ -1,0 +1,92 @@
+//! Bounds what all connections together can buffer.
+//!
+//! Fast transfers need megabytes of buffers, which hundreds of connections cannot all have. So each
+//! gets the widest that a common pool can spare when it opens, and narrow ones once that is used up.
+
+use arrayd_tensor::{Charge, Memory, Result};
+use hyper_util::server::conn::auto::Builder;
+
+use super::hangup::Streams;
+
+/// The pool is this part of `--memory`, and at least [`SPARE_FOR_POOL`].
+const POOL_SHARE: usize = 16;
+
+/// These two lie outside the budget, so that a few clients take nothing from it. All beyond them is
+/// charged.
+const SPARE_FOR_POOL: usize = 16 << 20;
+const SPARE_FOR_REQUESTS: usize = 8 << 20;
+
+/// What any request may hold: its head, a narrow connection's buffers, and a small reply.
+const REQUEST: usize = 128 << 10;
+
+/// HTTP/1's buffer. The narrow one still holds a head with the longest URL.
+const NARROW_BUFFER: usize = 72 << 10;
+const WIDE_BUFFER: usize = 400 << 10;
+
+/// The window of an HTTP/2 stream. A frame is a quarter of it: with the default frames of 16 KiB,
+/// large gRPC transfers run several times slower.
+const NARROW_WINDOW: usize = 64 << 10;
+const WIDE_WINDOWS: [usize; 5] = [4 << 20, 2 << 20, 1 << 20, 512 << 10, 256 << 10];
+
+/// The fewest that RFC 9113 recommends. Clients queue any further calls.
+const MAX_STREAMS: u32 = 100;
+
+/// The memory for connections.
+pub struct Buffers {
+    budget: Memory,
+    pool: Memory,
+    spare_for_pool: Memory,
+    spare_for_requests: Memory,
+}
+
+/// A connection's part of the pool.
+pub type Share = [Charge; 2];
+
+impl Buffers {
+    /// Buffers that go with `budget`.
+    pub fn new(budget: &Memory) -> Self {
+        Self {
+            budget: budget.clone(),
+            pool: Memory::new(SPARE_FOR_POOL.max(budget.limit() / POOL_SHARE)),
+            spare_for_pool: Memory::new(SPARE_FOR_POOL),
+            spare_for_requests: Memory::new(SPARE_FOR_REQUESTS),
+        }
+    }
+
+    /// Covers one running request.
+    pub fn for_request(&self) -> Result<Charge> {
+        self.spare_for_requests.charge(REQUEST).or_else(|_| self.budget.charge(REQUEST))
+    }
+
+    /// The settings of a new connection, and the share that must be kept while it lasts.
+    pub fn for_connection(&self, is_http2: bool) -> (Builder<Streams>, Option<Share>) {
+        // A read buffer, of a frame or of HTTP/1, can be there twice while it is replaced.
+        let (buffer, window, share) = if is_http2 {
+            let share = |window| Some((window, self.share(2 * window + 2 * (window / 4))?));
+            let (window, share) = WIDE_WINDOWS.into_iter().find_map(share).unzip();
+            (NARROW_BUFFER, window.unwrap_or(NARROW_WINDOW), share)
+        } else {
+            let share = self.share(2 * WIDE_BUFFER);
+            (if share.is_some() { WIDE_BUFFER } else { NARROW_BUFFER }, NARROW_WINDOW, share)
+        };
+        let mut http = Builder::new(Streams);
+        http.http1().max_buf_size(buffer);
+        http.http2()
+            .max_concurrent_streams(MAX_STREAMS)
+            .max_frame_size(window as u32 / 4)
+            .initial_stream_window_size(window as u32)
+            // One stream that is not being read must leave room for the others.
+            .initial_connection_window_size(2 * window as u32)
+            .max_send_buf_size(window / 2);
+        (http, share)
+    }
+
+    /// Takes `bytes` from the pool, if that leaves a third of what is free to those who come later.
+    fn share(&self, bytes: usize) -> Option<Share> {
+        if bytes > self.pool.available() / 3 * 2 {
+            return None;
+        }
+        let cover = self.spare_for_pool.charge(bytes).or_else(|_| self.budget.charge(bytes));
+        Some([self.pool.charge(bytes).ok()?, cover.ok()?])
+    }
+}

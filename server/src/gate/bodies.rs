@@ -1,0 +1,154 @@
+//! The bodies of a request and its reply, counted as they pass.
+
+use std::error::Error;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use arrayd_tensor::Code;
+use axum::body::Body;
+use axum::response::Response;
+use bytes::{Buf, Bytes};
+use hyper::HeaderMap;
+use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
+use hyper::header::CONTENT_LENGTH;
+
+use super::record::{Record, failure};
+use crate::connections::Transfer;
+
+/// A reply of up to this many bytes ends without waiting for them to be written.
+const SMALL: u64 = 64 << 10;
+
+/// The body of a request.
+pub struct Inbound {
+    /// The bytes.
+    pub body: Incoming,
+    /// Where they are counted.
+    pub transfer: Arc<Transfer>,
+}
+
+impl HttpBody for Inbound {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let polled = Pin::new(&mut self.body).poll_frame(context);
+        self.transfer.set_awaits_upload(polled.is_pending());
+        if let Poll::Ready(Some(Ok(frame))) = &polled {
+            self.transfer.receive(frame.data_ref().map_or(0, Bytes::len));
+        }
+        polled
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
+/// The body of a reply.
+///
+/// Once hyper has seen the end of an HTTP/2 stream, nothing can reset that stream and free the bytes
+/// that it has yet to write. So the end of a large reply is held back until they have left.
+pub struct Outbound {
+    /// `None` once only the trailers are left.
+    body: Option<Body>,
+    trailers: Option<HeaderMap>,
+    /// hyper asks for nothing beyond a declared length, not even for the end.
+    declared: Option<u64>,
+    record: Arc<Record>,
+}
+
+impl Outbound {
+    /// `response`, which closes `record` when it has been sent or given up.
+    pub fn wrap(response: Response, record: Record) -> Response<Self> {
+        let declared =
+            response.headers().get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+        if response.body().is_end_stream() {
+            record.end(None);
+        }
+        response.map(|body| Self { body: Some(body), trailers: None, declared, record: Arc::new(record) })
+    }
+
+    fn transfer(&self) -> &Transfer {
+        &self.record.ticket.transfer
+    }
+
+    fn piece(&self, bytes: Bytes) -> Piece {
+        self.transfer().queue(bytes.len());
+        if self.declared == Some(self.transfer().queued()) || self.is_exhausted() {
+            self.record.end(None);
+        }
+        Piece { bytes, record: self.record.clone() }
+    }
+
+    fn is_exhausted(&self) -> bool {
+        self.trailers.is_none() && self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+}
+
+impl HttpBody for Outbound {
+    type Data = Piece;
+    type Error = axum::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Piece>, axum::Error>>> {
+        if let Some(body) = &mut self.body {
+            let frame = ready!(Pin::new(body).poll_frame(context)).transpose();
+            let frame = frame.inspect_err(|cause| self.record.end(Some(code_of(cause))))?;
+            self.trailers = match frame.map(Frame::into_data) {
+                Some(Ok(bytes)) => return Poll::Ready(Some(Ok(Frame::data(self.piece(bytes))))),
+                Some(Err(frame)) => frame.into_trailers().ok(),
+                None => None,
+            };
+            self.record.end(self.trailers.as_ref().and_then(failure));
+            self.body = None;
+        }
+        if self.transfer().queued() > SMALL {
+            ready!(self.transfer().poll_flushed(context));
+        }
+        Poll::Ready(self.trailers.take().map(|trailers| Ok(Frame::trailers(trailers))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.is_exhausted() && self.transfer().queued() <= SMALL
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Body::size_hint)
+    }
+}
+
+fn code_of(failure: &axum::Error) -> Code {
+    let mut causes = std::iter::successors(failure.source(), |&cause| cause.source());
+    causes.find_map(|cause| cause.downcast_ref()).map_or(Code::Internal, arrayd_tensor::Error::code)
+}
+
+/// Bytes of a reply. hyper advances them as it writes, which shows how far even a slow reader has got.
+pub struct Piece {
+    bytes: Bytes,
+    record: Arc<Record>,
+}
+
+impl Buf for Piece {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+        self.record.ticket.transfer.send(count);
+    }
+}

@@ -1,0 +1,118 @@
+//! The one layer in front of every front end: it checks, admits and accounts for each request.
+
+mod bodies;
+mod record;
+mod routes;
+
+use std::error::Error;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrayd_engine::Engine;
+use arrayd_tensor::{Cancel, Result};
+use axum::body::Body;
+use axum::response::{IntoResponse, Response};
+use hyper::Request;
+use hyper::header::ORIGIN;
+use hyper::http::request::Parts;
+
+use self::bodies::{Inbound, Outbound};
+use self::record::Record;
+use self::routes::{Kind, Route};
+use crate::access::{self, Access};
+use crate::connections::{Connections, Seat, Ticket};
+use crate::grpc::{self, Grpc};
+use crate::incoming::Incoming;
+use crate::metrics::Metrics;
+use crate::rest::{Problem, Rest};
+use crate::tasks::contain_panic;
+
+/// The front ends, and the rules for reaching them.
+pub struct Gate {
+    access: Access,
+    connections: Arc<Connections>,
+    engine: Engine,
+    metrics: Arc<Metrics>,
+    rest: Rest,
+    grpc: Grpc,
+}
+
+impl Gate {
+    /// The front ends over `engine`.
+    pub async fn new(
+        engine: &Engine,
+        access: Access,
+        connections: &Arc<Connections>,
+    ) -> Result<Self, Box<dyn Error>> {
+        let metrics = Arc::new(Metrics::new(engine, connections));
+        let (rest, grpc) = (Rest::new(engine, metrics.clone()), Grpc::new(engine).await?);
+        Ok(Self { access, connections: connections.clone(), engine: engine.clone(), metrics, rest, grpc })
+    }
+
+    /// Fails readiness on every protocol, and refuses new work.
+    pub async fn close(&self) {
+        self.connections.drain();
+        self.grpc.stop_serving().await;
+    }
+
+    /// The response to `request`, which `peer` sent over the connection at `seat`.
+    pub async fn answer(
+        &self,
+        request: Request<hyper::body::Incoming>,
+        peer: SocketAddr,
+        seat: Arc<Seat>,
+    ) -> Response<Outbound> {
+        let route = match grpc::is_call(&request) {
+            true => Route::of_call(request.uri().path()),
+            false => Route::of_rest(request.method(), request.uri().path()),
+        };
+        let (mut head, body) = request.into_parts();
+        let mut record = Record::new(&head, route, peer, seat.ticket(), self.metrics.clone());
+        let body = Body::new(Inbound { body, transfer: record.ticket.transfer.clone() });
+        let origin = head.headers.get(ORIGIN).cloned();
+
+        let answered = match self.screen(&mut head, route, &mut record.ticket).transpose() {
+            None => self.forward(Request::from_parts(head, body), route).await,
+            Some(answered) => {
+                // Dropped as an upload, the body is read on, so that its sender gets to see the answer.
+                drop(Incoming::new(&head, body, Cancel::after(Instant::now(), self.engine.stall())));
+                answered
+            }
+        };
+        let mut response = answered.unwrap_or_else(|error| match route.is_call {
+            true => grpc::refusal(error),
+            false => Problem(error).into_response(),
+        });
+        self.access.browsers.share(origin, response.headers_mut());
+        record.answer(&mut response);
+        Outbound::wrap(response, record)
+    }
+
+    /// Refuses the request, answers it here, or gives it its [`Right`](access::Right) and lets it pass.
+    fn screen(&self, request: &mut Parts, route: Route, ticket: &mut Ticket) -> Result<Option<Response>> {
+        self.access.browsers.check(request)?;
+        if access::is_preflight(request) {
+            return Ok(Some(access::preflight(&request.headers)));
+        }
+        match route.kind {
+            Kind::Probe => {}
+            Kind::Readiness => self.connections.check_ready()?,
+            Kind::Metrics => self.access.authenticate(&request.headers).map(drop)?,
+            Kind::Work(needed) => {
+                let right = self.access.authenticate(&request.headers)?;
+                right.allows(needed)?;
+                ticket.admit()?;
+                request.extensions.insert(right);
+            }
+        }
+        Ok(None)
+    }
+
+    async fn forward(&self, request: Request<Body>, route: Route) -> Result<Response> {
+        match route.is_call {
+            true => contain_panic(self.grpc.answer(request)).await,
+            false => contain_panic(self.rest.answer(request)).await,
+        }
+    }
+}
