@@ -34,7 +34,7 @@ pub struct Config {
     pub max_stored: usize,
     /// The longest that a request may run.
     pub timeout: Duration,
-    /// The longest that a transfer may make no progress.
+    /// The longest that a transfer may go without moving a byte.
     pub stall: Duration,
     /// The most bytes that a request may return.
     pub max_result: usize,
@@ -157,7 +157,7 @@ impl Engine {
         self.0.config.timeout
     }
 
-    /// The longest that a transfer may make no progress.
+    /// The longest that a transfer may go without moving a byte.
     pub fn stall(&self) -> Duration {
         self.0.config.stall
     }
