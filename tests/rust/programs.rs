@@ -1,10 +1,11 @@
 //! Running and planning programs, and what comes back when they fail.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use arrayd_client::ndarray::{arr0, array};
 use arrayd_client::num_complex::Complex;
-use arrayd_client::{Arg, Client, DType, Device, ErrorCode, Request, Step};
+use arrayd_client::{Arg, Client, ConnectOptions, DType, Device, ErrorCode, Request, Step};
 
 use crate::server::Server;
 
@@ -118,6 +119,37 @@ async fn a_client_outlives_a_restart_of_its_server() {
 
     let _server = Server::listen(&address, &[]);
     assert_eq!(client.eval(Request::expr("1")).await.unwrap().dtype(), DType::Int64);
+}
+
+#[tokio::test]
+async fn a_client_waits_for_a_server_that_is_not_up_yet() {
+    let address = Server::listen("127.0.0.1:0", &[]).address.clone();
+    let options = ConnectOptions::default().token("s3cret").retries(100);
+    let mut connecting = pin!(Client::connect_with(&address, options.clone()));
+    assert!(tokio::time::timeout(Duration::from_millis(200), &mut connecting).await.is_err());
+
+    let _server = Server::listen(&address, &[]);
+    let client = connecting.await.unwrap();
+    assert_eq!(client.eval(Request::expr("1")).await.unwrap().dtype(), DType::Int64);
+    assert!(!format!("{options:?} {client:?}").contains("s3cret"));
+}
+
+#[tokio::test]
+async fn every_call_can_run_on_another_task() {
+    let (server, _) = Server::start(&[]).await;
+    let address = server.address.clone();
+    let calls = tokio::spawn(async move {
+        let client = Client::connect(&address).await?;
+        client.put("a", arr0(1)).await?;
+        client.plan(Request::expr("load('a')")).await?;
+        client.op("sum").await?;
+        client.get("a").await?;
+        client.describe("a").await?;
+        client.renew("a").await?;
+        client.delete("a").await?;
+        client.list("").await
+    });
+    assert_eq!(calls.await.unwrap().unwrap(), []);
 }
 
 #[tokio::test]

@@ -70,6 +70,16 @@ impl Entry {
         since.reduce(|one, other| Some(one?.max(other?)))?
     }
 
+    /// How long the bytes of its last reply may still be on their way.
+    pub fn farewell(&self) -> Duration {
+        let unused = if self.requests.is_empty() {
+            self.last_used.map(|at| at.elapsed())
+        } else {
+            Some(Duration::ZERO)
+        };
+        unused.map_or(Duration::ZERO, |unused| FAREWELL.saturating_sub(unused))
+    }
+
     /// Ends the replies that have stood still for `stall`, and the connection if it is of no more use.
     pub fn patrol(&mut self, now: Instant, stall: Duration) {
         // A stream that was hung up on is still here if its bytes are stuck in the connection itself.

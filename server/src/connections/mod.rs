@@ -153,12 +153,14 @@ impl Connections {
         self.until(|table| table.running == 0).await;
     }
 
-    /// Asks every connection to close, and gives them a moment to send their last bytes.
+    /// Asks every connection to close, and gives those that were just in use a moment for their last bytes.
     pub async fn dismiss(&self) {
-        self.table.lock().entries.values().for_each(|entry| entry.dismissal.notify_one());
-        tokio::time::timeout(FAREWELL, self.until(|table| table.entries.is_empty()))
-            .await
-            .unwrap_or_default();
+        let mut wait = Duration::ZERO;
+        for entry in self.table.lock().entries.values() {
+            entry.dismissal.notify_one();
+            wait = wait.max(entry.farewell());
+        }
+        tokio::time::timeout(wait, self.until(|table| table.entries.is_empty())).await.unwrap_or_default();
     }
 
     async fn until(&self, holds: impl Fn(&Table) -> bool) {
