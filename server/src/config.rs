@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use arrayd_engine::Config;
@@ -33,9 +34,13 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_MEMORY", value_name = "SIZE", value_parser = size)]
     memory: Option<usize>,
 
-    /// The part of --memory that stored arrays may take [default: half]
+    /// The part of --memory that arrays held only in memory may take [default: half]
     #[arg(long, env = "ARRAYD_MAX_STORED", value_name = "SIZE", value_parser = size)]
     max_stored: Option<usize>,
+
+    /// Keep arrays that have no ttl in this directory, where they survive restarts and crashes
+    #[arg(long, env = "ARRAYD_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
 
     /// The longest that a request may take, upload and download included
     #[arg(long, env = "ARRAYD_TIMEOUT", value_name = "TIME", default_value = "300s", value_parser = duration)]
@@ -84,6 +89,7 @@ impl Flags {
                 .map_or(1, usize::from),
             memory,
             max_stored: self.max_stored.unwrap_or(memory / 2).min(memory),
+            data_dir: self.data_dir.clone(),
             timeout: self.timeout,
             max_result: self.max_result,
             device: self.device,

@@ -18,7 +18,7 @@ pub use cancel::Cancel;
 pub use dtype::{DType, Kind};
 pub use error::{Code, Error, Position, Result};
 pub use layout::{Layout, MAX_RANK, Shape, Strides, Tuple, byte_size};
-pub use memory::{ByteCount, Charge, Memory};
+pub use memory::{ByteCount, Charge, Memory, Reclaim};
 pub use scalar::{Scalar, f16_from_f64};
 pub use shared::{Buffer, WeakBuffer};
 pub use tensor::Tensor;

@@ -1,13 +1,14 @@
 //! The memory budget, and the pool of large blocks that it covers.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
+use crate::buffer::MAPPED;
 use crate::{Result, bail};
 
 /// The pool is searched in full on each large allocation, so it stays short.
@@ -35,6 +36,16 @@ struct Budget {
     release_heap: fn(),
     /// Freed blocks whose pages are still mapped in, oldest first.
     pool: Mutex<Vec<(MmapMut, Instant)>>,
+    cache: OnceLock<Weak<dyn Reclaim>>,
+}
+
+/// A cache of charged buffers, which give way to any other charge.
+pub trait Reclaim: Send + Sync {
+    /// The bytes of the buffers that nothing else uses.
+    fn reclaimable(&self) -> usize;
+
+    /// Drops one of those, if there is one, and gives its bytes.
+    fn reclaim(&self) -> Option<usize>;
 }
 
 impl Memory {
@@ -46,8 +57,11 @@ impl Memory {
     /// A budget that calls `release_heap` when the allocator should return its free pages to the
     /// system, before they and new charges together pass the limit.
     pub fn with_heap(limit: usize, release_heap: fn()) -> Self {
-        let (charged, pooled, freed, pool) = Default::default();
-        Self { budget: Arc::new(Budget { limit, charged, pooled, freed, release_heap, pool }), held: None }
+        let (charged, pooled, freed, pool, cache) = Default::default();
+        Self {
+            budget: Arc::new(Budget { limit, charged, pooled, freed, release_heap, pool, cache }),
+            held: None,
+        }
     }
 
     /// A handle for one request, which holds `bytes` already. It can tell when that request would
@@ -67,9 +81,10 @@ impl Memory {
         self.budget.limit
     }
 
-    /// The bytes in use. Pooled blocks do not count, since any charge can claim them.
+    /// The bytes in use. Pooled blocks and idle cached buffers do not count, since any charge can claim them.
     pub fn used(&self) -> usize {
-        self.budget.charged.load(Relaxed).saturating_sub(self.budget.pooled.load(Relaxed))
+        let cached = self.cache().map_or(0, |cache| cache.reclaimable());
+        self.budget.charged.load(Relaxed).saturating_sub(self.budget.pooled.load(Relaxed) + cached)
     }
 
     /// The bytes that could be charged now.
@@ -88,6 +103,22 @@ impl Memory {
     pub fn trim(&self, idle: Duration) {
         while self.evict(idle) {}
         self.release_heap_beyond(0);
+    }
+
+    /// Lets charges take their room from `cache`. A budget has one at most.
+    pub fn reclaim_from(&self, cache: Weak<dyn Reclaim>) {
+        self.budget.cache.get_or_init(|| cache);
+    }
+
+    fn cache(&self) -> Option<Arc<dyn Reclaim>> {
+        self.budget.cache.get()?.upgrade()
+    }
+
+    fn reclaim(&self) -> bool {
+        let Some(bytes) = self.cache().and_then(|cache| cache.reclaim()) else { return false };
+        // Unlike a request's small buffers, a cache's may add up to the whole budget.
+        self.budget.freed.fetch_add(if bytes < MAPPED { bytes } else { 0 }, Relaxed);
+        true
     }
 
     fn release_heap_beyond(&self, room: usize) {
@@ -156,7 +187,7 @@ impl Charge {
                     let limit = ByteCount(*limit);
                     bail!(Unavailable, "{bytes} are needed, and only {free} of {limit} (--memory) are free");
                 }
-                may_evict = self.memory.evict(Duration::ZERO);
+                may_evict = self.memory.evict(Duration::ZERO) || self.memory.reclaim();
             }
             self.memory.release_heap_beyond(limit.saturating_sub(charged.load(Relaxed)));
         }

@@ -1,4 +1,4 @@
-//! Immutable, shared buffers, whose bytes may still be on a device.
+//! Immutable, shared buffers, whose bytes may still be on a device or a disk.
 
 use std::any::Any;
 use std::fmt;
@@ -102,6 +102,16 @@ impl Buffer {
     /// Whether the two are handles on one buffer.
     pub fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// A number that no other buffer has while this one is alive.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Whether another handle keeps it alive too.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     /// What a device keeps about this buffer, which is dropped with it. All callers use one `T`.

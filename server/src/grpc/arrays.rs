@@ -57,7 +57,9 @@ impl v1::arrays_server::Arrays for Arrays {
         request: Request<v1::DeleteRequest>,
     ) -> Result<Response<v1::DeleteResponse>, Status> {
         finish(
-            delete(&self.0, request.into_inner()).map(|count| v1::DeleteResponse { deleted: count as u64 }),
+            delete(&self.0, request.into_inner())
+                .await
+                .map(|count| v1::DeleteResponse { deleted: count as u64 }),
         )
     }
 }
@@ -95,10 +97,13 @@ async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Respon
     results::respond(reply, Some(version), style, received, engine).await
 }
 
-fn delete(engine: &Engine, v1::DeleteRequest { target, if_version }: v1::DeleteRequest) -> Result<usize> {
+async fn delete(
+    engine: &Engine,
+    v1::DeleteRequest { target, if_version }: v1::DeleteRequest,
+) -> Result<usize> {
     match (target, if_version) {
-        (Some(Target::Name(name)), _) => engine.store().delete(&name, if_version).map(|()| 1),
-        (Some(Target::Prefix(prefix)), None) => engine.store().delete_prefix(&prefix),
+        (Some(Target::Name(name)), _) => engine.store().delete(&name, if_version).await.map(|()| 1),
+        (Some(Target::Prefix(prefix)), None) => engine.store().delete_prefix(&prefix).await,
         (Some(Target::Prefix(_)), Some(_)) => {
             bail!(InvalidArgument, "\"if_version\" goes only with \"name\"")
         }

@@ -57,7 +57,7 @@ pub async fn delete(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let if_version = expected_version(&mut query, "if_version", &call.headers)?;
     query.finish()?;
-    call.engine.store().delete(&name, if_version)?;
+    call.engine.store().delete(&name, if_version).await?;
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
@@ -84,7 +84,7 @@ pub async fn renew(call: Call) -> Answer {
 
 /// `DELETE /v1/arrays`
 pub async fn delete_prefix(call: Call) -> Answer {
-    Ok(json(&json!({ "deleted": call.engine.store().delete_prefix(&prefix(&call)?)? })))
+    Ok(json(&json!({ "deleted": call.engine.store().delete_prefix(&prefix(&call)?).await? })))
 }
 
 fn prefix(call: &Call) -> Result<String> {

@@ -7,6 +7,7 @@ mod batch;
 mod codec;
 mod column;
 mod file;
+mod index;
 mod message;
 mod schema;
 mod stream;
@@ -17,6 +18,7 @@ mod writer;
 use arrayd_tensor::{Error, Result, error};
 
 pub use self::file::{FILE_MAGIC, read_file};
+pub use self::index::{FileIndex, FileMap};
 pub use self::message::starts_message;
 pub use self::stream::StreamReader;
 pub use self::writer::StreamWriter;

@@ -1,5 +1,6 @@
 //! What all requests share, and the choice of the thread on which one is prepared.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -25,8 +26,10 @@ pub struct Config {
     pub threads: usize,
     /// The memory budget in bytes.
     pub memory: usize,
-    /// The part of it that stored arrays may take.
+    /// The part of it that arrays held only in memory may take.
     pub max_stored: usize,
+    /// Where arrays without a ttl are kept, if not in memory.
+    pub data_dir: Option<PathBuf>,
     /// The longest that a request may run.
     pub timeout: Duration,
     /// The most bytes that a request may return.
@@ -87,10 +90,16 @@ impl Engine {
             Device::Auto => open_gpu(&config),
             Device::Gpu => Ok(open_gpu(&config).map_err(|error| error.about("--device gpu"))?),
         };
+        let memory = Memory::with_heap(config.memory, config.release_heap);
+        let store = match &config.data_dir {
+            Some(path) => Store::open(path, config.max_stored, &memory)
+                .map_err(|error| error.about(format_args!("--data-dir {path:?}")))?,
+            None => Store::new(config.max_stored),
+        };
         let shared = Arc::new(Shared {
             pool: Pool::new(config.threads, Level::best())?,
-            memory: Memory::with_heap(config.memory, config.release_heap),
-            store: Store::new(config.max_stored),
+            memory,
+            store,
             write_behind: WriteBehind::default(),
             gpu,
             config,
@@ -122,9 +131,9 @@ impl Engine {
         self.0.config.timeout
     }
 
-    /// Drops expired arrays and idle pooled memory. Call it about once a second.
+    /// Drops expired arrays, unused files and idle pooled memory. Call it about once a second.
     pub fn sweep(&self) {
-        self.store().expire();
+        self.store().sweep();
         self.memory().trim(POOL_IDLE);
         self.0.gpu.iter().for_each(|gpu| gpu.trim(POOL_IDLE));
     }

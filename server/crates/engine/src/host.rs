@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrayd_graph::{Host, Node, Save, Value};
 use arrayd_request::{Arg, Device, Request};
-use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
+use arrayd_tensor::{ByteCount, Cancel, Code, Error, Memory, Result, Tensor, bail, error};
 
 use crate::engine::{Shared, Thread};
 use crate::placement::Placement;
@@ -73,7 +73,21 @@ impl<'e> RequestHost<'e> {
 
     /// `result`, or `None` if it failed only for being too much for this thread.
     pub fn unless_outgrown<T>(&self, result: Result<T>) -> Result<Option<T>> {
-        if self.graph_outgrown || self.placement.cpu.outgrown() { Ok(None) } else { result.map(Some) }
+        if self.graph_outgrown || self.placement.cpu.outgrown() {
+            return Ok(None);
+        }
+        result.map(Some).map_err(|error| self.without_false_hope(error))
+    }
+
+    /// Durable arrays are read whole, so those that outgrow the budget together run out of free
+    /// memory first, but retrying cannot help.
+    fn without_false_hope(&self, error: Error) -> Error {
+        let loaded = self.loaded.values().map(|(x, _)| x.buffer().len()).fold(0, usize::saturating_add);
+        if error.code() != Code::Unavailable || loaded <= self.memory.limit() {
+            return error;
+        }
+        let (loaded, limit) = (ByteCount(loaded), ByteCount(self.memory.limit()));
+        error!(TooLarge, "{loaded} of arrays are loaded at once, past the memory limit of {limit} (--memory)")
     }
 }
 
@@ -118,9 +132,10 @@ impl Host for RequestHost<'_> {
         if self.saving == Saving::Refused {
             bail!(InvalidArgument, "a GET request cannot save; send it with POST");
         }
+        let held = |save: &Save| if self.shared.store.is_durable(save.ttl) { 0 } else { save.value.bytes() };
         let replaced = self.saved.insert(save.name.clone(), self.saves.len());
-        self.saved_bytes -= replaced.map_or(0, |index| self.saves[index].value.bytes());
-        self.saved_bytes = self.saved_bytes.saturating_add(save.value.bytes());
+        self.saved_bytes -= replaced.map_or(0, |index| held(&self.saves[index]));
+        self.saved_bytes = self.saved_bytes.saturating_add(held(&save));
         // Other saves may replace arrays, so they count here only once they cannot fit in any case.
         let bytes = if self.saved_bytes > self.shared.config.max_stored {
             self.saved_bytes
@@ -128,7 +143,7 @@ impl Host for RequestHost<'_> {
             save.value.bytes()
         };
         if self.saving == Saving::Admitted {
-            self.shared.store.admit(&save.name, bytes, save.if_version)?;
+            self.shared.store.admit(&save.name, bytes, save.ttl, save.if_version)?;
         }
         self.saves.push(save);
         Ok(())

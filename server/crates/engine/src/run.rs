@@ -51,7 +51,8 @@ impl Engine {
         let ((Ready { outputs, writes, cursor, first }, placement), guard) =
             self.prepare(request, received, prepare).await?;
         guard.0.check()?;
-        let saved = if writes.is_empty() { Vec::new() } else { self.store().commit(writes)? };
+        let saved =
+            if writes.is_empty() { Vec::new() } else { self.store().commit(writes, &guard.0).await? };
         let mut reply = Reply::new(placement.device(), outputs, saved, guard);
         reply.take(Producer::new(placement, cursor), first);
         Ok(reply)

@@ -2,7 +2,6 @@
 
 mod cli;
 mod commands;
-mod feather;
 mod input;
 mod listing;
 mod output;

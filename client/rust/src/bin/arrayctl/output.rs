@@ -9,7 +9,7 @@ use std::pin::Pin;
 
 use anyhow::{Context, Result, bail};
 use arrayd_client::{Download, Header, Metadata};
-use arrayd_formats::{Encoder, Format};
+use arrayd_formats::{Encoder, FileIndex, Format};
 use arrayd_tensor::{Memory, byte_size};
 use bytes::Bytes;
 use tempfile::{NamedTempFile, TempPath};
@@ -18,7 +18,7 @@ use tokio::io::{AsyncWrite, AsyncWriteExt, BufWriter};
 
 use crate::cli::{Destination, FileFormat};
 use crate::progress::Progress;
-use crate::{feather, terminal};
+use crate::terminal;
 
 /// Encoders give many small pieces, and each write to a file is a trip to another thread.
 const BUFFER: usize = 256 << 10;
@@ -152,15 +152,15 @@ async fn encode(
 /// Writes an encoder's pieces, within the frame of a Feather file if that is the format.
 struct Writer<W> {
     sink: BufWriter<W>,
-    index: Option<feather::Index>,
+    index: Option<FileIndex>,
 }
 
 impl<W: AsyncWrite + Unpin> Writer<W> {
     async fn new(sink: W, format: FileFormat) -> Result<Self> {
         let mut sink = BufWriter::with_capacity(BUFFER, sink);
-        let index = (format == FileFormat::Feather).then(feather::Index::default);
+        let index = (format == FileFormat::Feather).then(FileIndex::default);
         if index.is_some() {
-            sink.write_all(feather::MAGIC).await?;
+            sink.write_all(FileIndex::OPENING).await?;
         }
         Ok(Self { sink, index })
     }
@@ -175,7 +175,7 @@ impl<W: AsyncWrite + Unpin> Writer<W> {
 
     async fn finish(mut self) -> Result<()> {
         if let Some(index) = self.index {
-            self.sink.write_all(&index.footer()?).await?;
+            self.sink.write_all(&index.footer(&[])?).await?;
         }
         Ok(self.sink.flush().await?)
     }

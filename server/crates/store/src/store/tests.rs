@@ -1,6 +1,6 @@
 //! The store's promises: atomic commits, versions, the size limit, ttls and paging.
 
-use arrayd_tensor::{Code, Memory};
+use arrayd_tensor::{Code, DType};
 
 use super::*;
 
@@ -12,6 +12,18 @@ fn write(name: &str, bytes: usize) -> Write {
     Write { name: name.to_owned(), tensor, ttl: None, if_version: None }
 }
 
+fn wait<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+}
+
+fn commit(store: &Store, writes: Vec<Write>) -> Result<Vec<Metadata>> {
+    wait(store.commit(writes, &Cancel::default()))
+}
+
+fn files(root: &Path) -> usize {
+    root.join("arrays").read_dir().unwrap().count()
+}
+
 fn names(page: &Page) -> Vec<&str> {
     page.arrays.iter().map(|array| array.name.as_str()).collect()
 }
@@ -19,8 +31,8 @@ fn names(page: &Page) -> Vec<&str> {
 #[test]
 fn a_commit_with_one_conflict_changes_nothing() {
     let store = Store::new(1 << 20);
-    let old = store.commit(vec![write("a", 1)]).unwrap();
-    let refused = store.commit(vec![write("b", 2), Write { if_version: Some(0), ..write("a", 2) }]);
+    let old = commit(&store, vec![write("a", 1)]).unwrap();
+    let refused = commit(&store, vec![write("b", 2), Write { if_version: Some(0), ..write("a", 2) }]);
     assert_eq!(refused.unwrap_err().code(), Code::Conflict);
     assert_eq!(store.list("", "", MAX_PAGE).arrays, old);
 }
@@ -28,9 +40,9 @@ fn a_commit_with_one_conflict_changes_nothing() {
 #[test]
 fn a_deleted_name_does_not_get_its_version_back() {
     let store = Store::new(1 << 20);
-    let old = store.commit(vec![write("a", 1)]).unwrap()[0].version;
-    store.delete("a", Some(old)).unwrap();
-    let new = store.commit(vec![Write { if_version: Some(0), ..write("a", 1) }]).unwrap()[0].version;
+    let old = commit(&store, vec![write("a", 1)]).unwrap()[0].version;
+    wait(store.delete("a", Some(old))).unwrap();
+    let new = commit(&store, vec![Write { if_version: Some(0), ..write("a", 1) }]).unwrap()[0].version;
     assert!(old < new && new < 1 << 53);
     assert_eq!(store.get("a", Some(old)).unwrap_err().code(), Code::Conflict);
 }
@@ -38,19 +50,19 @@ fn a_deleted_name_does_not_get_its_version_back() {
 #[test]
 fn a_replaced_value_makes_room_and_a_refused_one_leaves_the_old() {
     let store = Store::new(100_000);
-    store.commit(vec![write("a", 60_000)]).unwrap();
-    store.commit(vec![write("a", 80_000), write("a", 70_000)]).unwrap();
-    assert_eq!(store.admit("b", 60_000, None).unwrap_err().code(), Code::StorageFull);
-    assert_eq!(store.commit(vec![write("a", 100_001)]).unwrap_err().code(), Code::StorageFull);
+    commit(&store, vec![write("a", 60_000)]).unwrap();
+    commit(&store, vec![write("a", 80_000), write("a", 70_000)]).unwrap();
+    assert_eq!(store.admit("b", 60_000, None, None).unwrap_err().code(), Code::StorageFull);
+    assert_eq!(commit(&store, vec![write("a", 100_001)]).unwrap_err().code(), Code::StorageFull);
     assert_eq!(store.describe("a").unwrap().shape[..], [70_000]);
-    store.delete("a", None).unwrap();
-    assert_eq!(store.table().stored, 0);
+    wait(store.delete("a", None)).unwrap();
+    assert_eq!(store.table().taken, Room::default());
 }
 
 #[test]
 fn empty_arrays_fill_the_store_too() {
     let store = Store::new(100_000);
-    let stored = (0..1000).take_while(|i| store.commit(vec![write(&i.to_string(), 0)]).is_ok()).count();
+    let stored = (0..1000).take_while(|i| commit(&store, vec![write(&i.to_string(), 0)]).is_ok()).count();
     assert!((1..100).contains(&stored));
 }
 
@@ -58,7 +70,7 @@ fn empty_arrays_fill_the_store_too() {
 fn use_and_renewal_put_off_expiry_but_describing_does_not() {
     let store = Store::new(1 << 20);
     let mortal = ["described", "read", "renewed"].map(|name| Write { ttl: Some(HOUR), ..write(name, 1) });
-    store.commit(mortal.into_iter().chain([write("remains", 1)]).collect()).unwrap();
+    commit(&store, mortal.into_iter().chain([write("remains", 1)]).collect()).unwrap();
     let written = Instant::now();
     while Instant::now() == written {}
     store.describe("described").unwrap();
@@ -73,10 +85,49 @@ fn use_and_renewal_put_off_expiry_but_describing_does_not() {
 #[test]
 fn pages_cover_a_prefix_once() {
     let store = Store::new(1 << 20);
-    store.commit(["a", "b", "b/1", "b/2", "b/3", "c"].map(|name| write(name, 0)).into()).unwrap();
+    commit(&store, ["a", "b", "b/1", "b/2", "b/3", "c"].map(|name| write(name, 0)).into()).unwrap();
     let first = store.list("b", "", 2);
     assert_eq!(names(&first), ["b", "b/1"]);
     let second = store.list("b", &first.next.unwrap(), 2);
     assert_eq!((names(&second), &second.next), (vec!["b/2", "b/3"], &None));
-    assert_eq!(store.delete_prefix("b/"), Ok(3));
+    assert_eq!(wait(store.delete_prefix("b/")), Ok(3));
+}
+
+#[test]
+fn a_reader_keeps_an_unread_array_that_is_replaced_or_deleted() {
+    let root = tempfile::tempdir().unwrap();
+    let open = || Store::open(root.path(), 0, &Memory::unlimited()).unwrap();
+    commit(&open(), vec![write("a", 3), write("b", 4)]).unwrap();
+    let store = open();
+    let [a, b] = ["a", "b"].map(|name| store.get(name, None).unwrap().0.buffer().clone());
+    commit(&store, vec![write("a", 1)]).unwrap();
+    wait(store.delete("b", None)).unwrap();
+    store.sweep();
+    assert_eq!((a.at_hand(), files(root.path())), (None, 3));
+    a.fetch().unwrap();
+    assert_eq!(a[..], [7; 3]);
+    drop(b);
+    store.sweep();
+    assert_eq!(files(root.path()), 1);
+}
+
+#[test]
+fn a_cancelled_or_refused_commit_leaves_no_file() {
+    let root = tempfile::tempdir().unwrap();
+    let store = Store::open(root.path(), 0, &Memory::unlimited()).unwrap();
+    let cancel = Cancel::default();
+    cancel.stop();
+    assert!(wait(store.commit(vec![write("a", 1)], &cancel)).is_err());
+    let late = commit(&store, vec![write("a", 1), Write { if_version: Some(5), ..write("b", 1) }]);
+    assert_eq!(late.unwrap_err().code(), Code::Conflict);
+    assert_eq!((store.list("", "", MAX_PAGE).arrays, files(root.path())), (vec![], 0));
+}
+
+#[test]
+fn a_pending_change_keeps_its_names_and_its_room() {
+    let store = Store::new(10_000);
+    let mut table = store.table();
+    table.pending = Pending { names: ["a".to_owned()].into(), room: Room::in_memory("a", 5000) };
+    let is_free = |name, bytes| table.is_free_to_change([name].into_iter(), Room::in_memory(name, bytes));
+    assert_eq!([is_free("a", 0), is_free("b", 5000), is_free("b", 100)], [false, false, true]);
 }

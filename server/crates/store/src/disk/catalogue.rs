@@ -1,0 +1,254 @@
+//! The catalogue: a redb database that says which file and which version each durable array has.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::Arc;
+
+use arrayd_tensor::{Error, Result, bail, error};
+use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use serde::{Deserialize, Serialize};
+
+use super::encoding::Seal;
+use super::{ArrayFile, Home, unwritable};
+
+/// Goes up with any change to the directory that an older server would misread.
+const FORMAT: u64 = 1;
+
+const FILE: &str = "catalogue.redb";
+/// A catalogue gets its name only once it is whole.
+const NEW_FILE: &str = "catalogue.redb.new";
+
+const SETTINGS: TableDefinition<&str, u64> = TableDefinition::new("settings");
+const FORMAT_KEY: &str = "format";
+const CEILING_KEY: &str = "version_ceiling";
+
+/// Each array's [`Row`] as JSON, by its name.
+const ARRAYS: TableDefinition<&str, &str> = TableDefinition::new("arrays");
+
+/// It is read once, and then only written.
+const CACHE_BYTES: usize = 2 << 20;
+
+#[derive(Deserialize, Serialize)]
+struct Row<'a> {
+    version: u64,
+    file: u64,
+    dtype: &'a str,
+    shape: Vec<usize>,
+    footer: Seal,
+}
+
+/// A durable array.
+#[derive(Debug)]
+pub(crate) struct Record {
+    pub version: u64,
+    pub file: Arc<ArrayFile>,
+}
+
+/// What a name stands for in the catalogue before a transaction, and after.
+#[derive(Debug)]
+pub(crate) struct Change {
+    pub name: String,
+    pub old: Option<Record>,
+    pub new: Option<Record>,
+}
+
+/// What a catalogue held when it was opened.
+pub(crate) struct Contents {
+    pub arrays: Vec<(String, Record)>,
+    /// No earlier server has used a higher version.
+    pub ceiling: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Catalogue {
+    /// redb refuses all work after an I/O error, so it is then closed, and opened for the next use.
+    database: Option<Database>,
+    /// The changes of a transaction that failed. They may have reached the disk all the same, so
+    /// their files stay until they are undone.
+    doubtful: Vec<Change>,
+    home: Arc<Home>,
+}
+
+impl Catalogue {
+    /// Opens the catalogue. If there is none, it makes one only if the directory `is_empty` of arrays.
+    pub(super) fn open(home: &Arc<Home>, is_empty: bool) -> Result<(Self, Contents)> {
+        let path = home.directory.join(FILE);
+        if !path.try_exists().map_err(unreadable)? {
+            if !is_empty {
+                bail!(Unavailable, "it has arrays' files but no {FILE}; restore that, or move them away");
+            }
+            create(home).map_err(failed)?;
+        }
+        let mut database = builder().open(path).map_err(unreadable)?;
+        // Whatever it does not list is about to be removed, so it must be right.
+        database.check_integrity().map_err(unreadable)?;
+        let contents = read(&database, home)?;
+        Ok((Self { database: Some(database), doubtful: Vec::new(), home: home.clone() }, contents))
+    }
+
+    /// Refuses to let more be stored while that could leave no room to delete it again.
+    pub fn prepare(&mut self) -> Result<()> {
+        self.settle().and_then(|()| self.home.directory.hold_spare())
+    }
+
+    /// Makes all of the changes durable, or none.
+    pub fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.settle()?;
+        let rows = || changes.iter().map(|change| (&*change.name, &change.new));
+        if let Err(error) = self.transact(|transaction| write_rows(transaction, rows())) {
+            self.doubtful = changes;
+            return self.settle().and(Err(error));
+        }
+        // Of several changes to one name, only the last has left its file listed.
+        let mut seen = HashSet::new();
+        for Change { old, new, .. } in changes.iter().rev().filter(|change| seen.insert(&change.name)) {
+            old.iter().for_each(|record| record.file.set_listed(false));
+            new.iter().for_each(|record| record.file.set_listed(true));
+        }
+        Ok(())
+    }
+
+    /// Undoes whatever a failed transaction may have done.
+    pub fn settle(&mut self) -> Result<()> {
+        if self.doubtful.is_empty() {
+            return Ok(());
+        }
+        let doubtful = std::mem::take(&mut self.doubtful);
+        let rows = || doubtful.iter().map(|change| (&*change.name, &change.old));
+        let undone = self.transact(|transaction| write_rows(transaction, rows()));
+        undone.inspect_err(|_| self.doubtful = doubtful)
+    }
+
+    /// Makes the next server start above `ceiling`.
+    pub fn reserve_versions(&mut self, ceiling: u64) -> Result<()> {
+        self.transact(|transaction| {
+            Ok(transaction.open_table(SETTINGS)?.insert(CEILING_KEY, ceiling).map(drop)?)
+        })
+    }
+
+    /// Commits `edit`, which must be harmless to repeat: a second try has the spare room.
+    fn transact(&mut self, edit: impl Fn(&WriteTransaction) -> Result<(), redb::Error>) -> Result<()> {
+        let Self { database, home, .. } = self;
+        let mut attempt = || {
+            let open = database.take().map_or_else(|| builder().open(home.directory.join(FILE)), Ok)?;
+            commit(&open, &edit).map(|()| *database = Some(open))
+        };
+        let committed = attempt().or_else(|_| {
+            home.directory.release_spare();
+            attempt()
+        });
+        committed.inspect_err(|cause| tracing::error!("{FILE} cannot be written: {cause}")).map_err(failed)
+    }
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder.set_cache_size(CACHE_BYTES);
+    builder
+}
+
+fn commit(
+    database: &Database,
+    edit: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
+) -> Result<(), redb::Error> {
+    let mut transaction = database.begin_write()?;
+    // In one phase, later damage to the last commit would pass for a crash in the midst of it, and
+    // redb would silently go back to the one before.
+    transaction.set_two_phase_commit(true);
+    edit(&transaction)?;
+    Ok(transaction.commit()?)
+}
+
+fn create(home: &Home) -> Result<(), redb::Error> {
+    home.directory.remove(NEW_FILE);
+    commit(&builder().create(home.directory.join(NEW_FILE))?, |transaction| {
+        transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT)?;
+        Ok(transaction.open_table(ARRAYS).map(drop)?)
+    })?;
+    Ok(home.directory.rename(NEW_FILE, FILE)?)
+}
+
+fn read(database: &Database, home: &Arc<Home>) -> Result<Contents> {
+    let transaction = database.begin_read().map_err(unreadable)?;
+    let settings = transaction.open_table(SETTINGS).map_err(unreadable)?;
+    let setting =
+        |key| settings.get(key).map(|found| found.map_or(0, |value| value.value())).map_err(unreadable);
+    let format = setting(FORMAT_KEY)?;
+    if format > FORMAT {
+        bail!(Unavailable, "a newer arrayd wrote it in format {format}, and this one reads up to {FORMAT}");
+    }
+    let mut arrays = Vec::new();
+    for pair in transaction.open_table(ARRAYS).map_err(unreadable)?.iter().map_err(unreadable)? {
+        let (name, row) = pair.map_err(unreadable)?;
+        let Row { version, file, dtype, shape, footer } =
+            serde_json::from_str(row.value()).map_err(unreadable)?;
+        let file = ArrayFile::listed(home, file, name.value(), dtype.parse()?, shape.into(), footer)
+            .map_err(|error| error.about("the index of its arrays does not fit in memory"))?;
+        arrays.push((name.value().to_owned(), Record { version, file: Arc::new(file) }));
+    }
+    Ok(Contents { arrays, ceiling: setting(CEILING_KEY)? })
+}
+
+fn write_rows<'a>(
+    transaction: &WriteTransaction,
+    rows: impl Iterator<Item = (&'a str, &'a Option<Record>)>,
+) -> Result<(), redb::Error> {
+    let mut arrays = transaction.open_table(ARRAYS)?;
+    for (name, record) in rows {
+        match record {
+            Some(Record { version, file }) => {
+                let (dtype, shape) = (file.dtype.name(), file.shape.to_vec());
+                let row = Row { version: *version, file: file.id, dtype, shape, footer: file.seal };
+                arrays.insert(name, &*serde_json::to_string(&row).map_err(io::Error::from)?)?
+            }
+            None => arrays.remove(name)?,
+        };
+    }
+    Ok(())
+}
+
+fn unreadable(cause: impl std::fmt::Display) -> Error {
+    error!(Unavailable, "{FILE} cannot be read: {cause}")
+}
+
+fn failed(cause: redb::Error) -> Error {
+    unwritable(if let redb::Error::Io(cause) = cause { cause } else { io::Error::other(cause.to_string()) })
+}
+
+#[cfg(test)]
+mod tests {
+    use arrayd_tensor::{Cancel, DType, Memory, Tensor};
+
+    use super::*;
+    use crate::disk::Disk;
+
+    #[test]
+    fn a_newer_format_is_refused_by_its_number() {
+        let root = tempfile::tempdir().unwrap();
+        let open = || Disk::open(root.path(), &Memory::unlimited()).map(|(disk, _)| disk);
+        let upgrade = |transaction: &WriteTransaction| {
+            Ok(transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT + 1).map(drop)?)
+        };
+        open().unwrap().catalogue.lock().transact(upgrade).unwrap();
+        assert!(open().unwrap_err().message().contains(&format!("format {}", FORMAT + 1)));
+    }
+
+    #[test]
+    fn a_failed_transaction_that_reached_the_disk_is_undone_before_its_files_go() {
+        let (root, memory) = (tempfile::tempdir().unwrap(), Memory::unlimited());
+        let (disk, _) = Disk::open(root.path(), &memory).unwrap();
+        let tensor = Tensor::dense(DType::UInt8, &[], memory.copy(&[7]).unwrap().freeze()).unwrap();
+        let new = Some(Record { version: 2, file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap() });
+        let files = || {
+            disk.remove_unused_files();
+            disk.home.directory.file_ids().unwrap().len()
+        };
+        let mut catalogue = disk.catalogue.lock();
+        catalogue.transact(|transaction| write_rows(transaction, [("a", &new)].into_iter())).unwrap();
+        (catalogue.database, catalogue.doubtful) = (None, vec![Change { name: "a".into(), old: None, new }]);
+        assert_eq!(files(), 1);
+        catalogue.settle().unwrap();
+        assert_eq!(files(), 0);
+        assert!(read(catalogue.database.as_ref().unwrap(), &disk.home).unwrap().arrays.is_empty());
+    }
+}

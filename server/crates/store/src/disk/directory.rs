@@ -1,0 +1,131 @@
+//! The names in a data directory, its lock, and the removal of its files.
+
+use std::collections::HashSet;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use arrayd_tensor::{Result, bail, error};
+use parking_lot::Mutex;
+use signal_hook::consts::SIGXFSZ;
+
+use super::unwritable;
+
+const ARRAYS: &str = "arrays";
+const LOCK: &str = "lock";
+
+/// Even a deletion writes new pages to the catalogue, so this file holds room for them.
+const SPARE: &str = "spare";
+const SPARE_BYTES: usize = 512 << 10;
+
+#[derive(Debug)]
+pub(super) struct Directory {
+    root: PathBuf,
+    /// Files that nothing uses any more. Any thread may let go of one, but not all may block.
+    discarded: Mutex<Vec<u64>>,
+    /// The system releases it however the process ends.
+    _lock: File,
+}
+
+impl Directory {
+    /// Makes the directory if need be, and locks it.
+    pub fn open(root: &Path) -> Result<Self> {
+        // Unless it is handled, this signal ends a process that writes past `ulimit -f`.
+        signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(unwritable)?;
+        let root = std::path::absolute(root).map_err(unwritable)?;
+        make_directory(&root.join(ARRAYS)).map_err(unwritable)?;
+        let lock = File::options().append(true).create(true).open(root.join(LOCK)).map_err(unwritable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { root, discarded: Mutex::default(), _lock: lock }),
+            Err(TryLockError::WouldBlock) => bail!(Unavailable, "it is locked: another server is using it"),
+            Err(TryLockError::Error(cause)) => bail!(Unavailable, "it cannot be locked: {cause}"),
+        }
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// The numbers of all the files that are named as arrays' files are. Others are not ours.
+    pub fn file_ids(&self) -> Result<HashSet<u64>> {
+        let list = || {
+            let mut ids = HashSet::new();
+            for entry in fs::read_dir(self.join(ARRAYS))? {
+                let entry = entry?;
+                if entry.file_type()?.is_file() {
+                    ids.extend(entry.file_name().to_str().and_then(file_id));
+                }
+            }
+            Ok(ids)
+        };
+        list().map_err(|cause: io::Error| error!(Unavailable, "its files cannot be listed: {cause}"))
+    }
+
+    pub fn sync_files(&self) -> Result<()> {
+        sync(&self.join(ARRAYS)).map_err(unwritable)
+    }
+
+    /// Gives a file another name, durably.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.join(from), self.join(to)).and_then(|()| sync(&self.root))
+    }
+
+    /// Notes that an array's file is to be removed. It does not block.
+    pub fn discard(&self, id: u64) {
+        self.discarded.lock().push(id);
+    }
+
+    pub fn remove_discarded(&self) {
+        let discarded = std::mem::take(&mut *self.discarded.lock());
+        discarded.into_iter().for_each(|id| self.remove(&array_path(id)));
+    }
+
+    /// A file that cannot be removed is only litter, for the next start to try again.
+    pub fn remove(&self, name: &str) {
+        match fs::remove_file(self.join(name)) {
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                tracing::warn!("{name} cannot be removed from the data directory: {cause}");
+            }
+            _ => {}
+        }
+    }
+
+    /// Takes the spare room, unless it is held already.
+    pub fn hold_spare(&self) -> Result<()> {
+        let path = self.join(SPARE);
+        if fs::metadata(&path).is_ok_and(|spare| spare.len() >= SPARE_BYTES as u64) {
+            return Ok(());
+        }
+        fs::write(path, vec![0; SPARE_BYTES]).map_err(unwritable)
+    }
+
+    pub fn release_spare(&self) {
+        self.remove(SPARE);
+    }
+}
+
+/// Where an array's file is, within the directory. No user's text has a part in that.
+pub(super) fn array_path(id: u64) -> String {
+    format!("{ARRAYS}/{}", file_name(id))
+}
+
+fn file_name(id: u64) -> String {
+    format!("arrayd-{id:016x}.arrow")
+}
+
+fn file_id(name: &str) -> Option<u64> {
+    let digits = name.strip_prefix("arrayd-")?.strip_suffix(".arrow")?;
+    u64::from_str_radix(digits, 16).ok().filter(|&id| file_name(id) == name)
+}
+
+/// Makes a directory and those above it, durably.
+fn make_directory(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    fs::create_dir_all(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(sync)
+}
+
+fn sync(directory: &Path) -> io::Result<()> {
+    File::open(directory)?.sync_all()
+}

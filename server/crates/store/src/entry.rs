@@ -1,0 +1,126 @@
+//! One stored array: where its elements are, and the room that it takes.
+
+use std::iter::Sum;
+use std::ops::{Add, Sub};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrayd_tensor::{DType, Result, Shape, Tensor};
+
+use crate::disk::{ArrayFile, Record};
+
+/// What an array costs beyond its elements and its name: its entry, and a layout of any rank.
+const ENTRY_BYTES: usize = 1024;
+
+/// What is known about a stored array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Metadata {
+    /// The name that it is stored under.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Shape,
+    /// Changes with every write, and never repeats.
+    pub version: u64,
+    /// Whether it would survive a restart.
+    pub durable: bool,
+    /// How long it is kept without use.
+    pub ttl: Option<Duration>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Entry {
+    pub elements: Elements,
+    pub version: u64,
+    pub ttl: Option<Duration>,
+    pub expires: Option<Instant>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Elements {
+    InMemory(Tensor),
+    OnDisk(Arc<ArrayFile>),
+}
+
+impl Entry {
+    pub fn metadata(&self, name: &str) -> Metadata {
+        let (dtype, shape, durable) = match &self.elements {
+            Elements::InMemory(tensor) => (tensor.dtype(), tensor.shape().into(), false),
+            Elements::OnDisk(file) => (file.dtype, file.shape.clone(), true),
+        };
+        Metadata { name: name.to_owned(), dtype, shape, version: self.version, durable, ttl: self.ttl }
+    }
+
+    /// The value. No file is read until its buffer is fetched.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        match &self.elements {
+            Elements::InMemory(tensor) => Ok(tensor.clone()),
+            Elements::OnDisk(file) => file.tensor(name),
+        }
+    }
+
+    /// What the catalogue has for it, if it is durable.
+    pub fn record(&self) -> Option<Record> {
+        match &self.elements {
+            Elements::InMemory(_) => None,
+            Elements::OnDisk(file) => Some(Record { version: self.version, file: file.clone() }),
+        }
+    }
+
+    pub fn room(&self, name: &str) -> Room {
+        match &self.elements {
+            Elements::InMemory(tensor) => Room::in_memory(name, tensor.buffer().len()),
+            Elements::OnDisk(_) => Room::on_disk(name),
+        }
+    }
+}
+
+impl From<Record> for Entry {
+    fn from(Record { version, file }: Record) -> Self {
+        Self { elements: Elements::OnDisk(file), version, ttl: None, expires: None }
+    }
+}
+
+/// Bytes of memory that nothing but a deletion or an expiry gives back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Room {
+    /// For arrays that are only in memory.
+    pub stored: usize,
+    /// For the entries of durable arrays.
+    pub index: usize,
+}
+
+impl Room {
+    /// The name is held twice: in the entries and in the expiries.
+    pub fn in_memory(name: &str, bytes: usize) -> Self {
+        Self { stored: bytes.saturating_add(2 * name.len() + ENTRY_BYTES), index: 0 }
+    }
+
+    /// The name is held twice: in the entries, and to report a failed read.
+    pub fn on_disk(name: &str) -> Self {
+        Self { stored: 0, index: 2 * name.len() + ENTRY_BYTES }
+    }
+}
+
+impl Add for Room {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { stored: self.stored.saturating_add(other.stored), index: self.index + other.index }
+    }
+}
+
+impl Sub for Room {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { stored: self.stored - other.stored, index: self.index - other.index }
+    }
+}
+
+impl Sum for Room {
+    fn sum<I: Iterator<Item = Self>>(rooms: I) -> Self {
+        rooms.fold(Self::default(), Add::add)
+    }
+}
