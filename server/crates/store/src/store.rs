@@ -230,7 +230,9 @@ impl Store {
             let written = disk.write(id, name, tensor, cancel);
             written.map(Elements::OnDisk).map_err(|error| error.about(format_args!("saving {name:?}")))
         };
-        disk.catalogue.lock().prepare()?;
+        if writes.iter().any(|write| self.is_durable(write.ttl)) {
+            disk.catalogue.lock().prepare()?;
+        }
         let elements = writes.iter().map(place).collect::<Result<Vec<_>>>()?;
         disk.sync_files()?;
 

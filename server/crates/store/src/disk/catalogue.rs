@@ -79,9 +79,12 @@ impl Catalogue {
             }
             create(home).map_err(failed)?;
         }
-        let mut database = builder().open(path).map_err(unreadable)?;
-        // Whatever it does not list is about to be removed, so it must be right.
-        database.check_integrity().map_err(unreadable)?;
+        let opened = home.directory.with_spare(|| {
+            let mut database = builder().open(&path)?;
+            // Whatever it does not list is about to be removed, so it must be right.
+            database.check_integrity().map(|_| database)
+        });
+        let database = opened.map_err(unreadable)?;
         let contents = read(&database, home)?;
         Ok((Self { database: Some(database), doubtful: Vec::new(), home: home.clone() }, contents))
     }
@@ -93,6 +96,9 @@ impl Catalogue {
 
     /// Makes all of the changes durable, or none.
     pub fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
+        if changes.iter().all(|change| change.old.is_none() && change.new.is_none()) {
+            return Ok(());
+        }
         self.settle()?;
         let rows = || changes.iter().map(|change| (&*change.name, &change.new));
         if let Err(error) = self.transact(|transaction| write_rows(transaction, rows())) {
@@ -129,13 +135,9 @@ impl Catalogue {
     /// Commits `edit`, which must be harmless to repeat: a second try has the spare room.
     fn transact(&mut self, edit: impl Fn(&WriteTransaction) -> Result<(), redb::Error>) -> Result<()> {
         let Self { database, home, .. } = self;
-        let mut attempt = || {
+        let committed = home.directory.with_spare(|| {
             let open = database.take().map_or_else(|| builder().open(home.directory.join(FILE)), Ok)?;
             commit(&open, &edit).map(|()| *database = Some(open))
-        };
-        let committed = attempt().or_else(|_| {
-            home.directory.release_spare();
-            attempt()
         });
         committed.inspect_err(|cause| tracing::error!("{FILE} cannot be written: {cause}")).map_err(failed)
     }

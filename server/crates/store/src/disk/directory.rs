@@ -100,8 +100,12 @@ impl Directory {
         fs::write(path, vec![0; SPARE_BYTES]).map_err(unwritable)
     }
 
-    pub fn release_spare(&self) {
-        self.remove(SPARE);
+    /// Makes `attempt`, and if that fails makes it again with the spare room.
+    pub fn with_spare<T, E>(&self, mut attempt: impl FnMut() -> Result<T, E>) -> Result<T, E> {
+        attempt().or_else(|_| {
+            self.remove(SPARE);
+            attempt()
+        })
     }
 }
 
