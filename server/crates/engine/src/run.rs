@@ -50,7 +50,11 @@ impl Engine {
         let ((Ready { outputs, writes, cursor, first }, placement), running) =
             self.prepare(request, received, prepare).await?;
         running.guard.0.check()?;
-        let saved = if writes.is_empty() { Vec::new() } else { self.store().commit(writes)? };
+        let saved = if writes.is_empty() {
+            Vec::new()
+        } else {
+            self.store().commit(writes, &running.guard.0).await?
+        };
         let mut reply = Reply::new(placement.device(), outputs, saved, running);
         reply.take(Producer::new(placement, cursor), first);
         Ok(reply)
