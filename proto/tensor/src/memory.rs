@@ -93,6 +93,13 @@ impl Memory {
         self.request.as_ref().map_or(0, |request| request.held.load(Relaxed))
     }
 
+    /// Notes that there was no room for that request to hold `bytes` more.
+    pub(crate) fn note_shortfall(&self, bytes: usize) {
+        if let Some(request) = &self.request {
+            request.wanted.fetch_max(self.held().saturating_add(bytes), Relaxed);
+        }
+    }
+
     /// If a charge of that request has found no room since this was last asked, all that it wanted to hold.
     pub fn take_shortfall(&self) -> Option<usize> {
         Some(self.request.as_ref()?.wanted.swap(0, Relaxed)).filter(|&wanted| wanted > 0)
@@ -224,9 +231,7 @@ impl Charge {
                     break;
                 } else if !may_evict {
                     self.memory.budget.shortages.fetch_add(1, Relaxed);
-                    if let Some(request) = &self.memory.request {
-                        request.wanted.fetch_max(bytes + others, Relaxed);
-                    }
+                    self.memory.note_shortfall(bytes - self.bytes);
                     let (bytes, free) = (ByteCount(bytes), ByteCount(self.memory.available()));
                     let limit = ByteCount(*limit);
                     bail!(Unavailable, "{bytes} are needed, and only {free} of {limit} (--memory) are free");

@@ -83,6 +83,15 @@ impl Buffer {
         filled
     }
 
+    /// As [`fetch`](Self::fetch), for a request that can wait for room if there is none now.
+    pub fn fetch_for(&self, request: &Memory) -> Result<()> {
+        self.fetch().inspect_err(|_| {
+            if request.available() < self.len() {
+                request.note_shortfall(self.len());
+            }
+        })
+    }
+
     /// The bytes, unless they have yet to be fetched.
     #[inline]
     pub fn at_hand(&self) -> Option<&[u8]> {

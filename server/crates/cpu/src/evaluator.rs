@@ -1,7 +1,7 @@
 //! One request's way into the pool: computes regions of its values, and remembers what is dear.
 
 use arrayd_graph::{Computed, Node, Plan, Region};
-use arrayd_tensor::{Buffer, Cancel, Memory, Result, Tensor, bail};
+use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail};
 
 use crate::Pool;
 use crate::tiles::Job;
@@ -41,7 +41,7 @@ impl Evaluator {
         if let Some(tensor) = node.resident().filter(|tensor| tensor.is_compact())
             && (self.allowance.is_none() || tensor.buffer().at_hand().is_some())
         {
-            return tensor.buffer().fetch().map(|()| tensor.clone());
+            return tensor.buffer().fetch_for(&self.job.memory).map(|()| tensor.clone());
         }
         let region = Region::whole(node.shape());
         let tensor = self.region(node, &region)?;
@@ -65,7 +65,7 @@ impl Evaluator {
             }
             *left -= plan.total_work();
         }
-        plan.buffers().try_for_each(Buffer::fetch)?;
+        plan.buffers().try_for_each(|buffer| buffer.fetch_for(&job.memory))?;
         computed.shrink(CACHE_BYTES.min(job.memory.available().saturating_sub(bytes) / 4));
         let out = job.compute(plan, computed, region.size() < node.size())?;
         Tensor::dense(node.dtype(), &region.shape(), out.freeze())

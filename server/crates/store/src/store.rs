@@ -168,12 +168,12 @@ impl Store {
 
     /// The number of arrays.
     pub fn count(&self) -> usize {
-        self.table().entries.len()
+        self.table().count()
     }
 
     /// The bytes that count against the store's limit.
     pub fn bytes(&self) -> usize {
-        self.table().stored
+        self.table().taken.stored
     }
 
     /// Frees the memory of expired arrays, and the files that their last readers have let go of.

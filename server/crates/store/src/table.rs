@@ -42,6 +42,10 @@ impl Table {
         Self { entries, expiries, limits, taken, versions, pending }
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn entry(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name)
     }
