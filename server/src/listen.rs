@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
 use crate::access::Access;
-use crate::connections::{Connections, Hangup, Seat};
+use crate::connections::{Connections, Hangup, Seat, narrowed};
 use crate::gate::Gate;
 
 /// How long running requests get to finish after a signal. Kubernetes kills a process after 30 s.
@@ -128,7 +128,8 @@ impl Server {
             () = seat.dismissed() => return,
         };
         let Ok((wire, is_http2)) = opened else { return };
-        let (http, _share) = self.connections.buffers.for_connection(is_http2);
+        let (http, share) = self.connections.buffers.for_connection(is_http2);
+        let wire = if share.is_some() { wire } else { Box::new(narrowed(wire)) };
         let service = service_fn(|request| {
             let (server, seat) = (self.clone(), seat.clone());
             async move { Ok::<_, Infallible>(server.gate.answer(request, peer, seat).await) }

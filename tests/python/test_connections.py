@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from harness import rpc
+from harness import rpc, wire
 from harness.metrics import scrape
 from harness.rpc import compute_pb
 from harness.sockets import (
@@ -70,6 +70,11 @@ def await_cap(server):
 def await_memory(server):
     gauges = ("requests_running", "memory_used_bytes")
     eventually(lambda: not any(map(scrape(server).get, gauges)))
+
+
+def peak_memory(server):
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{server.pid}/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) * 1024
 
 
 def test_the_soft_limit_on_files_is_raised(start_server):
@@ -230,9 +235,20 @@ def test_hundreds_of_connections_stay_within_the_memory(start_server, held):
     assert passes_probes(server)
     for reader in connections:
         reader.until(HEADERS, 1)
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{server.pid}/status").read_text().splitlines())
-    assert int(status["VmHWM"].split()[0]) * 1024 < (256 + 64) * MIB
+    assert peak_memory(server) < (256 + 64) * MIB
     for reader in connections:
         reader.close()
     await_memory(server)
     assert is_served(server)
+
+
+def test_connections_keep_little_of_what_an_upload_made_them_buffer(start_server, held):
+    server, body = start_server("--memory", "256MiB", env=PATIENT), wire.encode(np.ones(MIB // 2, np.uint8))
+    server.run("x[0]", x=np.ones(MIB, np.uint8))
+    before = peak_memory(server)
+    for _ in range(600):
+        connection = held(
+            dial(server, head("POST", "/v1/run?expr=x[0]", f"Content-Length: {len(body)}") + body)
+        )
+        assert connection.recv(12) == b"HTTP/1.1 200"
+    assert peak_memory(server) - before < 48 * MIB

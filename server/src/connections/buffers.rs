@@ -3,8 +3,13 @@
 //! Fast transfers need megabytes of buffers, which hundreds of connections cannot all have. So each
 //! gets the widest that a common pool can spare when it opens, and narrow ones once that is used up.
 
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
 use arrayd_tensor::{Charge, Memory, Result};
 use hyper_util::server::conn::auto::Builder;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::hangup::Streams;
 
@@ -14,7 +19,7 @@ const POOL_SHARE: usize = 16;
 /// These two lie outside the budget, so that a few clients take nothing from it. All beyond them is
 /// charged.
 const SPARE_FOR_POOL: usize = 16 << 20;
-const SPARE_FOR_REQUESTS: usize = 8 << 20;
+const SPARE_FOR_REQUESTS: usize = 4 << 20;
 
 /// What any request may hold: its head, a narrow connection's buffers, and a small reply.
 const REQUEST: usize = 128 << 10;
@@ -22,6 +27,10 @@ const REQUEST: usize = 128 << 10;
 /// HTTP/1's buffer. The narrow one still holds a head with the longest URL.
 const NARROW_BUFFER: usize = 72 << 10;
 const WIDE_BUFFER: usize = 400 << 10;
+
+/// hyper doubles its buffer whenever a read fills it, and an idle connection keeps it. Reads of this
+/// size hold it to 16 KiB, unless a head needs more.
+const NARROW_READ: u64 = (16 << 10) - 1;
 
 /// The window of an HTTP/2 stream. A frame is a quarter of it: with the default frames of 16 KiB,
 /// large gRPC transfers run several times slower.
@@ -88,5 +97,23 @@ impl Buffers {
         }
         let cover = self.spare_for_pool.charge(bytes).or_else(|_| self.budget.charge(bytes));
         Some([self.pool.charge(bytes).ok()?, cover.ok()?])
+    }
+}
+
+/// `wire`, for a connection without a share of the pool.
+pub fn narrowed(wire: impl AsyncRead + AsyncWrite) -> impl AsyncRead + AsyncWrite {
+    let (reader, writer) = tokio::io::split(wire);
+    tokio::io::join(ShortReads(reader), writer)
+}
+
+struct ShortReads<R>(R);
+
+impl<R: AsyncRead + Unpin> AsyncRead for ShortReads<R> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        pin!((&mut self.0).take(NARROW_READ)).poll_read(context, buffer)
     }
 }

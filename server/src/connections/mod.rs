@@ -19,6 +19,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;
 
 use self::buffers::Buffers;
+pub use self::buffers::narrowed;
 use self::entry::Entry;
 pub use self::hangup::Hangup;
 pub use self::transfer::Transfer;
