@@ -20,6 +20,9 @@ use crate::incoming::Incoming;
 /// The largest message that is read. It is held whole, so larger inputs must come in pieces.
 const MAX_MESSAGE: usize = 256 << 20;
 
+/// The most that arrives beyond the end of a message before tonic takes that: a stream's window.
+const OVERRUN: usize = 4 << 20;
+
 /// A message opens with a flag and its length.
 const PREFIX: usize = 5;
 
@@ -43,7 +46,7 @@ impl Call {
         Ok((extensions.remove().ok_or_else(|| error!(Internal, "a call was never begun"))?, message))
     }
 
-    /// The length of the longest message so far.
+    /// At least the length of the longest message so far.
     pub fn longest_message(&self) -> usize {
         self.buffer.lock().bytes()
     }
@@ -131,8 +134,9 @@ impl Frames {
         }
         self.unread = len;
         let mut buffer = self.buffer.lock();
-        let longest = len.max(buffer.bytes());
-        buffer.resize(longest)
+        // The buffer also holds the start of the next message, and is copied as it grows.
+        let most = (len + len.min(OVERRUN)).max(buffer.bytes());
+        buffer.resize(most)
     }
 
     fn end(&self) -> Result<()> {
@@ -158,7 +162,7 @@ mod tests {
             let buffer = Arc::new(Mutex::new(memory.charge(0).unwrap()));
             let mut frames = Frames { prefix: Vec::new(), unread: 0, buffer };
             bytes.chunks(size).try_for_each(|piece| frames.scan(piece)).unwrap();
-            assert_eq!((frames.end(), memory.used()), (Ok(()), 20));
+            assert_eq!((frames.end(), memory.used()), (Ok(()), 40));
             frames.scan(&[0]).unwrap();
             assert!(frames.end().is_err());
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrayd_engine::{Output, Reply, Terms};
 use arrayd_formats::{Format, MAX_JSON};
-use arrayd_tensor::{ByteCount, Memory, Result, bail};
+use arrayd_tensor::{ByteCount, Code, Memory, Result, bail};
 use axum::Extension;
 use axum::body::Body;
 use axum::http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, VARY};
@@ -82,16 +82,27 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     let memory = call.engine.memory();
     let (mut headers, device) = (describe(&reply, style.format), Extension(reply.device));
     let (deadline, held_back) = (reply.cancel().deadline(), held_back(&reply, style.format, memory));
-    let mut body = Framed::new(reply, style, memory);
-    if body.outputs.fill(SMALL).await? {
+    let (has_saved, mut body) = (!reply.saved.is_empty(), Framed::new(reply, style, memory));
+    let whole_if_small = async {
+        if !body.outputs.fill(SMALL).await? {
+            return body.outputs.fill(held_back).await.map(|_| None);
+        }
         let mut whole = Vec::with_capacity(body.total_len().unwrap_or(0) as usize);
         while let Some(piece) = body.next().await? {
             whole.extend_from_slice(&piece);
         }
-        return Ok((headers, device, Body::from(whole)).into_response());
+        Ok(Some(whole))
+    };
+    match whole_if_small.await {
+        Ok(Some(whole)) => return Ok((headers, device, Body::from(whole)).into_response()),
+        Ok(None) => {}
+        // A 503 would invite the client to make its saves again.
+        Err(error) if has_saved && error.code() == Code::Unavailable => {
+            let aborted = Body::from_stream(stream::iter([Err::<Bytes, _>(error)]));
+            return Ok((headers, device, aborted).into_response());
+        }
+        Err(error) => return Err(error.into()),
     }
-
-    body.outputs.fill(held_back).await?;
     if let Some(length) = body.total_len() {
         headers.insert(CONTENT_LENGTH, length.into());
     }
