@@ -35,6 +35,10 @@ def refusal_to_start(data_dir):
     return ended.stderr
 
 
+def peak_rss(server):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) * 1024
+
+
 def assert_same_bits(actual, expected):
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
     assert actual.tobytes() == expected.tobytes()
@@ -209,8 +213,15 @@ def test_arrays_total_more_than_memory_and_give_way_to_work(tmp_path):
         assert server.run("(load('a1') + load('copy')).sum()") == 10 * size
         with pytest.raises(Refusal, match=r"too_large.*--memory"):
             server.run("(load('a1') + load('a2') + load('a3')).sum()")
-        peak = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]
-        assert int(peak) * 1024 < (64 + 64) * MIB
+        assert peak_rss(server) < (64 + 64) * MIB
+
+
+def test_many_small_arrays_do_not_fill_the_heap(tmp_path):
+    with serving(tmp_path, "--memory", "256MiB", "--threads", "2") as server:
+        for batch in range(20):
+            server.run("; ".join(f"save('{batch}/{index}', arange(7000))" for index in range(100)))
+        assert peak_rss(server) < 100 * MIB
+        assert_same(server.get("0/0"), np.arange(7000))
 
 
 def test_the_index_is_bounded_by_memory(tmp_path):

@@ -4,11 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrayd_tensor::{Buffer, Memory, Reclaim};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+
+/// The cache keeps one idle buffer for this much memory. Small ones come from the heap, which is
+/// slow to give their pages back, so they must not come to fill the budget.
+const MEMORY_PER_BUFFER: usize = 1 << 20;
 
 /// No buffer ends under its lock, since that takes other locks.
-#[derive(Debug, Default)]
-pub(super) struct Cache(Mutex<Buffers>);
+#[derive(Debug)]
+pub(super) struct Cache {
+    buffers: Mutex<Buffers>,
+    most_idle: usize,
+}
 
 /// A buffer is either lent or idle. Nothing announces that its last reader has gone, so the few
 /// that are lent are looked over whenever that matters.
@@ -27,59 +34,66 @@ struct Buffers {
 impl Cache {
     /// An empty cache that `memory` may reclaim from.
     pub fn within(memory: &Memory) -> Arc<Self> {
-        let cache = Arc::new(Self::default());
+        let most_idle = memory.limit().div_ceil(MEMORY_PER_BUFFER).max(16);
+        let cache = Arc::new(Self { buffers: Mutex::default(), most_idle });
         memory.reclaim_from(Arc::<Self>::downgrade(&cache));
         cache
     }
 
     /// Keeps a buffer that is in use.
     pub fn touch(&self, buffer: &Buffer) {
-        let mut buffers = self.0.lock();
+        let mut buffers = self.buffers.lock();
         buffers.take_idle(buffer.id());
-        buffers.lent.insert(buffer.id(), buffer.clone());
+        // Not every time, or a request that loads many arrays would take quadratic time.
+        if buffers.lent.insert(buffer.id(), buffer.clone()).is_none() && buffers.lent.len().is_power_of_two()
+        {
+            buffers.settle();
+        }
+        let excess = buffers.idle.len().saturating_sub(self.most_idle);
+        let _evicted: Vec<_> = (0..excess).map(|_| buffers.take_oldest()).collect();
+        drop(buffers);
     }
 
     pub fn forget(&self, buffer: &Buffer) {
-        let mut buffers = self.0.lock();
+        let mut buffers = self.buffers.lock();
         buffers.take_idle(buffer.id());
         buffers.lent.remove(&buffer.id());
-    }
-
-    /// The buffers, of which all that have no reader are idle.
-    fn settled(&self) -> MutexGuard<'_, Buffers> {
-        let mut buffers = self.0.lock();
-        let Buffers { lent, idle, turns, last_turn, idle_bytes } = &mut *buffers;
-        for (id, buffer) in lent.extract_if(|_, buffer| !buffer.is_shared()) {
-            let bytes = buffer.at_hand().map_or(0, <[u8]>::len);
-            *last_turn += 1;
-            *idle_bytes += bytes;
-            idle.insert(*last_turn, (buffer, bytes));
-            turns.insert(id, *last_turn);
-        }
-        // Looking them over takes as long as the map is large, whatever it holds.
-        lent.shrink_to(4 * lent.len() + 16);
-        buffers
     }
 }
 
 impl Buffers {
+    /// Makes idle the buffers that have no reader.
+    fn settle(&mut self) -> &mut Self {
+        for (id, buffer) in self.lent.extract_if(|_, buffer| !buffer.is_shared()) {
+            let bytes = buffer.at_hand().map_or(0, <[u8]>::len);
+            self.last_turn += 1;
+            self.idle_bytes += bytes;
+            self.idle.insert(self.last_turn, (buffer, bytes));
+            self.turns.insert(id, self.last_turn);
+        }
+        // Looking them over takes as long as the map is large, whatever it holds.
+        self.lent.shrink_to(4 * self.lent.len() + 16);
+        self
+    }
+
     fn take_idle(&mut self, id: usize) -> Option<(Buffer, usize)> {
         let (buffer, bytes) = self.idle.remove(&self.turns.remove(&id)?)?;
         self.idle_bytes -= bytes;
         Some((buffer, bytes))
     }
+
+    fn take_oldest(&mut self) -> Option<(Buffer, usize)> {
+        self.take_idle(self.idle.values().next()?.0.id())
+    }
 }
 
 impl Reclaim for Cache {
     fn reclaimable(&self) -> usize {
-        self.settled().idle_bytes
+        self.buffers.lock().settle().idle_bytes
     }
 
     fn reclaim(&self) -> Option<usize> {
-        let mut buffers = self.settled();
-        let oldest = buffers.idle.values().next()?.0.id();
-        let (_buffer, bytes) = buffers.take_idle(oldest)?;
-        drop(buffers);
+        let (_evicted, bytes) = self.buffers.lock().settle().take_oldest()?;
         Some(bytes)
     }
 }
