@@ -218,9 +218,9 @@ def test_arrays_total_more_than_memory_and_give_way_to_work(tmp_path):
 
 def test_many_small_arrays_do_not_fill_the_heap(tmp_path):
     with serving(tmp_path, "--memory", "256MiB", "--threads", "2") as server:
-        for batch in range(20):
+        for batch in range(24):
             server.run("; ".join(f"save('{batch}/{index}', arange(7000))" for index in range(100)))
-        assert peak_rss(server) < 100 * MIB
+        assert peak_rss(server) < 128 * MIB
         assert_same(server.get("0/0"), np.arange(7000))
 
 

@@ -116,7 +116,7 @@ impl Memory {
 
     fn reclaim(&self) -> bool {
         let Some(bytes) = self.cache().and_then(|cache| cache.reclaim()) else { return false };
-        // Unlike a request's small buffers, a cache's may add up to the whole budget.
+        // Unlike a request's small buffers, a cache's are many, and not reused soon.
         self.budget.freed.fetch_add(if bytes < MAPPED { bytes } else { 0 }, Relaxed);
         true
     }
