@@ -1,0 +1,64 @@
+image:
+  # No image is published: build deploy/Dockerfile, and push it where the cluster can pull it.
+  repository: arrayd
+  # By default the chart's appVersion, followed by -gpu if gpu.enabled.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# A stored array belongs to the one server that stored it. Replicas share nothing, and the Service sends each
+# connection to any of them. So more than one suits only requests that carry their own inputs, or clients
+# that address one pod by its name.
+replicas: 1
+
+# Replaces `replicas`, and the same holds. The arrays of a pod that is scaled away are out of reach until it is back.
+autoscaling:
+  enabled: false
+  minReplicas: 1
+  maxReplicas: 4
+  targetCPUUtilizationPercentage: 70
+
+auth:
+  # A Secret whose key `tokens` has lines of `TOKEN read|write`. Without one, the chart makes a token of each kind.
+  existingSecret: ""
+  # Serves without tokens: whoever reaches the port can then read and change every array.
+  allowAnonymous: false
+
+tls:
+  # A Secret of the type kubernetes.io/tls. Without one, tokens and arrays travel in the clear.
+  existingSecret: ""
+
+# A volume for each pod. Without it, arrays are kept in memory and end with the process.
+persistence:
+  enabled: true
+  size: 20Gi
+  # Empty means the cluster's default.
+  storageClass: ""
+
+# arrayd takes its threads from the CPU limit, and 70% of the memory limit as its --memory.
+resources:
+  requests:
+    cpu: "2"
+    memory: 4Gi
+  limits:
+    cpu: "2"
+    memory: 4Gi
+
+# One card for each pod. It needs the image that is built with VARIANT=gpu.
+gpu:
+  enabled: false
+  resource: nvidia.com/gpu
+  # Such as nvidia, where that is not the nodes' default runtime.
+  runtimeClassName: ""
+
+service:
+  type: ClusterIP
+  port: 7117
+
+# Any other setting, by its variable: {ARRAYD_TIMEOUT: 60s}.
+env: {}
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,16 @@
+# Values that turn on every option of the chart.
+image: {repository: example/arrayd, pullSecrets: [{name: pull}]}
+autoscaling: {enabled: true}
+auth: {existingSecret: our-tokens}
+tls: {existingSecret: our-certificate}
+persistence: {size: 1Ti, storageClass: fast}
+gpu: {enabled: true, runtimeClassName: nvidia}
+service: {type: LoadBalancer, port: 443}
+env: {ARRAYD_MAX_RESULT: 2000000000, ARRAYD_CORS_ORIGIN: "https://example.org"}
+podAnnotations: {team: signals}
+nodeSelector: {pool: gpu}
+tolerations: [{key: nvidia.com/gpu, operator: Exists}]
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms: [{matchExpressions: [{key: disk, operator: Exists}]}]

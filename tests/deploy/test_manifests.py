@@ -1,0 +1,63 @@
+"""The Helm chart and the compose file are valid, and say what their values ask for."""
+
+import base64
+import json
+import re
+import shutil
+
+import pytest
+
+from commands import run
+from harness import ROOT
+
+CHART = "deploy/helm/arrayd"
+EVERY_OPTION = ("--values", "tests/deploy/every-option.yaml")
+NO_OPTION = ("--set", "auth.allowAnonymous=true,persistence.enabled=false")
+
+
+def render(*values):
+    return run("helm", "template", "arrayd", CHART, *values)
+
+
+@pytest.mark.parametrize("values", [(), EVERY_OPTION, NO_OPTION], ids=["defaults", "all", "none"])
+def test_the_chart_lints_and_sets_only_variables_that_the_server_has(values):
+    run("helm", "lint", "--strict", CHART, *values)
+    documented = set(re.findall(r"ARRAYD_\w+", (ROOT / "docs/server.md").read_text()))
+    assert set() < set(re.findall(r"ARRAYD_\w+", render(*values))) <= documented
+
+
+def test_by_default_each_release_gets_tokens_of_its_own():
+    files = {base64.b64decode(re.search(r'tokens: "(.*)"', render())[1]) for _ in range(2)}
+    assert len(files) == 2
+    assert all(re.fullmatch(rb"\w{40} read\n\w{40} write\n", file) for file in files)
+    assert "ARRAYD_TOKEN_FILE" in render()
+
+
+def test_every_option_takes_effect():
+    manifests = render(*EVERY_OPTION)
+    assert manifests.count("scheme: HTTPS") == manifests.count("httpGet") == 3
+    for wanted in (
+        "kind: HorizontalPodAutoscaler",
+        "nvidia.com/gpu: 1",
+        '-gpu"',
+        "our-tokens",
+        '"2000000000"',
+    ):
+        assert wanted in manifests
+    for unwanted in ("kind: Secret", " replicas:"):
+        assert unwanted not in manifests
+
+
+def test_a_token_secret_is_never_ignored():
+    with pytest.raises(AssertionError, match="exclude each other"):
+        render(*EVERY_OPTION, *NO_OPTION)
+
+
+def test_prometheus_scrapes_with_the_secret_that_compose_gives_it():
+    compose = ["docker-compose"] if shutil.which("docker-compose") else ["docker", "compose"]
+    services = json.loads(run(*compose, "--file", "deploy/compose.yaml", "config", "--format", "json"))[
+        "services"
+    ]
+    (secret,) = services["prometheus"]["secrets"]
+    assert f"/run/secrets/{secret['source']}\n" in (ROOT / "deploy/prometheus.yml").read_text()
+    assert {port["host_ip"] for service in services.values() for port in service["ports"]} == {"127.0.0.1"}
