@@ -20,23 +20,24 @@ RUN --mount=type=cache,id=arrayd-registry,target=/usr/local/cargo/registry,shari
     && cargo build --release --locked --package arrayd --package arrayd-client --features "${features:-}" \
     && install -D --strip --target-directory /out target/release/arrayd target/release/arrayctl
 
-FROM ${RUNTIME_IMAGE} AS runtime-cpu
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates curl \
+FROM ${RUNTIME_IMAGE} AS runtime
+ARG VARIANT
+# NVIDIA's Vulkan driver loads EGL's dispatcher and X11's libraries even where there is no display.
+RUN case "$VARIANT" in \
+        cpu) vulkan= ;; \
+        gpu) vulkan="libegl1 libvulkan1 libxext6" ;; \
+        *) echo "VARIANT is cpu or gpu, not $VARIANT" >&2; exit 1 ;; \
+    esac \
+    && apt-get update \
+    && apt-get install --yes --no-install-recommends ca-certificates curl $vulkan \
     && rm -rf /var/lib/apt/lists/* \
     && groupadd --gid 10001 arrayd \
     && useradd --uid 10001 --gid arrayd --no-log-init --home-dir /nonexistent --shell /usr/sbin/nologin arrayd \
     && install --directory --owner arrayd --group arrayd /data
-
-# NVIDIA's container toolkit mounts the host's Vulkan driver when `graphics` is asked for. That driver
-# needs EGL's dispatcher and X11's libraries even where there is no display.
-FROM runtime-cpu AS runtime-gpu
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends libegl1 libvulkan1 libxext6 \
-    && rm -rf /var/lib/apt/lists/*
+# NVIDIA's container toolkit mounts the host's Vulkan driver only when `graphics` is asked for.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility
 
-FROM runtime-${VARIANT}
+FROM runtime
 LABEL org.opencontainers.image.title=arrayd org.opencontainers.image.description="NumPy over the network"
 COPY --from=build /out/ /usr/local/bin/
 # On this address arrayd will not start until it is given ARRAYD_TOKEN_FILE or ARRAYD_ALLOW_ANONYMOUS.

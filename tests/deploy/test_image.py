@@ -168,6 +168,6 @@ def test_it_answers_with_a_token_and_keeps_its_arrays(volume, start, tokens):
 
 
 def test_the_gpu_runtime_has_the_libraries_that_nvidias_driver_needs():
-    runtime = build("arrayd-check-gpu", "--target=runtime-gpu")
+    runtime = build("arrayd-check-gpu", "--target=runtime", "--build-arg=VARIANT=gpu")
     libraries = run(ENGINE, "run", "--rm", "--network=none", *OPTIONS, runtime, "ldconfig", "--print-cache")
     assert {"libvulkan.so.1", "libEGL.so.1", "libXext.so.6"} <= set(libraries.split())
