@@ -28,6 +28,20 @@ def test_freed_plans_make_room_for_buffers(small):
     assert peak_rss(small) < 320 * MIB
 
 
+def test_freed_small_arrays_make_room_for_buffers(small):
+    for batch in range(6):
+        small.run("; ".join(f"save('small/{batch}/{i}', full(6000, {i}))" for i in range(400)))
+    small.http.delete("/v1/arrays?prefix=small/")
+    assert small.run("x = zeros(3 * 10**7); x[[1, 2, 4]] = 1; x.sum()") == 3
+    assert peak_rss(small) < 320 * MIB
+
+
+def test_loaded_arrays_count_toward_what_could_never_fit(small):
+    small.run("save('line', -arange(15 * 2**20))")
+    with pytest.raises(Refusal, match=r"too_large.*--memory"):
+        small.run("sort(load('line'))[::1000]")
+
+
 @pytest.mark.parametrize(
     ("program", "code"),
     [

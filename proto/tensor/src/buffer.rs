@@ -8,7 +8,7 @@ use memmap2::MmapMut;
 use crate::{Buffer, ByteCount, Charge, Memory, Result, error};
 
 /// Buffers from this size up are mapped in multiples of it, and pooled when freed.
-pub(crate) const MAPPED: usize = 64 << 10;
+const MAPPED: usize = 64 << 10;
 
 enum Block {
     Heap(Vec<u128>),

@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use memmap2::MmapMut;
 use parking_lot::Mutex;
 
-use crate::buffer::MAPPED;
 use crate::{Result, bail};
 
 /// The pool is searched in full on each large allocation, so it stays short.
@@ -58,8 +57,8 @@ pub trait Reclaim: Send + Sync {
     /// The bytes of the buffers that nothing else uses.
     fn reclaimable(&self) -> usize;
 
-    /// Drops one of those, if there is one, and gives its bytes.
-    fn reclaim(&self) -> Option<usize>;
+    /// Drops one of those. Returns false if there is none.
+    fn reclaim(&self) -> bool;
 }
 
 impl Memory {
@@ -100,7 +99,12 @@ impl Memory {
         }
     }
 
-    /// If a charge of that request has found no room since this was last asked, all that it wanted to hold.
+    /// If a charge of that request has found no room, all that it wanted to hold. Otherwise zero.
+    pub fn shortfall(&self) -> usize {
+        self.request.as_ref().map_or(0, |request| request.wanted.load(Relaxed))
+    }
+
+    /// The same, if there is one, which is then forgotten.
     pub fn take_shortfall(&self) -> Option<usize> {
         Some(self.request.as_ref()?.wanted.swap(0, Relaxed)).filter(|&wanted| wanted > 0)
     }
@@ -151,13 +155,6 @@ impl Memory {
 
     fn cache(&self) -> Option<Arc<dyn Reclaim>> {
         self.budget.cache.get()?.upgrade()
-    }
-
-    fn reclaim(&self) -> bool {
-        let Some(bytes) = self.cache().and_then(|cache| cache.reclaim()) else { return false };
-        // Unlike a request's small buffers, a cache's are many, and not reused soon.
-        self.budget.freed.fetch_add(if bytes < MAPPED { bytes } else { 0 }, Relaxed);
-        true
     }
 
     fn release_heap_beyond(&self, room: usize) {
@@ -236,7 +233,8 @@ impl Charge {
                     let limit = ByteCount(*limit);
                     bail!(Unavailable, "{bytes} are needed, and only {free} of {limit} (--memory) are free");
                 }
-                may_evict = self.memory.evict(Duration::ZERO) || self.memory.reclaim();
+                may_evict = self.memory.evict(Duration::ZERO)
+                    || self.memory.cache().is_some_and(|cache| cache.reclaim());
             }
             self.memory.release_heap_beyond(limit.saturating_sub(charged.load(Relaxed)));
         }
@@ -272,10 +270,7 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.memory.budget.charged.fetch_sub(self.bytes, Relaxed);
-        // Small allocations are reused too soon to matter.
-        if self.bytes >= HEAP_SLACK / 16 {
-            self.memory.budget.freed.fetch_add(self.bytes, Relaxed);
-        }
+        self.memory.budget.freed.fetch_add(self.bytes, Relaxed);
         self.record(0);
     }
 }

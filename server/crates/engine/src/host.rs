@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use arrayd_graph::{Host, Node, Save, Value};
 use arrayd_request::Device;
-use arrayd_tensor::{ByteCount, Code, Error, Memory, Result, Tensor, bail, error};
+use arrayd_tensor::{Buffer, ByteCount, Code, Error, Memory, Result, Tensor, bail, error};
 
 use crate::engine::{Attempt, Shared, Thread};
 use crate::placement::Placement;
@@ -75,15 +75,21 @@ impl<'e> RequestHost<'e> {
         result.map(Some).map_err(|error| self.without_false_hope(error))
     }
 
-    /// Durable arrays are read whole, so those that outgrow the budget together run out of free
-    /// memory first, but retrying cannot help.
+    /// Stored arrays are not charged to the requests that load them. So one that outgrows the budget
+    /// together with those runs out of free memory first, but retrying cannot help.
     fn without_false_hope(&self, error: Error) -> Error {
-        let loaded = self.loaded.values().map(|(x, _)| x.buffer().len()).fold(0, usize::saturating_add);
-        if error.code() != Code::Unavailable || loaded <= self.memory.limit() {
+        let buffers = || self.loaded.values().map(|(x, _)| x.buffer());
+        let at_hand = buffers().filter_map(Buffer::at_hand).map(<[u8]>::len);
+        let all = buffers().map(Buffer::len).fold(0, usize::saturating_add);
+        let needed = at_hand.fold(self.memory.shortfall(), usize::saturating_add).max(all);
+        if error.code() != Code::Unavailable || needed <= self.memory.limit() {
             return error;
         }
-        let (loaded, limit) = (ByteCount(loaded), ByteCount(self.memory.limit()));
-        error!(TooLarge, "{loaded} of arrays are loaded at once, past the memory limit of {limit} (--memory)")
+        let (needed, limit) = (ByteCount(needed), ByteCount(self.memory.limit()));
+        error!(
+            TooLarge,
+            "{needed} are needed at once with the loaded arrays, past the memory limit of {limit} (--memory)"
+        )
     }
 }
 

@@ -92,9 +92,10 @@ impl Reclaim for Cache {
         self.buffers.lock().settle().idle_bytes
     }
 
-    fn reclaim(&self) -> Option<usize> {
-        let (_evicted, bytes) = self.buffers.lock().settle().take_oldest()?;
-        Some(bytes)
+    fn reclaim(&self) -> bool {
+        // Named, so that it ends after the lock.
+        let evicted = self.buffers.lock().settle().take_oldest();
+        evicted.is_some()
     }
 }
 
