@@ -13,8 +13,11 @@ use hyper::http::request::Parts;
 /// How long the rest of a refused upload is read and thrown away.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// How long an upload may pause while others want memory.
-const CROWDED_STALL: Duration = Duration::from_secs(1);
+/// While others want memory, an upload must be on course to end within so many laps. One of unknown
+/// length must bring so many bytes in each.
+const LAP: Duration = Duration::from_secs(1);
+const LAPS_TO_FINISH: usize = 5;
+const LEAST_LAP: usize = 256 << 10;
 
 /// A body from this length needs to be admitted.
 const LONG: usize = 1 << 20;
@@ -31,6 +34,7 @@ pub struct Incoming {
     pieces: Option<BodyDataStream>,
     length: Option<usize>,
     received: usize,
+    lap: Lap,
     engine: Engine,
     ticket: Option<Ticket>,
     cancel: Cancel,
@@ -45,6 +49,7 @@ impl Incoming {
             length: body.size_hint().exact().and_then(|length| length.try_into().ok()),
             pieces: (!body.is_end_stream()).then(|| body.into_data_stream()),
             received: 0,
+            lap: Lap::new(0, engine),
             engine: engine.clone(),
             ticket: None,
             cancel,
@@ -79,27 +84,54 @@ impl Incoming {
     }
 
     /// Waits for a piece. An upload holds memory for bytes that it has only announced, so one that
-    /// stalls is dropped, and soon if others want memory.
+    /// stalls is dropped, and so is a slow one if others want memory.
     async fn receive(&mut self) -> Result<Option<Result<Bytes, axum::Error>>> {
-        let Some(pieces) = &mut self.pieces else { return Ok(None) };
-        let (began, engine) = (Instant::now(), &self.engine);
-        let may_hold_much = self.length.is_none_or(|length| length >= LONG);
+        let began = Instant::now();
         loop {
             self.cancel.check()?;
-            let (look, shortages) =
-                (Instant::now() + CROWDED_STALL.min(engine.stall()), engine.memory().shortages());
+            let Some(pieces) = &mut self.pieces else { return Ok(None) };
+            let asked = Instant::now();
+            let look = (asked + LAP.saturating_sub(self.lap.waited)).min(began + self.engine.stall());
             let look = self.cancel.deadline().map_or(look, |deadline| deadline.min(look));
-            if let Ok(piece) = tokio::time::timeout_at(look.into(), pieces.next()).await {
-                return Ok(piece);
-            }
-            self.cancel.check()?;
-            if began.elapsed() >= engine.stall() {
-                self.pieces = None;
-                bail!(DeadlineExceeded, "the upload stalled: nothing came for {:?}", engine.stall());
-            } else if may_hold_much && (engine.queued() > 0 || engine.memory().shortages() > shortages) {
-                bail!(Unavailable, "the upload paused while other requests were waiting for memory");
+            let piece = tokio::time::timeout_at(look.into(), pieces.next()).await;
+            self.lap.waited += asked.elapsed();
+            match piece {
+                Ok(piece) => return Ok(piece),
+                Err(_) if began.elapsed() >= self.engine.stall() => {
+                    self.pieces = None;
+                    bail!(DeadlineExceeded, "the upload stalled: nothing came for {:?}", self.engine.stall());
+                }
+                Err(_) => self.cancel.check().and_then(|()| self.end_lap())?,
             }
         }
+    }
+
+    /// Refuses an upload whose last lap was too slow for the others who want memory.
+    fn end_lap(&mut self) -> Result<()> {
+        let lap = std::mem::replace(&mut self.lap, Lap::new(self.received, &self.engine));
+        let least = match self.length {
+            Some(..LONG) => 0,
+            Some(length) => length.saturating_sub(lap.received) / LAPS_TO_FINISH,
+            None => LEAST_LAP,
+        };
+        let is_crowded = self.engine.queued() > 0 || self.lap.shortages > lap.shortages;
+        if is_crowded && self.received - lap.received < least {
+            bail!(Unavailable, "the upload was too slow while other requests were waiting for memory");
+        }
+        Ok(())
+    }
+}
+
+/// A second of waiting for the client, and the counts at its start.
+struct Lap {
+    waited: Duration,
+    received: usize,
+    shortages: usize,
+}
+
+impl Lap {
+    fn new(received: usize, engine: &Engine) -> Self {
+        Self { waited: Duration::ZERO, received, shortages: engine.memory().shortages() }
     }
 }
 

@@ -30,6 +30,10 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 fn main() -> ExitCode {
     let flags = Flags::parse();
     log::start(flags.log_format);
+    // Huge pages would give the heap megabytes for each thread, outside the budget. mimalloc does without
+    // them by forbidding them to the whole process, but tensors ask for them, and need them for speed.
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(false).unwrap_or_default();
     let status = match serve(&flags) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -1,7 +1,9 @@
 """Far more work than fits gets right answers or 503, and those who stall starve no one."""
 
+import json
+import re
 import socket
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 
 import httpx
@@ -96,6 +98,38 @@ def test_stalled_uploaders_give_way(start_server):
         assert_same(server.run(f"sort({SHUFFLED})[:3]"), np.arange(3))
         assert stalled[0].recv(12) == b"HTTP/1.1 503"
     assert_recovered(server)
+
+
+def test_a_trickling_uploader_gives_way(start_server):
+    server = start_server(*SMALL)
+    with ExitStack() as stack, ThreadPoolExecutor() as pool:
+        connection = stall_upload(server, stack, 255 * MIB)
+        eventually(lambda: re.search(r"memory_used_bytes \d{9}", server.http.get("/metrics").text))
+        other = pool.submit(reduced, server)
+        while not wait([other], 0.1).done:
+            connection.sendall(bytes(100))
+        assert other.result() == (200, True)
+
+
+def test_a_crowd_of_json_readers_stays_within_the_memory(start_server):
+    server, expected = start_server(*SMALL), json.dumps(list(range(10**6)), separators=(",", ":")).encode()
+
+    def read(_):
+        reply = server.http.post("/v1/run", json={"expr": "arange(10**6)"})
+        return reply.status_code, expected in reply.content
+
+    with ThreadPoolExecutor(100) as pool:
+        outcomes = set(pool.map(read, range(100)))
+    assert {(200, True)} <= outcomes <= {(200, True), (503, False)}
+    assert_recovered(server)
+
+
+def test_outputs_that_fit_one_at_a_time_are_all_sent(start_server, tmp_path):
+    server = start_server("--memory", "64MiB", "--data-dir", str(tmp_path))
+    for index in range(3):
+        server.run(f"save('big/{index}', full(25 * 2**20, {index}, uint8))")
+    outputs = server.run("load('big/0'), load('big/1'), load('big/2')")
+    assert [(x.size, x.min(), x.max()) for x in outputs] == [(25 * MIB, i, i) for i in range(3)]
 
 
 def test_a_stalled_upload_is_dropped_even_on_an_idle_server(start_server):

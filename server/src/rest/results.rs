@@ -13,6 +13,7 @@ use axum::http::{HeaderMap, HeaderValue};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::call::Call;
 use super::documents::{Metadata, to_json};
@@ -81,11 +82,11 @@ fn total(outputs: &[Output], weight: impl Fn(usize) -> usize) -> usize {
 pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     let memory = call.engine.memory();
     let (mut headers, device) = (describe(&reply, style.format), Extension(reply.device));
-    let (deadline, held_back) = (reply.cancel().deadline(), held_back(&reply, style.format, memory));
+    let (deadline, turn) = (reply.cancel().deadline(), hold_back(&reply, style.format, memory));
     let (has_saved, mut body) = (!reply.saved.is_empty(), Framed::new(reply, style, memory));
     let whole_if_small = async {
         if !body.outputs.fill(SMALL).await? {
-            return body.outputs.fill(held_back).await.map(|_| None);
+            return body.outputs.fill(if turn.is_some() { MAX_JSON } else { 0 }).await.map(|_| None);
         }
         let mut whole = Vec::with_capacity(body.total_len().unwrap_or(0) as usize);
         while let Some(piece) = body.next().await? {
@@ -119,11 +120,13 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     Ok((headers, device, Body::from_stream(pieces.inspect_err(log_if_bug))).into_response())
 }
 
-/// How much to encode before the status is sent. Whether JSON passes its limit can depend on the
-/// values, and where it might, a proper refusal is worth more than an early start.
-fn held_back(reply: &Reply, format: Format, memory: &Memory) -> usize {
+/// Leave to encode all of a reply before its status is sent. Whether JSON passes its limit can depend
+/// on the values, and where it might, a proper refusal is worth more than an early start. That takes
+/// much memory outside admission, so only one reply at a time may, and only if there is plenty.
+fn hold_back(reply: &Reply, format: Format, memory: &Memory) -> Option<SemaphorePermit<'static>> {
+    static TURN: Semaphore = Semaphore::const_new(1);
     let might_not_fit = format == Format::Json && total(&reply.outputs, |size| 3 * size + 4) > MAX_JSON;
-    if might_not_fit { MAX_JSON.min(memory.available() / 2) } else { 0 }
+    (might_not_fit && MAX_JSON <= memory.available() / 2).then(|| TURN.try_acquire().ok()).flatten()
 }
 
 fn describe(reply: &Reply, format: Format) -> HeaderMap {

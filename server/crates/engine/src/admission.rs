@@ -26,20 +26,32 @@ const LOOK: Duration = Duration::from_millis(2);
 /// Up to this share of the budget is a modest amount.
 const MODEST: usize = 16;
 
-/// Each lane is first come, first served, and gives way to those before it.
+/// Each lane is first come, first served, and gives way to those before it. Replies that have begun
+/// can no longer be refused, and so go before new work of their size.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Lane {
-    /// Replies that are under way, and can no longer be refused.
-    Begun,
+    BegunModest,
     Modest,
+    BegunLarge,
     Large,
+}
+
+impl Lane {
+    fn of(memory: &Memory, bytes: usize, has_begun: bool) -> Self {
+        match (has_begun, bytes.saturating_sub(memory.held()) <= memory.limit() / MODEST) {
+            (true, true) => Self::BegunModest,
+            (false, true) => Self::Modest,
+            (true, false) => Self::BegunLarge,
+            (false, false) => Self::Large,
+        }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Admission {
     tickets: Mutex<Vec<Weak<Promise>>>,
-    turns: [tokio::sync::Mutex<()>; 3],
-    queued: [AtomicUsize; 3],
+    turns: [tokio::sync::Mutex<()>; 4],
+    queued: [AtomicUsize; 4],
 }
 
 struct Promise {
@@ -85,11 +97,7 @@ impl Admission {
         until: Instant,
         cancel: &Cancel,
     ) -> Result<Ticket> {
-        let lane = if bytes.saturating_sub(memory.held()) <= memory.limit() / MODEST {
-            Lane::Modest
-        } else {
-            Lane::Large
-        };
+        let lane = Lane::of(memory, bytes, false);
         if self.queued() == 0
             && let Some(ticket) = self.grant(memory, bytes, lane)
         {
@@ -109,7 +117,7 @@ impl Admission {
         cancel: &Cancel,
     ) -> Result<Ticket> {
         tokio::time::sleep(LOOK).await;
-        self.queue(memory, bytes, Lane::Begun, until, cancel).await
+        self.queue(memory, bytes, Lane::of(memory, bytes, true), until, cancel).await
     }
 
     async fn queue(
@@ -153,7 +161,8 @@ impl Admission {
             promises += usize::from(bytes > 0);
             owed = owed.saturating_add(bytes.saturating_sub(promise.memory.held()));
         }
-        let (is_alone, has_place) = (tickets.is_empty(), promises < MOST_PROMISES || lane == Lane::Begun);
+        let (is_alone, has_place) =
+            (tickets.is_empty(), promises < MOST_PROMISES || lane == Lane::BegunModest);
         (is_alone || (has_place && owed <= memory.available())).then(|| {
             let promise = Arc::new(Promise { memory: memory.clone(), bytes: bytes.into() });
             tickets.push(Arc::downgrade(&promise));

@@ -24,6 +24,9 @@ const BATCHES_IN_BUDGET: usize = 256;
 /// The longest that a reply waits for the memory of one batch.
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// The same with no other work about, when only its own earlier batches can still come free.
+const PATIENCE_ALONE: Duration = Duration::from_secs(2);
+
 pub(crate) fn batch_bytes(budget: usize) -> usize {
     (budget / BATCHES_IN_BUDGET).clamp(BATCH_BYTES.0, BATCH_BYTES.1)
 }
@@ -52,7 +55,10 @@ pub(crate) type Batch = VecDeque<Chunk>;
 
 /// How far the outputs have been computed.
 pub(crate) struct Cursor {
-    values: Vec<Value>,
+    /// Those that have been sent are dropped, with the arrays that only they read.
+    values: Vec<Option<Value>>,
+    /// How many those are.
+    dropped: usize,
     output: usize,
     position: usize,
     batch_bytes: usize,
@@ -61,18 +67,30 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub fn new(values: Vec<Value>, budget: usize, graph: Charge) -> Self {
-        Self { values, output: 0, position: 0, batch_bytes: batch_bytes(budget), _graph: graph }
+        Self {
+            values: values.into_iter().map(Some).collect(),
+            dropped: 0,
+            output: 0,
+            position: 0,
+            batch_bytes: batch_bytes(budget),
+            _graph: graph,
+        }
     }
 
     /// Computes the next chunks, until they fill at least half a batch or the outputs end.
     pub fn batch(&mut self, placement: &mut Placement) -> Result<Batch> {
         let (mut batch, mut total) = (Batch::new(), 0);
-        while let Some(value) = self.values.get(self.output) {
+        self.values[std::mem::replace(&mut self.dropped, self.output)..self.output].fill(None);
+        while let Some(Some(value)) = self.values.get(self.output) {
             if self.position == value.size() {
                 (self.output, self.position) = (self.output + 1, 0);
                 continue;
             }
-            if total >= self.batch_bytes / 2 {
+            // A large output makes way before the next one takes its memory.
+            let follows_large = self.values[self.dropped..self.output]
+                .last()
+                .is_some_and(|last| last.iter().any(|x| x.bytes() > self.batch_bytes));
+            if total >= self.batch_bytes / 2 || (total > 0 && follows_large) {
                 break;
             }
             let width = value.dtype().size();
@@ -141,7 +159,7 @@ impl Reply {
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.
     pub async fn next(&mut self) -> Result<Option<Chunk>> {
-        let mut until = None;
+        let mut short_since = None;
         while let (true, Some(coming)) = (self.ready.is_empty(), &mut self.coming) {
             let Running { shared, memory, guard, ticket } = &mut self.running;
             guard.0.check()?;
@@ -152,7 +170,10 @@ impl Reply {
             match (batch, memory.take_shortfall()) {
                 // It is too late to refuse, so the reply waits for memory, ahead of all new work.
                 (Err(error), Some(wanted)) if error.code() == Code::Unavailable => {
-                    let until = *until.get_or_insert_with(|| Instant::now() + PATIENCE);
+                    let is_alone =
+                        short_since.is_some() && ticket.as_ref().is_some_and(|ticket| ticket.is_alone);
+                    let until = *short_since.get_or_insert_with(Instant::now)
+                        + if is_alone { PATIENCE_ALONE } else { PATIENCE };
                     if Instant::now() >= until {
                         return Err(error);
                     }
