@@ -41,8 +41,12 @@ def from_archive(prefix):
 
 @pytest.mark.parametrize("install", [from_archive, from_path, from_git])
 def test_the_first_example_runs(install, tmp_path, monkeypatch):
-    # Otherwise cargo builds every dependency again for --git.
-    monkeypatch.setenv("CARGO_TARGET_DIR", os.environ.get("CARGO_TARGET_DIR", str(ROOT / "target")))
+    # The installs share their dependencies' builds. Ours are dropped, since cargo would take one checkout's
+    # for another's, and so miss a file that git lacks.
+    monkeypatch.setenv(
+        "CARGO_TARGET_DIR", str(ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "installs")
+    )
+    run("cargo", "clean", "--release", "--workspace")
     programs = install(tmp_path) / "bin"
     assert {path.name for path in programs.iterdir()} == {"arrayd", "arrayctl"}
 
