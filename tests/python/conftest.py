@@ -39,7 +39,8 @@ def check(server: Server) -> Oracle:
 @pytest.fixture(scope="session")
 def gpu() -> Iterator[Server]:
     """A shared server whose every request must run on the GPU."""
-    with Server(device="gpu") as shared:
+    # It compiles thousands of shaders to run each once, which lavapipe does sooner without LLVM's passes.
+    with Server(env={"GALLIVM_PERF": "nopt"}, device="gpu") as shared:
         if shared.adapter is None:
             said = re.search(f"{_NO_GPU}: .*", shared.log)
             missing(said[0] if said else f"{_NO_GPU}: arrayd was built without the feature gpu")

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from harness import Oracle, Refusal, assert_same, reference
+from harness.waiting import eventually
 
 # Its running sum rounds apart on the two devices, and so does whatever is decided by that.
 ROUNDED = "x = arange(2**21, dtype=float32) * 0.1; chosen = cumsum(x) % 3 < 1"
@@ -26,6 +27,8 @@ def test_a_rounded_save_keeps_its_bits_when_the_device_is_lost(gpu, start_gpu, v
         except Refusal:
             continue
         assert_same(server.get("kept"), expected)
+        # The log is written a moment later, and in order.
+        eventually(lambda server=server: "/v1/arrays/{name}" in server.log)
         outlived += "the GPU was lost" in server.log
     # A value whose shape came from rounded data is on the host before it is acknowledged.
     assert bool(outlived) == (value == "chosen")
@@ -36,7 +39,7 @@ def test_auto_finishes_a_reply_on_the_cpu(start_gpu):
     expr = "(arange(2**23, dtype=int32) % 1000) ** 3 // 7"
     reply = server.http.get("/v1/run", params=raw(expr, "auto"))
     assert reply.headers["arrayd-device"] == "gpu"
-    assert "the GPU was lost" in server.log
+    eventually(lambda: "the GPU was lost" in server.log)
     assert_same(np.frombuffer(reply.content, np.int32), reference.evaluate(expr, {}))
 
 

@@ -128,8 +128,9 @@ def test_outputs_that_fit_one_at_a_time_are_all_sent(start_server, tmp_path):
     server = start_server("--memory", "64MiB", "--data-dir", str(tmp_path))
     for index in range(3):
         server.run(f"save('big/{index}', full(25 * 2**20, {index}, uint8))")
-    outputs = server.run("load('big/0'), load('big/1'), load('big/2')")
-    assert [(x.size, x.min(), x.max()) for x in outputs] == [(25 * MIB, i, i) for i in range(3)]
+    # The first two are cached, and have to make way for the third.
+    outputs = server.run("load('big/1'), load('big/2'), load('big/0')")
+    assert [(x.size, x.min(), x.max()) for x in outputs] == [(25 * MIB, i, i) for i in (1, 2, 0)]
 
 
 def test_a_stalled_upload_is_dropped_even_on_an_idle_server(start_server):
