@@ -110,13 +110,16 @@ fn get_ready(
     values.iter().try_for_each(|value| host.placement.check_room(value))?;
     let mut writes = Vec::new();
     for (index, save) in saves.into_iter().enumerate() {
-        let tensor = (host.placement.whole(&save.value))
-            .and_then(|x| WriteBehind::add(shared, x.buffer(), request, host, index).map(|()| x))
-            .map_err(|error| error.about(format_args!("saving {:?}", save.name)))?;
+        let mut compute = || {
+            let tensor = host.placement.whole(&save.value)?;
+            // Only a finished value may begin its wait for the host.
+            host.placement.finish()?;
+            WriteBehind::add(shared, tensor.buffer(), request, host, index).map(|()| tensor)
+        };
+        let tensor = compute().map_err(|error| error.about(format_args!("saving {:?}", save.name)))?;
         writes.push(Write { name: save.name, tensor, ttl: save.ttl, if_version: save.if_version });
     }
     let mut cursor = Cursor::new(values, shared.memory.limit(), charge);
     let first = cursor.batch(&mut host.placement)?;
-    host.placement.finish()?;
     Ok(Ready { outputs, writes, cursor, first })
 }
