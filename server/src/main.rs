@@ -17,6 +17,7 @@ mod upload;
 
 use std::error::Error;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use arrayd_engine::Engine;
 use arrayd_tensor::ByteCount;
@@ -62,7 +63,12 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         Err(why) => tracing::info!("no GPU: {why}"),
     }
 
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(threads).enable_all().build()?;
+    // An idle thread keeps its heap, outside the budget.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_keep_alive(Duration::from_secs(1))
+        .enable_all()
+        .build()?;
     let served = runtime.block_on(listen::serve(address, access, engine));
     // Requests have had their time to finish; do not wait for those that have not.
     runtime.shutdown_background();

@@ -140,6 +140,17 @@ def test_a_stalled_upload_is_dropped_even_on_an_idle_server(start_server):
         assert_recovered(server)
 
 
+def test_stalled_json_readers_stay_within_the_memory(start_server):
+    server = start_server(*SMALL, env={"ARRAYD_STALL": "3"})
+    host, port = server.address.split(":")
+    with ExitStack() as stack:
+        readers = [stack.enter_context(socket.create_connection((host, int(port)))) for _ in range(150)]
+        for reader in readers:
+            reader.sendall(b"GET /v1/run?expr=arange(10**7) HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        assert {reader.recv(12) for reader in readers} <= {b"HTTP/1.1 200", b"HTTP/1.1 503"}
+    assert_recovered(server)
+
+
 def test_stalled_readers_starve_no_one(start_server):
     server, params = start_server(*SMALL), {"expr": "arange(10**9) * 2", "format": "raw"}
     with ExitStack() as stack:

@@ -11,9 +11,12 @@ use crate::engine::{Attempt, Thread};
 use crate::host::{RequestHost, Saving};
 use crate::placement::Placement;
 use crate::program::{Lowered, blame, lower};
-use crate::reply::{Batch, Cursor, Output, Producer};
+use crate::reply::{Batch, Cursor, Output, Producer, batch_bytes};
 use crate::write_behind::WriteBehind;
 use crate::{Engine, Reply};
+
+/// What the thread that computes and encodes a long reply holds, in its stack and its own heap.
+const THREAD_BYTES: usize = 512 << 10;
 
 /// Refuses outputs that the reply's format cannot carry.
 pub type Accept = Arc<dyn Fn(&[Output]) -> Result<()> + Send + Sync>;
@@ -86,7 +89,7 @@ fn get_ready(
     terms: &Terms,
     host: &mut RequestHost<'_>,
 ) -> Result<Ready> {
-    let Lowered { outputs, charge, .. } = lower(request, host, cancel, true)?;
+    let Lowered { outputs, mut charge, .. } = lower(request, host, cancel, true)?;
     let (outputs, values): (Vec<_>, Vec<_>) = (outputs.into_iter())
         .filter_map(|(name, value)| {
             value.map(|x| (Output { name, dtype: x.dtype(), shape: x.shape().into() }, x))
@@ -103,6 +106,10 @@ fn get_ready(
         );
     }
     terms.accept.as_ref().map_or(Ok(()), |accept| accept(&outputs))?;
+
+    if bytes > batch_bytes(shared.memory.limit()) {
+        charge.resize(charge.bytes() + THREAD_BYTES)?;
+    }
 
     let saves = std::mem::take(&mut host.saves);
     let all: Vec<_> = saves.iter().map(|save| &save.value).chain(&values).map(|value| &**value).collect();

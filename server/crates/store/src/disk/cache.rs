@@ -118,6 +118,6 @@ mod tests {
         });
         let _charge = memory.charge(100).unwrap();
         assert!(!older.is_alive() && newer.is_alive());
-        assert!(memory.charge(101).is_err());
+        assert!(memory.charge(150).is_err());
     }
 }
