@@ -69,6 +69,15 @@ def test_work_that_fits_in_turn_waits_rather_than_fails(start_server):
         assert list(pool.map(server.run, [expr] * 4)) == [3] * 4
 
 
+def test_uploaded_programs_go_before_new_uploads(start_server):
+    server, body = start_server(*SMALL), wire.encode(np.ones(MIB))
+    with ThreadPoolExecutor(64) as pool:
+        replies = list(pool.map(lambda _: server.http.post("/v1/run?expr=x.sum()", content=body), range(64)))
+    # Half of them fit at once. An upload that this client is slow to send may still be refused.
+    sums = [reply.json()["outputs"][0]["data"] for reply in replies if reply.status_code != 503]
+    assert set(sums) == {MIB} and len(sums) > 48
+
+
 def test_a_reply_under_way_waits_for_memory(start_server):
     server = start_server("--memory", "32MiB", "--max-stored", "32MiB", "--threads", "2")
     params = {"expr": f"arange({ROWS}) + 0", "format": "raw"}

@@ -26,6 +26,9 @@ const LOOK: Duration = Duration::from_millis(2);
 /// Up to this share of the budget is a modest amount.
 const MODEST: usize = 16;
 
+/// A request that holds this many bytes of inputs counts as begun.
+const UPLOADED: usize = 1 << 20;
+
 /// Each lane is first come, first served, and gives way to those before it. Replies that have begun
 /// can no longer be refused, and so go before new work of their size.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,7 +100,8 @@ impl Admission {
         until: Instant,
         cancel: &Cancel,
     ) -> Result<Ticket> {
-        let lane = Lane::of(memory, bytes, false);
+        // Behind new uploads, a request would wait for the very memory that its own inputs keep from them.
+        let lane = Lane::of(memory, bytes, memory.held() >= UPLOADED);
         if self.queued() == 0
             && let Some(ticket) = self.grant(memory, bytes, lane)
         {
