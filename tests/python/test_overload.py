@@ -75,7 +75,8 @@ def test_uploaded_programs_go_before_new_uploads(start_server):
         replies = list(pool.map(lambda _: server.http.post("/v1/run?expr=x.sum()", content=body), range(64)))
     # Half of them fit at once. An upload that this client is slow to send may still be refused.
     sums = [reply.json()["outputs"][0]["data"] for reply in replies if reply.status_code != 503]
-    assert set(sums) == {MIB} and len(sums) > 48
+    assert set(sums) == {MIB}
+    assert len(sums) > 48
 
 
 def test_a_reply_under_way_waits_for_memory(start_server):
