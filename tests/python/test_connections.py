@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from harness import rpc, wire
+from harness.drills import MIB, peak_rss
 from harness.metrics import scrape
 from harness.rpc import compute_pb
 from harness.sockets import (
@@ -25,7 +26,6 @@ from harness.sockets import (
 )
 from harness.waiting import eventually
 
-MIB = 2**20
 RUN = "/arrayd.v1.Compute/Run"
 LARGE = "/v1/run?expr=arange(10**9)&format=raw"
 
@@ -70,11 +70,6 @@ def await_cap(server):
 def await_memory(server):
     gauges = ("requests_running", "memory_used_bytes")
     eventually(lambda: not any(map(scrape(server).get, gauges)))
-
-
-def peak_memory(server):
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{server.pid}/status").read_text().splitlines())
-    return int(status["VmHWM"].split()[0]) * 1024
 
 
 def test_the_soft_limit_on_files_is_raised(start_server):
@@ -235,7 +230,7 @@ def test_hundreds_of_connections_stay_within_the_memory(start_server, held):
     assert passes_probes(server)
     for reader in connections:
         reader.until(HEADERS, 1)
-    assert peak_memory(server) < (256 + 64) * MIB
+    assert peak_rss(server) < (256 + 64) * MIB
     for reader in connections:
         reader.close()
     await_memory(server)
@@ -245,10 +240,10 @@ def test_hundreds_of_connections_stay_within_the_memory(start_server, held):
 def test_connections_keep_little_of_what_an_upload_made_them_buffer(start_server, held):
     server, body = start_server("--memory", "256MiB", env=PATIENT), wire.encode(np.ones(MIB // 2, np.uint8))
     server.run("x[0]", x=np.ones(MIB, np.uint8))
-    before = peak_memory(server)
+    before = peak_rss(server)
     for _ in range(600):
         connection = held(
             dial(server, head("POST", "/v1/run?expr=x[0]", f"Content-Length: {len(body)}") + body)
         )
         assert connection.recv(12) == b"HTTP/1.1 200"
-    assert peak_memory(server) - before < 48 * MIB
+    assert peak_rss(server) - before < 48 * MIB

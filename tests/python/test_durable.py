@@ -16,11 +16,10 @@ import pyarrow as pa
 import pytest
 
 from harness import DTYPES, Refusal, Server, assert_same, binary
+from harness.drills import MIB, peak_rss
 from harness.storage import array_files, file_of, read_file, versions
 from harness.uploads import SHAPES, random_array
 from harness.waiting import eventually
-
-MIB = 2**20
 
 
 def serving(data_dir, *flags):
@@ -33,10 +32,6 @@ def refusal_to_start(data_dir):
     assert ended.returncode == 1
     assert data_dir.name in ended.stderr
     return ended.stderr
-
-
-def peak_rss(server):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.pid}/status").read_text())[1]) * 1024
 
 
 def assert_same_bits(actual, expected):
