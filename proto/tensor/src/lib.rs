@@ -11,6 +11,7 @@ mod layout;
 mod memory;
 mod scalar;
 mod shared;
+mod source;
 mod tensor;
 
 pub use buffer::BufferMut;
@@ -21,4 +22,5 @@ pub use layout::{Layout, MAX_RANK, Shape, Strides, Tuple, byte_size};
 pub use memory::{ByteCount, Charge, Memory, Reclaim};
 pub use scalar::{Scalar, f16_from_f64};
 pub use shared::{Buffer, WeakBuffer};
+pub use source::{Grid, Packing, Source};
 pub use tensor::Tensor;

@@ -1,0 +1,72 @@
+//! Arrays that stay in storage, and are read a chunk at a time.
+
+use std::fmt::Debug;
+
+use crate::{Cancel, DType, Memory, Result, Scalar, Shape, Tensor};
+
+/// An array that is cut into chunks of one shape, of which the last along an axis may stick out.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Grid {
+    /// The type of the elements.
+    pub dtype: DType,
+    /// The length of each axis.
+    pub shape: Shape,
+    /// The length of a chunk along each axis: at least 1.
+    pub chunk: Shape,
+}
+
+impl Grid {
+    /// Chunks of at most `bytes`, and at least one element, each of which is contiguous in C order.
+    pub fn runs(dtype: DType, shape: &[usize], bytes: usize) -> Self {
+        let (mut chunk, mut left) = (Shape::from(shape), bytes / dtype.size());
+        for len in chunk.iter_mut().rev() {
+            let whole = (*len).max(1);
+            *len = whole.div_ceil(whole.div_ceil(left.max(1)));
+            left = if *len == whole { left / whole } else { 1 };
+        }
+        Self { dtype, shape: shape.into(), chunk }
+    }
+
+    /// The bytes of a whole chunk.
+    pub fn chunk_bytes(&self) -> usize {
+        self.chunk.iter().fold(self.dtype.size(), |bytes, &len| bytes.saturating_mul(len))
+    }
+
+    /// The shape of the part of the chunk at `index` that lies inside the array.
+    pub fn inside(&self, index: &[usize]) -> Shape {
+        let axes = self.shape.iter().zip(&self.chunk).zip(index);
+        axes.map(|((&len, &chunk), &at)| chunk.min(len - at * chunk)).collect()
+    }
+}
+
+/// One request's handle on an array in storage. Its methods block.
+pub trait Source: Debug + Send + Sync {
+    /// The array and its chunks.
+    fn grid(&self) -> &Grid;
+
+    /// Hears that about this many chunks are to be read.
+    fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()>;
+
+    /// The elements [`inside`](Grid::inside) the chunk at `index`, in any layout. If it is `worth_keeping`,
+    /// a cache may hold it for later.
+    fn chunk(&self, index: &[usize], worth_keeping: bool, memory: &Memory, cancel: &Cancel)
+    -> Result<Tensor>;
+
+    /// Fails if the chunks so far may not all be of the array as it was opened.
+    fn verify(&self, cancel: &Cancel) -> Result<()>;
+}
+
+/// How stored numbers become values, by the CF conventions as xarray applies them.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Packing {
+    /// What the stored numbers are cast to first: their own type, or the other sign's under `_Unsigned`.
+    pub stored: DType,
+    /// The type of the values.
+    pub dtype: DType,
+    /// The numbers that stand for NaN, compared after the cast to `dtype`.
+    pub missing: Vec<Scalar>,
+    /// What is multiplied in, as `dtype`.
+    pub scale: Option<f64>,
+    /// What is added then, as `dtype`.
+    pub offset: Option<f64>,
+}
