@@ -4,6 +4,7 @@
 //! a newcomer always gets an answer: to its probe, or else `unavailable`.
 
 mod buffers;
+mod cutoff;
 mod entry;
 mod hangup;
 mod transfer;
@@ -20,6 +21,7 @@ use tokio::sync::Notify;
 
 use self::buffers::Buffers;
 pub use self::buffers::narrowed;
+pub use self::cutoff::Cutoff;
 use self::entry::Entry;
 pub use self::hangup::Hangup;
 pub use self::transfer::Transfer;

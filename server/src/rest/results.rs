@@ -1,8 +1,5 @@
 //! Sends a reply's outputs in the format that the client asked for.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use arrayd_engine::{Output, Reply, Terms};
 use arrayd_formats::{Format, MAX_JSON};
 use arrayd_tensor::{ByteCount, Code, Memory, Result, bail};
@@ -19,15 +16,12 @@ use super::call::Call;
 use super::documents::{Metadata, to_json};
 use super::problem::Answer;
 use super::query::Query;
-use crate::connections::Hangup;
+use crate::connections::Cutoff;
 use crate::encoded::{Encoded, Piece, Style};
-use crate::tasks::{Alarm, log_if_bug};
+use crate::tasks::log_if_bug;
 
 /// A reply up to this size is joined and leaves in one write.
 const SMALL: usize = 64 << 10;
-
-/// How long after its deadline a reply may still fail by itself, before it is cut off.
-const GRACE: Duration = Duration::from_secs(1);
 
 /// The style that `?format=`, `?flat` and `Accept` ask for.
 pub fn style(query: &mut Query, headers: &HeaderMap) -> Result<Style> {
@@ -107,15 +101,12 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     if let Some(length) = body.total_len() {
         headers.insert(CONTENT_LENGTH, length.into());
     }
-    let cut_off = deadline.and_then(|deadline| deadline.checked_add(GRACE));
-    let hangup = Hangup::current();
-    let alarm = Arc::new(cut_off.map(|time| Alarm::at(time, move || hangup.now())));
+    let cutoff = Cutoff::after(deadline);
     // An error here makes hyper abort the response, so that no client takes it for whole.
-    let pieces = stream::try_unfold((body, alarm), async |(mut body, alarm)| -> Result<_> {
+    let pieces = stream::try_unfold((body, cutoff), async |(mut body, cutoff)| -> Result<_> {
         body.outputs.reply().cancel().check()?;
-        let piece =
-            body.next().await?.map(|bytes| Bytes::from_owner(Watched { bytes, _alarm: alarm.clone() }));
-        Ok(piece.map(|piece| (piece, (body, alarm))))
+        let piece = body.next().await?.map(|bytes| cutoff.watch(bytes));
+        Ok(piece.map(|piece| (piece, (body, cutoff))))
     });
     Ok((headers, device, Body::from_stream(pieces.inspect_err(log_if_bug))).into_response())
 }
@@ -140,19 +131,6 @@ fn describe(reply: &Reply, format: Format) -> HeaderMap {
         headers.insert("arrayd-shape", shape);
     }
     headers
-}
-
-/// A piece that keeps its reply's alarm set. One small piece can hold a large buffer, and it may
-/// wait for the socket long after the body has ended.
-struct Watched {
-    bytes: Bytes,
-    _alarm: Arc<Option<Alarm>>,
-}
-
-impl AsRef<[u8]> for Watched {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
 }
 
 /// A reply's outputs one after another, inside the object that JSON puts around them.
