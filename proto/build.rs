@@ -1,4 +1,4 @@
-//! Generates the messages and services from `arrayd/v1`, with no need of `protoc`.
+//! Generates the messages and services from `arrayd/v1`, and Flight's messages, with no need of `protoc`.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -6,18 +6,30 @@ use std::{env, fs};
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=arrayd");
-    let mut compiler = protox::Compiler::new(["."])?;
-    compiler.include_source_info(true).include_imports(true);
-    compiler.open_files(["arrayd/v1/compute.proto", "arrayd/v1/arrays.proto"])?;
-
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("descriptors.bin"), compiler.encode_file_descriptor_set())?;
+    println!("cargo::rerun-if-changed=flight");
+    let arrayd = compile(&["arrayd/v1/compute.proto", "arrayd/v1/arrays.proto"], "descriptors.bin")?;
     tonic_prost_build::configure()
         .build_transport(false)
         .codec_path("crate::codec::Codec")
         .bytes(".")
         .btree_map(".")
         .boxed(".arrayd.v1.Argument.kind.tensor")
-        .compile_fds(compiler.file_descriptor_set())?;
+        .compile_fds(arrayd.file_descriptor_set())?;
+
+    let flight = compile(&["flight/flight.proto"], "flight.bin")?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .build_server(false)
+        .bytes(".")
+        .compile_fds(flight.file_descriptor_set())?;
     Ok(())
+}
+
+/// Compiles `files`, and writes their encoded descriptors to `descriptors`.
+fn compile(files: &[&str], descriptors: &str) -> Result<protox::Compiler, Box<dyn Error>> {
+    let mut compiler = protox::Compiler::new(["."])?;
+    compiler.include_source_info(true).include_imports(true);
+    compiler.open_files(files)?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join(descriptors), compiler.encode_file_descriptor_set())?;
+    Ok(compiler)
 }

@@ -40,18 +40,19 @@ impl<T, U: Message + Default> codec::Decoder for Codec<T, U> {
     type Error = Status;
 
     fn decode(&mut self, bytes: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
-        decode(bytes.copy_to_bytes(bytes.remaining())).map(Some).map_err(to_status)
+        decode(bytes.copy_to_bytes(bytes.remaining()), MAX_FIELDS).map(Some).map_err(to_status)
     }
 }
 
-fn decode<U: Message + Default>(bytes: Bytes) -> Result<U> {
+/// Decodes a message, unless it has more than `max_fields` fields, nested ones included.
+pub fn decode<U: Message + Default>(bytes: Bytes, max_fields: usize) -> Result<U> {
     // A field is read in two moves: its tag, then its length or value.
-    let mut metered = Metered { bytes, moves_left: 2 * MAX_FIELDS + 1 };
+    let mut metered = Metered { bytes, moves_left: 2 * max_fields + 1 };
     let decoded = U::decode(&mut metered);
     if metered.moves_left == 0 {
         return Err(error!(
             TooLarge,
-            "a message is past the limit of {MAX_FIELDS} fields; send data as tensors"
+            "a message is past the limit of {max_fields} fields; send data as tensors"
         ));
     }
     decoded.map_err(|cause| match cause.to_string() {
@@ -98,8 +99,8 @@ mod tests {
 
     #[test]
     fn decoding_stops_at_the_limit_on_fields() {
-        let empty_items = |count| Bytes::from([0x0A, 0].repeat(count));
-        assert_eq!(decode::<v1::List>(empty_items(MAX_FIELDS)).unwrap().items.len(), MAX_FIELDS);
-        assert_eq!(decode::<v1::List>(empty_items(MAX_FIELDS + 1)).unwrap_err().code(), Code::TooLarge);
+        let empty_items = |count| decode::<v1::List>([0x0A, 0].repeat(count).into(), MAX_FIELDS);
+        assert_eq!(empty_items(MAX_FIELDS).unwrap().items.len(), MAX_FIELDS);
+        assert_eq!(empty_items(MAX_FIELDS + 1).unwrap_err().code(), Code::TooLarge);
     }
 }

@@ -6,6 +6,7 @@ mod shape;
 mod status;
 mod write;
 
+pub use codec::decode;
 pub use read::{read_encoding, read_request, read_seconds, tensor_decoder};
 pub use shape::{read_shape, write_shape};
 pub use status::{from_status, is_from_arrayd, to_status};
@@ -18,4 +19,13 @@ pub mod v1 {
 
     /// The encoded descriptors of the package, for reflection.
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("descriptors");
+}
+
+/// The messages of Arrow Flight that the server reads and writes.
+#[allow(missing_docs)]
+pub mod flight {
+    tonic::include_proto!("arrow.flight.protocol");
+
+    /// The encoded descriptors of those messages and their service, for reflection.
+    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("flight");
 }

@@ -28,7 +28,7 @@ pub mod json;
 mod npy;
 mod raw;
 
-pub use arrow::{FileIndex, FileMap};
+pub use arrow::{FileIndex, FileMap, ipc};
 pub use decoder::Decoder;
 pub use encoder::{Encoder, Header};
 pub use format::{Format, SNIFF_LEN};

@@ -61,6 +61,7 @@ pub fn read_footer(bytes: &[u8]) -> Result<Footer<'_>> {
     verify::<Footer>(bytes).map_err(invalid)
 }
 
+/// Refuses more metadata than any message needs.
 pub fn check_metadata_len(len: usize) -> Result<usize> {
     if len > MAX_METADATA {
         let (len, limit) = (ByteCount(len), ByteCount(MAX_METADATA));

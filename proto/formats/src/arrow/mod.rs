@@ -8,6 +8,7 @@ mod codec;
 mod column;
 mod file;
 mod index;
+pub mod ipc;
 mod message;
 mod schema;
 mod stream;

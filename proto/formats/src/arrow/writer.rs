@@ -19,6 +19,7 @@ const BATCH: usize = 1 << 20;
 const MAX_ROW: usize = 2 << 30;
 
 pub struct StreamWriter {
+    pub rows: usize,
     /// The full batches, and the shorter one at the end.
     runs: [Run; 2],
     /// The bytes of elements that the open batch still lacks, and its padding.
@@ -66,7 +67,7 @@ impl StreamWriter {
             }
         });
         let packer = is_packed.then(|| Packer { carried: SmallVec::new(), memory: memory.clone() });
-        (schema, Self { runs, open: (0, 0), packer })
+        (schema, Self { rows, runs, open: (0, 0), packer })
     }
 
     /// The length of what is written after the schema, as long as nothing has been pushed.

@@ -1,0 +1,41 @@
+//! The parts of an Arrow stream, for a transport that carries its messages one by one.
+
+use arrayd_tensor::{Memory, Result, byte_size};
+use bytes::Bytes;
+
+pub use super::message::{END_OF_STREAM, check_metadata_len};
+use super::message::{MARKER, read_message};
+use super::{StreamWriter, unsigned};
+use crate::Header;
+
+/// The length of what goes before a message's metadata in a stream.
+pub const PREFIX_LEN: usize = 8;
+
+/// What goes before `metadata` in a stream.
+pub fn prefix(metadata: &[u8]) -> Vec<u8> {
+    [MARKER, (metadata.len() as u32).to_le_bytes()].concat()
+}
+
+/// The length of the body that follows `metadata`.
+pub fn body_len(metadata: &[u8]) -> Result<usize> {
+    unsigned(read_message(metadata, &mut Vec::new())?.bodyLength(), "the length of a body")
+}
+
+/// What is known of a tensor's stream before its elements are.
+pub struct Outline {
+    /// The first message, with its prefix.
+    pub schema: Bytes,
+    /// The rows of all batches.
+    pub rows: usize,
+    /// The length of the stream.
+    pub len: u64,
+}
+
+impl Outline {
+    /// The outline of what an [`Encoder`](crate::Encoder) writes for `header`, unless asked for `flat`.
+    pub fn of(header: &Header, memory: &Memory) -> Result<Self> {
+        byte_size(header.dtype, &header.shape)?;
+        let (schema, writer) = StreamWriter::new(header, false, memory);
+        Ok(Self { rows: writer.rows, len: schema.len() as u64 + writer.encoded_len(), schema })
+    }
+}
