@@ -1,10 +1,11 @@
-//! The `arrayd` server: REST and gRPC on one port, translated into requests to the engine.
+//! The `arrayd` server: REST, gRPC and Flight on one port, translated into requests to the engine.
 
 mod access;
 mod arrays;
 mod config;
 mod connections;
 mod encoded;
+mod flight;
 mod gate;
 mod grpc;
 mod incoming;

@@ -39,7 +39,7 @@ type Labels<const N: usize> = [(&'static str, &'static str); N];
 
 /// A request that has ended.
 pub struct Finished {
-    /// `rest` or `grpc`.
+    /// `rest`, `grpc` or `flight`.
     pub protocol: &'static str,
     /// The HTTP method.
     pub method: &'static str,

@@ -1,4 +1,4 @@
-"""Who is served: tokens, web pages and TLS, alike on REST and gRPC."""
+"""Who is served: tokens, web pages and TLS, alike on REST, gRPC and Flight."""
 
 import re
 import ssl
@@ -7,14 +7,16 @@ import subprocess
 import grpc
 import httpx
 import numpy as np
+import pyarrow as pa
 import pytest
 from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from harness import ROOT, Server, assert_same, binary, rpc, tool, wire
+from harness import ROOT, Server, assert_same, binary, flight, rpc, tool, wire
 from harness.arrayctl import Arrayctl
+from harness.flight import flight_pb
 from harness.rpc import arrays_pb, compute_pb
 from harness.sockets import dial, read_to_close
 from harness.waiting import eventually
@@ -82,6 +84,24 @@ REQUESTS = [
     (False, "GET", "/metrics", {}),
 ]
 LIST_SERVICES = reflection_pb2.ServerReflectionRequest(list_services="")
+TABLE = pa.table({"x": X})
+KEPT = flight_pb.FlightDescriptor(type="PATH", path=["kept"])
+SAVING = flight.command(f"{SAVE}; 1")
+FLIGHTS = [
+    (False, "Handshake", flight_pb.HandshakeRequest()),
+    (False, "ListFlights", flight_pb.Criteria()),
+    (False, "GetFlightInfo", KEPT),
+    (False, "GetFlightInfo", flight_pb.FlightDescriptor(type="CMD", cmd=SAVING.command)),
+    (False, "GetSchema", KEPT),
+    (False, "GetSchema", flight_pb.FlightDescriptor(type="CMD", cmd=SAVING.command)),
+    (False, "DoGet", flight_pb.Ticket(ticket=flight.command("load('kept')").command)),
+    (True, "DoGet", flight_pb.Ticket(ticket=SAVING.command)),
+    (False, "DoExchange", flight.upload(flight.command("x"), TABLE)[0]),
+    (True, "DoExchange", flight.upload(SAVING, TABLE)[0]),
+    (True, "DoPut", flight.upload(flight.path("kept"), TABLE)[0]),
+    (True, "DoAction", flight_pb.Action(type="delete", body=b"kept")),
+    (False, "ListActions", flight_pb.Empty()),
+]
 CALLS = [
     (False, "arrayd.v1.Compute/Run", compute_pb.RunRequest(expr="load('kept') + 1")),
     (True, "arrayd.v1.Compute/Run", compute_pb.RunRequest(expr=SAVE)),
@@ -96,6 +116,7 @@ CALLS = [
     (True, "arrayd.v1.Arrays/Renew", arrays_pb.RenewRequest(prefix="k")),
     (True, "arrayd.v1.Arrays/Delete", arrays_pb.DeleteRequest(name="kept")),
     (True, "arrayd.v1.Arrays/Delete", arrays_pb.DeleteRequest(prefix="k")),
+    *((changes, f"{flight.SERVICE}/{method}", message) for changes, method, message in FLIGHTS),
     (False, "grpc.reflection.v1.ServerReflection/ServerReflectionInfo", LIST_SERVICES),
     (False, "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", LIST_SERVICES),
 ]

@@ -259,7 +259,7 @@ def test_a_damaged_or_oversized_message_is_refused(stubs, size, reason):
 
 
 def test_health_and_reflection_answer_stock_clients(stubs):
-    services = ["arrayd.v1.Compute", "arrayd.v1.Arrays"]
+    services = ["arrayd.v1.Compute", "arrayd.v1.Arrays", "arrow.flight.protocol.FlightService"]
     for service in ["", *services]:
         reply = health_pb2_grpc.HealthStub(stubs.channel).Check(
             health_pb2.HealthCheckRequest(service=service)

@@ -22,6 +22,7 @@ use self::record::Record;
 use self::routes::{Kind, Route};
 use crate::access::{self, Access};
 use crate::connections::{Connections, Seat, Ticket};
+use crate::flight;
 use crate::grpc::{self, Grpc};
 use crate::incoming::Incoming;
 use crate::metrics::Metrics;
@@ -115,9 +116,10 @@ impl Gate {
     }
 
     async fn forward(&self, request: Request<Body>, route: Route) -> Result<Response> {
-        match route.is_call {
-            true => contain_panic(self.grpc.answer(request)).await,
-            false => contain_panic(self.rest.answer(request)).await,
+        match flight::method(route.name) {
+            Some(method) => contain_panic(flight::answer(method, request, &self.engine)).await,
+            None if route.is_call => contain_panic(self.grpc.answer(request)).await,
+            None => contain_panic(self.rest.answer(request)).await,
         }
     }
 }

@@ -99,7 +99,7 @@ impl Drop for Record {
     fn drop(&mut self) {
         let (elapsed, transfer) = (self.started.elapsed(), &self.ticket.transfer);
         let finished = Finished {
-            protocol: if self.route.is_call { "grpc" } else { "rest" },
+            protocol: self.route.protocol(),
             method: self.method,
             route: self.route.name,
             code: self.outcome(),

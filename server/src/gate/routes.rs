@@ -5,6 +5,7 @@
 use hyper::Method;
 
 use crate::access::Right::{self, Read, Write};
+use crate::flight;
 
 /// How the gate treats a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -36,7 +37,7 @@ const ROUTES: [(&str, Right); 10] = [
     ("/metrics", Write),
 ];
 
-const RPCS: [(&str, Kind); 14] = [
+const RPCS: [(&str, Kind); 24] = [
     ("/arrayd.v1.Compute/Run", Kind::Work(Read)),
     ("/arrayd.v1.Compute/Exchange", Kind::Work(Read)),
     ("/arrayd.v1.Compute/Plan", Kind::Work(Read)),
@@ -47,6 +48,16 @@ const RPCS: [(&str, Kind); 14] = [
     ("/arrayd.v1.Arrays/Put", Kind::Work(Write)),
     ("/arrayd.v1.Arrays/Renew", Kind::Work(Write)),
     ("/arrayd.v1.Arrays/Delete", Kind::Work(Write)),
+    ("/arrow.flight.protocol.FlightService/Handshake", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/ListFlights", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/GetFlightInfo", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/PollFlightInfo", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/GetSchema", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/DoGet", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/DoExchange", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/ListActions", Kind::Work(Read)),
+    ("/arrow.flight.protocol.FlightService/DoPut", Kind::Work(Write)),
+    ("/arrow.flight.protocol.FlightService/DoAction", Kind::Work(Write)),
     ("/grpc.health.v1.Health/Check", Kind::Probe),
     ("/grpc.health.v1.Health/Watch", Kind::Probe),
     ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Kind::Work(Read)),
@@ -89,6 +100,15 @@ impl Route {
             _ => Kind::Work(Write),
         };
         Self { name, kind, is_call: false }
+    }
+
+    /// The name of its protocol.
+    pub fn protocol(self) -> &'static str {
+        match flight::method(self.name) {
+            Some(_) => "flight",
+            None if self.is_call => "grpc",
+            None => "rest",
+        }
     }
 }
 

@@ -9,11 +9,11 @@ use arrayd_proto::from_status;
 use arrayd_tensor::{ByteCount, Cancel, Charge, Result, bail, error};
 use axum::body::Body;
 use futures_util::{TryStreamExt, stream};
-use hyper::{HeaderMap, Request};
+use hyper::Request;
 use parking_lot::Mutex;
 use tonic::Streaming;
 
-use super::status;
+use super::{client_timeout, status};
 use crate::access::Right;
 use crate::incoming::Incoming;
 
@@ -78,25 +78,6 @@ pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
 /// The next message of a client's stream, or `None` after a clean end.
 pub async fn next_message<T>(messages: &mut Streaming<T>) -> Result<Option<T>> {
     messages.message().await.map_err(from_status)
-}
-
-/// Reads `grpc-timeout`: up to eight digits and a unit.
-fn client_timeout(headers: &HeaderMap) -> Result<Option<Duration>> {
-    let Some(value) = headers.get("grpc-timeout") else { return Ok(None) };
-    let parse = || {
-        let (unit, digits) = value.as_bytes().split_last()?;
-        let unit = match unit {
-            b'H' => Duration::from_secs(3600),
-            b'M' => Duration::from_secs(60),
-            b'S' => Duration::from_secs(1),
-            b'm' => Duration::from_millis(1),
-            b'u' => Duration::from_micros(1),
-            b'n' => Duration::from_nanos(1),
-            _ => return None,
-        };
-        unit.checked_mul(str::from_utf8(digits).ok()?.parse().ok()?)
-    };
-    parse().map(Some).ok_or_else(|| error!(InvalidArgument, "bad grpc-timeout {value:?}"))
 }
 
 /// Follows the lengths of the messages in a stream of bytes.

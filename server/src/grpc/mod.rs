@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod compute;
+mod deadline;
 mod messages;
 mod results;
 
@@ -22,6 +23,8 @@ use tower_service::Service;
 
 use self::arrays::Arrays;
 use self::compute::Compute;
+pub use self::deadline::{UntilDeadline, client_timeout};
+use crate::flight;
 use crate::tasks::log_if_bug;
 
 /// The most that a stock client takes in one message.
@@ -43,9 +46,11 @@ impl Grpc {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<ComputeServer<Compute>>().await;
         reporter.set_serving::<ArraysServer<Arrays>>().await;
+        reporter.set_service_status(flight::SERVICE, ServingStatus::Serving).await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(arrayd_proto::v1::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(arrayd_proto::flight::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         };
@@ -64,6 +69,7 @@ impl Grpc {
         self.reporter.set_service_status("", ServingStatus::NotServing).await;
         self.reporter.set_not_serving::<ComputeServer<Compute>>().await;
         self.reporter.set_not_serving::<ArraysServer<Arrays>>().await;
+        self.reporter.set_service_status(flight::SERVICE, ServingStatus::NotServing).await;
     }
 
     /// The response to a call.
@@ -93,7 +99,8 @@ pub fn refusal(error: Error) -> Response {
     status(error).into_http()
 }
 
-fn status(error: Error) -> Status {
+/// The status that ends a call which failed with `error`.
+pub fn status(error: Error) -> Status {
     log_if_bug(&error);
     arrayd_proto::to_status(error)
 }

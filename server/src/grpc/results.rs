@@ -1,25 +1,22 @@
 //! Sends a reply as a stream of messages, none too large for a stock client.
 
-use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
 use std::time::Instant;
 
 use arrayd_engine::{Engine, Output, Reply, Terms};
 use arrayd_proto::{read_encoding, v1, write_shape};
-use arrayd_tensor::{ByteCount, Cancel, Charge, Result, bail};
+use arrayd_tensor::{ByteCount, Charge, Result, bail};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use parking_lot::Mutex;
+use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Response, Status};
 
 use super::messages::{self, FIELD_OVERHEAD};
-use super::{MAX_REPLY, status};
+use super::{MAX_REPLY, UntilDeadline, status};
 use crate::access::Right;
 use crate::encoded::{Encoded, Piece, Style};
-use crate::tasks::{Alarm, contain_panic};
+use crate::tasks::contain_panic;
 
 /// The most that a message holds of each of three things: chunks, one header's name beyond those,
 /// and saved arrays.
@@ -155,36 +152,4 @@ fn joined(mut message: v1::RunResponse) -> v1::RunResponse {
     };
     message.chunks = message.chunks.chunk_by_mut(|_, next| next.header.is_none()).map(join).collect();
     message
-}
-
-/// Messages that are dropped at the deadline, and with them the work and its memory, even if the
-/// client has stopped reading. Other calls on the connection go on.
-struct UntilDeadline {
-    /// The messages, and the task that last asked for one.
-    shared: Arc<Mutex<(Responses, Waker)>>,
-    _alarm: Option<Alarm>,
-}
-
-impl UntilDeadline {
-    fn new(messages: Responses, cancel: Cancel) -> Self {
-        let shared = Arc::new(Mutex::new((messages, Waker::noop().clone())));
-        let (watched, deadline) = (shared.clone(), cancel.deadline());
-        let expire = move || {
-            let Err(expired) = cancel.check() else { return };
-            let (messages, reader) = &mut *watched.lock();
-            *messages = stream::iter([Err(status(expired))]).boxed();
-            reader.wake_by_ref();
-        };
-        Self { shared, _alarm: deadline.map(|deadline| Alarm::at(deadline, expire)) }
-    }
-}
-
-impl Stream for UntilDeadline {
-    type Item = Result<v1::RunResponse, Status>;
-
-    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let (messages, reader) = &mut *self.shared.lock();
-        reader.clone_from(context.waker());
-        messages.poll_next_unpin(context)
-    }
 }

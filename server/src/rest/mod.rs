@@ -4,7 +4,7 @@ mod arrays;
 mod body;
 mod call;
 mod compute;
-mod documents;
+pub mod documents;
 mod multipart;
 mod ops;
 mod problem;

@@ -1,0 +1,60 @@
+//! `DoGet` and `DoExchange`: running programs.
+
+use arrayd_formats::Format;
+use arrayd_proto::flight::Ticket;
+use arrayd_request::{Arg, Request};
+use arrayd_tensor::{Result, bail};
+use axum::response::Response;
+
+use super::call::Call;
+use super::descriptor::Subject;
+use super::{data, response};
+use crate::encoded::{Encoded, Style};
+use crate::upload::Inputs;
+
+const STYLE: Style = Style { format: Format::Arrow, flat: false };
+
+/// `DoGet`
+pub async fn get(mut call: Call) -> Result<Response> {
+    let Ticket { ticket } = call.messages.only().await?;
+    let request = call.request(&ticket).map_err(|error| error.about("ticket"))?;
+    drop(ticket);
+    run(call, request).await
+}
+
+/// `DoExchange`
+pub async fn exchange(mut call: Call) -> Result<Response> {
+    let mut request = match data::subject(&mut call.messages).await? {
+        Subject::Command(json) => call.request(&json).map_err(|error| error.about("command"))?,
+        Subject::Path(_) => bail!(InvalidArgument, "DoExchange takes a command, not a path"),
+    };
+    let memory = call.engine.memory();
+    let waiting = memory.charge(request.footprint())?;
+    if let Some(x) = data::receive(&mut call.messages, memory).await? {
+        let mut inputs = Inputs::new(memory)?;
+        inputs.extend(request.inputs)?;
+        inputs.add("x".into(), Arg::from(x))?;
+        request.inputs = inputs.finish();
+    }
+    drop(waiting);
+    run(call, request).await
+}
+
+/// Refuses a request with any number of outputs but one, since a stream has one schema.
+pub fn check_outputs(count: usize) -> Result<()> {
+    if count != 1 {
+        bail!(InvalidArgument, "a request over Flight needs exactly one output, and this has {count}");
+    }
+    Ok(())
+}
+
+/// Arrays may have been saved by the time that the reply fails, so any such error comes inside the
+/// response, where no client takes it as leave to try again.
+async fn run(Call { engine, received, right, .. }: Call, request: Request) -> Result<Response> {
+    let terms = STYLE.terms(received, right, engine.memory(), |outputs| check_outputs(outputs.len()));
+    let reply = engine.run(request, terms).await?;
+    let (device, cancel) = (reply.device, reply.cancel().clone());
+    let mut response = response::streamed(data::send(Encoded::new(reply, STYLE, engine.memory())), cancel);
+    response.extensions_mut().insert(device);
+    Ok(response)
+}

@@ -1,0 +1,128 @@
+//! Tensors as `FlightData`: the messages of their Arrow streams, one to each.
+
+use arrayd_formats::{Decoder, ipc};
+use arrayd_tensor::{Memory, Result, Tensor, bail};
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+use prost::{encode_length_delimiter, length_delimiter_len};
+
+use super::descriptor::Subject;
+use super::reader::Reader;
+use super::response::prefix;
+use crate::encoded::Encoded;
+use crate::tasks::contain_panic;
+use crate::upload::Upload;
+
+// The numbers of the fields, and the keys that open two of them.
+const DESCRIPTOR: usize = 1;
+const HEADER: usize = 2;
+const BODY: usize = 1000;
+const HEADER_KEY: [u8; 1] = [0x12];
+const BODY_KEY: [u8; 2] = [0xC2, 0x3E];
+
+/// A body starts at a multiple of this in its message, so that a client can use it where it lies.
+const ALIGNMENT: usize = 64;
+
+/// This much of a body is computed before its message begins. So a failure falls between two
+/// messages, unless a row is longer.
+const AHEAD: usize = 1 << 20;
+
+/// What an upload is for. Its tensor comes next.
+pub async fn subject(messages: &mut Reader) -> Result<Subject> {
+    if messages.open().await?
+        && let Some((DESCRIPTOR, len)) = messages.field().await?
+    {
+        return Subject::of(messages.decode(len).await?);
+    }
+    bail!(InvalidArgument, "an upload must begin with its descriptor")
+}
+
+/// The tensor of an upload that has ended cleanly, or `None` if it did not even have a schema.
+pub async fn receive(messages: &mut Reader, memory: &Memory) -> Result<Option<Tensor>> {
+    let mut upload = Upload::new(Decoder::new(memory, None));
+    let mut has_begun = receive_message(messages, &mut upload).await?;
+    while messages.open().await? {
+        has_begun |= receive_message(messages, &mut upload).await?;
+    }
+    if !has_begun {
+        return Ok(None);
+    }
+    upload.push(&ipc::END_OF_STREAM)?;
+    upload.finish().map(Some)
+}
+
+/// Reads the rest of the open message, and says whether it had an IPC message.
+async fn receive_message(messages: &mut Reader, upload: &mut Upload) -> Result<bool> {
+    let (mut has_header, mut lacking) = (false, 0);
+    while let Some(field) = messages.field().await? {
+        match field {
+            (_, 0) => {}
+            (HEADER, len) if !has_header => {
+                let header = messages.gather(ipc::check_metadata_len(len)?).await?;
+                (has_header, lacking) = (true, ipc::body_len(&header)?);
+                upload.push(&ipc::prefix(&header))?;
+                upload.push(&header)?;
+            }
+            (BODY, len) if has_header && len >= lacking => {
+                messages.pass(lacking, |piece| upload.push(piece)).await?;
+                messages.skip(len - std::mem::take(&mut lacking)).await?;
+            }
+            (BODY, _) if has_header => break,
+            (HEADER | BODY, _) => bail!(InvalidArgument, "a message must have one header, and then its body"),
+            (_, len) => messages.skip(len).await?,
+        }
+    }
+    if lacking > 0 {
+        bail!(InvalidArgument, "a message lacks the body of {lacking} bytes that its header describes");
+    }
+    Ok(has_header)
+}
+
+/// The bytes of the messages that carry `output`, an Arrow stream. Bodies are not copied.
+pub fn send(output: Encoded) -> impl Stream<Item = Result<Bytes>> {
+    stream::try_unfold(Writer { output, lacking: 0 }, async |mut writer| {
+        Ok(contain_panic(writer.next()).await??.map(|bytes| (bytes, writer)))
+    })
+}
+
+struct Writer {
+    output: Encoded,
+    /// What remains of the open message's body.
+    lacking: usize,
+}
+
+impl Writer {
+    /// The encoder gives each header as a piece of its own, and no piece reaches past a body.
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        self.output.fill(0).await?;
+        let Some(piece) = self.output.take(usize::MAX).map(|piece| piece.bytes) else { return Ok(None) };
+        if self.lacking > 0 {
+            self.lacking -= piece.len();
+            return Ok(Some(piece));
+        }
+        if piece[..] == ipc::END_OF_STREAM {
+            return Ok(None);
+        }
+        let header = &piece[ipc::PREFIX_LEN..];
+        self.lacking = ipc::body_len(header)?;
+        self.output.fill(self.lacking.min(AHEAD).saturating_sub(1)).await?;
+        opening(header, self.lacking).map(Some)
+    }
+}
+
+/// All of a message that goes before its body. Zeros after the header align the body.
+fn opening(header: &[u8], body_len: usize) -> Result<Bytes> {
+    let field = |key: &[u8], len| {
+        let mut start = key.to_vec();
+        encode_length_delimiter(len, &mut start).expect("a vector grows");
+        start
+    };
+    let body = if body_len > 0 { field(&BODY_KEY, body_len) } else { Vec::new() };
+    let len_with = |padded| HEADER_KEY.len() + length_delimiter_len(padded) + padded + body.len();
+    let mut padded = header.len();
+    while body_len > 0 && !len_with(padded).is_multiple_of(ALIGNMENT) {
+        padded += 1;
+    }
+    let (prefix, padding) = (prefix(len_with(padded) + body_len)?, vec![0; padded - header.len()]);
+    Ok([&prefix, &field(&HEADER_KEY, padded)[..], header, &padding, &body].concat().into())
+}
