@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use arrayd_engine::{Engine, Reply, Terms};
 use arrayd_request::{Arg, Device, Program, Request, Step};
 use arrayd_store::Metadata;
-use arrayd_tensor::{Result, Scalar, Tensor, error};
+use arrayd_tensor::{Code, Loaded, Result, Scalar, Tensor, bail, error};
+
+/// How often a fetch starts afresh because a chunked array has changed since its version was read.
+const MOST_READS: usize = 4;
 
 /// Where an upload is to be stored, and on what terms.
 pub struct Destination {
@@ -60,26 +63,50 @@ impl Selection<'_> {
             arrayd_expr::parse_subscript(self.slice)
         };
         let keys = keys.map_err(|error| error.about("slice"))?;
-        // Unlike `load`, this gives the value and its version together, whatever writers do meanwhile.
-        let (tensor, Metadata { name, version, .. }) = engine.store().get(self.name, self.version)?;
-        let args = [Arg::from(tensor)].into_iter().chain(keys).collect();
-        let mut reply = engine
-            .run(Request { timeout, device: Device::Cpu, ..single_step("getitem", args, Vec::new()) }, terms)
-            .await?;
-        if let [output] = &mut reply.outputs[..] {
-            output.name = name;
+        let (store, cancel) = (engine.store(), engine.deadline(terms.received, timeout));
+        for _ in 0..MOST_READS {
+            // A stored tensor comes together with its version, whatever writers do meanwhile.
+            let (tensor, version) = match (store.is_mounted(self.name), self.version) {
+                (true, Some(version)) => (None, version),
+                (true, None) => (None, store.describe(self.name, &cancel).await?.version),
+                (false, _) => match store.load(self.name, self.version, engine.memory(), &cancel)? {
+                    (Loaded::Whole(tensor), version) => (Some(tensor), version),
+                    (Loaded::Chunked { .. }, version) => (None, version),
+                },
+            };
+            let request = Request { timeout, device: Device::Cpu, ..self.request(tensor, version, &keys) };
+            let terms = Terms { may_save: terms.may_save.clone(), accept: terms.accept.clone(), ..terms };
+            let mut reply = match engine.run(request, terms).await {
+                Err(error) if error.code() == Code::Conflict && self.version.is_none() => continue,
+                reply => reply?,
+            };
+            if let [output] = &mut reply.outputs[..] {
+                output.name = self.name.to_owned();
+            }
+            return Ok((reply, version));
         }
-        Ok((reply, version))
+        bail!(Unavailable, "array {:?} was replaced each time that it was about to be read", self.name)
+    }
+
+    /// The program that subscripts `tensor`, or else the array as loaded at `version`.
+    fn request(&self, tensor: Option<Tensor>, version: u64, keys: &[Arg]) -> Request {
+        let getitem = |x| step("result", "getitem", [&[x], keys].concat(), Vec::new());
+        Request::new(Program::Steps(match tensor {
+            Some(tensor) => vec![getitem(Arg::from(tensor))],
+            None => {
+                let version = vec![("version".into(), Arg::Number(Scalar::Int(version.into())))];
+                let load = step("array", "load", vec![Arg::Str(self.name.into())], version);
+                vec![load, getitem(Arg::Ref("array".into()))]
+            }
+        }))
     }
 }
 
 /// A request that calls one op.
 pub fn single_step(op: &str, args: Vec<Arg>, kwargs: Vec<(String, Arg)>) -> Request {
-    Request::new(Program::Steps(vec![Step {
-        id: "result".into(),
-        op: op.into(),
-        args,
-        kwargs,
-        origin: None,
-    }]))
+    Request::new(Program::Steps(vec![step("result", op, args, kwargs)]))
+}
+
+fn step(id: &str, op: &str, args: Vec<Arg>, kwargs: Vec<(String, Arg)>) -> Step {
+    Step { id: id.into(), op: op.into(), args, kwargs, origin: None }
 }

@@ -8,7 +8,9 @@ use std::time::Duration;
 
 use arrayd_engine::Config;
 use arrayd_request::Device;
+use arrayd_store::Mount;
 use clap::Parser;
+use clap::builder::BoolishValueParser;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::access::AccessFlags;
@@ -20,7 +22,7 @@ type Parsed<T> = Result<T, Box<dyn Error + Send + Sync>>;
 #[derive(Debug, Parser)]
 #[command(name = "arrayd", version)]
 pub struct Flags {
-    /// Where to serve REST and gRPC; port 0 picks a free one
+    /// Where to serve REST, gRPC and Flight; port 0 picks a free one
     #[arg(long, env = "ARRAYD_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7117", value_parser = address)]
     listen: SocketAddr,
 
@@ -46,6 +48,20 @@ pub struct Flags {
     /// Keep arrays that have no ttl in this directory, where they survive restarts and crashes
     #[arg(long, env = "ARRAYD_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
+
+    /// Show the Zarr, npy and npz arrays in a folder or s3://BUCKET/PREFIX under NAME/; may be repeated
+    #[arg(long, env = "ARRAYD_MOUNT", value_name = "NAME=LOCATION", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| Mount::parse(text, false))]
+    mount: Vec<Mount>,
+
+    /// As --mount, and let saves create new Zarr arrays there
+    #[arg(long, env = "ARRAYD_MOUNT_RW", value_name = "NAME=LOCATION", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| Mount::parse(text, true))]
+    mount_rw: Vec<Mount>,
+
+    /// Without AWS_ACCESS_KEY_ID, ask the machine or the container for S3 keys rather than go unsigned
+    #[arg(long, env = "ARRAYD_S3_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
+    s3_instance_credentials: bool,
 
     /// The longest that a request may take, upload and download included
     #[arg(long, env = "ARRAYD_TIMEOUT", value_name = "TIME", default_value = "300s", value_parser = duration)]
@@ -92,6 +108,8 @@ impl Flags {
             memory,
             max_stored: self.max_stored.unwrap_or(memory / 2).min(memory),
             data_dir: self.data_dir.clone(),
+            mounts: [&self.mount[..], &self.mount_rw].concat(),
+            s3_instance_credentials: self.s3_instance_credentials,
             timeout: self.timeout,
             stall: self.stall,
             max_result: self.max_result,
@@ -152,6 +170,18 @@ mod tests {
             assert!(flags(&format!("--listen {open} --allow-anonymous")).address().is_ok());
             assert!(flags(&format!("--listen {open} --token-file tokens")).address().is_ok());
         }
+    }
+
+    #[test]
+    fn mounts_add_up_and_instance_credentials_are_off_unless_asked_for() {
+        let config = flags("--mount a=/x,b=s3://y/z --mount-rw c=/w=1 --mount d=.").engine().unwrap();
+        let mounts: Vec<_> = config.mounts.iter().map(|m| (&*m.name, &*m.location, m.writable)).collect();
+        assert_eq!(
+            mounts,
+            [("a", "/x", false), ("b", "s3://y/z", false), ("d", ".", false), ("c", "/w=1", true)]
+        );
+        assert!(!config.s3_instance_credentials);
+        assert!(Flags::try_parse_from(["arrayd", "--mount", "a/b=/x"]).is_err());
     }
 
     #[test]

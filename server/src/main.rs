@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use arrayd_engine::Engine;
+use arrayd_store::Mount;
 use arrayd_tensor::ByteCount;
 use clap::Parser;
 
@@ -52,6 +53,7 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
     let access = flags.access.load(address)?;
     let config = flags.engine()?;
     let (threads, memory, max_stored) = (config.threads, config.memory, config.max_stored);
+    let mounts = config.mounts.clone();
     let engine = Engine::new(config)?;
     tracing::info!(
         "arrayd {}: {threads} threads, {} of memory, up to {} of it for stored arrays",
@@ -59,6 +61,10 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         ByteCount(memory),
         ByteCount(max_stored),
     );
+    // The engine has refused any location with keys in it.
+    for Mount { name, location, writable } in mounts {
+        tracing::info!("mount {name:?}: {location:?}, {}", if writable { "writable" } else { "read-only" });
+    }
     match engine.gpu() {
         Ok(gpu) => tracing::info!("GPU: {gpu}"),
         Err(why) => tracing::info!("no GPU: {why}"),

@@ -1,6 +1,7 @@
 //! The numbers that `/metrics` shows. Every label comes from a fixed set.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use arrayd_engine::Engine;
@@ -67,6 +68,8 @@ pub struct Metrics {
     devices: Family<Labels<1>, Counter>,
     received: Counter,
     sent: Counter,
+    chunks_read: Counter,
+    chunks_reused: Counter,
     gauges: Vec<(Gauge, Reading)>,
 }
 
@@ -85,6 +88,13 @@ impl Metrics {
             devices: add(all, "device_requests", "Programs that each device has run", Family::default()),
             received: add(all, "received_bytes", "The bodies of requests", Counter::default()),
             sent: add(all, "sent_bytes", "The bodies of replies", Counter::default()),
+            chunks_read: add(
+                all,
+                "chunks_read",
+                "Chunks read from mounts and large files",
+                Counter::default(),
+            ),
+            chunks_reused: add(all, "chunks_reused", "Chunks that the cache had", Counter::default()),
             gauges: GAUGES
                 .iter()
                 .map(|&(name, help, read)| (add(all, name, help, Gauge::default()), read))
@@ -112,6 +122,9 @@ impl Metrics {
         for (gauge, read) in &self.gauges {
             gauge.set(read(&self.engine, &self.connections).try_into().unwrap_or(i64::MAX));
         }
+        let chunks = self.engine.store().chunk_counts();
+        self.chunks_read.inner().fetch_max(chunks.read, Relaxed);
+        self.chunks_reused.inner().fetch_max(chunks.reused, Relaxed);
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &self.registry)
             .expect("a string takes any text");

@@ -4,9 +4,12 @@ import argparse
 import sys
 
 import bench
-from bench import measure, report
+from bench import measure, mounts, report
 from bench.rows import ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
+
+_SECTIONS = ("ops", "mounts")
+_PAGE = ROOT / "docs/benchmarks.md"
 
 
 def _options() -> argparse.Namespace:
@@ -14,6 +17,7 @@ def _options() -> argparse.Namespace:
     names = ", ".join(row.name for row in ROWS)
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"only the rows whose names start so: {names}")
+    add("--section", choices=_SECTIONS, help="only this section: the ops in memory, or a mean over Zarr")
     add("--skip", nargs="+", default=[], choices=measure.PEERS, help="leave out these peers")
     add("--scale", type=float, default=1, help="multiply the number of elements by this")
     add("--seconds", type=float, default=1, help="how long to repeat each measurement")
@@ -27,11 +31,12 @@ def _options() -> argparse.Namespace:
         parser.error("--scale must be above 0")
     if options.write and (options.rows or options.skip or options.scale != 1):
         parser.error("--write needs every row and peer, at the usual size")
+    if options.rows and options.section == "mounts":
+        parser.error("rows belong to the section ops")
     return options
 
 
-def main() -> None:
-    options = _options()
+def _ops(options: argparse.Namespace) -> str:
     rows = starting_with(options.rows, ROWS)
     pythons = {
         peer: options.python.get(peer) or measure.default_python(peer)
@@ -53,9 +58,21 @@ def main() -> None:
         figures += measure.planning(options.seconds) + measure.crowding(options.seconds)
     if options.scale != 1:
         figures += f"Every row has {options.scale:g} times the elements that its title says.\n"
-    print(figures, end="")
-    if options.write:
-        report.write(ROOT / "docs/benchmarks.md", figures)
+    return figures
+
+
+def main() -> None:
+    options = _options()
+
+    def show(figures: str, marker: str) -> None:
+        print(figures)
+        if options.write:
+            report.write(_PAGE, figures, marker)
+
+    if options.section != "mounts":
+        show(_ops(options), "figures")
+    if options.section != "ops" and not options.rows:
+        show(mounts.section(options.scale), "mounts")
 
 
 if __name__ == "__main__":

@@ -39,10 +39,10 @@ def markdown(lines: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in [lines[0], rule, *lines[1:]])
 
 
-def write(page: Path, figures: str) -> None:
-    """Replaces what stands between the page's two markers."""
-    before, start, rest = page.read_text().partition("<!-- figures -->\n")
-    _, end, after = rest.partition("<!-- /figures -->\n")
+def write(page: Path, figures: str, marker: str = "figures") -> None:
+    """Replaces what stands between two of the page's markers."""
+    before, start, rest = page.read_text().partition(f"<!-- {marker} -->\n")
+    _, end, after = rest.partition(f"<!-- /{marker} -->\n")
     if not end:
         raise SystemExit(f"{page} has no place marked for the figures")
     page.write_text(before + start + figures + end + after)

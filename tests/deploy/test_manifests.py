@@ -41,6 +41,10 @@ def test_every_option_takes_effect():
         "nvidia.com/gpu: 1",
         '-gpu"',
         "our-tokens",
+        "our-keys",
+        "our-scans",
+        "mountPath: /scans",
+        "our-reader",
         '"2000000000"',
     ):
         assert wanted in manifests

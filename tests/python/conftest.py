@@ -1,12 +1,15 @@
 """Fixtures: servers, and the comparison with NumPy."""
 
 import re
+import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
 from harness import Oracle, Server
+from harness.mounts import Folder
 from harness.programs import missing
 
 _NO_GPU = "no GPU"
@@ -34,6 +37,33 @@ def start_server() -> Iterator[Callable[..., Server]]:
 def check(server: Server) -> Oracle:
     """`check(expr, **inputs)` compares the shared server's answer with NumPy's."""
     return Oracle(server)
+
+
+@pytest.fixture(scope="session")
+def mounting(tmp_path_factory: pytest.TempPathFactory) -> Iterator[tuple[Server, Path]]:
+    """A shared server, and where its two mounts lie: `data` is read-only, and `out` can be written."""
+    root = tmp_path_factory.mktemp("mounts")
+    for name in ("data", "out"):
+        (root / name).mkdir()
+    with Server("--mount", f"data={root / 'data'}", "--mount-rw", f"out={root / 'out'}") as shared:
+        yield shared, root
+
+
+@pytest.fixture
+def data(mounting: tuple[Server, Path]) -> Folder:
+    """A new folder in a read-only mount."""
+    return _new_folder(*mounting, "data")
+
+
+@pytest.fixture
+def out(mounting: tuple[Server, Path]) -> Folder:
+    """A new folder in a mount of the same server that can be written."""
+    return _new_folder(*mounting, "out")
+
+
+def _new_folder(server: Server, root: Path, mount: str) -> Folder:
+    path = Path(tempfile.mkdtemp(dir=root / mount))
+    return Folder(server, path, f"{mount}/{path.name}/")
 
 
 @pytest.fixture(scope="session")

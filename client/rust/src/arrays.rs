@@ -11,7 +11,7 @@ use crate::download::lengths;
 use crate::upload::Sending;
 use crate::{Client, DType, Download, Error, Result, Tensor, Upload};
 
-/// What is known about a stored array.
+/// What is known about a stored or mounted array.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Metadata {
@@ -27,14 +27,33 @@ pub struct Metadata {
     pub durable: bool,
     /// If set, it is dropped after this long without use.
     pub ttl: Option<Duration>,
+    /// The names of the axes of a Zarr array that names them; empty for an axis that has none.
+    pub dims: Option<Vec<String>>,
+    /// The shape of a chunk of a Zarr array.
+    pub chunks: Option<Vec<usize>>,
+    /// The attributes of a Zarr array, as the text of a JSON object, unless that is over 256 KiB.
+    pub attrs: Option<String>,
 }
 
 impl Metadata {
     pub(crate) fn read(
-        v1::Metadata { name, dtype, shape, version, durable, ttl }: v1::Metadata,
+        v1::Metadata { name, dtype, shape, version, durable, ttl, dims, chunks, attrs }: v1::Metadata,
     ) -> Result<Self> {
         let ttl = ttl.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
-        Ok(Self { name, dtype: dtype.parse()?, shape: lengths(&shape)?, version, durable, ttl })
+        // The chunks of a 0-d array are empty too.
+        let chunks = (!chunks.is_empty() || !attrs.is_empty()).then(|| lengths(&chunks)).transpose()?;
+        let (dims, attrs) = ((!dims.is_empty()).then_some(dims), (!attrs.is_empty()).then_some(attrs));
+        Ok(Self {
+            name,
+            dtype: dtype.parse()?,
+            shape: lengths(&shape)?,
+            version,
+            durable,
+            ttl,
+            dims,
+            chunks,
+            attrs,
+        })
     }
 }
 

@@ -57,6 +57,15 @@ service:
 
 # Any other setting, by its variable: {ARRAYD_TIMEOUT: 60s}.
 env: {}
+# Variables from elsewhere, such as the keys for S3: [{secretRef: {name: aws}}].
+envFrom: []
+
+# Folders for ARRAYD_MOUNT, as in a pod's and a container's spec.
+volumes: []
+volumeMounts: []
+
+# The pods' identity, for ARRAYD_S3_INSTANCE_CREDENTIALS. Empty means the namespace's default.
+serviceAccountName: ""
 
 podAnnotations: {}
 nodeSelector: {}

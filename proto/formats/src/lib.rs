@@ -26,6 +26,7 @@ mod encoder;
 mod format;
 pub mod json;
 mod npy;
+pub mod npz;
 mod raw;
 
 pub use arrow::{FileIndex, FileMap, ipc};
@@ -33,3 +34,5 @@ pub use decoder::Decoder;
 pub use encoder::{Encoder, Header};
 pub use format::{Format, SNIFF_LEN};
 pub use json::MAX_JSON;
+pub use npy::NpyHeader;
+pub use raw::to_little_endian;

@@ -48,13 +48,20 @@ impl RawReader {
                 "the data is cut short: {dtype} of shape {shape} takes {len} bytes, not {found}"
             );
         }
-        match dtype.real().size() {
-            2 if big_endian => swap_bytes::<2>(data.bytes_mut()),
-            4 if big_endian => swap_bytes::<4>(data.bytes_mut()),
-            8 if big_endian => swap_bytes::<8>(data.bytes_mut()),
-            _ => {}
+        if big_endian {
+            to_little_endian(dtype, data.bytes_mut());
         }
         data.finish()
+    }
+}
+
+/// Turns big-endian elements around, in place.
+pub fn to_little_endian(dtype: DType, bytes: &mut [u8]) {
+    match dtype.real().size() {
+        2 => swap_bytes::<2>(bytes),
+        4 => swap_bytes::<4>(bytes),
+        8 => swap_bytes::<8>(bytes),
+        _ => {}
     }
 }
 

@@ -89,6 +89,10 @@ impl BufferMut {
         Buffer::new(self)
     }
 
+    pub(crate) fn disown(&mut self) {
+        self.charge.disown();
+    }
+
     fn capacity(&self) -> usize {
         match &self.block {
             Block::Heap(words) => 16 * words.len(),

@@ -22,5 +22,5 @@ pub use layout::{Layout, MAX_RANK, Shape, Strides, Tuple, byte_size};
 pub use memory::{ByteCount, Charge, Memory, Reclaim};
 pub use scalar::{Scalar, f16_from_f64};
 pub use shared::{Buffer, WeakBuffer};
-pub use source::{Grid, Packing, Source};
+pub use source::{Grid, Loaded, Packing, Source};
 pub use tensor::Tensor;

@@ -249,6 +249,13 @@ impl Charge {
         self.bytes = bytes;
     }
 
+    /// Stays charged to the budget, but no longer to a request.
+    pub(crate) fn disown(&mut self) {
+        if let Some(request) = self.memory.request.take() {
+            request.held.fetch_sub(self.bytes, Relaxed);
+        }
+    }
+
     pub(crate) fn memory(&self) -> &Memory {
         &self.memory
     }

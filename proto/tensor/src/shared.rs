@@ -132,6 +132,12 @@ impl Buffer {
             .expect("there is one kind of device")
     }
 
+    pub(crate) fn disown(&mut self) {
+        if let Some(bytes) = Arc::get_mut(&mut self.0).and_then(|shared| shared.bytes.get_mut()) {
+            bytes.disown();
+        }
+    }
+
     /// A handle that does not keep it alive.
     pub fn downgrade(&self) -> WeakBuffer {
         WeakBuffer(Arc::downgrade(&self.0))

@@ -1,6 +1,7 @@
 //! Arrays that stay in storage, and are read a chunk at a time.
 
 use std::fmt::Debug;
+use std::sync::Arc;
 
 use crate::{Cancel, DType, Memory, Result, Scalar, Shape, Tensor};
 
@@ -44,6 +45,9 @@ pub trait Source: Debug + Send + Sync {
     /// The array and its chunks.
     fn grid(&self) -> &Grid;
 
+    /// Whether a read waits on a network, so that many should be under way at once.
+    fn is_remote(&self) -> bool;
+
     /// Hears that about this many chunks are to be read.
     fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()>;
 
@@ -54,6 +58,20 @@ pub trait Source: Debug + Send + Sync {
 
     /// Fails if the chunks so far may not all be of the array as it was opened.
     fn verify(&self, cancel: &Cancel) -> Result<()>;
+}
+
+/// A stored array, as a request sees it.
+#[derive(Clone, Debug)]
+pub enum Loaded {
+    /// It is in memory, or is read whole when its buffer is fetched.
+    Whole(Tensor),
+    /// It is read a chunk at a time.
+    Chunked {
+        /// Its stored numbers.
+        source: Arc<dyn Source>,
+        /// How those become its values, unless they are the values.
+        packing: Option<Packing>,
+    },
 }
 
 /// How stored numbers become values, by the CF conventions as xarray applies them.

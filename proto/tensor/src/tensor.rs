@@ -75,6 +75,11 @@ impl Tensor {
         &self.buffer
     }
 
+    /// Stops counting the buffer as held by the request that made it, if this is the only handle on it.
+    pub fn disown(&mut self) {
+        self.buffer.disown();
+    }
+
     /// The elements' bytes in C order, without a copy, if that is how they lie and they are at hand.
     pub fn dense_bytes(&self) -> Option<Bytes> {
         let start = self.layout.offset * self.dtype.size();

@@ -34,7 +34,7 @@ impl Call {
     pub fn begin(request: hyper::Request<Body>, engine: &Engine) -> Result<Self> {
         let (received, (head, body)) = (Instant::now(), request.into_parts());
         let timeout = client_timeout(&head.headers)?;
-        let cancel = Cancel::after(received, timeout.unwrap_or(Duration::MAX).min(engine.timeout()));
+        let cancel = engine.deadline(received, timeout);
         let messages = Reader::new(Incoming::new(&head, body, engine, cancel.clone()), engine.memory());
         let right = Right::of(&head.extensions);
         Ok(Self { engine: engine.clone(), received, timeout, cancel, right, messages })

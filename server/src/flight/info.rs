@@ -1,6 +1,6 @@
 //! `ListFlights`, `GetFlightInfo` and `GetSchema`: what a ticket would give.
 
-use arrayd_engine::{Engine, PlannedOutput};
+use arrayd_engine::PlannedOutput;
 use arrayd_formats::Header;
 use arrayd_formats::ipc::Outline;
 use arrayd_proto::flight::{Criteria, FlightEndpoint, FlightInfo, SchemaResult, Ticket};
@@ -24,19 +24,16 @@ const OUTPUT: &str = "result";
 pub async fn list(Call { engine, cancel, mut messages, .. }: Call) -> Result<Response> {
     let Criteria { expression } = messages.only().await?;
     let (prefix, memory) = (descriptor::name(&expression)?.to_owned(), engine.memory().clone());
-    let pages = stream::try_unfold((engine, prefix, Some(String::new())), async |(engine, prefix, after)| {
+    let first = (engine, prefix, cancel.clone(), Some(String::new()));
+    let pages = stream::try_unfold(first, async |(engine, prefix, cancel, after)| {
         let Some(after) = after else { return Ok(None) };
-        let Page { arrays, next } = page(&engine, &prefix, &after).await?;
-        Ok(Some((stream::iter(arrays.into_iter().map(Ok)), (engine, prefix, next))))
+        let Page { arrays, next } = engine.store().list(&prefix, &after, MAX_PAGE, &cancel).await?;
+        Ok(Some((stream::iter(arrays.into_iter().map(Ok)), (engine, prefix, cancel, next))))
     });
     let frame = move |array| {
         std::future::ready(stored(array, &memory).and_then(|info| response::framed(&info, &memory)))
     };
     Ok(response::streamed(pages.try_flatten().and_then(frame), cancel))
-}
-
-async fn page(engine: &Engine, prefix: &str, after: &str) -> Result<Page> {
-    Ok(engine.store().list(prefix, after, MAX_PAGE))
 }
 
 /// `GetFlightInfo`
@@ -60,7 +57,9 @@ pub fn metadata(array: &Metadata) -> Bytes {
 
 async fn asked_for(call: &mut Call) -> Result<FlightInfo> {
     match Subject::of(call.messages.only().await?)? {
-        Subject::Path(name) => stored(call.engine.store().describe(&name)?, call.engine.memory()),
+        Subject::Path(name) => {
+            stored(call.engine.store().describe(&name, &call.cancel).await?, call.engine.memory())
+        }
         Subject::Command(json) => planned(json, call).await,
     }
 }

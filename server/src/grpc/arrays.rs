@@ -35,15 +35,11 @@ impl v1::arrays_server::Arrays for Arrays {
         &self,
         request: Request<v1::DescribeRequest>,
     ) -> Result<Response<v1::Metadata>, Status> {
-        finish(self.0.store().describe(&request.get_ref().name).map(|found| messages::metadata(&found)))
+        finish(describe(&self.0, request).await)
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Result<Response<v1::ListResponse>, Status> {
-        let v1::ListRequest { prefix, page_size, page_token } = request.into_inner();
-        let size = if page_size == 0 { MAX_PAGE } else { page_size as usize };
-        let page = self.0.store().list(&prefix, &page_token, size);
-        let arrays = page.arrays.iter().map(messages::metadata).collect();
-        Ok(Response::new(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default() }))
+        finish(list(&self.0, request).await)
     }
 
     async fn renew(&self, request: Request<v1::RenewRequest>) -> Result<Response<v1::RenewResponse>, Status> {
@@ -96,6 +92,21 @@ async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Respon
     let (reply, version) =
         selection.get(engine, results::terms(style, received, right, engine), timeout).await?;
     results::respond(reply, Some(version), style, received, engine).await
+}
+
+async fn describe(engine: &Engine, request: Request<v1::DescribeRequest>) -> Result<v1::Metadata> {
+    let (call, v1::DescribeRequest { name }) = Call::of(request)?;
+    let cancel = engine.deadline(call.received, call.timeout);
+    Ok(messages::metadata(&engine.store().describe(&name, &cancel).await?))
+}
+
+async fn list(engine: &Engine, request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
+    let (call, v1::ListRequest { prefix, page_size, page_token }) = Call::of(request)?;
+    let size = if page_size == 0 { MAX_PAGE } else { page_size as usize };
+    let cancel = engine.deadline(call.received, call.timeout);
+    let page = engine.store().list(&prefix, &page_token, size, &cancel).await?;
+    let arrays = page.arrays.iter().map(messages::metadata).collect();
+    Ok(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default() })
 }
 
 async fn delete(

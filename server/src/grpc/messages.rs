@@ -11,8 +11,16 @@ use super::MAX_REPLY;
 /// The most that a field's tag and length add to it.
 pub const FIELD_OVERHEAD: usize = 11;
 
-/// A stored array.
+/// The most that a message holds of Zarr's attributes, and of its names for the axes.
+const MAX_ZARR_TEXT: usize = MAX_REPLY / 16;
+
+/// A named array, without any attributes or names that are too long.
 pub fn metadata(array: &Metadata) -> v1::Metadata {
+    let zarr = array.zarr.as_deref();
+    let is_short =
+        |dims: &&[Option<String>]| dims.iter().flatten().map(String::len).sum::<usize>() <= MAX_ZARR_TEXT;
+    let dims = zarr.and_then(|zarr| zarr.dims.as_deref()).filter(is_short).unwrap_or_default();
+    let attrs = zarr.map(|zarr| &zarr.attrs).filter(|attrs| attrs.len() <= MAX_ZARR_TEXT);
     v1::Metadata {
         name: array.name.clone(),
         dtype: array.dtype.name().to_owned(),
@@ -20,6 +28,9 @@ pub fn metadata(array: &Metadata) -> v1::Metadata {
         version: array.version,
         durable: array.durable,
         ttl: array.ttl.map(|ttl| ttl.as_secs_f64()),
+        dims: dims.iter().map(|dim| dim.clone().unwrap_or_default()).collect(),
+        chunks: zarr.map(|zarr| write_shape(&zarr.chunks)).unwrap_or_default(),
+        attrs: attrs.cloned().unwrap_or_default(),
     }
 }
 

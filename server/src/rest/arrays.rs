@@ -64,7 +64,7 @@ pub async fn delete(Named(name, call): Named) -> Answer {
 /// `GET /v1/metadata/{name}`
 pub async fn describe(Named(name, call): Named) -> Answer {
     Query::of(&call.uri)?.finish()?;
-    Ok(described(&call.engine.store().describe(&name)?))
+    Ok(described(&call.engine.store().describe(&name, &call.engine.deadline(call.received, None)).await?))
 }
 
 /// `GET /v1/arrays`
@@ -74,7 +74,9 @@ pub async fn list(call: Call) -> Answer {
     let token = query.text("page_token").unwrap_or_default();
     let size = query.number("page_size", "a count")?.filter(|&size| size > 0).unwrap_or(MAX_PAGE);
     query.finish()?;
-    Ok(json(&documents::Page::from(&call.engine.store().list(&prefix, &token, size))))
+    let page =
+        call.engine.store().list(&prefix, &token, size, &call.engine.deadline(call.received, None)).await?;
+    Ok(json(&documents::Page::from(&page)))
 }
 
 /// `PATCH /v1/arrays`

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Instant;
 
 use arrayd_engine::Engine;
-use arrayd_tensor::{Cancel, Result, error};
+use arrayd_tensor::{Result, error};
 use axum::RequestExt;
 use axum::extract::{FromRequest, Path, Request};
 use axum::http::{HeaderMap, Uri};
@@ -35,7 +35,7 @@ impl FromRequest<Engine> for Call {
     async fn from_request(request: Request, engine: &Engine) -> Result<Self, Infallible> {
         let received = Instant::now();
         let (head, body) = request.into_parts();
-        let body = Incoming::new(&head, body, engine, Cancel::after(received, engine.timeout()));
+        let body = Incoming::new(&head, body, engine, engine.deadline(received, None));
         let right = Right::of(&head.extensions);
         Ok(Self { engine: engine.clone(), received, uri: head.uri, headers: head.headers, body, right })
     }

@@ -6,6 +6,7 @@ use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use serde_json::value::RawValue;
 
 /// A response whose body is `document`, on a line of its own.
 pub fn json(document: &impl Serialize) -> Response {
@@ -28,12 +29,28 @@ pub struct Metadata<'a> {
     version: u64,
     durable: bool,
     ttl: Option<f64>,
+    #[serde(flatten)]
+    zarr: Option<Zarr<'a>>,
+}
+
+#[derive(Serialize)]
+struct Zarr<'a> {
+    dims: Option<&'a [Option<String>]>,
+    chunks: &'a [usize],
+    attrs: Option<&'a RawValue>,
 }
 
 impl<'a> From<&'a store::Metadata> for Metadata<'a> {
-    fn from(store::Metadata { name, dtype, shape, version, durable, ttl }: &'a store::Metadata) -> Self {
+    fn from(
+        store::Metadata { name, dtype, shape, version, durable, ttl, zarr }: &'a store::Metadata,
+    ) -> Self {
         let ttl = ttl.map(|ttl| ttl.as_secs_f64());
-        Self { name, dtype: dtype.name(), shape, version: *version, durable: *durable, ttl }
+        let zarr = zarr.as_deref().map(|store::ZarrMetadata { dims, chunks, attrs }| Zarr {
+            dims: dims.as_deref(),
+            chunks,
+            attrs: serde_json::from_str(attrs).ok(),
+        });
+        Self { name, dtype: dtype.name(), shape, version: *version, durable: *durable, ttl, zarr }
     }
 }
 

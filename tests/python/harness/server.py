@@ -18,6 +18,8 @@ from harness.dtypes import Array
 from harness.programs import binary
 
 _START_SECONDS = 60
+# The machine's own settings, credentials and proxies, which must not reach a server under test.
+_WITHHELD = re.compile(r"ARRAYD_.*|AWS_.*|.*_PROXY", re.IGNORECASE)
 
 # An environment in which Vulkan's loader, old or new, finds no driver.
 NO_ADAPTER = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "/nonexistent.json")
@@ -50,7 +52,7 @@ class Server:
     """
 
     def __init__(self, *flags: str, env: Mapping[str, str] | None = None, device: str = "cpu") -> None:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("ARRAYD_")}
+        inherited = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
         if device == "cpu":
             inherited["ARRAYD_DEVICE"] = "cpu"
         self.device = device

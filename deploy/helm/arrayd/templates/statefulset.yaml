@@ -23,6 +23,9 @@ spec:
       labels: {{- include "arrayd.labels" . | nindent 8 }}
       annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
     spec:
+      {{- with .Values.serviceAccountName }}
+      serviceAccountName: {{ quote . }}
+      {{- end }}
       automountServiceAccountToken: false
       # The variables that name a Service called arrayd would start with ARRAYD_, as the settings do.
       enableServiceLinks: false
@@ -64,6 +67,7 @@ spec:
             {{- /* Helm reads numbers as floats, and would quote a large one as 1e+09. */}}
             - {name: {{ quote $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
             {{- end }}
+          envFrom: {{- toYaml .Values.envFrom | nindent 12 }}
           ports:
             - {name: api, containerPort: 7117}
           startupProbe:
@@ -96,6 +100,9 @@ spec:
             {{- if $tls }}
             - {name: tls, mountPath: /etc/arrayd/tls, readOnly: true}
             {{- end }}
+            {{- with .Values.volumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
       volumes:
         {{- if not .Values.auth.allowAnonymous }}
         - name: tokens
@@ -104,6 +111,9 @@ spec:
         {{- if $tls }}
         - name: tls
           secret: {secretName: {{ quote $tls }}, defaultMode: 0440}
+        {{- end }}
+        {{- with .Values.volumes }}
+        {{- toYaml . | nindent 8 }}
         {{- end }}
   {{- if .Values.persistence.enabled }}
   volumeClaimTemplates:

@@ -2,14 +2,21 @@
 
 use arrayd_tensor::{DType, Error, MAX_RANK, Result, Shape, bail, error};
 
+/// What an npy file says of its elements.
+#[derive(Clone, Debug)]
 pub struct NpyHeader {
+    /// Their type.
     pub dtype: DType,
+    /// Whether their most significant bytes come first.
     pub big_endian: bool,
+    /// Whether the first axis varies fastest.
     pub fortran_order: bool,
+    /// The length of each axis.
     pub shape: Shape,
 }
 
 impl NpyHeader {
+    /// Parses the text of a header.
     pub fn parse(header: &[u8]) -> Result<Self> {
         let mut text = Text(header);
         let (mut descr, mut fortran_order, mut shape) = (None, None, None);

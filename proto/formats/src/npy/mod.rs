@@ -2,10 +2,12 @@
 
 mod header;
 
+use std::ops::Range;
+
 use arrayd_tensor::{ByteCount, DType, Layout, Memory, Result, Tensor, Tuple, bail};
 use bytes::Bytes;
 
-use self::header::NpyHeader;
+pub use self::header::NpyHeader;
 use crate::collect::Joiner;
 use crate::raw::RawReader;
 
@@ -44,24 +46,8 @@ impl NpyReader {
             };
             let Some(part) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
             self.next = match self.next {
-                Part::Version => match (part[len - 2], part[len - 1]) {
-                    (1, 0) => Part::HeaderLen { width: 2 },
-                    (2 | 3, 0) => Part::HeaderLen { width: 4 },
-                    (major, minor) => {
-                        bail!(InvalidArgument, "npy version {major}.{minor} is unknown; 1.0 to 3.0 are read")
-                    }
-                },
-                Part::HeaderLen { .. } => {
-                    let len = part.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
-                    if len > MAX_HEADER {
-                        let (len, limit) = (ByteCount(len), ByteCount(MAX_HEADER));
-                        bail!(
-                            InvalidArgument,
-                            "the npy header claims {len}, and none is longer than {limit}"
-                        );
-                    }
-                    Part::Header { len }
-                }
+                Part::Version => Part::HeaderLen { width: width_of_len(part[len - 2], part[len - 1])? },
+                Part::HeaderLen { .. } => Part::Header { len: header_len(&part)? },
                 _ => {
                     let header = NpyHeader::parse(&part)?;
                     let elements = RawReader::new(header.dtype, &header.shape, memory)?;
@@ -86,6 +72,40 @@ impl NpyReader {
         layout.strides.reverse();
         Tensor::strided(dtype, layout, buffer)
     }
+}
+
+impl NpyHeader {
+    /// How many of a file's first bytes [`locate`](Self::locate) needs.
+    pub const LEAD: usize = MAGIC.len() + 6;
+
+    /// Where the header's text lies in the file that begins with `start`. The elements follow it.
+    pub fn locate(start: &[u8]) -> Result<Range<usize>> {
+        let Some(&[major, minor, ref len @ ..]) =
+            start.get(..Self::LEAD).and_then(|lead| lead.strip_prefix(MAGIC))
+        else {
+            bail!(InvalidArgument, "it does not begin as an npy file does");
+        };
+        let width = width_of_len(major, minor)?;
+        let text = MAGIC.len() + 2 + width;
+        Ok(text..text + header_len(&len[..width])?)
+    }
+}
+
+fn width_of_len(major: u8, minor: u8) -> Result<usize> {
+    match (major, minor) {
+        (1, 0) => Ok(2),
+        (2 | 3, 0) => Ok(4),
+        _ => bail!(InvalidArgument, "npy version {major}.{minor} is unknown; 1.0 to 3.0 are read"),
+    }
+}
+
+fn header_len(bytes: &[u8]) -> Result<usize> {
+    let len = bytes.iter().rev().fold(0, |len, &byte| len << 8 | usize::from(byte));
+    if len > MAX_HEADER {
+        let (len, limit) = (ByteCount(len), ByteCount(MAX_HEADER));
+        bail!(InvalidArgument, "the npy header claims {len}, and none is longer than {limit}");
+    }
+    Ok(len)
 }
 
 /// All that comes before the elements, byte for byte as `numpy.save` writes it.

@@ -5,6 +5,7 @@
 //! need no threads of their own.
 
 mod buckets;
+mod chunks;
 mod evaluator;
 mod fourier;
 mod functions;
@@ -15,7 +16,9 @@ mod order;
 mod pool;
 mod reduce;
 mod scratch;
+mod skip_nan;
 mod stages;
+mod sweep;
 mod tiles;
 
 pub use arrayd_kernels::Level;

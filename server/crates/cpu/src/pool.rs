@@ -1,11 +1,12 @@
 //! The worker threads that all requests share.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrayd_kernels::Level;
 use arrayd_tensor::{Result, error};
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 /// How long a worker keeps to one request while others may be waiting.
 const TURN: Duration = Duration::from_millis(20);
@@ -13,25 +14,50 @@ const TURN: Duration = Duration::from_millis(20);
 /// A worker that waits for a tile's pins takes up other tiles meanwhile, on the same stack.
 const STACK_BYTES: usize = 16 << 20;
 
+/// The fewest requests to a remote store that can be under way at once.
+const FETCHERS: usize = 16;
+
 /// The rayon pool, and the SIMD level of its kernels. Clones share the threads.
 #[derive(Clone, Debug)]
 pub struct Pool {
     pub(crate) threads: Arc<rayon::ThreadPool>,
     /// As many again, for long stages that cannot stop after a turn. The system takes turns for them.
     pub(crate) long: Arc<rayon::ThreadPool>,
+    /// Those that read and write local chunks, and remote ones. They start when they are first needed.
+    storage: Arc<[OnceLock<Result<rayon::ThreadPool>>; 2]>,
     pub(crate) level: Level,
 }
 
 impl Pool {
     /// Starts `threads` workers.
     pub fn new(threads: usize, level: Level) -> Result<Self> {
-        let start = |name: &'static str| {
-            let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
-            let pool = builder.thread_name(move |index| format!("arrayd-{name}-{index}")).build();
-            pool.map(Arc::new)
-                .map_err(|cause| error!(Internal, "cannot start {threads} worker threads: {cause}"))
-        };
-        Ok(Self { threads: start("cpu")?, long: start("long")?, level })
+        let (threads, long) = (start("cpu", threads)?.into(), start("long", threads)?.into());
+        Ok(Self { threads, long, storage: Arc::default(), level })
+    }
+
+    /// The number of workers.
+    pub fn size(&self) -> usize {
+        self.threads.current_num_threads()
+    }
+
+    /// The threads that may wait for storage. A remote store that is down holds up no local one.
+    pub(crate) fn for_storage(&self, is_remote: bool) -> Result<&rayon::ThreadPool> {
+        let (name, threads) =
+            if is_remote { ("net", FETCHERS.max(2 * self.size())) } else { ("disk", self.size()) };
+        self.storage[usize::from(is_remote)]
+            .get_or_init(|| start(name, threads))
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+
+    /// Runs `work` for each of `items` on the threads that may wait for storage, until one fails.
+    pub fn store_each<T: Send>(
+        &self,
+        is_remote: bool,
+        items: impl Iterator<Item = T> + Send,
+        work: impl Fn(T) -> Result<()> + Send + Sync,
+    ) -> Result<()> {
+        self.for_storage(is_remote)?.install(|| items.par_bridge().try_for_each(work))
     }
 
     /// Whether the current thread is one of the workers.
@@ -62,10 +88,17 @@ impl Pool {
                     }
                 }
             };
-            let workers = left.min(self.threads.current_num_threads());
+            let workers = left.min(self.size());
             self.threads.in_place_scope(|scope| (0..workers).for_each(|_| scope.spawn(|_| turn())));
             left = queue.lock().as_ref().map_err(Clone::clone)?.len();
         }
         Ok(())
     }
+}
+
+fn start(name: &'static str, threads: usize) -> Result<rayon::ThreadPool> {
+    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+    // Nothing waits for a chunk that is read ahead, so a panic there would otherwise end the process.
+    let builder = builder.thread_name(move |index| format!("arrayd-{name}-{index}")).panic_handler(drop);
+    builder.build().map_err(|cause| error!(Internal, "cannot start {threads} worker threads: {cause}"))
 }

@@ -1,48 +1,49 @@
 //! Feeds one tile of a reduction or a scan to its loops.
 
-use arrayd_graph::Reducer;
-use arrayd_kernels::reduce;
+use arrayd_graph::{Order, Reducer};
+use arrayd_kernels::reduce::{self, Loops, Rows, Scan};
 use arrayd_tensor::{DType, Layout, Result, error};
 
 use crate::stages::{Input, Worker};
 
 impl Worker<'_> {
+    /// Reduces to elements of `out_width` bytes.
     pub(crate) fn reduce(
         self,
-        reducer: Reducer,
-        dtype: DType,
+        loops: Loops,
         input: Input<'_>,
-        (axis, block, pairwise): (usize, usize, bool),
+        (axis, block, order): (usize, usize, Order),
+        out_width: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let Input { bytes, width, layout, .. } = input;
+        let (Input { bytes, width, layout, .. }, pairwise) = (input, order == Order::Pairwise);
         let inner = layout.select(axis + usize::from(!pairwise)..layout.shape.len());
         if !inner.is_dense() {
             let (bytes, layout) = (&self.dense(input)?, &Layout::dense(&layout.shape));
             return self.reduce(
-                reducer,
-                dtype,
+                loops,
                 Input { bytes, layout, ..input },
-                (axis, block, pairwise),
+                (axis, block, order),
+                out_width,
                 out,
             );
         }
-        let loops = loops(reducer, dtype)?;
         let (len, stride) = (layout.shape[axis], layout.strides[axis]);
         if pairwise && len <= block && layout.is_dense() {
             (loops.runs)(self.level, &self.dense(input)?, len, out);
             return Ok(());
         }
-        let outer = layout.select(0..axis).coalesced();
+        let (outer, resumes) = (layout.select(0..axis).coalesced(), order == Order::Resumed);
         for (index, out) in out.chunks_exact_mut(out.len() / outer.size()).enumerate() {
             let start = outer.place(index);
             if pairwise {
                 (loops.runs)(self.level, &bytes[start * width..][..len * width], block, out);
                 continue;
             }
-            for (first, out) in (0..len).step_by(block).zip(out.chunks_exact_mut(inner.size() * width)) {
-                let start = start.wrapping_add_signed(first as isize * stride);
-                (loops.rows)(self.level, bytes, start, stride, block.min(len - first), out);
+            for (first, out) in (0..len).step_by(block).zip(out.chunks_exact_mut(inner.size() * out_width)) {
+                let (start, count) =
+                    (start.wrapping_add_signed(first as isize * stride), block.min(len - first));
+                (loops.rows)(self.level, bytes, Rows { start, stride, count, resumes }, out);
             }
         }
         Ok(())
@@ -56,16 +57,16 @@ impl Worker<'_> {
         axis: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        let (loops, shape) = (loops(reducer, dtype)?, &input.layout.shape);
+        let (scan, shape) = (loops(reducer, dtype)?.1, &input.layout.shape);
         let (len, row) = (shape[axis], shape[axis + 1..].iter().product());
         self.in_parts(input, |position, part| {
-            (loops.scan)(self.level, part, reduce::Place { position, len, row }, out);
+            scan(self.level, part, reduce::Place { position, len, row }, out);
             Ok(())
         })
     }
 }
 
-fn loops(reducer: Reducer, dtype: DType) -> Result<reduce::Loops> {
+pub(crate) fn loops(reducer: Reducer, dtype: DType) -> Result<(Loops, Scan)> {
     let loops = match reducer {
         Reducer::Sum => reduce::sum(dtype),
         Reducer::Product => reduce::product(dtype),

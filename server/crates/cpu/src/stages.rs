@@ -2,13 +2,15 @@
 
 use std::ops::Deref;
 
-use arrayd_graph::{Bits, Kernel, Operand, Place, Plan, Region, Routine, Stage, Window, nth_set_bit};
+use arrayd_graph::{Bits, Kernel, Operand, Order, Place, Plan, Region, Routine, Stage, Window, nth_set_bit};
 use arrayd_kernels::{Level, Stores, bits, copy, map, window};
 use arrayd_tensor::{Cancel, DType, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
+use crate::chunks::Chunks;
 use crate::scratch::{Lease, Scratch};
+use crate::{reduce, skip_nan};
 
 /// The elements that a kernel without tiles takes between looks at the cancel token.
 const PART: usize = 1 << 15;
@@ -19,6 +21,7 @@ pub(crate) struct Worker<'a> {
     pub level: Level,
     pub cancel: &'a Cancel,
     pub scratch: &'a Scratch<'a>,
+    pub chunks: &'a Chunks,
     /// How the current stage writes its output.
     pub stores: Stores<'a>,
     /// Whether this is a heavy stage that could not be cut, running on the pool, so that its kernel
@@ -68,6 +71,13 @@ impl<'a> Worker<'a> {
             if index + 1 == plan.stages.len() {
                 return self.last_stage(stage, &inputs, out);
             }
+            if let [_, sum @ Stage { kernel: Kernel::Reduce { axis, block, order, .. }, .. }] =
+                &plan.stages[index..]
+                && let Some((loops, layout)) = &skip_nan::loops(stage, &inputs, sum)
+            {
+                let (x, width) = (Input { layout, ..inputs[0] }, sum.node.dtype().size());
+                return self.reduce(*loops, x, (*axis, *block, *order), width, out);
+            }
             let mut result = self.scratch.lease(stage.bytes())?;
             Worker { stores: Stores::CACHED, ..self }.stage(stage, &inputs, &mut result)?;
             drop(inputs);
@@ -84,7 +94,13 @@ impl<'a> Worker<'a> {
     /// A kernel that knows only ordinary stores makes its tile in the cache, to be streamed from there.
     fn last_stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
         let writes_directly = match stage.kernel {
-            Kernel::Assemble(_) | Kernel::Fused(_) | Kernel::Band { .. } | Kernel::Gather { .. } => true,
+            Kernel::Assemble(_)
+            | Kernel::Read
+            | Kernel::Fused(_)
+            | Kernel::Band { .. }
+            | Kernel::Gather { .. } => true,
+            // It needs what is there.
+            Kernel::Reduce { order: Order::Resumed, .. } => true,
             // It waits for arithmetic, not for memory.
             Kernel::Window(_) => true,
             Kernel::Compress { axis, .. } => stage.region.0[axis + 1..].iter().any(|span| span.len > 1),
@@ -107,6 +123,7 @@ impl<'a> Worker<'a> {
                     copy::strided(level, self.stores, input.width, input.bytes, input.layout, out, target);
                 }
             }
+            Kernel::Read => self.read(stage.node, &stage.region, out)?,
             &Kernel::Iota { start, step } => map::iota(level, start, step, out),
             &Kernel::Window(kind) => {
                 let (span, out) = (stage.region.0[0], cast_slice_mut(out));
@@ -118,8 +135,14 @@ impl<'a> Worker<'a> {
                 }
             }
             Kernel::Fused(program) => self.fused(program, inputs, out)?,
-            &Kernel::Reduce { reducer, axis, block, pairwise } => {
-                self.reduce(reducer, dtype, inputs[0], (axis, block, pairwise), out)?;
+            &Kernel::Reduce { reducer, axis, block, order } => {
+                self.reduce(
+                    reduce::loops(reducer, dtype)?.0,
+                    inputs[0],
+                    (axis, block, order),
+                    dtype.size(),
+                    out,
+                )?;
             }
             &Kernel::Band { rows, columns, lower, upper } => {
                 self.band(inputs[0], rows, columns, lower..=upper, out)

@@ -5,6 +5,7 @@ use arrayd_kernels::Stores;
 use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Tensor};
 
 use crate::Pool;
+use crate::chunks::Chunks;
 use crate::scratch::Scratch;
 use crate::stages::Worker;
 
@@ -29,6 +30,7 @@ pub(crate) struct Job {
     pub pool: Pool,
     pub memory: Memory,
     pub cancel: Cancel,
+    pub chunks: Chunks,
 }
 
 impl Job {
@@ -36,9 +38,75 @@ impl Job {
     /// others if `more` regions of the same value will follow and there is room.
     pub fn compute(&self, plan: Plan<'_>, computed: &mut Computed<'_>, more: bool) -> Result<BufferMut> {
         let mut out = self.memory.alloc(plan.last().bytes())?;
+        self.compute_into(plan, computed, more, &mut out).map(|()| out)
+    }
+
+    /// As [`compute`](Self::compute), into a buffer of the region's size.
+    pub fn compute_into(
+        &self,
+        plan: Plan<'_>,
+        computed: &mut Computed<'_>,
+        more: bool,
+        out: &mut [u8],
+    ) -> Result<()> {
         let plan = self.pin(plan, computed, more)?;
-        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= UNCACHED, &mut out)?;
-        Ok(out)
+        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= UNCACHED, out)
+    }
+
+    /// Computes each plan into its buffer. If they can be cut alike, a tile of each follows the same tile of
+    /// the others, so that what they all read passes through memory once.
+    pub fn compute_together(
+        &self,
+        mut all: Vec<(Plan<'_>, &mut [u8])>,
+        computed: &Computed<'_>,
+    ) -> Result<()> {
+        let Some((axis, rows)) = self.common_cut(&all, computed) else {
+            let alone = |(plan, out)| self.compute_into(plan, &mut Computed::over(computed), false, out);
+            return all.into_iter().try_for_each(alone);
+        };
+        let len = all[0].0.last().region.0[axis].len;
+        let mut parts: Vec<_> =
+            all.iter_mut().map(|(plan, out)| (plan.last(), out.chunks_mut(out.len() / len * rows))).collect();
+        let tiles = (0..len).step_by(rows).map(|first| {
+            let outs = parts.iter_mut().filter_map(|(stage, outs)| Some((*stage, outs.next()?)));
+            (first..len.min(first + rows), outs.collect::<Vec<_>>())
+        });
+        self.pool.share(
+            tiles,
+            || Scratch::new(&self.memory),
+            |scratch, (rows, outs)| {
+                self.cancel.check()?;
+                outs.into_iter().try_for_each(|(stage, out)| {
+                    let tile = Plan::new(stage.node, &stage.region.part(axis, rows.clone()), computed);
+                    self.fill(tile, computed, scratch, false, out)
+                })
+            },
+        )
+    }
+
+    /// The axis and the length of light tiles that suit all of several plans, none of which needs a pin.
+    fn common_cut(&self, all: &[(Plan<'_>, &mut [u8])], computed: &Computed<'_>) -> Option<(usize, usize)> {
+        let [(lead, _), _, ..] = all else { return None };
+        let (axis, shape) = (lead.last().cut_axis(LIGHT)?, lead.last().region.shape());
+        let work = all.iter().map(|(plan, _)| plan.peak_work()).max().filter(|&work| work > LIGHT)?;
+        let rows = shape[axis].div_ceil(work.div_ceil(TILE).min(shape[axis]));
+        let suits = |plan: &Plan<'_>| {
+            let last = plan.last();
+            (last.region.shape() == shape && last.cut_axis(LIGHT) == Some(axis))
+                && plan.pins(self.policy(false)).is_empty()
+                && Plan::new(last.node, &last.region.part(axis, 0..rows), computed).peak_work() <= LIGHT
+        };
+        all.iter().all(|(plan, _)| suits(plan)).then_some((axis, rows))
+    }
+
+    /// Computes the pins that need no chunks, which each task of a sweep would otherwise compute again.
+    pub fn pin_all_but_chunks(&self, plan: &Plan<'_>, computed: &mut Computed<'_>) -> Result<()> {
+        for pin in plan.pins(self.policy(false)).iter().filter(|pin| !pin.node.reads_chunks()) {
+            if pin.region.size().saturating_mul(pin.node.dtype().size()) <= self.memory.available() / 3 {
+                self.keep(pin.node, &pin.region, computed)?;
+            }
+        }
+        Ok(())
     }
 
     /// Computes the plan's pins, and returns the plan for what is left.
@@ -144,6 +212,7 @@ impl Job {
     }
 
     fn worker<'a>(&'a self, scratch: &'a Scratch<'a>, parallel: bool) -> Worker<'a> {
-        Worker { level: self.pool.level, cancel: &self.cancel, scratch, stores: Stores::CACHED, parallel }
+        let Self { pool, cancel, chunks, .. } = self;
+        Worker { level: pool.level, cancel, scratch, chunks, stores: Stores::CACHED, parallel }
     }
 }

@@ -27,7 +27,7 @@ impl Host for Bare {
         Ok(())
     }
 
-    fn load(&mut self, _: &str, _: Option<u64>) -> Result<Tensor> {
+    fn load(&mut self, _: &str, _: Option<u64>) -> Result<arrayd_tensor::Loaded> {
         unreachable!("these graphs load nothing")
     }
 
@@ -129,6 +129,34 @@ fn reductions() {
                         g.reduce(reducer, &x, &axes)?,
                     ));
                 }
+            }
+        }
+        Ok(values)
+    });
+}
+
+#[test]
+fn sums_that_leave_out_nan() {
+    assert_same_bits(|g| {
+        let mut values = Vec::new();
+        for dtype in [DType::Float32, DType::Float64] {
+            // The roots of the negative ones are NaN.
+            let x = random(g, dtype, &[301, 437], 6, false).and_then(|x| g.map(Function::Sqrt, &[&x]))?;
+            let x = g.evaluate(&x).map(|x| g.source(x, Origin::Computed))?;
+            let (is_number, zero) =
+                (g.map(Function::Equal, &[&x, &x])?, g.full(Scalar::Int(0), dtype, x.shape())?);
+            let mut terms = vec![g.map(Function::Select, &[&is_number, &x, &zero])?];
+            for total in [DType::UInt8, DType::UInt16, DType::UInt32, DType::Int64] {
+                terms.push(g.cast(&is_number, total)?);
+            }
+            for (terms, axes) in terms
+                .iter()
+                .flat_map(|terms| [[true, false], [false, true], [true, true]].map(|axes| (terms, axes)))
+            {
+                values.push((
+                    format!("{} of {dtype} over {axes:?}", terms.dtype()),
+                    g.reduce(Reducer::Sum, terms, &axes)?,
+                ));
             }
         }
         Ok(values)

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrayd_cpu::{Level, Pool};
 use arrayd_graph::Accelerator;
 use arrayd_request::{Arg, Device, Program, Request};
-use arrayd_store::Store;
+use arrayd_store::{Mount, Mounts, Store};
 use arrayd_tensor::{Cancel, Code, Memory, Result, error};
 use tokio::task::{JoinError, spawn_blocking};
 
@@ -35,6 +35,10 @@ pub struct Config {
     pub max_stored: usize,
     /// Where arrays without a ttl are kept, if not in memory.
     pub data_dir: Option<PathBuf>,
+    /// The folders and buckets whose arrays have names too.
+    pub mounts: Vec<Mount>,
+    /// Whether keys for S3 may be asked of the machine or the container.
+    pub s3_instance_credentials: bool,
     /// The longest that a request may run.
     pub timeout: Duration,
     /// The longest that a transfer may go without moving a byte.
@@ -125,15 +129,16 @@ impl Engine {
             Device::Gpu => Ok(open_gpu(&config).map_err(|error| error.about("--device gpu needs a GPU"))?),
         };
         let memory = Memory::with_heap(config.memory, config.release_heap);
+        let mounts = Mounts::new(&config.mounts, config.s3_instance_credentials)?;
         let store = match &config.data_dir {
             Some(path) => Store::open(path, config.max_stored, &memory)
                 .map_err(|error| error.about(format_args!("--data-dir {path:?}")))?,
-            None => Store::new(config.max_stored),
+            None => Store::new(config.max_stored, &memory),
         };
         let shared = Arc::new(Shared {
             pool: Pool::new(config.threads, Level::best())?,
             memory,
-            store,
+            store: store.with_mounts(mounts)?,
             write_behind: WriteBehind::default(),
             admission: Admission::default(),
             gpu,
@@ -164,6 +169,11 @@ impl Engine {
     /// The longest that a request may run.
     pub fn timeout(&self) -> Duration {
         self.0.config.timeout
+    }
+
+    /// A token that expires `timeout` after `received`, or at the server's timeout if that is sooner.
+    pub fn deadline(&self, received: Instant, timeout: Option<Duration>) -> Cancel {
+        Cancel::after(received, timeout.map_or(self.timeout(), |timeout| timeout.min(self.timeout())))
     }
 
     /// The longest that a transfer may go without moving a byte.
@@ -198,8 +208,7 @@ impl Engine {
         received: Instant,
         prepare: impl Fn(Attempt<'_>) -> Result<Option<T>> + Send + Sync + 'static,
     ) -> Result<(T, Running)> {
-        let timeout = request.timeout.map_or(self.timeout(), |timeout| timeout.min(self.timeout()));
-        let (shared, guard) = (self.0.clone(), StopOnDrop(Cancel::after(received, timeout)));
+        let (shared, guard) = (self.0.clone(), StopOnDrop(self.deadline(received, request.timeout)));
         let (memory, cancel) = (shared.memory_for(&request), guard.0.clone());
         if is_short(&request) {
             let attempt = Attempt {

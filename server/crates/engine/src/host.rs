@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use arrayd_graph::{Host, Node, Save, Value};
+use arrayd_graph::{Host, Node, Save, Value, ZarrOptions};
 use arrayd_request::Device;
-use arrayd_tensor::{Buffer, ByteCount, Code, Error, Memory, Result, Tensor, bail, error};
+use arrayd_tensor::{Buffer, ByteCount, Cancel, Code, Error, Loaded, Memory, Result, Tensor, bail, error};
 
 use crate::engine::{Attempt, Shared, Thread};
 use crate::placement::Placement;
@@ -14,7 +14,7 @@ use crate::placement::Placement;
 const ASYNC_WORK: usize = 384 << 10;
 
 /// The arrays that a request has loaded, with their versions. It sees one version of each throughout.
-pub(crate) type Loaded = HashMap<String, (Tensor, u64)>;
+pub(crate) type Loads = HashMap<String, (Loaded, u64)>;
 
 /// What becomes of a request's saves.
 #[derive(PartialEq, Eq)]
@@ -28,15 +28,17 @@ pub(crate) enum Saving {
 
 pub(crate) struct RequestHost<'e> {
     shared: &'e Shared,
+    cancel: &'e Cancel,
     thread: Thread,
     saving: Saving,
-    graph_outgrown: bool,
+    /// Whether the program has proved too large for this thread, or has to wait for a mount.
+    outgrown: bool,
     /// Where each name last is in `saves`.
     saved: HashMap<String, usize>,
     saved_bytes: usize,
     /// Whether every device would lower the program alike, since all that it looked at was exact.
     pub is_repeatable: bool,
-    pub loaded: Loaded,
+    pub loaded: Loads,
     pub saves: Vec<Save>,
     pub memory: Memory,
     pub placement: Placement,
@@ -54,9 +56,10 @@ impl<'e> RequestHost<'e> {
         let (loaded, saved, saves) = Default::default();
         Ok(Self {
             shared,
+            cancel,
             thread,
             saving,
-            graph_outgrown: false,
+            outgrown: false,
             is_repeatable: true,
             loaded,
             saved,
@@ -69,16 +72,29 @@ impl<'e> RequestHost<'e> {
 
     /// `result`, or `None` if it failed only for being too much for this thread.
     pub fn unless_outgrown<T>(&self, result: Result<T>) -> Result<Option<T>> {
-        if self.graph_outgrown || self.placement.cpu.outgrown() {
+        if self.outgrown || self.placement.cpu.outgrown() {
             return Ok(None);
         }
         result.map(Some).map_err(|error| self.without_false_hope(error))
     }
 
+    /// Gives the request up if it `must` block and this thread may not.
+    pub fn block_if(&mut self, must: bool) -> Result<()> {
+        if must && self.thread == Thread::Async {
+            self.outgrown = true;
+            bail!(Unavailable, "too slow a program for this thread");
+        }
+        Ok(())
+    }
+
     /// Stored arrays are not charged to the requests that load them. So one that outgrows the budget
     /// together with those runs out of free memory first, but retrying cannot help.
     fn without_false_hope(&self, error: Error) -> Error {
-        let buffers = || self.loaded.values().map(|(x, _)| x.buffer());
+        let buffers = || {
+            self.loaded
+                .values()
+                .filter_map(|(loaded, _)| if let Loaded::Whole(x) = loaded { Some(x.buffer()) } else { None })
+        };
         let at_hand = buffers().filter_map(Buffer::at_hand).map(<[u8]>::len);
         let all = buffers().map(Buffer::len).fold(0, usize::saturating_add);
         let needed = at_hand.fold(self.memory.shortfall(), usize::saturating_add).max(all);
@@ -112,29 +128,37 @@ impl Host for RequestHost<'_> {
     }
 
     fn grow(&mut self, bytes: usize) -> Result<()> {
-        if self.thread == Thread::Async && bytes > ASYNC_WORK {
-            self.graph_outgrown = true;
-            bail!(Unavailable, "too large a program to lower on this thread");
-        }
-        Ok(())
+        self.block_if(bytes > ASYNC_WORK)
     }
 
-    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Tensor> {
-        if let Some((tensor, loaded)) = self.loaded.get(name)
-            && version.is_none_or(|version| version == *loaded)
+    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded> {
+        if let Some((loaded, seen)) = self.loaded.get(name)
+            && version.is_none_or(|version| version == *seen)
         {
-            return Ok(tensor.clone());
+            return Ok(loaded.clone());
         }
-        let (tensor, metadata) = self.shared.store.get(name, version)?;
-        self.loaded.entry(name.to_owned()).or_insert((tensor.clone(), metadata.version));
-        Ok(tensor)
+        self.block_if(self.shared.store.is_mounted(name))?;
+        let (loaded, version) = self.shared.store.load(name, version, &self.memory, self.cancel)?;
+        // Chunks may have changed by the time of a replay.
+        self.is_repeatable &= matches!(loaded, Loaded::Whole(_));
+        self.loaded.entry(name.to_owned()).or_insert((loaded.clone(), version));
+        Ok(loaded)
     }
 
     fn save(&mut self, save: Save) -> Result<()> {
         if let Saving::Refused(error) = &self.saving {
             return Err(error.clone());
         }
-        let held = |save: &Save| if self.shared.store.is_durable(save.ttl) { 0 } else { save.value.bytes() };
+        let store = &self.shared.store;
+        if save.zarr != ZarrOptions::default() && !store.is_mounted(&save.name) {
+            bail!(
+                InvalidArgument,
+                "chunks, dims and attrs are for names under a mount, and {:?} is not one",
+                save.name
+            );
+        }
+        let is_held = |save: &Save| !store.is_durable(save.ttl) && !store.is_mounted(&save.name);
+        let held = |save: &Save| if is_held(save) { save.value.bytes() } else { 0 };
         let replaced = self.saved.insert(save.name.clone(), self.saves.len());
         self.saved_bytes -= replaced.map_or(0, |index| held(&self.saves[index]));
         self.saved_bytes = self.saved_bytes.saturating_add(held(&save));
@@ -145,7 +169,7 @@ impl Host for RequestHost<'_> {
             save.value.bytes()
         };
         if self.saving == Saving::Admitted {
-            self.shared.store.admit(&save.name, bytes, save.ttl, save.if_version)?;
+            store.admit(&save.name, bytes, save.ttl, save.if_version)?;
         }
         self.saves.push(save);
         Ok(())

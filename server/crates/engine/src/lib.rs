@@ -8,6 +8,7 @@ mod plan;
 mod program;
 mod reply;
 mod run;
+mod saver;
 mod write_behind;
 
 pub use admission::Ticket;

@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::{Accelerator, Evaluator, Node, Primitive, Region};
+use arrayd_cpu::Pool;
+use arrayd_graph::{Accelerator, Evaluator, Node, Primitive, Reader, Region};
 use arrayd_request::Device;
 use arrayd_tensor::{Cancel, Error, Memory, Result, Tensor};
 
@@ -16,7 +17,7 @@ pub(crate) struct Placement {
     choice: Choice,
     memory: Memory,
     cancel: Cancel,
-    threads: usize,
+    pool: Pool,
     /// Whether the CPU may take over from the GPU.
     may_fall_back: bool,
     /// Whether the two devices would agree on every node so far, and whether one of those is a sort.
@@ -33,19 +34,19 @@ enum Choice {
 impl Placement {
     pub fn new(shared: &Shared, device: Device, memory: &Memory, cancel: &Cancel) -> Result<Self> {
         let choice = match (device, &shared.gpu) {
-            (Device::Gpu, Ok(gpu)) => Choice::Gpu(gpu.clone(), gpu.evaluator(memory, cancel)?),
+            (Device::Gpu, Ok(gpu)) => {
+                Choice::Gpu(gpu.clone(), gpu.evaluator(memory, cancel, reader(&shared.pool, memory, cancel))?)
+            }
             (Device::Gpu, Err(why)) => return Err(why.clone().about("there is no GPU")),
             (Device::Auto, Ok(gpu)) if gpu.competes() => Choice::Open(gpu.clone()),
             _ => Choice::Cpu,
         };
-        let (cpu, threads) =
-            (arrayd_cpu::Evaluator::new(&shared.pool, memory, cancel), shared.config.threads);
         Ok(Self {
-            cpu,
+            cpu: arrayd_cpu::Evaluator::new(&shared.pool, memory, cancel),
             choice,
             memory: memory.clone(),
             cancel: cancel.clone(),
-            threads,
+            pool: shared.pool.clone(),
             may_fall_back: device == Device::Auto,
             is_exact: true,
             sorts: false,
@@ -58,12 +59,13 @@ impl Placement {
     }
 
     /// Refuses a node that the chosen device cannot compute. One that the GPU cannot settles an open choice.
+    /// So does one in storage: decoding its chunks takes longer than any kernel.
     pub fn admit(&mut self, node: &Node) -> Result<()> {
         self.is_exact &= node.is_exact();
         self.sorts |= matches!(node.primitive(), Primitive::Routine { .. });
         match &self.choice {
             Choice::Gpu(gpu, _) => return gpu.check(node),
-            Choice::Open(gpu) if gpu.check(node).is_err() => self.choice = Choice::Cpu,
+            Choice::Open(gpu) if gpu.check(node).is_err() || node.reads_chunks() => self.choice = Choice::Cpu,
             _ => {}
         }
         Ok(())
@@ -74,16 +76,30 @@ impl Placement {
         self.is_exact
     }
 
-    /// Refuses an output that would fail partway, for want of the GPU's memory.
+    /// Refuses an output that would fail partway, for want of memory.
     pub fn check_room(&mut self, node: &Node) -> Result<()> {
-        if let Choice::Gpu(_, gpu) = &mut self.choice { gpu.check_room(node) } else { Ok(()) }
+        if let Choice::Gpu(_, gpu) = &mut self.choice {
+            gpu.check_room(node)
+        } else {
+            self.cpu.check_runs(node)
+        }
+    }
+
+    /// Hears of all the values that are still to be computed, and settles an open choice.
+    pub fn prepare(&mut self, nodes: &[&Node]) -> Result<()> {
+        self.choose(nodes, true);
+        if self.device() == Device::Cpu { self.cpu.prepare(nodes) } else { Ok(()) }
     }
 
     /// Settles an open choice by the cost of `nodes`, unless they are a trifle and not the `last`.
     pub fn choose(&mut self, nodes: &[&Node], last: bool) {
         let Choice::Open(gpu) = &self.choice else { return };
-        let Some(is_faster) = gpu.is_faster(nodes, self.threads).or(last.then_some(false)) else { return };
-        let evaluator = is_faster.then(|| gpu.evaluator(&self.memory, &self.cancel).ok()).flatten();
+        let Some(is_faster) = gpu.is_faster(nodes, self.pool.size()).or(last.then_some(false)) else {
+            return;
+        };
+        let Self { pool, memory, cancel, .. } = self;
+        let evaluator =
+            is_faster.then(|| gpu.evaluator(memory, cancel, reader(pool, memory, cancel)).ok()).flatten();
         self.choice = evaluator.map_or(Choice::Cpu, |evaluator| Choice::Gpu(gpu.clone(), evaluator));
     }
 
@@ -96,11 +112,19 @@ impl Placement {
         }
     }
 
-    /// A [run](Region::run) of `node`, compact and at hand.
-    pub fn run(&mut self, node: &Node, run: &Region) -> Result<Tensor> {
+    /// At least one and at most `limit` elements of `node`, in C order from `position` on, compact and at hand.
+    pub fn run(&mut self, node: &Node, position: usize, limit: usize) -> Result<Tensor> {
         match &mut self.choice {
-            Choice::Gpu(_, gpu) => gpu.run(node, run),
-            _ => self.cpu.region(node, run),
+            Choice::Gpu(_, gpu) => gpu.run(node, &Region::run(node.shape(), position, limit)),
+            _ => self.cpu.run(node, position, limit),
+        }
+    }
+
+    /// A region of `node`, compact and at hand.
+    pub fn region(&mut self, node: &Node, region: &Region) -> Result<Tensor> {
+        match &mut self.choice {
+            Choice::Gpu(_, gpu) => gpu.region(node, region),
+            _ => self.cpu.region(node, region),
         }
     }
 
@@ -132,4 +156,10 @@ impl Placement {
     pub fn step(&self) -> Option<usize> {
         if let Choice::Gpu(_, gpu) = &self.choice { Some(gpu.step()) } else { None }
     }
+}
+
+/// How the GPU comes by what is in storage.
+fn reader(pool: &Pool, memory: &Memory, cancel: &Cancel) -> Reader {
+    let mut cpu = arrayd_cpu::Evaluator::new(pool, memory, cancel);
+    Box::new(move |node, region| cpu.region(node, region))
 }

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use arrayd_graph::{Region, Value};
+use arrayd_graph::Value;
 use arrayd_request::Device;
 use arrayd_store::Metadata;
 use arrayd_tensor::{Cancel, Charge, Code, DType, Result, Shape};
@@ -97,10 +97,7 @@ impl Cursor {
             let limit = (self.batch_bytes / width).min(value.size() - self.position);
             let bytes = match value.resident().and_then(|tensor| tensor.dense_bytes()) {
                 Some(all) => all.slice(self.position * width..(self.position + limit) * width),
-                None => {
-                    let region = Region::run(value.shape(), self.position, limit);
-                    placement.run(value, &region)?.buffer().clone().into_bytes()
-                }
+                None => placement.run(value, self.position, limit)?.buffer().clone().into_bytes(),
             };
             self.position += bytes.len() / width;
             total += bytes.len();

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrayd_graph::Save;
 use arrayd_request::{Device, Request};
 use arrayd_store::Write;
 use arrayd_tensor::{ByteCount, Code, Result, bail};
@@ -12,7 +13,7 @@ use crate::host::{RequestHost, Saving};
 use crate::placement::Placement;
 use crate::program::{Lowered, blame, lower};
 use crate::reply::{Batch, Cursor, Output, Producer, batch_bytes};
-use crate::write_behind::WriteBehind;
+use crate::saver::Saver;
 use crate::{Engine, Reply};
 
 /// What the thread that computes and encodes a long reply holds, in its stack and its own heap.
@@ -84,11 +85,8 @@ fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms) -> Result<Optio
     }
 }
 
-fn get_ready(
-    Attempt { shared, request, cancel, .. }: Attempt<'_>,
-    terms: &Terms,
-    host: &mut RequestHost<'_>,
-) -> Result<Ready> {
+fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) -> Result<Ready> {
+    let Attempt { shared, request, cancel, .. } = attempt;
     let Lowered { outputs, mut charge, .. } = lower(request, host, cancel, true)?;
     let (outputs, values): (Vec<_>, Vec<_>) = (outputs.into_iter())
         .filter_map(|(name, value)| {
@@ -113,19 +111,11 @@ fn get_ready(
 
     let saves = std::mem::take(&mut host.saves);
     let all: Vec<_> = saves.iter().map(|save| &save.value).chain(&values).map(|value| &**value).collect();
-    host.placement.choose(&all, true);
+    let begun = saves.iter().map(|save| Saver::begin(attempt, host, save)).collect::<Result<Vec<_>>>()?;
+    host.placement.prepare(&all)?;
     values.iter().try_for_each(|value| host.placement.check_room(value))?;
-    let mut writes = Vec::new();
-    for (index, save) in saves.into_iter().enumerate() {
-        let mut compute = || {
-            let tensor = host.placement.whole(&save.value)?;
-            // Only a finished value may begin its wait for the host.
-            host.placement.finish()?;
-            WriteBehind::add(shared, tensor.buffer(), request, host, index).map(|()| tensor)
-        };
-        let tensor = compute().map_err(|error| error.about(format_args!("saving {:?}", save.name)))?;
-        writes.push(Write { name: save.name, tensor, ttl: save.ttl, if_version: save.if_version });
-    }
+    let finish = |(index, (save, saver)): (usize, (Save, Saver))| saver.finish(attempt, host, save, index);
+    let writes = saves.into_iter().zip(begun).enumerate().map(finish).collect::<Result<_>>()?;
     let mut cursor = Cursor::new(values, shared.memory.limit(), charge);
     let first = cursor.batch(&mut host.placement)?;
     Ok(Ready { outputs, writes, cursor, first })

@@ -13,7 +13,7 @@ use arrayd_tensor::{Buffer, Cancel, Result, WeakBuffer};
 use parking_lot::{Condvar, Mutex};
 
 use crate::engine::{Attempt, Shared, Thread};
-use crate::host::{Loaded, RequestHost, Saving};
+use crate::host::{Loads, RequestHost, Saving};
 use crate::program::lower;
 
 const DELAY: Duration = Duration::from_millis(250);
@@ -84,7 +84,7 @@ impl WriteBehind {
 fn replay(
     shared: &Arc<Shared>,
     request: &Request,
-    loaded: &Loaded,
+    loaded: &Loads,
     save: usize,
     device: Device,
     out: &mut [u8],

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrayd_graph::{Computed, Evaluator, Node, Plan, Region};
+use arrayd_graph::{Computed, Evaluator, Node, Plan, Reader, Region};
 use arrayd_tensor::{Buffer, Cancel, Layout, Memory, Result, Tensor};
 
 use crate::device::Device;
@@ -28,8 +28,8 @@ struct Slab {
 }
 
 impl RequestEvaluator {
-    pub fn new(device: &Arc<Device>, memory: &Memory, cancel: &Cancel) -> Self {
-        Self { job: Job::new(device, memory, cancel), computed: Computed::default(), slab: None }
+    pub fn new(device: &Arc<Device>, memory: &Memory, cancel: &Cancel, reader: Reader) -> Self {
+        Self { job: Job::new(device, memory, cancel, reader), computed: Computed::default(), slab: None }
     }
 
     /// Drops values that were kept earlier, if they are many and a region does not read them.
@@ -105,6 +105,13 @@ impl Evaluator for RequestEvaluator {
         let starts = run.0.iter().zip(Layout::dense(node.shape()).strides);
         self.download(node, starts.map(|(span, stride)| span.start * stride as usize).sum(), &mut out)?;
         Tensor::dense(node.dtype(), &run.shape(), out.freeze())
+    }
+
+    fn region(&mut self, node: &Node, region: &Region) -> Result<Tensor> {
+        let _busy = self.job.batch.device.busy();
+        self.make_room(node, region);
+        let x = self.job.keep(node, region, &mut Computed::over(&self.computed))?;
+        x.buffer().fetch().map(|()| x)
     }
 
     fn finish(&mut self) -> Result<()> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arrayd_graph::{Accelerator, Evaluator, Node};
+use arrayd_graph::{Accelerator, Evaluator, Node, Reader};
 use arrayd_tensor::{ByteCount, Cancel, Memory, Result, error};
 use parking_lot::Mutex;
 
@@ -71,8 +71,8 @@ impl Accelerator for Gpu {
         self.rates.get().map_or(Some(false), |rates| rates.win(&device, nodes, threads))
     }
 
-    fn evaluator(&self, memory: &Memory, cancel: &Cancel) -> Result<Box<dyn Evaluator>> {
-        Ok(Box::new(RequestEvaluator::new(&self.device()?, memory, cancel)))
+    fn evaluator(&self, memory: &Memory, cancel: &Cancel, reader: Reader) -> Result<Box<dyn Evaluator>> {
+        Ok(Box::new(RequestEvaluator::new(&self.device()?, memory, cancel, reader)))
     }
 
     fn trim(&self, idle: Duration) {

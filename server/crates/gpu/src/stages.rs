@@ -101,6 +101,7 @@ impl Batch {
             Kernel::Assemble(targets) if targets.len() == 1 => {
                 return lazy(take::<1>(inputs)[0].term.kind.clone());
             }
+            Kernel::Read => bail!(Internal, "chunks were not read before their plan ran"),
             &Kernel::Iota { start, step } => return lazy(TermKind::Iota { start, step }),
             &Kernel::Window(window) => {
                 return lazy(TermKind::Window { window, len: stage.node.size(), at: stage.region.0[0] });

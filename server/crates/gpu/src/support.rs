@@ -12,6 +12,7 @@ pub(crate) fn check(node: &Node, has_float64: bool) -> Result<()> {
     let (what, function) = match *node.primitive() {
         // These move or order bits, whatever those mean.
         Primitive::Source(_)
+        | Primitive::Read { .. }
         | Primitive::Variable
         | Primitive::View(_)
         | Primitive::Merge { .. }

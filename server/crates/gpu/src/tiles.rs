@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::{Computed, Kernel, Node, Operand, PinPolicy, Place, Plan, Region, Stage};
+use arrayd_graph::{Computed, Kernel, Node, Operand, PinPolicy, Place, Plan, Reader, Region, Stage};
 use arrayd_tensor::{ByteCount, Cancel, Layout, Memory, Result, Tensor, bail};
 
 use crate::device::{Array, Batch, Device, Strided};
@@ -18,6 +18,7 @@ const TILE_PASSES: usize = 8;
 pub(crate) struct Job {
     pub batch: Batch,
     pub memory: Memory,
+    reader: Reader,
     /// The step that was being computed last.
     pub step: usize,
     /// The most bytes that one stage of a tile should read or write.
@@ -25,17 +26,17 @@ pub(crate) struct Job {
 }
 
 impl Job {
-    pub fn new(device: &Arc<Device>, memory: &Memory, cancel: &Cancel) -> Self {
+    pub fn new(device: &Arc<Device>, memory: &Memory, cancel: &Cancel, reader: Reader) -> Self {
         let limits = device.limits;
         let tile = (limits.memory.min(limits.bindings * limits.bank) / 8).clamp(256, LARGEST_TILE);
-        Self { batch: Batch::new(device, cancel), memory: memory.clone(), step: 0, tile }
+        Self { batch: Batch::new(device, cancel), memory: memory.clone(), reader, step: 0, tile }
     }
 
     /// Queues a region's computation, and returns the array that will hold it.
     pub fn compute(&mut self, node: &Node, region: &Region, computed: &Computed<'_>) -> Result<Array> {
         let plan = Plan::recomputing(node, region, computed);
         self.batch.make_way_for(plan.buffers());
-        let Some(tile) = self.tile_for(&plan) else { return self.batch.run(&plan, &mut self.step) };
+        let Some(tile) = self.tile_for(&plan) else { return self.run(&plan, computed) };
         self.check_room(&plan)?;
         drop(plan);
         let mut local = Computed::over(computed);
@@ -43,12 +44,23 @@ impl Job {
         self.cut(node, region, &mut local)
     }
 
+    /// Queues a plan that needs no cutting, once the host has read what it takes from storage.
+    fn run(&mut self, plan: &Plan<'_>, computed: &Computed<'_>) -> Result<Array> {
+        if plan.reads().next().is_none() {
+            return self.batch.run(plan, &mut self.step);
+        }
+        let mut local = Computed::over(computed);
+        for Stage { node, region, .. } in plan.reads() {
+            local.insert(node, region.clone(), (self.reader)(node, region)?);
+        }
+        self.run(&Plan::recomputing(plan.last().node, &plan.last().region, &local), &local)
+    }
+
     /// Refuses a plan if one line or matrix that a stage needs whole could never fit.
     pub fn check_room(&mut self, plan: &Plan<'_>) -> Result<()> {
         let limit = self.batch.device.limits.memory;
-        for stage in plan.stages.iter().filter(|stage| !matches!(stage.kernel, Kernel::MatMul)) {
-            let Some(batch) = stage.batch_axes(self.tile) else { continue };
-            let unit = stage.bytes() / stage.region.0[..batch].iter().map(|span| span.len).product::<usize>();
+        for stage in &plan.stages {
+            let Some(unit) = stage.unit_bytes() else { continue };
             let copies = if matches!(stage.kernel, Kernel::Routine { .. }) { 2 } else { 1 };
             if unit > limit / copies {
                 self.step = stage.node.step();
@@ -111,7 +123,7 @@ impl Job {
         let Some((tile, axis)) =
             self.tile_for(&plan).and_then(|tile| Some((tile, plan.last().cut_axis(tile)?)))
         else {
-            return self.batch.run(&plan, &mut self.step);
+            return self.run(&plan, computed);
         };
         // The last stage may stand for the node under another shape.
         let (node, region) = (plan.last().node, plan.last().region.clone());
@@ -129,7 +141,7 @@ impl Job {
             && self.peak_bytes(&plan) <= limit / 2
             && self.excess(&plan) <= 4.0
         {
-            return self.batch.run(&plan, &mut self.step);
+            return self.run(&plan, computed);
         }
         self.step = node.step();
         let (dtype, array) = (node.dtype(), self.batch.alloc(plan.last().bytes())?);
@@ -163,14 +175,16 @@ impl Job {
         (excess > 1.0).then(|| ((most_work(plan) as f64 / excess) as usize).max(1))
     }
 
-    /// How many tiles a plan would fill: by its elements, its stages, its memory or its arithmetic.
+    /// How many tiles a plan would fill: by its elements, its stages, its memory or its arithmetic,
+    /// or by what passes through the host's memory on its way from storage.
     fn excess(&self, plan: &Plan<'_>) -> f64 {
         let counted = plan.stages.iter().map(elements).max().unwrap_or(0) as f64 / (MOST_ELEMENTS / 2) as f64;
         let programs = plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::Fused(_)));
         let arithmetic =
             programs.map(|stage| stage.work().saturating_mul(stage.passes()) / TILE_PASSES).max();
         let bytes = most_work(plan).max(self.peak_bytes(plan) / 4).max(arithmetic.unwrap_or(0));
-        counted.max(bytes as f64 / self.tile as f64)
+        let read = plan.reads().map(Stage::bytes).fold(0, usize::saturating_add);
+        counted.max(bytes as f64 / self.tile as f64).max(4.0 * read as f64 / self.memory.limit() as f64)
     }
 
     /// The most memory that a plan's stages, and the parts of buffers that they are sent, take at once.

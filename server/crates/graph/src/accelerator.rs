@@ -7,6 +7,9 @@ use arrayd_tensor::{Cancel, Memory, Result, Tensor};
 
 use crate::{Node, Region};
 
+/// Reads a region of an array in storage, densely.
+pub type Reader = Box<dyn FnMut(&Node, &Region) -> Result<Tensor> + Send>;
+
 /// A device with memory of its own, which all requests share. It prints as its name.
 pub trait Accelerator: Display + Send + Sync {
     /// Refuses a node that it has no kernel for.
@@ -20,7 +23,7 @@ pub trait Accelerator: Display + Send + Sync {
     fn is_faster(&self, nodes: &[&Node], threads: usize) -> Option<bool>;
 
     /// An evaluator that charges `memory` for what it brings to the host, and stops when `cancel` says so.
-    fn evaluator(&self, memory: &Memory, cancel: &Cancel) -> Result<Box<dyn Evaluator>>;
+    fn evaluator(&self, memory: &Memory, cancel: &Cancel, reader: Reader) -> Result<Box<dyn Evaluator>>;
 
     /// Frees the pooled memory that has been unused for `idle`.
     fn trim(&self, idle: Duration);
@@ -36,6 +39,9 @@ pub trait Evaluator: Send {
 
     /// A [run](Region::run) of `node`, compact and at hand.
     fn run(&mut self, node: &Node, run: &Region) -> Result<Tensor>;
+
+    /// A region of `node` that fits the device, compact and at hand.
+    fn region(&mut self, node: &Node, region: &Region) -> Result<Tensor>;
 
     /// Waits for all that has been begun.
     fn finish(&mut self) -> Result<()>;

@@ -4,16 +4,18 @@
 mod accelerator;
 mod builder;
 mod function;
+mod grain;
 mod mask;
 mod node;
 mod plan;
 mod primitive;
 mod region;
 mod routine;
+mod sweep;
 mod view;
 
-pub use accelerator::{Accelerator, Evaluator};
-pub use builder::{Builder, Host, Save};
+pub use accelerator::{Accelerator, Evaluator, Reader};
+pub use builder::{Builder, Host, Save, ZarrOptions};
 pub use function::Function;
 pub use mask::{Mask, nth_set_bit};
 pub use node::{Node, Origin, Value};
@@ -21,7 +23,8 @@ pub use plan::{
     Bits, Cache, Computed, Entry, Instruction, Kernel, Operand, Pin, PinPolicy, Place, Plan, Slot, Stage,
     describe,
 };
-pub use primitive::{Primitive, Reducer, Window};
+pub use primitive::{Order, Primitive, Reducer, Window};
 pub use region::{Region, Span};
 pub use routine::{Factor, Fourier, Routine, Sort};
+pub use sweep::{Goal, Move, Needs, Piece, Room, Slabs, Task, shared_goals, slab_of_chunks};
 pub use view::Slice;

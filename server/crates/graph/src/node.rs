@@ -3,9 +3,10 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arrayd_tensor::{DType, Kind, Shape, Tensor};
+use arrayd_tensor::{DType, Kind, Shape, Source, Tensor};
 use smallvec::SmallVec;
 
+use crate::grain::Grain;
 use crate::primitive::{Primitive, Reducer, Window};
 use crate::routine::{Routine, Sort};
 
@@ -33,6 +34,8 @@ pub struct Node {
     pub(crate) dtype: DType,
     pub(crate) shape: Shape,
     pub(crate) resident: Option<Tensor>,
+    /// Only a node that reads chunks has one.
+    pub(crate) grain: Option<Grain>,
 }
 
 impl Node {
@@ -87,6 +90,16 @@ impl Node {
         self.resident.as_ref()
     }
 
+    /// Whether its elements come from chunks in storage, through any number of steps.
+    pub fn reads_chunks(&self) -> bool {
+        self.grain.is_some()
+    }
+
+    /// The array in storage that it is, and its name.
+    pub fn chunked(&self) -> Option<(&Arc<dyn Source>, &str)> {
+        if let Primitive::Read { source, name } = &self.primitive { Some((source, name)) } else { None }
+    }
+
     /// Whether every device computes the same elements from the same inputs.
     pub fn is_exact(&self) -> bool {
         let dtype = self.inputs.last().map_or(self.dtype, |input| input.dtype);
@@ -139,6 +152,13 @@ impl Drop for Node {
 /// A shared handle to a [`Node`].
 #[derive(Clone, Debug)]
 pub struct Value(pub(crate) Arc<Node>);
+
+impl Value {
+    pub(crate) fn new(mut node: Node) -> Self {
+        node.grain = Grain::of(&node);
+        Self(Arc::new(node))
+    }
+}
 
 impl Deref for Value {
     type Target = Node;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::Shape;
+use arrayd_tensor::{Shape, Source};
 
 use crate::function::Function;
 use crate::mask::Ranks;
@@ -16,6 +16,8 @@ use crate::view::View;
 pub enum Primitive {
     /// Elements that are already in memory. If they were computed, the input says how.
     Source(Origin),
+    /// The stored array of this name, which is read a chunk at a time.
+    Read { source: Arc<dyn Source>, name: Arc<str> },
     /// The input under an identity of its own, which nothing folds through or is merged with, so
     /// that a gradient with respect to it finds all of its uses and no others.
     Variable,
@@ -33,7 +35,7 @@ pub enum Primitive {
     Map(Function),
     /// Each `block` of neighbours along `axis` reduced to one element. A long axis is reduced by
     /// a chain of these, so the order of additions depends on nothing but the shape.
-    Reduce { reducer: Reducer, axis: usize, block: usize },
+    Reduce { reducer: Reducer, axis: usize, block: usize, order: Order },
     /// The inputs joined along `axis`, where input `i` ends at `ends[i]`.
     Concat { axis: usize, ends: Vec<usize> },
     /// The input where `lower <= column - row <= upper`, and zero elsewhere.
@@ -61,6 +63,18 @@ pub enum Primitive {
     Compress { axis: usize, ranks: Arc<Ranks> },
     /// One row for each set bit of the input: its index in a tensor of this `shape`.
     Nonzero { shape: Shape, ranks: Arc<Ranks> },
+}
+
+/// How the elements of one block of a reduction are taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// As a tree.
+    Pairwise,
+    /// One after another.
+    InTurn,
+    /// One after another, onto the totals that the output holds already. Only a sweep asks for this,
+    /// and only as the last stage of a plan.
+    Resumed,
 }
 
 /// How [`Builder::reduce`](crate::Builder::reduce) combines elements.

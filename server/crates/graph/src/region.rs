@@ -3,8 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
-use arrayd_tensor::Shape;
+use arrayd_tensor::{Layout, Shape};
 use smallvec::SmallVec;
+
+use crate::view::View;
 
 /// Evenly spaced, ascending positions along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -126,6 +128,34 @@ impl Region {
         region
     }
 
+    /// The index of each chunk of this shape that it touches, in C order, with its indices there along each axis.
+    pub fn by_chunks(&self, chunk: &[usize]) -> impl Iterator<Item = (Shape, Region)> + use<> {
+        let (region, chunk) = (self.clone(), Shape::from(chunk));
+        let mut next = Some(Shape::from_elem(0, chunk.len()));
+        std::iter::from_fn(move || {
+            let mut from = next.take()?;
+            let (mut index, mut part) = (Shape::new(), SmallVec::<[Span; 4]>::new());
+            for ((span, &chunk), &from) in region.0.iter().zip(&chunk).zip(&from) {
+                let at = span.at(from) / chunk;
+                index.push(at);
+                part.push((from..span.count_below((at + 1).saturating_mul(chunk))).into());
+            }
+            if let Some(axis) =
+                (0..from.len()).rfind(|&axis| from[axis] + part[axis].len < region.0[axis].len)
+            {
+                from[axis] += part[axis].len;
+                from[axis + 1..].fill(0);
+                next = Some(from);
+            }
+            Some((index, Region(part)))
+        })
+    }
+
+    /// Where its elements lie in a tensor of this `layout`.
+    pub fn over(&self, layout: &Layout) -> Layout {
+        View::of(self).over(layout)
+    }
+
     /// The least region that holds both.
     pub(crate) fn hull(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a.hull(*b)).collect())
@@ -149,10 +179,7 @@ impl fmt::Display for Region {
 
 #[cfg(test)]
 mod tests {
-    use arrayd_tensor::Layout;
-
     use super::*;
-    use crate::view::View;
 
     #[test]
     fn runs_follow_one_another_in_c_order() {
@@ -160,7 +187,7 @@ mod tests {
         for (mut position, limit) in (0..60).flat_map(|start| [1, 3, 5, 12, 41, 99].map(|n| (start, n))) {
             while position < 60 {
                 let run = Region::run(&shape, position, limit);
-                let layout = View::of(&run).over(&Layout::dense(&shape));
+                let layout = run.over(&Layout::dense(&shape));
                 assert!(layout.is_dense() && layout.offset == position && run.size() <= limit);
                 position += run.size();
             }

@@ -1,5 +1,7 @@
 //! Sums, products, minima and maxima: along runs of neighbours, down rows, and running.
 
+use std::ops::{Add, Mul};
+
 use arrayd_tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -13,18 +15,34 @@ const LONGEST_RUN: usize = LEAF * 128;
 /// The elements that eight running sums share, as in NumPy, whose sums up to this length are ours.
 const LEAF: usize = 128;
 
+/// The leaves that are summed at once.
+const ABREAST: usize = 4;
+
 /// The loops of one reduction of one dtype.
 #[derive(Clone, Copy)]
 pub struct Loops {
     /// `runs(level, source, len, out)` reduces each `len` neighbours, of which the last may be
     /// fewer, to one element.
     pub runs: fn(Level, &[u8], usize, &mut [u8]),
-    /// `rows(level, source, start, stride, count, out)` combines `count` rows of the length of
-    /// `out` in turn. `start` and `stride` count elements.
-    pub rows: fn(Level, &[u8], usize, isize, usize, &mut [u8]),
-    /// `scan(level, part, place, out)` writes the running totals for a part of the input to its
-    /// place in the whole output, which holds those of all earlier parts.
-    pub scan: fn(Level, &[u8], Place, &mut [u8]),
+    /// `rows(level, source, rows, out)` combines rows of the length of `out` in turn.
+    pub rows: fn(Level, &[u8], Rows, &mut [u8]),
+}
+
+/// `scan(level, part, place, out)` writes the running totals for a part of the input to its place
+/// in the whole output, which holds those of all earlier parts.
+pub type Scan = fn(Level, &[u8], Place, &mut [u8]);
+
+/// Evenly spaced rows of a source, counted in elements.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    /// Where the first begins.
+    pub start: usize,
+    /// The distance to the next.
+    pub stride: isize,
+    /// Their number.
+    pub count: usize,
+    /// Whether they go on from totals that are in the output.
+    pub resumes: bool,
 }
 
 /// Where a part of a scan's input lies. It is whole lines, or else lies within one.
@@ -38,98 +56,157 @@ pub struct Place {
     pub row: usize,
 }
 
+/// The loops that combine a `$term` of type `$total` for each element of type `T`. Without one, it is the
+/// element itself, and the scan comes too.
 macro_rules! loops {
     ($run:ident, $combine:expr) => {
-        Loops {
-            runs: |level, source, len, out| {
-                let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, T>(out));
-                vectorized!(level, {
-                    for (out, run) in out.iter_mut().zip(source.chunks(len)) {
-                        *out = $run(run, $combine);
-                    }
-                });
-            },
-            rows: |level, source, start, stride, count, out| {
-                let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, T>(out));
-                vectorized!(level, rows(source, start, stride, count, out, $combine));
-            },
-            scan: |level, part, place, out| {
+        (loops!($run, $combine, T, |x: T| x), {
+            (|level, part, place, out| {
                 let (part, out) = (cast_slice::<u8, T>(part), cast_slice_mut::<u8, T>(out));
                 match place.row {
                     1 => scan_lines(part, place, out, $combine),
                     _ => vectorized!(level, scan_rows(part, place, out, $combine)),
                 }
+            }) as Scan
+        })
+    };
+    ($run:ident, $combine:expr, $total:ty, $term:expr) => {
+        Loops {
+            runs: |level, source, len, out| {
+                let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, $total>(out));
+                vectorized!(level, {
+                    for (out, run) in out.iter_mut().zip(source.chunks(len)) {
+                        *out = $run(run, $term, $combine);
+                    }
+                });
+            },
+            rows: |level, source, which, out| {
+                let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, $total>(out));
+                vectorized!(level, rows(source, which, out, $term, $combine));
             },
         }
     };
 }
 
 /// Sums, which wrap for integers.
-pub fn sum(dtype: DType) -> Option<Loops> {
-    by_dtype!(dtype, words => loops!(in_turn, T::wrapping_add), floats | complex => loops!(pairwise, std::ops::Add::add))
+pub fn sum(dtype: DType) -> Option<(Loops, Scan)> {
+    by_dtype!(dtype, words => loops!(in_turn, T::wrapping_add), floats | complex => loops!(pairwise, Add::add))
 }
 
 /// Products, which wrap for integers.
-pub fn product(dtype: DType) -> Option<Loops> {
-    by_dtype!(dtype, words => loops!(in_turn, T::wrapping_mul), floats | complex => loops!(in_turn, std::ops::Mul::mul))
+pub fn product(dtype: DType) -> Option<(Loops, Scan)> {
+    by_dtype!(dtype, words => loops!(in_turn, T::wrapping_mul), floats | complex => loops!(in_turn, Mul::mul))
 }
 
 /// Minima, which are NaN if any element is.
-pub fn min(dtype: DType) -> Option<Loops> {
+pub fn min(dtype: DType) -> Option<(Loops, Scan)> {
     by_dtype!(dtype, bool | signed | unsigned | complex => loops!(in_turn, T::lesser), floats => loops!(in_lanes, T::lesser))
 }
 
 /// Maxima, which are NaN if any element is.
-pub fn max(dtype: DType) -> Option<Loops> {
+pub fn max(dtype: DType) -> Option<(Loops, Scan)> {
     by_dtype!(dtype, bool | signed | unsigned | complex => loops!(in_turn, T::greater), floats => loops!(in_lanes, T::greater))
+}
+
+/// Sums in which a NaN counts as zero.
+pub fn sum_of_numbers(dtype: DType) -> Option<Loops> {
+    by_dtype!(dtype, floats => loops!(pairwise, Add::add, T, |x: T| if x.is_nan() { 0.0 } else { x }))
+}
+
+/// Counts, as `total`, the elements that are not NaN.
+pub fn count_of_numbers(dtype: DType, total: DType) -> Option<Loops> {
+    macro_rules! counts {
+        ($total:ty) => {
+            by_dtype!(dtype, floats => loops!(in_turn, <$total>::wrapping_add, $total, |x: T| <$total>::from(!x.is_nan())))
+        };
+    }
+    match total {
+        DType::UInt8 => counts!(u8),
+        DType::UInt16 => counts!(u16),
+        DType::UInt32 => counts!(u32),
+        DType::Int64 => counts!(i64),
+        _ => None,
+    }
 }
 
 /// The compiler vectorises this for integers, whose order does not matter.
 #[inline(always)]
-fn in_turn<T: Pod>(run: &[T], combine: impl Fn(T, T) -> T) -> T {
-    let mut total = run[0];
+fn in_turn<S: Pod, T: Pod>(run: &[S], term: impl Fn(S) -> T, combine: impl Fn(T, T) -> T) -> T {
+    let mut total = term(run[0]);
     for &next in &run[1..] {
-        total = combine(total, next);
+        total = combine(total, term(next));
     }
     total
 }
 
 #[inline(always)]
-fn in_lanes<T: Pod>(run: &[T], combine: impl Fn(T, T) -> T + Copy) -> T {
-    lanes::<T, 32>(run, combine)
+fn in_lanes<T: Pod>(run: &[T], term: impl Fn(T) -> T + Copy, combine: impl Fn(T, T) -> T + Copy) -> T {
+    lanes::<T, 32>(run, term, combine)
 }
 
 /// Keeps `N` running totals, combines them pairwise, and then takes in what is left over.
 #[inline(always)]
-fn lanes<T: Pod, const N: usize>(run: &[T], combine: impl Fn(T, T) -> T + Copy) -> T {
-    let ([first, groups @ ..], rest) = run.as_chunks::<N>() else { return in_turn(run, combine) };
+fn lanes<T: Pod, const N: usize>(
+    run: &[T],
+    term: impl Fn(T) -> T + Copy,
+    combine: impl Fn(T, T) -> T + Copy,
+) -> T {
+    let ([first, groups @ ..], rest) = run.as_chunks::<N>() else { return in_turn(run, term, combine) };
     let mut totals = *first;
+    totals.iter_mut().for_each(|total| *total = term(*total));
     for group in groups {
         for lane in 0..N {
-            totals[lane] = combine(totals[lane], group[lane]);
+            totals[lane] = combine(totals[lane], term(group[lane]));
         }
     }
     // Hidden from the optimiser, which would otherwise bend the loop above to suit the tree.
     let mut total = tree(&mut std::hint::black_box(totals), combine);
     for &next in rest {
-        total = combine(total, next);
+        total = combine(total, term(next));
     }
     total
 }
 
 #[inline(always)]
-fn pairwise<T: Pod>(run: &[T], add: impl Fn(T, T) -> T + Copy) -> T {
+fn pairwise<T: Pod>(run: &[T], term: impl Fn(T) -> T + Copy, add: impl Fn(T, T) -> T + Copy) -> T {
     if run.len() <= LEAF {
-        return lanes::<T, 8>(run, add);
+        return lanes::<T, 8>(run, term, add);
     }
     let mut leaves = [T::zeroed(); LONGEST_RUN / LEAF];
     let leaves = &mut leaves[..run.len().div_ceil(LEAF)];
-    for (total, leaf) in leaves.iter_mut().zip(run.chunks(LEAF)) {
-        // The chain of additions keeps the CPU from looking far enough ahead by itself.
-        (0..size_of_val(leaf)).step_by(64).for_each(|line| prefetch(cast_slice(leaf), line + 4096));
-        *total = lanes::<T, 8>(leaf, add);
+    let (groups, rest) = run.as_chunks::<{ ABREAST * LEAF }>();
+    let (grouped, single) = leaves.split_at_mut(groups.len() * ABREAST);
+    for (totals, group) in grouped.as_chunks_mut().0.iter_mut().zip(groups) {
+        *totals = abreast(group, term, add);
+    }
+    for (total, leaf) in single.iter_mut().zip(rest.chunks(LEAF)) {
+        *total = lanes::<T, 8>(leaf, term, add);
     }
     tree(leaves, add)
+}
+
+/// What [`lanes`] gives for each of several leaves. Together, no addition waits for the one before it.
+#[inline(always)]
+fn abreast<T: Pod>(
+    leaves: &[T; ABREAST * LEAF],
+    term: impl Fn(T) -> T + Copy,
+    add: impl Fn(T, T) -> T + Copy,
+) -> [T; ABREAST] {
+    let groups = leaves.as_chunks::<8>().0;
+    let mut totals: [[T; 8]; ABREAST] = std::array::from_fn(|leaf| groups[leaf * LEAF / 8]);
+    totals.as_flattened_mut().iter_mut().for_each(|total| *total = term(*total));
+    // The CPU does not foresee reads that jump between leaves.
+    (0..size_of_val(leaves)).step_by(64).for_each(|line| prefetch(cast_slice(leaves), line + 4096));
+    for step in 1..LEAF / 8 {
+        for (leaf, totals) in totals.iter_mut().enumerate() {
+            let group = &groups[leaf * LEAF / 8 + step];
+            for lane in 0..8 {
+                totals[lane] = add(totals[lane], term(group[lane]));
+            }
+        }
+    }
+    std::hint::black_box(totals)
+        .map(|[a, b, c, d, e, f, g, h]| add(add(add(a, b), add(c, d)), add(add(e, f), add(g, h))))
 }
 
 /// Combines neighbours, then neighbouring pairs, and so on.
@@ -149,29 +226,33 @@ fn tree<T: Pod>(totals: &mut [T], combine: impl Fn(T, T) -> T) -> T {
 }
 
 #[inline(always)]
-fn rows<T: Pod>(
-    source: &[T],
-    start: usize,
-    stride: isize,
-    count: usize,
+fn rows<S: Pod, T: Pod>(
+    source: &[S],
+    Rows { start, stride, count, resumes }: Rows,
     out: &mut [T],
+    term: impl Fn(S) -> T,
     combine: impl Fn(T, T) -> T,
 ) {
     let len = out.len();
     let row = |index: usize| &source[start.wrapping_add_signed(index as isize * stride)..][..len];
-    out.copy_from_slice(row(0));
-    let mut next = 1;
+    if !resumes {
+        for (total, &value) in out.iter_mut().zip(row(0)) {
+            *total = term(value);
+        }
+    }
+    let mut next = usize::from(!resumes);
     // Four rows at once spare three of every four loads and stores of the totals.
     while next + 4 <= count {
         let (a, b, c, d) = (row(next), row(next + 1), row(next + 2), row(next + 3));
         for i in 0..len {
-            out[i] = combine(combine(combine(combine(out[i], a[i]), b[i]), c[i]), d[i]);
+            out[i] =
+                combine(combine(combine(combine(out[i], term(a[i])), term(b[i])), term(c[i])), term(d[i]));
         }
         next += 4;
     }
     for index in next..count {
         for (total, &value) in out.iter_mut().zip(row(index)) {
-            *total = combine(*total, value);
+            *total = combine(*total, term(value));
         }
     }
 }

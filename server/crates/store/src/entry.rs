@@ -5,29 +5,13 @@ use std::ops::{Add, Sub};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrayd_tensor::{DType, Result, Shape, Tensor};
+use arrayd_tensor::Tensor;
 
+use crate::Metadata;
 use crate::disk::{ArrayFile, Record};
 
 /// What an array costs beyond its elements and its name: its entry, and a layout of any rank.
 const ENTRY_BYTES: usize = 1024;
-
-/// What is known about a stored array.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Metadata {
-    /// The name that it is stored under.
-    pub name: String,
-    /// The type of its elements.
-    pub dtype: DType,
-    /// The length of each axis.
-    pub shape: Shape,
-    /// Changes with every write, and never repeats.
-    pub version: u64,
-    /// Whether it would survive a restart.
-    pub durable: bool,
-    /// How long it is kept without use.
-    pub ttl: Option<Duration>,
-}
 
 #[derive(Debug)]
 pub(crate) struct Entry {
@@ -49,14 +33,14 @@ impl Entry {
             Elements::InMemory(tensor) => (tensor.dtype(), tensor.shape().into(), false),
             Elements::OnDisk(file) => (file.dtype, file.shape.clone(), true),
         };
-        Metadata { name: name.to_owned(), dtype, shape, version: self.version, durable, ttl: self.ttl }
-    }
-
-    /// The value. No file is read until its buffer is fetched.
-    pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        match &self.elements {
-            Elements::InMemory(tensor) => Ok(tensor.clone()),
-            Elements::OnDisk(file) => file.tensor(name),
+        Metadata {
+            name: name.to_owned(),
+            dtype,
+            shape,
+            version: self.version,
+            durable,
+            ttl: self.ttl,
+            zarr: None,
         }
     }
 
@@ -69,9 +53,15 @@ impl Entry {
     }
 
     pub fn room(&self, name: &str) -> Room {
-        match &self.elements {
-            Elements::InMemory(tensor) => Room::in_memory(name, tensor.buffer().len()),
-            Elements::OnDisk(_) => Room::on_disk(name),
+        self.elements.room(name)
+    }
+}
+
+impl Elements {
+    pub fn room(&self, name: &str) -> Room {
+        match self {
+            Self::InMemory(tensor) => Room::in_memory(name, tensor.buffer().len()),
+            Self::OnDisk(_) => Room::on_disk(name),
         }
     }
 }

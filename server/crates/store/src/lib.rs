@@ -1,12 +1,19 @@
-//! Named arrays, held in memory or kept in a data directory.
+//! Named arrays: held in memory, kept in a data directory, or found in mounts.
 
+mod cache;
+mod chunks;
 mod disk;
 mod entry;
+mod metadata;
+mod mounted;
 mod name;
 mod store;
 mod table;
 mod version;
 
-pub use entry::Metadata;
+pub use arrayd_mounts::{Draft as ZarrDraft, Mount, Mounts};
+pub use chunks::ChunkCounts;
+pub use disk::FileDraft;
+pub use metadata::{Metadata, ZarrMetadata};
 pub use name::check_name;
-pub use store::{MAX_PAGE, Page, Store, Write};
+pub use store::{Content, MAX_PAGE, Page, Store, Write};

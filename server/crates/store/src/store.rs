@@ -4,45 +4,30 @@
 //! goes to a blocking thread and writes its files. It then takes the catalogue's lock, passes its
 //! checks, and is pending while the catalogue syncs. Only after that do readers see it.
 
+mod listing;
+mod saving;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrayd_tensor::{Cancel, Memory, Result, Tensor, bail, error};
+use arrayd_mounts::Mounts;
+use arrayd_tensor::{Cancel, Loaded, Memory, Result, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::disk::{Catalogue, Change, Disk};
-use crate::entry::{Elements, Entry, Metadata, Room};
-use crate::table::{Claim, Pending, Table};
+pub use self::listing::{MAX_PAGE, Page};
+pub use self::saving::{Content, Write};
+use crate::cache::Cache;
+use crate::check_name;
+use crate::chunks::{ChunkCounts, Chunks};
+use crate::disk::{Catalogue, Change, Disk, FileSource};
+use crate::entry::{Elements, Entry, Room};
+use crate::mounted::MountedSource;
+use crate::table::{Pending, Table, check_version};
 use crate::version::Versions;
-
-/// The most arrays in one page of a listing.
-pub const MAX_PAGE: usize = 1000;
 
 /// The entries of durable arrays may take one of this many parts of the memory.
 const INDEX_PARTS: usize = 4;
-
-/// A value to store.
-#[derive(Debug)]
-pub struct Write {
-    /// The name to store it under.
-    pub name: String,
-    /// The value, which must be compact so that it keeps no larger buffer alive.
-    pub tensor: Tensor,
-    /// How long to keep it without use.
-    pub ttl: Option<Duration>,
-    /// The version that it must replace; 0 if the name must be new.
-    pub if_version: Option<u64>,
-}
-
-/// Part of a listing.
-#[derive(Debug)]
-pub struct Page {
-    /// The arrays, in the order of their names.
-    pub arrays: Vec<Metadata>,
-    /// The name after which the next page starts, if there is one.
-    pub next: Option<String>,
-}
 
 /// Arrays by name. Readers get their own handle on a value, so no write disturbs them. Clones
 /// share the arrays.
@@ -50,29 +35,55 @@ pub struct Page {
 pub struct Store {
     table: Arc<Mutex<Table>>,
     disk: Option<Arc<Disk>>,
+    mounts: Arc<Mounts>,
+    chunks: Arc<Chunks>,
+    memory: Memory,
 }
 
 /// A name, and the entry that it is to have.
 type Edit = (String, Option<Entry>);
 
 impl Store {
-    /// An empty store that holds up to `max_stored` bytes.
-    pub fn new(max_stored: usize) -> Self {
+    /// An empty store that holds up to `max_stored` bytes, and caches in whatever part of `memory` is free.
+    pub fn new(max_stored: usize, memory: &Memory) -> Self {
         let table = Table::new(Room { stored: max_stored, index: 0 }, Versions::by_clock());
-        Self { table: Arc::new(Mutex::new(table)), disk: None }
+        let (table, chunks) = (Arc::new(Mutex::new(table)), Chunks::new(Cache::within(memory)));
+        Self { table, disk: None, mounts: Arc::default(), chunks, memory: memory.clone() }
     }
 
     /// The store in the data directory at `path`, which is made if need be. Only arrays with a ttl
-    /// count against `max_stored`. The others are cached in whatever part of `memory` is free.
+    /// count against `max_stored`.
     pub fn open(path: &Path, max_stored: usize, memory: &Memory) -> Result<Self> {
-        let (disk, contents) = Disk::open(path, memory)?;
+        let empty = Self::new(max_stored, memory);
+        let (disk, contents) = Disk::open(path, empty.chunks.cache.clone(), memory)?;
         let limits = Room { stored: max_stored, index: memory.limit() / INDEX_PARTS };
         let mut table = Table::new(limits, Versions::above(contents.ceiling));
         for (name, record) in contents.arrays {
             table.set(name, Some(record.into()));
         }
-        let store = Self { table: Arc::new(Mutex::new(table)), disk: Some(Arc::new(disk)) };
+        let store = Self { table: Arc::new(Mutex::new(table)), disk: Some(Arc::new(disk)), ..empty };
         store.tend_disk().map(|()| store)
+    }
+
+    /// The same store with these mounts, unless one would hide a stored array.
+    pub fn with_mounts(self, mounts: Mounts) -> Result<Self> {
+        for mount in mounts.names() {
+            let (table, inside) = (self.table(), format!("{mount}/"));
+            let first_inside = table.under(&inside, "").next().map(|(name, _)| name.as_str());
+            if let Some(name) = table.entry(mount).map(|_| mount).or(first_inside) {
+                bail!(
+                    Conflict,
+                    "mount {mount:?} would hide the stored array {name:?}: give the mount another name, or \
+                     start without it and delete the array"
+                );
+            }
+        }
+        Ok(Self { mounts: Arc::new(mounts), ..self })
+    }
+
+    /// Whether `name` is under a mount, be there an array or not.
+    pub fn is_mounted(&self, name: &str) -> bool {
+        self.mounts.covers(name)
     }
 
     /// Whether an array with this ttl would be kept on disk.
@@ -80,64 +91,37 @@ impl Store {
         self.disk.is_some() && ttl.is_none()
     }
 
-    /// The array, which must have `version` if that is given. This is a use: it renews the ttl.
-    /// Its buffer may be deferred, and can be fetched whatever becomes of the name meanwhile.
-    pub fn get(&self, name: &str, version: Option<u64>) -> Result<(Tensor, Metadata)> {
-        let mut table = self.table();
-        let entry = table.find(name, version)?;
-        let found = (entry.tensor(name)?, entry.metadata(name));
-        table.renew(name);
-        Ok(found)
-    }
-
-    /// What the array is. This is not a use.
-    pub fn describe(&self, name: &str) -> Result<Metadata> {
-        Ok(self.table().find(name, None)?.metadata(name))
-    }
-
-    /// Up to `size` arrays, and at most [`MAX_PAGE`], whose names start with `prefix` and sort
-    /// after `after`.
-    pub fn list(&self, prefix: &str, after: &str, size: usize) -> Page {
-        let table = self.table();
-        let mut found = table.under(prefix, after);
-        let page = found.by_ref().take(size.clamp(1, MAX_PAGE));
-        let arrays: Vec<_> = page.map(|(name, entry)| entry.metadata(name)).collect();
-        let next = found.next().and(arrays.last()).map(|last| last.name.clone());
-        Page { arrays, next }
-    }
-
-    /// Refuses a write of `bytes` that could not be committed now, before anyone computes or
-    /// uploads its value. It reserves nothing.
-    pub fn admit(
+    /// The array and its version, which must be `version` if that is given. This is a use: it renews
+    /// the ttl. It blocks only if the name is mounted.
+    pub fn load(
         &self,
         name: &str,
-        bytes: usize,
-        ttl: Option<Duration>,
-        if_version: Option<u64>,
-    ) -> Result<()> {
-        self.table().check([Claim { name, room: self.room(name, bytes, ttl), if_version }])
-    }
-
-    /// Makes all of the writes, or none. Each `if_version` is checked against the store as it was
-    /// before any of them, and of several writes to one name the last remains.
-    ///
-    /// Once files are being written it is `cancel` that stops them, not dropping the future.
-    pub async fn commit(&self, writes: Vec<Write>, cancel: &Cancel) -> Result<Vec<Metadata>> {
-        if let Some(Write { name, .. }) = writes.iter().find(|write| !write.tensor.is_compact()) {
-            bail!(Internal, "the value for array {name:?} is not compact");
+        version: Option<u64>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<(Loaded, u64)> {
+        if self.is_mounted(name) {
+            check_name(name)?;
+            let array = self.mounts.open(name, memory, cancel)?;
+            let (found, packing) = (array.description().version, array.description().packing.clone());
+            check_version(name, version, Some(found))?;
+            let source = Arc::new(MountedSource { array, chunks: self.chunks.of(name, found) });
+            return Ok((Loaded::Chunked { source, packing }, found));
         }
-        if !writes.iter().any(|write| self.is_durable(write.ttl)) {
-            let mut table = self.table();
-            let room = self.claims(&writes).map(|claim| claim.room).sum();
-            if table.is_free_to_change(writes.iter().map(|write| &*write.name), room) {
-                let elements = writes.iter().map(|write| Elements::InMemory(write.tensor.clone()));
-                let (edits, saved) = self.edits(&mut table, &writes, elements)?;
-                edits.into_iter().for_each(|(name, entry)| table.set(name, entry));
-                return Ok(saved);
-            }
-        }
-        let cancel = cancel.clone();
-        self.on_disk(move |store, disk| store.commit_to(disk, &writes, &cancel)).await
+        let mut table = self.table();
+        let &Entry { ref elements, version, .. } = table.find(name, version)?;
+        let loaded = match elements {
+            Elements::InMemory(tensor) => Loaded::Whole(tensor.clone()),
+            Elements::OnDisk(file) => match file.tensor(name)? {
+                Some(tensor) => Loaded::Whole(tensor),
+                None => {
+                    let source = Arc::new(FileSource::new(file.clone(), self.chunks.of(name, version)));
+                    Loaded::Chunked { source, packing: None }
+                }
+            },
+        };
+        table.renew(name);
+        Ok((loaded, version))
     }
 
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
@@ -153,20 +137,30 @@ impl Store {
 
     /// Drops the array, which must have `if_version` if that is given.
     pub async fn delete(&self, name: &str, if_version: Option<u64>) -> Result<()> {
+        if self.is_mounted(name) {
+            bail!(PermissionDenied, "nothing in a mount can be deleted: {name:?}");
+        }
         let name = name.to_owned();
         self.remove(move |table| table.find(&name, if_version).map(|_| vec![name.clone()])).await.map(drop)
     }
 
-    /// Drops the arrays whose names start with `prefix`, and counts them.
+    /// Drops the stored arrays whose names start with `prefix`, and counts them.
     pub async fn delete_prefix(&self, prefix: &str) -> Result<usize> {
         if prefix.is_empty() {
             bail!(InvalidArgument, "the prefix must not be empty: that would drop every array");
+        } else if prefix.contains('/') && self.is_mounted(prefix) {
+            bail!(PermissionDenied, "nothing in a mount can be deleted: {prefix:?}");
         }
         let prefix = prefix.to_owned();
         self.remove(move |table| Ok(table.under(&prefix, "").map(|(name, _)| name.clone()).collect())).await
     }
 
-    /// The number of arrays.
+    /// How often chunks have been needed.
+    pub fn chunk_counts(&self) -> ChunkCounts {
+        self.chunks.counts()
+    }
+
+    /// The number of stored arrays.
     pub fn count(&self) -> usize {
         self.table().count()
     }
@@ -202,55 +196,8 @@ impl Store {
         table
     }
 
-    fn room(&self, name: &str, bytes: usize, ttl: Option<Duration>) -> Room {
-        if self.is_durable(ttl) { Room::on_disk(name) } else { Room::in_memory(name, bytes) }
-    }
-
-    fn claims<'a>(&self, writes: &'a [Write]) -> impl Iterator<Item = Claim<'a>> {
-        writes.iter().map(|Write { name, tensor, ttl, if_version }| Claim {
-            name,
-            room: self.room(name, tensor.buffer().len(), *ttl),
-            if_version: *if_version,
-        })
-    }
-
-    /// Checks the writes, and gives each its version.
-    fn edits(
-        &self,
-        table: &mut Table,
-        writes: &[Write],
-        elements: impl IntoIterator<Item = Elements>,
-    ) -> Result<(Vec<Edit>, Vec<Metadata>)> {
-        table.check(self.claims(writes))?;
-        let edit = |(Write { name, ttl, .. }, elements): (&Write, _)| {
-            let entry = Entry { elements, version: table.versions.next()?, ttl: *ttl, expires: None };
-            let saved = entry.metadata(name);
-            Ok(((name.clone(), Some(entry)), saved))
-        };
-        writes.iter().zip(elements).map(edit).collect()
-    }
-
-    fn commit_to(&self, disk: &Disk, writes: &[Write], cancel: &Cancel) -> Result<Vec<Metadata>> {
-        let place = |Write { name, tensor, ttl, .. }: &Write| {
-            if !self.is_durable(*ttl) {
-                return Ok(Elements::InMemory(tensor.clone()));
-            }
-            // Files draw on the same numbers as versions, so that their names never repeat either.
-            let id = self.table().versions.next()?;
-            let written = disk.write(id, name, tensor, cancel);
-            written.map(Elements::OnDisk).map_err(|error| error.about(format_args!("saving {name:?}")))
-        };
-        if writes.iter().any(|write| self.is_durable(write.ttl)) {
-            disk.catalogue.lock().prepare()?;
-        }
-        let elements = writes.iter().map(place).collect::<Result<Vec<_>>>()?;
-        disk.sync_files()?;
-
-        let mut catalogue = disk.catalogue.lock();
-        cancel.check()?;
-        let mut table = self.table();
-        let (edits, saved) = self.edits(&mut table, writes, elements)?;
-        apply(edits, table, &mut catalogue).map(|()| saved)
+    fn disk(&self) -> Result<&Disk> {
+        self.disk.as_deref().ok_or_else(|| error!(Internal, "there is no data directory to change"))
     }
 
     /// Drops the arrays that `select` names, and counts them.
@@ -264,8 +211,8 @@ impl Store {
                 return Ok(count);
             }
         }
-        self.on_disk(move |store, disk| {
-            let mut catalogue = disk.catalogue.lock();
+        self.blocking(move |store| {
+            let mut catalogue = store.disk()?.catalogue.lock();
             let table = store.table();
             let edits: Vec<_> = select(&table)?.into_iter().map(|name| (name, None)).collect();
             let count = edits.len();
@@ -275,19 +222,18 @@ impl Store {
     }
 
     /// Makes a change on a thread that may block, and removes the files that it leaves unused.
-    async fn on_disk<T: Send + 'static>(
+    async fn blocking<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Self, &Disk) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.clone();
         let task = tokio::task::spawn_blocking(move || {
-            let Some(disk) = &store.disk else { bail!(Internal, "there is no data directory to change") };
-            let changed = change(&store, disk);
-            disk.remove_unused_files();
+            let changed = change(&store);
+            store.disk.iter().for_each(|disk| disk.remove_unused_files());
             changed
         });
         // The panic hook has logged why.
-        task.await.map_err(|_| error!(Internal, "a change to the data directory failed unexpectedly"))?
+        task.await.map_err(|_| error!(Internal, "a change to stored arrays failed unexpectedly"))?
     }
 }
 
@@ -308,5 +254,7 @@ fn apply(edits: Vec<Edit>, mut table: MutexGuard<'_, Table>, catalogue: &mut Cat
     committed.map(|()| edits.into_iter().for_each(|(name, entry)| table.set(name, entry)))
 }
 
+#[cfg(test)]
+mod chunked_tests;
 #[cfg(test)]
 mod tests;

@@ -10,15 +10,19 @@ use tokio::fs::File;
 use tokio::io::AsyncRead;
 
 use crate::cli::FileFormat;
+use crate::npz::{self, Member};
 use crate::progress::Progress;
 
 /// The file at `path`, or standard input for `-`, to be streamed as it is. With a dtype and a shape
-/// it is `raw`; otherwise the server knows the format by the first bytes.
+/// it is `raw`; otherwise the server knows the format by the first bytes. Of an npz file, one member goes.
 pub async fn open(path: &Path, raw: Option<(DType, &[usize])>, progress: &Progress) -> Result<Upload> {
     ensure!(
         raw.is_some() || FileFormat::of(path) != Some(FileFormat::Raw),
         "{path:?} is raw, so it does not say what it holds; store it with `put --dtype … --shape …`"
     );
+    if let (None, Some((file, name))) = (raw, npz::split(path)) {
+        return open_member(file, name, progress).with_context(|| format!("cannot read {path:?}"));
+    }
     let upload = |reader: Pin<Box<dyn AsyncRead + Send>>| match raw {
         Some((dtype, shape)) => Upload::raw(dtype, shape, reader),
         None => Upload::encoded(reader),
@@ -35,6 +39,13 @@ pub async fn open(path: &Path, raw: Option<(DType, &[usize])>, progress: &Progre
     }
     let (path, count_again) = (path.to_owned(), progress.recounting());
     Ok(upload.reopen_with(move || Ok(count_again(File::from_std(std::fs::File::open(&path)?)))))
+}
+
+fn open_member(file: &Path, name: &Path, progress: &Progress) -> Result<Upload> {
+    let member = Member::find(file, name)?;
+    progress.expect(member.size());
+    let (upload, count_again) = (Upload::encoded(progress.counting(member.open()?)), progress.recounting());
+    Ok(upload.reopen_with(move || member.open().map(&count_again)))
 }
 
 async fn open_file(path: &Path) -> Result<(File, Metadata)> {

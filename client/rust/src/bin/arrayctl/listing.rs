@@ -6,6 +6,9 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::harmless;
 
+/// The most bytes of an array's attributes that its line shows.
+const SHOWN_ATTRS: usize = 80;
+
 /// One line for each array.
 pub fn arrays(arrays: &[Metadata]) -> Vec<String> {
     table(arrays.iter().map(array_cells).collect())
@@ -13,13 +16,20 @@ pub fn arrays(arrays: &[Metadata]) -> Vec<String> {
 
 /// The line for one array.
 pub fn array(array: &Metadata) -> String {
-    array_cells(array).join("  ").trim_end().to_owned()
+    harmless(array_cells(array).join("  ").trim_end())
 }
 
 fn array_cells(array: &Metadata) -> [String; 5] {
-    let ttl = array.ttl.map_or_else(String::new, |ttl| format!("ttl {}s", ttl.as_secs_f64()));
+    let ttl = array.ttl.map(|ttl| format!("ttl {}s", ttl.as_secs_f64()));
+    let dims = array.dims.as_ref().map(|dims| format!("dims {}", Tuple(dims)));
+    let chunks = array.chunks.as_ref().map(|chunks| format!("chunks {}", Tuple(chunks)));
+    let attrs = array.attrs.as_deref().filter(|&attrs| attrs != "{}").map(|attrs| {
+        let end = attrs.floor_char_boundary(SHOWN_ATTRS);
+        format!("attrs {}{}", &attrs[..end], if end < attrs.len() { "…" } else { "" })
+    });
+    let details: Vec<_> = [ttl, dims, chunks, attrs].into_iter().flatten().collect();
     let (shape, version) = (Tuple(&array.shape).to_string(), format!("version {}", array.version));
-    [array.name.clone(), array.dtype.to_string(), shape, version, ttl]
+    [array.name.clone(), array.dtype.to_string(), shape, version, details.join("  ")]
 }
 
 /// Each op's name and summary, under the name of its family.

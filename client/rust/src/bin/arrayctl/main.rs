@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod input;
 mod listing;
+mod npz;
 mod output;
 mod print;
 mod progress;

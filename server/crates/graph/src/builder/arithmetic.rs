@@ -5,17 +5,35 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Shape};
 use super::{Builder, Key};
 use crate::Value;
 use crate::function::Function;
-use crate::primitive::{Primitive, Reducer};
+use crate::primitive::{Order, Primitive, Reducer};
 
 /// The block along the last axis, which the kernel sums pairwise.
-const INNER_BLOCK: usize = 16_384;
+pub(super) const INNER_BLOCK: usize = 16_384;
 
 /// The block along any other axis, whose rows are added in turn.
 const OUTER_BLOCK: usize = 128;
 
+/// The most nodes beneath a reduction that are looked at and rebuilt in its shape.
+const FEW_NODES: usize = 32;
+
+/// Whether `x` is only maps over constants and dense arrays, within `budget` nodes.
+fn maps_dense_values(x: &Value, budget: &mut usize) -> bool {
+    let Some(left) = budget.checked_sub(1) else { return false };
+    *budget = left;
+    match (&x.primitive, x.resident()) {
+        (_, Some(tensor)) => matches!(tensor.layout().coalesced().strides[..], [] | [0 | 1]),
+        (Primitive::Map(_), _) => x.inputs.iter().all(|input| maps_dense_values(input, budget)),
+        (primitive, _) => matches!(primitive, Primitive::Read { .. }),
+    }
+}
+
 impl Builder<'_> {
     /// `function` of each element. The arguments have one shape, and the dtypes that it takes.
     pub fn map(&mut self, function: Function, args: &[&Value]) -> Result<Value> {
+        self.map_unmerged(function, args)?.map_or_else(|| self.map_as_given(function, args), Ok)
+    }
+
+    pub(super) fn map_as_given(&mut self, function: Function, args: &[&Value]) -> Result<Value> {
         let last = args[function.arity() - 1];
         debug_assert!(args.iter().all(|arg| arg.shape == last.shape));
         self.once(Key::Map(function, args.iter().map(|arg| arg.id).collect()), |g| {
@@ -53,6 +71,11 @@ impl Builder<'_> {
     /// Reduces the axes that are marked in `axes`, leaving each with length 1. `x` is not empty,
     /// and neither a 16-bit float nor, for a sum, `bool`.
     pub fn reduce(&mut self, reducer: Reducer, x: &Value, axes: &[bool]) -> Result<Value> {
+        let kept: Shape =
+            x.shape.iter().zip(axes).map(|(&len, &reduced)| if reduced { 1 } else { len }).collect();
+        if let Some(result) = self.reduce_tiled(reducer, x, axes)? {
+            return self.reshape(&result, &kept);
+        }
         // Neighbours that are both reduced become one long axis, which is faster than two short.
         let mut runs: Vec<(usize, bool)> = Vec::new();
         for (&len, &reduced) in x.shape.iter().zip(axes).filter(|(len, _)| **len > 1) {
@@ -61,25 +84,42 @@ impl Builder<'_> {
                 _ => runs.push((len, reduced)),
             }
         }
-        let mut partial = self.reshape(x, &runs.iter().map(|run| run.0).collect::<Shape>())?;
+        let mut partial = self.reshape_beneath(x, &runs.iter().map(|run| run.0).collect::<Shape>())?;
         for axis in (0..runs.len()).rev().filter(|&axis| runs[axis].1) {
-            let innermost = partial.shape[axis + 1..].iter().all(|&len| len == 1);
-            let block = match innermost {
-                // Taken in blocks, one could overflow where another holds a zero, and give NaN.
-                _ if reducer == Reducer::Product && x.dtype.kind() >= Kind::Float => partial.shape[axis],
-                true => INNER_BLOCK,
-                false => OUTER_BLOCK,
-            };
-            while partial.shape[axis] > 1 {
-                let mut shape = partial.shape.clone();
-                shape[axis] = shape[axis].div_ceil(block);
-                partial = self.once(Key::Reduce(partial.id, reducer, axis, block), |g| {
-                    g.node(Primitive::Reduce { reducer, axis, block }, [&partial], x.dtype, shape)
-                })?;
-            }
+            partial = self.reduce_axis(reducer, partial, axis)?;
         }
-        let kept: Shape =
-            x.shape.iter().zip(axes).map(|(&len, &reduced)| if reduced { 1 } else { len }).collect();
         self.reshape(&partial, &kept)
+    }
+
+    /// A reshape, which for a few maps over dense values is made of those values. A range of the result is
+    /// then one fused loop, and not one for each ragged end and a copy to join them.
+    fn reshape_beneath(&mut self, x: &Value, shape: &[usize]) -> Result<Value> {
+        match x.primitive {
+            Primitive::Map(function) if x.shape() != shape && maps_dense_values(x, &mut { FEW_NODES }) => {
+                let args = x.inputs.iter().map(|input| self.reshape_beneath(input, shape));
+                let args = args.collect::<Result<Vec<_>>>()?;
+                self.map_as_given(function, &args.iter().collect::<Vec<_>>())
+            }
+            _ => self.reshape(x, shape),
+        }
+    }
+
+    pub(super) fn reduce_axis(&mut self, reducer: Reducer, mut x: Value, axis: usize) -> Result<Value> {
+        let pairwise = x.shape[axis + 1..].iter().all(|&len| len == 1);
+        let block = match pairwise {
+            // Taken in blocks, one could overflow where another holds a zero, and give NaN.
+            _ if reducer == Reducer::Product && x.dtype.kind() >= Kind::Float => x.shape[axis],
+            true => INNER_BLOCK,
+            false => OUTER_BLOCK,
+        };
+        let order = if pairwise { Order::Pairwise } else { Order::InTurn };
+        while x.shape[axis] > 1 {
+            let mut shape = x.shape.clone();
+            shape[axis] = shape[axis].div_ceil(block);
+            x = self.once(Key::Reduce(x.id, reducer, axis, block), |g| {
+                g.node(Primitive::Reduce { reducer, axis, block, order }, [&x], x.dtype, shape)
+            })?;
+        }
+        Ok(x)
     }
 }

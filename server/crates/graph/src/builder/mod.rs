@@ -4,6 +4,7 @@
 //! It refuses only a shape that overflows and what the host refuses.
 
 mod arithmetic;
+mod chunked;
 mod gradient;
 mod routines;
 mod selection;
@@ -12,7 +13,9 @@ mod views;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, Charge, Code, DType, Memory, Result, Scalar, Shape, Tensor, byte_size, error};
+use arrayd_tensor::{
+    Cancel, Charge, Code, DType, Loaded, Memory, Result, Scalar, Shape, Tensor, byte_size, error,
+};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -45,13 +48,24 @@ pub trait Host {
     fn grow(&mut self, bytes: usize) -> Result<()>;
 
     /// The stored array of this name, at this version if one is given.
-    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Tensor>;
+    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded>;
 
     /// Notes that a value is to be stored when the request succeeds.
     fn save(&mut self, save: Save) -> Result<()>;
 
     /// The value that this request is about to store under `name`.
     fn saved(&self, name: &str) -> Option<Value>;
+}
+
+/// What only a save to a mount may say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ZarrOptions {
+    /// The shape of a chunk.
+    pub chunks: Option<Shape>,
+    /// The names of the axes.
+    pub dims: Option<Vec<String>>,
+    /// The text of a JSON object.
+    pub attrs: Option<Arc<str>>,
 }
 
 /// A value to store.
@@ -65,6 +79,8 @@ pub struct Save {
     pub ttl: Option<Duration>,
     /// The version that it must replace; 0 if it must be new.
     pub if_version: Option<u64>,
+    /// How it is to be written, if to a mount.
+    pub zarr: ZarrOptions,
 }
 
 /// Identifies the nodes that are built only once, however often they are asked for.
@@ -75,6 +91,8 @@ enum Key {
     Merge(usize, usize, usize),
     Map(Function, SmallVec<[usize; 3]>),
     Reduce(usize, Reducer, usize, usize),
+    /// By the address of its source.
+    Read(usize),
 }
 
 /// Makes [`Value`]s.
@@ -300,6 +318,15 @@ impl<'h> Builder<'h> {
         resident: Option<Tensor>,
     ) -> Value {
         self.nodes += 1;
-        Value(Arc::new(Node { id: self.nodes, step: self.step, primitive, inputs, dtype, shape, resident }))
+        Value::new(Node {
+            id: self.nodes,
+            step: self.step,
+            primitive,
+            inputs,
+            dtype,
+            shape,
+            resident,
+            grain: None,
+        })
     }
 }

@@ -7,7 +7,7 @@ use arrayd_tensor::{DType, Result, Scalar, Shape};
 use super::Builder;
 use crate::function::Function;
 use crate::mask::{BLOCK_WORDS, Mask, Ranks};
-use crate::primitive::{Primitive, Reducer};
+use crate::primitive::{Order, Primitive, Reducer};
 use crate::{Origin, Value};
 
 impl Builder<'_> {
@@ -36,7 +36,14 @@ impl Builder<'_> {
     pub fn gather(&mut self, x: &Value, indices: &Value, axis: usize) -> Result<Value> {
         // With the indices in memory, the planner can weigh computing all of a lazy `x` against a part.
         let indices = if x.resident.is_some() { indices.clone() } else { self.settle(indices)? };
-        self.node(Primitive::Gather { axis }, [x, &indices], x.dtype, with_len(x, axis, indices.size()))
+        match self.gather_from_chunks(x, &indices, axis)? {
+            Some(gathered) => Ok(gathered),
+            None => self.gather_as_given(x, &indices, axis),
+        }
+    }
+
+    pub(super) fn gather_as_given(&mut self, x: &Value, indices: &Value, axis: usize) -> Result<Value> {
+        self.node(Primitive::Gather { axis }, [x, indices], x.dtype, with_len(x, axis, indices.size()))
     }
 
     /// As [`gather`](Self::gather), with `indices` that have the axes of `x` before `axis` too, and
@@ -161,7 +168,8 @@ impl Builder<'_> {
     fn count(&mut self, words: &Value) -> Result<Mask> {
         let words = self.settle(words)?;
         let counts = self.map(Function::CountBits, &[&words])?;
-        let primitive = Primitive::Reduce { reducer: Reducer::Sum, axis: 0, block: BLOCK_WORDS };
+        let primitive =
+            Primitive::Reduce { reducer: Reducer::Sum, axis: 0, block: BLOCK_WORDS, order: Order::Pairwise };
         let blocks = with_len(&words, 0, words.size().div_ceil(BLOCK_WORDS));
         let counts = self.node(primitive, [&counts], DType::UInt64, blocks)?;
         let ranks = Ranks::from_counts(&self.read(&counts)?, &self.memory)?;

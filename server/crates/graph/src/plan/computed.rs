@@ -45,6 +45,13 @@ impl<'p> Computed<'p> {
         self.entries.entry(node.id()).or_default().push(entry);
     }
 
+    /// As [`insert`](Self::insert), for a region that is too dear ever to be [shrunk](Self::shrink) away.
+    pub fn hold(&mut self, node: &Node, region: Region, tensor: Tensor) {
+        let round = std::mem::replace(&mut self.round, u64::MAX);
+        self.insert(node, region, tensor);
+        self.round = round;
+    }
+
     /// Drops a region, if it is kept.
     pub fn remove(&mut self, node: &Node, region: &Region) {
         let entries = self.entries.get_mut(&node.id()).into_iter();
@@ -90,7 +97,7 @@ impl Cache for Computed<'_> {
         let Some(entry) = entries.rfind(|entry| entry.region.covers(region)) else {
             return self.parent?.find(node, region);
         };
-        entry.used.store(self.round, Relaxed);
+        entry.used.fetch_max(self.round, Relaxed);
         Some((entry.region.clone(), entry.tensor.clone()))
     }
 }

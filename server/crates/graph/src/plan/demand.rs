@@ -5,14 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use arrayd_tensor::Layout;
+use arrayd_tensor::{Layout, Tensor};
 use smallvec::SmallVec;
 
 use super::push_down::{is_sparse, narrow_extent, push_down, widen};
 use super::{Cache, Kernel, Operand, Place, Stage};
 use crate::primitive::Primitive;
 use crate::view::{Axis, View};
-use crate::{Node, Region};
+use crate::{Node, Region, Span};
 
 /// The separate regions that a node may have, which are fewer once the plan is large.
 const MOST_REGIONS: usize = 1024;
@@ -56,7 +56,7 @@ impl<'g, 'c> Planner<'g, 'c> {
             if let (Kernel::Gather { axis, len, first }, [indices], None) =
                 (&mut kernel, &operands[..], &input.resident)
                 && self.cache.find(input, &view.footprint()).is_none()
-                && let Some(span) = narrow_extent(indices, *len)
+                && let Some(span) = narrow_extent(indices, input, *len)
             {
                 (*first, view.start[*axis], view.axes[*axis]) =
                     (span.start, span.start, Axis::new(span.len, *axis, 1));
@@ -94,6 +94,21 @@ impl<'g, 'c> Planner<'g, 'c> {
         self.stages
     }
 
+    /// If `node` merges the axes of a chunk that is at hand and holds the `footprint`, that chunk as a region of it.
+    fn merged(&self, node: &Node, footprint: &Region) -> Option<(Region, Tensor)> {
+        let Primitive::Merge { axis, count } = node.primitive else { return None };
+        let input = Some(&node.inputs[0]).filter(|input| input.chunked().is_some())?;
+        let inner = &input.shape[axis + 1..axis + count];
+        let (row, span) = (inner.iter().product::<usize>(), footprint.0[axis]);
+        let mut rows = footprint.with(axis, Span::between(span.start / row, span.last() / row, 1));
+        rows.0.insert_many(axis + 1, inner.iter().map(|&len| (0..len).into()));
+        let (mut region, tensor) = self.cache.find(input, &rows)?;
+        let found = Some(region.0[axis]).filter(|found| found.step == 1)?;
+        region.0.drain(axis + 1..axis + count);
+        region.0[axis] = (found.start * row..(found.last() + 1) * row).into();
+        Some((region, tensor))
+    }
+
     /// The operand for a view of `node`: final if it is in memory, else to be filled in.
     fn read(&mut self, stage: usize, operand: usize, mut node: &'g Node, mut view: View) -> Operand<'g> {
         let dtype = node.dtype;
@@ -114,7 +129,9 @@ impl<'g, 'c> Planner<'g, 'c> {
                 continue;
             }
             let footprint = view.footprint();
-            if let Some((region, tensor)) = self.cache.find(node, &footprint) {
+            if let Some((region, tensor)) =
+                self.cache.find(node, &footprint).or_else(|| self.merged(node, &footprint))
+            {
                 let place = Place::Memory(tensor.buffer().clone(), node);
                 return Operand { place, dtype, layout: view.within(&region) };
             }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Cache, Instruction, Kernel, Operand, Place, Plan, Slot, Stage};
 use crate::primitive::{Primitive, Window};
-use crate::{Node, Origin, Region, Value};
+use crate::{Needs, Node, Origin, Region, Value};
 
 /// One line of a described plan.
 #[derive(Clone, Debug)]
@@ -92,6 +92,10 @@ impl Description {
             (Kernel::Assemble(parts), _) if parts.len() > 1 => ("concat", "rows of a view".to_owned()),
             // The copy that makes a result dense says nothing that its view does not.
             (Kernel::Assemble(_), _) => return self.stages.push(inputs[0]),
+            (Kernel::Read, _) => {
+                let name = stage.node.chunked().map_or("", |(_, name)| name);
+                ("read", format!("array {name:?}: {} in {} chunks", stage.region, Needs::of([stage]).count()))
+            }
             (Kernel::Iota { start, step }, _) => ("iota", format!("start {start}, step {step}")),
             (Kernel::Window(window), _) => {
                 let window = match window {

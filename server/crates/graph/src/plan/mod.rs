@@ -17,7 +17,7 @@ pub use describe::{Entry, describe};
 pub use pins::{Pin, PinPolicy};
 
 use crate::function::Function;
-use crate::primitive::{Reducer, Window};
+use crate::primitive::{Order, Reducer, Window};
 use crate::view::View;
 use crate::{Node, Region, Routine, Span};
 
@@ -74,6 +74,11 @@ impl<'g> Plan<'g> {
             Place::Memory(buffer, _) => Some(buffer),
             Place::Stage(_) => None,
         })
+    }
+
+    /// The stages that read chunks.
+    pub fn reads(&self) -> impl Iterator<Item = &Stage<'g>> {
+        self.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::Read))
     }
 
     /// The stage that yields the result. Its node and region stand for those that were asked for.
@@ -140,6 +145,12 @@ impl Stage<'_> {
         }
     }
 
+    /// The bytes of one line or matrix, if it is computed only whole.
+    pub fn unit_bytes(&self) -> Option<usize> {
+        let batch = self.batch_axes(usize::MAX)?;
+        Some(self.bytes() / self.region.0[..batch].iter().map(|span| span.len).product::<usize>())
+    }
+
     /// The axis along which the region can be cut into contiguous parts that are less work.
     pub fn cut_axis(&self, tile: usize) -> Option<usize> {
         self.region.outer_axis().filter(|&axis| self.batch_axes(tile).is_none_or(|batch| axis < batch))
@@ -186,6 +197,8 @@ pub enum Place<'g> {
 pub enum Kernel {
     /// Copies each operand to the matching layout in the output.
     Assemble(Vec<Layout>),
+    /// Copies the stage's region from the chunks of its node.
+    Read,
     /// Writes `start + i * step`, wrapping.
     Iota {
         /// The first value.
@@ -205,8 +218,8 @@ pub enum Kernel {
         axis: usize,
         /// The length of a block.
         block: usize,
-        /// Whether a block is combined pairwise. Otherwise its elements are taken in turn.
-        pairwise: bool,
+        /// How a block is gone through.
+        order: Order,
     },
     /// Copies the operand where `lower <= column - row <= upper`, and writes zero elsewhere.
     Band {

@@ -179,9 +179,14 @@ fn unit_work(stage: &Stage<'_>, tile: usize) -> Option<usize> {
 }
 
 /// Most of a node is pinned as all of it, which the next regions of a stream can then use too.
+/// But no chunk is read on the chance.
 fn rounded_up(stage: &Stage<'_>, room: usize) -> Region {
     let is_most = stage.region.size() > stage.node.size() / 2 && stage.node.bytes() <= room;
-    if is_most { Region::whole(stage.node.shape()) } else { stage.region.clone() }
+    if is_most && !stage.node.reads_chunks() {
+        Region::whole(stage.node.shape())
+    } else {
+        stage.region.clone()
+    }
 }
 
 /// Whether going through `layout` in C order goes through its buffer, and not across it.

@@ -55,6 +55,7 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
     let line = |span: Span| Region(smallvec![span]);
     match &node.primitive {
         Primitive::Source(_) | Primitive::Variable => unreachable!("sources are read, not computed"),
+        Primitive::Read { .. } => (Kernel::Read, smallvec![]),
         Primitive::View(view) => rows(&node.inputs[0], View::of(region).through(view)),
         &Primitive::Iota { start, step } => {
             let span = region.0[0];
@@ -69,10 +70,9 @@ pub(super) fn push_down<'g>(node: &'g Node, region: &Region) -> (Kernel, Reads<'
             let instruction = Instruction { function, dtype: node.inputs[arity - 1].dtype, args };
             (Kernel::Fused(vec![instruction]), (0..arity).map(|input| read(input, region)).collect())
         }
-        &Primitive::Reduce { reducer, axis, block } => {
-            let pairwise = node.shape[axis + 1..].iter().all(|&len| len == 1);
+        &Primitive::Reduce { reducer, axis, block, order } => {
             let blocks = region.with(axis, blocks(region.0[axis], block, node.inputs[0].shape[axis]));
-            (Kernel::Reduce { reducer, axis, block, pairwise }, smallvec![read(0, &blocks)])
+            (Kernel::Reduce { reducer, axis, block, order }, smallvec![read(0, &blocks)])
         }
         Primitive::Concat { axis, ends } => concat(node, region, *axis, ends),
         &Primitive::Band { lower, upper } => {
@@ -216,8 +216,10 @@ fn concat<'g>(node: &'g Node, region: &Region, axis: usize, ends: &[usize]) -> (
 }
 
 /// The extent of indices that are in memory, unless they spread over much of the axis. Then the
-/// whole axis is the better request, since the next region's indices will want it too.
-pub(super) fn narrow_extent(Operand { place, layout, .. }: &Operand<'_>, len: usize) -> Option<Span> {
+/// whole axis is the better request, since the next region's indices will want it too. That does not
+/// hold for a `table` in storage.
+pub(super) fn narrow_extent(indices: &Operand<'_>, table: &Node, len: usize) -> Option<Span> {
+    let Operand { place, layout, .. } = indices;
     let Place::Memory(buffer, _) = place else { return None };
     let indices = bytemuck::cast_slice::<u8, i64>(buffer.at_hand()?);
     let (mut first, mut last) = (usize::MAX, 0);
@@ -225,7 +227,7 @@ pub(super) fn narrow_extent(Operand { place, layout, .. }: &Operand<'_>, len: us
         let index = indices[layout.offset.wrapping_add_signed(i as isize * layout.strides[0])];
         let position = (if index < 0 { index + len as i64 } else { index }).clamp(0, len as i64 - 1) as usize;
         (first, last) = (first.min(position), last.max(position));
-        if last - first > len / 2 {
+        if last - first > len / 2 && !table.reads_chunks() {
             return None;
         }
     }

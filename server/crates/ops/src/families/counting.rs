@@ -62,13 +62,13 @@ fn count(g: &mut Builder, indices: &Value, weights: Option<&Value>, bins: usize)
     g.scatter_add(&totals, &indices, &weights, 0)
 }
 
-/// `weights` for the elements of `x`, flat.
+/// `weights` for the elements of `x`, flat, in the order that suits `x`.
 fn flat_weights(g: &mut Builder, weights: Value, x: &Value) -> Result<Value> {
     if weights.shape() != x.shape() {
         let (given, wanted) = (Tuple(weights.shape()), Tuple(x.shape()));
         bail!(InvalidArgument, "weights must have the shape of x, {wanted}, not {given}");
     }
-    g.flatten(&weights)
+    g.flatten_unordered(&weights, x)
 }
 
 /// As [`flat_weights`], for an op that sums real ones in `float64`.
@@ -179,8 +179,11 @@ fn outer_edges(g: &mut Builder, x: &Value, range: &Object) -> Result<[Operand; 2
     let ends = match range {
         Object::None if x.size() == 0 => [Object::int(0), Object::int(1)],
         Object::None => {
-            let (least, most) = (overall(g, Reducer::Min, x)?, overall(g, Reducer::Max, x)?);
-            [g.keep(&least)?.into(), g.keep(&most)?.into()]
+            // As one value, so that chunks are read once for both.
+            let mut end = |reducer| overall(g, reducer, x).and_then(|end| g.flatten(&end));
+            let ends = [end(Reducer::Min)?, end(Reducer::Max)?];
+            let ends = g.concat(&ends, 0).and_then(|ends| g.keep(&ends))?;
+            two(g, "range", &ends.into())?
         }
         range => two(g, "range", range)?,
     };
@@ -220,7 +223,7 @@ fn histogram(
 ) -> Result<Object> {
     check_real("x", x.dtype())?;
     let weights = weights.map(|weights| flat_weights(g, weights, &x)).transpose()?;
-    let x = g.flatten(&x)?;
+    let x = g.flatten_unordered(&x, &x)?;
     let mut x = g.cast(&x, numeric(x.dtype()))?;
     let mut edges = Edges::new(g, &x, &bins, &range)?;
     if let Some(common) = edges.common {

@@ -1,5 +1,7 @@
 //! The least and the greatest elements, and where they are.
 
+use std::ops::Range;
+
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
@@ -114,19 +116,24 @@ fn position(reducer: Reducer, nan: Nan) -> impl Fn(&mut Builder, Value, Option<i
         let x = g.cast(&x, x.dtype().working())?;
         let x = nan.replace(g, &x, worst(reducer, DType::Float64))?;
         let axis = axis.filter(|_| x.size() != reduction.len);
+        if axis.is_none() && x.is_tiled() {
+            let index = first(g, reducer, &x, 0..x.rank())?;
+            return reduction.finish(g, &index, DType::Int64);
+        }
         let (x, axis) = axis_or_flattened(g, x, axis)?;
         let index = match x.shape() {
             _ if x.size() == 0 => g.slice(&x, axis, 0..1)?,
             &[len] if len > 4 * BLOCK => first_by_blocks(g, reducer, &x)?,
-            _ => first(g, reducer, &x, axis)?,
+            _ => first(g, reducer, &x, axis..axis + 1)?,
         };
         reduction.finish(g, &index, DType::Int64)
     }
 }
 
-/// The least index along `axis` that holds the extreme. Where there is a NaN, nothing equals that.
-fn first(g: &mut Builder, reducer: Reducer, x: &Value, axis: usize) -> Result<Value> {
-    let (len, along) = (x.shape()[axis], (0..x.rank()).map(|other| other == axis).collect::<Vec<_>>());
+/// The least index along `axes`, taken as one, that holds the extreme. Where there is a NaN, nothing equals that.
+fn first(g: &mut Builder, reducer: Reducer, x: &Value, axes: Range<usize>) -> Result<Value> {
+    let len: usize = x.shape()[axes.clone()].iter().product();
+    let along: Vec<_> = (0..x.rank()).map(|axis| axes.contains(&axis)).collect();
     let best = g.reduce(reducer, x, &along)?;
     let best = g.broadcast(&best, x.shape())?;
     let mut hits = g.map(Function::Equal, &[x, &best])?;
@@ -134,10 +141,18 @@ fn first(g: &mut Builder, reducer: Reducer, x: &Value, axis: usize) -> Result<Va
         let nans = is_nan(g, x)?;
         hits = g.map(Function::Or, &[&hits, &nans])?;
     }
-    let indices = g.iota(0, 1, len)?;
-    let indices = g.cast(&indices, counting_type(len - 1))?;
-    let indices = g.reshape(&indices, &replace_axis(&vec![1; x.rank()], axis, &[len]))?;
-    let indices = g.broadcast(&indices, x.shape())?;
+    let offsets = |g: &mut Builder, axis: usize| {
+        let (count, step) = (x.shape()[axis], x.shape()[axis + 1..axes.end].iter().product::<usize>());
+        let offsets = g.iota(0, step as i64, count)?;
+        let offsets = g.cast(&offsets, counting_type(len - 1))?;
+        let offsets = g.reshape(&offsets, &replace_axis(&vec![1; x.rank()], axis, &[count]))?;
+        g.broadcast(&offsets, x.shape())
+    };
+    let mut indices = offsets(g, axes.start)?;
+    for axis in axes.start + 1..axes.end {
+        let more = offsets(g, axis)?;
+        indices = g.map(Function::Add, &[&indices, &more])?;
+    }
     let candidates = or_fill(g, Some(&hits), &indices, Scalar::Int(len as i128 - 1))?;
     let index = g.reduce(Reducer::Min, &candidates, &along)?;
     g.cast(&index, DType::Int64)
@@ -151,8 +166,8 @@ fn first_by_blocks(g: &mut Builder, reducer: Reducer, x: &Value) -> Result<Value
     let bests = g.reduce(reducer, &blocks, &[false, true])?;
     let bests = [g.flatten(&bests)?, g.reduce(reducer, &rest, &[true])?];
     let bests = g.concat(&bests, 0)?;
-    let start = term(&first(g, reducer, &bests, 0)?) * BLOCK;
+    let start = term(&first(g, reducer, &bests, 0..1)?) * BLOCK;
     let places = (start.clone() + &g.iota(0, 1, BLOCK)?).with("minimum", len - 1).value(g)?;
     let block = g.gather(x, &places, 0)?;
-    (start + &first(g, reducer, &block, 0)?).value(g)
+    (start + &first(g, reducer, &block, 0..1)?).value(g)
 }

@@ -3,50 +3,91 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_graph::{Builder, Origin, Save, Value};
-use arrayd_tensor::{Result, error};
+use arrayd_graph::{Builder, Function, Origin, Save, Value, ZarrOptions};
+use arrayd_tensor::{Loaded, Packing, Result, Scalar, Shape, Tuple, bail, error};
 
 use crate::Op;
+use crate::formula::term;
 use crate::object::Object;
+use crate::shapes;
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
-        Op::new("save(name, x, *, ttl=None, if_version=None)", save)
+        Op::new("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None)", save)
             .summary(
                 "Stores `x` when the request succeeds, and yields nothing. With `ttl` it is dropped after that many seconds \
-                 unused. With `if_version` it must replace that version, or be new if that is 0.",
+                 unused. With `if_version` it must replace that version, or be new if that is 0. Under a writable mount \
+                 it becomes a new Zarr array, with chunks of the shape `chunks`, axes named `dims`, and the attributes in \
+                 the JSON text `attrs`.",
             )
             .example("save(\"squares\", arange(5) ** 2)"),
         Op::new("load(name, *, version=None, decode=True)", load)
-            .summary("A stored array, which must be at `version` if that is given, or else what this request has saved under `name`.")
+            .summary("A stored array, which must be at `version` if that is given, or else what this request has saved under `name`. With `decode`, a Zarr array's fill value, scale and offset are applied as by xarray.")
             .example("save(\"cubes\", arange(5) ** 3); load(\"cubes\")[2:]"),
     ]
 }
 
+#[allow(clippy::too_many_arguments, reason = "they are the op's")]
 fn save(
     g: &mut Builder,
     name: Arc<str>,
     value: Value,
     ttl: Option<f64>,
     if_version: Option<i128>,
+    chunks: Object,
+    dims: Option<Vec<Arc<str>>>,
+    attrs: Option<Arc<str>>,
 ) -> Result<Object> {
     let lifetime = |seconds: f64| {
         (Duration::try_from_secs_f64(seconds).ok().filter(|ttl| !ttl.is_zero()))
             .ok_or_else(|| error!(InvalidArgument, "ttl must be a positive number of seconds, not {seconds}"))
     };
     let (ttl, if_version) = (ttl.map(lifetime).transpose()?, if_version.map(version).transpose()?);
-    g.account(2 * name.len())?;
-    g.host().save(Save { name: name.to_string(), value, ttl, if_version })?;
+    let dims: Option<Vec<String>> = dims.map(|dims| dims.iter().map(|dim| dim.to_string()).collect());
+    g.account(2 * name.len() + dims.iter().flatten().map(String::len).sum::<usize>())?;
+    let zarr = ZarrOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs };
+    g.host().save(Save { name: name.to_string(), value, ttl, if_version, zarr })?;
     Ok(Object::None)
 }
 
-/// `decode` concerns packed files. An array that a request stored has nothing to decode.
-fn load(g: &mut Builder, name: Arc<str>, wanted: Option<i128>, _decode: bool) -> Result<Value> {
+fn chunk_shape(g: &mut Builder, chunks: &Object, x: &Value) -> Result<Option<Shape>> {
+    if matches!(chunks, Object::None) {
+        return Ok(None);
+    }
+    let chunks = shapes::one_for_each_axis(g, chunks, x.rank()).map_err(|error| error.about("chunks"))?;
+    if chunks.contains(&0) {
+        bail!(InvalidArgument, "a chunk cannot be empty, and {} is", Tuple(&chunks));
+    }
+    Ok(Some(chunks))
+}
+
+fn load(g: &mut Builder, name: Arc<str>, wanted: Option<i128>, decode: bool) -> Result<Value> {
     if let (Some(value), None) = (g.host().saved(&name), wanted) {
         return Ok(value);
     }
-    let tensor = g.host().load(&name, wanted.map(version).transpose()?)?;
-    Ok(g.source(tensor, Origin::Stored(name.to_string())))
+    match g.host().load(&name, wanted.map(version).transpose()?)? {
+        Loaded::Whole(tensor) => Ok(g.source(tensor, Origin::Stored(name.to_string()))),
+        Loaded::Chunked { source, packing } => {
+            let stored = g.chunked(source, name)?;
+            packing.filter(|_| decode).map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))
+        }
+    }
+}
+
+fn unpack(g: &mut Builder, x: &Value, packing: &Packing) -> Result<Value> {
+    let (x, dtype) = (g.cast(x, packing.stored)?, packing.dtype);
+    let mut x = g.cast(&x, dtype)?;
+    for &missing in &packing.missing {
+        let (missing, nan) = (g.scalar(missing, dtype)?, g.full(Scalar::Float(f64::NAN), dtype, x.shape())?);
+        let is_missing = term(&x).with("equal", &missing).value(g)?;
+        x = g.map(Function::Select, &[&is_missing, &nan, &x])?;
+    }
+    for (op, number) in [("multiply", packing.scale), ("add", packing.offset)] {
+        let Some(number) = number else { continue };
+        let number = if dtype.is_integer() { Scalar::Int(number as i128) } else { Scalar::Float(number) };
+        x = term(&x).with(op, &g.scalar(number, dtype)?).value(g)?;
+    }
+    Ok(x)
 }
 
 fn version(number: i128) -> Result<u64> {

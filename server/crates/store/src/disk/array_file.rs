@@ -1,16 +1,21 @@
 //! The life of one array's file, which outlasts its name for as long as a request may yet read it.
 
 use std::fs::File;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrayd_tensor::{Buffer, Cancel, Charge, DType, Result, Shape, Tensor, WeakBuffer, byte_size, error};
+use arrayd_tensor::{Buffer, Charge, DType, Error, Result, Shape, Tensor, WeakBuffer, byte_size, error};
 use parking_lot::Mutex;
 
+use super::Home;
 use super::directory::array_path;
-use super::encoding::{self, Seal};
-use super::{Home, unwritable};
+use super::encoding::Seal;
+use super::reader::Reader;
 use crate::entry::Room;
+
+/// An array is read whole if it takes at most one of this many parts of the memory.
+const WHOLE_PARTS: usize = 4;
 
 /// A handle on a file. Dropping it discards the file, unless the catalogue lists that.
 #[derive(Debug)]
@@ -42,33 +47,24 @@ impl ArrayFile {
         Ok(Self { dtype, shape, id, seal, is_listed, buffer, home, _charge })
     }
 
-    /// Writes and syncs a new file, and keeps `tensor` as its cached elements.
-    pub(super) fn write(
-        home: &Arc<Home>,
-        id: u64,
-        name: &str,
-        tensor: &Tensor,
-        cancel: &Cancel,
-    ) -> Result<Self> {
-        tensor.buffer().fetch()?;
-        let mut written =
-            Self::listed(home, id, name, tensor.dtype(), tensor.shape().into(), Seal::default())?;
-        let file = File::create_new(home.directory.join(&array_path(id))).map_err(unwritable)?;
-        *written.is_listed.get_mut() = false;
-        written.seal = encoding::write(&file, name, tensor, &home.memory, cancel)?;
-        *written.buffer.get_mut() = Some(tensor.buffer().downgrade());
-        Ok(written)
+    /// The same file, which has the elements of `buffer`.
+    pub(super) fn holding(mut self, buffer: &Buffer) -> Self {
+        *self.buffer.get_mut() = Some(buffer.downgrade());
+        self
     }
 
     /// The array: from the cache, or else with a buffer that reads the file when it is fetched.
-    pub fn tensor(self: &Arc<Self>, name: &str) -> Result<Tensor> {
-        let mut known = self.buffer.lock();
+    /// There is none if it is not cached and too large to read whole.
+    pub fn tensor(self: &Arc<Self>, name: &str) -> Result<Option<Tensor>> {
+        let (mut known, len) = (self.buffer.lock(), byte_size(self.dtype, &self.shape)?);
         let buffer = match known.as_ref().and_then(WeakBuffer::upgrade) {
             Some(buffer) => buffer,
+            None if len > self.home.memory.limit() / WHOLE_PARTS => return Ok(None),
             None => {
                 let (file, name) = (self.clone(), name.to_owned());
-                let len = byte_size(self.dtype, &self.shape)?;
-                Buffer::deferred(len, &self.home.memory, move |out| file.read(&name, out))
+                Buffer::deferred(len, &self.home.memory, move |out| {
+                    file.open(&name)?.read(0, out).map_err(|cause| file.unreadable(&name, &cause))
+                })
             }
         };
         *known = Some(buffer.downgrade());
@@ -76,7 +72,7 @@ impl ArrayFile {
         if self.is_listed.load(Relaxed) {
             self.home.cache.touch(&buffer);
         }
-        Tensor::dense(self.dtype, &self.shape, buffer)
+        Tensor::dense(self.dtype, &self.shape, buffer).map(Some)
     }
 
     /// Notes whether the catalogue lists the file. Only such a file's elements are worth caching.
@@ -90,14 +86,18 @@ impl ArrayFile {
         }
     }
 
-    fn read(&self, name: &str, out: &mut [u8]) -> Result<()> {
+    pub(super) fn open(&self, name: &str) -> Result<Reader> {
+        let len = byte_size(self.dtype, &self.shape)?;
+        let file = File::open(self.home.directory.join(&array_path(self.id)));
+        let opened = file.and_then(|file| Reader::open(file, self.seal, self.dtype, len));
+        opened.map_err(|cause| self.unreadable(name, &cause))
+    }
+
+    /// Logs a failed read, and gives the error for it.
+    pub(super) fn unreadable(&self, name: &str, cause: &io::Error) -> Error {
         let path = array_path(self.id);
-        let file = File::open(self.home.directory.join(&path));
-        file.and_then(|file| encoding::read(&file, self.seal, self.dtype, out)).map_err(|cause| {
-            tracing::error!(array = name, file = path, "an array cannot be read: {cause}");
-            error!(Unavailable, "its file {path} cannot be read: {cause}")
-                .about(format_args!("array {name:?}"))
-        })
+        tracing::error!(array = name, file = path, "an array cannot be read: {cause}");
+        error!(Unavailable, "its file {path} cannot be read: {cause}").about(format_args!("array {name:?}"))
     }
 }
 

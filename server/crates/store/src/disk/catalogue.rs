@@ -222,12 +222,18 @@ mod tests {
     use arrayd_tensor::{Cancel, DType, Memory, Tensor};
 
     use super::*;
+    use crate::cache::Cache;
     use crate::disk::Disk;
+
+    fn open_disk(root: &tempfile::TempDir) -> Result<Disk> {
+        let memory = Memory::unlimited();
+        Disk::open(root.path(), Cache::within(&memory), &memory).map(|(disk, _)| disk)
+    }
 
     #[test]
     fn a_newer_format_is_refused_by_its_number() {
         let root = tempfile::tempdir().unwrap();
-        let open = || Disk::open(root.path(), &Memory::unlimited()).map(|(disk, _)| disk);
+        let open = || open_disk(&root);
         let upgrade = |transaction: &WriteTransaction| {
             Ok(transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT + 1).map(drop)?)
         };
@@ -238,7 +244,7 @@ mod tests {
     #[test]
     fn a_failed_transaction_that_reached_the_disk_is_undone_before_its_files_go() {
         let (root, memory) = (tempfile::tempdir().unwrap(), Memory::unlimited());
-        let (disk, _) = Disk::open(root.path(), &memory).unwrap();
+        let disk = open_disk(&root).unwrap();
         let tensor = Tensor::dense(DType::UInt8, &[], memory.copy(&[7]).unwrap().freeze()).unwrap();
         let new = Some(Record { version: 2, file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap() });
         let files = || {

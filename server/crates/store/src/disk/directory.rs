@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrayd_tensor::{Result, bail, error};
+use arrayd_tensor::{ByteCount, Result, bail, error};
 use parking_lot::Mutex;
 use signal_hook::consts::SIGXFSZ;
 
@@ -60,6 +60,18 @@ impl Directory {
             Ok(ids)
         };
         list().map_err(|cause: io::Error| error!(Unavailable, "its files cannot be listed: {cause}"))
+    }
+
+    /// Refuses a file that would not fit even in the blocks that are reserved for root. A file system
+    /// that does not tell its size is left to refuse the writes.
+    pub fn check_room(&self, bytes: usize) -> Result<()> {
+        let known = rustix::fs::statvfs(self.join(ARRAYS)).ok().filter(|system| system.f_blocks > 0);
+        let free = known.map_or(usize::MAX, |system| system.f_bfree.saturating_mul(system.f_frsize) as usize);
+        if bytes > free {
+            let (bytes, free) = (ByteCount(bytes), ByteCount(free));
+            bail!(StorageFull, "the data directory has no room: {bytes} are needed, and {free} are free");
+        }
+        Ok(())
     }
 
     pub fn sync_files(&self) -> Result<()> {

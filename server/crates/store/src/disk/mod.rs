@@ -4,22 +4,27 @@
 //! no longer does. So wherever a server dies, it leaves at worst files that nothing lists.
 
 mod array_file;
-mod cache;
 mod catalogue;
 mod directory;
 mod encoding;
+mod reader;
+mod source;
+mod writer;
 
 use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::Arc;
 
-use arrayd_tensor::{Cancel, Error, Memory, Result, Tensor, error};
+use arrayd_formats::Header;
+use arrayd_tensor::{Cancel, DType, Error, Memory, Result, Tensor, error};
 use parking_lot::Mutex;
 
 pub(crate) use self::array_file::ArrayFile;
-use self::cache::Cache;
 pub(crate) use self::catalogue::{Catalogue, Change, Contents, Record};
 use self::directory::Directory;
+pub(crate) use self::source::FileSource;
+pub use self::writer::FileDraft;
+use crate::cache::Cache;
 
 #[derive(Debug)]
 pub(crate) struct Disk {
@@ -38,9 +43,8 @@ struct Home {
 
 impl Disk {
     /// Locks the directory, reads the catalogue and removes litter. No array's file is opened.
-    pub fn open(path: &Path, memory: &Memory) -> Result<(Self, Contents)> {
-        let (directory, cache) = (Directory::open(path)?, Cache::within(memory));
-        let home = Arc::new(Home { directory, cache, memory: memory.clone() });
+    pub fn open(path: &Path, cache: Arc<Cache>, memory: &Memory) -> Result<(Self, Contents)> {
+        let home = Arc::new(Home { directory: Directory::open(path)?, cache, memory: memory.clone() });
         let mut litter = home.directory.file_ids()?;
         let (catalogue, contents) = Catalogue::open(&home, litter.is_empty())?;
         for (_, record) in &contents.arrays {
@@ -51,9 +55,16 @@ impl Disk {
         Ok((Self { catalogue: Mutex::new(catalogue), home }, contents))
     }
 
-    /// Writes and syncs a file, which lasts only as long as its handle unless the catalogue lists it.
+    pub fn begin(&self, id: u64, name: &str, dtype: DType, shape: &[usize]) -> Result<FileDraft> {
+        FileDraft::begin(&self.home, id, Header { name: name.to_owned(), dtype, shape: shape.into() })
+    }
+
+    /// Writes and syncs the file of a compact tensor, and keeps that as its cached elements.
     pub fn write(&self, id: u64, name: &str, tensor: &Tensor, cancel: &Cancel) -> Result<Arc<ArrayFile>> {
-        ArrayFile::write(&self.home, id, name, tensor, cancel).map(Arc::new)
+        tensor.buffer().fetch()?;
+        let mut draft = self.begin(id, name, tensor.dtype(), tensor.shape())?;
+        draft.push(tensor.buffer().clone().into_bytes(), cancel)?;
+        Ok(Arc::new(draft.finish(cancel)?.holding(tensor.buffer())))
     }
 
     /// Makes the names of new files as durable as their contents.

@@ -24,7 +24,10 @@ impl Builder<'_> {
         let inputs = &node.inputs;
         let share = match &node.primitive {
             &Primitive::Map(function) => return derivatives::transpose(self, function, node, index, ct),
-            Primitive::Iota { .. } | Primitive::Window(_) | Primitive::Search { .. } => return Ok(None),
+            Primitive::Read { .. }
+            | Primitive::Iota { .. }
+            | Primitive::Window(_)
+            | Primitive::Search { .. } => return Ok(None),
             Primitive::Pack | Primitive::Omit { .. } | Primitive::Nonzero { .. } => return Ok(None),
             Primitive::Source(_) | Primitive::Variable => Ok(ct.clone()),
             Primitive::View(view) => self.transpose_view(view, &x.shape, ct),

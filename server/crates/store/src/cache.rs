@@ -1,20 +1,27 @@
-//! Keeps the elements of durable arrays in memory until any other charge wants the room.
+//! Keeps durable arrays and decoded chunks in memory until any other charge wants the room.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrayd_tensor::{Buffer, Memory, Reclaim};
 use parking_lot::Mutex;
 
-/// The cache keeps one idle buffer for this much memory. Small ones come from the heap, which is
-/// slow to give their pages back, so they must not come to fill the budget.
-const MEMORY_PER_BUFFER: usize = 1 << 20;
+/// Smaller buffers come from the heap, which is slow to give their pages back. So idle ones may
+/// take only one of `HEAP_PARTS` parts of the memory.
+const SMALL: usize = 64 << 10;
+const HEAP_PARTS: usize = 16;
+
+/// A small buffer counts as at least this, so that the entries for tiny ones stay few.
+const LEAST_WEIGHT: usize = 4 << 10;
+
+/// Each larger buffer is a mapping, of which Linux allows a process 65,530 by default.
+const MOST_IDLE: usize = 32 << 10;
 
 /// No buffer ends under its lock, since that takes other locks.
 #[derive(Debug)]
-pub(super) struct Cache {
+pub(crate) struct Cache {
     buffers: Mutex<Buffers>,
-    most_idle: usize,
+    heap_room: usize,
 }
 
 /// A buffer is either lent or idle. Nothing announces that its last reader has gone, so the few
@@ -27,6 +34,9 @@ struct Buffers {
     idle: BTreeMap<u64, (Buffer, usize)>,
     /// The turn of each idle buffer, by its id.
     turns: HashMap<usize, u64>,
+    /// The turns of the idle buffers that are small, and the sum of their weights.
+    small: BTreeSet<u64>,
+    small_weight: usize,
     last_turn: u64,
     idle_bytes: usize,
 }
@@ -34,8 +44,8 @@ struct Buffers {
 impl Cache {
     /// An empty cache that `memory` may reclaim from.
     pub fn within(memory: &Memory) -> Arc<Self> {
-        let most_idle = memory.limit().div_ceil(MEMORY_PER_BUFFER).max(16);
-        let cache = Arc::new(Self { buffers: Mutex::default(), most_idle });
+        let heap_room = (memory.limit() / HEAP_PARTS).max(16 * LEAST_WEIGHT);
+        let cache = Arc::new(Self { buffers: Mutex::default(), heap_room });
         memory.reclaim_from(Arc::<Self>::downgrade(&cache));
         cache
     }
@@ -49,8 +59,7 @@ impl Cache {
         {
             buffers.settle();
         }
-        let excess = buffers.idle.len().saturating_sub(self.most_idle);
-        let _evicted: Vec<_> = (0..excess).map(|_| buffers.take_oldest()).collect();
+        let _evicted: Vec<_> = std::iter::from_fn(|| buffers.take_excess(self.heap_room)).collect();
         drop(buffers);
     }
 
@@ -70,6 +79,10 @@ impl Buffers {
             self.idle_bytes += bytes;
             self.idle.insert(self.last_turn, (buffer, bytes));
             self.turns.insert(id, self.last_turn);
+            if bytes < SMALL {
+                self.small.insert(self.last_turn);
+                self.small_weight += bytes.max(LEAST_WEIGHT);
+            }
         }
         // Looking them over takes as long as the map is large, whatever it holds.
         self.lent.shrink_to(4 * self.lent.len() + 16);
@@ -77,9 +90,21 @@ impl Buffers {
     }
 
     fn take_idle(&mut self, id: usize) -> Option<(Buffer, usize)> {
-        let (buffer, bytes) = self.idle.remove(&self.turns.remove(&id)?)?;
+        let turn = self.turns.remove(&id)?;
+        let (buffer, bytes) = self.idle.remove(&turn)?;
+        if self.small.remove(&turn) {
+            self.small_weight -= bytes.max(LEAST_WEIGHT);
+        }
         self.idle_bytes -= bytes;
         Some((buffer, bytes))
+    }
+
+    /// An idle buffer that must go although no charge wants its room.
+    fn take_excess(&mut self, heap_room: usize) -> Option<(Buffer, usize)> {
+        if self.small_weight > heap_room {
+            return self.take_idle(self.idle.get(self.small.first()?)?.0.id());
+        }
+        (self.idle.len() > MOST_IDLE).then(|| self.take_oldest())?
     }
 
     fn take_oldest(&mut self) -> Option<(Buffer, usize)> {

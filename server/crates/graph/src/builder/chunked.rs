@@ -1,0 +1,188 @@
+//! Arrays in storage, and the forms of reductions and gathers that follow their chunks.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrayd_tensor::{DType, Kind, Result, Shape, Source, Tensor};
+use smallvec::SmallVec;
+
+use super::arithmetic::INNER_BLOCK;
+use super::{Builder, Key};
+use crate::grain::WIDE;
+use crate::primitive::{Primitive, Reducer};
+use crate::view::{Axis, View};
+use crate::{Function, Origin, Value};
+
+/// Ragged edges multiply the parts of a flattened array. With more axes cut than this, it is taken in C order.
+const MOST_CUT_AXES: usize = 6;
+
+/// The most slices in which a gather reads its table, and the most indices that are sorted for that.
+const MOST_SLICES: usize = 1000;
+const MOST_INDICES: usize = 4 << 20;
+
+impl Builder<'_> {
+    /// The stored array of this name, which is read a chunk at a time.
+    pub fn chunked(&mut self, source: Arc<dyn Source>, name: Arc<str>) -> Result<Value> {
+        self.once(Key::Read(Arc::as_ptr(&source).addr()), |g| {
+            let (dtype, shape) = (source.grid().dtype, source.grid().shape.clone());
+            g.node(Primitive::Read { source, name }, [], dtype, shape)
+        })
+    }
+
+    /// The elements of `x` along one axis, in an order that suits the chunks of `like`, of the same shape.
+    pub fn flatten_unordered(&mut self, x: &Value, like: &Value) -> Result<Value> {
+        let like = unmerged(like);
+        let cut_axes = (0..like.rank()).filter(|&axis| like.is_cut(axis)).count();
+        if !like.is_tiled() || cut_axes > MOST_CUT_AXES {
+            return self.flatten(x);
+        }
+        let x =
+            if unmerged(x).shape == like.shape { unmerged(x).clone() } else { self.reshape(x, &like.shape)? };
+        // Each part is a box of equal cells: the axes that count them, then the axes within one.
+        let mut parts = vec![(Shape::new(), SmallVec::<[Axis; 4]>::new(), Vec::new())];
+        for axis in 0..like.rank() {
+            let (len, cell) = (like.shape[axis], like.cell(axis));
+            let head = like.beat(axis).map_or(0, |beat| beat.end(0).min(len) % cell);
+            let count = (len - head) / cell;
+            let tail = head + count * cell;
+            let runs = [(0, 1, head), (head, count, cell), (tail, 1, len - tail)];
+            let runs = runs.iter().filter(|&&(_, count, cell)| count * cell > 0);
+            let extend = |&(first, count, cell): &(usize, usize, usize)| {
+                parts.iter().cloned().map(move |(mut start, mut outer, mut inner)| {
+                    start.push(first);
+                    outer.extend((count > 1).then(|| Axis::new(count, axis, cell as isize)));
+                    inner.extend((cell > 1).then(|| Axis::new(cell, axis, 1)));
+                    (start, outer, inner)
+                })
+            };
+            parts = runs.flat_map(extend).collect();
+        }
+        let flat = parts.into_iter().map(|(start, mut axes, inner)| {
+            axes.extend(inner);
+            self.view(&x, View { start, axes }).and_then(|part| self.flatten(&part))
+        });
+        let flat = flat.collect::<Result<Vec<_>>>()?;
+        self.concat(&flat, 0)
+    }
+
+    /// If one of `args` only merges the axes of a tiled value, their map in the shape of that, and merged
+    /// afterwards. A reduction of it can then still follow the chunks.
+    pub(super) fn map_unmerged(&mut self, function: Function, args: &[&Value]) -> Result<Option<Value>> {
+        let Some(like) = args.iter().map(|arg| (arg, unmerged(arg))).find(|(arg, like)| arg.id != like.id)
+        else {
+            return Ok(None);
+        };
+        let (merged, shape) = (&like.0.shape, &like.1.shape);
+        let mut in_shape = |arg: &&Value| match unmerged(arg) {
+            beneath if beneath.shape == *shape => Ok(beneath.clone()),
+            _ => self.reshape(arg, shape),
+        };
+        let args = args.iter().map(&mut in_shape).collect::<Result<Vec<_>>>()?;
+        let mapped = self.map_as_given(function, &args.iter().collect::<Vec<_>>())?;
+        self.reshape(&mapped, merged).map(Some)
+    }
+
+    /// If `x` is [tiled](crate::Node::is_tiled), its reduction one axis at a time, so that any box of
+    /// chunks can be taken alone.
+    pub(super) fn reduce_tiled(
+        &mut self,
+        reducer: Reducer,
+        x: &Value,
+        axes: &[bool],
+    ) -> Result<Option<Value>> {
+        let is_total = x.shape.iter().zip(axes).all(|(&len, &reduced)| reduced || len == 1);
+        let x = if is_total { unmerged(x) } else { x };
+        // Where the usual order fits with ease it is kept, and with it the bits of an array in memory.
+        let fits = x.band().saturating_mul(x.dtype.size().max(8)) <= self.memory.limit() / 8;
+        if !x.is_tiled() || fits || (reducer == Reducer::Product && x.dtype.kind() >= Kind::Float) {
+            return Ok(None);
+        }
+        let mut partial = x.clone();
+        for axis in (0..x.rank()).filter(|&axis| is_total || axes[axis]) {
+            // A pairwise block needs all of its chunks at once. Rows that are added in turn do not.
+            let rows: usize = (0..axis).map(|outer| partial.cell(outer)).product();
+            let is_wide = rows * partial.shape[axis].min(INNER_BLOCK) > WIDE && partial.is_cut(axis);
+            partial = if is_wide && partial.shape[axis + 1..].iter().all(|&len| len == 1) {
+                let order: Shape = [axis].into_iter().chain(0..axis).chain(axis + 1..x.rank()).collect();
+                let turned = self.permute(&partial, &order)?;
+                let totals = self.reduce_axis(reducer, turned, 0)?;
+                self.reshape(&totals, &[&partial.shape[..axis], &vec![1; x.rank() - axis]].concat())?
+            } else {
+                self.reduce_axis(reducer, partial, axis)?
+            };
+        }
+        Ok(Some(partial))
+    }
+
+    /// If `x` reads chunks and the `indices` are known, a gather that reads only those that it needs, in order.
+    pub(super) fn gather_from_chunks(
+        &mut self,
+        x: &Value,
+        indices: &Value,
+        axis: usize,
+    ) -> Result<Option<Value>> {
+        let is_known =
+            self.reads_data && indices.resident.is_some() && (1..=MOST_INDICES).contains(&indices.size());
+        if !x.reads_chunks() || !is_known {
+            return Ok(None);
+        }
+        let (given, len) = (self.evaluate(indices)?, x.shape[axis] as i64);
+        let _scratch = self.memory.charge(3 * indices.bytes())?;
+        let position = |index: &[u8]| bytemuck::pod_read_unaligned::<i64>(index).rem_euclid(len) as usize;
+        let mut sorted: Vec<usize> = given.elements().map(position).collect();
+        let is_rising = sorted.is_sorted();
+        if !is_rising {
+            sorted.sort_unstable();
+            sorted.dedup();
+        }
+
+        let (mut slices, mut places, mut joined) = (Vec::new(), self.memory.alloc(8 * sorted.len())?, 0);
+        for group in groups(x, axis, &sorted) {
+            let extent = sorted[group.start]..sorted[group.end - 1] + 1;
+            for at in group {
+                bytemuck::cast_slice_mut(&mut places)[at] = (joined + sorted[at] - extent.start) as i64;
+            }
+            joined += extent.len();
+            slices.push(self.slice(x, axis, extent)?);
+        }
+        let places = Tensor::dense(DType::Int64, &[sorted.len()], places.freeze())?;
+        let (table, places) = (self.concat(&slices, axis)?, self.source(places, Origin::Computed));
+        let gathered = self.gather_as_given(&table, &places, axis)?;
+        if is_rising {
+            return Ok(Some(gathered));
+        }
+
+        let mut order = self.memory.alloc(indices.bytes())?;
+        for (slot, index) in bytemuck::cast_slice_mut(&mut order).iter_mut().zip(given.elements()) {
+            *slot = sorted.partition_point(|&other| other < position(index)) as i64;
+        }
+        let order =
+            self.source(Tensor::dense(DType::Int64, &indices.shape, order.freeze())?, Origin::Computed);
+        self.gather_as_given(&gathered, &order, axis).map(Some)
+    }
+}
+
+/// The tiled value of which `x` is only a reshape, if there is one, and otherwise `x`.
+fn unmerged(x: &Value) -> &Value {
+    let beneath = |x: &&'_ Value| matches!(x.primitive, Primitive::Merge { .. });
+    let mut chain = std::iter::successors(Some(x), |&x| Some(x).filter(beneath).map(|x| &x.inputs[0]));
+    chain.find(|x| x.is_tiled()).unwrap_or(x)
+}
+
+/// Ranges of the `sorted` positions along `axis`, apart wherever a chunk may lie unused between them.
+fn groups(x: &Value, axis: usize, sorted: &[usize]) -> Vec<Range<usize>> {
+    let beat = x.beat(axis).filter(|beat| !beat.is_mixed);
+    let skips = |&at: &usize| match beat {
+        Some(beat) => beat.end(sorted[at - 1]) < beat.start(sorted[at]),
+        None => sorted[at - 1] + 1 < sorted[at],
+    };
+    let mut edges: Vec<usize> = (1..sorted.len()).filter(skips).collect();
+    if edges.len() >= MOST_SLICES {
+        edges.select_nth_unstable_by_key(MOST_SLICES - 1, |&at| Reverse(sorted[at] - sorted[at - 1]));
+        edges.truncate(MOST_SLICES - 1);
+    }
+    edges.extend([0, sorted.len()]);
+    edges.sort_unstable();
+    edges.windows(2).map(|pair| pair[0]..pair[1]).collect()
+}

@@ -1,0 +1,104 @@
+//! Decides whether an array may be made under a name, and which groups it needs above it.
+
+use arrayd_tensor::{Cancel, Error, Memory, Result, bail, error};
+
+use crate::name;
+use crate::storage::{Occupant, Storage};
+use crate::zarr::{MAX_METADATA, Outline};
+
+const METADATA: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+
+#[derive(Clone, Debug)]
+pub struct Site {
+    pub storage: Storage,
+    pub name: String,
+    /// The key of the deepest folder above it that exists.
+    pub base: String,
+    /// The keys of the folders that are to become groups, from the top down.
+    pub groups: Vec<String>,
+    /// Whether its own folder will be in a group.
+    pub in_group: bool,
+}
+
+pub fn taken() -> Error {
+    error!(Conflict, "the name is taken, and nothing in a mount is replaced")
+}
+
+impl Site {
+    pub fn key(&self) -> &str {
+        name::split(&self.name).1
+    }
+
+    pub fn survey(storage: &Storage, name: &str, cancel: &Cancel) -> Result<Self> {
+        let key = name::split(name).1;
+        storage.check_root()?;
+        if key.is_empty() || matches!(storage.occupant(key, cancel)?, Occupant::File | Occupant::Folder) {
+            return Err(taken());
+        }
+        let mut site = Self {
+            storage: storage.clone(),
+            name: name.into(),
+            base: String::new(),
+            groups: Vec::new(),
+            in_group: false,
+        };
+        let mut exists = true;
+        for folder in name::ancestors(key) {
+            let occupant = match folder {
+                "" => Occupant::Folder,
+                _ if exists => storage.occupant(folder, cancel)?,
+                _ => Occupant::Nothing,
+            };
+            exists = occupant != Occupant::Nothing;
+            if exists {
+                site.base = folder.into();
+            }
+            if occupant == Occupant::File {
+                bail!(Conflict, "{folder:?} in its mount is a file");
+            } else if occupant == Occupant::Folder && is_group(storage, folder, cancel)? {
+                site.in_group = true;
+            } else if site.in_group || !exists || folder.ends_with(".zarr") {
+                site.in_group = true;
+                site.groups.push(folder.into());
+            }
+        }
+        if let Some(segment) = key.split('/').find(|segment| METADATA.contains(segment)) {
+            bail!(InvalidArgument, "Zarr keeps the name {segment:?} for its metadata");
+        }
+        if key.ends_with(".npy") || key.ends_with(".npz") {
+            bail!(InvalidArgument, "only Zarr is written to a mount, not npy or npz");
+        }
+        Ok(site)
+    }
+}
+
+/// Refuses a folder in which a new array would do harm, or not be seen.
+fn is_group(storage: &Storage, folder: &str, cancel: &Cancel) -> Result<bool> {
+    let memory = Memory::unlimited();
+    let keys = ["zarr.json", ".zarray", ".zgroup", name::DRAFT].map(|file| name::join(folder, file));
+    let [v3, v2_array, v2_group, claim] = storage.read_each(&keys, MAX_METADATA, &memory, cancel)?;
+    let outline = v3.map(|v3| Outline::parse(&v3.bytes, &memory)).transpose()?;
+    let place =
+        if folder.is_empty() { "the root of its mount".into() } else { format!("{folder:?} in its mount") };
+    if v2_array.is_some() || claim.is_some() || outline.as_ref().is_some_and(|outline| !outline.is_group()) {
+        bail!(Conflict, "it would lie inside another array, at {place}");
+    }
+    match outline {
+        Some(outline) if outline.is_consolidated() => {
+            bail!(
+                InvalidArgument,
+                "{place} is a group with consolidated metadata, which would hide a new array; save it in another group"
+            )
+        }
+        None if v2_group.is_some() => bail!(
+            InvalidArgument,
+            "{place} is a Zarr v2 group, and only v3 is written; save it in another group"
+        ),
+        outline => Ok(outline.is_some()),
+    }
+}
+
+/// Refuses a folder that was to become a group, if it has become something else.
+pub fn check_group(storage: &Storage, folder: &str, cancel: &Cancel) -> Result<()> {
+    is_group(storage, folder, cancel).map(drop)
+}

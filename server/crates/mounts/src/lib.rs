@@ -1,0 +1,17 @@
+//! Arrays where they lie: Zarr, npy and npz, in folders and on S3.
+//!
+//! Every method blocks, so none may be called from async code.
+
+mod draft;
+mod listing;
+mod mounted;
+mod mounts;
+mod name;
+mod npy;
+mod storage;
+mod zarr;
+
+pub use draft::Draft;
+pub use mounted::{Description, Fetched, Mounted, ZarrDetails};
+pub use mounts::{Mount, Mounts};
+pub use storage::Stamp;

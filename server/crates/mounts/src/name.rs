@@ -1,0 +1,33 @@
+//! Names, and the keys that they have inside a mount. The key of a mount's root is empty.
+
+const MAX_NAME: usize = 1024;
+
+/// How the files and folders of an unfinished array begin. No name has such a segment.
+pub const DRAFT: &str = ".arrayd-draft";
+
+pub fn is_valid(name: &str) -> bool {
+    name.len() <= MAX_NAME
+        && !name.contains(char::is_control)
+        && name.split('/').all(|segment| !segment.is_empty())
+        // Some stores, SeaweedFS among them, take a backslash for a slash.
+        && name.split(['/', '\\']).all(|segment| !matches!(segment, "." | "..") && !segment.starts_with(DRAFT))
+}
+
+/// The name of the mount, and the key.
+pub fn split(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or((name, ""))
+}
+
+/// The folder of a key, and its last segment.
+pub fn parent(key: &str) -> (&str, &str) {
+    key.rsplit_once('/').unwrap_or(("", key))
+}
+
+/// The folders above a key, from the root down.
+pub fn ancestors(key: &str) -> impl DoubleEndedIterator<Item = &str> {
+    [""].into_iter().chain(key.match_indices('/').map(|(at, _)| &key[..at]))
+}
+
+pub fn join(folder: &str, rest: &str) -> String {
+    if folder.is_empty() { rest.to_owned() } else { format!("{folder}/{rest}") }
+}

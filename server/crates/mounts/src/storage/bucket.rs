@@ -1,0 +1,213 @@
+//! The objects under a prefix of an S3 bucket.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayd_tensor::{Cancel, Memory, Result, bail, error};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3;
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
+use object_store::path::{self, Path};
+use object_store::{
+    Error as S3Error, GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+};
+
+use super::network::{Network, client, is_absent, outage};
+use super::{Entries, Got, Object, Occupant, Span, Stamp, changed};
+use crate::name;
+
+/// How long a reply may stall, and how long the upload of a chunk may take.
+const STALL: Duration = Duration::from_secs(3);
+const UPLOAD: Duration = Duration::from_secs(60);
+
+const MAX_KEY: usize = 1024;
+
+pub struct Bucket {
+    client: AmazonS3,
+    uploader: AmazonS3,
+    prefix: String,
+    network: Arc<Network>,
+}
+
+// The clients hold keys.
+impl std::fmt::Debug for Bucket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Bucket")
+    }
+}
+
+impl Bucket {
+    /// The most keys in one reply to a listing.
+    pub const PAGE: usize = 1000;
+
+    /// `place` is `BUCKET` or `BUCKET/PREFIX`.
+    pub fn new(place: &str, instance_credentials: bool, network: Arc<Network>) -> Result<Self> {
+        let (bucket, prefix) = name::split(place.trim_end_matches('/'));
+        let is_bucket =
+            name::is_valid(bucket) && bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        if !is_bucket || !(prefix.is_empty() || name::is_valid(prefix)) {
+            bail!(InvalidArgument, "its location is not of the form s3://BUCKET/PREFIX");
+        }
+        let (client, uploader) =
+            (client(bucket, instance_credentials, STALL)?, client(bucket, instance_credentials, UPLOAD)?);
+        Ok(Self { client, uploader, prefix: prefix.into(), network })
+    }
+
+    pub fn wait<T>(&self, work: impl Future<Output = Result<T>>, cancel: &Cancel) -> Result<T> {
+        self.network.wait(work, cancel)
+    }
+
+    fn path(&self, key: &str) -> Result<Path> {
+        let path =
+            Path::parse(name::join(&self.prefix, key)).ok().filter(|path| path.as_ref().len() <= MAX_KEY);
+        path.ok_or_else(|| error!(InvalidArgument, "S3 cannot have such a key"))
+    }
+
+    pub async fn get(&self, key: &str, span: &Span, known: Option<&Stamp>, memory: &Memory) -> Result<Got> {
+        let Ok(path) = self.path(key) else { return Ok(Got::Absent) };
+        let range = match span {
+            Span::AtMost(_) => None,
+            Span::First(len) => Some(GetRange::Bounded(0..*len as u64)),
+            Span::Last(len) => Some(GetRange::Suffix(*len as u64)),
+            Span::Range(range) => Some(GetRange::Bounded(range.clone())),
+        };
+        let options = GetOptions {
+            range,
+            if_none_match: known.and_then(Stamp::etag).map(String::from),
+            ..Default::default()
+        };
+        let reply = match (self.client.get_opts(&path, options).await, known) {
+            (Ok(reply), _) => reply,
+            (Err(S3Error::NotModified { .. }), Some(known)) => return Ok(Got::Unchanged(known.clone())),
+            (Err(cause), _) if is_absent(&cause) => return Ok(Got::Absent),
+            (Err(cause), _) => return Err(outage(cause)),
+        };
+        let stamp = Stamp::of_object(&reply.meta);
+        let range = span.within(stamp.size())?;
+        let mut bytes = memory.alloc((range.end - range.start) as usize)?;
+        let (mut body, mut rest) = (reply.into_stream(), &mut bytes[..]);
+        while let Some(piece) = body.try_next().await.map_err(outage)? {
+            rest.split_off_mut(..piece.len()).ok_or_else(changed)?.copy_from_slice(&piece);
+        }
+        if !rest.is_empty() {
+            bail!(Unavailable, "the reply from S3 was cut short");
+        }
+        Ok(Got::Object(Object { bytes, lasting: stamp.is_lasting(), stamp }))
+    }
+
+    pub async fn stamp(&self, key: &str) -> Result<Option<Stamp>> {
+        let Ok(path) = self.path(key) else { return Ok(None) };
+        match self.client.head(&path).await {
+            Ok(object) => Ok(Some(Stamp::of_object(&object))),
+            Err(cause) if is_absent(&cause) => Ok(None),
+            Err(cause) => Err(outage(cause)),
+        }
+    }
+
+    /// Shows `visit` the keys in `folder` that start with `prefix` and sort after `from`, relative to
+    /// it, until it returns false. Unless `deep`, a folder stands for its keys, and has no metadata.
+    pub fn scan(
+        &self,
+        folder: &str,
+        [prefix, from]: [&str; 2],
+        deep: bool,
+        cancel: &Cancel,
+        mut visit: impl FnMut(&str, Option<&ObjectMeta>) -> Result<bool>,
+    ) -> Result<()> {
+        let base = name::join(&self.prefix, &name::join(folder, ""));
+        let prefix = format!("{base}{prefix}");
+        let mut options = PaginatedListOptions {
+            offset: (!from.is_empty()).then(|| format!("{base}{from}")),
+            delimiter: (!deep).then_some("/".into()),
+            ..Default::default()
+        };
+        let mut size = Self::PAGE;
+        loop {
+            options.max_keys = Some(size);
+            let page = self
+                .client
+                .list_paginated(Some(prefix.as_str()).filter(|prefix| !prefix.is_empty()), options.clone());
+            let page = match self.wait(async { Ok(page.await) }, cancel)? {
+                Ok(page) => page,
+                // object_store drops a whole page for one key such as `a//b`: close in on it, and step over.
+                Err(S3Error::InvalidPath { .. }) if size > 1 => {
+                    size /= 2;
+                    continue;
+                }
+                Err(S3Error::InvalidPath {
+                    source: path::Error::EmptySegment { path } | path::Error::BadSegment { path, .. },
+                }) if options.offset.as_ref().is_none_or(|offset| *offset < path) => {
+                    let past =
+                        if path.ends_with('/') && !deep { format!("{path}{}", char::MAX) } else { path };
+                    (options.offset, options.page_token, size) = (Some(past), None, Self::PAGE);
+                    continue;
+                }
+                Err(cause) => return Err(outage(cause)),
+            };
+            let folders = page.result.common_prefixes.iter().map(|path| (path, None));
+            for (path, object) in
+                page.result.objects.iter().map(|object| (&object.location, Some(object))).chain(folders)
+            {
+                if let Some(key) = path.as_ref().strip_prefix(&base)
+                    && !visit(key, object)?
+                {
+                    return Ok(());
+                }
+            }
+            let Some(token) = page.page_token.filter(|token| !token.is_empty()) else { return Ok(()) };
+            options.page_token = Some(token);
+        }
+    }
+
+    pub fn entries(
+        &self,
+        key: &str,
+        prefix: &str,
+        from: &str,
+        entries: &mut Entries,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        // SeaweedFS compares a folder's name without its slash. So the listing starts early enough
+        // that no wanted folder is named by `from` or by a beginning of it.
+        let mut stem = from.split(|c| c <= '/').next().unwrap_or_default().chars();
+        stem.next_back();
+        self.scan(key, [prefix, stem.as_str()], false, cancel, |name, object| {
+            entries.push(name, object.is_none(), false).map(|()| true)
+        })
+    }
+
+    pub fn occupant(&self, key: &str, cancel: &Cancel) -> Result<Occupant> {
+        let mut occupant = Occupant::Nothing;
+        self.scan(key, ["", ""], true, cancel, |_, _| {
+            occupant = Occupant::Folder;
+            Ok(false)
+        })?;
+        let is_file = occupant == Occupant::Nothing
+            && !key.is_empty()
+            && self.wait(self.stamp(key), cancel)?.is_some_and(|stamp| stamp.size() > 0);
+        Ok(if is_file { Occupant::File } else { occupant })
+    }
+
+    pub fn put(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<()> {
+        let path = self.path(key)?;
+        self.wait(async { self.uploader.put(&path, bytes.into()).await.map(drop).map_err(outage) }, cancel)
+    }
+
+    /// Writes a small object unless there is one, and says whether it did.
+    pub fn put_new(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<bool> {
+        let path = self.path(key)?;
+        let put = self.client.put_opts(&path, bytes.into(), PutMode::Create.into());
+        match self.wait(async { Ok(put.await) }, cancel)? {
+            Ok(_) => Ok(true),
+            Err(S3Error::AlreadyExists { .. }) => Ok(false),
+            Err(cause) => Err(outage(cause)),
+        }
+    }
+
+    pub fn delete(&self, keys: impl IntoIterator<Item = String>, cancel: &Cancel) -> Result<()> {
+        let paths = keys.into_iter().map(|key| self.path(&key)).collect::<Result<Vec<_>>>()?;
+        let deleted = self.client.delete_stream(stream::iter(paths).map(Ok).boxed());
+        self.wait(deleted.map_err(outage).try_for_each(async |_| Ok(())), cancel)
+    }
+}

@@ -1,0 +1,94 @@
+//! What tells one version of a file or an object from another.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crc_fast::{CrcAlgorithm, Digest};
+use object_store::ObjectMeta;
+
+const SECOND: i128 = 1_000_000_000;
+
+/// More than one step of the clock from which the kernel takes a file's times.
+const TICK: i128 = SECOND / 50;
+
+/// Identifies the contents of a file or an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    size: u64,
+    origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Origin {
+    File { inode: u64, modified: i128, changed: i128 },
+    Object { etag: Option<Box<str>>, modified: i64 },
+}
+
+/// The time in nanoseconds, as files have it.
+pub fn now() -> i128 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128)
+}
+
+/// A number that stays the same while these stamps do, and that JSON carries exactly.
+pub fn version<'a>(stamps: impl IntoIterator<Item = &'a Stamp>) -> u64 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc64Nvme);
+    for stamp in stamps {
+        let numbers = match stamp.origin {
+            Origin::File { inode, modified, changed } => [inode.into(), modified, changed, stamp.size.into()],
+            Origin::Object { modified, .. } => [0, modified.into(), 0, stamp.size.into()],
+        };
+        digest.update(numbers.map(i128::to_le_bytes).as_flattened());
+        digest.update(stamp.etag().unwrap_or_default().as_bytes());
+    }
+    (digest.finalize() >> 11).max(1)
+}
+
+impl Stamp {
+    pub(crate) fn of_file(file: &Metadata) -> Self {
+        let time = |seconds: i64, nanos: i64| i128::from(seconds) * SECOND + i128::from(nanos);
+        let (modified, changed) =
+            (time(file.mtime(), file.mtime_nsec()), time(file.ctime(), file.ctime_nsec()));
+        Self { size: file.size(), origin: Origin::File { inode: file.ino(), modified, changed } }
+    }
+
+    pub(crate) fn of_object(object: &ObjectMeta) -> Self {
+        let (etag, modified) = (object.e_tag.as_deref().map(Box::from), object.last_modified.timestamp());
+        Self { size: object.size, origin: Origin::Object { etag, modified } }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub(crate) fn etag(&self) -> Option<&str> {
+        if let Origin::Object { etag, .. } = &self.origin { etag.as_deref() } else { None }
+    }
+
+    /// Whether a change from now on would give another stamp.
+    pub(crate) fn is_lasting(&self) -> bool {
+        match &self.origin {
+            // Some file systems count whole seconds, or pairs of them.
+            Origin::File { changed, .. } => {
+                now() - changed > if changed % SECOND == 0 { 2 * SECOND } else { TICK }
+            }
+            Origin::Object { etag, .. } => etag.is_some(),
+        }
+    }
+
+    /// Waits, for a [`TICK`] at most, until a file that has just been written cannot be written again
+    /// under the same stamp.
+    pub(crate) fn settle(&self) {
+        if let Origin::File { changed, .. } = self.origin
+            && let left @ 0..=TICK = changed + TICK - now()
+        {
+            std::thread::sleep(Duration::from_nanos(left as u64 + 1));
+        }
+    }
+
+    /// Whether a local file has changed since `time`. Its clock lags, so it is never accused falsely.
+    /// A time far in the future is from another machine's clock, and says nothing.
+    pub(crate) fn changed_since(&self, time: i128) -> bool {
+        matches!(self.origin, Origin::File { changed, .. } if changed > time && changed < now() + SECOND)
+    }
+}

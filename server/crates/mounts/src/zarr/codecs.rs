@@ -1,0 +1,189 @@
+//! Decodes a chunk into a buffer of the size that its metadata gives, and never a larger one.
+
+use std::cell::RefCell;
+use std::fmt::Display;
+use std::io::Read;
+
+use arrayd_tensor::{BufferMut, Cancel, Error, Memory, Result, Tuple, bail, error};
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use zarrs_metadata::v3::MetadataV3;
+use zarrs_metadata::{Configuration, Endianness};
+use zarrs_metadata_ext::codec::bytes::BytesCodecConfigurationV1;
+use zarrs_metadata_ext::codec::transpose::TransposeCodecConfigurationV1;
+use zstd::zstd_safe::{self, DCtx};
+
+use super::{blosc, json};
+use crate::mounted::Arrangement;
+use crate::storage::most_stored;
+
+const MOST_CODECS: usize = 8;
+
+/// The largest window that a zstd frame may ask for, unless its chunk is as large: zstd's own default.
+const MAX_WINDOW: u64 = 1 << 27;
+
+/// How much is inflated between looks at the deadline.
+const PIECE: usize = 4 << 20;
+
+#[derive(Debug)]
+pub struct Codecs {
+    pub arrangement: Arrangement,
+    /// In the order of encoding.
+    pub stages: Vec<Stage>,
+}
+
+/// A codec from bytes to bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Crc32c,
+    Blosc,
+    Gzip,
+    Zlib,
+    Zstd,
+}
+
+pub fn unsupported(codec: impl Display) -> Error {
+    error!(
+        InvalidArgument,
+        "the codec {codec} is not supported; bytes, transpose, zstd, gzip, zlib, blosc and crc32c are, in shards or not"
+    )
+}
+
+pub fn damaged(fault: impl Display) -> Error {
+    error!(Unavailable, "it is damaged: {fault}")
+}
+
+impl Stage {
+    /// A frame says all that decoding needs, so the settings matter only for what they rule out.
+    pub fn compressor(name: &str, settings: Option<&Configuration>) -> Result<Self> {
+        let is_snappy =
+            settings.and_then(|settings| settings.get("cname")).is_some_and(|name| name == "snappy");
+        Ok(match name.strip_prefix("numcodecs.").unwrap_or(name) {
+            "blosc" if is_snappy => return Err(unsupported("\"snappy\" of blosc")),
+            "blosc" => Self::Blosc,
+            "gzip" => Self::Gzip,
+            "zlib" => Self::Zlib,
+            "zstd" => Self::Zstd,
+            _ => return Err(unsupported(format_args!("{name:?}"))),
+        })
+    }
+}
+
+impl Codecs {
+    pub fn v3(codecs: &[MetadataV3], rank: usize) -> Result<Self> {
+        if codecs.len() > MOST_CODECS {
+            bail!(InvalidArgument, "it has {} codecs, past the limit of {MOST_CODECS}", codecs.len());
+        }
+        let disordered =
+            || error!(InvalidArgument, "its codecs are not any transposes, then \"bytes\", then the others");
+        let (mut arrangement, mut stages, mut is_bytes) =
+            (Arrangement::new(rank, false, false), Vec::new(), false);
+        for codec in codecs {
+            match codec.name() {
+                "transpose" | "bytes" if is_bytes || !stages.is_empty() => return Err(disordered()),
+                // zarrs refuses an order of no axes, which zarr-python writes.
+                "transpose" if rank == 0 => {}
+                "transpose" => {
+                    let order = json::settings::<TransposeCodecConfigurationV1>(codec)?.order.0;
+                    if order.len() != rank {
+                        bail!(InvalidArgument, "it has {rank} axes, but is transposed by {}", Tuple(&order));
+                    }
+                    arrangement.order = order.iter().map(|&axis| arrangement.order[axis]).collect();
+                }
+                "bytes" => {
+                    let BytesCodecConfigurationV1 { endian } = json::settings(codec)?;
+                    (arrangement.big_endian, is_bytes) = (endian == Some(Endianness::Big), true);
+                }
+                "sharding_indexed" => {
+                    return Err(unsupported("\"sharding_indexed\" beside or inside another"));
+                }
+                "crc32c" => stages.push(Stage::Crc32c),
+                name => stages.push(Stage::compressor(name, codec.configuration())?),
+            }
+        }
+        if is_bytes { Ok(Self { arrangement, stages }) } else { Err(disordered()) }
+    }
+
+    /// The most that `len` bytes take once encoded: exactly that, if nothing compresses them.
+    pub fn most_encoded(&self, len: usize) -> usize {
+        most_after(&self.stages, len)
+    }
+
+    pub fn decode(
+        &self,
+        mut bytes: BufferMut,
+        len: usize,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<BufferMut> {
+        for (at, &stage) in self.stages.iter().enumerate().rev() {
+            let room = || memory.alloc(most_after(&self.stages[..at], len));
+            let inflated = |inflate: &dyn Fn(&mut [u8]) -> Result<usize>| {
+                let mut out = room()?;
+                inflate(&mut out).map(|len| (len, out))
+            };
+            let found;
+            (found, bytes) = match stage {
+                Stage::Crc32c => (without_checksum(&bytes)?, bytes),
+                Stage::Blosc => inflated(&|out| blosc::inflate(&bytes, out, memory))?,
+                Stage::Gzip => inflated(&|out| drain(MultiGzDecoder::new(&bytes[..]), out, cancel))?,
+                Stage::Zlib => inflated(&|out| drain(ZlibDecoder::new(&bytes[..]), out, cancel))?,
+                Stage::Zstd => inflated(&|out| inflate_zstd(&bytes, out))?,
+            };
+            bytes.resize(found)?;
+        }
+        if bytes.len() != len {
+            return Err(damaged(format_args!("it holds {} bytes, not {len}", bytes.len())));
+        }
+        Ok(bytes)
+    }
+}
+
+fn most_after(stages: &[Stage], len: usize) -> usize {
+    stages.iter().fold(
+        len,
+        |len, stage| if *stage == Stage::Crc32c { len.saturating_add(4) } else { most_stored(len) },
+    )
+}
+
+fn without_checksum(bytes: &[u8]) -> Result<usize> {
+    match bytes.split_last_chunk() {
+        Some((body, sum)) if crc_fast::crc32_iscsi(body) == u32::from_le_bytes(*sum) => Ok(body.len()),
+        _ => Err(damaged("its crc32c checksum is wrong")),
+    }
+}
+
+pub fn too_long(len: usize) -> Error {
+    damaged(format_args!("it inflates past its declared size of {len} bytes"))
+}
+
+fn drain(mut decoder: impl Read, out: &mut [u8], cancel: &Cancel) -> Result<usize> {
+    let mut len = 0;
+    while len < out.len() {
+        cancel.check()?;
+        let end = out.len().min(len + PIECE);
+        match decoder.read(&mut out[len..end]).map_err(damaged)? {
+            0 => return Ok(len),
+            more => len += more,
+        }
+    }
+    // Reading on finds any excess, and checks the checksum.
+    if decoder.read(&mut [0]).map_err(damaged)? == 0 { Ok(len) } else { Err(too_long(len)) }
+}
+
+/// Decoding in one call uses `out` as the window, and allocates nothing.
+fn inflate_zstd(bytes: &[u8], out: &mut [u8]) -> Result<usize> {
+    thread_local!(static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create()));
+    if let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *bytes
+        && flags & 0x20 == 0
+        && 1 << (10 + (window >> 3)) > MAX_WINDOW.max(2 * out.len() as u64)
+    {
+        bail!(Unavailable, "its zstd frame asks for a window of 2**{} bytes", 10 + (window >> 3));
+    }
+    let len = out.len();
+    CONTEXT.with_borrow_mut(|context| context.decompress(out, bytes)).map_err(|code| {
+        match zstd_safe::get_error_name(code) {
+            "Destination buffer is too small" => too_long(len),
+            fault => damaged(format_args!("zstd says: {fault}")),
+        }
+    })
+}

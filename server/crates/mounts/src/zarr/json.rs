@@ -1,0 +1,129 @@
+//! JSON as Python writes it, and Zarr's spellings of numbers.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+
+use arrayd_tensor::{DType, Kind, Memory, Result, Scalar, error};
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::{Map, Value};
+use zarrs_metadata::v3::MetadataV3;
+
+/// The little that is needed of a `zarr.json` that may be a group's, and large.
+#[derive(Deserialize)]
+pub struct Outline {
+    node_type: String,
+    consolidated_metadata: Option<IgnoredAny>,
+}
+
+impl Outline {
+    pub fn parse(text: &[u8], memory: &Memory) -> Result<Self> {
+        let _charge = memory.charge(3 * text.len())?;
+        parse(text, "zarr.json")
+    }
+
+    pub fn is_group(&self) -> bool {
+        self.node_type == "group"
+    }
+
+    pub fn is_consolidated(&self) -> bool {
+        self.consolidated_metadata.is_some()
+    }
+}
+
+pub fn parse<T: DeserializeOwned>(text: &[u8], file: &str) -> Result<T> {
+    serde_json::from_slice(&quote_non_finite(text))
+        .map_err(|cause| error!(InvalidArgument, "its {file} is damaged: {cause}"))
+}
+
+/// Checks the fields of a file, or of a part of it, against their type.
+pub fn typed<T: DeserializeOwned>(fields: &Map<String, Value>, what: impl Display) -> Result<T> {
+    serde_path_to_error::deserialize(fields)
+        .map_err(|cause| error!(InvalidArgument, "its {what} is invalid: {cause}"))
+}
+
+/// The configuration of a codec, a chunk grid or a key encoding.
+pub fn settings<T: DeserializeOwned>(of: &MetadataV3) -> Result<T> {
+    let none = Map::new();
+    typed(of.configuration().map_or(&none, |fields| fields), format_args!("configuration of {:?}", of.name()))
+}
+
+/// Makes strings of the bare `NaN`, `Infinity` and `-Infinity` that JSON does not allow.
+fn quote_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
+    let (mut quoted, mut copied, mut at, mut in_string) = (Vec::new(), 0, 0, false);
+    while let Some(&byte) = text.get(at) {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => at += 1,
+            b'N' | b'I' | b'-' if !in_string => {
+                if let Some(word) = [&b"NaN"[..], b"Infinity", b"-Infinity"]
+                    .into_iter()
+                    .find(|word| text[at..].starts_with(word))
+                {
+                    [&text[copied..at], b"\"", word, b"\""]
+                        .iter()
+                        .for_each(|part| quoted.extend_from_slice(part));
+                    copied = at + word.len();
+                    at = copied - 1;
+                }
+            }
+            _ => {}
+        }
+        at += 1;
+    }
+    if copied == 0 {
+        return text.into();
+    }
+    quoted.extend_from_slice(&text[copied..]);
+    quoted.into()
+}
+
+/// About the bytes that an object takes in memory.
+pub fn footprint(object: &Map<String, Value>) -> usize {
+    fn of(value: &Value) -> usize {
+        size_of::<Value>()
+            + match value {
+                Value::String(text) => text.len(),
+                Value::Array(items) => items.iter().map(of).sum(),
+                Value::Object(object) => footprint(object),
+                _ => 0,
+            }
+    }
+    512 + object.iter().map(|(key, value)| 64 + key.len() + of(value)).sum::<usize>()
+}
+
+pub fn number(value: &Value) -> Option<Scalar> {
+    Some(match value {
+        Value::Bool(value) => Scalar::Bool(*value),
+        Value::Number(number) => number.as_i128().map(Scalar::Int).or(number.as_f64().map(Scalar::Float))?,
+        Value::String(text) if matches!(text.as_str(), "NaN" | "Infinity" | "-Infinity") => {
+            Scalar::Float(text.parse().ok()?)
+        }
+        _ => return None,
+    })
+}
+
+/// The bytes of a `fill_value`. zarrs has such conversions, but they panic on some strings.
+pub fn fill(value: &Value, dtype: DType) -> Result<[u8; 16]> {
+    let mut bytes = [0; 16];
+    write(value, dtype, &mut bytes)
+        .ok_or_else(|| error!(InvalidArgument, "its fill_value {value} is no {dtype}"))?;
+    Ok(bytes)
+}
+
+fn write(value: &Value, dtype: DType, out: &mut [u8]) -> Option<()> {
+    match value {
+        Value::Null => Some(()),
+        Value::Array(parts) if dtype.kind() == Kind::Complex && parts.len() == 2 => {
+            write(&parts[0], dtype.real(), out)?;
+            write(&parts[1], dtype.real(), &mut out[dtype.size() / 2..])
+        }
+        Value::String(text) if text == "NaT" => Scalar::Int(i64::MIN.into()).write(dtype, out).ok(),
+        Value::String(text) if text.starts_with("0x") && text.len() == 2 + 2 * dtype.size() => {
+            let bits = u128::from_str_radix(&text[2..], 16).ok()?;
+            out[..dtype.size()].copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);
+            Some(())
+        }
+        _ => number(value)?.write(dtype, out).ok(),
+    }
+}

@@ -1,0 +1,224 @@
+//! Brings the metadata of v2 and v3 arrays, as zarrs parses it, into one checked form.
+
+use std::fmt::Write;
+use std::num::NonZeroU64;
+
+use arrayd_tensor::{DType, Grid, Packing, Result, Scalar, Shape, Tuple, bail, byte_size, error};
+use serde_json::{Map, Value};
+use zarrs_metadata::v2::{ArrayMetadataV2, ArrayMetadataV2Order};
+use zarrs_metadata::v3::{ArrayMetadataV3, MetadataV3};
+use zarrs_metadata::{ChunkKeySeparator, DimensionName};
+use zarrs_metadata_ext::chunk_grid::regular::RegularChunkGridConfiguration;
+use zarrs_metadata_ext::chunk_key_encoding::default::DefaultChunkKeyEncodingConfiguration;
+use zarrs_metadata_ext::chunk_key_encoding::v2::V2ChunkKeyEncodingConfiguration;
+use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, ShardingIndexLocation};
+
+use super::codecs::{Codecs, Stage, unsupported};
+use super::shards::{ENTRY, Sharding};
+use super::{json, packing};
+use crate::ZarrDetails;
+use crate::mounted::Arrangement;
+
+#[derive(Debug)]
+pub struct Metadata {
+    pub grid: Grid,
+    pub keys: Keys,
+    pub codecs: Codecs,
+    pub sharding: Option<Sharding>,
+    pub fill: [u8; 16],
+}
+
+/// How the index of a chunk or a shard is spelled.
+#[derive(Debug)]
+pub struct Keys {
+    prefixed: bool,
+    separator: ChunkKeySeparator,
+}
+
+impl Keys {
+    fn v3(encoding: &MetadataV3) -> Result<Self> {
+        let (prefixed, separator) = match encoding.name() {
+            "default" => (true, json::settings::<DefaultChunkKeyEncodingConfiguration>(encoding)?.separator),
+            "v2" => (false, json::settings::<V2ChunkKeyEncodingConfiguration>(encoding)?.separator),
+            name => bail!(InvalidArgument, "the chunk key encoding {name:?} is not supported"),
+        };
+        Ok(Self { prefixed, separator })
+    }
+
+    pub fn of(&self, index: &[usize]) -> String {
+        let mut key = String::from(if self.prefixed {
+            "c"
+        } else if index.is_empty() {
+            "0"
+        } else {
+            ""
+        });
+        for at in index {
+            if !key.is_empty() {
+                key.push(self.separator.into());
+            }
+            let _ = write!(key, "{at}");
+        }
+        key
+    }
+}
+
+type Parsed = (Metadata, ZarrDetails, Option<Packing>);
+
+impl Metadata {
+    pub fn v2(text: &[u8], attrs: Option<&[u8]>) -> Result<Parsed> {
+        let mut fields: Map<_, _> = json::parse(text, ".zarray")?;
+        let mut attrs: Map<_, _> =
+            attrs.map(|attrs| json::parse(attrs, ".zattrs")).transpose()?.unwrap_or_default();
+        if fields.get("dtype").is_some_and(Value::is_array) {
+            bail!(UnsupportedDtype, "structured dtypes are not read");
+        }
+        // Some writers spell the default as null, which zarrs refuses.
+        fields.retain(|field, value| field != "dimension_separator" || !value.is_null());
+        widen_empty_chunks(&mut fields, "chunks", "");
+        let array: ArrayMetadataV2 = json::typed(&fields, ".zarray")?;
+
+        let code = array.dtype.to_string();
+        let bare = code.trim_start_matches(['<', '>', '|', '=']);
+        let is_time = bare.starts_with("M8") || bare.starts_with("m8");
+        let dtype = dtype(is_time, &code, |dtype| dtype.type_code() == Some(bare))?;
+        let grid = grid(dtype, &array.shape, &array.chunks)?;
+        if let Some(filter) = array.filters.iter().flatten().next() {
+            bail!(InvalidArgument, "the filter {:?} is not supported, nor is any other", filter.id());
+        }
+        let stage = array.compressor.map(|codec| Stage::compressor(codec.id(), Some(codec.configuration())));
+        let fortran_order = array.order == ArrayMetadataV2Order::F;
+        let arrangement = Arrangement::new(grid.shape.len(), fortran_order, code.starts_with('>'));
+        let codecs = Codecs { arrangement, stages: Vec::from_iter(stage.transpose()?) };
+
+        let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
+        let names =
+            attrs.shift_remove("_ARRAY_DIMENSIONS").and_then(|names| serde_json::from_value(names).ok());
+        let dims = dims(names, &grid);
+        // Only to xarray is the fill value a mask.
+        let mask = (dims.is_some() && !array.fill_value.is_null()).then(|| Scalar::read(dtype, &fill));
+        let packing = if is_time { None } else { packing::of(dtype, &attrs, mask, dims.is_some())? };
+        let details = ZarrDetails { dims, chunks: grid.chunk.clone(), attrs };
+        let keys = Keys { prefixed: false, separator: array.dimension_separator };
+        Ok((Self { grid, keys, codecs, sharding: None, fill }, details, packing))
+    }
+
+    pub fn v3(text: &[u8]) -> Result<Parsed> {
+        let mut fields: Map<_, _> = json::parse(text, "zarr.json")?;
+        // Taken out first, since they may be large and the rest is copied.
+        let attrs = match fields.remove("attributes").unwrap_or_default() {
+            Value::Object(attrs) => attrs,
+            Value::Null => Map::new(),
+            _ => bail!(InvalidArgument, "its attributes are not a JSON object"),
+        };
+        widen_empty_chunks(&mut fields, "chunk_grid", "/configuration/chunk_shape");
+        let array: ArrayMetadataV3 = json::typed(&fields, "zarr.json")?;
+        if let Some((field, _)) = array.additional_fields.iter().find(|(_, field)| field.must_understand()) {
+            bail!(InvalidArgument, "the Zarr extension {field:?} is not supported");
+        }
+        if let Some(transformer) = array.storage_transformers.first() {
+            bail!(InvalidArgument, "the storage transformer {:?} is not supported", transformer.name());
+        }
+
+        let name = array.data_type.name();
+        let is_time = matches!(name, "numpy.datetime64" | "numpy.timedelta64");
+        let dtype = dtype(is_time, name, |dtype| dtype.name() == name)?;
+        if array.chunk_grid.name() != "regular" {
+            bail!(InvalidArgument, "the chunk grid {:?} is not supported", array.chunk_grid.name());
+        }
+        let RegularChunkGridConfiguration { chunk_shape } = json::settings(&array.chunk_grid)?;
+        let mut grid = grid(dtype, &array.shape, &chunk_shape)?;
+        let (codecs, sharding) = match &array.codecs[..] {
+            [only] if only.name() == "sharding_indexed" => {
+                let settings = json::settings(only)?;
+                let sharding = sharding(&mut grid, &settings)?;
+                (Codecs::v3(&settings.codecs, grid.shape.len())?, Some(sharding))
+            }
+            codecs => (Codecs::v3(codecs, grid.shape.len())?, None),
+        };
+        let keys = Keys::v3(&array.chunk_key_encoding)?;
+        let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
+        let dims = dims(array.dimension_names, &grid);
+        let packing = if is_time { None } else { packing::of(dtype, &attrs, None, dims.is_some())? };
+        let details = ZarrDetails { dims, chunks: grid.chunk.clone(), attrs };
+        Ok((Self { grid, keys, codecs, sharding, fill }, details, packing))
+    }
+
+    /// How many files the chunks take if none is missing.
+    pub fn files(&self) -> usize {
+        let per_file = |axis: usize| self.sharding.as_ref().map_or(1, |sharding| sharding.chunks[axis]);
+        (self.grid.shape.iter().enumerate())
+            .map(|(axis, len)| len.div_ceil(self.grid.chunk[axis] * per_file(axis)))
+            .product()
+    }
+}
+
+/// zarr-python can give an empty array chunks of length 0, which the format forbids and zarrs refuses.
+fn widen_empty_chunks(fields: &mut Map<String, Value>, field: &str, pointer: &str) {
+    let shape = fields.get("shape").and_then(Value::as_array);
+    if shape.is_some_and(|shape| shape.iter().any(|len| len == 0))
+        && let Some(Value::Array(chunk)) = fields.get_mut(field).and_then(|field| field.pointer_mut(pointer))
+    {
+        chunk.iter_mut().filter(|len| **len == 0).for_each(|len| *len = 1.into());
+    }
+}
+
+/// A length that does not fit becomes one that [`byte_size`] refuses.
+fn lengths<T: Copy + Into<u64>>(lengths: &[T]) -> Shape {
+    lengths.iter().map(|&len| usize::try_from(len.into()).unwrap_or(usize::MAX)).collect()
+}
+
+fn dtype(is_time: bool, name: &str, is_named: impl Fn(&DType) -> bool) -> Result<DType> {
+    let found = if is_time { Some(DType::Int64) } else { DType::ALL.iter().copied().find(is_named) };
+    found.ok_or_else(|| {
+        error!(UnsupportedDtype, "the Zarr dtype {name:?} is not read; booleans, numbers and times are")
+    })
+}
+
+fn grid(dtype: DType, shape: &[u64], chunk: &[NonZeroU64]) -> Result<Grid> {
+    let (shape, chunk) = (lengths(shape), lengths(chunk));
+    byte_size(dtype, &shape).and(byte_size(dtype, &chunk))?;
+    if chunk.len() != shape.len() {
+        bail!(
+            InvalidArgument,
+            "its chunks {} do not have the axes of its shape {}",
+            Tuple(&chunk),
+            Tuple(&shape)
+        );
+    }
+    Ok(Grid { dtype, shape, chunk })
+}
+
+/// Also makes the chunks of `grid` those inside a shard.
+fn sharding(grid: &mut Grid, settings: &ShardingCodecConfigurationV1) -> Result<Sharding> {
+    let inner = lengths(&settings.chunk_shape);
+    let axes = || grid.chunk.iter().zip(&inner);
+    if inner.len() != grid.chunk.len() || axes().any(|(shard, &inner)| !shard.is_multiple_of(inner)) {
+        bail!(
+            InvalidArgument,
+            "its chunks {} do not divide its shards {}",
+            Tuple(&inner),
+            Tuple(&grid.chunk)
+        );
+    }
+    let chunks: Shape = axes().map(|(shard, inner)| shard / inner).collect();
+    if chunks.iter().product::<usize>() > isize::MAX as usize / ENTRY {
+        bail!(TooLarge, "the index of a shard of {} chunks is past the limit of 2**63 bytes", Tuple(&chunks));
+    }
+    let index_codecs = Codecs::v3(&settings.index_codecs, chunks.len() + 1)?;
+    if !index_codecs.arrangement.order.is_sorted()
+        || index_codecs.stages.iter().any(|stage| *stage != Stage::Crc32c)
+    {
+        return Err(unsupported("of a shard's index, other than bytes and crc32c,"));
+    }
+    grid.chunk = inner;
+    Ok(Sharding {
+        chunks,
+        index_codecs,
+        index_first: settings.index_location == ShardingIndexLocation::Start,
+    })
+}
+
+fn dims(names: Option<Vec<DimensionName>>, grid: &Grid) -> Option<Vec<DimensionName>> {
+    names.filter(|names| names.len() == grid.shape.len())
+}

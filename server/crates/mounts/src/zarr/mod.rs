@@ -1,0 +1,146 @@
+//! Reads the chunks of a Zarr array.
+
+mod blosc;
+mod codecs;
+mod json;
+mod metadata;
+mod packing;
+mod shards;
+mod watch;
+
+use arrayd_tensor::{BufferMut, Cancel, Charge, Layout, Memory, Result, Shape, Strides, Tensor};
+
+pub use self::json::Outline;
+pub use self::metadata::Metadata;
+use self::shards::Shards;
+use self::watch::Watch;
+use crate::mounted::Reader;
+use crate::storage::{Got, Pinned, Span, Storage, now, version};
+use crate::{Description, Fetched, Mounted, Stamp, name};
+
+/// The most bytes in a file of metadata.
+pub const MAX_METADATA: usize = 16 << 20;
+
+/// The most that a byte of JSON takes once it is parsed, short of contrived nesting.
+const PARSED: usize = 32;
+
+/// What a folder is to Zarr. A v2 group is `Other`, which spares a request.
+pub enum Node {
+    Array(Box<Mounted>),
+    Group,
+    Other,
+}
+
+#[derive(Debug)]
+pub struct Zarr {
+    metadata: Metadata,
+    documents: Vec<Pinned>,
+    watch: Watch,
+    shards: Shards,
+    _charge: Charge,
+}
+
+/// What storage has for a chunk.
+enum Stored {
+    Missing,
+    Unchanged,
+    Encoded(BufferMut, Option<Stamp>),
+}
+
+impl Zarr {
+    pub fn open(storage: &Storage, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Node> {
+        let (folder, opened) = (name::split(name).1, now());
+        let keys = ["zarr.json", ".zarray", ".zattrs"].map(|file| name::join(folder, file));
+        let [v3, v2, attrs] = storage.read_each(&keys, MAX_METADATA, memory, cancel)?;
+        let objects = match (&v3, &v2) {
+            (Some(v3), _) if Outline::parse(&v3.bytes, memory)?.is_group() => return Ok(Node::Group),
+            (Some(_), _) => [v3, None, None],
+            (None, Some(_)) => [None, v2, attrs],
+            (None, None) => return Ok(Node::Other),
+        };
+        let mut _charge = memory
+            .charge(PARSED * objects.iter().flatten().map(|object| object.bytes.len()).sum::<usize>())?;
+        let (metadata, details, packing) =
+            match objects.each_ref().map(|object| object.as_ref().map(|object| &object.bytes[..])) {
+                [Some(v3), ..] => Metadata::v3(v3)?,
+                [_, v2, attrs] => Metadata::v2(v2.unwrap_or_default(), attrs)?,
+            };
+        _charge.resize(json::footprint(&details.attrs))?;
+
+        let pinned = keys
+            .iter()
+            .zip(&objects)
+            .filter_map(|(key, object)| Some(Pinned::new(storage, key, object.as_ref()?)));
+        let documents: Vec<_> = pinned.collect();
+        let version = version(documents.iter().map(|document| &document.stamp));
+        let description = Description {
+            name: name.into(),
+            grid: metadata.grid.clone(),
+            packing,
+            version,
+            zarr: Some(details),
+        };
+        let watch = Watch::new(storage, folder, opened, memory)?;
+        let zarr = Self { metadata, documents, watch, shards: Shards::default(), _charge };
+        Ok(Node::Array(Mounted { description, reader: Reader::Zarr(zarr.into()) }.into()))
+    }
+
+    pub fn storage(&self) -> &Storage {
+        &self.watch.storage
+    }
+
+    /// The key of the file that holds a chunk, in the array's folder.
+    pub fn key_of(&self, index: &[usize]) -> String {
+        let Some(sharding) = &self.metadata.sharding else { return self.metadata.keys.of(index) };
+        self.metadata.keys.of(&index
+            .iter()
+            .zip(&sharding.chunks)
+            .map(|(at, count)| at / count)
+            .collect::<Shape>())
+    }
+
+    pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
+        self.watch.expect(chunks, self.metadata.files(), cancel)
+    }
+
+    pub fn chunk(
+        &self,
+        index: &[usize],
+        known: Option<&Stamp>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Fetched> {
+        let Metadata { grid, codecs, sharding, fill, .. } = &self.metadata;
+        let (key, inside) = (self.key_of(index), grid.inside(index));
+        let most = codecs.most_encoded(grid.chunk_bytes());
+        let stored = match sharding {
+            Some(sharding) => {
+                let shard = self.shards.open(&self.watch, &key, sharding, known, memory, cancel)?;
+                shard.chunk(sharding.position(index), most, known, memory, cancel)?
+            }
+            None => match self.watch.get(&key, Span::AtMost(most), known, memory, cancel)? {
+                Got::Absent => Stored::Missing,
+                Got::Unchanged(_) => Stored::Unchanged,
+                Got::Object(object) => Stored::Encoded(object.bytes, object.lasting.then_some(object.stamp)),
+            },
+        };
+        Ok(match stored {
+            Stored::Missing => {
+                let layout =
+                    Layout { strides: Strides::from_elem(0, inside.len()), shape: inside, offset: 0 };
+                let element = memory.copy(&fill[..grid.dtype.size()])?;
+                Fetched::Fresh(Tensor::strided(grid.dtype, layout, element.freeze())?, None)
+            }
+            Stored::Unchanged => Fetched::Unchanged,
+            Stored::Encoded(bytes, stamp) => {
+                let bytes = codecs.decode(bytes, grid.chunk_bytes(), memory, cancel)?;
+                Fetched::Fresh(codecs.arrangement.tensor(grid.dtype, &grid.chunk, inside, bytes)?, stamp)
+            }
+        })
+    }
+
+    pub fn verify(&self, cancel: &Cancel) -> Result<()> {
+        self.watch.verify()?;
+        self.documents.iter().try_for_each(|document| document.verify(cancel))
+    }
+}

@@ -1,0 +1,140 @@
+//! Files of many chunks, with an index of where each lies.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Shape, bail, error};
+use parking_lot::Mutex;
+
+use super::Stored;
+use super::codecs::Codecs;
+use super::watch::Watch;
+use crate::Stamp;
+use crate::storage::{Got, Pinned, Span, changed};
+
+/// The bytes of an offset and a length.
+pub const ENTRY: usize = 16;
+
+/// A handle keeps this many indexes, or as many as fit these bytes, and at least one.
+const KEPT: usize = 256;
+const KEPT_BYTES: usize = 4 << 20;
+
+#[derive(Debug)]
+pub struct Sharding {
+    /// How many chunks a shard has along each axis.
+    pub chunks: Shape,
+    pub index_codecs: Codecs,
+    pub index_first: bool,
+}
+
+impl Sharding {
+    fn index_len(&self) -> usize {
+        ENTRY * self.chunks.iter().product::<usize>()
+    }
+
+    /// The place of a chunk in the index of its shard.
+    pub fn position(&self, index: &[usize]) -> usize {
+        index.iter().zip(&self.chunks).fold(0, |position, (at, count)| position * count + at % count)
+    }
+}
+
+#[derive(Debug)]
+pub enum Shard {
+    Absent,
+    /// Known to have this stamp, and not read.
+    Stamped(Stamp),
+    Indexed {
+        file: Pinned,
+        index: BufferMut,
+        big_endian: bool,
+    },
+}
+
+type Slot = Arc<Mutex<Option<Arc<Shard>>>>;
+
+/// The shards that were used last, the latest at the back.
+#[derive(Debug, Default)]
+pub struct Shards(Mutex<VecDeque<(String, Slot)>>);
+
+impl Shards {
+    fn slot(&self, key: &str, room: usize) -> Slot {
+        let mut slots = self.0.lock();
+        let found = slots.iter().rposition(|(held, _)| held == key).and_then(|at| slots.remove(at));
+        let (key, slot) = found.unwrap_or_else(|| (key.into(), Slot::default()));
+        if slots.len() >= room {
+            slots.pop_front();
+        }
+        slots.push_back((key, slot.clone()));
+        slot
+    }
+
+    /// Reads a shard's index, unless it is at hand or the shard's stamp is `known`.
+    pub fn open(
+        &self,
+        watch: &Watch,
+        key: &str,
+        sharding: &Sharding,
+        known: Option<&Stamp>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Arc<Shard>> {
+        let (codecs, len) = (&sharding.index_codecs, sharding.index_len());
+        let slot = self.slot(key, (KEPT_BYTES / len).clamp(1, KEPT));
+        // Held through the read, so that the threads that want one shard make one request.
+        let mut slot = slot.lock();
+        if let Some(shard) = &*slot
+            && !matches!(&**shard, Shard::Stamped(stamp) if known != Some(stamp))
+        {
+            return Ok(shard.clone());
+        }
+        cancel.check()?;
+        let encoded = codecs.most_encoded(len);
+        let span = if sharding.index_first { Span::First(encoded) } else { Span::Last(encoded) };
+        let shard = match watch.get(key, span, known, memory, cancel)? {
+            Got::Absent => Shard::Absent,
+            Got::Unchanged(stamp) => Shard::Stamped(stamp),
+            Got::Object(object) => {
+                let file = watch.pin(key, &object);
+                let index = codecs
+                    .decode(object.bytes, len, memory, cancel)
+                    .map_err(|error| error.about("the shard's index"))?;
+                Shard::Indexed { file, index, big_endian: codecs.arrangement.big_endian }
+            }
+        };
+        Ok(slot.insert(shard.into()).clone())
+    }
+}
+
+impl Shard {
+    /// The chunk at `position`, which takes at most `most` bytes.
+    pub(super) fn chunk(
+        &self,
+        position: usize,
+        most: usize,
+        known: Option<&Stamp>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Stored> {
+        let (file, index, big_endian) = match self {
+            Self::Absent => return Ok(Stored::Missing),
+            Self::Stamped(stamp) | Self::Indexed { file: Pinned { stamp, .. }, .. }
+                if known == Some(stamp) =>
+            {
+                return Ok(Stored::Unchanged);
+            }
+            Self::Stamped(_) => return Err(changed()),
+            Self::Indexed { file, index, big_endian } => (file, index.as_chunks().0, *big_endian),
+        };
+        let number = if big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
+        let (start, len) = (number(index[2 * position]), number(index[2 * position + 1]));
+        if (start, len) == (u64::MAX, u64::MAX) {
+            return Ok(Stored::Missing);
+        }
+        let end = start.checked_add(len).filter(|&end| end <= file.stamp.size());
+        let end = end.ok_or_else(|| error!(Unavailable, "the shard's index points past its end"))?;
+        if len > most as u64 {
+            bail!(Unavailable, "the shard's index gives {len} bytes to a chunk that needs at most {most}");
+        }
+        Ok(Stored::Encoded(file.read(start..end, memory, cancel)?, file.lasting_stamp()))
+    }
+}

@@ -1,0 +1,160 @@
+//! Finds decoded chunks in the cache again, and counts what that saves.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use arrayd_mounts::Stamp;
+use arrayd_tensor::{DType, Layout, Shape, Tensor, WeakBuffer};
+use parking_lot::Mutex;
+
+use crate::cache::Cache;
+
+/// An index of up to this many entries is not searched for those whose buffers have gone.
+const FEW: usize = 64;
+
+/// How often requests have needed a chunk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChunkCounts {
+    /// The times that it was read from storage.
+    pub read: u64,
+    /// The times that the cache had it.
+    pub reused: u64,
+}
+
+/// The chunks of all arrays. Only the cache keeps one alive.
+#[derive(Debug)]
+pub(crate) struct Chunks {
+    pub cache: Arc<Cache>,
+    index: Mutex<Index>,
+    read: AtomicU64,
+    reused: AtomicU64,
+}
+
+#[derive(Debug, Default)]
+struct Index {
+    entries: HashMap<Key, Kept>,
+    /// How many were left by the last pruning. At twice that it is time for the next.
+    alive: usize,
+}
+
+/// An array's name and version, and the index of a chunk.
+type Key = (Arc<str>, u64, Shape);
+
+#[derive(Debug)]
+struct Kept {
+    dtype: DType,
+    layout: Layout,
+    buffer: WeakBuffer,
+    stamp: Option<Stamp>,
+}
+
+impl Chunks {
+    pub fn new(cache: Arc<Cache>) -> Arc<Self> {
+        let (index, read, reused) = Default::default();
+        Arc::new(Self { cache, index, read, reused })
+    }
+
+    /// Those of one version of an array.
+    pub fn of(self: &Arc<Self>, name: &str, version: u64) -> ArrayChunks {
+        ArrayChunks { all: self.clone(), name: name.into(), version }
+    }
+
+    pub fn counts(&self) -> ChunkCounts {
+        ChunkCounts { read: self.read.load(Relaxed), reused: self.reused.load(Relaxed) }
+    }
+}
+
+/// The chunks of one version of an array.
+pub(crate) struct ArrayChunks {
+    all: Arc<Chunks>,
+    pub name: Arc<str>,
+    version: u64,
+}
+
+impl std::fmt::Debug for ArrayChunks {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} at version {}", self.name, self.version)
+    }
+}
+
+impl ArrayChunks {
+    /// The chunk, if it is cached, and the stamp that its source had.
+    pub fn find(&self, index: &[usize]) -> Option<(Tensor, Option<Stamp>)> {
+        let known = self.all.index.lock();
+        let Kept { dtype, layout, buffer, stamp } = known.entries.get(&self.key(index))?;
+        Some((Tensor::strided(*dtype, layout.clone(), buffer.upgrade()?).ok()?, stamp.clone()))
+    }
+
+    /// Notes the use of a chunk that was found.
+    pub fn reuse(&self, chunk: Tensor) -> Tensor {
+        self.all.reused.fetch_add(1, Relaxed);
+        self.all.cache.touch(chunk.buffer());
+        chunk
+    }
+
+    /// Notes that a chunk came from storage.
+    pub fn count_read(&self) {
+        self.all.read.fetch_add(1, Relaxed);
+    }
+
+    /// Caches a chunk that nothing else holds yet.
+    pub fn keep(&self, index: &[usize], chunk: &mut Tensor, stamp: Option<Stamp>) {
+        // Or else a request would outgrow the budget with chunks that it has long let go of.
+        chunk.disown();
+        self.all.cache.touch(chunk.buffer());
+        let (dtype, layout, buffer) = (chunk.dtype(), chunk.layout().clone(), chunk.buffer().downgrade());
+        let mut known = self.all.index.lock();
+        if known.entries.len() >= FEW.max(2 * known.alive) {
+            known.entries.retain(|_, kept| kept.buffer.is_alive());
+            known.alive = known.entries.len();
+            let room = 2 * known.alive;
+            known.entries.shrink_to(room);
+        }
+        let replaced = known.entries.insert(self.key(index), Kept { dtype, layout, buffer, stamp });
+        drop(known);
+        if let Some(stale) = replaced.and_then(|kept| kept.buffer.upgrade()) {
+            self.all.cache.forget(&stale);
+        }
+    }
+
+    fn key(&self, index: &[usize]) -> Key {
+        (self.name.clone(), self.version, index.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrayd_tensor::Memory;
+
+    use super::*;
+
+    const MIB: usize = 1 << 20;
+
+    fn keep(chunks: &ArrayChunks, index: usize, bytes: usize, memory: &Memory) {
+        let mut chunk = Tensor::dense(DType::UInt8, &[bytes], memory.alloc(bytes).unwrap().freeze()).unwrap();
+        chunks.keep(&[index], &mut chunk, None);
+    }
+
+    #[test]
+    fn a_request_may_leave_more_chunks_in_the_cache_than_memory_holds() {
+        let memory = Memory::new(4 * MIB);
+        let (all, request) = (Chunks::new(Cache::within(&memory)), memory.for_request(0));
+        let chunks = all.of("a", 1);
+        (0..10).for_each(|index| keep(&chunks, index, MIB, &request));
+        assert_eq!((request.held(), memory.used()), (0, 0));
+        let found: Vec<_> = (0..10).filter(|&index| chunks.find(&[index]).is_some()).collect();
+        assert_eq!(found, [6, 7, 8, 9]);
+        assert!(all.of("a", 2).find(&[9]).is_none() && all.of("b", 1).find(&[9]).is_none());
+    }
+
+    #[test]
+    fn tiny_chunks_fill_neither_the_heap_nor_the_index_and_spare_large_ones() {
+        let memory = Memory::new(16 * MIB);
+        let chunks = Chunks::new(Cache::within(&memory)).of("a", 1);
+        keep(&chunks, 0, MIB, &memory);
+        (1..10_000).for_each(|index| keep(&chunks, index, 8, &memory));
+        assert!(chunks.all.index.lock().entries.len() < 600);
+        assert!(chunks.find(&[0]).is_some() && chunks.find(&[9999]).is_some() && chunks.find(&[1]).is_none());
+    }
+}

@@ -1,0 +1,99 @@
+//! Reads a durable array that is too large to hold, a chunk at a time.
+
+use std::sync::Arc;
+
+use arrayd_tensor::{Cancel, Charge, Grid, Memory, Result, Source, Tensor, Tuple, bail, byte_size};
+use parking_lot::Mutex;
+
+use super::ArrayFile;
+use super::reader::Reader;
+use crate::chunks::ArrayChunks;
+
+/// Verifying a chunk reads one more block on average, so smaller ones would cost nearly as much.
+const CHUNK_BYTES: usize = 2 << 20;
+
+/// One request's handle on a file, which stays on disk for as long as this lives.
+#[derive(Debug)]
+pub(crate) struct FileSource {
+    file: Arc<ArrayFile>,
+    grid: Grid,
+    chunks: ArrayChunks,
+    /// Opened for the first chunk that is not cached, so that loading and planning never block.
+    reader: Mutex<Option<(Arc<Reader>, Charge)>>,
+}
+
+impl FileSource {
+    pub fn new(file: Arc<ArrayFile>, chunks: ArrayChunks) -> Self {
+        Self {
+            grid: Grid::runs(file.dtype, &file.shape, CHUNK_BYTES),
+            file,
+            chunks,
+            reader: Mutex::default(),
+        }
+    }
+
+    fn reader(&self, memory: &Memory) -> Result<Arc<Reader>> {
+        let mut opened = self.reader.lock();
+        if let Some((reader, _)) = &*opened {
+            return Ok(reader.clone());
+        }
+        let charge = memory.charge(2 * self.file.seal.len)?;
+        Ok(opened.insert((Arc::new(self.file.open(&self.chunks.name)?), charge)).0.clone())
+    }
+
+    /// How many elements come before the chunk at `index`.
+    fn start(&self, index: &[usize]) -> Result<usize> {
+        let Grid { shape, chunk, .. } = &self.grid;
+        let mut axes = shape.iter().zip(chunk).zip(index);
+        let start = axes.try_fold(0, |start, ((&len, &chunk), &at)| {
+            (at < len.div_ceil(chunk)).then(|| start * len + at * chunk)
+        });
+        match start {
+            Some(start) if index.len() == shape.len() => Ok(start),
+            _ => bail!(Internal, "an array of shape {} has no chunk {}", Tuple(shape), Tuple(index)),
+        }
+    }
+}
+
+impl Source for FileSource {
+    fn grid(&self) -> &Grid {
+        &self.grid
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    fn expect(&self, _: usize, _: &Cancel) -> Result<()> {
+        Ok(())
+    }
+
+    fn chunk(
+        &self,
+        index: &[usize],
+        worth_keeping: bool,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Tensor> {
+        cancel.check()?;
+        if let Some((chunk, _)) = self.chunks.find(index) {
+            return Ok(self.chunks.reuse(chunk));
+        }
+        let (dtype, start) = (self.grid.dtype, self.start(index)?);
+        let shape = self.grid.inside(index);
+        let mut bytes = memory.alloc(byte_size(dtype, &shape)?)?;
+        let read = self.reader(memory)?.read(start * dtype.size(), &mut bytes);
+        read.map_err(|cause| self.file.unreadable(&self.chunks.name, &cause))?;
+        self.chunks.count_read();
+        let mut chunk = Tensor::dense(dtype, &shape, bytes.freeze())?;
+        if worth_keeping {
+            self.chunks.keep(index, &mut chunk, None);
+        }
+        Ok(chunk)
+    }
+
+    /// Each chunk has been held to its checksums already.
+    fn verify(&self, _: &Cancel) -> Result<()> {
+        Ok(())
+    }
+}

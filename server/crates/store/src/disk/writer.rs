@@ -1,0 +1,128 @@
+//! Writes an array's file as its elements come.
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::sync::Arc;
+
+use arrayd_formats::{Encoder, FileIndex, Format, Header};
+use arrayd_tensor::{Cancel, Charge, Result};
+use bytes::Bytes;
+
+use super::directory::array_path;
+use super::encoding::{BLOCK, CHECKSUMS_KEY, Seal};
+use super::{ArrayFile, Home, unwritable};
+
+/// A sync cannot be cancelled and holds up those of other requests, so none is left more than this.
+const BLOCKS_PER_SYNC: usize = 32;
+
+/// The memory that each block takes by the time that the footer is built.
+const FOOTER_PER_BLOCK: usize = 128;
+
+/// The encoder must own what it is given, so borrowed elements are copied, this many bytes at a time.
+const COPIED: usize = 128 << 10;
+
+/// The file of a durable array that is being written. It is removed unless it is committed.
+pub struct FileDraft(Box<Draft>);
+
+struct Draft {
+    encoder: Encoder,
+    sink: Sink,
+    /// After the sink, so that the file is closed before it is discarded.
+    array: ArrayFile,
+    _footer: Charge,
+}
+
+impl std::fmt::Debug for FileDraft {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "FileDraft({})", array_path(self.0.array.id))
+    }
+}
+
+impl FileDraft {
+    pub(super) fn begin(home: &Arc<Home>, id: u64, header: Header) -> Result<Self> {
+        let encoder = Encoder::new(Format::Arrow, &header, false, &home.memory)?;
+        let len = encoder.encoded_len().unwrap_or_default() as usize;
+        home.directory.check_room(len)?;
+        let _footer = home.memory.charge(len / BLOCK * FOOTER_PER_BLOCK)?;
+        let array = ArrayFile::listed(home, id, &header.name, header.dtype, header.shape, Seal::default())?;
+        let file = File::create_new(home.directory.join(&array_path(id))).map_err(unwritable)?;
+        array.set_listed(false);
+        let (index, len, block, checksums) = Default::default();
+        let mut sink = Sink { file: BufWriter::new(file), index, len, block, checksums };
+        sink.write(FileIndex::OPENING)?;
+        Ok(Self(Box::new(Draft { encoder, sink, array, _footer })))
+    }
+
+    /// Writes the next elements in C order, any whole number of them. After a failure it must be dropped.
+    pub fn append(&mut self, bytes: &[u8], cancel: &Cancel) -> Result<()> {
+        bytes.chunks(COPIED).try_for_each(|part| self.push(Bytes::copy_from_slice(part), cancel))
+    }
+
+    /// The same without a copy.
+    pub(super) fn push(&mut self, elements: Bytes, cancel: &Cancel) -> Result<()> {
+        let mut pieces = Vec::new();
+        for block in elements.chunks(BLOCK) {
+            cancel.check()?;
+            self.0.encoder.push(elements.slice_ref(block), &mut pieces)?;
+            self.0.sink.pass(&mut pieces)?;
+        }
+        Ok(())
+    }
+
+    /// Ends and syncs the file, which lasts only as long as its handle unless the catalogue lists it.
+    pub(crate) fn finish(self, cancel: &Cancel) -> Result<ArrayFile> {
+        let Draft { encoder, mut sink, mut array, _footer } = *self.0;
+        cancel.check()?;
+        let mut pieces = Vec::new();
+        encoder.finish(&mut pieces)?;
+        sink.pass(&mut pieces)?;
+        array.seal = sink.seal()?;
+        Ok(array)
+    }
+}
+
+/// Takes the checksum of each block, and the place of each batch, on their way to the file.
+struct Sink {
+    file: BufWriter<File>,
+    index: FileIndex,
+    len: usize,
+    block: crc32fast::Hasher,
+    checksums: String,
+}
+
+impl Sink {
+    fn pass(&mut self, pieces: &mut Vec<Bytes>) -> Result<()> {
+        pieces.drain(..).try_for_each(|piece| self.index.push(&piece).and_then(|()| self.write(&piece)))
+    }
+
+    fn write(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).map_err(unwritable)?;
+        while let Some(part) = bytes.split_off(..bytes.len().min(BLOCK - self.len % BLOCK))
+            && !part.is_empty()
+        {
+            self.block.update(part);
+            self.len += part.len();
+            if self.len.is_multiple_of(BLOCK) {
+                self.end_block();
+            }
+            if self.len.is_multiple_of(BLOCKS_PER_SYNC * BLOCK) {
+                self.file.get_ref().sync_data().map_err(unwritable)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn end_block(&mut self) {
+        self.checksums += &format!("{:08x}", std::mem::take(&mut self.block).finalize());
+    }
+
+    fn seal(mut self) -> Result<Seal> {
+        if !self.len.is_multiple_of(BLOCK) {
+            self.end_block();
+        }
+        let (footer, file) = (self.index.footer(&[(CHECKSUMS_KEY, &self.checksums)])?, &mut self.file);
+        let written = file.write_all(&footer).and_then(|()| file.flush());
+        written.and_then(|()| file.get_ref().sync_all()).map_err(unwritable)?;
+        Ok(Seal { offset: self.len, len: footer.len(), crc32: crc32fast::hash(&footer) })
+    }
+}

@@ -1,0 +1,226 @@
+//! Arrays that are written in a stream or read in chunks: large durable ones, and mounted ones.
+
+use std::fs;
+
+use arrayd_tensor::{Code, DType, Grid, Source, Tensor};
+use tempfile::{TempDir, tempdir};
+
+use super::tests::{commit, files, list, names, wait, write};
+use super::*;
+use crate::Mount;
+
+const MIB: usize = 1 << 20;
+
+fn open(root: &TempDir, memory: usize) -> Store {
+    Store::open(root.path(), MIB, &Memory::new(memory)).unwrap()
+}
+
+fn mounted(store: Store, folder: &TempDir) -> Result<Store> {
+    let mount = |name: &str, writable| Mount {
+        name: name.into(),
+        location: folder.path().to_str().unwrap().into(),
+        writable,
+    };
+    store.with_mounts(Mounts::new(&[mount("ro", false), mount("rw", true)], false)?)
+}
+
+fn sample(dtype: DType, shape: &[usize]) -> Vec<u8> {
+    let period: Vec<_> =
+        (0..10_007u32).map(|i| (i.wrapping_mul(i).wrapping_mul(0x9e37_79b9) >> 24) as u8).collect();
+    let period = if dtype == DType::Bool { period.iter().map(|byte| byte & 1).collect() } else { period };
+    let len = dtype.size() * shape.iter().product::<usize>();
+    period.repeat(len / period.len() + 1)[..len].to_vec()
+}
+
+fn whole(name: &str, dtype: DType, shape: &[usize]) -> Write {
+    let buffer = Memory::unlimited().copy(&sample(dtype, shape)).unwrap().freeze();
+    Write { content: Content::Whole(Tensor::dense(dtype, shape, buffer).unwrap()), ..write(name, 0) }
+}
+
+fn streamed(store: &Store, name: &str, dtype: DType, shape: &[usize]) -> Write {
+    let cancel = Cancel::default();
+    let mut draft = store.begin_file(name, dtype, shape, &cancel).unwrap();
+    sample(dtype, shape).chunks(100_003 * dtype.size()).for_each(|part| draft.append(part, &cancel).unwrap());
+    Write { content: Content::File(draft), ..write(name, 0) }
+}
+
+/// Two rows of int32, each a chunk.
+fn zarr(store: &Store, name: &str, len: usize) -> Write {
+    let (cancel, memory) = (Cancel::default(), Memory::unlimited());
+    let grid = Grid::runs(DType::Int32, &[2, len], 4 * len);
+    let draft = store.begin_zarr(name, grid, None, None, &cancel).unwrap();
+    for (row, bytes) in sample(DType::Int32, &[2, len]).chunks(4 * len).enumerate() {
+        let chunk = Tensor::dense(DType::Int32, &[1, len], memory.copy(bytes).unwrap().freeze()).unwrap();
+        draft.write(&[row, 0], &chunk, &memory, &cancel).unwrap();
+    }
+    Write { content: Content::Zarr(draft), ..write(name, 0) }
+}
+
+fn source(store: &Store, name: &str) -> Arc<dyn Source> {
+    match store.load(name, None, &store.memory, &Cancel::default()).unwrap().0 {
+        Loaded::Chunked { source, .. } => source,
+        Loaded::Whole(_) => panic!("{name} is whole"),
+    }
+}
+
+/// The bytes of each chunk, in C order.
+fn chunks(source: &dyn Source, worth_keeping: bool, memory: &Memory) -> Vec<Result<Vec<u8>>> {
+    let Grid { shape, chunk, .. } = source.grid();
+    let indices = shape.iter().zip(chunk).fold(vec![vec![]], |starts, (len, &chunk)| {
+        let longer = |start: Vec<usize>| (0..len.div_ceil(chunk)).map(move |at| [&start[..], &[at]].concat());
+        starts.into_iter().flat_map(longer).collect()
+    });
+    let read = |index: Vec<usize>| {
+        let chunk = source.chunk(&index, worth_keeping, memory, &Cancel::default())?;
+        Ok(chunk.dense_bytes().unwrap().to_vec())
+    };
+    indices.into_iter().map(read).collect()
+}
+
+fn joined(chunks: Vec<Result<Vec<u8>>>) -> Vec<u8> {
+    chunks.into_iter().collect::<Result<Vec<_>>>().unwrap().concat()
+}
+
+fn only_file(root: &TempDir) -> std::path::PathBuf {
+    root.path().join("arrays").read_dir().unwrap().next().unwrap().unwrap().path()
+}
+
+#[test]
+fn a_streamed_file_equals_a_whole_one_and_reads_back_in_chunks() {
+    let cases: [(_, &[usize]); 6] = [
+        (DType::Complex64, &[600_001]),
+        (DType::Int16, &[3, 1_300_001]),
+        (DType::Float32, &[37, 301, 113]),
+        (DType::UInt8, &[4 * MIB]),
+        (DType::Bool, &[3, 3_000_001]),
+        (DType::Bool, &[9_000_003]),
+    ];
+    for (dtype, shape) in cases {
+        let (root, other) = (tempdir().unwrap(), tempdir().unwrap());
+        let store = open(&root, 8 * MIB);
+        commit(&store, vec![streamed(&store, "a", dtype, shape)]).unwrap();
+        commit(&open(&other, 8 * MIB), vec![whole("a", dtype, shape)]).unwrap();
+        assert!(fs::read(only_file(&root)).unwrap() == fs::read(only_file(&other)).unwrap());
+        let read = joined(chunks(&*source(&store, "a"), true, &store.memory.for_request(0)));
+        assert!(read == sample(dtype, shape), "{dtype} {shape:?}");
+    }
+}
+
+#[test]
+fn small_and_empty_streamed_arrays_load_whole() {
+    let root = tempdir().unwrap();
+    let store = open(&root, 8 * MIB);
+    for dtype in [DType::Bool, DType::Float64] {
+        for shape in [&[][..], &[0], &[3, 0], &[0, 3], &[5, 3], &[200_001]] {
+            commit(&store, vec![streamed(&store, "a", dtype, shape)]).unwrap();
+            let tensor = tests::get(&store, "a", None).unwrap();
+            tensor.buffer().fetch().unwrap();
+            assert!(tensor.shape() == shape && tensor.buffer()[..] == sample(dtype, shape));
+        }
+    }
+}
+
+#[test]
+fn a_corrupt_block_fails_only_the_chunks_that_touch_it() {
+    let root = tempdir().unwrap();
+    let store = open(&root, 8 * MIB);
+    commit(&store, vec![streamed(&store, "a", DType::UInt8, &[8 * MIB])]).unwrap();
+    let mut bytes = fs::read(only_file(&root)).unwrap();
+    bytes[4 * MIB + MIB / 2] ^= 1;
+    fs::write(only_file(&root), bytes).unwrap();
+    let read = chunks(&*source(&store, "a"), true, &store.memory);
+    assert_eq!(read.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, false, true]);
+    let error = read[2].as_ref().unwrap_err();
+    assert!(error.code() == Code::Unavailable && error.message().starts_with("array \"a\": its file"));
+}
+
+#[test]
+fn a_source_outlives_its_name_and_keeps_only_what_is_worth_it() {
+    let root = tempdir().unwrap();
+    let store = open(&root, 12 * MIB);
+    commit(&store, vec![streamed(&store, "a", DType::UInt8, &[4 * MIB])]).unwrap();
+    let source = source(&store, "a");
+    wait(store.delete("a", None)).unwrap();
+    for (worth_keeping, read, reused) in [(false, 2, 0), (true, 4, 0), (false, 4, 2)] {
+        assert!(joined(chunks(&*source, worth_keeping, &store.memory)) == sample(DType::UInt8, &[4 * MIB]));
+        assert_eq!(store.chunk_counts(), ChunkCounts { read, reused });
+    }
+    drop(source);
+    store.sweep();
+    assert_eq!(files(root.path()), 0);
+}
+
+#[test]
+fn an_abandoned_unfinished_or_oversized_draft_leaves_no_file() {
+    let (root, cancel) = (tempdir().unwrap(), Cancel::default());
+    let store = open(&root, 8 * MIB);
+    drop(streamed(&store, "a", DType::UInt8, &[10]));
+    let begin = |len| store.begin_file("a", DType::UInt8, &[len], &cancel);
+    assert_eq!(begin(1 << 60).unwrap_err().code(), Code::StorageFull);
+    assert!(
+        commit(&store, vec![Write { content: Content::File(begin(10).unwrap()), ..write("a", 0) }]).is_err()
+    );
+    assert_eq!((files(root.path()), store.count()), (0, 0));
+}
+
+#[test]
+fn a_tensor_saved_to_a_mount_is_read_through_the_cache_until_it_changes() {
+    let (folder, shape) = (tempdir().unwrap(), [2, 600_000]);
+    let store = mounted(Store::new(MIB, &Memory::new(64 * MIB)), &folder).unwrap();
+    let saved = commit(&store, vec![write("a", 1), zarr(&store, "rw/x", shape[1]), write("z", 1)]).unwrap();
+    assert_eq!(saved[1], wait(store.describe("rw/x", &Cancel::default())).unwrap());
+    assert_eq!(saved[1].zarr.as_ref().unwrap().chunks[..], [1, 600_000]);
+    // A file's stamp counts only once its clock has moved on.
+    std::thread::sleep(Duration::from_millis(100));
+    let read = || joined(chunks(&*source(&store, "ro/x"), true, &store.memory));
+    let expected = sample(DType::Int32, &shape);
+    assert!(read() == expected && read() == expected);
+    assert_eq!(store.chunk_counts(), ChunkCounts { read: 2, reused: 2 });
+    fs::copy(folder.path().join("x/c/0/0"), folder.path().join("x/c/1/0")).unwrap();
+    assert!(read() == expected[..expected.len() / 2].repeat(2));
+}
+
+#[test]
+fn saves_to_mounts_and_to_the_store_fail_together() {
+    let (root, folder) = (tempdir().unwrap(), tempdir().unwrap());
+    let store = mounted(open(&root, 8 * MIB), &folder).unwrap();
+    commit(&store, vec![zarr(&store, "rw/taken", 1)]).unwrap();
+    for (last, code) in [
+        (zarr(&store, "rw/x", 1), Code::Conflict),
+        (Write { if_version: Some(5), ..write("b", 1) }, Code::Conflict),
+        (Write { if_version: Some(5), ..zarr(&store, "rw/y", 1) }, Code::Conflict),
+        (Write { ttl: Some(Duration::MAX), ..zarr(&store, "rw/y", 1) }, Code::InvalidArgument),
+    ] {
+        let writes = vec![write("a", 1), zarr(&store, "rw/x", 1), last];
+        assert_eq!(commit(&store, writes).unwrap_err().code(), code);
+        assert_eq!(names(&list(&store, "", "", 9)), ["ro/taken", "rw/taken"]);
+    }
+    assert_eq!((files(root.path()), folder.path().read_dir().unwrap().count()), (0, 1));
+    assert_eq!(wait(store.delete("rw/taken", None)).unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(wait(store.delete_prefix("rw/")).unwrap_err().code(), Code::PermissionDenied);
+}
+
+#[test]
+fn pages_merge_stored_and_mounted_names() {
+    let folder = tempdir().unwrap();
+    let store = mounted(Store::new(MIB, &Memory::unlimited()), &folder).unwrap();
+    commit(&store, ["a", "b", "ro.x", "ro0", "z"].map(|name| write(name, 1)).into()).unwrap();
+    commit(&store, ["rw/p", "rw/q"].map(|name| zarr(&store, name, 1)).into()).unwrap();
+    for size in [1, 2, 4, 9] {
+        let first = Some(list(&store, "", "", size));
+        let pages = std::iter::successors(first, |page| Some(list(&store, "", page.next.as_ref()?, size)));
+        let found: Vec<_> = pages.flat_map(|page| page.arrays).map(|array| array.name).collect();
+        assert_eq!(found, ["a", "b", "ro.x", "ro/p", "ro/q", "ro0", "rw/p", "rw/q", "z"]);
+    }
+}
+
+#[test]
+fn a_mount_may_not_hide_a_stored_array() {
+    for name in ["ro", "rw/a"] {
+        let store = Store::new(MIB, &Memory::unlimited());
+        commit(&store, vec![write(name, 1), write("rw.a", 1)]).unwrap();
+        assert!(
+            mounted(store, &tempdir().unwrap()).unwrap_err().message().contains(&format!("array {name:?}"))
+        );
+    }
+}

@@ -1,0 +1,231 @@
+//! Saves arrays, all of a request's or none.
+//!
+//! Whatever is slow and may fail comes first: files and chunks are written where no reader sees them.
+//! Zarr arrays are then published, since they can be taken back, and the table's change is the last step.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayd_tensor::{Cancel, DType, Grid, Result, Tensor, bail, error};
+use serde_json::Map;
+
+use super::{Edit, Store, apply};
+use crate::disk::Disk;
+use crate::entry::{Elements, Entry, Room};
+use crate::table::{Claim, Table};
+use crate::{FileDraft, Metadata, ZarrDraft, check_name};
+
+/// A value to store.
+#[derive(Debug)]
+pub struct Write {
+    /// The name to store it under.
+    pub name: String,
+    /// The value.
+    pub content: Content,
+    /// How long to keep it without use.
+    pub ttl: Option<Duration>,
+    /// The version that it must replace; 0 if the name must be new.
+    pub if_version: Option<u64>,
+}
+
+/// The elements of a [`Write`].
+#[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "there is one for each save, and it is moved twice")]
+pub enum Content {
+    /// A tensor for a name outside the mounts. It must be compact, so that it keeps no larger buffer alive.
+    Whole(Tensor),
+    /// A durable array's file, with all of its elements.
+    File(FileDraft),
+    /// An array in a mount, with all of its chunks.
+    Zarr(ZarrDraft),
+}
+
+/// A write to the table whose elements are in place.
+struct Placed {
+    name: String,
+    elements: Elements,
+    ttl: Option<Duration>,
+    if_version: Option<u64>,
+}
+
+impl Store {
+    /// Refuses a write of `bytes` that could not be committed now, before anyone computes or
+    /// uploads its value. It reserves nothing, and does not look whether a mounted name is taken.
+    pub fn admit(
+        &self,
+        name: &str,
+        bytes: usize,
+        ttl: Option<Duration>,
+        if_version: Option<u64>,
+    ) -> Result<()> {
+        if !self.is_mounted(name) {
+            let room = if self.is_durable(ttl) { Room::on_disk(name) } else { Room::in_memory(name, bytes) };
+            return self.table().check([Claim { name, room, if_version }]);
+        }
+        check_name(name)?;
+        if !self.mounts.is_writable(name) {
+            bail!(PermissionDenied, "array {name:?} is in a read-only mount (--mount, not --mount-rw)");
+        } else if ttl.is_some() {
+            bail!(InvalidArgument, "an array in a mount cannot have a ttl: {name:?}");
+        } else if let Some(version @ 1..) = if_version {
+            bail!(
+                Conflict,
+                "expected version {version}, but an array in a mount is never replaced: {name:?}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Begins the file of a durable array. It blocks.
+    pub fn begin_file(
+        &self,
+        name: &str,
+        dtype: DType,
+        shape: &[usize],
+        cancel: &Cancel,
+    ) -> Result<FileDraft> {
+        self.admit(name, 0, None, None)?;
+        cancel.check()?;
+        let disk = self.disk()?;
+        // An abandoned draft may hold the room that this one needs.
+        disk.remove_unused_files();
+        disk.catalogue.lock().prepare()?;
+        disk.begin(self.file_id()?, name, dtype, shape)
+    }
+
+    /// Begins a new Zarr array in a mount. `attrs` is the text of a JSON object. It blocks, and so
+    /// does dropping the draft.
+    pub fn begin_zarr(
+        &self,
+        name: &str,
+        grid: Grid,
+        dims: Option<Vec<String>>,
+        attrs: Option<&str>,
+        cancel: &Cancel,
+    ) -> Result<ZarrDraft> {
+        check_name(name)?;
+        let attrs = attrs.map_or(Ok(Map::new()), serde_json::from_str);
+        let attrs = attrs
+            .map_err(|cause| error!(InvalidArgument, "attrs must be the text of a JSON object: {cause}"))?;
+        self.mounts.create(name, grid, dims, attrs, cancel)
+    }
+
+    /// Makes all of the writes, or none. Each `if_version` is checked against the store as it was
+    /// before any of them, and of several writes to one stored name the last remains.
+    ///
+    /// Once files are being written it is `cancel` that stops them, not dropping the future.
+    pub async fn commit(&self, writes: Vec<Write>, cancel: &Cancel) -> Result<Vec<Metadata>> {
+        let in_memory = |Write { name, content, ttl, if_version }: &Write| match content {
+            Content::Whole(tensor) if tensor.is_compact() && !self.is_durable(*ttl) => {
+                let elements = Elements::InMemory(tensor.clone());
+                Some(Placed { name: name.clone(), elements, ttl: *ttl, if_version: *if_version })
+            }
+            _ => None,
+        };
+        if let Some(placed) = writes.iter().map(in_memory).collect::<Option<Vec<_>>>() {
+            let mut table = self.table();
+            let room = placed.iter().map(|write| write.claim().room).sum();
+            if table.is_free_to_change(placed.iter().map(|write| &*write.name), room) {
+                return set_in_memory(&mut table, placed);
+            }
+        }
+        let cancel = cancel.clone();
+        self.blocking(move |store| store.commit_slowly(writes, &cancel)).await
+    }
+
+    fn commit_slowly(&self, writes: Vec<Write>, cancel: &Cancel) -> Result<Vec<Metadata>> {
+        let mut names = HashSet::new();
+        for Write { name, ttl, if_version, .. } in writes.iter().filter(|write| self.is_mounted(&write.name))
+        {
+            self.admit(name, 0, *ttl, *if_version)?;
+            if !names.insert(name) {
+                bail!(Conflict, "an array in a mount is never replaced, and {name:?} is saved twice");
+            }
+        }
+        let is_file = |write: &Write| self.is_durable(write.ttl) && !self.is_mounted(&write.name);
+        let disk = self.disk.as_deref().filter(|_| writes.iter().any(is_file));
+        disk.map_or(Ok(()), |disk| disk.catalogue.lock().prepare())?;
+
+        let (mut placed, mut drafts) = (Vec::new(), Vec::new());
+        for (position, Write { name, content, ttl, if_version }) in writes.into_iter().enumerate() {
+            if let Content::Zarr(draft) = content {
+                drafts.push((position, draft));
+                continue;
+            }
+            let elements = self.place(&name, content, ttl, cancel);
+            let elements = elements.map_err(|error| error.about(format_args!("saving {name:?}")))?;
+            placed.push(Placed { name, elements, ttl, if_version });
+        }
+        disk.map_or(Ok(()), Disk::sync_files)?;
+
+        // So that a Zarr array seldom shows for a moment, only to be taken back.
+        self.table().check(placed.iter().map(Placed::claim))?;
+        let published =
+            drafts.iter_mut().map(|(_, draft)| draft.publish(cancel)).collect::<Result<Vec<_>>>()?;
+        let mut saved = self.enter(placed, cancel)?;
+        for ((position, draft), description) in drafts.into_iter().zip(published) {
+            draft.keep();
+            saved.insert(position, description.into());
+        }
+        Ok(saved)
+    }
+
+    fn place(
+        &self,
+        name: &str,
+        content: Content,
+        ttl: Option<Duration>,
+        cancel: &Cancel,
+    ) -> Result<Elements> {
+        match (content, self.is_durable(ttl)) {
+            (Content::Whole(tensor), _) if !tensor.is_compact() => {
+                bail!(Internal, "the value is not compact")
+            }
+            (Content::Whole(tensor), false) => Ok(Elements::InMemory(tensor)),
+            (Content::Whole(tensor), true) => {
+                self.disk()?.write(self.file_id()?, name, &tensor, cancel).map(Elements::OnDisk)
+            }
+            (Content::File(draft), true) => Ok(Elements::OnDisk(Arc::new(draft.finish(cancel)?))),
+            _ => bail!(Internal, "its draft was begun for another kind of storage"),
+        }
+    }
+
+    /// Files draw on the same numbers as versions, so that their names never repeat either.
+    fn file_id(&self) -> Result<u64> {
+        self.table().versions.next()
+    }
+
+    /// Makes the writes in the catalogue, if there is one, and in the table.
+    fn enter(&self, placed: Vec<Placed>, cancel: &Cancel) -> Result<Vec<Metadata>> {
+        let catalogue = self.disk.as_ref().map(|disk| disk.catalogue.lock());
+        cancel.check()?;
+        let mut table = self.table();
+        let Some(mut catalogue) = catalogue else { return set_in_memory(&mut table, placed) };
+        let (edits, saved) = edits(&mut table, placed)?;
+        apply(edits, table, &mut catalogue).map(|()| saved)
+    }
+}
+
+impl Placed {
+    fn claim(&self) -> Claim<'_> {
+        Claim { name: &self.name, room: self.elements.room(&self.name), if_version: self.if_version }
+    }
+}
+
+/// Checks the writes, and gives each its version.
+fn edits(table: &mut Table, placed: Vec<Placed>) -> Result<(Vec<Edit>, Vec<Metadata>)> {
+    table.check(placed.iter().map(Placed::claim))?;
+    let edit = |Placed { name, elements, ttl, .. }| {
+        let entry = Entry { elements, version: table.versions.next()?, ttl, expires: None };
+        let saved = entry.metadata(&name);
+        Ok(((name, Some(entry)), saved))
+    };
+    placed.into_iter().map(edit).collect()
+}
+
+fn set_in_memory(table: &mut Table, placed: Vec<Placed>) -> Result<Vec<Metadata>> {
+    let (edits, saved) = edits(table, placed)?;
+    edits.into_iter().for_each(|(name, entry)| table.set(name, entry));
+    Ok(saved)
+}

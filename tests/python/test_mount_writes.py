@@ -1,0 +1,164 @@
+"""Saves to a mount make Zarr arrays that zarr-python and xarray open."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import zarr
+
+from harness import BFLOAT16, DTYPES, Refusal, assert_same, rpc, stores
+from harness.mounts import refused
+from harness.rpc import arrays_pb
+from harness.stores import sample
+
+X = sample((7, 10))
+
+
+@pytest.mark.parametrize("dtype", [dtype for dtype in DTYPES if dtype != BFLOAT16], ids=str)
+def test_zarr_reads_every_dtype(out, dtype):
+    x = sample((7, 10), dtype)
+    out.save("a.zarr", x, "chunks=(3, 4)")
+    array = zarr.open_array(out / "a.zarr", mode="r")
+    assert (array.metadata.zarr_format, array.chunks) == (3, (3, 4))
+    assert_same(array[...], x)
+    assert_same(out.load("a.zarr"), x)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        np.array(2.5),
+        np.zeros((0, 3)),
+        np.zeros(9),
+        np.full(9, -0.0),
+        np.full(9, np.nan),
+        sample((3, 700, 500)),
+    ],
+    ids=["0-d", "empty", "zeros", "negative-zeros", "nans", "large"],
+)
+def test_chunks_are_chosen_where_none_are_given(out, x):
+    out.save("a.zarr", x)
+    assert_same(stores.read(out / "a.zarr"), x)
+    assert_same(out.load("a.zarr"), x)
+
+
+def test_xarray_opens_a_group_of_saved_arrays(out):
+    attrs, counts = {"units": "°C", "levels": [1, 2.5]}, np.arange(7)
+    out.save("d.zarr/run/t", X, 'chunks=(4, 4), dims=["y", "x"], attrs=attrs', attrs=json.dumps(attrs))
+    out.save("d.zarr/run/n", counts, 'dims=["y"]')
+    dataset = stores.dataset(out / "d.zarr", group="run")
+    assert (dataset["t"].dims, dataset["t"].attrs) == (("y", "x"), attrs)
+    assert_same((dataset["t"].values, dataset["n"].values), (X, counts))
+    assert list(zarr.open_group(out / "d.zarr", mode="r").group_keys()) == ["run"]
+    assert out.describe("d.zarr/run/t").items() >= {"dims": ["y", "x"], "chunks": [4, 4]}.items()
+    assert out.names() == ["d.zarr/run/n", "d.zarr/run/t"]
+
+
+def test_a_save_into_a_group_keeps_the_groups_attributes(out):
+    zarr.create_group(out / "d.zarr", attributes={"title": "kept"})
+    out.save("d.zarr/t", X)
+    group = zarr.open_group(out / "d.zarr", mode="r")
+    assert dict(group.attrs) == {"title": "kept"}
+    assert_same(group["t"][...], X)
+
+
+def test_a_put_writes_zarr_over_both_protocols(out):
+    out.server.put(f"{out.prefix}rest.zarr", X)
+    with rpc.connect(out.server) as stubs:
+        stubs.arrays.Put(iter([arrays_pb.PutRequest(name=f"{out.prefix}grpc.zarr", **rpc.raw(X))]))
+    assert_same((stores.read(out / "rest.zarr"), stores.read(out / "grpc.zarr")), (X, X))
+
+
+@pytest.mark.parametrize("name", ["d.zarr/t", "d.zarr", "old.zarr", "a.npy"])
+def test_an_existing_name_is_a_conflict(out, name):
+    out.save("d.zarr/t", X)
+    stores.write(out / "old.zarr", X, (4, 4), zarr_format=2)
+    np.save(out / "a.npy", X)
+    before = out.files()
+    with refused("conflict"):
+        out.save(name, X + 1)
+    with refused("conflict"):
+        out.server.put(out.prefix + name, X + 1)
+    assert out.files() == before
+
+
+def test_nothing_is_saved_inside_an_array(out):
+    out.save("a.zarr", X)
+    before = out.files()
+    with refused("conflict", "invalid_argument"):
+        out.save("a.zarr/c/9", X)
+    assert out.files() == before
+
+
+def test_one_of_several_saves_to_a_name_wins_whole(out):
+    def wins(value):
+        try:
+            out.server.run("save(name, full((300, 300), v), chunks=(30, 50))", name=f"{out.prefix}a", v=value)
+        except Refusal as refusal:
+            if refusal.code != "conflict":
+                raise
+            return False
+        return True
+
+    with ThreadPoolExecutor(4) as pool:
+        (winner,) = np.flatnonzero(list(pool.map(wins, range(1, 5)))) + 1
+    assert_same(stores.read(out / "a"), np.full((300, 300), winner))
+
+
+@pytest.mark.parametrize(
+    ("expr", "code"),
+    [
+        ("save(name, x); take(x, x.argmax() + 1000)", "out_of_bounds"),
+        ("save(name, x); save('mounts/absent', x, if_version=5)", "conflict"),
+        ("save(name, x); save(taken, x)", "conflict"),
+        ("save(name, load(damaged), chunks=(1, 10))", "unavailable"),
+    ],
+)
+def test_a_failed_request_leaves_no_array_and_the_name_free(out, expr, code):
+    stores.write(out / "damaged.zarr", X, (1, 10))
+    (out / "damaged.zarr/c/6/0").write_bytes(b"cut")
+    name, damaged = f"{out.prefix}a.zarr", f"{out.prefix}damaged.zarr"
+    with refused(code):
+        out.server.run(expr, x=X, name=name, taken=damaged, damaged=damaged)
+    assert out.names() == ["damaged.zarr"]
+    assert not (out / "a.zarr/zarr.json").exists()
+    # Chunks that the failure left behind would show through those that this save can leave out.
+    out.save("a.zarr", np.zeros_like(X), "chunks=(1, 10)")
+    assert_same(stores.read(out / "a.zarr"), np.zeros_like(X))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "ttl=60",
+        "chunks=(3,)",
+        "chunks=(0, 4)",
+        "chunks=(-2, 4)",
+        "dims=['y']",
+        "dims=[1, 2]",
+        "attrs='{'",
+        "attrs='[1]'",
+    ],
+)
+def test_bad_options_are_refused_before_anything_is_written(out, options):
+    with refused("unsupported_dtype" if options == "dims=[1, 2]" else "invalid_argument"):
+        out.save("d.zarr/t", X, options)
+    assert out.files() == {}
+
+
+@pytest.mark.parametrize("options", ["chunks=(3, 4)", "dims=['y', 'x']", "attrs='{}'"])
+def test_zarrs_options_need_a_mount(out, options):
+    with refused("invalid_argument"):
+        out.server.run(f"save('mounts/stored', x, {options})", x=X)
+
+
+def test_a_read_token_writes_nothing(start_server, tmp_path):
+    (tmp_path / "out").mkdir()
+    token = "reader-" + "0" * 32
+    (tmp_path / "tokens").write_text(f"{token} read\n")
+    server = start_server("--mount-rw", f"out={tmp_path / 'out'}", "--token-file", str(tmp_path / "tokens"))
+    server.http.headers["authorization"] = f"Bearer {token}"
+    with refused("permission_denied"):
+        server.run("save('out/a.zarr', ones(3))")
+    assert list((tmp_path / "out").iterdir()) == []
