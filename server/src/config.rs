@@ -116,8 +116,19 @@ impl Flags {
             device: self.device,
             gpu_memory: self.gpu_memory,
             gpu_simulate: self.gpu_simulate.clone(),
-            release_heap: || mimalloc::collect(true),
+            release_heap,
         })
+    }
+}
+
+/// Gives free pages back to the system. c-blosc and zstd have theirs from the C library, and not from mimalloc.
+fn release_heap() {
+    mimalloc::collect(true);
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: it takes no pointer, and locks each arena that it trims.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -21,7 +21,7 @@ const CHUNKS_IN_BUDGET: usize = 16;
 pub(crate) enum Saver {
     Memory,
     File(FileDraft),
-    Zarr(ZarrDraft, Shape),
+    Zarr(Box<ZarrDraft>, Shape),
 }
 
 impl Saver {
@@ -50,7 +50,8 @@ impl Saver {
                 Tuple(&chunk)
             );
         }
-        Ok(Self::Zarr(store.begin_zarr(name, grid, zarr.dims.clone(), zarr.attrs.as_deref(), cancel)?, chunk))
+        let draft = store.begin_zarr(name, grid, zarr.dims.clone(), zarr.attrs.as_deref(), cancel)?;
+        Ok(Self::Zarr(draft.into(), chunk))
     }
 
     /// Computes the request's save number `index`.
@@ -66,7 +67,7 @@ impl Saver {
             Self::Memory => whole(attempt, host, &value, index).map(Content::Whole),
             Self::File(mut draft) => append(attempt, host, &value, &mut draft).map(|()| Content::File(draft)),
             Self::Zarr(draft, chunk) => {
-                write_chunks(attempt, host, &value, &chunk, &draft).map(|()| Content::Zarr(draft))
+                write_chunks(attempt, host, &value, &chunk, &draft).map(|()| Content::Zarr(*draft))
             }
         };
         let content = content.map_err(|error: Error| error.about(format_args!("saving {name:?}")))?;
