@@ -206,8 +206,9 @@ def test_arrays_total_more_than_memory_and_give_way_to_work(tmp_path):
             assert server.run("load(name).sum()", name=f"a{index}") == index * size
         assert server.run("x = zeros(7 * 2**20); x[[1, 2, 4]] = 1; x.sum()") == 3
         assert server.run("(load('a1') + load('copy')).sum()") == 10 * size
+        assert server.run("(load('a1') + load('a2') + load('a3')).sum()") == 6 * size
         with pytest.raises(Refusal, match=r"too_large.*--memory"):
-            server.run("(load('a1') + load('a2') + load('a3')).sum()")
+            server.run("sort(concat([load('a1'), load('a2'), load('a3')]))[::1000]")
         assert peak_rss(server) < (64 + 64) * MIB
 
 

@@ -143,6 +143,11 @@ def test_bfloat16_keeps_its_dtype_through_composed_functions(server, expr):
     assert_same(server.run(expr, x=x.astype(BFLOAT16)), wanted, ulps=2)
 
 
+def test_log10_of_a_power_of_ten_is_exact(server):
+    # NumPy's own is not, where it uses AVX-512.
+    assert_same(server.run("log10((10 ** arange(11)).astype(float32))"), np.arange(11, dtype=np.float32))
+
+
 def test_nan_to_num_knows_the_range_of_bfloat16(server):
     greatest = float(float_info(BFLOAT16).max)
     got = server.run("nan_to_num(x)", x=np.array([nan, inf, -inf], BFLOAT16))

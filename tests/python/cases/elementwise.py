@@ -67,6 +67,10 @@ def _binary(names: str, symbol: str | None) -> Generator:
                 b = d.one_of("0", "1", "2", "3", "(-1)", "0.5")
         else:
             b = str(d.tensor(d.broadcastable(shape), other, of))
+        if symbol == "**" and of == "wild":
+            # 1 to the power of a signalling NaN is NaN in the C library, and 1 where NumPy uses AVX-512.
+            # A product makes it quiet.
+            a, b = f"({a} * True)", b if b.startswith("(") else f"({b} * True)"
         operands = d.one_of((a, b), (a, b), (b, a))
         # NumPy's ** has shortcuts that `power` lacks, and that change a bool's dtype.
         if symbol and d.chance(0.5) and (symbol, d.dtype) != ("**", "bool"):

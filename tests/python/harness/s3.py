@@ -3,12 +3,12 @@
 import hashlib
 import hmac
 import json
+import random
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote
@@ -31,6 +31,7 @@ _IDENTITIES = [
     },
     {"name": "anonymous", "actions": [f"Read:{PUBLIC}", f"List:{PUBLIC}"]},
 ]
+_TRIES = 10
 _SERVICES = ("master", "volume", "filer", "s3")
 
 
@@ -76,6 +77,9 @@ class S3:
             eventually(self._is_listening)
             for bucket in (PRIVATE, PUBLIC):
                 self._call("PUT", bucket)
+                # Too large to be kept with the metadata, so that the bucket gets its volumes now.
+                self.put(f"{bucket}/first", bytes(1 << 20))
+                self.delete(f"{bucket}/first")
         except BaseException:
             self.__exit__()
             raise
@@ -136,21 +140,30 @@ class S3:
         pairs = "&".join(f"{name}={quote(value, safe='')}" for name, value in sorted(query.items()))
         headers = _signed(method, self.address, target, pairs, body)
         url = f"{target}?{pairs}" if pairs else target
-        reply = self._http.request(method, url, content=body, headers=headers)
-        if reply.is_server_error:
-            raise RuntimeError(f"SeaweedFS failed:\n{self._log_tail()}")
-        return reply.raise_for_status().content
+        # It listens before its volumes are ready, and on a busy machine that can take long.
+        for _ in range(_TRIES):
+            reply = self._http.request(method, url, content=body, headers=headers)
+            if not reply.is_server_error:
+                return reply.raise_for_status().content
+            time.sleep(1)
+        raise RuntimeError(f"SeaweedFS failed:\n{self._log_tail()}")
 
     def _log_tail(self) -> str:
         return self._log.read_text(errors="replace")[-4000:]
 
 
 def _free_ports(names: list[str]) -> dict[str, int]:
-    with ExitStack() as held:
-        return {
-            name: held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
-            for name in names
-        }
+    """Ports below those that the system hands out, which another test could get before SeaweedFS does."""
+
+    def is_free(port: int) -> bool:
+        try:
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            return False
+        return True
+
+    ports = random.SystemRandom().sample(range(20_000, 30_000), 100)
+    return dict(zip(names, filter(is_free, ports), strict=False))
 
 
 def _signed(method: str, host: str, target: str, query: str, body: bytes) -> dict[str, str]:
