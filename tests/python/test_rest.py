@@ -168,7 +168,7 @@ def test_one_op_takes_its_arguments_by_name(server, op, request_, expected):
 def test_the_catalogue_describes_each_op(server):
     take = server.http.get("/v1/ops/take").json()
     assert take in server.catalogue()
-    assert list(take) == ["name", "aliases", "family", "summary", "params", "example"]
+    assert list(take) == ["name", "aliases", "family", "summary", "params", "example", "yields", "fields"]
     params = {param["name"]: param for param in take["params"]}
     assert (params["indices"]["default"], params["axis"]["default"]) == (None, "None")
     assert params["mode"]["keyword_only"]

@@ -135,6 +135,8 @@ pub struct Op<'a> {
     summary: &'a str,
     params: Vec<Param<'a>>,
     example: &'a str,
+    yields: &'a str,
+    fields: &'a [&'a str],
 }
 
 #[derive(Serialize)]
@@ -163,6 +165,8 @@ impl<'a> From<&'a engine::Op> for Op<'a> {
             summary: op.summary,
             params,
             example: op.example,
+            yields: op.yields.name(),
+            fields: op.fields,
         }
     }
 }

@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, HeaderValue};
 use axum::response::IntoResponse;
 use bytes::Bytes;
 use futures_util::{TryStreamExt, stream};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::call::Call;
@@ -22,6 +23,10 @@ use crate::tasks::log_if_bug;
 
 /// A reply up to this size is joined and leaves in one write.
 const SMALL: usize = 64 << 10;
+
+/// The longest name that goes in a header, and what is escaped in it.
+const LONGEST_NAME: usize = 256;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b'/');
 
 /// The style that `?format=`, `?flat` and `Accept` ask for.
 pub fn style(query: &mut Query, headers: &HeaderMap) -> Result<Style> {
@@ -125,6 +130,13 @@ fn describe(reply: &Reply, format: Format) -> HeaderMap {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(format.media_type()));
     headers.insert(VARY, HeaderValue::from_static("accept"));
     headers.insert("arrayd-device", HeaderValue::from_static(reply.device.name()));
+    // These formats have no place for it, and it tells a tuple of one from a tensor.
+    if let (Format::Raw | Format::Npy, [output]) = (format, &reply.outputs[..])
+        && output.name.len() <= LONGEST_NAME
+        && let Ok(name) = HeaderValue::try_from(utf8_percent_encode(&output.name, ESCAPED).to_string())
+    {
+        headers.insert("arrayd-output", name);
+    }
     if let (Format::Raw, [output]) = (format, &reply.outputs[..]) {
         let shape = HeaderValue::try_from(to_json(&&output.shape[..])).expect("a list of numbers is ASCII");
         headers.insert("arrayd-dtype", HeaderValue::from_static(output.dtype.name()));

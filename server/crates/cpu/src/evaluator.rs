@@ -67,6 +67,12 @@ impl Evaluator {
         {
             return tensor.buffer().fetch_for(&self.job.memory).map(|()| tensor.clone());
         }
+        // Later plans look through a reshape, so it is what lies beneath that they must find computed.
+        if let Some(beneath) = std::iter::successors(node.reshaped(), |x| x.reshaped()).last()
+            && node.resident().is_none()
+        {
+            return Tensor::dense(node.dtype(), node.shape(), self.whole(beneath)?.buffer().clone());
+        }
         let region = Region::whole(node.shape());
         let tensor = self.region(node, &region)?;
         self.computed.insert(node, region, tensor.clone());

@@ -35,6 +35,10 @@ impl Host for Bare {
         unreachable!("these graphs save nothing")
     }
 
+    fn offer(&mut self, _: Save) -> Result<bool> {
+        Ok(false)
+    }
+
     fn saved(&self, _: &str) -> Option<Value> {
         None
     }

@@ -175,6 +175,20 @@ impl Host for RequestHost<'_> {
         Ok(())
     }
 
+    fn offer(&mut self, save: Save) -> Result<bool> {
+        // There may be more room or less by the time of a replay.
+        self.is_repeatable = false;
+        let bytes = self.saved_bytes.saturating_add(save.value.bytes());
+        if matches!(self.saving, Saving::Refused(_)) || bytes > self.memory.limit() / 4 {
+            return Ok(false);
+        }
+        // As much again must stay free, for what users save on purpose.
+        match self.shared.store.admit(&save.name, 2 * bytes, save.ttl, None) {
+            Err(error) if matches!(error.code(), Code::StorageFull | Code::TooLarge) => Ok(false),
+            admitted => admitted.and_then(|()| self.save(save)).map(|()| true),
+        }
+    }
+
     fn saved(&self, name: &str) -> Option<Value> {
         self.saved.get(name).map(|&index| self.saves[index].value.clone())
     }

@@ -20,8 +20,8 @@ pub use function::Function;
 pub use mask::{Mask, nth_set_bit};
 pub use node::{Node, Origin, Value};
 pub use plan::{
-    Bits, Cache, Computed, Entry, Instruction, Kernel, Operand, Pin, PinPolicy, Place, Plan, Slot, Stage,
-    describe,
+    Bits, ByProducts, Cache, Computed, Entry, Instruction, Kernel, Operand, Pin, PinPolicy, Place, Plan,
+    Slot, Stage, describe,
 };
 pub use primitive::{Order, Primitive, Reducer, Window};
 pub use region::{Region, Span};

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arrayd_tensor::{DType, Kind, Shape, Source, Tensor};
+use arrayd_tensor::{DType, Kind, Layout, Shape, Source, Tensor};
 use smallvec::SmallVec;
 
 use crate::grain::Grain;
@@ -88,6 +88,16 @@ impl Node {
     /// node is resident, so plans never meet one.
     pub fn resident(&self) -> Option<&Tensor> {
         self.resident.as_ref()
+    }
+
+    /// The node that has just these elements, in this order, if it only gives that one another shape.
+    pub fn reshaped(&self) -> Option<&Node> {
+        let input = self.inputs.first().filter(|input| input.size() == self.size())?;
+        match &self.primitive {
+            Primitive::View(view) => view.over(&Layout::dense(&input.shape)).is_dense().then_some(input),
+            Primitive::Merge { .. } => Some(input),
+            _ => None,
+        }
     }
 
     /// Whether its elements come from chunks in storage, through any number of steps.

@@ -15,6 +15,37 @@ use crate::signature::{self, Param};
 
 type Lower = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
 
+/// What an op gives when it is called with tensors, which a lazy client must know without asking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Yields {
+    /// One tensor.
+    Tensor,
+    /// A tensor for each of the op's fields.
+    Tuple,
+    /// One tensor or a tuple of them, as its arguments decide.
+    Tensors,
+    /// A plain number, or a tuple of those and dtypes.
+    Plain,
+    /// A dtype.
+    Dtype,
+    /// Nothing.
+    Nothing,
+}
+
+impl Yields {
+    /// Its name in the catalogue.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tensor => "tensor",
+            Self::Tuple => "tuple",
+            Self::Tensors => "tensors",
+            Self::Plain => "plain",
+            Self::Dtype => "dtype",
+            Self::Nothing => "nothing",
+        }
+    }
+}
+
 /// An op in the catalogue.
 pub struct Op {
     /// The Array API standard's name for it, where the standard has one.
@@ -29,6 +60,10 @@ pub struct Op {
     pub params: Vec<Param>,
     /// A program that uses it, and needs no inputs.
     pub example: &'static str,
+    /// What it gives.
+    pub yields: Yields,
+    /// The names of the items, where that is a tuple which has some.
+    pub fields: &'static [&'static str],
     lower: Lower,
 }
 
@@ -42,7 +77,8 @@ impl Op {
         let lower = Box::new(move |g: &mut Builder, params: &[Param], args: &[Object]| {
             lowering.call(g, params, args)
         });
-        Self { name: aliases.remove(0), aliases, family: "", summary: "", params, example: "", lower }
+        let (name, yields) = (aliases.remove(0), Yields::Tensor);
+        Self { name, aliases, family: "", summary: "", params, example: "", yields, fields: &[], lower }
     }
 
     pub(crate) fn summary(self, summary: &'static str) -> Self {
@@ -51,6 +87,10 @@ impl Op {
 
     pub(crate) fn example(self, example: &'static str) -> Self {
         Self { example, ..self }
+    }
+
+    pub(crate) fn yields(self, yields: Yields, fields: &'static [&'static str]) -> Self {
+        Self { yields, fields, ..self }
     }
 
     /// Lowers a call with one object for each of the first parameters. The rest take their defaults.

@@ -21,6 +21,6 @@ mod variables;
 mod views;
 mod weak;
 
-pub use catalogue::{Op, catalogue, find_op};
+pub use catalogue::{Op, Yields, catalogue, find_op};
 pub use scope::{Scope, Stop, blame, check_steps};
 pub use signature::Param;

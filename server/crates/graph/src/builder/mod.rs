@@ -53,6 +53,9 @@ pub trait Host {
     /// Notes that a value is to be stored when the request succeeds.
     fn save(&mut self, save: Save) -> Result<()>;
 
+    /// As [`save`](Self::save), if the request may and there is plenty of room. Says whether it did.
+    fn offer(&mut self, save: Save) -> Result<bool>;
+
     /// The value that this request is about to store under `name`.
     fn saved(&self, name: &str) -> Option<Value>;
 }

@@ -2,6 +2,7 @@
 //!
 //! Slicing, streaming and tiling are all the same thing here: a plan for a smaller region.
 
+mod by_products;
 mod computed;
 mod demand;
 mod describe;
@@ -12,6 +13,7 @@ mod push_down;
 use arrayd_tensor::{Buffer, DType, Layout, Shape, Tensor};
 use smallvec::SmallVec;
 
+pub use by_products::ByProducts;
 pub use computed::Computed;
 pub use describe::{Entry, describe};
 pub use pins::{Pin, PinPolicy};

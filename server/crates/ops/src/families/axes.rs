@@ -3,10 +3,10 @@
 use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Result, Scalar, Shape, Tuple, bail};
 
-use crate::Op;
 use crate::checks::check_least_rank;
 use crate::object::Object;
 use crate::shapes::{self, broadcast_together, common_shape};
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     let flip_along = |axis: usize| {
@@ -39,15 +39,19 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("`x` with two axes exchanged.")
             .example("swapaxes([[1, 2, 3]], 0, 1)"),
         Op::new("atleast_1d(*arrays)", at_least(1))
+            .yields(Yields::Tensors, &[])
             .summary("A tensor with an axis if it had none, or a tuple of several.")
             .example("atleast_1d(3)"),
         Op::new("atleast_2d(*arrays)", at_least(2))
+            .yields(Yields::Tensors, &[])
             .summary("A tensor with leading axes of length 1 up to rank 2, or a tuple of several.")
             .example("atleast_2d([1, 2])"),
         Op::new("broadcast_arrays(*arrays)", broadcast_arrays)
+            .yields(Yields::Tensors, &[])
             .summary("A tuple of the tensors, each broadcast to the shape that they have in common.")
             .example("broadcast_arrays([1, 2, 3], [[10], [20]])"),
         Op::new("broadcast_shapes(*shapes)", broadcast_shapes)
+            .yields(Yields::Plain, &[])
             .summary("The shape that all of these broadcast to, as a tuple of plain integers.")
             .example("broadcast_shapes((2, 1), (3,))"),
         Op::new("sliding_window_view|lib.stride_tricks.sliding_window_view(x, window_shape, axis=None)", sliding_windows)

@@ -4,7 +4,6 @@ use arrayd_graph::Function::{Add, Divide, Equal, Less, LessEqual, Multiply, Subt
 use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use crate::Op;
 use crate::argument::{Argument, rounded_number};
 use crate::checks::{check_real, check_vector, first_where};
 use crate::elementwise::{choose, inexact_type, pair};
@@ -16,6 +15,7 @@ use crate::reduction::overall;
 use crate::selection::is_untyped;
 use crate::shapes;
 use crate::views::neighbours;
+use crate::{Op, Yields};
 
 /// The elements that are counted into one row of bins: a tile's worth of indices.
 const BLOCK: usize = 1 << 15;
@@ -26,12 +26,14 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("How often each integer from 0 up occurs in the 1-d `x`, or the sum of its `weights`.")
             .example("bincount([0, 1, 1, 3])"),
         Op::new("histogram(x|a, bins=10, range=None, density=None, weights=None)", histogram)
+            .yields(Yields::Tuple, &["hist", "bin_edges"])
             .summary(
                 "The count in each bin, and the edges. `bins` is the edges, or a number of equal bins over `range`, by \
                  default that of `x`. Only the last bin holds its upper edge. With `density`, the area is 1.",
             )
             .example("histogram([1, 2, 2, 5], bins=4)"),
         Op::new("histogram2d(x, y, bins=10, range=None, density=None, weights=None)", histogram2d)
+            .yields(Yields::Tuple, &["H", "xedges", "yedges"])
             .summary(
                 "The `histogram` of points, in `float64`, and the edges along `x` and `y`. `bins` is one for both or a \
                  pair, and `range` is a pair.",

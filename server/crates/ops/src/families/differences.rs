@@ -4,13 +4,13 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
 use super::manipulation::join;
-use crate::Op;
 use crate::checks::finds_any;
 use crate::elementwise::{inexact_type, pair};
 use crate::formula::{Formula, term};
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::shapes;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -18,6 +18,7 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("The `n`-th differences along `axis`, after `prepend` and `append` are joined on. For `bool`, where neighbours differ.")
             .example("diff([1, 4, 9, 16], prepend=0)"),
         Op::new("gradient(x|f, *spacings, axis=None, edge_order=1)", gradient)
+            .yields(Yields::Tensors, &[])
             .summary(
                 "The slope of sampled values by central differences, along the axes in `axis` or along all: a tuple, unless there \
                  is one. `spacings` are one number, or a number or coordinates for each axis. For derivatives of a program, see `grad`.",

@@ -6,11 +6,11 @@ use arrayd_graph::Builder;
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use crate::Op;
 use crate::argument::Argument;
 use crate::limits::Limits;
 use crate::object::Object;
 use crate::promotion::{self, Operand};
+use crate::{Op, Yields};
 
 /// The standard's names for groups of dtypes.
 const GROUPS: [(&str, &[Kind]); 6] = [
@@ -22,30 +22,40 @@ const GROUPS: [(&str, &[Kind]); 6] = [
     ("numeric", &[Kind::Signed, Kind::Unsigned, Kind::Float, Kind::Complex]),
 ];
 
+const FLOAT_LIMITS: &[&str] =
+    &["bits", "eps", "max", "min", "smallest_normal", "tiny", "smallest_subnormal", "dtype"];
+const INTEGER_LIMITS: &[&str] = &["bits", "max", "min", "dtype"];
+
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("result_type(*arrays_and_dtypes)", result_type)
+            .yields(Yields::Dtype, &[])
             .summary("The dtype in which these tensors, dtypes and plain numbers would meet.")
             .example("zeros(2, result_type(int8, uint8, 1))"),
         Op::new("promote_types(type1, type2)", |_: &mut Builder, a: DType, b: DType| Ok(Object::DType(a.promote(b))))
+            .yields(Yields::Dtype, &[])
             .summary("The smallest dtype that both can be safely cast to.")
             .example("zeros(2, promote_types(int32, float32))"),
         Op::new("can_cast(from_, to, casting=\"safe\")", can_cast)
+            .yields(Yields::Plain, &[])
             .summary("Whether the rule `casting` allows a cast: `\"no\"`, `\"equiv\"`, `\"safe\"`, `\"same_kind\"` or `\"unsafe\"`.")
             .example("can_cast(int32, float32)"),
         Op::new("isdtype(dtype, kind)", is_dtype)
+            .yields(Yields::Plain, &[])
             .summary(
                 "Whether `dtype` is `kind`, or any in a tuple: a dtype, `\"signed integer\"`, `\"unsigned integer\"`, \
                  `\"integral\"`, `\"real floating\"`, `\"complex floating\"` or `\"numeric\"`.",
             )
             .example("isdtype(uint8, \"integral\")"),
         Op::new("finfo(type|dtype)", float_limits)
+            .yields(Yields::Plain, FLOAT_LIMITS)
             .summary(
                 "The limits of a float, or of a complex dtype's parts, as plain numbers: `bits`, `eps`, `max`, `min`, \
                  `smallest_normal` or `tiny`, `smallest_subnormal`, and the `dtype`.",
             )
             .example("finfo(float64).eps"),
         Op::new("iinfo(type|int_type)", integer_limits)
+            .yields(Yields::Plain, INTEGER_LIMITS)
             .summary("The limits of an integer dtype, as plain numbers: `bits`, `max`, `min`, and the `dtype`.")
             .example("iinfo(int16).max"),
     ]
@@ -109,8 +119,6 @@ fn is_dtype(g: &mut Builder, dtype: DType, kinds: Vec<Object>) -> Result<Scalar>
 }
 
 fn float_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
-    const FIELDS: &[&str] =
-        &["bits", "eps", "max", "min", "smallest_normal", "tiny", "smallest_subnormal", "dtype"];
     let dtype = dtype.real();
     if dtype.kind() != Kind::Float {
         bail!(InvalidArgument, "{dtype} is not a float; use iinfo for integers");
@@ -120,7 +128,7 @@ fn float_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
         .map(|limit| Scalar::Float(limit).into());
     Object::named(
         g,
-        FIELDS,
+        FLOAT_LIMITS,
         [Object::int(8 * dtype.size())].into_iter().chain(limits).chain([Object::DType(dtype)]),
     )
 }
@@ -135,5 +143,5 @@ fn integer_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
         Scalar::Int(min).into(),
         Object::DType(dtype),
     ];
-    Object::named(g, &["bits", "max", "min", "dtype"], items)
+    Object::named(g, INTEGER_LIMITS, items)
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Factor, Function, Reducer, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use crate::Op;
 use crate::contraction::{adjoint, reduced};
 use crate::elementwise::{combine, unsupported};
 use crate::object::Object;
 use crate::views::zero_padded;
+use crate::{Op, Yields};
 
 /// The most operations in one factorisation, which nothing can interrupt: about a minute's.
 const MOST_WORK: f64 = 2.5e12;
@@ -23,24 +23,29 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("The determinant.")
             .example("linalg.det([[1, 3], [0, 1]])"),
         Op::new("linalg.slogdet(x|a)", slogdet)
+            .yields(Yields::Tuple, &["sign", "logabsdet"])
             .summary("The `sign` of the determinant, and `logabsdet`, the logarithm of its magnitude.")
             .example("linalg.slogdet([[0, 1], [1, 0]])"),
         Op::new("linalg.qr(x|a, mode=\"reduced\")", qr)
+            .yields(Yields::Tensors, &["Q", "R"])
             .summary("An orthonormal `Q` and an upper triangular `R` whose product is `x`. With `\"complete\"`, `Q` is square; `\"r\"` gives only `R`.")
             .example("linalg.qr([[2, 1], [0, 4]]).R"),
         Op::new("linalg.svd(x|a, full_matrices=True, compute_uv=True, hermitian=False)", svd)
+            .yields(Yields::Tensors, &["U", "S", "Vh"])
             .summary("`U`, the descending singular values `S`, and `Vh`, or only `S`. If `hermitian`, only the lower triangle is read.")
             .example("linalg.svd([[2, 0], [0, -4]]).S"),
         Op::new("linalg.svdvals(x)", |g: &mut Builder, x: Value| singular_values(g, &x))
             .summary("The singular values, descending.")
             .example("linalg.svdvals([[2, 0], [0, -4]])"),
         Op::new("linalg.eigh(x|a, UPLO=\"L\")", |g: &mut Builder, x: Value, side: Arc<str>| eigh(g, &x, &side, true))
+            .yields(Yields::Tuple, &["eigenvalues", "eigenvectors"])
             .summary("The ascending `eigenvalues` of a Hermitian matrix, and its `eigenvectors` as columns. Only the triangle `\"L\"` or `\"U\"` is read.")
             .example("linalg.eigh([[4, 0], [0, 2]]).eigenvalues"),
         Op::new("linalg.eigvalsh(x|a, UPLO=\"L\")", |g: &mut Builder, x: Value, side: Arc<str>| eigh(g, &x, &side, false))
             .summary("The eigenvalues of `linalg.eigh` alone.")
             .example("linalg.eigvalsh([[4, 0], [0, 2]])"),
         Op::new("linalg.eig(x|a)", |g: &mut Builder, x: Value| eig(g, &x, true))
+            .yields(Yields::Tuple, &["eigenvalues", "eigenvectors"])
             .summary("The `eigenvalues` of any square matrix, and its `eigenvectors` as columns. They are real if `x` and all the eigenvalues are.")
             .example("linalg.eig([[2, 1], [0, 4]]).eigenvalues"),
         Op::new("linalg.eigvals(x|a)", |g: &mut Builder, x: Value| eig(g, &x, false))

@@ -3,16 +3,18 @@
 use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{Kind, Result, Scalar, Tuple, bail};
 
-use crate::Op;
 use crate::literal::to_tensor;
 use crate::object::Object;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("grad(y, x)", grad)
+            .yields(Yields::Tensors, &[])
             .summary("The gradient of the single real number `y` with respect to the name `x`, or to each of a tuple of names.")
             .example("x = array([1.0, 2.0, 3.0]); grad(sum(x * x), x)"),
         Op::new("vjp(y, x, cotangent)", vjp)
+            .yields(Yields::Tensors, &[])
             .summary("The product of `cotangent`, which has the shape of `y`, with the Jacobian of `y` with respect to `x`.")
             .example("x = array([1.0, 2.0, 3.0]); vjp(take(x, [2, 0, 2]), x, [1.0, 10.0, 100.0])"),
     ]

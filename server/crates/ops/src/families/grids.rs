@@ -6,13 +6,13 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Result, Scalar, bail};
 
 use super::creation::Device;
-use crate::Op;
 use crate::checks::finds_any;
 use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::shapes::{self, broadcast_together, replace_axis};
 use crate::views::move_axis;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     let linspace = |g: &mut Builder,
@@ -30,12 +30,14 @@ pub(super) fn ops() -> Vec<Op> {
     };
     vec![
         Op::new("linspace(start, stop, num=50, endpoint=True, retstep=False, dtype=None, axis=0, *, device=None)", linspace)
+            .yields(Yields::Tensors, &[])
             .summary(
                 "`num` evenly spaced values from `start` to `stop`, along a new `axis` if those are tensors. With `retstep`, \
                  a tuple of them and their spacing.",
             )
             .example("linspace(0, 1, 5)"),
         Op::new("meshgrid(*arrays, indexing=\"xy\", sparse=False, copy=True)", meshgrid)
+            .yields(Yields::Tensors, &[])
             .summary(
                 "A tuple of views, each with one vector along its own axis and repeated along the others, unless `sparse`. \
                  `\"xy\"` exchanges the first two axes, and `\"ij\"` does not.",

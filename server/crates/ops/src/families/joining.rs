@@ -4,7 +4,6 @@ use arrayd_graph::{Builder, Function, Reducer, Routine, Sort, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
 use super::manipulation::join;
-use crate::Op;
 use crate::argument::Argument;
 use crate::checks::finds_any;
 use crate::formula::term;
@@ -14,6 +13,7 @@ use crate::promotion::Operand;
 use crate::selection::{Key, flatnonzero, slice_of};
 use crate::shapes::{self, axis_or_flattened, raise_to_rank, replace_axis};
 use crate::views::{move_axis, with_axis};
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     let split = |evenly: bool| {
@@ -39,12 +39,15 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("`x` with `values` put before the entries along `axis` that `obj` selects: an integer, a slice, indices or a mask.")
             .example("insert([10, 20, 30], 1, [0, 5])"),
         Op::new("unstack(x, *, axis=0)", unstack)
+            .yields(Yields::Tensors, &[])
             .summary("A tuple of the views at each index along `axis`.")
             .example("unstack(array([[1, 2], [3, 4]]), axis=1)"),
         Op::new("split(x|ary, indices_or_sections, axis=0)", split(true))
+            .yields(Yields::Tensors, &[])
             .summary("A tuple of views: `x` cut along `axis` at the listed indices, or into that many equal parts.")
             .example("split(arange(6), [1, 4])"),
         Op::new("array_split(x|ary, indices_or_sections, axis=0)", split(false))
+            .yields(Yields::Tensors, &[])
             .summary("As `split`, but where the parts cannot be equal, the first are longer by one.")
             .example("array_split(arange(5), 2)"),
     ]

@@ -3,7 +3,6 @@
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 
-use crate::Op;
 use crate::checks::finds_any;
 use crate::elementwise::inexact_type;
 use crate::formula::term;
@@ -11,6 +10,7 @@ use crate::object::Object;
 use crate::promotion::Operand;
 use crate::reduction::{Axes, Chosen, Nan, Reduction, or_fill};
 use crate::shapes;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     use Nan::{Counts, Skipped};
@@ -57,6 +57,7 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("As `std`, leaving out NaN.")
             .example("nanstd([1, nan, 4])"),
         Op::new("average(x|a, axis=None, weights=None, returned=False, *, keepdims=False)", average)
+            .yields(Yields::Tensors, &[])
             .summary(
                 "The mean with `weights`, which have the shape of `x` or of its axes in `axis`. If `returned`, a tuple of that \
                  and the sum of the weights.",

@@ -6,52 +6,66 @@ use arrayd_graph::{Builder, Value};
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{Result, Scalar, bail, error};
 
-use crate::Op;
 use crate::argument::{Argument, rounded_number};
 use crate::object::Object;
 use crate::shapes;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("shape(x|a)", |g: &mut Builder, x: Value| {
             Object::tuple(g, x.shape().iter().map(|&len| Object::int(len)))
         })
+        .yields(Yields::Plain, &[])
         .summary("The length of each axis, as a tuple of plain integers.")
         .example("zeros((2, 3)).shape"),
         Op::new("ndim(x|a)", |_: &mut Builder, x: Value| Ok(Object::int(x.rank())))
+            .yields(Yields::Plain, &[])
             .summary("The number of axes, as a plain integer.")
             .example("zeros((2, 3)).ndim"),
         Op::new("size(x|a, axis=None)", size)
+            .yields(Yields::Plain, &[])
             .summary("The number of elements in all, or along the axes in `axis`, as a plain integer.")
             .example("zeros((2, 3)).size"),
         Op::new("len(x)", len)
+            .yields(Yields::Plain, &[])
             .summary("The length of a tensor's first axis, or of a list or a tuple, as a plain integer.")
             .example("len(flatnonzero([1, 0, 1]))"),
         Op::new("dtype(x)", dtype)
+            .yields(Yields::Dtype, &[])
             .summary("The dtype of a tensor, or the one that a string names, for use as an argument.")
             .example("zeros(2, dtype=ones(3, int8).dtype)"),
         Op::new("item(x)", |g: &mut Builder, x: Object| item(g, x, true))
+            .yields(Yields::Plain, &[])
             .summary("The only element of `x`, as a plain number.")
             .example("array([2.5]).item()"),
         Op::new("bool(x)", |g: &mut Builder, x: Object| {
             Ok(Scalar::Bool(item(g, x, false)?.parts() != (0.0, 0.0)))
         })
+        .yields(Yields::Plain, &[])
         .summary("Whether the only element of `x` is not zero, as a plain boolean.")
         .example("bool(array(3))"),
         Op::new("int(x)", int)
+            .yields(Yields::Plain, &[])
             .summary("A number or a 0-d tensor as a plain integer, with its fraction cut off.")
             .example("int(sum([1.5, 2.25]))"),
         Op::new("float(x)", float)
+            .yields(Yields::Plain, &[])
             .summary("A number, a 0-d tensor or a string such as `\"inf\"` as a plain float.")
             .example("ones(2, float32) / float(sum([1, 3]))"),
-        Op::new("complex(real, imag=0)", complex).summary("A plain complex number.").example("complex(1, 2)"),
+        Op::new("complex(real, imag=0)", complex)
+            .yields(Yields::Plain, &[])
+            .summary("A plain complex number.")
+            .example("complex(1, 2)"),
         Op::new("tuple(items)", tuple)
+            .yields(Yields::Tensors, &[])
             .summary("The items of a list, or the rows of a tensor, as a tuple.")
             .example("tuple([1, arange(2)])"),
         Op::new("getattr(x, name)", attribute)
             .summary("An item of a named tuple: what `x.name` means.")
             .example("unique_counts([3, 1, 3]).counts"),
         Op::new("unpack(x, count)", unpack)
+            .yields(Yields::Tensors, &[])
             .summary("`tuple(x)`, which must have exactly `count` items: what `a, b = x` means.")
             .example("rows, columns = zeros((2, 3)).shape; columns"),
         Op::new("let(x)", |_: &mut Builder, x: Object| Ok(x))

@@ -3,16 +3,17 @@
 use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tensor, bail};
 
-use crate::Op;
 use crate::elementwise::choose;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::selection::flatnonzero;
 use crate::shapes;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("nonzero(x|a, *, as_tuple=True, size=None, fill_value=0)", nonzero)
+            .yields(Yields::Tensors, &[])
             .summary(
                 "The indices of the elements that are not zero: a tuple with a tensor for each axis, or else one tensor with a \
                  row for each element. `size` fixes their number, padding with `fill_value`, one for all axes or one for each.",
@@ -25,6 +26,7 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("The positions in the flattened tensor of the elements that are not zero.")
             .example("flatnonzero([[0, 7], [8, 0]])"),
         Op::new("where(condition, x1|x=None, x2|y=None)", select)
+            .yields(Yields::Tensors, &[])
             .summary("`x1` where `condition` holds and `x2` elsewhere. With `condition` alone, `nonzero`.")
             .example("where(arange(4) > 1, 1.5, 0)"),
     ]

@@ -6,12 +6,12 @@ use arrayd_graph::Function::{Add, And, Equal, Invert, Less, Multiply, NotEqual, 
 use arrayd_graph::{Builder, Mask, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use crate::Op;
 use crate::elementwise::{is_nan, pair};
 use crate::lines::{argsorted, search, sorted};
 use crate::object::Object;
 use crate::shapes;
 use crate::views::{move_axis, neighbours, zero_padded};
+use crate::{Op, Yields};
 
 /// Up to this many members, comparing with each is faster than a search.
 const FEW: usize = 8;
@@ -29,6 +29,7 @@ pub(super) fn ops() -> Vec<Op> {
             "unique(x|ar, return_index=False, return_inverse=False, return_counts=False, axis=None, *, equal_nan=True, sorted=True)",
             unique,
         )
+        .yields(Yields::Tensors, &[])
         .summary(
             "The distinct elements, or slices along `axis`, always in order. On request also the first index of each, \
              the indices that rebuild `x` from them, and their counts. With `equal_nan`, all NaN elements count as one.",
@@ -38,12 +39,15 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("The distinct elements, in order. Each NaN is distinct.")
             .example("sort(unique_values([3, 1, 3, 2]))"),
         Op::new("unique_counts(x)", standard(&["values", "counts"]))
+            .yields(Yields::Tuple, &["values", "counts"])
             .summary("The distinct `values`, in order, and their `counts`. Each NaN is distinct.")
             .example("unique_counts([3, 1, 3, 2])"),
         Op::new("unique_inverse(x)", standard(&["values", "inverse_indices"]))
+            .yields(Yields::Tuple, &["values", "inverse_indices"])
             .summary("The distinct `values`, in order, and the `inverse_indices` that rebuild `x` from them.")
             .example("unique_inverse([3, 1, 3, 2])"),
         Op::new("unique_all(x)", standard(&["values", "indices", "inverse_indices", "counts"]))
+            .yields(Yields::Tuple, &["values", "indices", "inverse_indices", "counts"])
             .summary("The distinct `values`, in order, with their first `indices`, the `inverse_indices` and the `counts`.")
             .example("unique_all([3, 1, 3, 2])"),
         Op::new("isin(x1|element, x2|test_elements, assume_unique=False, invert=False, *, kind=None)", isin)

@@ -9,13 +9,13 @@ use super::factorisations::{
 };
 use super::norms::squared_magnitudes;
 use super::products::stacked_alike;
-use crate::Op;
 use crate::argument::Argument;
 use crate::contraction::{adjoint, matrix_product, reduced};
 use crate::elementwise::{choose, combine};
 use crate::limits::Limits;
 use crate::object::Object;
 use crate::views::with_axis;
+use crate::{Op, Yields};
 
 /// The default of `rtol` in the header of `linalg.pinv`.
 const PINV_RTOL: f64 = 1e-15;
@@ -38,6 +38,7 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("The number of singular values above `tol`, or above `rtol` times the largest. By default, `rtol` is the longer side times the dtype's epsilon.")
             .example("linalg.matrix_rank([[1, 2], [2, 4]])"),
         Op::new("linalg.lstsq(a, b, rcond=None)", lstsq)
+            .yields(Yields::Tuple, &["x", "residuals", "rank", "s"])
             .summary("The least-squares solution of `a @ x == b`; its squared residuals, if `a` is tall and of full rank; the rank; and the singular values.")
             .example("linalg.lstsq([[2, 0], [0, 4]], [1, 1])"),
     ]

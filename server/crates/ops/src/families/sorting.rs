@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
-use crate::Op;
 use crate::lines::{self, Kth, arrange};
 use crate::object::Object;
 use crate::selection::position;
 use crate::shapes;
 use crate::views::swap_last;
+use crate::{Op, Yields};
 
 type Name = Option<Arc<str>>;
 
@@ -54,6 +54,7 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("The indices that partition the elements. Those at the positions `kth` are the ones of `argsort`.")
             .example("argpartition([7, 1, 5, 3, 9], 2)[2]"),
         Op::new("top_k(x|a, k, axis=-1, *, mode=\"largest\", largest=None, sorted=True)", top_k)
+            .yields(Yields::Tuple, &["values", "indices"])
             .summary(
                 "The `values` and `indices` of the `k` largest elements along `axis`, or with `mode=\"smallest\"` or \
                  `largest=False` the smallest. The best always comes first, ties go to the lower index, and NaN is the greatest.",

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_graph::{Builder, Function, Origin, Save, Value, ZarrOptions};
-use arrayd_tensor::{Loaded, Packing, Result, Scalar, Shape, Tuple, bail, error};
+use arrayd_graph::{Builder, ByProducts, Function, Origin, Save, Value, ZarrOptions};
+use arrayd_tensor::{DType, Loaded, Packing, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
-use crate::Op;
 use crate::formula::term;
 use crate::object::Object;
 use crate::shapes;
+use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None)", save)
+            .yields(Yields::Nothing, &[])
             .summary(
                 "Stores `x` when the request succeeds, and yields nothing. With `ttl` it is dropped after that many seconds \
                  unused. With `if_version` it must replace that version, or be new if that is 0. Under a writable mount \
@@ -24,6 +25,12 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("load(name, *, version=None, decode=True)", load)
             .summary("A stored array, which must be at `version` if that is given, or else what this request has saved under `name`. With `decode`, a Zarr array's fill value, scale and offset are applied as by xarray.")
             .example("save(\"cubes\", arange(5) ** 3); load(\"cubes\")[2:]"),
+        Op::new("keep(names, tensors, results, *, ttl)", keep)
+            .summary(
+                "Saves, under its name, each of `tensors` that `results` need most of anyway, as far as the server has \
+                 room and the token the right, and says which. It is how a client avoids computing anything twice.",
+            )
+            .example("x = cumsum(arange(9)); y = x * x; keep([\"x\", \"y\"], [x, y], [y[:2], x.sum()], ttl=60)"),
     ]
 }
 
@@ -38,16 +45,39 @@ fn save(
     dims: Option<Vec<Arc<str>>>,
     attrs: Option<Arc<str>>,
 ) -> Result<Object> {
-    let lifetime = |seconds: f64| {
-        (Duration::try_from_secs_f64(seconds).ok().filter(|ttl| !ttl.is_zero()))
-            .ok_or_else(|| error!(InvalidArgument, "ttl must be a positive number of seconds, not {seconds}"))
-    };
     let (ttl, if_version) = (ttl.map(lifetime).transpose()?, if_version.map(version).transpose()?);
     let dims: Option<Vec<String>> = dims.map(|dims| dims.iter().map(|dim| dim.to_string()).collect());
     g.account(2 * name.len() + dims.iter().flatten().map(String::len).sum::<usize>())?;
     let zarr = ZarrOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs };
     g.host().save(Save { name: name.to_string(), value, ttl, if_version, zarr })?;
     Ok(Object::None)
+}
+
+fn lifetime(seconds: f64) -> Result<Duration> {
+    (Duration::try_from_secs_f64(seconds).ok().filter(|ttl| !ttl.is_zero()))
+        .ok_or_else(|| error!(InvalidArgument, "ttl must be a positive number of seconds, not {seconds}"))
+}
+
+fn keep(
+    g: &mut Builder,
+    names: Vec<Arc<str>>,
+    tensors: Vec<Value>,
+    results: Vec<Value>,
+    ttl: f64,
+) -> Result<Value> {
+    if names.len() != tensors.len() {
+        bail!(InvalidArgument, "there are {} names for {} tensors", names.len(), tensors.len());
+    }
+    let (ttl, by_products) = (Some(lifetime(ttl)?), ByProducts::of(&results));
+    let mut kept = g.memory().alloc(names.len())?;
+    for ((name, value), kept) in names.iter().zip(tensors).zip(kept.iter_mut()) {
+        g.account(2 * name.len())?;
+        let is_worth_it = by_products.include(&value);
+        let save =
+            Save { name: name.to_string(), value, ttl, if_version: None, zarr: ZarrOptions::default() };
+        *kept = (is_worth_it && g.host().offer(save)?).into();
+    }
+    Ok(g.source(Tensor::dense(DType::Bool, &[names.len()], kept.freeze())?, Origin::Computed))
 }
 
 fn chunk_shape(g: &mut Builder, chunks: &Object, x: &Value) -> Result<Option<Shape>> {
