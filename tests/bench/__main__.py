@@ -4,11 +4,11 @@ import argparse
 import sys
 
 import bench
-from bench import measure, mounts, report
+from bench import measure, mounts, report, transports
 from bench.rows import ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
 
-_SECTIONS = ("ops", "mounts")
+_SECTIONS = ("ops", "mounts", "transports")
 _PAGE = ROOT / "docs/benchmarks.md"
 
 
@@ -17,7 +17,11 @@ def _options() -> argparse.Namespace:
     names = ", ".join(row.name for row in ROWS)
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"only the rows whose names start so: {names}")
-    add("--section", choices=_SECTIONS, help="only this section: the ops in memory, or a mean over Zarr")
+    add(
+        "--section",
+        choices=_SECTIONS,
+        help="only one: ops in memory, a mean over Zarr, or Python's transports",
+    )
     add("--skip", nargs="+", default=[], choices=measure.PEERS, help="leave out these peers")
     add("--scale", type=float, default=1, help="multiply the number of elements by this")
     add("--seconds", type=float, default=1, help="how long to repeat each measurement")
@@ -31,7 +35,7 @@ def _options() -> argparse.Namespace:
         parser.error("--scale must be above 0")
     if options.write and (options.rows or options.skip or options.scale != 1):
         parser.error("--write needs every row and peer, at the usual size")
-    if options.rows and options.section == "mounts":
+    if options.rows and options.section not in (None, "ops"):
         parser.error("rows belong to the section ops")
     return options
 
@@ -69,10 +73,13 @@ def main() -> None:
         if options.write:
             report.write(_PAGE, figures, marker)
 
-    if options.section != "mounts":
+    sections = [options.section] if options.section else ["ops"] if options.rows else _SECTIONS
+    if "ops" in sections:
         show(_ops(options), "figures")
-    if options.section != "ops" and not options.rows:
+    if "mounts" in sections:
         show(mounts.section(options.scale), "mounts")
+    if "transports" in sections:
+        show(transports.section(options.seconds), "transports")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import re
 import shutil
 
 import pytest
+import yaml
 
 from commands import run
 from harness import ROOT
@@ -50,6 +51,21 @@ def test_every_option_takes_effect():
         assert wanted in manifests
     for unwanted in ("kind: Secret", " replicas:"):
         assert unwanted not in manifests
+
+
+def test_dask_puts_a_worker_beside_each_server():
+    dask = ("--set", "dask.enabled=true,dask.image=ours:1")
+    values = (*dask, "--set", "dask.tokenSecret=our-token")
+    run("helm", "lint", "--strict", CHART, *values)
+    objects = {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(render(*values))}
+    server, worker = objects["StatefulSet", "arrayd"]["spec"]["template"]["spec"]["containers"]
+    assert worker["env"][0]["value"] == f"http://127.0.0.1:{server['ports'][0]['containerPort']}"
+    service, scheduler = objects["Service", "arrayd-dask"], objects["Deployment", "arrayd-dask"]
+    assert f"tcp://arrayd-dask:{service['spec']['ports'][0]['port']}" in worker["command"]
+    labels = scheduler["spec"]["template"]["metadata"]["labels"]
+    assert labels == service["spec"]["selector"] != objects["Service", "arrayd"]["spec"]["selector"]
+    with pytest.raises(AssertionError, match="tokenSecret"):
+        render(*dask)
 
 
 def test_a_token_secret_is_never_ignored():

@@ -12,6 +12,7 @@ import pytest
 import gpu_support
 import op_reference
 from harness import ROOT, binary, tool
+from harness.client import client_environment
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -54,7 +55,7 @@ def test_the_commands_run_as_pasted(page, start_server, request, tmp_path):
     shell = subprocess.run(
         ["bash", "-e", "-o", "pipefail", "-c", script.replace("localhost:7117", server.address)],
         cwd=tmp_path,
-        env={**os.environ, "PATH": os.pathsep.join(map(str, path)), "ARRAYD_URL": server.url},
+        env={**client_environment(server), "PATH": os.pathsep.join(map(str, path))},
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -67,6 +67,22 @@ volumeMounts: []
 # The pods' identity, for ARRAYD_S3_INSTANCE_CREDENTIALS. Empty means the namespace's default.
 serviceAccountName: ""
 
+# A Dask worker in each pod, which computes on that pod's arrayd, and a scheduler for them. Whoever reaches the
+# scheduler or a worker can run any code there, so keep them to the cluster's own network.
+dask:
+  enabled: false
+  # An image with the Python package arrayd[dask], in the versions that your own programs have.
+  image: ""
+  # A Secret whose key `token` has one of the server's tokens. `read` is enough.
+  tokenSecret: ""
+  # Tasks that a worker has under way at once. They mostly wait for arrayd.
+  threads: 2
+  # Of each worker, and of the scheduler.
+  resources:
+    requests:
+      cpu: 250m
+      memory: 1Gi
+
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

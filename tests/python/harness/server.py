@@ -57,6 +57,7 @@ class Server:
             inherited["ARRAYD_DEVICE"] = "cpu"
         self.device = device
         self._faults: list[str] = []
+        self._was_killed = False
         self._log_file = tempfile.NamedTemporaryFile(prefix="arrayd-", suffix=".log")  # noqa: SIM115
         self._process = subprocess.Popen(
             [binary("arrayd"), "--listen", "127.0.0.1:0", *flags],
@@ -77,7 +78,7 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.http.close()
-        if self._process.poll():
+        if self._process.poll() and not self._was_killed:
             self._faults.append(f"it died with status {self._process.returncode}")
         self._process.kill()
         self._process.wait()
@@ -98,6 +99,11 @@ class Server:
         """The GPU that the log names."""
         found = re.search(r"GPU: (.+) \((\w+), (hardware|software)\)", self.log)
         return Adapter(found[1], found[2], found[3] == "software") if found else None
+
+    def kill(self) -> None:
+        """Ends the process at once, which then counts as no fault of its own."""
+        self._was_killed = True
+        self._process.kill()
 
     def exit_status(self) -> int:
         """Waits for the process to end by itself."""

@@ -103,7 +103,30 @@ spec:
             {{- with .Values.volumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
+        {{- if .Values.dask.enabled }}
+        {{- if $tls }}{{ fail "dask.enabled and tls.existingSecret exclude each other: workers call 127.0.0.1" }}{{ end }}
+        - name: dask-worker
+          {{- include "arrayd.daskContainer" . | nindent 10 }}
+          command:
+            - dask
+            - worker
+            - tcp://{{ include "arrayd.name" . }}-dask:8786
+            - --nthreads={{ .Values.dask.threads }}
+            - --no-dashboard
+          env:
+            - {name: ARRAYD_URL, value: "http://127.0.0.1:7117"}
+            {{- if not .Values.auth.allowAnonymous }}
+            - name: ARRAYD_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: {{ required "dask.tokenSecret must name a Secret with a token" .Values.dask.tokenSecret | quote }}
+                  key: token
+            {{- end }}
+        {{- end }}
       volumes:
+        {{- if .Values.dask.enabled }}
+        - {name: dask-scratch, emptyDir: {}}
+        {{- end }}
         {{- if not .Values.auth.allowAnonymous }}
         - name: tokens
           secret: {secretName: {{ include "arrayd.tokenSecret" . | quote }}, defaultMode: 0440}

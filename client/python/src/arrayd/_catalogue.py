@@ -1,0 +1,68 @@
+"""The server's ops, as it describes them."""
+
+import ast
+from collections import namedtuple
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from inspect import Parameter, Signature
+from typing import Any
+
+from arrayd._tensors import DTYPES, dtype_of
+
+
+class Op:
+    def __init__(self, entry: Mapping[str, Any]) -> None:
+        self.name: str = entry["name"]
+        self.spellings: list[str] = [self.name, *entry["aliases"]]
+        self.family: str = entry["family"]
+        self.yields: str = entry["yields"]
+        self.fields: list[str] = entry["fields"]
+        self.doc = f"{entry['summary']}\n\nExample: {entry['example']}"
+        self._params = entry["params"]
+        self._keywords = {name for param in self._params for name in (param["name"], *param["aliases"])}
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature([_parameter(param) for param in self._params])
+
+    @cached_property
+    def pack(self) -> Callable[[Iterable[Any]], tuple[Any, ...]]:
+        """Makes the tuple that it gives."""
+        if not self.fields:
+            return tuple
+        return namedtuple(self.name.rpartition(".")[2], self.fields)._make  # type: ignore[attr-defined, no-any-return]
+
+    def check(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+        """Refuses at once, as Python would, a call that does not fit the parameters."""
+        if unknown := kwargs.keys() - self._keywords:
+            raise TypeError(f"{self.name}() got an unexpected keyword argument {min(unknown)!r}")
+        places = [param for param in self._params if not param["keyword_only"]]
+        if len(args) > len(places) and not any(param["variadic"] for param in places):
+            raise TypeError(
+                f"{self.name}() takes {len(places)} positional arguments but {len(args)} were given"
+            )
+        for place, param in enumerate(places):
+            is_named = param["name"] in kwargs or any(alias in kwargs for alias in param["aliases"])
+            if is_named and place < len(args):
+                raise TypeError(f"{self.name}() got multiple values for argument {param['name']!r}")
+            if not (is_named or place < len(args) or param["variadic"] or param["default"]):
+                raise TypeError(f"{self.name}() is missing the argument {param['name']!r}")
+
+    def gives_one_tensor(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+        """Whether that is sure without asking the server. Two common ops are spared the question."""
+        if self.name == "where":
+            return len(args) + len(kwargs) == 3
+        if self.name == "unique":
+            return not any([*args[1:4], *(on for name, on in kwargs.items() if name.startswith("return_"))])
+        return self.yields == "tensor"
+
+
+def _parameter(param: Mapping[str, Any]) -> Parameter:
+    if param["variadic"]:
+        return Parameter(param["name"], Parameter.VAR_POSITIONAL)
+    text = param["default"]
+    default = (
+        Parameter.empty if text is None else dtype_of(text) if text in DTYPES else ast.literal_eval(text)
+    )
+    kind = Parameter.KEYWORD_ONLY if param["keyword_only"] else Parameter.POSITIONAL_OR_KEYWORD
+    return Parameter(param["name"], kind, default=default)

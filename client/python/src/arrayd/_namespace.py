@@ -1,0 +1,245 @@
+"""The namespace: every op of one server, as a function that records it."""
+
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from types import ModuleType
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+
+from arrayd import _arguments, _text
+from arrayd._array import Array
+from arrayd._catalogue import Op
+from arrayd._graph import Call, Meta, Node, Program
+from arrayd._inspection import Device, Info
+from arrayd._session import Session
+from arrayd._tensors import DTYPES, dtype_of
+from arrayd._transport import Transport
+
+_CONSTANTS = {"e": math.e, "pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}
+# The family of ops that only ask about dtypes, so that their answers never change.
+_ABOUT_DTYPES = "Dtypes"
+
+
+def connect(
+    url: str | None = None,
+    *,
+    token: str | None = None,
+    ca_file: str | os.PathLike[str] | None = None,
+    eager: bool = False,
+    ttl: float | None = 60,
+    device: str = "auto",
+    timeout: float | None = None,
+) -> "Namespace":
+    """The Array API namespace of a server. Nothing is sent until it is used.
+
+    `url`, `token` and `ca_file` default to `ARRAYD_URL`, `ARRAYD_TOKEN` and `ARRAYD_CA_FILE`. With `eager`,
+    each op is run at its call. Arrays that this process leaves on the server outlive it by at most `ttl`
+    seconds; with None it leaves none there. `device` and `timeout` apply to each request.
+    """
+    if ttl is not None and not 0 < ttl < math.inf:
+        raise ValueError(f"ttl must be a positive number of seconds or None, not {ttl}")
+    transport = Transport(
+        url or os.environ.get("ARRAYD_URL") or "http://127.0.0.1:7117",
+        token or os.environ.get("ARRAYD_TOKEN"),
+        ca_file or os.environ.get("ARRAYD_CA_FILE") or None,
+    )
+    settings = {"device": device} if timeout is None else {"device": device, "timeout": timeout}
+    return Namespace(Session(transport, ttl, settings), eager)
+
+
+class _Functions(ModuleType):
+    """The ops whose names begin with a prefix, such as `linalg.`."""
+
+    def __init__(self, root: "Namespace", prefix: str) -> None:
+        super().__init__(f"arrayd.array_api.{prefix}".rstrip("."), "The ops of an arrayd server.")
+        self._root, self._prefix = root, prefix
+
+    def _names(self) -> set[str]:
+        ours = (name.removeprefix(self._prefix) for name in self._root._ops if name.startswith(self._prefix))
+        return {name.partition(".")[0] for name in ours}
+
+    def __dir__(self) -> Iterable[str]:
+        return sorted({*super().__dir__(), *self._names()})
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._names():
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}", name=name, obj=self)
+        path, root = self._prefix + name, self._root
+        setattr(self, name, root._function(path) if path in root._ops else _Functions(root, f"{path}."))
+        return getattr(self, name)
+
+
+class Namespace(_Functions):
+    """The Array API standard, and every other op in the server's catalogue, on lazy remote arrays."""
+
+    __array_api_version__ = "2025.12"
+
+    def __init__(self, session: Session, eager: bool) -> None:
+        super().__init__(self, "")
+        self._session, self._eager = session, eager
+        self._device = Device(self, session.transport.url)
+        self._functions: dict[str, Callable[..., Any]] = {}
+        self._about_dtypes = lru_cache(4096, typed=True)(self._plain)
+        vars(self).update(_CONSTANTS, **{name: dtype_of(name) for name in DTYPES if name != "bfloat16"})
+
+    def __repr__(self) -> str:
+        return f"<arrayd namespace at {self._session.transport.url}>"
+
+    @property
+    def bfloat16(self) -> np.dtype[Any]:
+        try:
+            return dtype_of("bfloat16")
+        except TypeError as missing:
+            raise AttributeError(str(missing)) from None
+
+    def __array_namespace_info__(self) -> Info:
+        return Info(self._device)
+
+    def asarray(
+        self, obj: Any, /, dtype: Any = None, *, device: Device | None = None, copy: bool | None = None
+    ) -> Array:
+        """A remote array with the values that `obj` has now. A large one is uploaded at once."""
+        xp = self._on(device)
+        if isinstance(obj, Array) and obj._xp is xp:
+            if dtype is None or (not copy and obj.dtype == dtype):
+                return obj.copy() if copy else obj
+        elif copy is not False and (isinstance(obj, Array) or not _arguments.holds_arrays(obj)):
+            return Array(xp, xp._session.upload(_arguments.host(obj, dtype)))
+        if copy is False:
+            raise ValueError("this array cannot be made without a copy")
+        return xp._tensor("asarray", obj, dtype)
+
+    def array(self, obj: Any, /, dtype: Any = None, *, ndmin: int = 0, copy: bool | None = True) -> Array:
+        """As `asarray`, but a copy unless told otherwise, with at least `ndmin` axes."""
+        x = self.asarray(obj, dtype, copy=copy)
+        return self._tensor("asarray", x, ndmin=ndmin) if ndmin else x
+
+    def from_dlpack(self, x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Array:
+        """A remote array with the values of any array that can export them to this process's memory."""
+        if not isinstance(x, Array) and copy is False:
+            raise BufferError("an array cannot reach the server without a copy")
+        return self.asarray(x if isinstance(x, Array) else np.from_dlpack(x), device=device, copy=copy)
+
+    def astype(self, x: Any, dtype: Any, /, *, copy: bool = True, device: Device | None = None) -> Array:
+        """`x` converted to `dtype`. Without `copy`, it is `x` itself if that has the dtype already."""
+        given = self.asarray(x, device=device)
+        return given if not copy and given.dtype == dtype else given._xp._tensor("astype", given, dtype)
+
+    def load(self, name: str, *, version: int | None = None, decode: bool = True) -> Array:
+        """A stored or mounted array. Once it has another version than now, using it is a conflict."""
+        found = self._metadata(name)
+        options = {"version": found["version"] if version is None else int(version), "decode": bool(decode)}
+        is_described = decode and options["version"] == found["version"]
+        meta = Meta(dtype_of(found["dtype"]), tuple(found["shape"])) if is_described else None
+        return self._array(Node(Call("load", [name], options, []), meta))
+
+    def eval(self, expr: str, /, **inputs: Any) -> Any:
+        """Runs a program's text at once, with these names bound. Gives an array, a tuple of them, or None."""
+        result = _text.run(self._session, expr, inputs)
+        if isinstance(result, tuple):
+            return tuple(Array(self, Node.of(x)) for x in result)
+        return None if result is None else Array(self, Node.of(result))
+
+    def _metadata(self, name: str) -> Any:
+        return self._session.transport.json("GET", f"/v1/metadata/{quote(name, safe='')}")
+
+    @cached_property
+    def _ops(self) -> dict[str, Op]:
+        ops = map(Op, self._session.transport.json("GET", "/v1/ops")["ops"])
+        return {spelling: op for op in ops for spelling in op.spellings}
+
+    def _on(self, device: Any) -> "Namespace":
+        if device is not None and not isinstance(device, Device):
+            raise ValueError(f"{device!r} is not the device of an arrayd connection")
+        return self if device is None else device._xp
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        if name in vars(Namespace):
+            return getattr(self, name)  # type: ignore[no-any-return]
+        if name not in self._functions:
+            op = self._ops[name]
+
+            def function(*args: Any, **kwargs: Any) -> Any:
+                op.check(args, kwargs)
+                return self._on(kwargs.pop("device", None))._apply(op, args, kwargs)
+
+            function.__name__ = function.__qualname__ = name.rpartition(".")[2]
+            function.__doc__, function.__module__ = op.doc, self.__name__
+            vars(function)["__signature__"] = op.signature
+            self._functions[name] = function
+        return self._functions[name]
+
+    def _apply(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if op.gives_one_tensor(args, kwargs):
+            return self._tensor(op.name, *args, **kwargs)
+        if op.family == _ABOUT_DTYPES and not kwargs:
+            given = [x.dtype if isinstance(x, Array | np.ndarray | np.generic) else x for x in args]
+            # By name, since a dtype equals too many other things to be a key.
+            given = [np.dtype(x).name if isinstance(x, np.dtype | type) else x for x in given]
+            if not any(isinstance(x, list) for x in given):
+                return self._about_dtypes(op, *given)
+        if op.yields in ("plain", "dtype"):
+            return self._plain(op, *args, **kwargs)
+        call = _arguments.call(self._session, op.name, args, kwargs)
+        node = Node(call)
+        node.is_tuple = True
+        if op.yields == "nothing":
+            return self._session.save(node, call.reads)
+        if op.yields == "tensors":
+            self._settle_shapes(call)
+        count = len(op.fields) if op.yields == "tuple" else self._session.count_items(node)
+        if count is None:
+            node.is_tuple = False
+            return self._array(node)
+        items = [Node(Call("getitem", [node, index], {}, [node])) for index in range(count)]
+        node.items = [weakref.ref(item) for item in items if op.fields or op.name == "unique"]
+        arrays = [Array(self, item) for item in items]
+        for item in items[:1]:
+            self._check(item)
+        return op.pack(arrays)
+
+    def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> Array:
+        return self._array(Node(_arguments.call(self._session, op, args, kwargs)))
+
+    def _array(self, node: Node) -> Array:
+        x = Array(self, node)
+        self._check(node)
+        return x
+
+    def _check(self, node: Node) -> None:
+        if self._eager:
+            self._session.check(node)
+        self._session.shorten(node)
+
+    def _settle_shapes(self, call: Call) -> None:
+        """Has the arguments whose shapes data decides computed and kept, or a question would waste that."""
+        for read in call.reads:
+            self._session.meta(read)
+
+    def _plain(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
+        """Runs an op that gives numbers or dtypes."""
+        call = _arguments.call(self._session, op.name, args, kwargs)
+        self._settle_shapes(call)
+        program = Program([node := Node(call)])
+        name = program.ids[node]
+        parts = {field: f"{name}.{index}" for index, field in enumerate(op.fields)} or {op.yields: name}
+        # A dtype comes back as that of an empty tensor.
+        asked = [
+            program.add("zeros", 0, {"ref": at}) if part == "dtype" else at for part, at in parts.items()
+        ]
+        outputs = self._session.values(program, asked)
+        values = [_python_value(output) for output in outputs]
+        is_single = not op.fields and [output["name"] for output in outputs] == asked
+        return values[0] if is_single else op.pack(values)
+
+
+def _python_value(output: dict[str, Any]) -> Any:
+    data, dtype = output["data"], dtype_of(output["dtype"])
+    if output["shape"]:
+        return dtype
+    return complex(*map(float, data)) if dtype.kind == "c" else float(data) if dtype.kind == "f" else data

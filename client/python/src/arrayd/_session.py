@@ -1,0 +1,226 @@
+"""Turns recorded ops into requests, and leaves on the server what will be needed again."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from arrayd import _transport
+from arrayd._errors import Error
+from arrayd._graph import Call, Meta, Node, Program
+from arrayd._leases import Leases
+from arrayd._tensors import Host, dtype_of
+from arrayd._transport import Body, Transport
+
+T = TypeVar("T")
+
+# An array of up to this many bytes stays here, and travels with each request that reads it.
+_SMALL = 4096
+# A chain of this many calls is computed, so that a loop needs bounded memory. A MiB uploaded counts as one.
+_LONGEST_CHAIN = 256
+# What cannot be kept on the server to end such a chain is fetched instead, up to this size.
+_MOST_FETCHED = 64 << 20
+# The most arrays that one request offers the server to keep.
+_MOST_KEPT = 32
+
+
+class Session:
+    """With no `ttl`, it keeps nothing on the server."""
+
+    def __init__(self, transport: Transport, ttl: float | None, settings: dict[str, Any]) -> None:
+        self.transport, self.settings = transport, settings
+        self._leases = Leases(transport, ttl) if ttl is not None else None
+
+    def upload(self, x: Host, is_ours: bool = False) -> Node:
+        """A node for the values that `x` has now."""
+        node = Node.of(x)
+        if not self._send(node) and not is_ours:
+            node.source = x.copy()
+        node.heft = min(x.nbytes >> 20, _LONGEST_CHAIN // 4)
+        return node
+
+    def _send(self, node: Node) -> bool:
+        """Moves a large array that is here to the server, if that takes it."""
+        x, leases = node.source, self._leases
+        if not isinstance(x, np.ndarray) or x.nbytes <= _SMALL or not leases:
+            return False
+        for _ in range(2):
+            lease = leases.take()
+            lease.is_doubtful = True
+            try:
+                self.transport.json("PUT", f"/v1/arrays/{lease.name}?ttl={leases.ttl}", Body.tensor(x))
+            except Error as failure:
+                if failure.code == "permission_denied":
+                    lease.is_doubtful, self._leases = False, None
+                    return False
+                if failure.code != "storage_full":
+                    raise
+                del lease
+                leases.tidy()
+                continue
+            finally:
+                if self._leases:
+                    leases.in_use()
+            lease.is_filled, lease.is_doubtful = True, False
+            node.settle(lease)
+            return True
+        return False
+
+    def shorten(self, node: Node) -> None:
+        """Computes a node that has too long a past."""
+        if node.depth < _LONGEST_CHAIN or node.is_tuple:
+            return
+        node.depth = 0
+        self.compute(node)
+        if isinstance(node.source, Call):
+            dtype, shape = self.meta(node)
+            if math.prod(shape) * dtype.itemsize <= _MOST_FETCHED:
+                node.settle(self.fetch(node))
+
+    def meta(self, node: Node) -> Meta:
+        """From the plan, or where data decides, by computing that far."""
+        if meta := self.planned(node):
+            return meta
+        self.compute(node)
+        if not isinstance(node.source, Call) and (meta := self.planned(node)):
+            return meta
+        program = self._program([node])
+        like = program.add("zeros_like", node, shape=[0])
+        sample, *lengths = self.values(program, [like, program.add("shape", node)])
+        node.meta = Meta(dtype_of(sample["dtype"]), tuple(length["data"] for length in lengths))
+        return node.meta
+
+    def planned(self, node: Node) -> Meta | None:
+        """The dtype and shape, unless data decides. Those of the arrays on the way are noted too."""
+        if not node.meta:
+            program = self._program([node])
+            asked = {program.ids[x]: x for x in program.wanted_later() if not x.meta} | {
+                program.ids[node]: node
+            }
+            for output in self.plan(program, list(asked))["outputs"]:
+                if output["dtype"] and output["name"] in asked:
+                    asked[output["name"]].meta = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
+        return node.meta
+
+    def count_items(self, node: Node) -> int | None:
+        """The number of tensors in a tuple, or None for one tensor."""
+        program = self._program([node])
+        plan, name = self.plan(program, [program.ids[node]]), program.ids[node]
+        if plan["complete"]:
+            return None if [output["name"] for output in plan["outputs"]] == [name] else len(plan["outputs"])
+        first = program.add("ndim", {"ref": f"{name}.0"})
+        try:
+            return int(self.values(program, [program.add("len", node)])[0]["data"])
+        except Error as failure:
+            if failure.step != first:
+                raise
+        return None
+
+    def check(self, node: Node) -> None:
+        """Raises whatever computing a node would, and has the server keep it if it will."""
+        self._run([node], self._program([node]), [])
+
+    def compute(self, node: Node) -> None:
+        """Has the server compute and keep a node, if it will."""
+        if self._leases and isinstance(node.source, Call):
+            self.check(node)
+
+    def fetch(self, node: Node, most_bytes: int | None = None) -> Host:
+        """A new array with the node's values, or past `most_bytes`, zeros of its shape."""
+        source = node.source
+        if isinstance(source, np.ndarray):
+            return source.astype(self.meta(node).dtype)
+        if node.meta and node.meta.dtype.name == "bfloat16":
+            # npy cannot carry it, and float32 holds it exactly.
+            widened = Node(Call("astype", [node, "float32"], {}, [node]))
+            return self.fetch(widened, most_bytes).astype(node.meta.dtype)
+        try:
+            (x,) = self._run([node], self._program([node]), [node], most_bytes)
+        except Error as failure:
+            if node.meta or failure.step or "bfloat16" not in str(failure):
+                raise
+            self.meta(node)
+            return self.fetch(node, most_bytes)
+        node.meta = Meta(x.dtype, x.shape)
+        if x.nbytes <= _SMALL and x.flags.owndata:
+            node.settle(x.copy())
+        return x
+
+    def save(self, node: Node, reads: Sequence[Node]) -> None:
+        """Runs a call that stores what it `reads`."""
+        self._run([*reads], self._program([node]), [], repeatable=False)
+
+    def _run(
+        self,
+        results: list[Node],
+        program: Program,
+        outputs: Sequence[Node],
+        most_bytes: int | None = None,
+        repeatable: bool = True,
+    ) -> list[Host]:
+        """Runs a program that computes all of `results`. The server may keep what is wanted later."""
+        names, leases, wanted = [program.ids[node] for node in outputs], self._leases, list[Node]()
+        send = partial(self._arrays, program, repeatable=repeatable)
+        if leases:
+            items = (item() for node in program.ids for item in node.items)
+            results += [item for item in items if item and item.holders and item not in program.ids]
+            program.include(results)
+            # A single value stays here.
+            wanted = [node for node in program.wanted_later() if not (most_bytes and node in outputs)]
+            wanted = wanted[-_MOST_KEPT:]
+        if not leases or not wanted:
+            return send(names, most_bytes)
+
+        taken = [leases.take() for _ in wanted]
+        keep = program.add(
+            "keep", [lease.name for lease in taken], wanted, results[:_MOST_KEPT], ttl=leases.ttl
+        )
+        try:
+            kept, *arrays = send([keep, *names], most_bytes and max(most_bytes, _MOST_KEPT))
+        except BaseException as failure:
+            if not isinstance(failure, Error) or failure.code in ("unavailable", "deadline_exceeded"):
+                leases.in_use()
+                for lease in taken:
+                    lease.is_doubtful = True
+            elif failure.code in ("storage_full", "too_large") and not failure.step:
+                # Others took the room meanwhile, or it only fits if it streams.
+                program.steps.pop()
+                return send(names, most_bytes)
+            raise
+        for node, lease, is_kept in zip(wanted, taken, kept, strict=True):
+            if is_kept:
+                lease.is_filled = True
+                node.settle(lease)
+                leases.in_use()
+        return arrays
+
+    def values(self, program: Program, outputs: Sequence[str]) -> list[dict[str, Any]]:
+        """Small outputs, as JSON."""
+        body = program.body(outputs, self.settings)
+        return list(_blamed(program, lambda: self.transport.json("POST", "/v1/run", body))["outputs"])
+
+    def plan(self, program: Program, outputs: Sequence[str]) -> Any:
+        body = program.body(outputs, self.settings)
+        return _blamed(program, lambda: self.transport.json("POST", "/v1/plan", body))
+
+    def _arrays(
+        self, program: Program, outputs: Sequence[str], most_bytes: int | None, repeatable: bool
+    ) -> list[Host]:
+        body, path = program.body(outputs, self.settings), "/v1/run?format=npy"
+        read = partial(_transport.arrays, most_bytes=most_bytes)
+        return _blamed(program, lambda: self.transport.call("POST", path, body, read, repeatable=repeatable))
+
+    def _program(self, targets: Sequence[Node]) -> Program:
+        """The program for `targets`, once the large arrays that it reads are on the server if they can be."""
+        program = Program(targets)
+        sent = [self._send(node) for node, name in program.ids.items() if name in program.inputs]
+        return Program(targets) if any(sent) else program
+
+
+def _blamed(program: Program, request: Callable[[], T]) -> T:
+    try:
+        return request()
+    except Error as failure:
+        raise program.blame(failure) from None

@@ -1,0 +1,55 @@
+"""Runs a program that is given as text, with remote arrays among its inputs."""
+
+import json
+import re
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from arrayd import _arguments, _transport
+from arrayd._array import Array
+from arrayd._errors import Error, error
+from arrayd._graph import Call
+from arrayd._leases import Lease
+from arrayd._session import Session
+from arrayd._tensors import Host
+from arrayd._transport import Body, Reply
+
+
+def run(session: Session, expr: str, inputs: Mapping[str, Any]) -> Host | tuple[Host, ...] | None:
+    plain, tensors, loads, held = dict[str, Any](), dict[str, Host](), list[str](), list[object]()
+    for name, value in inputs.items():
+        if not name.isidentifier():
+            raise ValueError(f"{name!r} cannot be the name of an input")
+        if type(value) in (bool, int, float, complex, str):
+            (plain[name],) = _arguments.call(session, "let", [value], {}).args
+        elif not isinstance(value, Array):
+            tensors[name] = _arguments.host(value)
+        else:
+            node = _arguments.node_of(session, value)
+            session.compute(node)
+            held.append(source := node.source)
+            if isinstance(source, Lease):
+                source = Call("load", [source.name], {}, [])
+            if not (isinstance(source, Call) and source.op == "load"):
+                tensors[name] = session.fetch(node)
+                continue
+            # The array's name is an input too, so that it is never read as a program.
+            plain[f"_name_of_{name}"] = source.args[0]
+            options = "".join(f", {option}={setting!r}" for option, setting in source.kwargs.items())
+            loads.append(f"{name} = load(_name_of_{name}{options})")
+
+    text = f"{'; '.join(loads)}\n{textwrap.dedent(expr)}" if loads else expr
+    body = Body.request(json.dumps({"expr": text, "inputs": plain, **session.settings}), tensors)
+    try:
+        return session.transport.call("POST", "/v1/run?format=npy", body, _read, repeatable=False)
+    except Error as failure:
+        message = re.sub(
+            r"\(line (\d+)(?=, column \d+\)$)", lambda at: f"(line {int(at[1]) - bool(loads)}", str(failure)
+        )
+        raise error(failure.code, message, failure.step) from None
+
+
+def _read(reply: Reply) -> Host | tuple[Host, ...] | None:
+    arrays = _transport.arrays(reply)
+    return arrays[0] if reply.getheader("Arrayd-Output") == "result" else tuple(arrays) or None
