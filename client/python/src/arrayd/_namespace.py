@@ -199,8 +199,8 @@ class Namespace(_Functions):
         items = [Node(Call("getitem", [node, index], {}, [node])) for index in range(count)]
         node.items = [weakref.ref(item) for item in items if op.fields or op.name == "unique"]
         arrays = [Array(self, item) for item in items]
-        for item in items[:1]:
-            self._check(item)
+        if items:
+            self._check(items[0])
         return op.pack(arrays)
 
     def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> Array:

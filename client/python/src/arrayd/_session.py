@@ -33,10 +33,10 @@ class Session:
         self.transport, self.settings = transport, settings
         self._leases = Leases(transport, ttl) if ttl is not None else None
 
-    def upload(self, x: Host, is_ours: bool = False) -> Node:
+    def upload(self, x: Host) -> Node:
         """A node for the values that `x` has now."""
         node = Node.of(x)
-        if not self._send(node) and not is_ours:
+        if not self._send(node):
             node.source = x.copy()
         node.heft = min(x.nbytes >> 20, _LONGEST_CHAIN // 4)
         return node
@@ -96,10 +96,9 @@ class Session:
         """The dtype and shape, unless data decides. Those of the arrays on the way are noted too."""
         if not node.meta:
             program = self._program([node])
-            asked = {program.ids[x]: x for x in program.wanted_later() if not x.meta} | {
-                program.ids[node]: node
-            }
-            for output in self.plan(program, list(asked))["outputs"]:
+            asked = {program.ids[x]: x for x in program.wanted_later() if not x.meta}
+            asked[program.ids[node]] = node
+            for output in self._json("/v1/plan", program, list(asked))["outputs"]:
                 if output["dtype"] and output["name"] in asked:
                     asked[output["name"]].meta = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
         return node.meta
@@ -107,7 +106,8 @@ class Session:
     def count_items(self, node: Node) -> int | None:
         """The number of tensors in a tuple, or None for one tensor."""
         program = self._program([node])
-        plan, name = self.plan(program, [program.ids[node]]), program.ids[node]
+        name = program.ids[node]
+        plan = self._json("/v1/plan", program, [name])
         if plan["complete"]:
             return None if [output["name"] for output in plan["outputs"]] == [name] else len(plan["outputs"])
         first = program.add("ndim", {"ref": f"{name}.0"})
@@ -198,12 +198,11 @@ class Session:
 
     def values(self, program: Program, outputs: Sequence[str]) -> list[dict[str, Any]]:
         """Small outputs, as JSON."""
-        body = program.body(outputs, self.settings)
-        return list(_blamed(program, lambda: self.transport.json("POST", "/v1/run", body))["outputs"])
+        return list(self._json("/v1/run", program, outputs)["outputs"])
 
-    def plan(self, program: Program, outputs: Sequence[str]) -> Any:
+    def _json(self, path: str, program: Program, outputs: Sequence[str]) -> Any:
         body = program.body(outputs, self.settings)
-        return _blamed(program, lambda: self.transport.json("POST", "/v1/plan", body))
+        return _blamed(program, lambda: self.transport.json("POST", path, body))
 
     def _arrays(
         self, program: Program, outputs: Sequence[str], most_bytes: int | None, repeatable: bool
