@@ -38,7 +38,7 @@ impl Destination {
         let if_version = self.if_version.map(|version| ("if_version", Scalar::Int(version.into())));
         let kwargs = ttl.into_iter().chain(if_version).map(|(name, value)| (name.into(), Arg::Number(value)));
         let request = single_step("save", vec![Arg::Str(self.name), Arg::from(tensor)], kwargs.collect());
-        let terms = Terms { received, may_save: Ok(()), accept: None };
+        let terms = Terms { received, may_save: Ok(()), accept: None, max_elements: None };
         let mut reply = engine.run(Request { timeout, device: Device::Cpu, ..request }, terms).await?;
         reply.saved.pop().ok_or_else(|| error!(Internal, "an upload was not saved"))
     }

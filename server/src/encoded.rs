@@ -36,7 +36,12 @@ impl Style {
             check(outputs)?;
             outputs.iter().try_for_each(|output| self.encoder(output, &memory).map(drop))
         };
-        Terms { received, may_save: right.allows(Right::Write), accept: Some(Arc::new(accept)) }
+        Terms {
+            received,
+            may_save: right.allows(Right::Write),
+            accept: Some(Arc::new(accept)),
+            max_elements: None,
+        }
     }
 
     fn encoder(self, Output { name, dtype, shape }: &Output, memory: &Memory) -> Result<Encoder> {
@@ -149,8 +154,8 @@ impl Encoded {
 
     fn encode(&mut self, elements: Bytes) -> Result<()> {
         let Some(encoder) = &mut self.encoder else { bail!(Internal, "a chunk came before any output") };
-        // Only JSON is real work: the other formats pass the elements on, or pack bits.
-        let work = if self.style.format == Format::Json { elements.len() } else { 0 };
+        // The other formats pass the elements on, or pack bits.
+        let work = if matches!(self.style.format, Format::Json | Format::Png) { elements.len() } else { 0 };
         let mut pieces = Vec::new();
         bulk(work, || encoder.push(elements, &mut pieces))?;
         self.enqueue(pieces)

@@ -4,11 +4,11 @@ import argparse
 import sys
 
 import bench
-from bench import measure, mounts, report, transports
+from bench import console, measure, mounts, report, transports
 from bench.rows import ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
 
-_SECTIONS = ("ops", "mounts", "transports")
+_SECTIONS = ("ops", "mounts", "transports", "console")
 _PAGE = ROOT / "docs/benchmarks.md"
 
 
@@ -20,7 +20,7 @@ def _options() -> argparse.Namespace:
     add(
         "--section",
         choices=_SECTIONS,
-        help="only one: ops in memory, a mean over Zarr, or Python's transports",
+        help="only one: ops in memory, a mean over Zarr, Python's transports, or the console",
     )
     add("--skip", nargs="+", default=[], choices=measure.PEERS, help="leave out these peers")
     add("--scale", type=float, default=1, help="multiply the number of elements by this")
@@ -80,6 +80,8 @@ def main() -> None:
         show(mounts.section(options.scale), "mounts")
     if "transports" in sections:
         show(transports.section(options.seconds), "transports")
+    if "console" in sections:
+        show(console.section(), "console")
 
 
 if __name__ == "__main__":

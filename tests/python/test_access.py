@@ -82,6 +82,7 @@ REQUESTS = [
     (True, "DELETE", "/v1/arrays/kept", {}),
     (False, "GET", "/v1/metadata/kept", {}),
     (False, "GET", "/metrics", {}),
+    (False, "GET", "/openapi.json", {}),
 ]
 LIST_SERVICES = reflection_pb2.ServerReflectionRequest(list_services="")
 TABLE = pa.table({"x": X})
@@ -195,6 +196,15 @@ def test_what_is_not_known_to_be_harmless_is_denied(guarded, listing):
         call(guarded, "arrayd.v1.Arrays/Later", [], bearer(READER))
     assert failure.reason == "PERMISSION_DENIED"
     assert listing() == before
+
+
+def test_the_consoles_files_need_no_token_and_other_sites_may_only_link_to_them(guarded):
+    assert [guarded.http.get(path).status_code for path in ("/", "/console/main.js")] == [200, 200]
+    assert guarded.http.post("/").status_code == 401
+    link = {"sec-fetch-site": "cross-site", "sec-fetch-dest": "document"}
+    assert guarded.http.get("/", headers=link).status_code == 200
+    assert guarded.http.get("/", headers=link | {"sec-fetch-dest": "iframe"}).status_code == 403
+    assert guarded.http.get("/v1/run?expr=1", headers=link | bearer(READER)).status_code == 403
 
 
 def test_health_checks_need_no_token(guarded):

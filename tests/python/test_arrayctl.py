@@ -2,6 +2,7 @@
 
 import re
 import socket
+import subprocess
 
 import numpy as np
 import pytest
@@ -110,3 +111,12 @@ def test_the_server_flag_overrides_the_environment(server, arrayctl):
 )
 def test_a_bad_command_line_exits_with_2(arrayctl, arguments):
     assert arrayctl.refusal(*arguments, status=2).startswith("error:")
+
+
+def test_bash_completes_commands_and_options(arrayctl):
+    script = arrayctl("completions", "bash")
+    for words, offered in (("arrayctl ev", "eval"), ("arrayctl put --tt", "--ttl")):
+        *_, before, word = words.split()
+        typing = f"COMP_WORDS=({words}); COMP_CWORD={words.count(' ')}; _arrayctl arrayctl {word} {before}"
+        command = ["bash", "-c", f"{script}\n{typing}; echo ${{COMPREPLY[@]}}"]
+        assert subprocess.check_output(command, text=True).split() == [offered]

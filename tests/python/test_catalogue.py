@@ -10,8 +10,8 @@ import pytest
 import cases
 from harness import Refusal, assert_same, reference
 
-# NumPy has no counterpart to these: see test_arrays.py, test_client_lifetimes.py and test_gradients.py.
-TESTED_ELSEWHERE = {"load", "save", "keep", "grad", "vjp"}
+# NumPy has no counterpart to these. See the tests of arrays, client lifetimes, gradients and pictures.
+TESTED_ELSEWHERE = {"load", "save", "keep", "grad", "vjp", "colormap"}
 
 
 def spellings(entry):
@@ -96,7 +96,7 @@ def test_every_spelling_of_a_keyword_means_its_position(server, drawn):
 def test_every_example_agrees_with_numpy(server):
     saved = {}
     for op in server.catalogue():
-        if op["family"] == "Gradients" or op["name"] == "keep":
+        if op["family"] == "Gradients" or op["name"] in ("keep", "colormap"):
             continue
         expected = reference.evaluate(op["example"], {}, saved)
         actual = server.run(op["example"])

@@ -291,3 +291,11 @@ def test_plain_curl_works(server, tmp_path, protocol):
         assert_same(np.load(io.BytesIO(answer)), np.diff(x))
     assert json.loads(curl(server, "/v1/run", protocol, "-d", '{"expr": "1 + 2"}'))["outputs"][0]["data"] == 3
     assert json.loads(curl(server, "/v1/arrays/%ff", protocol, "-T", file))["code"] == "invalid_argument"
+
+
+def test_an_output_past_max_elements_is_described_and_not_computed(server):
+    reply = server.http.post("/v1/run?max_elements=3", json={"expr": "arange(3), ones((10**7, 10**7))"})
+    assert result(reply).tolist() == [0, 1, 2]
+    assert reply.json()["omitted"] == [{"name": "result.1", "dtype": "float64", "shape": [10**7, 10**7]}]
+    refused = server.http.post("/v1/run?max_elements=3&format=npy", json={"expr": "1"})
+    assert "max_elements" in problem(refused, 400, "invalid_argument")

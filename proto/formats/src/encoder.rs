@@ -5,6 +5,7 @@ use bytes::Bytes;
 
 use crate::arrow::StreamWriter;
 use crate::json::TensorWriter;
+use crate::png::PictureWriter;
 use crate::{Format, npy};
 
 /// What is known of a tensor before its elements are.
@@ -20,7 +21,7 @@ pub struct Header {
 
 /// Turns a tensor's elements into pieces of output, none of them empty.
 ///
-/// Chunks are passed on without a copy, except into JSON and into Arrow's packed booleans.
+/// Chunks are passed on without a copy, except into JSON, PNG and Arrow's packed booleans.
 pub struct Encoder {
     /// What goes before the first element, until it has been written.
     preamble: Option<Bytes>,
@@ -35,6 +36,7 @@ enum Body {
     Verbatim,
     Arrow(StreamWriter),
     Json(TensorWriter),
+    Png(Box<PictureWriter>),
 }
 
 impl Encoder {
@@ -45,6 +47,7 @@ impl Encoder {
             Format::Raw => (None, Body::Verbatim),
             Format::Npy => (Some(npy::preamble(header.dtype, &header.shape)?), Body::Verbatim),
             Format::Json => (None, Body::Json(TensorWriter::new(header, memory)?)),
+            Format::Png => (None, Body::Png(Box::new(PictureWriter::new(header, memory)?))),
             Format::Arrow => {
                 let (schema, writer) = StreamWriter::new(header, flat, memory);
                 (Some(schema), Body::Arrow(writer))
@@ -53,13 +56,13 @@ impl Encoder {
         let body_len = match &body {
             Body::Verbatim => Some(len as u64),
             Body::Arrow(writer) => Some(writer.encoded_len()),
-            Body::Json(_) => None,
+            Body::Json(_) | Body::Png(_) => None,
         };
         let encoded_len = body_len.map(|len| len + preamble.as_ref().map_or(0, Bytes::len) as u64);
         Ok(Self { preamble, body, element_size: header.dtype.size(), remaining: len, encoded_len })
     }
 
-    /// The exact length of all the output, which for JSON is not known beforehand.
+    /// The exact length of all the output, which for JSON and PNG is not known beforehand.
     pub fn encoded_len(&self) -> Option<u64> {
         self.encoded_len
     }
@@ -79,6 +82,7 @@ impl Encoder {
             Body::Verbatim => out.push(chunk),
             Body::Arrow(writer) => writer.push(chunk, out)?,
             Body::Json(writer) => writer.push(&chunk, out)?,
+            Body::Png(writer) => writer.push(&chunk, out)?,
         }
         Ok(())
     }
@@ -93,6 +97,7 @@ impl Encoder {
             Body::Verbatim => {}
             Body::Arrow(writer) => writer.finish(out),
             Body::Json(writer) => writer.finish(out)?,
+            Body::Png(writer) => writer.finish(out)?,
         }
         Ok(())
     }

@@ -21,11 +21,13 @@ pub enum Format {
     Npy,
     /// Little-endian elements in C order, and nothing else.
     Raw,
+    /// A picture. It is written, but never read.
+    Png,
 }
 
 impl Format {
     /// Every format.
-    pub const ALL: [Self; 4] = [Self::Json, Self::Arrow, Self::Npy, Self::Raw];
+    pub const ALL: [Self; 5] = [Self::Json, Self::Arrow, Self::Npy, Self::Raw, Self::Png];
 
     /// The name that clients use.
     pub fn name(self) -> &'static str {
@@ -34,6 +36,7 @@ impl Format {
             Self::Arrow => "arrow",
             Self::Npy => "npy",
             Self::Raw => "raw",
+            Self::Png => "png",
         }
     }
 
@@ -44,6 +47,7 @@ impl Format {
             Self::Arrow => "application/vnd.apache.arrow.stream",
             Self::Npy => "application/x-npy",
             Self::Raw => "application/octet-stream",
+            Self::Png => "image/png",
         }
     }
 

@@ -1,4 +1,4 @@
-//! Tensors as Arrow, npy, JSON and raw bytes, read and written piece by piece.
+//! Tensors as Arrow, npy, JSON and raw bytes, read and written piece by piece, and as PNG pictures.
 //!
 //! ```
 //! use arrayd_formats::{Decoder, Encoder, Format, Header};
@@ -27,6 +27,7 @@ mod format;
 pub mod json;
 mod npy;
 pub mod npz;
+mod png;
 mod raw;
 
 pub use arrow::{FileIndex, FileMap, ipc};

@@ -58,8 +58,8 @@ pub struct Browsers {
 }
 
 impl Browsers {
-    /// Refuses a request from a page that may not call the server.
-    pub fn check(&self, request: &Parts) -> Result<()> {
+    /// Refuses a request for a name that only a page from elsewhere would give this server.
+    pub fn check_host(&self, request: &Parts) -> Result<()> {
         if self.only_local_hosts
             && let Some(host) = hosts(request).find(|host| !is_local(host))
         {
@@ -69,6 +69,11 @@ impl Browsers {
                  and loopback addresses"
             );
         }
+        Ok(())
+    }
+
+    /// Refuses a request from a page that may not call the server.
+    pub fn check_origin(&self, request: &Parts) -> Result<()> {
         if self.allowed.contains(&Origin::Any) {
             return Ok(());
         }
@@ -115,6 +120,11 @@ impl Browsers {
     }
 }
 
+/// Whether a browser is opening the address in a window of its own, and not for a page or in a frame.
+pub fn is_navigation(headers: &HeaderMap) -> bool {
+    headers.get("sec-fetch-dest").is_some_and(|destination| destination == "document")
+}
+
 /// Whether a browser asks if it may send a request. It never sends a token with that question.
 pub fn is_preflight(request: &Parts) -> bool {
     request.method == Method::OPTIONS
@@ -122,7 +132,7 @@ pub fn is_preflight(request: &Parts) -> bool {
         && request.headers.contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
 }
 
-/// The answer to a preflight with `headers`, from a page that has passed [`Browsers::check`].
+/// The answer to a preflight with `headers`, from a page that has passed [`Browsers::check_origin`].
 pub fn preflight(headers: &HeaderMap) -> Response {
     let terms = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, HEAD, POST, PUT, PATCH, DELETE"),

@@ -16,7 +16,7 @@ use hyper::http::Extensions;
 use tokio_rustls::TlsAcceptor;
 
 use self::browser::Origin;
-pub use self::browser::{Browsers, is_preflight, preflight};
+pub use self::browser::{Browsers, is_navigation, is_preflight, preflight};
 use self::tokens::Tokens;
 
 /// What a caller may do. Each right includes those before it.
@@ -46,7 +46,7 @@ impl Right {
 /// The flags that decide who is served.
 #[derive(Debug, Args)]
 pub struct AccessFlags {
-    /// A file with lines of `TOKEN read|write`; every request but a health check then needs one
+    /// A file with lines of `TOKEN read|write`; every request but a health check and the console's page then needs one
     #[arg(long, env = "ARRAYD_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
 

@@ -97,12 +97,16 @@ impl Gate {
 
     /// Refuses the request, answers it here, or gives it its [`Right`](access::Right) and lets it pass.
     fn screen(&self, request: &mut Parts, route: Route, ticket: &mut Ticket) -> Result<Option<Response>> {
-        self.access.browsers.check(request)?;
+        self.access.browsers.check_host(request)?;
+        // A link from anywhere may open the console, which does nothing until its user acts.
+        if !(route.kind == Kind::Page && access::is_navigation(&request.headers)) {
+            self.access.browsers.check_origin(request)?;
+        }
         if access::is_preflight(request) {
             return Ok(Some(access::preflight(&request.headers)));
         }
         match route.kind {
-            Kind::Probe => {}
+            Kind::Probe | Kind::Page => {}
             Kind::Readiness => self.connections.check_ready()?,
             Kind::Metrics => self.access.authenticate(&request.headers).map(drop)?,
             Kind::Work(needed) => {

@@ -6,6 +6,7 @@ use hyper::Method;
 
 use crate::access::Right::{self, Read, Write};
 use crate::flight;
+use crate::rest::console;
 
 /// How the gate treats a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub enum Kind {
     Probe,
     /// A health check that fails during shutdown.
     Readiness,
+    /// A file of the console: it needs no token, and holds no data.
+    Page,
     /// It needs a token, and is answered under any load and during shutdown.
     Metrics,
     /// It needs this right, and may be refused for load. A program's saves are checked as it is lowered.
@@ -24,7 +27,7 @@ pub enum Kind {
 const OTHER: &str = "other";
 
 /// Each route, with what it takes to `POST` or `PUT` there.
-const ROUTES: [(&str, Right); 10] = [
+const ROUTES: [(&str, Right); 11] = [
     ("/v1/run", Read),
     ("/v1/plan", Read),
     ("/v1/ops", Read),
@@ -35,6 +38,7 @@ const ROUTES: [(&str, Right); 10] = [
     ("/healthz", Write),
     ("/readyz", Write),
     ("/metrics", Write),
+    ("/openapi.json", Write),
 ];
 
 const RPCS: [(&str, Kind); 24] = [
@@ -95,6 +99,9 @@ impl Route {
             ("GET" | "HEAD", "/healthz") => Kind::Probe,
             ("GET" | "HEAD", "/readyz") => Kind::Readiness,
             ("GET" | "HEAD", "/metrics") => Kind::Metrics,
+            ("GET" | "HEAD", OTHER) if console::is_file(path) => {
+                return Self { name: "/", kind: Kind::Page, is_call: false };
+            }
             ("GET" | "HEAD", _) => Kind::Work(Read),
             ("POST" | "PUT", _) => Kind::Work(to_send),
             _ => Kind::Work(Write),

@@ -5,18 +5,42 @@ use arrayd_tensor::{Result, bail, error};
 use axum::http::header::ETAG;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
 
 use super::body::Content;
 use super::call::{Call, Named, header};
 use super::documents::{self, json};
 use super::multipart::boundary;
+use super::openapi::{parameters, schemas};
 use super::problem::Answer;
 use super::query::Query;
 use super::results;
 use crate::arrays::{Destination, Selection};
 
-/// `PUT /v1/arrays/{name}`
+/// Stores an array.
+#[utoipa::path(
+    put, path = "/v1/arrays/{name}", tag = "Arrays", operation_id = "put_array",
+    params(
+        parameters::ArrayName,
+        ("ttl" = Option<f64>, Query, exclusive_minimum = 0, description = "Drops it after this many seconds without use."),
+        ("if_version" = Option<u64>, Query, description = "Stores only over this version, or with 0 only if the name is new."),
+        ("If-None-Match" = Option<String>, Header, nullable = false, description = "`*` stores only if the name is new."),
+        parameters::IfMatch,
+        parameters::RawBody,
+    ),
+    request_body(
+        description = "The tensor. Arrow and npy are known by their first bytes.",
+        content(
+            (schemas::Tensor = "application/json"),
+            (schemas::Binary = "application/vnd.apache.arrow.stream"),
+            (schemas::Binary = "application/x-npy"),
+            (schemas::Binary = "application/octet-stream"),
+        ),
+    ),
+    responses((
+        status = OK, description = "The array's metadata.", body = documents::Metadata,
+        headers(("ETag" = String, description = "Its version, in quotes.")),
+    )),
+)]
 pub async fn put(Named(name, mut call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let ttl = query.seconds("ttl")?;
@@ -39,7 +63,18 @@ pub async fn put(Named(name, mut call): Named) -> Answer {
     Ok(described(&destination.put(engine, tensor, call.received, None).await?))
 }
 
-/// `GET /v1/arrays/{name}`
+/// Fetches an array, or a slice of it.
+#[utoipa::path(
+    get, path = "/v1/arrays/{name}", tag = "Arrays", operation_id = "get_array",
+    params(
+        parameters::ArrayName,
+        ("slice" = Option<String>, Query, description = "Only this part, as between Python's brackets: `0:10,::2`."),
+        ("version" = Option<u64>, Query, description = "The version that it must have."),
+        parameters::Style,
+        parameters::IfMatch,
+    ),
+    responses(schemas::Computed),
+)]
 pub async fn get(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let style = results::style(&mut query, &call.headers)?;
@@ -52,7 +87,16 @@ pub async fn get(Named(name, call): Named) -> Answer {
     Ok(tagged(version, results::respond(reply, style, call).await?))
 }
 
-/// `DELETE /v1/arrays/{name}`
+/// Drops an array.
+#[utoipa::path(
+    delete, path = "/v1/arrays/{name}", tag = "Arrays", operation_id = "delete_array",
+    params(
+        parameters::ArrayName,
+        ("if_version" = Option<u64>, Query, description = "The version that it must have."),
+        parameters::IfMatch,
+    ),
+    responses((status = NO_CONTENT, description = "It is gone.")),
+)]
 pub async fn delete(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let if_version = expected_version(&mut query, "if_version", &call.headers)?;
@@ -61,13 +105,30 @@ pub async fn delete(Named(name, call): Named) -> Answer {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-/// `GET /v1/metadata/{name}`
+/// Describes an array.
+#[utoipa::path(
+    get, path = "/v1/metadata/{name}", tag = "Arrays", operation_id = "describe_array",
+    params(parameters::ArrayName),
+    responses((
+        status = OK, description = "The array's metadata.", body = documents::Metadata,
+        headers(("ETag" = String, description = "Its version, in quotes.")),
+    )),
+)]
 pub async fn describe(Named(name, call): Named) -> Answer {
     Query::of(&call.uri)?.finish()?;
     Ok(described(&call.engine.store().describe(&name, &call.engine.deadline(call.received, None)).await?))
 }
 
-/// `GET /v1/arrays`
+/// Lists arrays, in order of name.
+#[utoipa::path(
+    get, path = "/v1/arrays", tag = "Arrays", operation_id = "list_arrays",
+    params(
+        ("prefix" = Option<String>, Query, description = "Only those whose names start with this."),
+        ("page_size" = Option<u64>, Query, description = "The most to list. The default, and the limit, is 1,000."),
+        ("page_token" = Option<String>, Query, description = "The previous page's `next_page_token`."),
+    ),
+    responses((status = OK, description = "One page.", body = documents::Page)),
+)]
 pub async fn list(call: Call) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let prefix = query.text("prefix").unwrap_or_default();
@@ -79,14 +140,24 @@ pub async fn list(call: Call) -> Answer {
     Ok(json(&documents::Page::from(&page)))
 }
 
-/// `PATCH /v1/arrays`
+/// Starts the ttls of arrays afresh.
+#[utoipa::path(
+    patch, path = "/v1/arrays", tag = "Arrays", operation_id = "renew_arrays",
+    params(("prefix" = Option<String>, Query, description = "Only those whose names start with this.")),
+    responses((status = OK, description = "They are renewed.", body = documents::Renewed)),
+)]
 pub async fn renew(call: Call) -> Answer {
-    Ok(json(&json!({ "renewed": call.engine.store().renew(&prefix(&call)?) })))
+    Ok(json(&documents::Renewed { renewed: call.engine.store().renew(&prefix(&call)?) }))
 }
 
-/// `DELETE /v1/arrays`
+/// Drops every array whose name starts with a prefix.
+#[utoipa::path(
+    delete, path = "/v1/arrays", tag = "Arrays", operation_id = "delete_arrays",
+    params(("prefix" = String, Query, min_length = 1, description = "It must not be empty.")),
+    responses((status = OK, description = "They are gone.", body = documents::Deleted)),
+)]
 pub async fn delete_prefix(call: Call) -> Answer {
-    Ok(json(&json!({ "deleted": call.engine.store().delete_prefix(&prefix(&call)?).await? })))
+    Ok(json(&documents::Deleted { deleted: call.engine.store().delete_prefix(&prefix(&call)?).await? }))
 }
 
 fn prefix(call: &Call) -> Result<String> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use arrayd_engine::Terms;
+use arrayd_formats::Format;
 use arrayd_request::{Arg, Device, Program, Request};
 use arrayd_tensor::{Memory, Result, bail, error};
 
@@ -10,18 +11,45 @@ use super::body::{Content, Pieces, utf8};
 use super::call::Call;
 use super::documents::{self, json};
 use super::multipart::{Parts, boundary};
+use super::openapi::{parameters, schemas};
 use super::problem::Answer;
 use super::query::Query;
 use super::results;
 use crate::tasks::bulk;
 use crate::upload::Inputs;
 
-/// `POST /v1/run`
+/// Runs a program.
+///
+/// Its saves commit together before the first byte of the reply. A failure after that byte aborts the response.
+#[utoipa::path(
+    method(post, put), path = "/v1/run", tag = "Compute",
+    params(parameters::Program, parameters::Options, parameters::Style, parameters::Abridged, parameters::RawBody),
+    request_body(
+        description = "The request; or a form; or, with the program in the query, one tensor as the input `x`.",
+        content(
+            (schemas::Request = "application/json"),
+            (schemas::Form = "multipart/form-data"),
+            (schemas::Binary = "application/vnd.apache.arrow.stream"),
+            (schemas::Binary = "application/x-npy"),
+            (schemas::Binary = "application/octet-stream"),
+        ),
+    ),
+    responses(schemas::Computed),
+)]
 pub async fn run(call: Call) -> Answer {
     run_on_terms(call, Ok(())).await
 }
 
-/// `GET /v1/run`. Following a link must change nothing.
+/// Runs a program from a link.
+///
+/// Following a link must change nothing, so `save` is refused.
+#[utoipa::path(
+    get,
+    path = "/v1/run",
+    tag = "Compute",
+    params(parameters::Program, parameters::Options, parameters::Style, parameters::Abridged),
+    responses(schemas::Computed)
+)]
 pub async fn run_link(call: Call) -> Answer {
     run_on_terms(call, Err(error!(InvalidArgument, "a GET request cannot save; send it with POST"))).await
 }
@@ -29,14 +57,33 @@ pub async fn run_link(call: Call) -> Answer {
 async fn run_on_terms(mut call: Call, method_may_save: Result<()>) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let style = results::style(&mut query, &call.headers)?;
+    let max_elements = query.number("max_elements", "a count")?;
+    if max_elements.is_some() && style.format != Format::Json {
+        return Err(error!(InvalidArgument, "max_elements is only for JSON, not {}", style.format).into());
+    }
     let request = read_request(&mut call, query).await?;
     let terms = results::terms(style, &call);
-    let reply =
-        call.engine.run(request, Terms { may_save: terms.may_save.and(method_may_save), ..terms }).await?;
+    let terms = Terms { may_save: terms.may_save.and(method_may_save), max_elements, ..terms };
+    let reply = call.engine.run(request, terms).await?;
     results::respond(reply, style, call).await
 }
 
-/// `POST /v1/plan`
+/// Says what a program would give and how, without reading its data.
+#[utoipa::path(
+    method(post, put), path = "/v1/plan", tag = "Compute",
+    params(parameters::Program, parameters::Options, parameters::RawBody),
+    request_body(
+        description = "The request; or a form; or, with the program in the query, one tensor as the input `x`.",
+        content(
+            (schemas::Request = "application/json"),
+            (schemas::Form = "multipart/form-data"),
+            (schemas::Binary = "application/vnd.apache.arrow.stream"),
+            (schemas::Binary = "application/x-npy"),
+            (schemas::Binary = "application/octet-stream"),
+        ),
+    ),
+    responses((status = OK, description = "The plan.", body = documents::Plan)),
+)]
 pub async fn plan(mut call: Call) -> Answer {
     let query = Query::of(&call.uri)?;
     let request = read_request(&mut call, query).await?;

@@ -7,6 +7,9 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::openapi::schemas::Dtype;
 
 /// A response whose body is `document`, on a line of its own.
 pub fn json(document: &impl Serialize) -> Response {
@@ -20,44 +23,94 @@ pub fn to_json(document: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(document).expect("documents have only strings as keys")
 }
 
-/// A stored array.
-#[derive(Serialize)]
+/// A stored or mounted array.
+#[derive(Serialize, ToSchema)]
 pub struct Metadata<'a> {
+    /// Its name.
     name: &'a str,
+    /// The type of its elements.
+    #[schema(value_type = Dtype)]
     dtype: &'a str,
+    /// The length of each axis.
     shape: &'a [usize],
+    /// It changes with every write, and never repeats.
     version: u64,
+    /// Whether it would survive a restart of the server.
     durable: bool,
+    /// If set, it is dropped after this many seconds without use.
+    #[schema(required)]
     ttl: Option<f64>,
-    #[serde(flatten)]
-    zarr: Option<Zarr<'a>>,
-}
-
-#[derive(Serialize)]
-struct Zarr<'a> {
-    dims: Option<&'a [Option<String>]>,
-    chunks: &'a [usize],
-    attrs: Option<&'a RawValue>,
+    /// Only from Zarr: the names of the axes, or null if it has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Option<String>>>)]
+    dims: Option<Option<&'a [Option<String>]>>,
+    /// Only from Zarr: the shape of a chunk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    chunks: Option<&'a [usize]>,
+    /// Only from Zarr: its attributes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Object>)]
+    attrs: Option<Option<&'a RawValue>>,
 }
 
 impl<'a> From<&'a store::Metadata> for Metadata<'a> {
     fn from(
         store::Metadata { name, dtype, shape, version, durable, ttl, zarr }: &'a store::Metadata,
     ) -> Self {
-        let ttl = ttl.map(|ttl| ttl.as_secs_f64());
-        let zarr = zarr.as_deref().map(|store::ZarrMetadata { dims, chunks, attrs }| Zarr {
-            dims: dims.as_deref(),
-            chunks,
-            attrs: serde_json::from_str(attrs).ok(),
-        });
-        Self { name, dtype: dtype.name(), shape, version: *version, durable: *durable, ttl, zarr }
+        let zarr = zarr.as_deref();
+        Self {
+            name,
+            dtype: dtype.name(),
+            shape,
+            version: *version,
+            durable: *durable,
+            ttl: ttl.map(|ttl| ttl.as_secs_f64()),
+            dims: zarr.map(|zarr| zarr.dims.as_deref()),
+            chunks: zarr.map(|zarr| &zarr.chunks[..]),
+            attrs: zarr.map(|zarr| serde_json::from_str(&zarr.attrs).ok()),
+        }
     }
 }
 
+/// An output that is described, but not sent.
+#[derive(Serialize, ToSchema)]
+pub struct Omitted<'a> {
+    /// Its name in the program.
+    name: &'a str,
+    /// The type of its elements.
+    #[schema(value_type = Dtype)]
+    dtype: &'a str,
+    /// The length of each axis.
+    shape: &'a [usize],
+}
+
+impl<'a> From<&'a engine::Output> for Omitted<'a> {
+    fn from(engine::Output { name, dtype, shape }: &'a engine::Output) -> Self {
+        Self { name, dtype: dtype.name(), shape }
+    }
+}
+
+/// The outcome of renewing by prefix.
+#[derive(Serialize, ToSchema)]
+pub struct Renewed {
+    /// How many ttls started afresh.
+    pub renewed: usize,
+}
+
+/// The outcome of dropping by prefix.
+#[derive(Serialize, ToSchema)]
+pub struct Deleted {
+    /// How many arrays were dropped.
+    pub deleted: usize,
+}
+
 /// A page of stored arrays.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Page<'a> {
+    /// The arrays, in order of name.
     arrays: Vec<Metadata<'a>>,
+    /// The `page_token` of the next page, or null on the last.
+    #[schema(required)]
     next_page_token: Option<String>,
 }
 
@@ -68,29 +121,49 @@ impl<'a> From<&'a store::Page> for Page<'a> {
 }
 
 /// What a program would give, and how.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Plan<'a> {
+    /// False if planning stopped where a shape depends on data.
     complete: bool,
+    /// The step at which it stopped.
+    #[schema(required)]
     step: Option<&'a str>,
+    /// Where the program would run: `cpu` or `gpu`.
     device: &'a str,
+    /// What it would return.
     outputs: Vec<PlannedOutput<'a>>,
+    /// The passes that are left after folding and fusion. They are for people, and may change between releases.
     plan: Vec<Stage<'a>>,
 }
 
-#[derive(Serialize)]
+/// An output of a plan.
+#[derive(Serialize, ToSchema)]
 struct PlannedOutput<'a> {
+    /// Its name in the program.
     name: &'a str,
+    /// The type of its elements, or null where data decides.
+    #[schema(required, value_type = Option<Dtype>)]
     dtype: Option<&'a str>,
+    /// The length of each axis, or null where data decides.
+    #[schema(required)]
     shape: Option<&'a [usize]>,
 }
 
-#[derive(Serialize)]
+/// One pass of a plan.
+#[derive(Serialize, ToSchema)]
 struct Stage<'a> {
+    /// Its number.
     id: usize,
+    /// The kind of work.
     primitive: &'a str,
+    /// What it computes.
     detail: &'a str,
+    /// The numbers of the passes that it reads.
     inputs: &'a [usize],
+    /// The type of its elements.
+    #[schema(value_type = Dtype)]
     dtype: &'a str,
+    /// The length of each axis.
     shape: &'a [usize],
 }
 
@@ -120,31 +193,46 @@ impl<'a> From<&'a engine::Plan> for Plan<'a> {
 }
 
 /// The catalogue.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Catalogue<'a> {
     /// Every op.
     pub ops: Vec<Op<'a>>,
 }
 
 /// An entry of the catalogue.
-#[derive(Serialize)]
+#[derive(Serialize, ToSchema)]
 pub struct Op<'a> {
+    /// The Array API standard's name for it, or else NumPy's.
     name: &'a str,
+    /// Its other names.
     aliases: &'a [&'a str],
+    /// The heading that it stands under.
     family: &'a str,
+    /// What it does.
     summary: &'a str,
+    /// Its parameters, in positional order.
     params: Vec<Param<'a>>,
+    /// A program that uses it.
     example: &'a str,
+    /// What it gives for tensors: `tensor`, `tuple`, `tensors` (one or a tuple), `plain`, `dtype` or `nothing`.
     yields: &'a str,
+    /// The names of a tuple's items.
     fields: &'a [&'a str],
 }
 
-#[derive(Serialize)]
+/// A parameter of an op.
+#[derive(Serialize, ToSchema)]
 struct Param<'a> {
+    /// Its name.
     name: &'a str,
+    /// Its other names.
     aliases: &'a [&'a str],
+    /// Its default as Python text, or null if it must be given.
+    #[schema(required)]
     default: Option<&'a str>,
+    /// Whether it can only be given by name.
     keyword_only: bool,
+    /// Whether it takes all the remaining arguments.
     variadic: bool,
 }
 

@@ -4,31 +4,32 @@ mod arrays;
 mod body;
 mod call;
 mod compute;
+pub mod console;
 pub mod documents;
 mod multipart;
+mod openapi;
 mod ops;
 mod problem;
 mod query;
 mod results;
+mod status;
 
-use std::future::ready;
 use std::sync::Arc;
 
 use arrayd_engine::Engine;
 use arrayd_request::did_you_mean;
 use arrayd_tensor::error;
-use axum::Router;
 use axum::body::Body;
-use axum::http::header::CONTENT_TYPE;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Router};
 use hyper::Request;
 use tower_service::Service;
 
 use self::call::Call;
 pub use self::problem::Problem;
-use crate::metrics::{self, Metrics};
+use crate::metrics::Metrics;
 
 /// Answers every request that is not a gRPC call.
 pub struct Rest(Router);
@@ -36,9 +37,13 @@ pub struct Rest(Router);
 impl Rest {
     /// The routes, over `engine`.
     pub fn new(engine: &Engine, metrics: Arc<Metrics>) -> Self {
-        let scrape = get(move || ready(([(CONTENT_TYPE, metrics::MEDIA_TYPE)], metrics.render())));
-        let router = (routes().into_iter().chain([("/metrics", scrape)]))
-            .fold(Router::new(), |router, (path, methods)| router.route(path, methods));
+        let add = |router: Router<Engine>, (path, methods): (_, MethodRouter<Engine>)| {
+            router.route(
+                path,
+                if path == "/metrics" { methods.layer(Extension(metrics.clone())) } else { methods },
+            )
+        };
+        let router = routes().into_iter().chain(console::routes()).fold(Router::new(), add);
         Self(router.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(engine.clone()))
     }
 
@@ -51,7 +56,7 @@ impl Rest {
 
 /// `PUT` stands beside each `POST` because that is what `curl -T` sends. What each route needs of
 /// its caller is in the gate's own table.
-fn routes() -> [(&'static str, MethodRouter<Engine>); 9] {
+fn routes() -> [(&'static str, MethodRouter<Engine>); 11] {
     [
         ("/v1/run", post(compute::run).put(compute::run).get(compute::run_link)),
         ("/v1/plan", post(compute::plan).put(compute::plan)),
@@ -60,8 +65,10 @@ fn routes() -> [(&'static str, MethodRouter<Engine>); 9] {
         ("/v1/arrays", get(arrays::list).patch(arrays::renew).delete(arrays::delete_prefix)),
         ("/v1/arrays/{*name}", get(arrays::get).put(arrays::put).delete(arrays::delete)),
         ("/v1/metadata/{*name}", get(arrays::describe)),
-        ("/healthz", get("ok\n")),
-        ("/readyz", get("ok\n")),
+        ("/healthz", get(status::health)),
+        ("/readyz", get(status::readiness)),
+        ("/metrics", get(status::metrics)),
+        ("/openapi.json", get(openapi::serve)),
     ]
 }
 

@@ -9,26 +9,53 @@ use super::call::{Call, Named};
 use super::compute::Options;
 use super::documents::{self, Catalogue, json};
 use super::multipart::{Parts, boundary};
+use super::openapi::{parameters, schemas};
 use super::problem::Answer;
 use super::query::Query;
 use super::results;
 use crate::arrays::single_step;
 use crate::upload::Inputs;
 
-/// `GET /v1/ops`
+/// Lists the ops that programs can call.
+#[utoipa::path(
+    get, path = "/v1/ops", tag = "Ops", operation_id = "list_ops",
+    responses((status = OK, description = "The catalogue.", body = Catalogue)),
+)]
 pub async fn list(call: Call) -> Answer {
     Query::of(&call.uri)?.finish()?;
     Ok(json(&Catalogue { ops: catalogue().iter().map(documents::Op::from).collect() }))
 }
 
-/// `GET /v1/ops/{op}`
+/// Describes an op.
+#[utoipa::path(
+    get, path = "/v1/ops/{op}", tag = "Ops", operation_id = "describe_op",
+    params(parameters::OpName),
+    responses((status = OK, description = "Its entry in the catalogue.", body = documents::Op)),
+)]
 pub async fn describe(Named(name, call): Named) -> Answer {
     Query::of(&call.uri)?.finish()?;
     let op = find_op(&name).map_err(|unknown| Error::new(Code::NotFound, unknown.message()))?;
     Ok(json(&documents::Op::from(op)))
 }
 
-/// `POST /v1/ops/{op}`
+/// Runs one op.
+///
+/// Any other query parameter is an argument of that name, as in `?k=1&axis=0`.
+#[utoipa::path(
+    method(post, put), path = "/v1/ops/{op}", tag = "Ops", operation_id = "call_op",
+    params(parameters::OpName, parameters::Options, parameters::Style, parameters::RawBody),
+    request_body(
+        description = "The arguments by name, as an object or a form; or one tensor as the first argument.",
+        content(
+            (schemas::Arguments = "application/json"),
+            (Object = "multipart/form-data"),
+            (schemas::Binary = "application/vnd.apache.arrow.stream"),
+            (schemas::Binary = "application/x-npy"),
+            (schemas::Binary = "application/octet-stream"),
+        ),
+    ),
+    responses(schemas::Computed),
+)]
 pub async fn call(Named(name, mut call): Named) -> Answer {
     let op = find_op(&name)?;
     let mut query = Query::of(&call.uri)?;

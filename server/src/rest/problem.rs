@@ -5,8 +5,10 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
+use utoipa::ToSchema;
 
 use super::documents::json;
+use super::openapi::schemas;
 use crate::tasks::log_if_bug;
 
 /// What a handler gives.
@@ -15,15 +17,29 @@ pub type Answer = Result<Response, Problem>;
 /// An error that is about to become a response.
 pub struct Problem(pub Error);
 
-#[derive(Serialize)]
-struct Document<'a> {
+/// The `Content-Type` of an error.
+pub const MEDIA_TYPE: &str = "application/problem+json";
+
+/// An error.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Problem)]
+pub struct Document<'a> {
+    /// The name of the HTTP status.
     title: Option<&'a str>,
+    /// The HTTP status.
     status: u16,
+    /// The class of the error, for programs.
+    #[schema(value_type = schemas::Code)]
     code: &'a str,
+    /// What went wrong, for people.
     detail: &'a str,
+    /// The step that failed, if one did.
+    #[schema(required)]
     step: Option<&'a str>,
+    /// The line in a program's text, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     line: Option<u32>,
+    /// The character in that line, from 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     column: Option<u32>,
 }
@@ -42,7 +58,7 @@ impl Problem {
             column: error.position().map(|position| position.column),
         });
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(MEDIA_TYPE));
         if error.code() == Code::Unavailable {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from(1));
         }

@@ -14,7 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::call::Call;
-use super::documents::{Metadata, to_json};
+use super::documents::{Metadata, Omitted, to_json};
 use super::problem::Answer;
 use super::query::Query;
 use crate::connections::Cutoff;
@@ -34,7 +34,8 @@ pub fn style(query: &mut Query, headers: &HeaderMap) -> Result<Style> {
     Ok(Style { format, flat: query.switch("flat")? })
 }
 
-/// The first format with the highest weight in `Accept`, and JSON if that names none.
+/// The first format with the highest weight in `Accept`, and JSON if that names none. A browser that follows
+/// a link may list `image/png` behind `text/html`, so HTML stands for JSON too.
 fn accepted(headers: &HeaderMap) -> Format {
     let ranges = headers
         .get_all(ACCEPT)
@@ -44,8 +45,8 @@ fn accepted(headers: &HeaderMap) -> Format {
     let weighed = ranges.filter_map(|range| {
         let mut fields = range.split(';').map(str::trim);
         let media = fields.next()?;
-        let format =
-            Format::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(media))?;
+        let named = Format::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(media));
+        let format = named.or((media == "text/html").then_some(Format::Json))?;
         let weight = fields.find_map(|field| field.strip_prefix("q=")?.parse().ok()).unwrap_or(1.0);
         Some((format, weight))
     });
@@ -55,8 +56,13 @@ fn accepted(headers: &HeaderMap) -> Format {
 /// Terms that refuse what cannot be sent in `style`.
 pub fn terms(style: Style, call: &Call) -> Terms {
     style.terms(call.received, call.right, call.engine.memory(), move |outputs| match style.format {
-        Format::Raw if outputs.len() != 1 => {
-            bail!(InvalidArgument, "the raw format takes exactly one output, not {}", outputs.len())
+        Format::Raw | Format::Png if outputs.len() != 1 => {
+            bail!(
+                InvalidArgument,
+                "the {} format takes exactly one output, not {}",
+                style.format,
+                outputs.len()
+            )
         }
         // Each element takes at least a digit and a comma.
         Format::Json if total(outputs, |_| 2) > MAX_JSON => {
@@ -159,7 +165,12 @@ impl Framed {
     fn new(reply: Reply, style: Style, memory: &Memory) -> Self {
         let [opening, separator, closing]: [Bytes; 3] = if style.format == Format::Json {
             let saved = to_json(&reply.saved.iter().map(Metadata::from).collect::<Vec<_>>());
-            [r#"{"outputs":["#.into(), ",".into(), [br#"],"saved":"#, &saved[..], b"}\n"].concat().into()]
+            let omitted = match reply.omitted.iter().map(Omitted::from).collect::<Vec<_>>() {
+                none if none.is_empty() => Vec::new(),
+                omitted => [br#","omitted":"#, &to_json(&omitted)[..]].concat(),
+            };
+            let closing = [b"]", &omitted[..], br#","saved":"#, &saved, b"}\n"].concat();
+            [r#"{"outputs":["#.into(), ",".into(), closing.into()]
         } else {
             Default::default()
         };

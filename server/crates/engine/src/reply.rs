@@ -142,6 +142,8 @@ pub struct Reply {
     pub device: Device,
     /// What it returns.
     pub outputs: Vec<Output>,
+    /// What it leaves out for having too many elements.
+    pub omitted: Vec<Output>,
     /// What it has stored.
     pub saved: Vec<Metadata>,
     ready: Batch,
@@ -150,8 +152,14 @@ pub struct Reply {
 }
 
 impl Reply {
-    pub(crate) fn new(device: Device, outputs: Vec<Output>, saved: Vec<Metadata>, running: Running) -> Self {
-        Self { device, outputs, saved, ready: Batch::new(), coming: None, running }
+    pub(crate) fn new(
+        device: Device,
+        outputs: Vec<Output>,
+        omitted: Vec<Output>,
+        saved: Vec<Metadata>,
+        running: Running,
+    ) -> Self {
+        Self { device, outputs, omitted, saved, ready: Batch::new(), coming: None, running }
     }
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.

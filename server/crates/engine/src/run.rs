@@ -30,11 +30,14 @@ pub struct Terms {
     pub may_save: Result<()>,
     /// Called before any output is computed or any save commits.
     pub accept: Option<Accept>,
+    /// An output with more elements is described, but not computed.
+    pub max_elements: Option<usize>,
 }
 
 /// A request that needs only its saves committed before it can be answered.
 struct Ready {
     outputs: Vec<Output>,
+    omitted: Vec<Output>,
     writes: Vec<Write>,
     cursor: Cursor,
     first: Batch,
@@ -51,7 +54,7 @@ impl Engine {
                 (_, Thread::Async) => ready_on(Device::Cpu, attempt, &terms),
                 (device, Thread::Blocking) => ready_on(device, attempt, &terms),
             };
-        let ((Ready { outputs, writes, cursor, first }, placement), running) =
+        let ((Ready { outputs, omitted, writes, cursor, first }, placement), running) =
             self.prepare(request, received, prepare).await?;
         running.guard.0.check()?;
         let saved = if writes.is_empty() {
@@ -59,7 +62,7 @@ impl Engine {
         } else {
             self.store().commit(writes, &running.guard.0).await?
         };
-        let mut reply = Reply::new(placement.device(), outputs, saved, running);
+        let mut reply = Reply::new(placement.device(), outputs, omitted, saved, running);
         reply.take(Producer::new(placement, cursor), first);
         Ok(reply)
     }
@@ -88,11 +91,13 @@ fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms) -> Result<Optio
 fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) -> Result<Ready> {
     let Attempt { shared, request, cancel, .. } = attempt;
     let Lowered { outputs, mut charge, .. } = lower(request, host, cancel, true)?;
-    let (outputs, values): (Vec<_>, Vec<_>) = (outputs.into_iter())
+    let (sent, omitted): (Vec<_>, Vec<_>) = (outputs.into_iter())
         .filter_map(|(name, value)| {
             value.map(|x| (Output { name, dtype: x.dtype(), shape: x.shape().into() }, x))
         })
-        .unzip();
+        .partition(|(_, x)| terms.max_elements.is_none_or(|most| x.size() <= most));
+    let (outputs, values): (Vec<_>, Vec<_>) = sent.into_iter().unzip();
+    let omitted = omitted.into_iter().map(|(output, _)| output).collect();
     let (bytes, limit) =
         (values.iter().map(|x| x.bytes()).fold(0, usize::saturating_add), shared.config.max_result);
     if bytes > limit {
@@ -118,5 +123,5 @@ fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) ->
     let writes = saves.into_iter().zip(begun).enumerate().map(finish).collect::<Result<_>>()?;
     let mut cursor = Cursor::new(values, shared.memory.limit(), charge);
     let first = cursor.batch(&mut host.placement)?;
-    Ok(Ready { outputs, writes, cursor, first })
+    Ok(Ready { outputs, omitted, writes, cursor, first })
 }

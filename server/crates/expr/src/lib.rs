@@ -27,7 +27,7 @@ use crate::parser::Parser;
 /// input of that name. Other steps have ids that no name can have, such as `%1`. The last step
 /// yields the value of the last statement, and is `result` if that statement assigns nothing.
 pub fn parse(text: &str, inputs: &[&str], cancel: &Cancel) -> Result<Vec<Step>> {
-    lower::program(Parser::new(text, cancel)?, inputs, cancel)
+    lower::program(text, inputs, cancel)
 }
 
 /// The keys of `x[text]`, such as `0:10, ::2`, which must be literals.

@@ -6,6 +6,7 @@ use std::time::Duration;
 use arrayd_client::{DType, Device};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap_complete::Shell;
 
 /// Runs NumPy programs on an arrayd server, and moves arrays to and from it.
 #[derive(Parser)]
@@ -27,7 +28,18 @@ pub struct Cli {
     #[arg(long, global = true, env = "ARRAYD_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    #[command(flatten)]
+    Ask(Box<Command>),
+    /// Prints a script that has a shell complete arrayctl's commands and flags
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
 }
 
 #[derive(Subcommand)]
@@ -74,12 +86,13 @@ pub enum Command {
     Plan(Program),
 }
 
-impl Command {
+impl Action {
     /// The text that the positions in errors refer to.
     pub fn program(&self) -> Option<&str> {
-        match self {
-            Self::Eval { program, .. } | Self::Plan(program) => Some(&program.expr),
-            Self::Get { slice, .. } => slice.as_deref(),
+        let Self::Ask(command) = self else { return None };
+        match &**command {
+            Command::Eval { program, .. } | Command::Plan(program) => Some(&program.expr),
+            Command::Get { slice, .. } => slice.as_deref(),
             _ => None,
         }
     }
@@ -150,6 +163,8 @@ pub enum FileFormat {
     Json,
     /// Little-endian elements in C order (.raw, .bin)
     Raw,
+    /// A picture of bool, uint8 or uint16, such as colormap gives (.png)
+    Png,
 }
 
 fn binding(text: &str) -> Result<(String, String), &'static str> {

@@ -5,8 +5,10 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use arrayd_client::{Client, ConnectOptions, GetOptions, PutOptions, Request};
+use clap::CommandFactory;
+use clap_complete::Shell;
 
-use crate::cli::{Cli, Command, Destination, Program, Put};
+use crate::cli::{Action, Cli, Command, Destination, Program, Put};
 use crate::output::Output;
 use crate::print::{self, Shortcut};
 use crate::progress::Progress;
@@ -15,8 +17,12 @@ use crate::{input, listing, terminal};
 pub async fn run(cli: &Cli) -> Result<()> {
     let options = cli.token.iter().fold(ConnectOptions::default(), ConnectOptions::token);
     let options = cli.ca_file.iter().fold(options, ConnectOptions::ca_file);
+    let command = match &cli.command {
+        Action::Ask(command) => &**command,
+        Action::Completions { shell } => return terminal::print(completions(*shell)?).await,
+    };
     let client = Client::connect_with(&cli.server, options).await?;
-    let lines = match &cli.command {
+    let lines = match command {
         Command::Eval { program, destination } => return eval(&client, program, destination).await,
         Command::Get { name, slice, destination } => return get(&client, name, slice, destination).await,
         Command::Rm { prefix: Some(prefix), .. } => {
@@ -32,6 +38,12 @@ pub async fn run(cli: &Cli) -> Result<()> {
         }
     };
     terminal::print(lines).await
+}
+
+fn completions(shell: Shell) -> Result<Vec<String>> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "arrayctl", &mut script);
+    Ok(String::from_utf8(script)?.lines().map(str::to_owned).collect())
 }
 
 async fn eval(client: &Client, program: &Program, destination: &Destination) -> Result<()> {

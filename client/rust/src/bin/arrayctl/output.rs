@@ -32,6 +32,7 @@ impl FileFormat {
             "arrows" => Self::Arrows,
             "json" => Self::Json,
             "raw" | "bin" => Self::Raw,
+            "png" => Self::Png,
             _ => return None,
         })
     }
@@ -42,6 +43,7 @@ impl FileFormat {
             Self::Feather | Self::Arrows => Format::Arrow,
             Self::Json => Format::Json,
             Self::Raw => Format::Raw,
+            Self::Png => Format::Png,
         }
     }
 }
@@ -70,7 +72,7 @@ impl Output {
         let Some(format) = format.or_else(|| FileFormat::of(&path)) else {
             bail!(
                 "no format goes by the ending of {path:?}; \
-                 use .npy, .feather, .arrow, .ipc, .arrows, .json, .raw or .bin, or give --format"
+                 use .npy, .feather, .arrow, .ipc, .arrows, .json, .raw, .bin or .png, or give --format"
             );
         };
         let sink = Sink::open(&path).await.with_context(|| cannot_write(&path))?;

@@ -13,16 +13,25 @@ use arrayd_tensor::{Cancel, Position, Result, error};
 
 use crate::parser::Parser;
 
+/// The name of a last statement that assigns nothing.
+const RESULT: &str = "result";
+
+/// The name of the previous statement's value.
+const PREVIOUS: &str = "__last__";
+
 const STEPS_PER_CHECK: usize = 1024;
 
 /// The steps of a program, which may use the names in `inputs`. Only one statement's tree is held
 /// at a time.
-pub fn program<'a>(mut parser: Parser<'a>, inputs: &[&'a str], cancel: &'a Cancel) -> Result<Vec<Step>> {
+pub fn program<'a>(text: &'a str, inputs: &[&'a str], cancel: &'a Cancel) -> Result<Vec<Step>> {
+    let mut parser = Parser::new(text, cancel)?;
+    // Naming every statement's value takes steps, which only a program that asks for one should pay.
+    let earlier = text.contains(PREVIOUS).then_some(PREVIOUS);
     let variables = inputs.iter().copied().collect();
     let mut lowering = Lowering { steps: Vec::new(), variables, statement: "", cancel };
     loop {
         let statement = parser.next_statement()?;
-        lowering.statement(statement, parser.is_done())?;
+        lowering.statement(statement, if parser.is_done() { Some(RESULT) } else { earlier })?;
         if parser.is_done() {
             return Ok(lowering.steps);
         }

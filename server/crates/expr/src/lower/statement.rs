@@ -1,19 +1,17 @@
 //! Lowers statements, and gives assigned names to the steps that yield them.
 
-use arrayd_request::Arg;
+use arrayd_request::{Arg, Step};
 use arrayd_tensor::{Position, Result, Scalar};
 
-use super::Lowering;
+use super::{Lowering, PREVIOUS, RESULT};
 use crate::syntax::{Expr, Operator, Place, Statement, Target};
-
-const RESULT: &str = "result";
 
 /// Every step holds a copy of its statement's name, and errors show no more bytes than this.
 const MAX_LABEL: usize = 128;
 
 impl<'a> Lowering<'a> {
-    /// Lowers a statement. If it `is_last`, its value becomes that of the last step.
-    pub(super) fn statement(&mut self, statement: Statement<'a>, is_last: bool) -> Result<()> {
+    /// Lowers a statement. If its value is `wanted` under a name, it becomes that of the last step.
+    pub(super) fn statement(&mut self, statement: Statement<'a>, wanted: Option<&'a str>) -> Result<()> {
         let label = match &statement {
             Statement::Expression(_) => RESULT,
             Statement::Assignment { targets, .. } => first_name(targets).unwrap_or(RESULT),
@@ -24,14 +22,20 @@ impl<'a> Lowering<'a> {
             Statement::Expression(expr) => {
                 let position = expr.position;
                 let value = self.expression(expr)?;
-                if is_last { self.bind(RESULT, value, position) } else { Ok(()) }
+                return wanted.map_or(Ok(()), |name| self.bind(name, value, position));
             }
-            Statement::Assignment { targets, value } => self.assignment(targets, value, is_last),
-            Statement::Update { place, operator, value } => self.update(place, operator, value),
+            Statement::Assignment { targets, value } => self.assignment(targets, value, wanted.is_some())?,
+            Statement::Update { place, operator, value } => self.update(place, operator, value)?,
+        }
+        match (wanted, self.steps.last()) {
+            (Some(PREVIOUS), Some(Step { id, origin: Some(origin), .. })) => {
+                self.bind(PREVIOUS, Arg::Ref(id.clone()), origin.position)
+            }
+            _ => Ok(()),
         }
     }
 
-    fn assignment(&mut self, mut targets: Vec<Target<'a>>, expr: Expr<'a>, is_last: bool) -> Result<()> {
+    fn assignment(&mut self, mut targets: Vec<Target<'a>>, expr: Expr<'a>, is_wanted: bool) -> Result<()> {
         let position = expr.position;
         let mut value = self.expression(expr)?;
         if targets.len() > 1 {
@@ -45,7 +49,7 @@ impl<'a> Lowering<'a> {
             self.assign(target, copy)?;
         }
         if let Some(unpacked) = self.assign(last, value)?
-            && is_last
+            && is_wanted
         {
             self.emit("let", vec![unpacked], position)?;
         }

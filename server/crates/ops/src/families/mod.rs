@@ -24,6 +24,7 @@ mod moments;
 mod norms;
 mod operators;
 mod padding;
+mod pictures;
 mod products;
 mod python;
 mod quantiles;
@@ -79,6 +80,7 @@ pub(crate) const FAMILIES: &[Family] = &[
     ("Factorisations", factorisations::ops),
     ("Linear systems", solvers::ops),
     ("Fourier transforms", fourier::ops),
+    ("Pictures", pictures::ops),
     ("Gradients", gradients::ops),
     ("Stored arrays", storage::ops),
     ("Python values", python::ops),

@@ -1,0 +1,89 @@
+//! `/openapi.json`: what the handlers declare about themselves, with what holds for all of them.
+
+pub mod parameters;
+pub mod schemas;
+
+use std::sync::LazyLock;
+
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::{OpenApi, ToSchema};
+
+use super::call::Call;
+use super::documents::to_json;
+use super::problem::{self, Answer};
+use super::query::Query;
+use super::{arrays, compute, ops, status};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "arrayd", description = "NumPy over the network: send a program of array ops, and read its results."),
+    tags(
+        (name = "Compute", description = "Programs of NumPy ops, on inputs or on stored arrays."),
+        (name = "Ops", description = "The catalogue, and calls of a single op."),
+        (name = "Arrays", description = "Stored and mounted arrays."),
+        (name = "Server", description = "Probes, metrics and this document."),
+    ),
+    paths(
+        compute::run, compute::run_link, compute::plan,
+        ops::list, ops::describe, ops::call,
+        arrays::list, arrays::renew, arrays::delete_prefix, arrays::put, arrays::get, arrays::delete,
+        arrays::describe,
+        status::health, status::readiness, status::metrics, serve,
+    ),
+    components(schemas(problem::Document, schemas::Format, schemas::Device, schemas::Results, schemas::Binary)),
+    security((), ("token" = [])),
+)]
+struct Api;
+
+/// This document.
+#[utoipa::path(
+    get, path = "/openapi.json", tag = "Server", operation_id = "openapi",
+    responses((status = OK, description = "An OpenAPI 3.1 document.", body = Object)),
+)]
+pub async fn serve(call: Call) -> Answer {
+    static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| to_json(&document()));
+    Query::of(&call.uri)?.finish()?;
+    Ok(([(CONTENT_TYPE, "application/json")], &TEXT[..]).into_response())
+}
+
+fn document() -> utoipa::openapi::OpenApi {
+    let mut api = Api::openapi();
+    // The derive takes the crate's licence, and it names none.
+    api.info.license = None;
+    let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+    api.components.get_or_insert_default().add_security_scheme("token", token);
+    let refusal = |description: &str| {
+        let problem = Content::new(Some(Ref::from_schema_name(problem::Document::name())));
+        ResponseBuilder::new().description(description).content(problem::MEDIA_TYPE, problem).build().into()
+    };
+    for item in api.paths.paths.values_mut() {
+        if let (Some(post), Some(put)) = (&item.post, &mut item.put) {
+            put.operation_id = post.operation_id.as_ref().map(|id| format!("{id}_by_put"));
+            put.summary = Some("The same as `POST`, for `curl -T`.".to_owned());
+            put.description = None;
+        }
+        let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
+        for operation in operations.into_iter().flatten() {
+            let responses = &mut operation.responses.responses;
+            responses.insert("4XX".to_owned(), refusal("The request is refused, and `code` says why."));
+            responses
+                .insert("5XX".to_owned(), refusal("The server is busy, full or out of time. Retry a 503."));
+        }
+    }
+    api
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    #[test]
+    fn the_document_has_every_route_and_no_other() {
+        let routed: BTreeSet<_> =
+            super::super::routes().iter().map(|(path, _)| path.replace('*', "")).collect();
+        assert_eq!(super::document().paths.paths.into_keys().collect::<BTreeSet<_>>(), routed);
+    }
+}

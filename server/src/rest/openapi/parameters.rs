@@ -1,0 +1,81 @@
+//! The parameters that several routes share.
+#![expect(dead_code, reason = "handlers take these from a `Query`, which refuses the ones left over")]
+
+use utoipa::IntoParams;
+
+use super::schemas::{Device, Format};
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Program {
+    /// The program as text. A body is then the input `x`.
+    #[param(example = "tril(arange(9).reshape(3, 3))")]
+    expr: Option<String>,
+    /// The whole request as JSON, in place of `expr`.
+    request: Option<String>,
+    /// The names to return, joined by commas.
+    outputs: Option<String>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Options {
+    /// Where to run. It overrides the request's own field.
+    #[param(inline)]
+    device: Option<Device>,
+    /// Seconds after which to give up. It overrides the request's own field.
+    #[param(exclusive_minimum = 0)]
+    timeout: Option<f64>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Style {
+    /// The format of the reply. Without it, `Accept` decides, and JSON is the default.
+    #[param(inline)]
+    format: Option<Format>,
+    /// Makes each Arrow output a plain column, whatever its rank.
+    flat: Option<bool>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Abridged {
+    /// Lists an output with more elements than this under `omitted`, without computing it. Only for JSON.
+    max_elements: Option<u64>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct RawBody {
+    /// With `Arrayd-Shape`, makes the body raw little-endian elements of this dtype.
+    #[param(rename = "Arrayd-Dtype")]
+    dtype: Option<String>,
+    /// The shape of a raw body, as in `[2, 3]`.
+    #[param(rename = "Arrayd-Shape")]
+    shape: Option<String>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct ArrayName {
+    /// The array's name: segments of text with `/` between them, of up to 1,024 bytes in all.
+    #[param(example = "ecg", min_length = 1)]
+    name: String,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Path)]
+pub struct OpName {
+    /// The op's name or alias.
+    #[param(example = "tril", min_length = 1)]
+    op: String,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Header)]
+pub struct IfMatch {
+    /// The version that the array must have, as its `ETag` gives it.
+    #[param(rename = "If-Match")]
+    version: Option<String>,
+}
