@@ -27,7 +27,9 @@ function show(title, content, buttons) {
 /** @param {boolean} refused Whether the server has just refused one. */
 export async function askToken(refused) {
   // Nothing else can go in a header.
-  const input = make("input", { type: "password", ariaLabel: "Token", required: true, pattern: "\\s*[!-~]+\\s*" });
+  const input = make("input", {
+    type: "password", autocomplete: "off", ariaLabel: "Token", required: true, pattern: "\\s*[!-~]+\\s*",
+  });
   const note = refused
     ? make("p", { className: "bad" }, "The server does not know that token.")
     : make("p", { className: "faint" }, "It is kept in this tab only, until the tab is closed.");

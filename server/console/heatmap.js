@@ -76,8 +76,12 @@ export class HeatMap {
   async load(signal) {
     const { frame: { width, height }, ranges } = this.plot;
     const size = itemSize(this.#reduction === "mean" ? "float64" : fetchedAs(this.#source.dtype)) * (this.#channels || 1);
-    const density = Math.min(devicePixelRatio, Math.sqrt(BUDGET / size / (width * height)));
-    const [across, down] = ranges.map(([from, to], axis) => span(from, to, this.lengths[axis], [width, height][axis] * density));
+    const affordable = Math.sqrt(BUDGET / size / (width * height));
+    const [across, down] = ranges.map(([from, to], axis) => {
+      // At least one value for each of the screen's pixels, as far as the budget goes.
+      const perPixel = (to - from) / [width, height][axis];
+      return span(from, to, this.lengths[axis], Math.max(Math.floor(perPixel / devicePixelRatio), perPixel / affordable));
+    });
     const spans = [down, across];
     const isWhole = down.step * across.step === 1;
     const reduction = isWhole ? "sample" : this.#reduction;
@@ -127,7 +131,7 @@ export class HeatMap {
     pen.save();
     pen.rect(frame.left, frame.top, frame.width, frame.height);
     pen.clip();
-    pen.imageSmoothingEnabled = false;
+    pen.imageSmoothingEnabled = Math.max(columns.step * wide, rows.step * tall) * devicePixelRatio < 1;
     pen.drawImage(
       this.#picture,
       frame.left + (columns.start - across[0]) * wide,

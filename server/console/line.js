@@ -36,7 +36,7 @@ export class Line {
   async load(signal) {
     const [from, to] = this.plot.ranges[0];
     // With one more on each side, the line runs on to the edges.
-    const along = span(from - 1, to + 1, this.lengths[0], this.plot.frame.width * devicePixelRatio);
+    const along = span(from - 1, to + 1, this.lengths[0], (to - from + 2) / this.plot.frame.width / devicePixelRatio);
     const show = (/** @type {import("./api.js").Tensor} */ data) => {
       this.#shown = { along, data, limits: extremes(data.values) };
       return data.bytes;

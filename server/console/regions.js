@@ -13,16 +13,16 @@
  */
 
 /**
- * The blocks that cover `from` to `to` with about one for each of `pixels`. They lie on a fixed grid, so
- * that a picture does not shimmer as it is moved.
+ * Blocks of at least `size` indices that cover `from` to `to`. They lie on a fixed grid, so that a picture
+ * does not shimmer as it is moved.
  * @param {number} from
  * @param {number} to
  * @param {number} length
- * @param {number} pixels
+ * @param {number} size
  * @returns {Span}
  */
-export function span(from, to, length, pixels) {
-  const step = Math.max(1, Math.ceil((to - from) / pixels));
+export function span(from, to, length, size) {
+  const step = Math.max(1, Math.ceil(size));
   const start = Math.max(0, Math.floor(from / step) * step);
   return { start, stop: Math.min(length, Math.ceil(to / step) * step), step };
 }

@@ -18,20 +18,19 @@ def section() -> str:
     with Server() as server, chromium() as browser:
         server.run(f'i = arange({_SIDE}, dtype=float32) / 300; save("m", sin(i) * cos(i[:, None]))')
         console = Console(browser, server, viewport={"width": 1920, "height": 1080})
-        for title, expr, per_pixel, zoom in [
-            ("heat map, all of it", 'load("m")', "sample", 0),
-            ("heat map, a sixteenth of each side", 'load("m")', "sample", 4),
-            ("heat map, all of it, with the mean in each pixel", 'load("m")', "mean", 0),
-            ("as one line, a sixteenth of it", 'load("m").ravel()', None, 4),
+        for title, expr, per_pixel, away, back in [
+            ("heat map, all of it", 'load("m")', "sample", "+", "0"),
+            ("heat map, a sixteenth of each side", 'load("m")', "sample", "0+++", "+"),
+            ("heat map, all of it, with the mean in each pixel", 'load("m")', "mean", "+", "0"),
+            ("as one line, a sixteenth of it", 'load("m").ravel()', None, "0+++", "+"),
         ]:
             console.run(expr)
             if per_pixel:
                 console.result.get_by_label("Per pixel").select_option(per_pixel)
             times = []
             for _ in range(_REDRAWS):
-                for doublings, key in ((1, "+"), (1, "-")) if zoom == 0 else ((1, "0"), (zoom, "+")):
-                    for _ in range(doublings):
-                        console.canvas.press(key)
+                for keys in (away, back):
+                    console.canvas.press_sequentially(keys)
                     console.settle()
                 moved, time, unit = re.findall(r"· (.*) in (\S+) (m?s)", console.summary.inner_text())[0]
                 times.append(float(time) * (1000 if unit == "s" else 1))

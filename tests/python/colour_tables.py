@@ -13,9 +13,10 @@ NAMES = (
 _CREDIT = """\
 # A name, and its colours from lowest to highest as RRGGBB. Written by tests/python/colour_tables.py.
 # The values are matplotlib's (the Matplotlib Development Team, under its BSD-style licence). Among them are
-# viridis, plasma, inferno and magma (Nathaniel Smith, Stéfan van der Walt and Eric Firing, CC0), cividis (Nuñez,
-# Anderton and Renslow), turbo (Anton Mikhailov of Google, Apache 2.0), coolwarm (Kenneth Moreland), twilight
-# (Bastian Bechtold), and Blues, Greens, Reds, RdBu, BrBG and Spectral (Cynthia Brewer's ColorBrewer, Apache 2.0).
+# viridis, plasma, inferno and magma (Nathaniel Smith, Stéfan van der Walt and Eric Firing, CC0), cividis
+# (Nuñez, Anderton and Renslow), turbo (Anton Mikhailov of Google, Apache 2.0), coolwarm (Kenneth Moreland),
+# twilight (Bastian Bechtold), and Blues, Greens, Reds, RdBu, BrBG and Spectral (Cynthia Brewer's
+# ColorBrewer, Apache 2.0).
 """
 
 

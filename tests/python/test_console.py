@@ -187,7 +187,9 @@ def test_an_error_points_into_the_program(console):
     console.run('x = arange(10)\ns = "😀"; y = take(x, [12])')
     expect(console.error).to_contain_text("index 12 is out of bounds for axis 0 with size 10")
     expect(console.error.locator("mark")).to_have_text("take")
-    assert console.editor.evaluate("area => area.value.slice(area.selectionStart, area.selectionEnd)") == "take"
+    assert (
+        console.editor.evaluate("area => area.value.slice(area.selectionStart, area.selectionEnd)") == "take"
+    )
     expect(console.result).to_have_text("No result.")
     console.run("1 + 1")
     expect(console.page.locator("#error")).to_be_hidden()

@@ -214,5 +214,5 @@ def test_a_program_at_a_limit_runs_and_one_past_it_is_too_large(server, limit):
 def test_last_is_the_value_of_the_statement_before(server):
     assert_same(server.run("v * 2\n__last__[::2]; __last__ + 1", v=V), V[::2] * 2 + 1)
     assert_same(server.run("v[0] = 7\n__last__[:2]", v=V), np.int16([7, -1]))
-    with pytest.raises(Refusal, match="invalid_argument: .*__last__"):
+    with pytest.raises(Refusal, match=r"invalid_argument: .*__last__"):
         server.run("__last__")

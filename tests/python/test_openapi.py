@@ -26,6 +26,9 @@ def test_schemathesis_finds_nothing(stocked, tmp_path, seed, effort):
     # No schema can say which strings are programs, so the server must refuse much that fits one.
     checks = ["--checks", "all", "--exclude-checks", "positive_data_acceptance"]
     budget = ["--seed", str(seed), "--max-examples", str(15 * effort), "--generation-database", "none"]
+    # It also sends timeouts of a nanosecond, to which 504 is the documented answer.
+    allowed = 'checks.not_a_server_error.expected-statuses = ["2xx", "3xx", "4xx", "504"]'
+    (tmp_path / "schemathesis.toml").write_text(allowed)
     run = subprocess.run([*command, *checks, *budget], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
 

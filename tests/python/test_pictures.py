@@ -22,7 +22,9 @@ def coloured(x, name="viridis", vmin=None, vmax=None):
 
 
 def png(server, x, expr="x", **options):
-    return server.http.post("/v1/run", params={"expr": expr, "format": "png"}, content=wire.encode(x), **options)
+    return server.http.post(
+        "/v1/run", params={"expr": expr, "format": "png"}, content=wire.encode(x), **options
+    )
 
 
 def test_every_map_has_matplotlibs_colours(server):
@@ -88,7 +90,9 @@ def test_colormap_is_planned_without_data_and_runs_on_the_gpu(gpu):
 @pytest.mark.parametrize("channels", [(), (3,), (4,)])
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "uint16"])
 def test_a_png_holds_the_elements_unscaled(server, dtype, channels, size):
-    x = np.random.default_rng(3).integers(0, 2 if dtype == "bool" else np.iinfo(dtype).max, size + channels, dtype)
+    x = np.random.default_rng(3).integers(
+        0, 2 if dtype == "bool" else np.iinfo(dtype).max, size + channels, dtype
+    )
     reply = png(server, x)
     assert reply.headers["content-type"] == "image/png"
     Image.open(io.BytesIO(reply.content)).verify()
@@ -131,7 +135,9 @@ def test_accept_asks_for_a_png_unless_a_browser_is_following_a_link(server, acce
 
 def test_a_png_larger_than_memory_streams(start_server):
     reply = start_server("--memory", "32MiB").http.get("/v1/run?expr=tri(8000,dtype=uint8)&format=png")
-    np.testing.assert_array_equal(np.asarray(Image.open(io.BytesIO(reply.content))), np.tri(8000, dtype=np.uint8))
+    np.testing.assert_array_equal(
+        np.asarray(Image.open(io.BytesIO(reply.content))), np.tri(8000, dtype=np.uint8)
+    )
 
 
 def test_arrayctl_writes_a_picture_or_nothing(server, tmp_path):

@@ -7,8 +7,10 @@ use std::sync::LazyLock;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use utoipa::openapi::path::Parameter;
+use utoipa::openapi::schema::SchemaType;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder, Schema};
 use utoipa::{OpenApi, ToSchema};
 
 use super::call::Call;
@@ -67,6 +69,7 @@ fn document() -> utoipa::openapi::OpenApi {
         }
         let operations = [&mut item.get, &mut item.post, &mut item.put, &mut item.patch, &mut item.delete];
         for operation in operations.into_iter().flatten() {
+            operation.parameters.iter_mut().flatten().for_each(as_text);
             let responses = &mut operation.responses.responses;
             responses.insert("4XX".to_owned(), refusal("The request is refused, and `code` says why."));
             responses
@@ -74,6 +77,16 @@ fn document() -> utoipa::openapi::OpenApi {
         }
     }
     api
+}
+
+/// A parameter is text, so it is never null, and a count has no width. The derive says otherwise.
+fn as_text(parameter: &mut RefOr<Parameter>) {
+    if let RefOr::T(Parameter { schema: Some(RefOr::T(Schema::Object(schema))), .. }) = parameter {
+        schema.format = None;
+        if let SchemaType::Array(types) = &schema.schema_type {
+            schema.schema_type = types[0].clone().into();
+        }
+    }
 }
 
 #[cfg(test)]
