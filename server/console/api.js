@@ -10,7 +10,7 @@ import { askToken } from "./dialogs.js";
  * @typedef {{values: ArrayLike<number | bigint>, dtype: string, shape: number[], bytes: number}} Tensor
  */
 
-/** The server said no. */
+/** The server said no, or could not be asked. */
 export class Refusal extends Error {
   /** @param {{code: string, detail: string, line?: number, column?: number}} problem */
   constructor({ code, detail, line, column }) {
@@ -62,7 +62,10 @@ export function changeToken(refused = false) {
  */
 async function authorised(send) {
   const sent = token();
-  const reply = await send(sent ? { Authorization: `Bearer ${sent}` } : {});
+  const reply = await send(sent ? { Authorization: `Bearer ${sent}` } : {}).catch((error) => {
+    // This is all that a browser tells of a failed connection.
+    throw error instanceof TypeError ? new Refusal({ code: "unreachable", detail: `The server at ${location.host} does not answer.` }) : error;
+  });
   if (reply.ok) return reply;
   if (reply.status === 401 && (token() !== sent || (await changeToken(sent !== null)))) return authorised(send);
   // A proxy's error is not JSON.
@@ -141,5 +144,5 @@ export async function put(name, file, { replace, progress }) {
  */
 export function explain(error) {
   if (error instanceof DOMException && error.name === "AbortError") return null;
-  return error instanceof Refusal ? error.message : `The request failed: ${error}`;
+  return error instanceof Refusal ? error.message : String(error);
 }

@@ -8,6 +8,7 @@ import { describe } from "./format.js";
 /** @typedef {import("./api.js").Metadata} Metadata */
 
 const PAGE_SIZE = "100";
+const KNOWN_ENDINGS = /\.(np[yz]|arrows?|feather|json)$/i;
 
 export class Arrays {
   #list = part("arrays", HTMLElement);
@@ -80,7 +81,11 @@ export class Arrays {
         line.remove();
         if (stored) this.#open(stored);
       } catch (error) {
-        line.replaceWith(make("p", { className: "bad" }, make("bdi", {}, file.name), `: ${explain(error)}`));
+        const isForeign = error instanceof Refusal && error.code === "invalid_argument" && !KNOWN_ENDINGS.test(file.name);
+        const reason = isForeign ? `this is no npy, Arrow, Feather or JSON tensor (${explain(error)})` : explain(error);
+        const note = make("p", { className: "bad" }, make("bdi", {}, file.name), `: ${reason} `);
+        note.append(make("button", { className: "link", onclick: () => note.remove() }, "Dismiss"));
+        line.replaceWith(note);
       }
       this.refresh();
     }

@@ -15,7 +15,7 @@ import { rounded } from "./format.js";
  * @param {number} finest The least distance between two.
  * @returns {[number, string][]}
  */
-export function ticks(low, high, count, finest = 0) {
+function ticks(low, high, count, finest = 0) {
   const rough = Math.max(high / count - low / count, finest);
   const step = [1, 2, 5, 10].map((factor) => factor * 10 ** Math.floor(Math.log10(rough))).find((step) => step >= rough);
   if (!step || !Number.isFinite(step)) return [[low, String(rounded(low, 6))]];
@@ -28,6 +28,22 @@ export function ticks(low, high, count, finest = 0) {
   return Array.from({ length: Math.ceil(count) + 1 }, (_, index) => rounded((first + index) * step, 15) + 0)
     .filter((value) => value <= high)
     .map((value) => [value, label(value)]);
+}
+
+/**
+ * The ticks of an axis of values. Where those differ only in late digits, the labels leave out an `offset`.
+ * @param {number} low
+ * @param {number} high
+ * @param {number} count
+ */
+export function valueTicks(low, high, count) {
+  if (!(low < high && Math.abs(low) > 1e4 * (high - low))) return { offset: "", marks: ticks(low, high, count) };
+  const offset = rounded(low, Math.min(Math.floor(Math.log10(Math.abs(low) / (high - low))), 17));
+  const marks = ticks(low - offset, high - offset, count);
+  return {
+    offset: `${offset < 0 ? "−" : "+"} ${Math.abs(offset)}`,
+    marks: marks.map(([value, label]) => /** @type {[number, string]} */ ([value + offset, label])),
+  };
 }
 
 /**

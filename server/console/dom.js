@@ -83,10 +83,11 @@ export function choices(label, names, choose, first = 0) {
  * A labelled list to choose from.
  * @param {string} label
  * @param {string[]} names
- * @param {(name: string) => void} choose
+ * @param {(name: string, index: number) => void} choose
  */
-export function menu(label, names, choose) {
-  const select = make("select", { ariaLabel: label }, ...names.map((name) => make("option", {}, name)));
-  select.onchange = () => choose(select.value);
+export function menu(label, names, choose, chosen = names[0]) {
+  const options = names.map((name) => make("option", { selected: name === chosen }, name));
+  const select = make("select", { ariaLabel: label }, ...options);
+  select.onchange = () => choose(select.value, select.selectedIndex);
   return make("label", {}, label, select);
 }

@@ -47,7 +47,7 @@ export function element(value, dtype) {
 }
 
 /**
- * The least and greatest finite value, or 0 and 1 if there is none.
+ * The least and greatest finite value, or nothing if there is none.
  * @param {ArrayLike<number | bigint>} values
  */
 export function extremes(values) {
@@ -57,5 +57,5 @@ export function extremes(values) {
     if (value < low && value > -Infinity) low = value;
     if (value > high && value < Infinity) high = value;
   }
-  return low <= high ? [low, high] : [0, 1];
+  return low <= high ? [low, high] : [];
 }

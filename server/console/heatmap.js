@@ -1,11 +1,11 @@
 // A matrix as a heat map with a colour bar, or an RGB or RGBA tensor as an image.
 
 import { tensor } from "./api.js";
-import { labelColumns, labelRows, share, ticks } from "./axes.js";
+import { labelColumns, labelRows, share, valueTicks } from "./axes.js";
 import { make, menu } from "./dom.js";
 import { element, extremes, itemSize, rounded } from "./format.js";
 import { Plot } from "./plot.js";
-import { fetchedAs, reduced, samples, span } from "./regions.js";
+import { fetchedAs, key, reduced, samples, span } from "./regions.js";
 
 /** The most bytes that one view fetches, whatever the screen. */
 const BUDGET = 3_600_000;
@@ -17,6 +17,9 @@ const WHITE = { bool: 1, uint16: 65535, float16: 1, bfloat16: 1, float32: 1, flo
 
 /** @type {Map<string, Uint32Array>} */
 const palettes = new Map();
+
+/** The last choice holds for later results too. */
+let colourMap = COLOUR_MAPS[0];
 
 /**
  * The server's own colours, one RGBA word each.
@@ -31,12 +34,11 @@ async function palette(name, signal) {
 }
 
 export class HeatMap {
-  /** @type {{spans: import("./regions.js").Span[], data: import("./api.js").Tensor, reduction: string} | null} */
+  /** @type {{spans: import("./regions.js").Span[], data: import("./regions.js").Region, reduction: string} | null} */
   #shown = null;
   #picture = new OffscreenCanvas(1, 1);
   /** @type {Uint32Array} */
   #colours = new Uint32Array();
-  #colourMap = COLOUR_MAPS[0];
   #reduction = "sample";
   #limits = [0, 1];
   #inputs = ["Minimum", "Maximum"].map((ariaLabel) =>
@@ -55,7 +57,7 @@ export class HeatMap {
     this.lengths = [columns, rows];
     this.plot = new Plot(this, closed);
     this.controls = channels ? [] : [
-      menu("Colours", COLOUR_MAPS, (name) => ((this.#colourMap = name), this.plot.reload(0))),
+      menu("Colours", COLOUR_MAPS, (name) => ((colourMap = name), this.plot.reload(0)), colourMap),
       make("label", {}, "From", this.#inputs[0], "to", this.#inputs[1]),
       menu("Per pixel", ["sample", "mean", "min", "max"], (name) => ((this.#reduction = name), this.plot.reload(0))),
     ];
@@ -85,12 +87,13 @@ export class HeatMap {
     const spans = [down, across];
     const isWhole = down.step * across.step === 1;
     const reduction = isWhole ? "sample" : this.#reduction;
-    const program = reduction === "sample" ? samples(this.#source, spans) : reduced(this.#source, spans, reduction);
-    const [data, colours] = await Promise.all([tensor(program, signal), palette(this.#colourMap, signal)]);
+    const region = reduction === "sample" ? samples(this.#source, spans, signal) : reduced(this.#source, spans, reduction, signal);
+    const [data, colours] = await Promise.all([region, palette(colourMap, signal)]);
     [this.#shown, this.#colours] = [{ spans, data, reduction }, colours];
     this.#colour();
     const how = isWhole ? "" : `, ${reduction === "sample" ? "one" : reduction} of each ${down.step} × ${across.step}`;
-    return { bytes: data.bytes, summary: `[${spans.map(({ start, stop }) => `${start}:${stop}`).join(", ")}]${how}` };
+    const note = this.#channels || this.#limits.length ? "" : ", no finite value";
+    return { bytes: data.bytes, summary: `[${spans.map(({ start, stop }) => `${start}:${stop}`).join(", ")}]${how}${note}` };
   }
 
   /** Makes the picture of what was fetched. */
@@ -105,10 +108,12 @@ export class HeatMap {
         image.data[Math.floor(at / channels) * 4 + (at % channels)] = Number(values[at]) * scale;
       }
     } else {
-      this.#limits = extremes(values).map((found, end) => {
-        this.#inputs[end].placeholder = String(rounded(found, 4));
+      this.#limits = extremes(values).map((found, end, [low, high]) => {
+        const shared = low < high ? Math.max(Math.log10(Math.abs(low) / (high - low)), 0) : 0;
+        this.#inputs[end].placeholder = this.#inputs[end].title = String(rounded(found, Math.min(4 + shared, 17)));
         return this.#inputs[end].value ? this.#inputs[end].valueAsNumber : found;
       });
+      this.#inputs[1].setCustomValidity(this.#limits[0] > this.#limits[1] ? "The maximum is below the minimum." : "");
       const [[low, high], colours, pixels] = [this.#limits, this.#colours, new Uint32Array(image.data.buffer)];
       for (let at = 0; at < values.length; at++) {
         const value = Number(values[at]);
@@ -140,7 +145,7 @@ export class HeatMap {
       this.#picture.height * rows.step * tall,
     );
     pen.restore();
-    if (!this.#channels) this.#paintBar(pen);
+    if (!this.#channels && this.#limits.length) this.#paintBar(pen);
   }
 
   /** @param {CanvasRenderingContext2D} pen */
@@ -150,8 +155,10 @@ export class HeatMap {
     const bytes = new Uint8ClampedArray(this.#colours.toReversed().buffer);
     strip.getContext("2d")?.putImageData(new ImageData(bytes, 1), 0, 0);
     pen.drawImage(strip, left + width + 16, top, 12, height);
+    const { offset, marks } = valueTicks(low, high, height / 45);
+    Object.assign(pen, { textAlign: "right", textBaseline: "bottom" }).fillText(offset, left + width + 80, top);
     Object.assign(pen, { textAlign: "left", textBaseline: "middle" });
-    for (const [value, label] of ticks(low, high, height / 45)) {
+    for (const [value, label] of marks) {
       const y = top + height * (1 - (low < high ? share(value, low, high) : 0));
       pen.fillRect(left + width + 28, Math.round(y), 4, 1);
       pen.fillText(label, left + width + 36, y, 52);
@@ -171,6 +178,6 @@ export class HeatMap {
     const length = this.#channels || 1;
     const shownAs = this.#source.dtype === "bool" && reduction !== "mean" ? "bool" : dtype;
     const text = Array.from({ length }, (_, at) => element(values[(blocks[0] * shape[1] + blocks[1]) * length + at], shownAs));
-    return `${reduction === "sample" ? "" : reduction}[${[...this.#source.indices, ...keys].join(", ")}] = ${text.join(", ")}`;
+    return `${reduction === "sample" ? "" : reduction}${key(this.#shown.data, keys)} = ${text.join(", ")}`;
   }
 }

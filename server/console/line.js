@@ -1,16 +1,15 @@
 // A line plot. Where a pixel covers many elements, it shows their least and greatest.
 
-import { tensor } from "./api.js";
-import { labelColumns, share, ticks } from "./axes.js";
+import { labelColumns, share, valueTicks } from "./axes.js";
 import { element, extremes } from "./format.js";
 import { Plot } from "./plot.js";
-import { envelope, samples, span } from "./regions.js";
+import { envelope, key, samples, span } from "./regions.js";
 
 /** Over more elements than this, a sample is shown while the server reads them all. */
 const SLOW = 2 ** 27;
 
 export class Line {
-  /** @type {{along: import("./regions.js").Span, data: import("./api.js").Tensor, limits: number[]} | null} */
+  /** @type {{along: import("./regions.js").Span, data: import("./regions.js").Region, limits: number[]} | null} */
   #shown = null;
   #source;
   /** @type {HTMLElement[]} */
@@ -37,30 +36,33 @@ export class Line {
     const [from, to] = this.plot.ranges[0];
     // With one more on each side, the line runs on to the edges.
     const along = span(from - 1, to + 1, this.lengths[0], (to - from + 2) / this.plot.frame.width / devicePixelRatio);
-    const show = (/** @type {import("./api.js").Tensor} */ data) => {
+    const show = (/** @type {import("./regions.js").Region} */ data) => {
       this.#shown = { along, data, limits: extremes(data.values) };
       return data.bytes;
     };
     if (to - from > SLOW) {
-      show(await tensor(samples(this.#source, [along]), signal));
+      show(await samples(this.#source, [along], signal));
       this.plot.draw();
     }
-    const program = along.step > 1 ? envelope(this.#source, along) : samples(this.#source, [along]);
+    const bytes = show(await (along.step > 1 ? envelope(this.#source, along, signal) : samples(this.#source, [along], signal)));
+    const note = this.#shown?.limits.length ? "" : ", no finite value";
     const how = along.step > 1 ? `, min and max of each ${along.step.toLocaleString("en")}` : "";
-    return { bytes: show(await tensor(program, signal)), summary: `[${along.start}:${along.stop}]${how}` };
+    return { bytes, summary: `[${along.start}:${along.stop}]${how}${note}` };
   }
 
   /** @type {import("./plot.js").Painter["paint"]} */
   paint(pen, ink) {
     const { frame, ranges: [[from, to]] } = this.plot;
     labelColumns(pen, frame, [from, to]);
-    if (!this.#shown) return;
+    if (!this.#shown?.limits.length) return;
     const { along, data: { values, shape }, limits } = this.#shown;
     const margin = limits[0] < limits[1] ? 0 : Math.max(Math.abs(limits[0]) / 2, 1);
-    const [low, high] = [limits[0] - margin, limits[1] + margin];
+    const [low, high] = [Math.max(limits[0] - margin, -Number.MAX_VALUE), Math.min(limits[1] + margin, Number.MAX_VALUE)];
     const y = (/** @type {number} */ value) => frame.top + frame.height * (0.97 - 0.94 * share(value, low, high));
+    const { offset, marks } = valueTicks(low, high, frame.height / 45);
+    Object.assign(pen, { textAlign: "left", textBaseline: "bottom" }).fillText(offset, frame.left, frame.top);
     Object.assign(pen, { textAlign: "right", textBaseline: "middle" });
-    for (const [value, label] of ticks(low, high, frame.height / 45)) {
+    for (const [value, label] of marks) {
       pen.fillStyle = ink.text;
       pen.fillText(label, frame.left - 8, y(value), frame.left - 8);
       pen.fillStyle = ink.rule;
@@ -106,7 +108,7 @@ export class Line {
     const block = Math.floor((index - start) / step);
     const first = start + block * step;
     const text = (/** @type {number} */ at) => element(values[at], this.#source.dtype === "bool" ? "bool" : dtype);
-    if (shape.length === 1) return `[${first}] = ${text(block)}`;
-    return `[${first}:${Math.min(first + step, stop)}] = ${text(block)} … ${text(shape[1] + block)}`;
+    if (shape.length === 1) return `${key(this.#shown.data, [first])} = ${text(block)}`;
+    return `${key(this.#shown.data, [`${first}:${Math.min(first + step, stop)}`])} = ${text(block)} … ${text(shape[1] + block)}`;
   }
 }

@@ -1,6 +1,6 @@
 // Joins the parts of the page.
 
-import { Latest, changeToken, token } from "./api.js";
+import { Latest, changeToken, get, token } from "./api.js";
 import { Arrays } from "./arrays.js";
 import { showOps } from "./catalogue.js";
 import { copy } from "./dialogs.js";
@@ -17,18 +17,22 @@ const PANELS = ["Arrays", "Ops", "Examples"];
 
 const element = (/** @type {string} */ id) => part(id, HTMLElement);
 const runs = new Latest();
-/** The last program whose result was too large to print. */
-let large = "";
+/** The last program whose result was too large to print, and the number of its outputs. */
+let large = { expr: "", outputs: 0 };
+/** The last array that was opened. */
+let opened = "";
 
-/** @param {Metadata} [array] The array that the program merely loads. */
-async function run(array) {
+const loading = (/** @type {string} */ name) => `load(${pythonQuoted(name)})`;
+
+async function run() {
   const [request, signal] = [program(), runs.next()];
   const slow = setTimeout(() => (element("stop").hidden = signal.aborted), 200);
   element("result").ariaBusy = "true";
   try {
-    const { omitted, saved } = await showResult(request, { array, open }, signal);
+    const array = request.expr === loading(opened) ? await get(`v1/metadata/${encodeURIComponent(opened)}`, signal) : undefined;
+    const { outputs, omitted, saved } = await showResult(request, { array, open }, signal);
     clearError();
-    large = omitted ? request.expr : "";
+    large = { expr: request.expr, outputs: omitted ? outputs.length + omitted.length : 0 };
     if (saved.length) arrays.refresh();
   } catch (error) {
     if (!signal.aborted) {
@@ -46,18 +50,16 @@ function stop() {
   element("result").ariaBusy = "false";
 }
 
-/**
- * @param {string} text
- * @param {Metadata} [array]
- */
-function runText(text, array) {
+/** @param {string} text */
+function runText(text) {
   write(text);
-  run(array);
+  run();
 }
 
 /** @param {Metadata} array */
 function open(array) {
-  runText(`load(${pythonQuoted(array.name)})`, array);
+  opened = array.name;
+  runText(loading(opened));
 }
 
 /** @param {string} name */
@@ -100,9 +102,9 @@ const offerToken = () => (element("token").hidden = false);
 addEventListener("token", offerToken);
 if (token()) offerToken();
 element("token").onclick = async () => (await changeToken()) && arrays.refresh();
-element("run").onclick = () => run();
+element("run").onclick = run;
 element("stop").onclick = stop;
-element("as-curl").onclick = () => copy("curl", curl(program(), program().expr === large));
+element("as-curl").onclick = () => copy("curl", curl(program(), program().expr === large.expr ? large.outputs : 0));
 element("as-python").onclick = () => copy("Python", python(program()));
 fill(element("examples"), ...EXAMPLES.map(([title, about, text]) => entry(title, prose(about), () => runText(text))));
 onhashchange = showPage;

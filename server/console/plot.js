@@ -43,6 +43,7 @@ export class Plot {
   #canvas = make("canvas", { tabIndex: 0, role: "application", ariaLabel: `Plot. ${HELP}` });
   #readout = make("span", { className: "readout mono", role: "status" });
   #summary = make("span", { className: "summary" });
+  #stop = make("button", { className: "quiet", hidden: true }, "Stop");
 
   /**
    * @param {Painter} painter
@@ -59,8 +60,12 @@ export class Plot {
     const gap = make("span", { className: "gap" });
     this.elements = [
       make("div", { className: "plot" }, this.#canvas),
-      make("div", { className: "bar status" }, this.#readout, gap, this.#summary, zoom),
+      make("div", { className: "bar status" }, this.#readout, gap, this.#summary, this.#stop, zoom),
     ];
+    this.#stop.onclick = () => {
+      this.#requests.next();
+      this.#finish("Stopped.", true);
+    };
     this.#listen();
     const observer = new ResizeObserver(() => this.#resize());
     observer.observe(this.#canvas);
@@ -79,16 +84,18 @@ export class Plot {
     this.#canvas.ariaBusy = "true";
     this.#timer = setTimeout(async () => {
       const began = performance.now();
-      const slow = setTimeout(() => signal.aborted || this.#report("Loading…"), 200);
+      const slow = setTimeout(() => {
+        if (signal.aborted) return;
+        [this.#summary.className, this.#summary.textContent, this.#stop.hidden] = ["summary", "Loading…", false];
+      }, 200);
       try {
         const loaded = await this.#painter.load(signal);
         this.draw();
-        this.#report(`${loaded.summary} · ${bytes(loaded.bytes)} in ${duration(performance.now() - began)}`);
+        if (!signal.aborted) this.#finish(`${loaded.summary} · ${bytes(loaded.bytes)} in ${duration(performance.now() - began)}`);
       } catch (error) {
-        if (!signal.aborted) this.#report(explain(error) ?? "", true);
+        if (!signal.aborted) this.#finish(explain(error) ?? "", true);
       }
       clearTimeout(slow);
-      if (!signal.aborted) this.#canvas.ariaBusy = "false";
     }, delay);
   }
 
@@ -120,8 +127,12 @@ export class Plot {
     return getComputedStyle(this.#canvas).color;
   }
 
-  /** @param {string} text */
-  #report(text, failed = false) {
+  /**
+   * Ends a request. After a failure, what is still drawn may not be what was asked for, and so is dimmed.
+   * @param {string} text
+   */
+  #finish(text, failed = false) {
+    [this.#canvas.ariaBusy, this.#canvas.className, this.#stop.hidden] = ["false", failed ? "stale" : "", true];
     Object.assign(this.#summary, { textContent: text, title: text }).classList.toggle("bad", failed);
   }
 

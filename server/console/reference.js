@@ -31,12 +31,15 @@ export async function showReference() {
 }
 
 /** @param {Api} api */
-function sections({ info, tags, paths, components }) {
+function sections(api) {
+  const { info, tags, paths, components } = api;
+  // A plain link would not carry the token.
+  const file = { href: URL.createObjectURL(new Blob([JSON.stringify(api)])), download: "openapi.json" };
   const operations = Object.entries(paths).flatMap(([path, methods]) =>
     Object.entries(methods).map(([method, operation]) => ({ path, method, operation })));
   return [
     make("h2", {}, `${info.title} ${info.version}: the REST API`),
-    make("p", { className: "faint" }, `${info.description} For tools, this is `, make("a", { href: "openapi.json" }, "openapi.json"), "."),
+    make("p", { className: "faint" }, `${info.description} For tools, this is `, make("a", file, "openapi.json"), "."),
     ...tags.flatMap(({ name, description }) => [
       make("h3", {}, name),
       make("p", { className: "faint" }, description),
@@ -59,7 +62,7 @@ function card(summary, content, id = "") {
 function route({ path, method, operation: { summary, description, parameters = [], requestBody, responses } }) {
   const rows = parameters.map((parameter) => [
     code(parameter.name),
-    make("span", {}, ...type(parameter.schema), ` in the ${parameter.in}`, parameter.required && ", required"),
+    make("span", {}, `${parameter.in}: `, ...type(parameter.schema), parameter.required && ", required"),
     text(parameter.description),
   ]);
   return card(

@@ -1,14 +1,18 @@
-// Writes the programs that fetch what a plot shows: the user's own, followed by a slice and a reduction.
+// Fetches what a plot shows, by the user's own program followed by a slice and a reduction.
 // The server pushes the slice down, so it computes little more than is asked for.
+
+import { Refusal, tensor } from "./api.js";
 
 /**
  * @typedef {import("./api.js").Program} Program
  * @typedef {{start: number, stop: number, step: number}} Span Blocks of `step` indices; the last may be shorter.
+ * @typedef {import("./api.js").Tensor & {indices: (number | null)[]}} Region
  * @typedef {object} Source A line, a matrix or an image within an output.
  * @property {Program} program
  * @property {string} output Its name, such as `result.1`.
  * @property {string} dtype
- * @property {number[]} indices Along the leading axes.
+ * @property {number[]} shape
+ * @property {(number | null)[]} indices Along each axis, or null where it is plotted.
  * @property {string} part The op that makes a complex value real.
  */
 
@@ -41,18 +45,20 @@ export function fetchedAs(dtype) {
  * The first element of each block.
  * @param {Source} source
  * @param {Span[]} spans
+ * @param {AbortSignal} signal
  */
-export function samples(source, spans) {
-  return continued(source, `x[${spans.map(({ start, stop, step }) => `${start}:${stop}:${step}`).join(", ")}]`);
+export function samples(source, spans, signal) {
+  return continued(source, signal, `x[${spans.map(({ start, stop, step }) => `${start}:${stop}:${step}`).join(", ")}]`);
 }
 
 /**
  * The least value of each block, and in a second row the greatest.
  * @param {Source} source
  * @param {Span} along
+ * @param {AbortSignal} signal
  */
-export function envelope(source, along) {
-  return continued(source, `stack([${blocks("nanmin", [along])}, ${blocks("nanmax", [along])}])`);
+export function envelope(source, along, signal) {
+  return continued(source, signal, `stack([${blocks("nanmin", [along])}, ${blocks("nanmax", [along])}])`);
 }
 
 /**
@@ -60,9 +66,10 @@ export function envelope(source, along) {
  * @param {Source} source
  * @param {Span[]} spans
  * @param {string} reduction
+ * @param {AbortSignal} signal
  */
-export function reduced(source, spans, reduction) {
-  return continued(source, blocks(`nan${reduction}`, spans));
+export function reduced(source, spans, reduction, signal) {
+  return continued(source, signal, blocks(`nan${reduction}`, spans));
 }
 
 /**
@@ -87,16 +94,35 @@ function blocks(op, spans, even = []) {
 }
 
 /**
- * The user's program, and then `last` with the source as `x`.
+ * Runs the user's program, and then `last` with the source as `x`. The result remembers the source's indices.
  * @param {Source} source
+ * @param {AbortSignal} signal
  * @param {string} last
- * @returns {Program}
+ * @returns {Promise<Region>}
  */
-function continued({ program, output, dtype, indices, part }, last) {
+async function continued({ program, output, dtype, shape, indices: [...indices], part }, signal, last) {
   const items = output.split(".").slice(1).map((index) => `[${Number(index)}]`).join("");
-  const x = `asarray(__last__${items})[${[...indices, "..."]}]`;
+  // This line fails if a stored array has been replaced by one of another shape or dtype.
+  const check = `x = asarray(__last__${items}); broadcast_to(x, (${shape},)); x = x.reshape(${shape}); ` +
+    `arange(1)[1 - int(can_cast(x.dtype, "${dtype}", "no"))]`;
+  const x = `x[${indices.map((index) => index ?? ":")}]`;
   const real = dtype.startsWith("complex") ? `${part}(${x})` : x;
   // Every statement must be indented as the first is.
   const indentation = program.expr.match(/^[ \t]*(?=[^\s#])/m)?.[0] ?? "";
-  return { ...program, expr: `${program.expr}\n${indentation}x = ${real}.astype("${fetchedAs(dtype)}"); ${last}` };
+  const expr = [program.expr, check, `x = ${real}.astype("${fetchedAs(dtype)}"); ${last}`].join(`\n${indentation}`);
+  try {
+    return { ...(await tensor({ ...program, expr }, signal)), indices };
+  } catch (error) {
+    if (!(error instanceof Refusal && error.line === expr.split("\n").length - 1)) throw error;
+    throw new Refusal({ code: "conflict", detail: "The result's shape or dtype has changed. Run the program again." });
+  }
+}
+
+/**
+ * The key of an element or a block of a region in the whole output.
+ * @param {Region} region
+ * @param {(number | string)[]} plotted Along the plotted axes. The channels of an image need none.
+ */
+export function key({ indices }, [...plotted]) {
+  return `[${indices.flatMap((index) => index ?? plotted.shift() ?? []).join(", ")}]`;
 }

@@ -25,15 +25,17 @@ const results = new Latest();
  * @param {Program} program
  * @param {{array?: Metadata, open: (array: Metadata) => void}} context The array that it merely loads, if so.
  * @param {AbortSignal} signal
- * @returns {Promise<{omitted?: Output[], saved: Metadata[]}>}
+ * @returns {Promise<{outputs: Output[], omitted?: Output[], saved: Metadata[]}>}
  */
 export async function showResult(program, { array, open }, signal) {
   const began = performance.now();
   const reply = await post(`v1/run?max_elements=${TABLE_ELEMENTS}`, program, signal);
   /** @type {{outputs: Output[], omitted?: Output[], saved: Metadata[]}} */
   const result = await json(reply);
-  const timing = `ran on the ${reply.headers.get("Arrayd-Device")?.toUpperCase()} in ${duration(performance.now() - began)}`;
   const { saved, omitted = [] } = result;
+  const isPlanned = omitted.length > 0 && result.outputs.length + saved.length === 0;
+  const done = `${isPlanned ? "planned for" : "ran on"} the ${reply.headers.get("Arrayd-Device")?.toUpperCase()}`;
+  const timing = `${done} in ${duration(performance.now() - began)}`;
   const outputs = [...result.outputs, ...omitted].sort((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }));
 
   const [closed, current] = [results.next(), new Latest()];

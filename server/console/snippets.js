@@ -15,11 +15,12 @@ export const pythonQuoted = (text) => JSON.stringify(text);
 
 /**
  * @param {import("./api.js").Program} program
- * @param {boolean} isLarge Whether the result is better saved than printed.
+ * @param {number} saved The number of outputs, if they are better saved than printed.
  */
-export function curl(program, isLarge) {
-  return [
-    `curl ${shellQuoted(`${address()}/v1/run${isLarge ? "?format=npy" : ""}`)}${isLarge ? " -o result.npy" : ""}`,
+export function curl(program, saved) {
+  const note = saved > 1 ? `# The file holds ${saved} arrays, one after another: open it, and call numpy.load once for each.\n` : "";
+  return note + [
+    `curl --fail-with-body ${shellQuoted(`${address()}/v1/run${saved ? "?format=npy" : ""}`)}${saved ? " -o result.npy" : ""}`,
     ...(token() ? ['-H "Authorization: Bearer $ARRAYD_TOKEN"'] : []),
     `-d ${shellQuoted(JSON.stringify(program))}`,
   ].join(" \\\n  ");

@@ -144,6 +144,38 @@ def test_higher_ranks_get_sliders_named_after_their_dims(open_console, tmp_path)
     assert text.endswith(f"= {x[key]}")
 
 
+def test_channels_are_lines_along_the_long_axis_and_the_view_outlives_an_edit(console):
+    console.run("arange(10_000).reshape(5000, 2)")
+    console.result.get_by_label("axis 1", exact=True).fill("1")
+    console.run("-arange(10_000).reshape(5000, 2)")
+    (rows, column), values = reading(console.point())
+    assert column == 1
+    assert values == [1 - 2 * rows.stop, -1 - 2 * rows.start]
+    console.result.get_by_label("Axes").select_option("axis 1")
+    expect(console.summary).to_contain_text("[0:2]")
+
+
+def test_values_that_could_not_be_replaced_keep_their_own_indices(console):
+    console.run("broadcast_to(arange(5.0)[:, None, None], (5, 50, 50))")
+    console.page.route("**/v1/run?format=raw", lambda route: route.abort())
+    console.result.get_by_label("axis 0", exact=True).fill("3")
+    expect(console.summary).to_contain_text("does not answer")
+    expect(console.canvas).to_have_class("stale")
+    key, values = reading(console.point())
+    assert (key[0], values) == (0, [0])
+
+
+@pytest.mark.parametrize(
+    "later", [np.ones((10, 10)), np.ones((50, 200)), np.ones(100), np.full((100, 100), 1j)]
+)
+def test_an_array_that_changes_its_shape_or_dtype_is_not_drawn_as_before(console, later):
+    console.server.put("v", np.ones((100, 100)))
+    console.run('load("v")')
+    console.server.put("v", later)
+    console.canvas.press("+")
+    expect(console.summary).to_contain_text("has changed. Run the program again.")
+
+
 @pytest.mark.parametrize(
     ("expr", "shown"),
     [
@@ -279,6 +311,12 @@ def test_a_superseded_request_is_cancelled(console):
     console.zoom(30)
     assert len(console.region()[0]) < 10_000
     eventually(lambda: cancelled() >= 1)
+
+    before = cancelled()
+    console.canvas.press("0")
+    console.result.get_by_role("button", name="Stop").click()
+    expect(console.summary).to_have_text("Stopped.")
+    eventually(lambda: cancelled() > before)
 
     before = cancelled()
     console.editor.fill("sin(arange(10**13)).sum()")

@@ -9,11 +9,12 @@ import (
 	"log"
 	"net/http"
 	"os"
+	"strings"
 )
 
 // call sends a request, and turns a refusal into an error. The caller closes the reply's body.
 func call(method, path string, header http.Header, body []byte) (*http.Response, error) {
-	server := os.Getenv("ARRAYD_URL")
+	server := strings.TrimSuffix(os.Getenv("ARRAYD_URL"), "/")
 	if server == "" {
 		server = "http://127.0.0.1:7117"
 	}

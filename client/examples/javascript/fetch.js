@@ -12,7 +12,7 @@ const token = process.env.ARRAYD_TOKEN;
  */
 async function call(method, path, body) {
   const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const reply = await fetch(server + path, { method, headers, body });
+  const reply = await fetch(new URL(path, server), { method, headers, body });
   if (!reply.ok) throw new Error((await reply.json()).detail);
   return reply;
 }

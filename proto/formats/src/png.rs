@@ -72,7 +72,7 @@ impl PictureWriter {
             _ => bail!(
                 UnsupportedDtype,
                 "png takes bool, uint8 or uint16, not {dtype}, and never rescales; \
-                 colormap(x) makes a picture of any 2-d tensor"
+                 in a program, colormap(x) makes a picture of any 2-d tensor"
             ),
         };
         if height.min(width) == 0 {

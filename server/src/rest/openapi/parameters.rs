@@ -8,7 +8,7 @@ use super::schemas::{Device, Format};
 #[derive(IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct Program {
-    /// The program as text. A body is then the input `x`.
+    /// The program as text. The body, if the method has one, is then the input `x`.
     #[param(example = "tril(arange(9).reshape(3, 3))")]
     expr: Option<String>,
     /// The whole request as JSON, in place of `expr`.

@@ -14,7 +14,7 @@ const TABLES: &str = include_str!("colours.txt");
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
-        Op::new("colormap(x, name=\"viridis\", vmin=None, vmax=None)", colormap)
+        Op::new("colormap(x, name|cmap=\"viridis\", vmin=None, vmax=None)", colormap)
             .summary(
                 "A `uint8` RGBA picture of a 2-d tensor in matplotlib's colours, with NaN transparent. `vmin` and `vmax` \
                  default to the least and greatest finite value, and a complex value counts by its magnitude. `name` is \
