@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench import report
-from bench.client import Arrayd
+from bench.gpu_server import Arrayd
 from bench.rows import ROWS, SIDE, TABLES, Array, Row, make_inputs, sizes, starting_with
 from bench.timing import median_ms
 

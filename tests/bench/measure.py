@@ -1,6 +1,5 @@
 """Measures each column of the table: arrayd, the floor, and a peer."""
 
-import http.client
 import json
 import os
 import platform
@@ -9,16 +8,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
 
+from bench.connection import Connection, post
 from bench.report import Column
 from bench.rows import Array, Row, sizes
 from bench.timing import median_ms
@@ -32,61 +31,28 @@ CORES: int = len(os.sched_getaffinity(0)) if sys.platform == "linux" else psutil
 def arrayd(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:
     """Whole requests over loopback, which load their inputs and save their result."""
     medians = {}
-    # http.client, because the harness's client adds as much to a call as some rows take.
-    with Server() as server, closing(http.client.HTTPConnection(server.address)) as connection:
-
-        def post(body: bytes) -> None:
-            connection.request("POST", "/v1/run", body)
-            reply = connection.getresponse()
-            text = reply.read().decode()
-            if reply.status != 200:
-                raise SystemExit(f"arrayd refused {body.decode()}: {text}")
-
-        for row in rows:
+    for row in rows:
+        with Server() as server, Connection(server.address) as connection:
             for name in row.inputs(arrays):
                 server.put(name, arrays[name])
-            request = {"expr": row.saving(arrays), "inputs": sizes(arrays)}
-            medians[row.name] = median_ms(partial(post, json.dumps(request).encode()), seconds)
+            request = post("/v1/run", {"expr": row.saving(arrays), "inputs": sizes(arrays)})
+            medians[row.name] = median_ms(partial(connection.call, request), seconds)
             row.verify("arrayd", server.run('load("out")'), row.answer(arrays))
-    version = subprocess.check_output([binary("arrayd"), "--version"], text=True).strip()
-    return Column(version, medians)
+    return Column("arrayd", medians)
 
 
-def planning(seconds: float) -> str:
-    """A sentence on how the time for a chain of steps on a tiny array grows with its length."""
-    figures = []
-    with Server() as server:
-        for count in (1_000, 10_000, 100_000):
-            expr = "x = arange(4.0)\n" + "x=x+1\nx=x*x\n" * (count // 2 - 1)
-            milliseconds = median_ms(partial(server.run, expr), seconds)
-            figures.append(f"{1000 * milliseconds / count:.1f} µs at {count:,}")
-    return f"Parsing, planning and running a chain of steps takes, for each step, {', '.join(figures)}.\n"
+def engine(requests: Sequence[Mapping[str, Any]], seconds: float) -> list[tuple[float, bytes]]:
+    """The time of each request from its decoded form to its last result byte, and those bytes."""
+    lines = "".join(f"{json.dumps(request)}\n" for request in requests)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [binary("arrayd-bench"), "engine", str(seconds), folder]
+        times = subprocess.check_output(command, input=lines, text=True).split()
+        return [(float(ms), Path(folder, str(index)).read_bytes()) for index, ms in enumerate(times)]
 
 
-def crowding(seconds: float) -> str:
-    """A sentence on how long a small call takes, alone and beside a request that keeps every core busy."""
-    body, figures = json.dumps({"expr": "tril(arange(4).reshape(2, 2))"}).encode(), []
-    endless = json.dumps({"expr": "sin(arange(10**14) % 1000).sum()"}).encode()
-    with Server() as server, closing(http.client.HTTPConnection(server.address)) as connection:
-        for beside in (None, endless):
-            with closing(http.client.HTTPConnection(server.address)) as other:
-                if beside:
-                    other.request("POST", "/v1/run", beside)
-                times = []
-                for _ in range(round(2000 * seconds)):
-                    # A pause lets the workers take the cores back, as they do between real calls.
-                    time.sleep(0.001)
-                    start = time.perf_counter()
-                    connection.request("POST", "/v1/run", body)
-                    reply = connection.getresponse()
-                    reply.read()
-                    times.append(1000 * (time.perf_counter() - start))
-                    if reply.status != 200:
-                        raise SystemExit(f"arrayd refused a small call with {reply.status}")
-            figures.append(
-                "{:.2f} ms at the median and {:.2f} ms at p99".format(*np.percentile(times, [50, 99]))
-            )
-    return f"A small call takes {figures[0]}, and beside a request that saturates the cores {figures[1]}.\n"
+def as_json(array: Array) -> dict[str, Any]:
+    """A tensor as a request holds it."""
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": array.ravel().tolist()}
 
 
 def floor(rows: Sequence[Row], arrays: Mapping[str, Array], seconds: float) -> Column:

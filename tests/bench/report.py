@@ -23,7 +23,7 @@ def table(heading: str, rows: Sequence[Row], arrayd: Column, floor: Column, peer
     lines += [[row.title, *(figure(column.ms[row.name]) for column in columns)] for row in rows]
     summary = ""
     if peers:
-        ratios = [min(peer.ms[row.name] for peer in peers) / arrayd.ms[row.name] for row in rows]
+        ratios = [speed_up(row, arrayd, peers) for row in rows]
         for line, cell in zip(lines, ["Speed-up", *(f"{ratio:.2f}×" for ratio in ratios)], strict=True):
             line.append(cell)
         summary = (
@@ -31,6 +31,11 @@ def table(heading: str, rows: Sequence[Row], arrayd: Column, floor: Column, peer
             f"**{statistics.geometric_mean(ratios):.2f}×** and the lowest row {min(ratios):.2f}×.\n"
         )
     return markdown(lines) + summary
+
+
+def speed_up(row: Row, arrayd: Column, peers: Sequence[Column]) -> float:
+    """How many times as fast as the fastest peer arrayd is."""
+    return min(peer.ms[row.name] for peer in peers) / arrayd.ms[row.name]
 
 
 def markdown(lines: Sequence[Sequence[str]]) -> str:

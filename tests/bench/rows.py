@@ -66,6 +66,7 @@ def make_inputs(scale: float) -> dict[str, Array]:
     side = max(32, round(SIDE * scale**0.5))
     m = rng.standard_normal((side, side), np.float32)
     table = m.ravel()[: m.size // 128 * 128].reshape(-1, 128)
+    points = m.ravel()[: m.size // 3 * 3].reshape(-1, 3)
     return {
         "m": m,
         "v": m.ravel(),
@@ -82,6 +83,12 @@ def make_inputs(scale: float) -> dict[str, Array]:
         "columns": rng.integers(0, side, side),
         "tenth": rng.choice(m.size, m.size // 10, replace=False),
         "doomed": rng.choice(side, side * 400 // SIDE, replace=False),
+        "points": points,
+        "picks": rng.integers(0, len(points), len(points) // 4),
+        "image": rng.integers(0, 256, (side - 1, side + 3, 3), np.uint8),
+        "counts": rng.integers(-1000, 1000, (side + 1, side - 3), np.int16),
+        "doubles": m[: side * 3 // 4 - 1, : side * 3 // 4 + 1].astype(np.float64),
+        "stack": m.ravel()[: m.size // 25 * 25].reshape(-1, 5, 5),
     }
 
 
@@ -238,8 +245,32 @@ GENERAL = [
     ),
 ]
 
-TABLES = {"Core op": CORE, "General op": GENERAL}
-ROWS = CORE + GENERAL
+
+def _view(name: str, title: str, expr: str, pytorch: str, touched: float = 1) -> Row:
+    return Row(name, title, expr, [f"{expr}.copy()"], [f"{pytorch}.contiguous()"], [expr], touched)
+
+
+OTHER = [
+    _view("other-stepped", "`image[::2, ::2]`", "image[::2, ::2]", "image[::2, ::2]", touched=0.5),
+    _view("other-mirrored", "`image[:, ::-1]`", "image[:, ::-1]", "image.flip(1)"),
+    _view("other-planes", "`image.transpose(2, 0, 1)`", "image.transpose(2, 0, 1)", "image.permute(2, 0, 1)"),
+    _view("other-transpose-narrow", "`counts.T`", "counts.T", "counts.T"),
+    _view("other-transpose-wide", "`doubles.T`", "doubles.T", "doubles.T"),
+    _general(
+        "other-take", "`take`: a random quarter of `points`", "take(points, picks, axis=0)", "points[picks]"
+    ),
+    _general("other-diff-short", "`diff(points)`", "diff(points)", "torch.diff(points)"),
+    _general("other-diff-narrow", "`diff(counts, 2)`", "diff(counts, 2)", "torch.diff(counts, 2)"),
+    _general("other-tril", "`tril(stack)`", "tril(stack)", "torch.tril(stack)"),
+    _general("other-sum-short", "`sum(points, axis=1)`", "sum(points, axis=1)", "points.sum(1)", 1e-6),
+    _general("other-sum-long", "`sum(points, axis=0)`", "sum(points, axis=0)", "points.sum(0)", 1e-3),
+    _general("other-max", "`max(counts, axis=1)`", "max(counts, axis=1)", "counts.amax(1)"),
+    _general("other-exp", "`exp(doubles)`", "exp(doubles)", "torch.exp(doubles)", 1e-15),
+    _general("other-cumsum", "`cumsum(doubles, axis=0)`", "cumsum(doubles, axis=0)", "doubles.cumsum(0)", 1e-13),
+]
+
+TABLES = {"Core op": CORE, "General op": GENERAL, "Other shapes and dtypes": OTHER}
+ROWS = CORE + GENERAL + OTHER
 
 
 def starting_with(starts: Sequence[str], rows: Sequence[Row]) -> list[Row]:
