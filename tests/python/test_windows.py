@@ -41,6 +41,18 @@ def test_a_window_is_as_accurate_as_numpys(server, window, length):
     assert np.abs(server.run(window.format(length)) - truth).max() <= max(numpys, EPSILON)
 
 
+@pytest.mark.parametrize("window", ["blackman({})", "hamming({})", "hanning({})"])
+@pytest.mark.parametrize("length", [16_385, 16_386, 40_961])
+def test_a_long_cosine_window_keeps_numpys_accuracy_ends_and_peak(server, window, length):
+    values, numpys = server.run(window.format(length)), eval(f"np.{window.format(length)}")
+    truth = exact(EXACT[window], length, range(0, length, 7))
+    assert np.abs(values[::7] - truth).max() <= max(np.abs(numpys[::7] - truth).max(), EPSILON)
+    assert values[0] == values.min() == numpys[0]
+    assert values.max() == numpys.max() if length % 2 else values.max() < 1
+    for part in ("[3::5]", "[::300]", "[-9000::2]", "[8100:8300]"):
+        assert_same(server.run(window.format(length) + part), eval(f"values{part}"))
+
+
 @pytest.mark.parametrize("window", EXACT)
 @pytest.mark.parametrize("length", [10**9, 2**40 + 1])
 def test_a_huge_window_is_accurate_throughout(server, window, length):

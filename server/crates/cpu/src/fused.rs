@@ -2,7 +2,7 @@
 
 use arrayd_graph::{Instruction, Slot};
 use arrayd_kernels::map::MapFn;
-use arrayd_kernels::{Stores, copy};
+use arrayd_kernels::{Stores, Writer, copy};
 use arrayd_tensor::{Layout, Result, error};
 use smallvec::SmallVec;
 
@@ -10,7 +10,7 @@ use crate::functions::kernel;
 use crate::stages::{Dense, Input, Worker};
 
 /// The size of a register: several fit in L1, and each is long enough to hide a call.
-const REGISTER_BYTES: usize = 4096;
+const REGISTER_BYTES: usize = Writer::PART;
 
 /// An operand with shorter rows than this is copied whole rather than read row by row.
 const LONG_ROW: usize = 128;
@@ -37,8 +37,8 @@ struct Call<'p> {
 
 impl Worker<'_> {
     pub(crate) fn fused(self, program: &[Instruction], inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
-        // The result is written in place, unless it is to be streamed from a register.
-        let in_registers = program.len() - usize::from(!self.stores.streams());
+        // The result needs no register.
+        let (in_registers, out) = (program.len() - 1, &mut Writer::new(self.stores, out));
         let (calls, mut count) = allocate(program, in_registers)?;
         let mut next_register = || {
             count += 1;
@@ -63,22 +63,14 @@ impl Worker<'_> {
         let size = inputs[0].layout.size();
         let widths = calls.iter().map(|call| call.width).chain(inputs.iter().map(|input| input.width));
         let widest = widths.fold(1, usize::max);
-        let block = if count == 0 { size } else { size.min(REGISTER_BYTES / widest) };
+        let block = if count == 0 && !out.streams() { size } else { size.min(REGISTER_BYTES / widest) };
         let register_bytes = (block * widest).next_multiple_of(64);
         let mut file = self.scratch.lease(count * register_bytes)?;
         let mut registers: SmallVec<[&mut [u8]; 8]> = file.chunks_exact_mut(register_bytes).collect();
         for (feed, input) in feeds.iter().zip(inputs) {
             if let Feed::Constant(register) = *feed {
-                let register = &mut registers[register][..block * input.width];
-                copy::line(
-                    self.level,
-                    Stores::CACHED,
-                    input.width,
-                    input.bytes,
-                    input.layout.offset,
-                    0,
-                    register,
-                );
+                let register = &mut Writer::new(Stores::CACHED, registers[register]);
+                copy::line(self.level, input.width, input.bytes, input.layout.offset, 0, block, register);
             }
         }
 
@@ -95,19 +87,14 @@ impl Worker<'_> {
                     Feed::Dense(dense) => *in_place = &dense[done * width..],
                     Feed::Rows(layout, None) => *in_place = &bytes[layout.place(done) * width..],
                     Feed::Rows(layout, Some(register)) => {
-                        let (stride, out) =
-                            (layout.strides[layout.strides.len() - 1], &mut registers[*register]);
-                        copy::line(
-                            self.level,
-                            Stores::CACHED,
-                            width,
-                            bytes,
-                            layout.place(done),
-                            stride,
-                            &mut out[..len * width],
-                        );
+                        let stride = layout.strides[layout.strides.len() - 1];
+                        let register = &mut Writer::new(Stores::CACHED, registers[*register]);
+                        copy::line(self.level, width, bytes, layout.place(done), stride, len, register);
                     }
                     Feed::Constant(_) => {}
+                }
+                if !in_place.is_empty() {
+                    out.ahead.expect(in_place, block * width, len * width);
                 }
             }
             for (index, call) in calls.iter().enumerate() {
@@ -131,13 +118,10 @@ impl Worker<'_> {
                         (call.run)(self.level, &args, &mut register[..len * call.width]);
                         registers[call.register] = register;
                     }
-                    None => (call.run)(self.level, &args, &mut out[done * call.width..][..len * call.width]),
+                    None => (call.run)(self.level, &args, out.room(len * call.width)),
                 }
             }
-            if let Some(Call { register, width, .. }) = calls.last().filter(|_| self.stores.streams()) {
-                self.stores
-                    .copy(&registers[*register][..len * width], &mut out[done * width..][..len * width]);
-            }
+            out.advance(len * calls[in_registers].width);
             done += len;
             if calls.len() > LONG_PROGRAM {
                 self.cancel.check()?;

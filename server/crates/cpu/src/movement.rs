@@ -1,10 +1,10 @@
 //! Feeds one tile of a gather, a scatter, a compression or a band to the loops that suit its layout.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use arrayd_graph::{Bits, Span, nth_set_bit};
 use arrayd_kernels::gather::{self, Table};
-use arrayd_kernels::{bits, copy, scatter};
+use arrayd_kernels::{Writer, bits, copy, scatter};
 use arrayd_tensor::{DType, Layout, Result, error};
 use bytemuck::cast_slice;
 
@@ -84,9 +84,10 @@ impl Worker<'_> {
         let outer = x.layout.select(0..axis).coalesced();
         let (len, inner) = (x.layout.shape[axis], x.layout.shape[axis + 1..].iter().product::<usize>());
         if inner == 1 && x.layout.strides[axis] == 1 && len >= LONG_MASK {
-            for (index, out) in out.chunks_exact_mut(out.len() / outer.size()).enumerate() {
+            let (count, out) = (out.len() / outer.size() / x.width, &mut Writer::new(self.stores, out));
+            for index in 0..outer.size() {
                 let row = &x.bytes[outer.place(index) * x.width..][(start - lead) * x.width..len * x.width];
-                bits::compress(self.level, x.width, words, start, row, out);
+                bits::compress(self.level, x.width, words, start, row, count, out);
             }
             return Ok(());
         }
@@ -133,12 +134,13 @@ impl Worker<'_> {
         }
         let extent = layout.shape[axis] * stride.unsigned_abs();
         let reads_most_lines = stride > 0 && extent / 64 <= offsets.len();
-        for (index, out) in out.chunks_exact_mut(offsets.len() * row_bytes).enumerate() {
+        let out = &mut Writer::new(self.stores, out);
+        for index in 0..outer.size() {
             let next = (reads_most_lines && index + 1 < outer.size()).then(|| outer.place(index + 1) * width);
             gather::rows(
-                self.stores,
                 Table { bytes, start: outer.place(index) * width, extent, next },
                 offsets,
+                row_bytes,
                 out,
             );
         }
@@ -152,7 +154,7 @@ impl Worker<'_> {
         columns: Span,
         diagonals: RangeInclusive<i64>,
         out: &mut [u8],
-    ) {
+    ) -> Result<()> {
         let Input { bytes, width, layout, .. } = x;
         // The bytes of an output row that lie on the kept diagonals.
         let kept = |row: usize| {
@@ -162,44 +164,43 @@ impl Worker<'_> {
             start * width..below(diagonals.end().saturating_add(1)).max(start) * width
         };
         let row_bytes = columns.len * width;
-        if row_bytes < LONG_BAND {
-            self.copy(x, out);
-            let gaps = gaps((0..rows.len).map(kept), row_bytes);
-            for matrix in out.chunks_exact_mut(rows.len * row_bytes) {
-                gaps.iter().for_each(|gap| matrix[gap.clone()].fill(0));
+        if row_bytes < LONG_BAND && rows.len * row_bytes <= Writer::PART && out.len() >= Writer::PART {
+            // Many small matrices: each part of the output is a part of the input under one pattern.
+            let mut pattern = [0; Writer::PART];
+            let pattern = &mut pattern[..Writer::PART - Writer::PART % (rows.len * row_bytes)];
+            for (row, bytes) in pattern.chunks_exact_mut(row_bytes).enumerate() {
+                bytes[kept(row % rows.len)].fill(u8::MAX);
             }
-            return;
+            bits::masked(self.level, &self.dense(x)?, pattern, &mut Writer::new(self.stores, out));
+            return Ok(());
         }
         let last = layout.shape.len() - 1;
         let (outer, stride) = (layout.select(0..last).coalesced(), layout.strides[last]);
-        // A transposed input is better copied whole, in blocks, than a row at a time.
-        let copied = stride.abs() > layout.strides[last - 1].abs().max(4);
-        if copied {
+        // A transposed input, too, is better copied whole than a row at a time.
+        if row_bytes < LONG_BAND || stride.abs() > layout.strides[last - 1].abs().max(4) {
             self.copy(x, out);
-        }
-        for (index, out) in out.chunks_exact_mut(row_bytes).enumerate() {
-            let kept = kept(index % rows.len);
-            self.stores.zero(&mut out[..kept.start]);
-            if !copied && !kept.is_empty() {
-                let start = outer.place(index).wrapping_add_signed((kept.start / width) as isize * stride);
-                copy::line(self.level, self.stores, width, bytes, start, stride, &mut out[kept.clone()]);
+            for (index, out) in out.chunks_exact_mut(row_bytes).enumerate() {
+                let kept = kept(index % rows.len);
+                for gap in [0..kept.start, kept.end..row_bytes].into_iter().filter(|gap| !gap.is_empty()) {
+                    out[gap].fill(0);
+                }
             }
-            self.stores.zero(&mut out[kept.end..]);
+            return Ok(());
         }
+        let out = &mut Writer::new(self.stores, out);
+        for index in 0..outer.size() {
+            let kept = kept(index % rows.len);
+            out.zeros(kept.start);
+            if !kept.is_empty() {
+                let start = outer.place(index).wrapping_add_signed((kept.start / width) as isize * stride);
+                copy::line(self.level, width, bytes, start, stride, kept.len() / width, out);
+            }
+            out.zeros(row_bytes - kept.end);
+        }
+        Ok(())
     }
 }
 
 fn byte_stride(x: Input<'_>, axis: usize) -> isize {
     x.layout.strides[axis] * x.width as isize
-}
-
-/// The runs of a matrix's bytes that lie outside the `kept` part of each row.
-fn gaps(kept: impl ExactSizeIterator<Item = Range<usize>>, row_bytes: usize) -> Vec<Range<usize>> {
-    let (end, mut gaps, mut done) = (kept.len() * row_bytes, Vec::new(), 0);
-    for (row, kept) in kept.enumerate().filter(|(_, kept)| !kept.is_empty()) {
-        gaps.extend(Some(done..row * row_bytes + kept.start).filter(|gap| !gap.is_empty()));
-        done = row * row_bytes + kept.end;
-    }
-    gaps.extend(Some(done..end).filter(|gap| !gap.is_empty()));
-    gaps
 }

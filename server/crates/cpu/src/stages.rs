@@ -3,7 +3,7 @@
 use std::ops::Deref;
 
 use arrayd_graph::{Bits, Kernel, Operand, Order, Place, Plan, Region, Routine, Stage, Window, nth_set_bit};
-use arrayd_kernels::{Level, Stores, bits, copy, map, window};
+use arrayd_kernels::{Level, Stores, Writer, bits, copy, map, window};
 use arrayd_tensor::{Cancel, DType, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
@@ -98,12 +98,12 @@ impl<'a> Worker<'a> {
             | Kernel::Read
             | Kernel::Fused(_)
             | Kernel::Band { .. }
-            | Kernel::Gather { .. } => true,
+            | Kernel::Gather { .. }
+            | Kernel::Compress { .. }
+            | Kernel::Nonzero { .. }
+            | Kernel::Window(_) => true,
             // It needs what is there.
             Kernel::Reduce { order: Order::Resumed, .. } => true,
-            // It waits for arithmetic, not for memory.
-            Kernel::Window(_) => true,
-            Kernel::Compress { axis, .. } => stage.region.0[axis + 1..].iter().any(|span| span.len > 1),
             _ => false,
         };
         if writes_directly || !self.stores.streams() {
@@ -129,9 +129,9 @@ impl<'a> Worker<'a> {
                 let (span, out) = (stage.region.0[0], cast_slice_mut(out));
                 let at = window::Positions { len: stage.node.size(), start: span.start, step: span.step };
                 match kind {
-                    Window::Bartlett => window::bartlett(level, at, out),
-                    Window::Cosine(weights) => window::cosines(level, at, weights, out),
-                    Window::Kaiser { beta } => window::kaiser(level, at, beta, out),
+                    Window::Bartlett => window::bartlett(level, self.stores, at, out),
+                    Window::Cosine(weights) => window::cosines(level, self.stores, at, weights, out),
+                    Window::Kaiser { beta } => window::kaiser(level, self.stores, at, beta, out),
                 }
             }
             Kernel::Fused(program) => self.fused(program, inputs, out)?,
@@ -145,7 +145,7 @@ impl<'a> Worker<'a> {
                 )?;
             }
             &Kernel::Band { rows, columns, lower, upper } => {
-                self.band(inputs[0], rows, columns, lower..=upper, out)
+                self.band(inputs[0], rows, columns, lower..=upper, out)?
             }
             &Kernel::Gather { axis, len, first } => {
                 self.gather(inputs[0], inputs[1], axis, len, first, out)?
@@ -179,7 +179,7 @@ impl<'a> Worker<'a> {
                     base,
                     shape,
                     &axes,
-                    cast_slice_mut(out),
+                    &mut Writer::new(self.stores, out),
                 );
             }
         }

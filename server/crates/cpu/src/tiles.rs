@@ -168,7 +168,7 @@ impl Job {
     ) -> Result<()> {
         let work = plan.peak_work();
         if work <= LIGHT && streams {
-            return Stores::streaming(|stores| {
+            return Stores::streaming(self.pool.level, |stores| {
                 Worker { stores, ..self.worker(scratch, false) }.run(&plan, out)
             });
         } else if work <= LIGHT {

@@ -1,10 +1,15 @@
 //! Makes bitmasks, and finds or copies what their set bits choose. Bit 0 is a word's lowest.
 
+use std::ops::Range;
+
 use arrayd_tensor::MAX_RANK;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::{Simd, dispatch, prelude::*, u8x64};
 
-use crate::Level;
+use crate::{Ahead, Level, Stores, Writer};
+
+/// A word with more set bits than this is decoded by vectors.
+const DENSE: usize = 8;
 
 /// Sets one bit for each flag that is not zero, padding the last word with zeros.
 pub fn pack(level: Level, flags: &[u8], words: &mut [u64]) {
@@ -37,21 +42,67 @@ pub fn clear(indices: &[u8], len: usize, words: &mut [u64]) {
     }
 }
 
-/// Calls `each` with every item of `out` and the position of the next set bit from `start` on.
+/// Appends `source` with only the bits that a repeated `pattern` has, which is at most a [`Writer::PART`].
+pub fn masked(level: Level, source: &[u8], pattern: &[u8], out: &mut Writer<'_>) {
+    vectorized!(level, {
+        for part in source.chunks(pattern.len()) {
+            for ((out, byte), mask) in out.room::<u8>(part.len()).iter_mut().zip(part).zip(pattern) {
+                *out = byte & mask;
+            }
+            out.ahead.expect(part, part.len(), part.len());
+            out.advance(part.len());
+        }
+    });
+}
+
+/// For each byte, the positions of its set bits, each as the last of `N` numbers.
+const fn set_bits<const N: usize>() -> [[[u8; N]; 8]; 256] {
+    let (mut table, mut byte) = ([[[0; N]; 8]; 256], 0);
+    while byte < 256 {
+        let (mut rest, mut count) = (byte, 0);
+        while rest != 0 {
+            table[byte][count][N - 1] = rest.trailing_zeros() as u8;
+            (rest, count) = (rest & (rest - 1), count + 1);
+        }
+        byte += 1;
+    }
+    table
+}
+
+/// Makes an element for each of the next `total` set bits from position `start` on. `each(first, word, count,
+/// room)` writes those for the lowest `count` set bits of a word whose bit 0 is at `first`. It may spoil the rest
+/// of the room, which has 64 elements except near the end. `ahead` hears of the positions that come next.
 #[inline(always)]
-fn for_each_set<T>(words: &[u64], start: usize, mut out: &mut [T], mut each: impl FnMut(&mut T, usize)) {
-    let (mut index, mut word) = (start / 64, words[start / 64] & u64::MAX << (start % 64));
-    loop {
-        let (now, later) = out.split_at_mut(out.len().min(word.count_ones() as usize));
-        for out in now {
-            each(out, 64 * index + word.trailing_zeros() as usize);
-            word &= word - 1;
+fn by_words<T: Pod>(
+    words: &[u64],
+    start: usize,
+    mut total: usize,
+    out: &mut Writer<'_>,
+    mut each: impl FnMut(usize, u64, usize, &mut [T]),
+    ahead: impl Fn(&mut Ahead, Range<usize>),
+) {
+    let (mut index, mut keep) = (start / 64, u64::MAX << (start % 64));
+    while total > 0 {
+        let (room, mut done, before) = (out.room::<T>(total), 0, index);
+        let end = if room.len() == total { total } else { room.len() - 63 };
+        while done < end {
+            let word = words[index] & keep;
+            let count = (word.count_ones() as usize).min(total - done);
+            each(64 * index, word, count, &mut room[done..]);
+            (index, keep, done) = (index + 1, u64::MAX, done + count);
         }
-        if later.is_empty() {
-            return;
-        }
-        (out, index) = (later, index + 1);
-        word = words[index];
+        ahead(&mut out.ahead, 64 * index..64 * (2 * index - before));
+        out.advance(done * size_of::<T>());
+        total -= done;
+    }
+}
+
+/// Gives each item of `out` the `value` of the next set bit of `word`.
+#[inline(always)]
+fn by_bits<T>(mut word: u64, out: &mut [T], mut value: impl FnMut(usize) -> T) {
+    for out in out {
+        *out = value(word.trailing_zeros() as usize);
+        word &= word - 1;
     }
 }
 
@@ -59,17 +110,20 @@ fn for_each_set<T>(words: &[u64], start: usize, mut out: &mut [T], mut each: imp
 pub fn positions(level: Level, words: &[u64], start: usize, base: i64, scale: i64, out: &mut [i64]) {
     vectorized!(
         level,
-        for_each_set(
+        by_words(
             words,
             start,
-            out,
+            out.len(),
+            &mut Writer::new(Stores::CACHED, cast_slice_mut(out)),
             #[inline(always)]
-            |out, bit| *out = base + scale * bit as i64
+            |first, word, count, room| by_bits(word, &mut room[..count], |bit| base
+                + scale * (first + bit) as i64),
+            |_, _| {},
         )
     );
 }
 
-/// Writes a row for each set bit from position `start` on: its index along each of `axes`, in a
+/// Fills `out` with a row for each set bit from position `start` on: its index along each of `axes`, in a
 /// tensor of `shape` in which the first word begins at element `base`.
 pub fn indices(
     level: Level,
@@ -78,21 +132,25 @@ pub fn indices(
     base: usize,
     shape: &[usize],
     axes: &[usize],
-    out: &mut [i64],
+    out: &mut Writer<'_>,
 ) {
-    let cursor = Cursor { shape, axes, row: 0..0, index: [0; MAX_RANK] };
+    let mut cursor = Cursor { shape, axes, row: 0..0, index: [0; MAX_RANK] };
     match axes.len() {
-        _ if shape.len() == 1 => positions(level, words, start, base as i64, 1, out),
         1 => fixed_indices::<1>(level, words, start, base, cursor, out),
         2 => fixed_indices::<2>(level, words, start, base, cursor, out),
         3 => fixed_indices::<3>(level, words, start, base, cursor, out),
         4 => fixed_indices::<4>(level, words, start, base, cursor, out),
-        _ => {
-            let (mut cursor, mut rows) = (cursor, out.chunks_exact_mut(axes.len()));
-            for_each_set(words, start, &mut vec![(); rows.len()], |(), bit| {
-                cursor.seek(base + bit);
-                rows.next().into_iter().flatten().zip(cursor.index).for_each(|(out, index)| *out = index);
-            });
+        rank => {
+            let (mut index, mut word) = (start / 64, words[start / 64] & u64::MAX << (start % 64));
+            while out.left() > 0 {
+                while word == 0 {
+                    index += 1;
+                    word = words[index];
+                }
+                cursor.seek(base + 64 * index + word.trailing_zeros() as usize);
+                out.extend(cast_slice(&cursor.index[..rank]));
+                word &= word - 1;
+            }
         }
     }
 }
@@ -102,7 +160,7 @@ struct Cursor<'a> {
     shape: &'a [usize],
     axes: &'a [usize],
     /// The positions in the same row.
-    row: std::ops::Range<usize>,
+    row: Range<usize>,
     /// Along each of `axes`.
     index: [i64; MAX_RANK],
 }
@@ -131,44 +189,78 @@ fn fixed_indices<const N: usize>(
     start: usize,
     base: usize,
     mut cursor: Cursor<'_>,
-    out: &mut [i64],
+    out: &mut Writer<'_>,
 ) {
     // Within a row only the last axis moves, and only if it is wanted.
     let moves = -i64::from(cursor.axes[N - 1] + 1 == cursor.shape.len());
+    let table = &const { set_bits::<N>() };
     vectorized!(level, {
         let (mut index, mut row_start, mut row_end) = ([0; N], 0, 0);
-        for_each_set(
+        // The index of a position, and the end of its row.
+        let mut locate = |position: usize| {
+            if position >= row_end {
+                cursor.seek(position);
+                index.copy_from_slice(&cursor.index[..N]);
+                index[N - 1] &= !moves;
+                (row_start, row_end) = (cursor.row.start, cursor.row.end);
+            }
+            let mut found = index;
+            found[N - 1] |= (position - row_start) as i64 & moves;
+            (found, row_end)
+        };
+        by_words(
             words,
             start,
-            out.as_chunks_mut::<N>().0,
+            out.left() / size_of::<[i64; N]>(),
+            out,
             #[inline(always)]
-            |out, bit| {
-                let position = base + bit;
-                if position >= row_end {
-                    cursor.seek(position);
-                    index.copy_from_slice(&cursor.index[..N]);
-                    index[N - 1] &= !moves;
-                    (row_start, row_end) = (cursor.row.start, cursor.row.end);
+            |first, word, count, room: &mut [[i64; N]]| {
+                if count > DENSE
+                    && let Some(room) = room.first_chunk_mut::<64>()
+                    && let (origin, row_end) = locate(base + first)
+                    && base + first + 64 <= row_end
+                {
+                    let (mut origins, mut done) = ([origin; 8], 0);
+                    let mut step = [[0; N]; 8];
+                    step.iter_mut().for_each(|step| step[N - 1] = 8 & moves);
+                    for byte in word.to_le_bytes() {
+                        let (out, bits) =
+                            (room[done..done + 8].as_flattened_mut(), table[byte as usize].as_flattened());
+                        for at in 0..8 * N {
+                            out[at] = origins.as_flattened()[at] + (i64::from(bits[at]) & moves);
+                            origins.as_flattened_mut()[at] += step.as_flattened()[at];
+                        }
+                        done += byte.count_ones() as usize;
+                    }
+                    return;
                 }
-                *out = index;
-                out[N - 1] |= (position - row_start) as i64 & moves;
+                by_bits(word, &mut room[..count], |bit| locate(base + first + bit).0);
             },
+            |_, _| {},
         );
     });
 }
 
-/// Fills `out` with the elements of `width` bytes that the set bits from position `start` on
-/// choose. `source` begins with the element of that position.
-pub fn compress(level: Level, width: usize, words: &[u64], start: usize, source: &[u8], out: &mut [u8]) {
+/// Appends the `count` elements of `width` bytes that the set bits from position `start` on choose. `source`
+/// begins with the element of that position.
+pub fn compress(
+    level: Level,
+    width: usize,
+    words: &[u64],
+    start: usize,
+    source: &[u8],
+    count: usize,
+    out: &mut Writer<'_>,
+) {
     macro_rules! with_vector {
         ($vector:ident) => {{
             #[inline(always)]
-            fn run<S: Simd>(simd: S, words: &[u64], start: usize, source: &[u8], out: &mut [u8]) {
-                compress_words(words, start, cast_slice(source), cast_slice_mut(out), #[inline(always)] |word, source, out| {
+            fn run<S: Simd>(simd: S, words: &[u64], start: usize, source: &[u8], count: usize, out: &mut Writer<'_>) {
+                compress_words(words, start, cast_slice(source), count, out, #[inline(always)] |word, source, out| {
                     compress_vectors::<S, S::$vector>(simd, word, source, out)
                 });
             }
-            dispatch!(level.0, simd => run(simd, words, start, source, out))
+            dispatch!(level.0, simd => run(simd, words, start, source, count, out))
         }};
     }
     match width {
@@ -176,13 +268,9 @@ pub fn compress(level: Level, width: usize, words: &[u64], start: usize, source:
         2 => with_vector!(u16s),
         4 => with_vector!(u32s),
         8 => with_vector!(u64s),
-        _ => {
-            let source = cast_slice::<u8, [u64; 2]>(source);
-            vectorized!(
-                level,
-                for_each_set(words, start, cast_slice_mut(out), |out, bit| *out = source[bit - start])
-            );
-        }
+        _ => compress_words::<[u64; 2]>(words, start, cast_slice(source), count, out, |word, source, out| {
+            by_bits(word, &mut out[..word.count_ones() as usize], |bit| source[bit]);
+        }),
     }
 }
 
@@ -192,29 +280,27 @@ fn compress_words<T: Pod>(
     words: &[u64],
     start: usize,
     source: &[T],
-    out: &mut [T],
+    total: usize,
+    out: &mut Writer<'_>,
     dense: impl Fn(u64, &[T; 64], &mut [T; 64]),
 ) {
-    let (mut index, mut done) = (start / 64, 0);
-    let mut word = words[index] & u64::MAX << (start % 64);
-    loop {
-        let count = (out.len() - done).min(word.count_ones() as usize);
-        let first = (64 * index).wrapping_sub(start);
-        match (source.get(first..).and_then(<[T]>::first_chunk), out[done..].first_chunk_mut()) {
-            (Some(source), Some(out)) if count > 8 => dense(word, source, out),
-            _ => {
-                for out in &mut out[done..done + count] {
-                    *out = source[first.wrapping_add(word.trailing_zeros() as usize)];
-                    word &= word - 1;
-                }
+    by_words(
+        words,
+        start,
+        total,
+        out,
+        #[inline(always)]
+        |first, word, count, room| {
+            let first = first.wrapping_sub(start);
+            match (source.get(first..).and_then(<[T]>::first_chunk), room.first_chunk_mut()) {
+                (Some(source), Some(room)) if count > DENSE => dense(word, source, room),
+                _ => by_bits(word, &mut room[..count], |bit| source[first.wrapping_add(bit)]),
             }
-        }
-        (index, done) = (index + 1, done + count);
-        if done == out.len() {
-            return;
-        }
-        word = words[index];
-    }
+        },
+        |ahead, next| {
+            ahead.expect(source, next.start - start, next.len().min(4 * Writer::PART / size_of::<T>()))
+        },
+    );
 }
 
 #[inline(always)]

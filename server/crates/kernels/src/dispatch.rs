@@ -93,17 +93,3 @@ macro_rules! by_width {
         }
     };
 }
-
-/// Hints that `bytes[at]` will be read soon. It need not exist.
-#[inline(always)]
-#[allow(unsafe_code)]
-pub(crate) fn prefetch(bytes: &[u8], at: usize) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, whatever its address, and every x86-64 CPU has SSE.
-    unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_add(at).cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = (bytes, at);
-}

@@ -2,8 +2,8 @@
 
 use bytemuck::cast_slice;
 
-use crate::dispatch::prefetch;
-use crate::{Level, Stores};
+use crate::prefetch::prefetch;
+use crate::{Level, Writer};
 
 /// Beyond this many bytes a table is unlikely to be in a core's own cache.
 const CACHED: usize = 256 << 10;
@@ -32,24 +32,25 @@ pub struct Table<'a> {
     pub next: Option<usize>,
 }
 
-/// Fills `out` with one equal row from each of the `offsets` into `table`.
-pub fn rows(stores: Stores<'_>, table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
-    match out.len() / offsets.len() {
-        1 => short_rows::<1>(stores, table, offsets, out),
-        2 => short_rows::<2>(stores, table, offsets, out),
-        3 => short_rows::<3>(stores, table, offsets, out),
-        4 => short_rows::<4>(stores, table, offsets, out),
-        8 => short_rows::<8>(stores, table, offsets, out),
-        12 => short_rows::<12>(stores, table, offsets, out),
-        16 => short_rows::<16>(stores, table, offsets, out),
-        24 => short_rows::<24>(stores, table, offsets, out),
-        32 => short_rows::<32>(stores, table, offsets, out),
-        len => long_rows(stores, table, offsets, len, out),
+/// Appends a row of `len` bytes from each of the `offsets` into `table`.
+pub fn rows(table: Table<'_>, offsets: &[i64], len: usize, out: &mut Writer<'_>) {
+    match len {
+        1 => short_rows::<1>(table, offsets, out),
+        2 => short_rows::<2>(table, offsets, out),
+        3 => short_rows::<3>(table, offsets, out),
+        4 => short_rows::<4>(table, offsets, out),
+        6 => short_rows::<6>(table, offsets, out),
+        8 => short_rows::<8>(table, offsets, out),
+        12 => short_rows::<12>(table, offsets, out),
+        16 => short_rows::<16>(table, offsets, out),
+        24 => short_rows::<24>(table, offsets, out),
+        32 => short_rows::<32>(table, offsets, out),
+        len => long_rows(table, offsets, len, out),
     }
 }
 
 #[allow(unsafe_code)]
-fn short_rows<const N: usize>(stores: Stores<'_>, table: Table<'_>, offsets: &[i64], out: &mut [u8]) {
+fn short_rows<const N: usize>(table: Table<'_>, offsets: &[i64], out: &mut Writer<'_>) {
     const GROUP: usize = 16;
     const AHEAD: usize = 64;
     let Table { bytes, start, extent, next } = table;
@@ -65,7 +66,7 @@ fn short_rows<const N: usize>(stores: Stores<'_>, table: Table<'_>, offsets: &[i
     // small one whole, while the table before it is being read.
     let lines = next.map_or(0, |_| extent.div_ceil(64).div_ceil(offsets.len().div_ceil(GROUP)));
     let mut line = next.unwrap_or(0);
-    stores.produce(out.as_chunks_mut::<N>().0, |first, out| {
+    out.produce(offsets.len(), |first, out: &mut [[u8; N]]| {
         let offsets = &offsets[first..];
         if extent > CACHED {
             for (index, (out, &offset)) in out.iter_mut().zip(offsets).enumerate() {
@@ -86,20 +87,14 @@ fn short_rows<const N: usize>(stores: Stores<'_>, table: Table<'_>, offsets: &[i
     });
 }
 
-fn long_rows(
-    stores: Stores<'_>,
-    Table { bytes, start, .. }: Table<'_>,
-    offsets: &[i64],
-    len: usize,
-    out: &mut [u8],
-) {
+fn long_rows(Table { bytes, start, .. }: Table<'_>, offsets: &[i64], len: usize, out: &mut Writer<'_>) {
     let place = |offset: i64| start.wrapping_add(offset as usize);
     // About four kilobytes are on their way at any time. Hardware takes over within a longer row.
     let (ahead, reach) = (4096usize.div_ceil(len), len.min(1024));
-    for (index, (out, &offset)) in out.chunks_exact_mut(len).zip(offsets).enumerate() {
+    for (index, &offset) in offsets.iter().enumerate() {
         if let Some(&later) = offsets.get(index + ahead) {
             (0..reach).step_by(64).chain([reach - 1]).for_each(|byte| prefetch(bytes, place(later) + byte));
         }
-        stores.copy(&bytes[place(offset)..][..len], out);
+        out.extend(&bytes[place(offset)..][..len]);
     }
 }

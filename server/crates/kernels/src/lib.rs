@@ -11,12 +11,16 @@ pub mod bits;
 pub mod copy;
 pub mod gather;
 pub mod map;
+mod prefetch;
 pub mod reduce;
 pub mod scatter;
 pub mod search;
 pub mod sort;
 mod stores;
 pub mod window;
+mod writer;
 
 pub use dispatch::Level;
+pub use prefetch::Ahead;
 pub use stores::Stores;
+pub use writer::Writer;

@@ -6,8 +6,8 @@ use arrayd_tensor::DType;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::Level;
-use crate::dispatch::prefetch;
 use crate::map::Extremes;
+use crate::prefetch::prefetch;
 
 /// The longest run that [`Loops::runs`] sums pairwise throughout.
 const LONGEST_RUN: usize = LEAF * 128;

@@ -80,7 +80,8 @@ async fn grpc(seconds: f64, address: &str) -> Result<()> {
         Ok(start.elapsed())
     });
     let ms = ms.await?;
-    let lower = Array2::from_shape_fn(m.dim(), |(row, column)| if column <= row { m[(row, column)] } else { 0.0 });
+    let lower =
+        Array2::from_shape_fn(m.dim(), |(row, column)| if column <= row { m[(row, column)] } else { 0.0 });
     if last.ok_or("no call was made")?.view::<f32>()? != lower.into_dyn() {
         return Err("the answer is not the lower triangle".into());
     }

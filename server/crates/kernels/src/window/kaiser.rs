@@ -1,0 +1,65 @@
+//! The Kaiser window, and the Bessel function that it is made of.
+
+use std::f64::consts::TAU;
+
+use super::{LANES, Positions, each};
+use crate::{Level, Stores};
+
+/// The Kaiser window. Its relative error, like NumPy's, grows with `beta`: at most
+/// `8 + 2 |beta|` ULP.
+pub fn kaiser(level: Level, stores: Stores<'_>, at: Positions, beta: f64, out: &mut [f64]) {
+    /// Up to here the power series of I0 is shorter work than an exponential for each value.
+    const SERIES_LIMIT: f64 = 200.0;
+    let (width, beta) = (at.width(), beta.abs());
+    let inside = move |n: f64| (width - n) * (width + n) / (width * width);
+    if beta <= SERIES_LIMIT {
+        // I0(beta sqrt(u)) is a series in u itself, so no root is taken.
+        let terms: Vec<f64> = bessel_terms(beta).collect();
+        let peak = terms.iter().rev().fold(0.0, |sum, term| sum + term);
+        return vectorized!(
+            level,
+            at.fill(
+                stores,
+                out,
+                #[inline(always)]
+                |n| {
+                    let (u, mut sums) = (each(|lane| inside(n[lane])), [0.0; LANES]);
+                    for term in terms.iter().rev() {
+                        sums = each(|lane| sums[lane] * u[lane] + term);
+                    }
+                    each(|lane| sums[lane] / peak)
+                }
+            )
+        );
+    }
+    // I0(beta) itself may overflow, so the exponential factors are divided out first.
+    let peak = scaled_bessel(beta);
+    at.fill(stores, out, |n| {
+        n.map(|n| {
+            let (t, root) = (n / width, inside(n).sqrt());
+            scaled_bessel(beta * root) / peak * (-beta * t * t / (1.0 + root)).exp()
+        })
+    });
+}
+
+/// The terms of the power series of `I0(x)`, until they no longer count.
+fn bessel_terms(x: f64) -> impl Iterator<Item = f64> {
+    let (mut k, mut sum) = (0.0, 0.0);
+    std::iter::successors(Some(1.0), move |&term: &f64| {
+        (k, sum) = (k + 1.0, sum + term);
+        let ratio = 0.5 * x / k;
+        Some(term * ratio * ratio).filter(|next| *next > sum * f64::EPSILON / 16.0)
+    })
+}
+
+/// `I0(x) exp(-x)`, by the asymptotic series where that is accurate.
+pub fn scaled_bessel(x: f64) -> f64 {
+    if x < 40.0 {
+        return bessel_terms(x).sum::<f64>() * (-x).exp();
+    }
+    let step = 0.125 / x;
+    let series = (1..=16)
+        .rev()
+        .fold(1.0, |sum, k| 1.0 + sum * step * (f64::from((2 * k - 1) * (2 * k - 1)) / f64::from(k)));
+    series / (TAU.sqrt() * x.sqrt())
+}

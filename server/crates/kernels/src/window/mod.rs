@@ -1,0 +1,93 @@
+//! Window functions, evaluated at any evenly spaced positions.
+//!
+//! Each is a function of a position's distance from the middle, so it is exactly symmetric, and a
+//! value does not depend on which others are computed with it.
+
+mod cosines;
+mod kaiser;
+
+use bytemuck::cast_slice_mut;
+pub use cosines::cosines;
+pub use kaiser::{kaiser, scaled_bessel};
+
+use crate::{Level, Stores, Writer};
+
+/// Values are computed this many at a time, so that every loop has a fixed length.
+const LANES: usize = 32;
+
+type Lanes = [f64; LANES];
+
+/// Positions `start`, `start + step` and so on in a window of `len`, from 2 up to 2⁵².
+#[derive(Clone, Copy, Debug)]
+pub struct Positions {
+    /// The length of the whole window.
+    pub len: usize,
+    /// The first position.
+    pub start: usize,
+    /// The distance between positions.
+    pub step: usize,
+}
+
+impl Positions {
+    fn width(self) -> f64 {
+        (self.len - 1) as f64
+    }
+
+    /// The positions after the first `count`.
+    fn skip(self, count: usize) -> Self {
+        Self { start: self.start + count * self.step, ..self }
+    }
+
+    /// Fills `out` with `window` of twice each distance from the middle, from 0 to the width.
+    #[inline(always)]
+    fn fill(self, stores: Stores<'_>, out: &mut [f64], window: impl Fn(Lanes) -> Lanes) {
+        let count = out.len();
+        Writer::new(stores, cast_slice_mut(out)).produce(
+            count,
+            #[inline(always)]
+            |first, part| self.skip(first).fill_part(part, &window),
+        );
+    }
+
+    #[inline(always)]
+    fn fill_part(self, out: &mut [f64], window: &impl Fn(Lanes) -> Lanes) {
+        let (width, step) = (self.width(), 2.0 * self.step as f64);
+        let offsets: Lanes = std::array::from_fn(|lane| lane as f64 * step);
+        let mut first = 2.0 * self.start as f64 - width;
+        for out in out.chunks_mut(LANES) {
+            // Spare lanes past the end are kept in range, and then dropped.
+            let values = window(each(|lane| {
+                let distance = (first + offsets[lane]).abs();
+                if distance < width { distance } else { width }
+            }));
+            match out.first_chunk_mut() {
+                Some(whole) => *whole = values,
+                None => out.copy_from_slice(&values[..out.len()]),
+            }
+            first += LANES as f64 * step;
+        }
+    }
+}
+
+#[inline(always)]
+fn each(value: impl Fn(usize) -> f64) -> Lanes {
+    let mut lanes = [0.0; LANES];
+    for (lane, out) in lanes.iter_mut().enumerate() {
+        *out = value(lane);
+    }
+    lanes
+}
+
+/// The triangular window, with NumPy's bits.
+pub fn bartlett(level: Level, stores: Stores<'_>, at: Positions, out: &mut [f64]) {
+    let width = at.width();
+    vectorized!(
+        level,
+        at.fill(
+            stores,
+            out,
+            #[inline(always)]
+            |n| each(|lane| 1.0 - n[lane] / width)
+        )
+    );
+}

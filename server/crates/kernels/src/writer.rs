@@ -1,0 +1,185 @@
+//! Fills an output from its start to its end, in pieces of any size.
+
+use bytemuck::{Pod, cast_slice_mut};
+
+use crate::Stores;
+use crate::prefetch::{Ahead, LINE};
+use crate::stores::SHORTEST_STREAM;
+
+/// Writes an output in order. With streaming stores, pieces gather in the L1 cache and leave as whole lines,
+/// wherever they begin and end. The output is complete once the writer is dropped.
+pub struct Writer<'a> {
+    stores: Stores<'a>,
+    out: &'a mut [u8],
+    /// The bytes that have been given, the waiting ones included.
+    done: usize,
+    waiting: Option<Waiting>,
+    /// What the kernel will read next.
+    pub ahead: Ahead,
+}
+
+/// The bytes from `start` to `end` have yet to leave. Each lies in its line as it will in the output.
+#[repr(C, align(64))]
+struct Waiting {
+    bytes: [u8; 2 * Writer::PART],
+    start: usize,
+    end: usize,
+}
+
+impl<'a> Writer<'a> {
+    /// The bytes that there is always [`room`](Self::room) for, and that leave together.
+    pub const PART: usize = 4096;
+
+    /// A writer that is at the start of `out`.
+    #[inline(always)]
+    pub fn new(stores: Stores<'a>, out: &'a mut [u8]) -> Self {
+        let skew = out.as_ptr().addr() % LINE;
+        let mut writer = Self { stores, out, done: 0, waiting: None, ahead: Ahead::default() };
+        if stores.streams() && writer.out.len() >= Self::PART {
+            writer.waiting = Some(Waiting { bytes: [0; _], start: skew, end: skew });
+        }
+        writer
+    }
+
+    /// Whether the output bypasses the caches.
+    pub fn streams(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    /// The bytes that are still to be written.
+    #[inline(always)]
+    pub fn left(&self) -> usize {
+        self.out.len() - self.done
+    }
+
+    /// Space for up to `most` of the next elements, of which [`advance`](Self::advance) keeps some.
+    #[inline(always)]
+    pub fn room<T: Pod>(&mut self, most: usize) -> &mut [T] {
+        let left = self.left();
+        let room = match &mut self.waiting {
+            Some(Waiting { bytes, end, .. }) => &mut bytes[*end..][..left.min(Self::PART)],
+            None => &mut self.out[self.done..],
+        };
+        let len = most.min(room.len() / size_of::<T>());
+        cast_slice_mut(&mut room[..len * size_of::<T>()])
+    }
+
+    /// Keeps the first `bytes` of the room.
+    #[inline(always)]
+    pub fn advance(&mut self, bytes: usize) {
+        self.done += bytes;
+        if let Some(waiting) = &mut self.waiting {
+            waiting.end += bytes;
+            // Short of a full part, since pieces of odd sizes do not fill one.
+            if waiting.end >= Self::PART / 4 * 3 {
+                self.flush();
+            }
+        }
+    }
+
+    /// Has `write(first, part)` make `count` elements, a part at a time, given the index of its first.
+    #[inline(always)]
+    pub fn produce<T: Pod>(&mut self, count: usize, mut write: impl FnMut(usize, &mut [T])) {
+        let mut first = 0;
+        while first < count {
+            let part = self.room(count - first);
+            let len = part.len();
+            assert!(len > 0, "the output is full");
+            write(first, part);
+            self.advance(len * size_of::<T>());
+            first += len;
+        }
+    }
+
+    /// Appends a copy of `source`.
+    #[inline(always)]
+    pub fn extend(&mut self, source: &[u8]) {
+        if self.streams() && source.len() >= SHORTEST_STREAM / 2 {
+            return self.stream(source);
+        }
+        self.room(source.len()).copy_from_slice(source);
+        self.advance(source.len());
+    }
+
+    /// Appends `len` zero bytes.
+    pub fn zeros(&mut self, len: usize) {
+        static ZEROS: [u8; Writer::PART] = [0; _];
+        if !self.streams() {
+            return self.produce(len, |_, part: &mut [u8]| part.fill(0));
+        }
+        (0..len).step_by(ZEROS.len()).for_each(|done| self.extend(&ZEROS[..ZEROS.len().min(len - done)]));
+    }
+
+    /// Completes the line that has been begun, and streams the source's own whole lines from where they are.
+    fn stream(&mut self, source: &[u8]) {
+        let Some(waiting) = &mut self.waiting else { return };
+        let (head, rest) = source.split_at(waiting.end.wrapping_neg() % LINE);
+        let (lines, tail) = rest.split_at(rest.len() / LINE * LINE);
+        if waiting.end > 0 {
+            waiting.bytes[waiting.end..][..head.len()].copy_from_slice(head);
+            waiting.end += head.len();
+            self.done += head.len();
+            self.flush();
+        }
+        self.stores.stream(lines, &mut self.out[self.done..][..lines.len()], &mut self.ahead);
+        self.done += lines.len();
+        if !tail.is_empty() {
+            self.room(tail.len()).copy_from_slice(tail);
+            self.advance(tail.len());
+        }
+    }
+
+    /// Sends the waiting bytes up to their last line boundary, of which there is one.
+    fn flush(&mut self) {
+        let Some(Waiting { bytes, start, end }) = &mut self.waiting else { return };
+        let (whole, over) = (*end / LINE * LINE, *end % LINE);
+        let out = &mut self.out[self.done - (*end - *start)..self.done - over];
+        self.stores.stream(&bytes[*start..whole], out, &mut self.ahead);
+        if over > 0 {
+            bytes.copy_within(whole..whole + LINE, 0);
+        }
+        (*start, *end) = (0, over);
+    }
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        if let Some(Waiting { bytes, start, end }) = &self.waiting {
+            let out = &mut self.out[self.done - (end - start)..self.done];
+            self.stores.stream(&bytes[*start..*end], out, &mut self.ahead);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Level;
+
+    #[test]
+    fn pieces_of_any_size_arrive_in_order_at_any_alignment() {
+        let sizes = [1, 63, 64, 255, 256, 257, 0, 3000, 4096, 7, 9001, 512, 512];
+        let source: Vec<u8> = (0..9001).map(|at| (at % 251) as u8 + 1).collect();
+        for (level, skew) in
+            Level::all().into_iter().flat_map(|level| (0..LINE).map(move |skew| (level, skew)))
+        {
+            let mut buffer = vec![255; skew + 3 * sizes.iter().sum::<usize>() + 1];
+            let (mut expected, last) = (vec![255; skew], buffer.len() - 1);
+            Stores::streaming(level, |stores| {
+                let mut writer = Writer::new(stores, &mut buffer[skew..last]);
+                for (turn, &len) in sizes.iter().cycle().take(3 * sizes.len()).enumerate() {
+                    match (turn + skew) % 3 {
+                        0 => writer.zeros(len),
+                        1 => writer.extend(&source[..len]),
+                        _ => {
+                            writer.produce(len, |at, part| part.copy_from_slice(&source[at..][..part.len()]))
+                        }
+                    }
+                    expected.extend(source[..len].iter().map(|&byte| byte * u8::from((turn + skew) % 3 > 0)));
+                }
+            });
+            expected.push(255);
+            assert!(buffer == expected, "{level:?} at {skew}");
+        }
+    }
+}
