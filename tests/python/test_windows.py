@@ -96,6 +96,20 @@ def test_kaiser_stays_finite_and_accurate_for_any_beta(server, beta):
     np.testing.assert_allclose(values, truth, rtol=(8 + 4 * beta) * EPSILON, atol=1e-300, equal_nan=False)
 
 
+@pytest.mark.parametrize(("beta", "length"), [(0.5, 5001), (3, 40_001), (14, 600_001), (14, 2**31 + 1)])
+def test_a_long_kaiser_window_is_as_accurate_wherever_it_is_cut(server, beta, length):
+    window, step = f"kaiser({length}, {beta})", length // 150
+    truth = exact(lambda t: kaiser(t, beta), length, range(0, length, step))
+    np.testing.assert_allclose(server.run(f"{window}[::{step}]"), truth, rtol=(8 + 2 * beta) * EPSILON)
+    assert server.run(f"{window}[{length // 2}]") == 1
+    assert_same(server.run(f"{window}[100:5000:7]"), server.run(f"{window}[:5000]")[100::7])
+
+
+@pytest.mark.parametrize("length", [3, 1000, 1_000_003, 2**22])
+def test_bartlett_has_numpys_bits(server, length):
+    assert_same(server.run(f"bartlett({length})"), np.bartlett(length))
+
+
 @pytest.mark.parametrize("dtype", ["bool", "int32"])
 def test_a_window_of_whole_numbers_is_refused(server, dtype):
     with pytest.raises(Refusal, match=f"unsupported_dtype.*{dtype}"):

@@ -2,6 +2,7 @@
 
 use arrayd_graph::{Instruction, Slot};
 use arrayd_kernels::map::MapFn;
+use arrayd_kernels::prefetch::{AHEAD, expect};
 use arrayd_kernels::{Stores, Writer, copy};
 use arrayd_tensor::{Layout, Result, error};
 use smallvec::SmallVec;
@@ -10,7 +11,11 @@ use crate::functions::kernel;
 use crate::stages::{Dense, Input, Worker};
 
 /// The size of a register: several fit in L1, and each is long enough to hide a call.
-const REGISTER_BYTES: usize = Writer::PART;
+const REGISTER_BYTES: usize = Writer::ROOM;
+
+/// A buffer of this size is unlikely to be in a core's own cache. Blocks are then shorter, and a share of a
+/// later one is fetched before each instruction, so that memory is busy while the core computes.
+const COLD: usize = 2 << 20;
 
 /// An operand with shorter rows than this is copied whole rather than read row by row.
 const LONG_ROW: usize = 128;
@@ -27,101 +32,121 @@ enum Feed<'a> {
     Rows(Layout, Option<usize>),
 }
 
+/// Where an instruction finds an argument of `width` bytes an element.
+#[derive(Clone, Copy, Default)]
+struct Argument {
+    /// The number of its register, or else of its operand.
+    index: usize,
+    in_register: bool,
+    width: usize,
+}
+
 /// An instruction with its loop and its register.
-struct Call<'p> {
+struct Call {
     run: MapFn,
-    args: &'p [Slot],
+    args: [Argument; 3],
     width: usize,
     register: usize,
 }
 
-impl Worker<'_> {
-    pub(crate) fn fused(self, program: &[Instruction], inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
-        // The result needs no register.
-        let (in_registers, out) = (program.len() - 1, &mut Writer::new(self.stores, out));
-        let (calls, mut count) = allocate(program, in_registers)?;
-        let mut next_register = || {
-            count += 1;
-            count - 1
-        };
-        let mut feeds: SmallVec<[Feed<'_>; 4]> = SmallVec::new();
-        for &input in inputs {
-            let layout = input.layout.coalesced();
-            feeds.push(match (&layout.shape[..], &layout.strides[..]) {
-                (_, [0]) => Feed::Constant(next_register()),
-                ([_], [stride]) if *stride != 1 => Feed::Rows(layout, Some(next_register())),
-                ([.., _, len], [.., outer, stride])
-                    if *len >= LONG_ROW && (*outer == 0 || outer.abs() >= stride.abs()) =>
-                {
-                    let register = (*stride != 1).then(&mut next_register);
-                    Feed::Rows(layout, register)
-                }
-                _ => Feed::Dense(self.dense(input)?),
-            });
-        }
+/// Where the blocks of an operand have got to, in elements.
+#[derive(Clone, Copy, Default)]
+struct Cursor {
+    place: usize,
+    left_in_row: usize,
+}
+
+impl<'a> Worker<'a> {
+    pub(crate) fn fused(self, program: &[Instruction], inputs: &[Input<'a>], out: &mut [u8]) -> Result<()> {
+        let mut registers = 0;
+        let feeds = inputs.iter().map(|&input| self.feed(input, &mut registers));
+        let feeds = feeds.collect::<Result<SmallVec<[Feed<'_>; 4]>>>()?;
+        let calls = allocate(program, &feeds, inputs, &mut registers)?;
+        let (feeds, calls, out) = (&feeds[..], &calls[..], &mut Writer::new(self.stores, out));
+        let cold = cold_operands(feeds, inputs);
 
         let size = inputs[0].layout.size();
         let widths = calls.iter().map(|call| call.width).chain(inputs.iter().map(|input| input.width));
         let widest = widths.fold(1, usize::max);
-        let block = if count == 0 && !out.streams() { size } else { size.min(REGISTER_BYTES / widest) };
-        let register_bytes = (block * widest).next_multiple_of(64);
-        let mut file = self.scratch.lease(count * register_bytes)?;
-        let mut registers: SmallVec<[&mut [u8]; 8]> = file.chunks_exact_mut(register_bytes).collect();
+        let block = size.min(match (!cold.is_empty() || out.streams(), calls.len()) {
+            (true, ..=2) => Writer::PART / widest,
+            (true, ..=LONG_PROGRAM) => 2 * Writer::PART / widest,
+            (false, _) if registers == 0 => size,
+            _ => REGISTER_BYTES / widest,
+        });
+        let pitch = (block * widest).next_multiple_of(64);
+        let mut lease = if registers > 0 { Some(self.scratch.lease(registers * pitch + 64)?) } else { None };
+        let file = lease.as_deref_mut().unwrap_or_default();
+        let aligned = file.as_ptr().align_offset(64).min(file.len());
+        let file = &mut file[aligned..];
+        let load = |input: &Input<'_>, start, stride, len, register: &mut [u8]| {
+            let register = &mut Writer::new(Stores::CACHED, register);
+            copy::line(self.level, input.width, input.bytes, start, stride, len, register);
+        };
         for (feed, input) in feeds.iter().zip(inputs) {
             if let Feed::Constant(register) = *feed {
-                let register = &mut Writer::new(Stores::CACHED, registers[register]);
-                copy::line(self.level, input.width, input.bytes, input.layout.offset, 0, block, register);
+                load(input, input.layout.offset, 0, block, &mut file[register * pitch..]);
             }
         }
 
         let mut in_place: SmallVec<[&[u8]; 4]> = SmallVec::from_elem(&[][..], inputs.len());
-        let mut done = 0;
+        let mut cursors: SmallVec<[Cursor; 4]> = SmallVec::from_elem(Cursor::default(), inputs.len());
+        let (in_place, cursors, cold) = (&mut in_place[..], &mut cursors[..], &cold[..]);
+        let (share, mut done) = (block.div_ceil(calls.len()), 0);
         while done < size {
-            let len = feeds.iter().fold(block.min(size - done), |len, feed| match feed {
-                Feed::Rows(layout, _) => len.min(row_len(layout) - done % row_len(layout)),
-                _ => len,
-            });
-            for ((feed, &Input { bytes, width, .. }), in_place) in feeds.iter().zip(inputs).zip(&mut in_place)
+            let mut len = block.min(size - done);
+            for (feed, cursor) in feeds.iter().zip(&mut *cursors) {
+                if let Feed::Rows(layout, _) = feed {
+                    if cursor.left_in_row == 0 {
+                        *cursor = Cursor { place: layout.place(done), left_in_row: row_len(layout) };
+                    }
+                    len = len.min(cursor.left_in_row);
+                }
+            }
+            for (((feed, input), in_place), cursor) in
+                feeds.iter().zip(inputs).zip(&mut *in_place).zip(&mut *cursors)
             {
                 match feed {
-                    Feed::Dense(dense) => *in_place = &dense[done * width..],
-                    Feed::Rows(layout, None) => *in_place = &bytes[layout.place(done) * width..],
-                    Feed::Rows(layout, Some(register)) => {
+                    Feed::Dense(dense) => *in_place = &dense[done * input.width..],
+                    Feed::Rows(layout, register) => {
                         let stride = layout.strides[layout.strides.len() - 1];
-                        let register = &mut Writer::new(Stores::CACHED, registers[*register]);
-                        copy::line(self.level, width, bytes, layout.place(done), stride, len, register);
+                        match register {
+                            None => *in_place = &input.bytes[cursor.place * input.width..],
+                            Some(register) => {
+                                load(input, cursor.place, stride, len, &mut file[register * pitch..])
+                            }
+                        }
+                        cursor.place = cursor.place.wrapping_add_signed(len as isize * stride);
+                        cursor.left_in_row -= len;
                     }
                     Feed::Constant(_) => {}
                 }
-                if !in_place.is_empty() {
-                    out.ahead.expect(in_place, block * width, len * width);
-                }
             }
             for (index, call) in calls.iter().enumerate() {
-                let register = (index < in_registers).then(|| std::mem::take(&mut registers[call.register]));
-                let mut args: [&[u8]; 3] = [&[]; 3];
-                for (arg, &slot) in args.iter_mut().zip(call.args) {
-                    *arg = match slot {
-                        Slot::Result(earlier) => {
-                            &registers[calls[earlier].register][..len * calls[earlier].width]
-                        }
-                        Slot::Operand(operand) => match feeds[operand] {
-                            Feed::Constant(register) | Feed::Rows(_, Some(register)) => {
-                                &registers[register][..len * inputs[operand].width]
-                            }
-                            _ => &in_place[operand][..len * inputs[operand].width],
-                        },
-                    };
+                for &operand in cold {
+                    let width = inputs[operand].width;
+                    expect(in_place[operand], AHEAD + index * share * width, share * width);
                 }
-                match register {
-                    Some(register) => {
-                        (call.run)(self.level, &args, &mut register[..len * call.width]);
-                        registers[call.register] = register;
-                    }
-                    None => (call.run)(self.level, &args, out.room(len * call.width)),
-                }
+                // The last result needs no register.
+                let (before, result, after) = if index + 1 == calls.len() {
+                    (&*file, out.room(len * call.width), &[][..])
+                } else {
+                    let (before, rest) = file.split_at_mut(call.register * pitch);
+                    let (result, after) = rest.split_at_mut(pitch);
+                    (&*before, &mut result[..len * call.width], &*after)
+                };
+                let argument = |Argument { index, in_register, width }| match index * pitch {
+                    _ if !in_register => &in_place[index][..len * width],
+                    at if at < before.len() => &before[at..][..len * width],
+                    at => &after[at - before.len() - pitch..][..len * width],
+                };
+                (call.run)(
+                    self.level,
+                    &[argument(call.args[0]), argument(call.args[1]), argument(call.args[2])],
+                    result,
+                );
             }
-            out.advance(len * calls[in_registers].width);
+            out.advance(len * calls[calls.len() - 1].width);
             done += len;
             if calls.len() > LONG_PROGRAM {
                 self.cancel.check()?;
@@ -129,39 +154,86 @@ impl Worker<'_> {
         }
         Ok(())
     }
+
+    /// Chooses how to read an operand, and takes the next of the `registers` if that needs one.
+    fn feed(self, input: Input<'a>, registers: &mut usize) -> Result<Feed<'a>> {
+        let mut next_register = || std::mem::replace(registers, *registers + 1);
+        let layout = input.layout.coalesced();
+        Ok(match (&layout.shape[..], &layout.strides[..]) {
+            (_, [0]) => Feed::Constant(next_register()),
+            ([_], [stride]) if *stride != 1 => Feed::Rows(layout, Some(next_register())),
+            ([.., _, len], [.., outer, stride])
+                if *len >= LONG_ROW && (*outer == 0 || outer.abs() >= stride.abs()) =>
+            {
+                let register = (*stride != 1).then(next_register);
+                Feed::Rows(layout, register)
+            }
+            _ => Feed::Dense(self.dense(input)?),
+        })
+    }
+}
+
+/// The operands that are read in place from far memory. Of those that follow one another through one buffer, as
+/// the two sides of a difference do, only the leader is.
+fn cold_operands(feeds: &[Feed<'_>], inputs: &[Input<'_>]) -> SmallVec<[usize; 4]> {
+    let is_cold = |&index: &usize| {
+        inputs[index].bytes.len() >= COLD
+            && matches!(feeds[index], Feed::Dense(Dense::InPlace(_)) | Feed::Rows(_, None))
+    };
+    let follows = |index: usize, other: usize| {
+        let (ours, theirs) = (&inputs[index], &inputs[other]);
+        let lead = theirs.layout.offset.wrapping_sub(ours.layout.offset).saturating_mul(ours.width);
+        std::ptr::eq(ours.bytes, theirs.bytes) && (1..COLD / 8).contains(&lead)
+    };
+    let cold = (0..feeds.len()).filter(is_cold);
+    cold.clone().filter(|&index| !cold.clone().any(|other| follows(index, other))).collect()
 }
 
 fn row_len(layout: &Layout) -> usize {
     layout.shape[layout.shape.len() - 1]
 }
 
-/// Gives each of the first `in_registers` instructions a register that no live value has. Returns
-/// their number too.
-fn allocate(program: &[Instruction], in_registers: usize) -> Result<(SmallVec<[Call<'_>; 4]>, usize)> {
-    let results = |args: &[Slot]| -> SmallVec<[usize; 3]> {
-        args.iter()
-            .filter_map(|&slot| if let Slot::Result(index) = slot { Some(index) } else { None })
-            .collect()
-    };
+/// Gives each instruction but the last a register that no live value has, and counts those in `registers`.
+fn allocate(
+    program: &[Instruction],
+    feeds: &[Feed<'_>],
+    inputs: &[Input<'_>],
+    registers: &mut usize,
+) -> Result<SmallVec<[Call; 4]>> {
+    fn results(args: &[Slot]) -> impl Iterator<Item = usize> {
+        args.iter().filter_map(|&slot| if let Slot::Result(index) = slot { Some(index) } else { None })
+    }
     let mut last_use = SmallVec::<[usize; 8]>::from_elem(0, program.len());
     for (index, instruction) in program.iter().enumerate() {
-        results(&instruction.args).into_iter().for_each(|earlier| last_use[earlier] = index);
+        results(&instruction.args).for_each(|earlier| last_use[earlier] = index);
     }
-    let (mut calls, mut free, mut count) =
-        (SmallVec::<[Call<'_>; 4]>::new(), SmallVec::<[usize; 8]>::new(), 0);
-    for (index, Instruction { function, dtype, args }) in program.iter().enumerate() {
+    let (mut calls, mut free) = (SmallVec::<[Call; 4]>::new(), SmallVec::<[usize; 8]>::new());
+    for (index, Instruction { function, dtype, args: slots }) in program.iter().enumerate() {
         let run = kernel(*function, *dtype)
             .ok_or_else(|| error!(Internal, "no {} kernel for {dtype}", function.name()))?;
-        let register = free.pop().unwrap_or(count);
-        if register == count && index < in_registers {
-            count += 1;
+        let register = free.pop().unwrap_or(*registers);
+        if register == *registers && index + 1 < program.len() {
+            *registers += 1;
         }
-        for earlier in results(args) {
+        let mut args = [Argument::default(); 3];
+        for (arg, &slot) in args.iter_mut().zip(slots) {
+            let (index, in_register, width) = match slot {
+                Slot::Result(earlier) => (calls[earlier].register, true, calls[earlier].width),
+                Slot::Operand(operand) => match feeds[operand] {
+                    Feed::Constant(register) | Feed::Rows(_, Some(register)) => {
+                        (register, true, inputs[operand].width)
+                    }
+                    _ => (operand, false, inputs[operand].width),
+                },
+            };
+            *arg = Argument { index, in_register, width };
+        }
+        for earlier in results(slots) {
             if last_use[earlier] == index && !free.contains(&calls[earlier].register) {
                 free.push(calls[earlier].register);
             }
         }
         calls.push(Call { run, args, width: function.result(*dtype).size(), register });
     }
-    Ok((calls, count))
+    Ok(calls)
 }

@@ -24,3 +24,4 @@ mod tiles;
 pub use arrayd_kernels::Level;
 pub use evaluator::Evaluator;
 pub use pool::Pool;
+pub use tiles::SOLO;

@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use arrayd_graph::{Bits, Span, nth_set_bit};
-use arrayd_kernels::gather::{self, Table};
+use arrayd_kernels::gather::{self, Offsets, Table};
 use arrayd_kernels::{Writer, bits, copy, scatter};
 use arrayd_tensor::{DType, Layout, Result, error};
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::stages::{Input, Worker};
 
@@ -66,6 +66,31 @@ impl Worker<'_> {
                 let target = &mut out[((first / count + table) * len * row + within) * x.width..];
                 update(&self.dense(Input { layout: &layout, ..indices })?, len, row, part, target);
             }
+            Ok(())
+        })
+    }
+
+    /// Sets `len` bits, and clears those at the `indices`. Two threads each take half, with words of their own.
+    pub(crate) fn omit(self, indices: Input<'_>, len: usize, words: &mut [u64]) -> Result<()> {
+        let cancel = self.cancel;
+        let clear = |indices: &[u8], words: &mut [u64]| {
+            bits::fill(len, words);
+            indices
+                .chunks(1 << 20)
+                .try_for_each(|part| cancel.check().map(|()| bits::clear(part, len, words)))
+        };
+        let is_shared = self.parallel && indices.layout.is_dense() && indices.layout.size() >= words.len();
+        if is_shared && self.scratch.memory.available() / 4 >= size_of_val(words) {
+            let (indices, mut others) = (self.dense(indices)?, self.scratch.lease(size_of_val(words))?);
+            let ((first, second), others) =
+                (indices.split_at(indices.len() / 16 * 8), cast_slice_mut(&mut others));
+            let (first, second) = rayon::join(|| clear(first, words), || clear(second, others));
+            words.iter_mut().zip(others).for_each(|(word, other)| *word &= *other);
+            return first.and(second);
+        }
+        bits::fill(len, words);
+        self.in_parts(indices, |_, indices| {
+            bits::clear(indices, len, words);
             Ok(())
         })
     }
@@ -134,7 +159,7 @@ impl Worker<'_> {
         }
         let extent = layout.shape[axis] * stride.unsigned_abs();
         let reads_most_lines = stride > 0 && extent / 64 <= offsets.len();
-        let out = &mut Writer::new(self.stores, out);
+        let (offsets, out) = (Offsets::new(self.level, offsets), &mut Writer::new(self.stores, out));
         for index in 0..outer.size() {
             let next = (reads_most_lines && index + 1 < outer.size()).then(|| outer.place(index + 1) * width);
             gather::rows(
@@ -164,10 +189,10 @@ impl Worker<'_> {
             start * width..below(diagonals.end().saturating_add(1)).max(start) * width
         };
         let row_bytes = columns.len * width;
-        if row_bytes < LONG_BAND && rows.len * row_bytes <= Writer::PART && out.len() >= Writer::PART {
+        if row_bytes < LONG_BAND && rows.len * row_bytes <= Writer::ROOM && out.len() >= Writer::ROOM {
             // Many small matrices: each part of the output is a part of the input under one pattern.
-            let mut pattern = [0; Writer::PART];
-            let pattern = &mut pattern[..Writer::PART - Writer::PART % (rows.len * row_bytes)];
+            let mut pattern = [0; Writer::ROOM];
+            let pattern = &mut pattern[..Writer::PART.next_multiple_of(rows.len * row_bytes)];
             for (row, bytes) in pattern.chunks_exact_mut(row_bytes).enumerate() {
                 bytes[kept(row % rows.len)].fill(u8::MAX);
             }

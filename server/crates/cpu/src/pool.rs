@@ -1,5 +1,6 @@
 //! The worker threads that all requests share.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,9 @@ use rayon::prelude::*;
 
 /// How long a worker keeps to one request while others may be waiting.
 const TURN: Duration = Duration::from_millis(20);
+
+/// How long a caller that has run out of items stays awake for the workers' last ones.
+const SPIN: Duration = Duration::from_micros(200);
 
 /// A worker that waits for a tile's pins takes up other tiles meanwhile, on the same stack.
 const STACK_BYTES: usize = 16 << 20;
@@ -25,6 +29,8 @@ pub struct Pool {
     pub(crate) long: Arc<rayon::ThreadPool>,
     /// Those that read and write local chunks, and remote ones. They start when they are first needed.
     storage: Arc<[OnceLock<Result<rayon::ThreadPool>>; 2]>,
+    /// The number of calls of [`share`](Self::share) that are under way.
+    sharing: Arc<AtomicUsize>,
     pub(crate) level: Level,
 }
 
@@ -32,7 +38,7 @@ impl Pool {
     /// Starts `threads` workers.
     pub fn new(threads: usize, level: Level) -> Result<Self> {
         let (threads, long) = (start("cpu", threads)?.into(), start("long", threads)?.into());
-        Ok(Self { threads, long, storage: Arc::default(), level })
+        Ok(Self { threads, long, storage: Arc::default(), sharing: Arc::default(), level })
     }
 
     /// The number of workers.
@@ -69,6 +75,8 @@ impl Pool {
     ///
     /// Rayon starts a new job only when it has nothing else to do, so one long request would hold
     /// up all others. Workers therefore stop after a turn, and the rest goes to the back of the queue.
+    ///
+    /// A caller that has the pool to itself stands in for one worker, which spares two waits for a thread to wake.
     pub(crate) fn share<T: Send, S>(
         &self,
         items: impl ExactSizeIterator<Item = T> + Send,
@@ -89,10 +97,45 @@ impl Pool {
                 }
             };
             let workers = left.min(self.size());
-            self.threads.in_place_scope(|scope| (0..workers).for_each(|_| scope.spawn(|_| turn())));
+            let (sharing, running) = (Counted::new(&self.sharing), AtomicUsize::new(0));
+            let joins = sharing.before == 0 && !self.is_worker();
+            self.threads.in_place_scope(|scope| {
+                for _ in usize::from(joins)..workers {
+                    let running = Counted::new(&running);
+                    scope.spawn(|_| {
+                        let _running = running;
+                        turn();
+                    });
+                }
+                if joins {
+                    turn();
+                    let end = Instant::now() + SPIN;
+                    while running.load(Relaxed) > 0 && Instant::now() < end {
+                        std::thread::yield_now();
+                    }
+                }
+            });
             left = queue.lock().as_ref().map_err(Clone::clone)?.len();
         }
         Ok(())
+    }
+}
+
+/// Adds one to a count for as long as it lives.
+struct Counted<'a> {
+    count: &'a AtomicUsize,
+    before: usize,
+}
+
+impl<'a> Counted<'a> {
+    fn new(count: &'a AtomicUsize) -> Self {
+        Self { count, before: count.fetch_add(1, Relaxed) }
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.count.fetch_sub(1, Relaxed);
     }
 }
 

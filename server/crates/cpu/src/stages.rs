@@ -101,6 +101,7 @@ impl<'a> Worker<'a> {
             | Kernel::Gather { .. }
             | Kernel::Compress { .. }
             | Kernel::Nonzero { .. }
+            | Kernel::Routine { routine: Routine::Fourier(_), .. }
             | Kernel::Window(_) => true,
             // It needs what is there.
             Kernel::Reduce { order: Order::Resumed, .. } => true,
@@ -160,13 +161,7 @@ impl<'a> Worker<'a> {
                 &Routine::Factor(factor) => self.factor(factor, inputs, batch, out)?,
             },
             Kernel::Pack => bits::pack(level, &self.dense(inputs[0])?, cast_slice_mut(out)),
-            &Kernel::Omit { len } => {
-                bits::fill(len, cast_slice_mut(out));
-                self.in_parts(inputs[0], |_, indices| {
-                    bits::clear(indices, len, cast_slice_mut(out));
-                    Ok(())
-                })?;
-            }
+            &Kernel::Omit { len } => self.omit(inputs[0], len, cast_slice_mut(out))?,
             &Kernel::Compress { axis, bits } => self.compress(inputs[0], inputs[1], axis, bits, out)?,
             Kernel::Nonzero { shape, axes, bits: Bits { first, skip } } => {
                 let words = self.dense(inputs[0])?;

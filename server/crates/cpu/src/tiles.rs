@@ -15,6 +15,14 @@ const TILE: usize = 256 << 10;
 /// A plan runs as it is up to this work, which leaves room for halos and for uneven cuts.
 const LIGHT: usize = TILE + TILE / 2;
 
+/// A plan whose one stage passes straight through the caches needs no room in them. Its tiles may be this much
+/// larger, and so cost less to plan, as long as each thread still gets `TILES_EACH`.
+const STRAIGHT_TILE: usize = 4 * TILE;
+const TILES_EACH: usize = 8;
+
+/// Up to this total work, about a tenth of a millisecond, waking another thread would cost more than it saves.
+pub const SOLO: usize = 2 << 20;
+
 /// Parts with more work than this would overstay a worker's turn. They are taken one after another,
 /// and each is cut again.
 const LONG_TILE: usize = 32 << 20;
@@ -22,7 +30,8 @@ const LONG_TILE: usize = 32 << 20;
 /// A plan that cannot be cut would overstay a turn with more work than this in all.
 const LONG_STAGE: usize = 256 << 20;
 
-/// An output of this size would not stay in a shared cache, so it is written past the caches.
+/// A pin of this size would not stay in a shared cache, so it is written past the caches. So is a result of a
+/// third of that, since nothing reads it at once.
 const UNCACHED: usize = 24 << 20;
 
 /// What all the tiles of a request share.
@@ -50,7 +59,7 @@ impl Job {
         out: &mut [u8],
     ) -> Result<()> {
         let plan = self.pin(plan, computed, more)?;
-        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= UNCACHED, out)
+        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= UNCACHED / 3, out)
     }
 
     /// Computes each plan into its buffer. If they can be cut alike, a tile of each follows the same tile of
@@ -167,12 +176,12 @@ impl Job {
         out: &mut [u8],
     ) -> Result<()> {
         let work = plan.peak_work();
-        if work <= LIGHT && streams {
-            return Stores::streaming(self.pool.level, |stores| {
-                Worker { stores, ..self.worker(scratch, false) }.run(&plan, out)
-            });
-        } else if work <= LIGHT {
-            return self.worker(scratch, false).run(&plan, out);
+        if work <= LIGHT {
+            return self.run(&plan, scratch, streams, out);
+        }
+        let (is_solo, is_straight) = (plan.total_work() <= SOLO, plan.is_straight());
+        if is_solo && (is_straight || plan.last().cut_axis(LIGHT).is_none()) {
+            return self.run(&plan, scratch, streams, out);
         }
         let Some(axis) = plan.last().cut_axis(LIGHT) else {
             // One element of a sum, or one long line to sort: only the stage itself can share its work.
@@ -183,7 +192,17 @@ impl Job {
         };
         let (node, region) = (plan.last().node, plan.last().region.clone());
         let len = region.0[axis].len;
-        let rows = len.div_ceil(work.div_ceil(TILE).min(len));
+        let size = if is_straight {
+            (work / TILES_EACH / self.pool.size()).clamp(TILE, STRAIGHT_TILE)
+        } else {
+            TILE
+        };
+        let rows = len.div_ceil(work.div_ceil(size).min(len));
+        let rows = if is_straight {
+            rows.max(plan.last().rows_to_a_line(axis).min(len / self.pool.size()))
+        } else {
+            rows
+        };
         let tile = |index: usize| {
             Plan::new(node, &region.part(axis, index * rows..len.min((index + 1) * rows)), computed)
         };
@@ -196,19 +215,33 @@ impl Job {
             self.keep(stage.node, &stage.region, &mut local)?;
             return self.fill(Plan::new(node, &region, &local), &local, scratch, streams, out);
         }
-        let in_turn = first.peak_work() > LONG_TILE
-            && !self.pool.is_worker()
-            && first.last().batch_axes(LIGHT).is_none();
+        let in_turn = is_solo
+            || first.peak_work() > LONG_TILE
+                && !self.pool.is_worker()
+                && first.last().batch_axes(LIGHT).is_none();
+        let is_final = is_straight && first.peak_work() <= LONG_TILE / 4 && count >= self.pool.size();
         drop((plan, first));
         let mut tiles = out.chunks_mut(out.len() / len * rows).enumerate();
         let fill = |scratch: &Scratch<'_>, (index, out)| {
             self.cancel.check()?;
-            self.fill(tile(index), computed, scratch, streams, out)
+            match tile(index) {
+                tile if is_final && tile.is_straight() => self.run(&tile, scratch, streams, out),
+                tile => self.fill(tile, computed, scratch, streams, out),
+            }
         };
         if in_turn {
             return tiles.try_for_each(|each| fill(scratch, each));
         }
         self.pool.share(tiles, || Scratch::new(&self.memory), fill)
+    }
+
+    /// Runs a plan as it is, on this thread.
+    fn run(&self, plan: &Plan<'_>, scratch: &Scratch<'_>, streams: bool, out: &mut [u8]) -> Result<()> {
+        let worker = self.worker(scratch, false);
+        match streams {
+            true => Stores::streaming(self.pool.level, |stores| Worker { stores, ..worker }.run(plan, out)),
+            false => worker.run(plan, out),
+        }
     }
 
     fn worker<'a>(&'a self, scratch: &'a Scratch<'a>, parallel: bool) -> Worker<'a> {

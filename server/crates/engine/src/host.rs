@@ -9,9 +9,9 @@ use arrayd_tensor::{Buffer, ByteCount, Cancel, Code, Error, Loaded, Memory, Resu
 use crate::engine::{Attempt, Shared, Thread};
 use crate::placement::Placement;
 
-/// The bytes of kernel work, about 30 µs of it, and the bytes of graph that a request may have on
-/// one of tokio's workers.
-const ASYNC_WORK: usize = 384 << 10;
+/// The bytes of graph that a request may have on one of tokio's workers. Its kernels may do what one thread
+/// would do alone in any case.
+const ASYNC_GRAPH: usize = 384 << 10;
 
 /// The arrays that a request has loaded, with their versions. It sees one version of each throughout.
 pub(crate) type Loads = HashMap<String, (Loaded, u64)>;
@@ -52,7 +52,7 @@ impl<'e> RequestHost<'e> {
     ) -> Result<Self> {
         let memory = memory.clone();
         let mut placement = Placement::new(shared, device, &memory, cancel)?;
-        placement.cpu.allow((thread == Thread::Async).then_some(ASYNC_WORK));
+        placement.cpu.allow((thread == Thread::Async).then_some(arrayd_cpu::SOLO));
         let (loaded, saved, saves) = Default::default();
         Ok(Self {
             shared,
@@ -128,7 +128,7 @@ impl Host for RequestHost<'_> {
     }
 
     fn grow(&mut self, bytes: usize) -> Result<()> {
-        self.block_if(bytes > ASYNC_WORK)
+        self.block_if(bytes > ASYNC_GRAPH)
     }
 
     fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded> {

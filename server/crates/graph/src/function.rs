@@ -121,6 +121,18 @@ impl Function {
         }
     }
 
+    /// About how many times as long as an addition it takes on the CPU, given the dtype of the last argument.
+    pub(crate) fn cost(self, argument: DType) -> usize {
+        use Function::*;
+        match self {
+            Exp | Log | Sin | Cos | Tanh if argument.kind() != Kind::Complex => 6,
+            FloorDivide | Remainder | Power | NextAfter => 32,
+            _ if !self.is_exact(argument) && self != Multiply => 32,
+            Divide | Sqrt => 2,
+            _ => 1,
+        }
+    }
+
     /// The dtype of the result, given that of the last argument.
     pub fn result(self, argument: DType) -> DType {
         match self {

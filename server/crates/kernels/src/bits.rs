@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use arrayd_tensor::MAX_RANK;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use fearless_simd::{Simd, dispatch, prelude::*, u8x64};
+use fearless_simd::{Simd, dispatch, i64x4, prelude::*, u8x64};
 
-use crate::{Ahead, Level, Stores, Writer};
+use crate::prefetch::{AHEAD, expect};
+use crate::{Level, Stores, Writer};
 
 /// A word with more set bits than this is decoded by vectors.
 const DENSE: usize = 8;
@@ -42,36 +43,22 @@ pub fn clear(indices: &[u8], len: usize, words: &mut [u64]) {
     }
 }
 
-/// Appends `source` with only the bits that a repeated `pattern` has, which is at most a [`Writer::PART`].
+/// Appends `source` with only the bits that a repeated `pattern` has, which is at most [`Writer::ROOM`] long.
 pub fn masked(level: Level, source: &[u8], pattern: &[u8], out: &mut Writer<'_>) {
     vectorized!(level, {
         for part in source.chunks(pattern.len()) {
+            expect(part, AHEAD, part.len());
             for ((out, byte), mask) in out.room::<u8>(part.len()).iter_mut().zip(part).zip(pattern) {
                 *out = byte & mask;
             }
-            out.ahead.expect(part, part.len(), part.len());
             out.advance(part.len());
         }
     });
 }
 
-/// For each byte, the positions of its set bits, each as the last of `N` numbers.
-const fn set_bits<const N: usize>() -> [[[u8; N]; 8]; 256] {
-    let (mut table, mut byte) = ([[[0; N]; 8]; 256], 0);
-    while byte < 256 {
-        let (mut rest, mut count) = (byte, 0);
-        while rest != 0 {
-            table[byte][count][N - 1] = rest.trailing_zeros() as u8;
-            (rest, count) = (rest & (rest - 1), count + 1);
-        }
-        byte += 1;
-    }
-    table
-}
-
 /// Makes an element for each of the next `total` set bits from position `start` on. `each(first, word, count,
 /// room)` writes those for the lowest `count` set bits of a word whose bit 0 is at `first`. It may spoil the rest
-/// of the room, which has 64 elements except near the end. `ahead` hears of the positions that come next.
+/// of the room, which has 64 elements except near the end.
 #[inline(always)]
 fn by_words<T: Pod>(
     words: &[u64],
@@ -79,11 +66,10 @@ fn by_words<T: Pod>(
     mut total: usize,
     out: &mut Writer<'_>,
     mut each: impl FnMut(usize, u64, usize, &mut [T]),
-    ahead: impl Fn(&mut Ahead, Range<usize>),
 ) {
     let (mut index, mut keep) = (start / 64, u64::MAX << (start % 64));
     while total > 0 {
-        let (room, mut done, before) = (out.room::<T>(total), 0, index);
+        let (room, mut done) = (out.room::<T>(total.min(Writer::PART / size_of::<T>() + 63)), 0);
         let end = if room.len() == total { total } else { room.len() - 63 };
         while done < end {
             let word = words[index] & keep;
@@ -91,7 +77,6 @@ fn by_words<T: Pod>(
             each(64 * index, word, count, &mut room[done..]);
             (index, keep, done) = (index + 1, u64::MAX, done + count);
         }
-        ahead(&mut out.ahead, 64 * index..64 * (2 * index - before));
         out.advance(done * size_of::<T>());
         total -= done;
     }
@@ -118,7 +103,6 @@ pub fn positions(level: Level, words: &[u64], start: usize, base: i64, scale: i6
             #[inline(always)]
             |first, word, count, room| by_bits(word, &mut room[..count], |bit| base
                 + scale * (first + bit) as i64),
-            |_, _| {},
         )
     );
 }
@@ -136,10 +120,10 @@ pub fn indices(
 ) {
     let mut cursor = Cursor { shape, axes, row: 0..0, index: [0; MAX_RANK] };
     match axes.len() {
-        1 => fixed_indices::<1>(level, words, start, base, cursor, out),
-        2 => fixed_indices::<2>(level, words, start, base, cursor, out),
-        3 => fixed_indices::<3>(level, words, start, base, cursor, out),
-        4 => fixed_indices::<4>(level, words, start, base, cursor, out),
+        1 => dispatch!(level.0, simd => fixed_indices::<_, 1>(simd, words, start, base, cursor, out)),
+        2 => dispatch!(level.0, simd => fixed_indices::<_, 2>(simd, words, start, base, cursor, out)),
+        3 => dispatch!(level.0, simd => fixed_indices::<_, 3>(simd, words, start, base, cursor, out)),
+        4 => dispatch!(level.0, simd => fixed_indices::<_, 4>(simd, words, start, base, cursor, out)),
         rank => {
             let (mut index, mut word) = (start / 64, words[start / 64] & u64::MAX << (start % 64));
             while out.left() > 0 {
@@ -183,8 +167,9 @@ impl Cursor<'_> {
     }
 }
 
-fn fixed_indices<const N: usize>(
-    level: Level,
+#[inline(always)]
+fn fixed_indices<S: Simd, const N: usize>(
+    simd: S,
     words: &[u64],
     start: usize,
     base: usize,
@@ -193,11 +178,19 @@ fn fixed_indices<const N: usize>(
 ) {
     // Within a row only the last axis moves, and only if it is wanted.
     let moves = -i64::from(cursor.axes[N - 1] + 1 == cursor.shape.len());
-    let table = &const { set_bits::<N>() };
-    vectorized!(level, {
-        let (mut index, mut row_start, mut row_end) = ([0; N], 0, 0);
-        // The index of a position, and the end of its row.
-        let mut locate = |position: usize| {
+    let along =
+        |distance: usize| std::array::from_fn(|axis| if axis + 1 == N { distance as i64 & moves } else { 0 });
+    // For each four bits, how far the indices of the set ones are from that of the first bit.
+    let mut nibbles = [[[0; N]; 4]; 16];
+    for (nibble, rows) in nibbles.iter_mut().enumerate() {
+        by_bits(nibble as u64, &mut rows[..nibble.count_ones() as usize], along);
+    }
+    let step: [i64x4<S>; N] = vectors(simd, &[along(4); 4]);
+    let (mut index, mut row_start, mut row_end) = ([0; N], 0, 0);
+    // The index of a position, and the end of its row.
+    let mut locate = std::convert::identity(
+        #[inline(always)]
+        |position: usize| {
             if position >= row_end {
                 cursor.seek(position);
                 index.copy_from_slice(&cursor.index[..N]);
@@ -207,38 +200,50 @@ fn fixed_indices<const N: usize>(
             let mut found = index;
             found[N - 1] |= (position - row_start) as i64 & moves;
             (found, row_end)
-        };
-        by_words(
-            words,
-            start,
-            out.left() / size_of::<[i64; N]>(),
-            out,
-            #[inline(always)]
-            |first, word, count, room: &mut [[i64; N]]| {
-                if count > DENSE
-                    && let Some(room) = room.first_chunk_mut::<64>()
-                    && let (origin, row_end) = locate(base + first)
-                    && base + first + 64 <= row_end
-                {
-                    let (mut origins, mut done) = ([origin; 8], 0);
-                    let mut step = [[0; N]; 8];
-                    step.iter_mut().for_each(|step| step[N - 1] = 8 & moves);
-                    for byte in word.to_le_bytes() {
-                        let (out, bits) =
-                            (room[done..done + 8].as_flattened_mut(), table[byte as usize].as_flattened());
-                        for at in 0..8 * N {
-                            out[at] = origins.as_flattened()[at] + (i64::from(bits[at]) & moves);
-                            origins.as_flattened_mut()[at] += step.as_flattened()[at];
-                        }
-                        done += byte.count_ones() as usize;
+        },
+    );
+    by_words(
+        words,
+        start,
+        out.left() / size_of::<[i64; N]>(),
+        out,
+        #[inline(always)]
+        |first, word, count, room: &mut [[i64; N]]| {
+            if count > DENSE
+                && let Some(room) = room.first_chunk_mut::<64>()
+                && let (origin, row_end) = locate(base + first)
+                && base + first + 64 <= row_end
+            {
+                let (mut origins, mut done) = (vectors(simd, &[origin; 4]), 0);
+                for shift in (0..64).step_by(4) {
+                    let (nibble, out) = (word >> shift & 15, room[done..done + 4].as_flattened_mut());
+                    let distances = vectors(simd, &nibbles[nibble as usize]);
+                    for at in 0..N {
+                        (origins[at] + distances[at]).store_slice(&mut out[4 * at..][..4]);
+                        origins[at] += step[at];
                     }
-                    return;
+                    done += nibble.count_ones() as usize;
                 }
-                by_bits(word, &mut room[..count], |bit| locate(base + first + bit).0);
-            },
-            |_, _| {},
-        );
-    });
+                return;
+            }
+            by_bits(
+                word,
+                &mut room[..count],
+                #[inline(always)]
+                |bit| locate(base + first + bit).0,
+            );
+        },
+    );
+}
+
+/// Four rows of `N` indices, as `N` vectors.
+#[inline(always)]
+fn vectors<S: Simd, const N: usize>(simd: S, rows: &[[i64; N]; 4]) -> [i64x4<S>; N] {
+    let mut vectors = [i64x4::splat(simd, 0); N];
+    for (vector, four) in vectors.iter_mut().zip(rows.as_flattened().chunks_exact(4)) {
+        *vector = i64x4::from_slice(simd, four);
+    }
+    vectors
 }
 
 /// Appends the `count` elements of `width` bytes that the set bits from position `start` on choose. `source`
@@ -293,12 +298,12 @@ fn compress_words<T: Pod>(
         |first, word, count, room| {
             let first = first.wrapping_sub(start);
             match (source.get(first..).and_then(<[T]>::first_chunk), room.first_chunk_mut()) {
-                (Some(source), Some(room)) if count > DENSE => dense(word, source, room),
+                (Some(source), Some(room)) if count > DENSE => {
+                    expect(source, AHEAD / size_of::<T>(), 64);
+                    dense(word, source, room);
+                }
                 _ => by_bits(word, &mut room[..count], |bit| source[first.wrapping_add(bit)]),
             }
-        },
-        |ahead, next| {
-            ahead.expect(source, next.start - start, next.len().min(4 * Writer::PART / size_of::<T>()))
         },
     );
 }

@@ -26,6 +26,14 @@ impl Level {
         levels
     }
 
+    /// Whether `mul_add` is one instruction in loops that are [vectorized](Self::vectorize).
+    pub(crate) fn has_fma(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        return self.0.as_avx2().is_some();
+        #[cfg(not(target_arch = "x86_64"))]
+        return cfg!(target_arch = "aarch64");
+    }
+
     /// Runs a plain loop, which must be inlined, as the compiler vectorises it for this level.
     #[inline(always)]
     pub(crate) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {

@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 
-use crate::prefetch::prefetch;
+use crate::prefetch::{LINE, expect, prefetch_far};
 use crate::{Level, Writer};
 
 /// Beyond this many bytes a table is unlikely to be in a core's own cache.
@@ -32,8 +32,25 @@ pub struct Table<'a> {
     pub next: Option<usize>,
 }
 
+/// Distances in bytes into a table, with their bounds, so that each need not be checked for every table.
+#[derive(Clone, Copy, Debug)]
+pub struct Offsets<'a> {
+    all: &'a [i64],
+    least: i64,
+    greatest: i64,
+}
+
+impl<'a> Offsets<'a> {
+    /// Finds the bounds of `all`, which are not empty.
+    pub fn new(level: Level, all: &'a [i64]) -> Self {
+        let widen = |(least, greatest): (i64, i64), &offset: &i64| (least.min(offset), greatest.max(offset));
+        let (least, greatest) = vectorized!(level, all.iter().fold((all[0], all[0]), widen));
+        Self { all, least, greatest }
+    }
+}
+
 /// Appends a row of `len` bytes from each of the `offsets` into `table`.
-pub fn rows(table: Table<'_>, offsets: &[i64], len: usize, out: &mut Writer<'_>) {
+pub fn rows(table: Table<'_>, offsets: Offsets<'_>, len: usize, out: &mut Writer<'_>) {
     match len {
         1 => short_rows::<1>(table, offsets, out),
         2 => short_rows::<2>(table, offsets, out),
@@ -45,23 +62,21 @@ pub fn rows(table: Table<'_>, offsets: &[i64], len: usize, out: &mut Writer<'_>)
         16 => short_rows::<16>(table, offsets, out),
         24 => short_rows::<24>(table, offsets, out),
         32 => short_rows::<32>(table, offsets, out),
-        len => long_rows(table, offsets, len, out),
+        len => long_rows(table, offsets.all, len, out),
     }
 }
 
 #[allow(unsafe_code)]
-fn short_rows<const N: usize>(table: Table<'_>, offsets: &[i64], out: &mut Writer<'_>) {
+fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut Writer<'_>) {
     const GROUP: usize = 16;
     const AHEAD: usize = 64;
-    let Table { bytes, start, extent, next } = table;
-    let place = |offset: i64| start.wrapping_add(offset as usize);
-    let starts = &bytes[..bytes.len() - N + 1];
-    let read = |offset: i64| {
-        let at = place(offset);
-        assert!(at < starts.len());
-        // SAFETY: `N` bytes follow each of `starts`, and an array of bytes needs no alignment.
-        unsafe { bytes.as_ptr().add(at).cast::<[u8; N]>().read() }
-    };
+    let (Table { bytes, start, extent, next }, Offsets { all: offsets, least, greatest }) = (table, offsets);
+    let holds =
+        |offset: i64| start.checked_add_signed(offset as isize).is_some_and(|at| at <= bytes.len() - N);
+    assert!(bytes.len() >= N && holds(least) && holds(greatest));
+    let origin = bytes.as_ptr().wrapping_add(start);
+    // SAFETY: every offset lies between two at which a row fits, and an array of bytes needs no alignment.
+    let read = move |offset: i64| unsafe { origin.wrapping_offset(offset as isize).cast::<[u8; N]>().read() };
     // Hardware cannot foresee a gather's reads. A large table is fetched a few rows ahead, and a
     // small one whole, while the table before it is being read.
     let lines = next.map_or(0, |_| extent.div_ceil(64).div_ceil(offsets.len().div_ceil(GROUP)));
@@ -70,17 +85,18 @@ fn short_rows<const N: usize>(table: Table<'_>, offsets: &[i64], out: &mut Write
         let offsets = &offsets[first..];
         if extent > CACHED {
             for (index, (out, &offset)) in out.iter_mut().zip(offsets).enumerate() {
-                prefetch(bytes, place(offsets.get(index + AHEAD).copied().unwrap_or(offset)));
+                prefetch_far(
+                    bytes,
+                    start.wrapping_add(*offsets.get(index + AHEAD).unwrap_or(&offset) as usize),
+                );
                 *out = read(offset);
             }
             return;
         }
         let (groups, rest) = out.as_chunks_mut::<GROUP>();
         for (out, group) in groups.iter_mut().zip(offsets.as_chunks::<GROUP>().0) {
-            for _ in 0..lines {
-                prefetch(bytes, line);
-                line += 64;
-            }
+            (0..lines).for_each(|index| prefetch_far(bytes, line + 64 * index));
+            line += 64 * lines;
             out.iter_mut().zip(group).for_each(|(out, &offset)| *out = read(offset));
         }
         rest.iter_mut().zip(&offsets[groups.len() * GROUP..]).for_each(|(out, &offset)| *out = read(offset));
@@ -93,7 +109,7 @@ fn long_rows(Table { bytes, start, .. }: Table<'_>, offsets: &[i64], len: usize,
     let (ahead, reach) = (4096usize.div_ceil(len), len.min(1024));
     for (index, &offset) in offsets.iter().enumerate() {
         if let Some(&later) = offsets.get(index + ahead) {
-            (0..reach).step_by(64).chain([reach - 1]).for_each(|byte| prefetch(bytes, place(later) + byte));
+            expect(bytes, place(later), reach + bytes.as_ptr().addr().wrapping_add(place(later)) % LINE);
         }
         out.extend(&bytes[place(offset)..][..len]);
     }

@@ -11,7 +11,7 @@ pub mod bits;
 pub mod copy;
 pub mod gather;
 pub mod map;
-mod prefetch;
+pub mod prefetch;
 pub mod reduce;
 pub mod scatter;
 pub mod search;
@@ -21,6 +21,5 @@ pub mod window;
 mod writer;
 
 pub use dispatch::Level;
-pub use prefetch::Ahead;
 pub use stores::Stores;
 pub use writer::Writer;

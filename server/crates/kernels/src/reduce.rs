@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::Level;
 use crate::map::Extremes;
-use crate::prefetch::prefetch;
+use crate::prefetch::{AHEAD, expect};
 
 /// The longest run that [`Loops::runs`] sums pairwise throughout.
 const LONGEST_RUN: usize = LEAF * 128;
@@ -75,7 +75,13 @@ macro_rules! loops {
             runs: |level, source, len, out| {
                 let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, $total>(out));
                 vectorized!(level, {
-                    for (out, run) in out.iter_mut().zip(source.chunks(len)) {
+                    let done = match len {
+                        2 => short_runs::<T, $total, 2>(source, out, $term, $combine),
+                        3 => short_runs::<T, $total, 3>(source, out, $term, $combine),
+                        4 => short_runs::<T, $total, 4>(source, out, $term, $combine),
+                        _ => 0,
+                    };
+                    for (out, run) in out[done..].iter_mut().zip(source[done * len..].chunks(len)) {
                         *out = $run(run, $term, $combine);
                     }
                 });
@@ -127,6 +133,22 @@ pub fn count_of_numbers(dtype: DType, total: DType) -> Option<Loops> {
         DType::Int64 => counts!(i64),
         _ => None,
     }
+}
+
+/// Reduces the whole runs of `N` in turn, as every order does with so few, and counts them. With a constant
+/// length the compiler vectorises across runs.
+#[inline(always)]
+fn short_runs<S: Pod, T: Pod, const N: usize>(
+    source: &[S],
+    out: &mut [T],
+    term: impl Fn(S) -> T + Copy,
+    combine: impl Fn(T, T) -> T + Copy,
+) -> usize {
+    let runs = source.as_chunks::<N>().0;
+    for (out, run) in out.iter_mut().zip(runs) {
+        *out = in_turn(run, term, combine);
+    }
+    runs.len().min(out.len())
 }
 
 /// The compiler vectorises this for integers, whose order does not matter.
@@ -196,8 +218,10 @@ fn abreast<T: Pod>(
     let mut totals: [[T; 8]; ABREAST] = std::array::from_fn(|leaf| groups[leaf * LEAF / 8]);
     totals.as_flattened_mut().iter_mut().for_each(|total| *total = term(*total));
     // The CPU does not foresee reads that jump between leaves.
-    (0..size_of_val(leaves)).step_by(64).for_each(|line| prefetch(cast_slice(leaves), line + 4096));
+    let fetch = |step: usize| expect(leaves, AHEAD / size_of::<T>() + step * 8 * ABREAST, 8 * ABREAST);
+    fetch(0);
     for step in 1..LEAF / 8 {
+        fetch(step);
         for (leaf, totals) in totals.iter_mut().enumerate() {
             let group = &groups[leaf * LEAF / 8 + step];
             for lane in 0..8 {

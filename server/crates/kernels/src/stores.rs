@@ -4,18 +4,18 @@
 use std::marker::PhantomData;
 
 use crate::Level;
-use crate::prefetch::{Ahead, LINE};
+use crate::prefetch::LINE;
 
 /// Shorter runs share too many of their lines with their neighbours to be streamed.
-pub(crate) const SHORTEST_STREAM: usize = 512;
+const SHORTEST_STREAM: usize = 512;
 
-type Line = [u8; LINE];
+/// Copies whole lines to aligned ones. The CPU must have its stores, which must be fenced afterwards.
+type CopyLines = unsafe fn(&[[u8; LINE]], &mut [[u8; LINE]]);
 
 /// How a kernel writes its output.
 #[derive(Clone, Copy, Debug)]
 pub struct Stores<'fence> {
-    /// The level whose stores bypass the caches, if they are to.
-    streams: Option<Level>,
+    streams: Option<CopyLines>,
     /// Keeps streaming stores on the thread, and within the call, that fences them.
     fence: PhantomData<(&'fence (), *const ())>,
 }
@@ -26,15 +26,9 @@ impl Stores<'_> {
 
     /// Runs `write` with stores that bypass the caches, where the CPU has them. It must not read
     /// what it has written.
-    #[allow(unsafe_code)]
     pub fn streaming<R>(level: Level, write: impl FnOnce(Stores<'_>) -> R) -> R {
-        let streams = cfg!(target_arch = "x86_64").then_some(level);
-        let result = write(Stores { streams, fence: PhantomData });
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: every x86-64 CPU has SSE.
-        unsafe {
-            std::arch::x86_64::_mm_sfence();
-        }
+        let result = write(Stores { streams: native::widest(level), fence: PhantomData });
+        native::fence();
         result
     }
 
@@ -49,78 +43,73 @@ impl Stores<'_> {
         if !self.streams() || out.len() < SHORTEST_STREAM {
             return out.copy_from_slice(source);
         }
-        self.stream(source, out, &mut Ahead::default());
+        self.stream(source, out);
     }
 
-    /// Streams the lines that `out` covers whole, and meanwhile fetches what is `ahead`.
-    pub(crate) fn stream(self, source: &[u8], out: &mut [u8], ahead: &mut Ahead) {
+    /// Streams the lines that `out` covers whole.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub(crate) fn stream(self, source: &[u8], out: &mut [u8]) {
+        let Some(copy_lines) = self.streams else { return out.copy_from_slice(source) };
         let head = (out.as_ptr().addr().wrapping_neg() % LINE).min(out.len());
         if head > 0 {
             out[..head].copy_from_slice(&source[..head]);
         }
         let ((lines, tail), (sources, rest)) = (out[head..].as_chunks_mut(), source[head..].as_chunks());
-        if !lines.is_empty() {
-            self.stream_lines(sources, lines, ahead);
-        }
+        // SAFETY: the lines are aligned, and `streaming` chose stores that its level has, and fences them.
+        unsafe { copy_lines(sources, lines) }
         if !rest.is_empty() {
             tail.copy_from_slice(rest);
         }
     }
+}
 
-    /// The widest stores are the fastest: a line that is written in parts ties up a buffer for longer.
-    #[cfg(target_arch = "x86_64")]
-    #[allow(unsafe_code)]
-    fn stream_lines(self, sources: &[Line], lines: &mut [Line], ahead: &mut Ahead) {
-        use std::arch::x86_64::{_mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+mod native {
+    use std::arch::x86_64::{_mm_sfence, _mm_stream_si128, _mm256_stream_si256, _mm512_stream_si512};
 
-        macro_rules! with {
-            ($store:ident, $width:literal) => {
-                in_groups(
-                    sources,
-                    lines,
-                    ahead,
-                    #[inline(always)]
-                    |source, line| {
-                        for (source, out) in
-                            source.as_chunks::<$width>().0.iter().zip(line.as_chunks_mut::<$width>().0)
-                        {
-                            // SAFETY: `out` is part of a line that `stream` has aligned, the level has this
-                            // store, and `streaming` fences it before the output is passed on.
-                            unsafe { $store(out.as_mut_ptr().cast(), std::mem::transmute_copy(source)) }
-                        }
-                    },
-                )
-            };
-        }
-        match self.streams {
-            Some(level) if level.0.as_avx512().is_some() => {
-                vectorized!(level, with!(_mm512_stream_si512, 64))
+    use super::{CopyLines, LINE, Level};
+
+    macro_rules! copies {
+        ($($name:ident: $feature:literal, $store:ident, $width:literal;)+) => {$(
+            #[target_feature(enable = $feature)]
+            unsafe fn $name(sources: &[[u8; LINE]], lines: &mut [[u8; LINE]]) {
+                let parts = sources.as_flattened().as_chunks::<$width>().0;
+                for (source, out) in parts.iter().zip(lines.as_flattened_mut().as_chunks_mut::<$width>().0) {
+                    // SAFETY: the caller has aligned the lines, and any bytes are a vector of integers.
+                    unsafe { $store(out.as_mut_ptr().cast(), std::mem::transmute_copy(source)) }
+                }
             }
-            Some(level) if level.0.as_avx2().is_some() => vectorized!(level, with!(_mm256_stream_si256, 32)),
-            Some(_) => with!(_mm_stream_si128, 16),
-            None => lines.copy_from_slice(sources),
-        }
+        )+};
     }
 
-    #[cfg(not(target_arch = "x86_64"))]
-    fn stream_lines(self, sources: &[Line], lines: &mut [Line], ahead: &mut Ahead) {
-        in_groups(sources, lines, ahead, |source, line| *line = *source);
+    copies! {
+        by_16: "sse2", _mm_stream_si128, 16;
+        by_32: "avx2", _mm256_stream_si256, 32;
+        by_64: "avx512f", _mm512_stream_si512, 64;
+    }
+
+    /// The widest stores are the fastest: a line that is written in parts ties up a buffer for longer.
+    pub fn widest(level: Level) -> Option<CopyLines> {
+        Some(match (level.0.as_avx512(), level.0.as_avx2()) {
+            (Some(_), _) => by_64,
+            (_, Some(_)) => by_32,
+            _ => by_16,
+        })
+    }
+
+    pub fn fence() {
+        // SAFETY: every x86-64 CPU has SSE.
+        unsafe { _mm_sfence() }
     }
 }
 
-/// Copies a few lines at a time, and spreads the prefetches evenly between them.
-#[inline(always)]
-fn in_groups(sources: &[Line], lines: &mut [Line], ahead: &mut Ahead, copy: impl Fn(&Line, &mut Line)) {
-    const GROUP: usize = 4;
-    if ahead.is_empty() {
-        return sources.iter().zip(lines).for_each(|(source, line)| copy(source, line));
+#[cfg(not(target_arch = "x86_64"))]
+mod native {
+    pub fn widest(_: super::Level) -> Option<super::CopyLines> {
+        None
     }
-    let share = ahead.longest().div_ceil(lines.len().div_ceil(GROUP));
-    for (sources, lines) in sources.chunks(GROUP).zip(lines.chunks_mut(GROUP)) {
-        ahead.fetch(share);
-        for (source, line) in sources.iter().zip(lines) {
-            copy(source, line);
-        }
-    }
-    ahead.clear();
+
+    pub fn fence() {}
 }

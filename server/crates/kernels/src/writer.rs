@@ -3,8 +3,10 @@
 use bytemuck::{Pod, cast_slice_mut};
 
 use crate::Stores;
-use crate::prefetch::{Ahead, LINE};
-use crate::stores::SHORTEST_STREAM;
+use crate::prefetch::LINE;
+
+/// A copy of fewer bytes than this gathers with others before it is streamed.
+const SHORT: usize = 4 * LINE;
 
 /// Writes an output in order. With streaming stores, pieces gather in the L1 cache and leave as whole lines,
 /// wherever they begin and end. The output is complete once the writer is dropped.
@@ -14,28 +16,29 @@ pub struct Writer<'a> {
     /// The bytes that have been given, the waiting ones included.
     done: usize,
     waiting: Option<Waiting>,
-    /// What the kernel will read next.
-    pub ahead: Ahead,
 }
 
 /// The bytes from `start` to `end` have yet to leave. Each lies in its line as it will in the output.
 #[repr(C, align(64))]
 struct Waiting {
-    bytes: [u8; 2 * Writer::PART],
+    bytes: [u8; Writer::ROOM + Writer::PART],
     start: usize,
     end: usize,
 }
 
 impl<'a> Writer<'a> {
-    /// The bytes that there is always [`room`](Self::room) for, and that leave together.
-    pub const PART: usize = 4096;
+    /// The bytes that there is always [`room`](Self::room) for.
+    pub const ROOM: usize = 4096;
+
+    /// The size of piece at which reading, computing and writing overlap best.
+    pub const PART: usize = 1024;
 
     /// A writer that is at the start of `out`.
     #[inline(always)]
     pub fn new(stores: Stores<'a>, out: &'a mut [u8]) -> Self {
         let skew = out.as_ptr().addr() % LINE;
-        let mut writer = Self { stores, out, done: 0, waiting: None, ahead: Ahead::default() };
-        if stores.streams() && writer.out.len() >= Self::PART {
+        let mut writer = Self { stores, out, done: 0, waiting: None };
+        if stores.streams() && writer.out.len() >= Self::ROOM {
             writer.waiting = Some(Waiting { bytes: [0; _], start: skew, end: skew });
         }
         writer
@@ -57,11 +60,17 @@ impl<'a> Writer<'a> {
     pub fn room<T: Pod>(&mut self, most: usize) -> &mut [T] {
         let left = self.left();
         let room = match &mut self.waiting {
-            Some(Waiting { bytes, end, .. }) => &mut bytes[*end..][..left.min(Self::PART)],
+            Some(Waiting { bytes, end, .. }) => &mut bytes[*end..][..left.min(Self::ROOM)],
             None => &mut self.out[self.done..],
         };
         let len = most.min(room.len() / size_of::<T>());
         cast_slice_mut(&mut room[..len * size_of::<T>()])
+    }
+
+    /// The same for a loop that could make any number: only a part, if they are streamed.
+    #[inline(always)]
+    pub fn part<T: Pod>(&mut self, most: usize) -> &mut [T] {
+        self.room(if self.streams() { most.min(Self::PART / size_of::<T>()) } else { most })
     }
 
     /// Keeps the first `bytes` of the room.
@@ -71,7 +80,7 @@ impl<'a> Writer<'a> {
         if let Some(waiting) = &mut self.waiting {
             waiting.end += bytes;
             // Short of a full part, since pieces of odd sizes do not fill one.
-            if waiting.end >= Self::PART / 4 * 3 {
+            if waiting.end >= Self::PART / 2 {
                 self.flush();
             }
         }
@@ -82,7 +91,7 @@ impl<'a> Writer<'a> {
     pub fn produce<T: Pod>(&mut self, count: usize, mut write: impl FnMut(usize, &mut [T])) {
         let mut first = 0;
         while first < count {
-            let part = self.room(count - first);
+            let part = self.part(count - first);
             let len = part.len();
             assert!(len > 0, "the output is full");
             write(first, part);
@@ -94,16 +103,22 @@ impl<'a> Writer<'a> {
     /// Appends a copy of `source`.
     #[inline(always)]
     pub fn extend(&mut self, source: &[u8]) {
-        if self.streams() && source.len() >= SHORTEST_STREAM / 2 {
-            return self.stream(source);
+        match &self.waiting {
+            Some(Waiting { end: 0, .. }) if source.len().is_multiple_of(LINE) => {
+                self.stores.stream(source, &mut self.out[self.done..][..source.len()]);
+                self.done += source.len();
+            }
+            Some(_) if source.len() >= SHORT => self.stream(source),
+            _ => {
+                self.room(source.len()).copy_from_slice(source);
+                self.advance(source.len());
+            }
         }
-        self.room(source.len()).copy_from_slice(source);
-        self.advance(source.len());
     }
 
     /// Appends `len` zero bytes.
     pub fn zeros(&mut self, len: usize) {
-        static ZEROS: [u8; Writer::PART] = [0; _];
+        static ZEROS: [u8; Writer::ROOM] = [0; _];
         if !self.streams() {
             return self.produce(len, |_, part: &mut [u8]| part.fill(0));
         }
@@ -121,7 +136,7 @@ impl<'a> Writer<'a> {
             self.done += head.len();
             self.flush();
         }
-        self.stores.stream(lines, &mut self.out[self.done..][..lines.len()], &mut self.ahead);
+        self.stores.stream(lines, &mut self.out[self.done..][..lines.len()]);
         self.done += lines.len();
         if !tail.is_empty() {
             self.room(tail.len()).copy_from_slice(tail);
@@ -134,7 +149,7 @@ impl<'a> Writer<'a> {
         let Some(Waiting { bytes, start, end }) = &mut self.waiting else { return };
         let (whole, over) = (*end / LINE * LINE, *end % LINE);
         let out = &mut self.out[self.done - (*end - *start)..self.done - over];
-        self.stores.stream(&bytes[*start..whole], out, &mut self.ahead);
+        self.stores.stream(&bytes[*start..whole], out);
         if over > 0 {
             bytes.copy_within(whole..whole + LINE, 0);
         }
@@ -146,7 +161,7 @@ impl Drop for Writer<'_> {
     fn drop(&mut self) {
         if let Some(Waiting { bytes, start, end }) = &self.waiting {
             let out = &mut self.out[self.done - (end - start)..self.done];
-            self.stores.stream(&bytes[*start..*end], out, &mut self.ahead);
+            self.stores.stream(&bytes[*start..*end], out);
         }
     }
 }

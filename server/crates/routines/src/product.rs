@@ -217,7 +217,8 @@ fn in_blocks<T: Ring + ComplexField>(
         both((a0, b0, out.as_mut()), (a1, b1, later))?;
         rest.iter().enumerate().for_each(|(at, &term)| out[(at / n, at % n)] += term);
         Ok(())
-    } else if m >= n {
+    } else if m >= 2 * n || n == 1 {
+        // Blocks are left higher than wide, since faer packs the operands of a wide one slowly.
         let ((a0, a1), (out0, out1)) = (a.split_at_row(cut(m)), out.split_at_row_mut(cut(m)));
         both((a0, b, out0), (a1, b, out1))
     } else {

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 
 use super::push_down::{is_sparse, narrow_extent, push_down, widen};
 use super::{Cache, Kernel, Operand, Place, Stage};
+use crate::function::Function;
 use crate::primitive::Primitive;
 use crate::view::{Axis, View};
 use crate::{Node, Region, Span};
@@ -18,6 +19,9 @@ use crate::{Node, Region, Span};
 const MOST_REGIONS: usize = 1024;
 const FEW_REGIONS: usize = 4;
 const LARGE_PLAN: usize = 4096;
+
+/// The most footprints for each of which a map may be computed.
+const REPEATS: usize = 4;
 
 /// A stage's need for a view of a node.
 struct Demand {
@@ -29,15 +33,15 @@ struct Demand {
 
 pub(super) struct Planner<'g, 'c> {
     cache: &'c dyn Cache,
-    /// A map with up to this many different footprints is computed for each.
-    repeats: usize,
+    /// Whether a map with a few footprints is computed for each.
+    repeats: fn(Function) -> bool,
     /// Each stage comes before those that it reads.
     stages: Vec<Stage<'g>>,
     pending: BTreeMap<usize, (&'g Node, Vec<Demand>)>,
 }
 
 impl<'g, 'c> Planner<'g, 'c> {
-    pub fn new(cache: &'c dyn Cache, repeats: usize) -> Self {
+    pub fn new(cache: &'c dyn Cache, repeats: fn(Function) -> bool) -> Self {
         Self { cache, repeats, stages: Vec::new(), pending: BTreeMap::new() }
     }
 
@@ -75,7 +79,7 @@ impl<'g, 'c> Planner<'g, 'c> {
             let mut rest = &demands[..];
             let alike = || demands.chunk_by(|a, b| a.footprint == b.footprint);
             let regions = match node.primitive {
-                Primitive::Map(_) if alike().count() <= self.repeats => {
+                Primitive::Map(function) if (self.repeats)(function) && alike().count() <= REPEATS => {
                     alike().map(|alike| (alike.len(), alike[0].footprint.clone())).collect()
                 }
                 _ => regions(node, &demands, limit),

@@ -39,13 +39,13 @@ pub struct Plan<'g> {
 impl<'g> Plan<'g> {
     /// Plans a non-empty `region` of `node`.
     pub fn new(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
-        Self::with(demand::Planner::new(cache, 1), node, region)
+        Self::with(demand::Planner::new(cache, |function| function == Function::Subtract), node, region)
     }
 
-    /// As [`new`](Self::new), for a device on which arithmetic is cheaper than memory: a map that is
-    /// read at a few offsets, as by `diff`, is computed for each of them, so that it can be fused.
+    /// As [`new`](Self::new), for a device on which arithmetic is cheaper than memory: any map that is
+    /// read at a few offsets is computed for each of them, so that it can be fused. Otherwise only differences are.
     pub fn recomputing(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
-        Self::with(demand::Planner::new(cache, 4), node, region)
+        Self::with(demand::Planner::new(cache, |_| true), node, region)
     }
 
     fn with(mut planner: demand::Planner<'g, '_>, node: &'g Node, region: &Region) -> Self {
@@ -64,10 +64,29 @@ impl<'g> Plan<'g> {
         self.stages.iter().map(work).max().unwrap_or(0)
     }
 
-    /// The bytes that pass through all the kernels and fused functions together.
+    /// The bytes that pass through all the kernels and fused functions together, the slow ones counting for more.
     pub fn total_work(&self) -> usize {
-        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(stage.passes()));
+        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(stage.cost()));
         work.fold(0, usize::saturating_add)
+    }
+
+    /// Whether it is one quick stage that goes from memory to its result, and keeps nothing in between.
+    pub fn is_straight(&self) -> bool {
+        let [stage] = &self.stages[..] else { return false };
+        let has_long_rows = |Operand { layout, .. }: &Operand<'_>| {
+            layout.is_dense()
+                || layout.axes().next_back().is_some_and(|(len, stride)| len >= 128 && stride.abs() <= 1)
+        };
+        match stage.kernel {
+            Kernel::Assemble(_) | Kernel::Window(_) | Kernel::Nonzero { .. } => true,
+            Kernel::Fused(_) | Kernel::Band { .. } => {
+                stage.cost() <= 16 && stage.operands.iter().all(has_long_rows)
+            }
+            Kernel::Gather { .. } | Kernel::Compress { .. } => {
+                stage.operands[1].layout.size() <= stage.bytes() / 32
+            }
+            _ => false,
+        }
     }
 
     /// The buffers that it reads, each as often as it does.
@@ -128,6 +147,30 @@ impl Stage<'_> {
             Kernel::Search { .. } => 32,
             _ => 1,
         }
+    }
+
+    /// As [`passes`](Self::passes), but a pass counts by its time on the CPU.
+    fn cost(&self) -> usize {
+        match &self.kernel {
+            Kernel::Fused(program) => program.iter().map(|step| step.function.cost(step.dtype)).sum(),
+            Kernel::Window(Window::Kaiser { beta }) => 4 + beta.abs().min(200.0) as usize / 2,
+            Kernel::Window(Window::Cosine(_)) | Kernel::Gather { .. } | Kernel::Scatter { .. } => 2,
+            _ => self.passes(),
+        }
+    }
+
+    /// The fewest rows along `axis` with which a tile uses whole cache lines of a source that it transposes.
+    pub fn rows_to_a_line(&self, axis: usize) -> usize {
+        let rows = |Operand { dtype, layout, .. }: &Operand<'_>| {
+            let is_turned = layout.strides.get(axis).is_some_and(|stride| stride.abs() == 1)
+                && axis + 1 < layout.shape.len();
+            if is_turned && matches!(self.kernel, Kernel::Assemble(_)) {
+                256 / dtype.size().max(2)
+            } else {
+                1
+            }
+        };
+        self.operands.iter().map(rows).max().unwrap_or(1)
     }
 
     /// If the kernel works on whole lines or matrices, the number of axes before those. Cutting

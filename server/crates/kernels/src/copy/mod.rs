@@ -1,5 +1,6 @@
 //! Copies between strided layouts: what makes views, transposes, broadcasts and joins dense.
 
+mod shuffle;
 mod transpose;
 
 use arrayd_tensor::Layout;
@@ -7,8 +8,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use self::transpose::transpose;
-use crate::prefetch::LINE;
-use crate::{Ahead, Level, Stores, Writer};
+use crate::prefetch::{AHEAD, LINE, expect};
+use crate::{Level, Stores, Writer};
 
 /// An axis with its strides in the source and in the target.
 #[derive(Clone, Copy)]
@@ -17,6 +18,9 @@ struct Axis {
     from: isize,
     to: usize,
 }
+
+/// Fewer rows than this are not worth the making of a shuffle.
+const MANY_ROWS: usize = 32;
 
 const UNIT: Axis = Axis { len: 1, from: 1, to: 1 };
 
@@ -106,25 +110,47 @@ fn plane<T: Pod>(
     rows: Axis,
     columns: Axis,
 ) {
-    let (len, row_start) = (columns.len, |row: usize| start.wrapping_add_signed(row as isize * rows.from));
-    let is_short =
-        rows.len > len && len <= 8 || rows.len > 1 && columns.from == 1 && len * size_of::<T>() <= LINE;
-    let is_turned = rows.from != 0 && rows.from.abs() < columns.from.abs() && columns.from.abs() > 4;
-    if rows.len > 1 && is_turned && !is_short {
-        return transpose(level, stores, source, start, target, rows, columns);
+    let (len, width) = (columns.len, size_of::<T>());
+    let row_start = |row: usize| start.wrapping_add_signed(row as isize * rows.from);
+    let is_whole = rows.len == 1 || rows.to == len;
+    if is_whole && rows.len >= MANY_ROWS && shuffle::fits(level, width, columns) {
+        let out = &mut Writer::new(stores, cast_slice_mut(&mut target[..rows.len * len]));
+        return shuffled(level, source, start, rows, columns, out);
     }
-    let is_repeated = rows.len > 1 && rows.from == 0 && len * size_of::<T>() < 1024;
-    let group = (Writer::PART / (len * size_of::<T>())).max(1);
-    let groups =
-        (0..rows.len).step_by(group).map(|first| (first, Axis { len: group.min(rows.len - first), ..rows }));
-    if rows.len > 1 && rows.to != len {
-        // The target has gaps, as one part of a join does.
-        if is_short {
-            for (first, rows) in groups {
-                down_columns(source, row_start(first), &mut target[first * rows.to..], rows, columns);
-            }
-            return;
+    if rows.len > 1 && rows.from == 0 && is_whole && len * width < Writer::PART {
+        // A short row is repeated a few times, and then those are.
+        let mut copies = [0u128; 2 * Writer::PART / 16];
+        let copies = &mut cast_slice_mut(cast_slice_mut::<_, u8>(&mut copies))
+            [..2 * Writer::PART / (len * width) * len];
+        let count = copies.len().min(rows.len * len);
+        scatter_line(source, start, copies, len, columns);
+        repeat(&mut copies[..count], len);
+        let out = &mut Writer::new(stores, cast_slice_mut(&mut target[..rows.len * len]));
+        while out.left() > 0 {
+            out.extend(cast_slice(&copies[..count.min(out.left() / width)]));
         }
+    } else if rows.len > len && len <= if columns.from == 1 { 4 } else { 8 } {
+        // Too short to be worth a loop each: go down the columns, a few rows at a time.
+        for first in (0..rows.len).step_by(256) {
+            for column in 0..len {
+                let from = row_start(first).wrapping_add_signed(column as isize * columns.from);
+                scatter_line(
+                    source,
+                    from,
+                    &mut target[first * rows.to + column..],
+                    256.min(rows.len - first),
+                    rows,
+                );
+            }
+        }
+    } else if rows.len > 1 && rows.from != 0 && rows.from.abs() < columns.from.abs() && columns.from.abs() > 4
+    {
+        transpose(level, stores, source, start, target, rows, columns);
+    } else if is_whole {
+        let out = &mut Writer::new(stores, cast_slice_mut(&mut target[..rows.len * len]));
+        lines(level, source, start, rows, columns, out);
+    } else {
+        // The target has gaps, as one part of a join does.
         for row in 0..rows.len {
             let out = cast_slice_mut(&mut target[row * rows.to..][..len]);
             match columns.from {
@@ -132,27 +158,20 @@ fn plane<T: Pod>(
                 _ => lines(level, source, row_start(row), UNIT, columns, &mut Writer::new(stores, out)),
             }
         }
-        return;
     }
-    let writer = &mut Writer::new(stores, cast_slice_mut(&mut target[..rows.len * len]));
-    if !is_short && !is_repeated {
-        return lines(level, source, start, rows, columns, writer);
-    }
-    for (first, rows) in groups {
-        let (from, part) = (row_start(first), writer.room(rows.len * len));
-        if is_repeated {
-            scatter_line(source, from, part, len, columns);
-            repeat(part, len);
-        } else if columns.from == 1 && len * size_of::<T>() <= LINE {
-            overlapping(source, from, part, rows);
-        } else {
-            down_columns(source, from, part, rows, columns);
-        }
-        if rows.from.unsigned_abs() * size_of::<T>() <= LINE {
-            expect(&mut writer.ahead, source, row_start(first + group), rows);
-        }
-        writer.advance(rows.len * len * size_of::<T>());
-    }
+}
+
+fn shuffled<T: Pod>(
+    level: Level,
+    source: &[T],
+    start: usize,
+    rows: Axis,
+    columns: Axis,
+    out: &mut Writer<'_>,
+) {
+    let in_bytes = |axis: Axis| Axis { from: axis.from * size_of::<T>() as isize, ..axis };
+    let axes = [in_bytes(rows), in_bytes(columns), Axis { len: size_of::<T>(), ..UNIT }];
+    shuffle::append(level, cast_slice(source), start * size_of::<T>(), axes, out);
 }
 
 /// Appends rows that are long enough for a loop each.
@@ -160,17 +179,35 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
     let at = move |row: usize, column: usize| {
         start.wrapping_add_signed(row as isize * rows.from + column as isize * columns.from)
     };
-    let (len, part_len) = (columns.len, Writer::PART / size_of::<T>());
+    let (len, pitch) = (columns.len, columns.from.unsigned_abs() * size_of::<T>());
     if columns.from == 1 {
         return (0..rows.len).for_each(|row| out.extend(cast_slice(&source[at(row, 0)..][..len])));
     }
-    let fetches = out.streams() && columns.from != 0 && columns.from.unsigned_abs() * size_of::<T>() <= LINE;
+    if size_of::<T>() <= 2 && (3..=16).contains(&pitch) && len >= 8 * MANY_ROWS {
+        return (0..rows.len).for_each(|row| shuffled(level, source, at(row, 0), columns, UNIT, out));
+    }
+    // A part is as many elements as a part of the source holds, and some later ones are fetched before it.
+    let fetches = out.streams() && (1..=LINE).contains(&pitch);
+    let (most, lead) = if fetches { (Writer::PART / pitch, AHEAD / pitch) } else { (len, 0) };
+    let (mut later_row, mut later_column) = (lead / len, lead % len);
     vectorized!(level, {
         for row in 0..rows.len {
             let mut first = 0;
             while first < len {
-                let (from, part) = (at(row, first), out.room::<T>(len - first));
+                let (from, part) = (at(row, first), out.part::<T>(most.min(len - first)));
                 let count = part.len();
+                if fetches {
+                    let reach = count as isize * columns.from;
+                    expect(
+                        source,
+                        at(later_row, later_column).wrapping_add_signed(reach.min(0)),
+                        reach.unsigned_abs(),
+                    );
+                    later_column += count;
+                    if later_column >= len {
+                        (later_row, later_column) = (later_row + 1, later_column - len);
+                    }
+                }
                 match columns.from {
                     0 => part.fill(source[from]),
                     -1 => reversed(&source[from + 1 - count..=from], part),
@@ -180,55 +217,10 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
                     _ => scatter_line(source, from, part, count, columns),
                 }
                 first += count;
-                if fetches {
-                    let (row, column) =
-                        if first < len { (row, first) } else { (row + part_len.div_ceil(len), 0) };
-                    let next = Axis { len: part_len.min(len - column), ..columns };
-                    expect(&mut out.ahead, source, at(row, column), next);
-                }
                 out.advance(count * size_of::<T>());
             }
         }
     });
-}
-
-/// Notes that the elements along `axis` from `start` will be read.
-#[inline(always)]
-fn expect<T>(ahead: &mut Ahead, source: &[T], start: usize, axis: Axis) {
-    let reach = axis.len as isize * axis.from;
-    ahead.expect(source, start.wrapping_add_signed(reach.min(0)), reach.unsigned_abs());
-}
-
-/// Copies rows that are too short for a loop each, a column at a time.
-fn down_columns<T: Pod>(source: &[T], start: usize, target: &mut [T], rows: Axis, columns: Axis) {
-    for column in 0..columns.len {
-        let from = start.wrapping_add_signed(column as isize * columns.from);
-        scatter_line(source, from, &mut target[column..], rows.len, rows);
-    }
-}
-
-/// Fills `out` with contiguous rows of at most a line, such as pixels or points. Each is one move of a power of
-/// two bytes, whose excess the next overwrites.
-fn overlapping<T: Pod>(source: &[T], start: usize, out: &mut [T], rows: Axis) {
-    fn moves<const N: usize>(source: &[u8], mut from: usize, step: isize, out: &mut [u8], len: usize) {
-        let mut to = 0;
-        while to < out.len() {
-            match (source.get(from..).and_then(<[u8]>::first_chunk::<N>), out[to..].first_chunk_mut()) {
-                (Some(wide), Some(out)) => *out = *wide,
-                _ => out[to..][..len].copy_from_slice(&source[from..][..len]),
-            }
-            (from, to) = (from.wrapping_add_signed(step), to + len);
-        }
-    }
-    let (width, len) = (size_of::<T>(), size_of_val(out) / rows.len);
-    let moves = match len {
-        ..=4 => moves::<4>,
-        5..=8 => moves::<8>,
-        9..=16 => moves::<16>,
-        17..=32 => moves::<32>,
-        _ => moves::<LINE>,
-    };
-    moves(cast_slice(source), start * width, rows.from * width as isize, cast_slice_mut(out), len);
 }
 
 #[inline(always)]
@@ -250,11 +242,14 @@ fn repeat<T: Pod>(target: &mut [T], mut len: usize) {
 /// A constant stride, which the compiler turns into shuffles.
 #[inline(always)]
 fn every<T: Pod, const N: usize>(source: &[T], out: &mut [T]) {
-    let last = out.len() - 1;
-    for (out, group) in out.iter_mut().zip(source[..last * N].as_chunks::<N>().0) {
-        *out = group[0];
+    const RUN: usize = 16;
+    // The loop is given runs of a fixed length, or it would leave a long tail to single moves.
+    let ((runs, _), groups) = (out.as_chunks_mut::<RUN>(), source.as_chunks::<N>().0.as_chunks::<RUN>().0);
+    let done = runs.len().min(groups.len()) * RUN;
+    for (run, groups) in runs.iter_mut().zip(groups) {
+        *run = groups.map(|group| group[0]);
     }
-    out[last] = source[last * N];
+    out.iter_mut().enumerate().skip(done).for_each(|(index, out)| *out = source[index * N]);
 }
 
 /// Copies `count` elements, at least one, with both strides of `axis`.

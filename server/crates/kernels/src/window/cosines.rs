@@ -4,14 +4,14 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI, TAU};
 
 use bytemuck::cast_slice_mut;
 
-use super::{Lanes, Positions, each};
+use super::{Lanes, Positions, each, polynomial};
 use crate::{Level, Stores, Writer};
 
 /// The positions from one anchor of a long window to the next.
-const SPAN: usize = 256;
+const SPAN: usize = 512;
 
 /// Beyond this length, twice the angle of a span is well within the reach of the series.
-const LONG: usize = 64 * SPAN;
+const LONG: usize = 32 * SPAN;
 
 /// The series of `(cos(x) - 1 + x²/2) / x⁴` and of `(x - sin(x)) / x³` in `x²`, for `x` up to π/4.
 const COS: [f64; 7] = taylor(4);
@@ -91,12 +91,24 @@ fn from_anchors(stores: Stores<'_>, at: Positions, [a, b, c]: [f64; 3], out: &mu
 /// Fills `run` with the `value` of offsets within a span, which rise or fall from `offset` by `step`.
 #[inline(always)]
 fn along(run: &mut [f64], offset: usize, step: usize, rises: bool, value: impl Fn(usize) -> f64) {
-    assert!(offset < SPAN);
-    match (step, rises) {
-        (1, true) => run.iter_mut().zip(offset..SPAN).for_each(|(out, k)| *out = value(k)),
-        (1, false) => run.iter_mut().zip((0..offset + 1).rev()).for_each(|(out, k)| *out = value(k)),
-        (_, true) => run.iter_mut().enumerate().for_each(|(i, out)| *out = value(offset + i * step)),
-        (_, false) => run.iter_mut().enumerate().for_each(|(i, out)| *out = value(offset - i * step)),
+    const LANES: usize = 8;
+    let mut done = 0;
+    if step == 1 {
+        for out in run.as_chunks_mut::<LANES>().0 {
+            let least = if rises { offset + done } else { offset - done - (LANES - 1) };
+            assert!(least <= SPAN - LANES);
+            let mut values = [0.0; LANES];
+            values.iter_mut().enumerate().for_each(|(lane, out)| *out = value(least + lane));
+            if rises {
+                *out = values;
+            } else {
+                *out = std::array::from_fn(|lane| values[LANES - 1 - lane]);
+            }
+            done += LANES;
+        }
+    }
+    for (index, out) in run.iter_mut().enumerate().skip(done) {
+        *out = value(if rises { offset + index * step } else { offset - index * step });
     }
 }
 
@@ -182,13 +194,4 @@ const fn taylor<const N: usize>(first: usize) -> [f64; N] {
         n += 1;
     }
     terms
-}
-
-#[inline(always)]
-fn polynomial<const N: usize>(terms: &[f64; N], x: f64) -> f64 {
-    let mut sum = terms[N - 1];
-    for term in (0..N - 1).rev() {
-        sum = sum * x + terms[term];
-    }
-    sum
 }

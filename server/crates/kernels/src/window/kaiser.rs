@@ -2,8 +2,15 @@
 
 use std::f64::consts::TAU;
 
-use super::{LANES, Positions, each};
+use super::{LANES, Positions, each, polynomial};
 use crate::{Level, Stores};
+
+/// The terms of a cell's own series, and the width of a cell, in `beta² u / 4`, over which the next is below 2⁻⁵⁵.
+const CELL_TERMS: usize = 7;
+const CELL_REACH: f64 = 0.048;
+
+/// With fewer positions than this for each cell, expanding the series costs more than it saves.
+const CELL_POSITIONS: usize = 512;
 
 /// The Kaiser window. Its relative error, like NumPy's, grows with `beta`: at most
 /// `8 + 2 |beta|` ULP.
@@ -16,6 +23,13 @@ pub fn kaiser(level: Level, stores: Stores<'_>, at: Positions, beta: f64, out: &
         // I0(beta sqrt(u)) is a series in u itself, so no root is taken.
         let terms: Vec<f64> = bessel_terms(beta).collect();
         let peak = terms.iter().rev().fold(0.0, |sum, term| sum + term);
+        let cells = (beta * beta / 4.0 / CELL_REACH).max(1.0).ceil() as usize;
+        if at.len >= cells.next_power_of_two() * CELL_POSITIONS {
+            return vectorized!(
+                level,
+                by_cells(stores, at, &terms, peak, cells.next_power_of_two() as f64, out)
+            );
+        }
         return vectorized!(
             level,
             at.fill(
@@ -40,6 +54,43 @@ pub fn kaiser(level: Level, stores: Stores<'_>, at: Positions, beta: f64, out: &
             scaled_bessel(beta * root) / peak * (-beta * t * t / (1.0 + root)).exp()
         })
     });
+}
+
+/// For a long window, the series is expanded afresh about the start of each of many `cells` of `u`, where a few
+/// terms do. All of them are positive, so nothing cancels.
+#[inline(always)]
+fn by_cells(stores: Stores<'_>, at: Positions, terms: &[f64], peak: f64, cells: f64, out: &mut [f64]) {
+    let (width, size) = (at.width(), 1.0 / cells);
+    let scale = 1.0 / (width * width);
+    let expand = |u: f64| {
+        let (start, mut local) = ((u * cells).floor() * size, [0.0; CELL_TERMS]);
+        for term in terms.iter().rev() {
+            (1..CELL_TERMS).rev().for_each(|power| local[power] = local[power] * start + local[power - 1]);
+            local[0] = local[0] * start + term;
+        }
+        (start, local.map(|term| term / peak))
+    };
+    let (mut start, mut local) = expand(0.0);
+    at.fill(
+        stores,
+        out,
+        #[inline(always)]
+        |n| {
+            let u = each(|lane| {
+                let u = (width - n[lane]) * (width + n[lane]) * scale;
+                if (u < 1.0) & (n[lane] > 0.0) { u } else { 1.0 }
+            });
+            if u.iter().fold(true, |all, &u| all & (u >= start) & (u < start + size)) {
+                return each(|lane| polynomial(&local, u[lane] - start));
+            }
+            u.map(|u| {
+                if !(start..start + size).contains(&u) {
+                    (start, local) = expand(u);
+                }
+                polynomial(&local, u - start)
+            })
+        },
+    );
 }
 
 /// The terms of the power series of `I0(x)`, until they no longer count.

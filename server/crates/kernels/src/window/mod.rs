@@ -40,17 +40,17 @@ impl Positions {
 
     /// Fills `out` with `window` of twice each distance from the middle, from 0 to the width.
     #[inline(always)]
-    fn fill(self, stores: Stores<'_>, out: &mut [f64], window: impl Fn(Lanes) -> Lanes) {
+    fn fill(self, stores: Stores<'_>, out: &mut [f64], mut window: impl FnMut(Lanes) -> Lanes) {
         let count = out.len();
         Writer::new(stores, cast_slice_mut(out)).produce(
             count,
             #[inline(always)]
-            |first, part| self.skip(first).fill_part(part, &window),
+            |first, part| self.skip(first).fill_part(part, &mut window),
         );
     }
 
     #[inline(always)]
-    fn fill_part(self, out: &mut [f64], window: &impl Fn(Lanes) -> Lanes) {
+    fn fill_part(self, out: &mut [f64], window: &mut impl FnMut(Lanes) -> Lanes) {
         let (width, step) = (self.width(), 2.0 * self.step as f64);
         let offsets: Lanes = std::array::from_fn(|lane| lane as f64 * step);
         let mut first = 2.0 * self.start as f64 - width;
@@ -80,7 +80,20 @@ fn each(value: impl Fn(usize) -> f64) -> Lanes {
 
 /// The triangular window, with NumPy's bits.
 pub fn bartlett(level: Level, stores: Stores<'_>, at: Positions, out: &mut [f64]) {
-    let width = at.width();
+    let (width, reciprocal) = (at.width(), 1.0 / at.width());
+    if level.has_fma() && at.len < 1 << 48 {
+        // A quotient of integers this small is never so near a tie that one exact correction could miss it.
+        let quotient = move |n: f64| (n * reciprocal).mul_add(-width, n).mul_add(reciprocal, n * reciprocal);
+        return vectorized!(
+            level,
+            at.fill(
+                stores,
+                out,
+                #[inline(always)]
+                |n| each(|lane| 1.0 - quotient(n[lane]))
+            )
+        );
+    }
     vectorized!(
         level,
         at.fill(
@@ -90,4 +103,13 @@ pub fn bartlett(level: Level, stores: Stores<'_>, at: Positions, out: &mut [f64]
             |n| each(|lane| 1.0 - n[lane] / width)
         )
     );
+}
+
+#[inline(always)]
+fn polynomial<const N: usize>(terms: &[f64; N], x: f64) -> f64 {
+    let mut sum = terms[N - 1];
+    for term in (0..N - 1).rev() {
+        sum = sum * x + terms[term];
+    }
+    sum
 }

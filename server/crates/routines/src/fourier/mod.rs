@@ -1,5 +1,7 @@
 //! Discrete Fourier transforms of any length, with the plans of recent lengths kept.
 
+mod halved;
+
 use std::sync::Arc;
 
 use arrayd_tensor::{Result, error};
@@ -84,6 +86,7 @@ impl Transform {
         let direction = if self.inverse { FftDirection::Inverse } else { FftDirection::Forward };
         match (self.real, self.inverse) {
             (false, _) => Arc::new(FftPlanner::<T>::new().plan_fft(self.len, direction)),
+            (true, false) if self.len.is_multiple_of(4) => Arc::new(halved::Halved::<T>::new(self.len)),
             (true, false) => Arc::new(RealFftPlanner::<T>::new().plan_fft_forward(self.len)),
             (true, true) => Arc::new(RealFftPlanner::<T>::new().plan_fft_inverse(self.len)),
         }
