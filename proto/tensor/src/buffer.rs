@@ -1,7 +1,7 @@
 //! Aligned byte buffers that carry their own charge, so that it cannot be released early.
 
 use std::fmt;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
 
@@ -9,6 +9,9 @@ use crate::{Buffer, ByteCount, Charge, Memory, Result, error};
 
 /// Buffers from this size up are mapped in multiples of it, and pooled when freed.
 const MAPPED: usize = 64 << 10;
+
+/// The lengths at which a buffer that grows looks for an idle block.
+const GROWING: Range<usize> = 1 << 20..8 << 20;
 
 enum Block {
     Heap(Vec<u128>),
@@ -64,10 +67,10 @@ fn refused(len: usize, cause: &std::io::Error) -> crate::Error {
 impl BufferMut {
     /// Changes the length and keeps the bytes that remain; new bytes are as from
     /// [`Memory::alloc`]. Appending piece by piece takes linear time, and at most an eighth more
-    /// memory than the bytes need.
+    /// memory than the bytes need, unless a larger block lies idle.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let capacity = self.capacity();
-        if len > capacity {
+        if len > capacity && !self.move_to_idle_block(len) {
             self.reallocate(len.max(capacity + capacity / 8)).or_else(|_| self.reallocate(len))?;
         } else if len < self.len && capacity - len > len / 8 + MAPPED {
             self.reallocate(len)?;
@@ -85,7 +88,11 @@ impl BufferMut {
     }
 
     /// Ends the writing, so that the buffer can be shared.
-    pub fn freeze(self) -> Buffer {
+    pub fn freeze(mut self) -> Buffer {
+        if self.capacity() - self.len > self.len / 8 + MAPPED {
+            // Failing that, it keeps a block that is charged already.
+            self.reallocate(self.len).unwrap_or_default();
+        }
         Buffer::new(self)
     }
 
@@ -98,6 +105,17 @@ impl BufferMut {
             Block::Heap(words) => 16 * words.len(),
             Block::Mapped(block) => block.len(),
         }
+    }
+
+    /// Growing into fresh pages costs more than filling them, so an upload of unknown length borrows the block
+    /// that an earlier one left. Only a short start is worth copying for that.
+    fn move_to_idle_block(&mut self, len: usize) -> bool {
+        let memory = self.charge.memory();
+        let idle = (GROWING.contains(&len) && self.len > 0).then(|| memory.reuse_roomy(4 * len)).flatten();
+        let Some((mut block, charge)) = idle else { return false };
+        block[..self.len].copy_from_slice(self);
+        *self = Self { block: Block::Mapped(block), len: self.len, charge };
+        true
     }
 
     #[allow(unsafe_code)]
@@ -171,5 +189,17 @@ mod tests {
         buffer.resize(100).unwrap();
         assert_eq!(buffer[..], bytes[..100]);
         assert_eq!(memory.used(), 100);
+    }
+
+    #[test]
+    fn a_growing_buffer_borrows_an_idle_block_and_keeps_only_what_it_needs() {
+        let memory = Memory::new(1 << 30);
+        let address = memory.alloc(32 << 20).unwrap().as_ptr();
+        let mut buffer = memory.alloc(0).unwrap();
+        (0..3).try_for_each(|piece| buffer.extend_from_slice(&vec![piece; 1 << 20])).unwrap();
+        assert_eq!(buffer.as_ptr(), address);
+        let frozen = buffer.freeze();
+        assert!(frozen.iter().enumerate().all(|(at, &byte)| usize::from(byte) == at >> 20));
+        assert_eq!(memory.used(), 3 << 20);
     }
 }

@@ -1,6 +1,8 @@
 //! The memory budget, and the pool of large blocks that it covers.
 
+use std::cmp::Reverse;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
@@ -178,11 +180,24 @@ impl Memory {
 
     /// Takes the smallest pooled block that holds `len` bytes with at most an eighth to spare.
     pub(crate) fn reuse(&self, len: usize) -> Option<(MmapMut, Charge)> {
+        self.take_pooled(len..=len.saturating_add(len / 8), |len| len)
+    }
+
+    /// Takes the largest pooled block that holds `len` bytes and that the budget can easily spare.
+    pub(crate) fn reuse_roomy(&self, len: usize) -> Option<(MmapMut, Charge)> {
+        self.take_pooled(len..=self.available() / 16, Reverse)
+    }
+
+    fn take_pooled<K: Ord>(
+        &self,
+        lens: RangeInclusive<usize>,
+        rank: impl Fn(usize) -> K,
+    ) -> Option<(MmapMut, Charge)> {
         let mut pool = self.budget.pool.lock();
         // Among equals the newest wins: it is the likeliest to be in a cache.
         let (at, _) = (pool.iter().enumerate().rev())
-            .filter(|(_, (block, _))| block.len() >= len && block.len() - len <= len / 8)
-            .min_by_key(|(_, (block, _))| block.len())?;
+            .filter(|(_, (block, _))| lens.contains(&block.len()))
+            .min_by_key(|(_, (block, _))| rank(block.len()))?;
         let (block, _) = pool.remove(at);
         self.budget.pooled.fetch_sub(block.len(), Relaxed);
         let mut charge = Charge { memory: self.clone(), bytes: 0 };
@@ -207,6 +222,9 @@ impl Charge {
     /// Grows or shrinks the charge. Growing never waits: it is `too_large` if the whole budget
     /// could not hold it beside the same request's other charges, and `unavailable` if it cannot now.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {
+        if bytes == self.bytes {
+            return Ok(());
+        }
         let Budget { limit, charged, .. } = &*self.memory.budget;
         let others = self.memory.held().saturating_sub(self.bytes);
         if bytes <= self.bytes {
@@ -276,6 +294,9 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
+        if self.bytes == 0 {
+            return;
+        }
         self.memory.budget.charged.fetch_sub(self.bytes, Relaxed);
         self.memory.budget.freed.fetch_add(self.bytes, Relaxed);
         self.record(0);

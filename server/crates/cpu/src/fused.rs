@@ -1,8 +1,10 @@
 //! Runs a program of scalar functions block by block, in registers that stay in the L1 cache.
 
+use std::ops::Range;
+
 use arrayd_graph::{Instruction, Slot};
-use arrayd_kernels::map::MapFn;
-use arrayd_kernels::prefetch::{AHEAD, expect};
+use arrayd_kernels::map::{Args, MapFn};
+use arrayd_kernels::prefetch::AHEAD;
 use arrayd_kernels::{Stores, Writer, copy};
 use arrayd_tensor::{Layout, Result, error};
 use smallvec::SmallVec;
@@ -13,8 +15,8 @@ use crate::stages::{Dense, Input, Worker};
 /// The size of a register: several fit in L1, and each is long enough to hide a call.
 const REGISTER_BYTES: usize = Writer::ROOM;
 
-/// A buffer of this size is unlikely to be in a core's own cache. Blocks are then shorter, and a share of a
-/// later one is fetched before each instruction, so that memory is busy while the core computes.
+/// A buffer of this size is unlikely to be in a core's own cache. Each instruction then fetches a
+/// share of a later block.
 const COLD: usize = 2 << 20;
 
 /// An operand with shorter rows than this is copied whole rather than read row by row.
@@ -47,6 +49,8 @@ struct Call {
     args: [Argument; 3],
     width: usize,
     register: usize,
+    /// The operands that it fetches ahead, each with a range of bytes from the start of the block.
+    fetches: [(usize, Range<usize>); 2],
 }
 
 /// Where the blocks of an operand have got to, in elements.
@@ -61,19 +65,20 @@ impl<'a> Worker<'a> {
         let mut registers = 0;
         let feeds = inputs.iter().map(|&input| self.feed(input, &mut registers));
         let feeds = feeds.collect::<Result<SmallVec<[Feed<'_>; 4]>>>()?;
-        let calls = allocate(program, &feeds, inputs, &mut registers)?;
-        let (feeds, calls, out) = (&feeds[..], &calls[..], &mut Writer::new(self.stores, out));
-        let cold = cold_operands(feeds, inputs);
+        let mut calls = allocate(program, &feeds, inputs, &mut registers)?;
+        let (feeds, out) = (&feeds[..], &mut Writer::new(self.stores, out));
 
         let size = inputs[0].layout.size();
         let widths = calls.iter().map(|call| call.width).chain(inputs.iter().map(|input| input.width));
         let widest = widths.fold(1, usize::max);
-        let block = size.min(match (!cold.is_empty() || out.streams(), calls.len()) {
-            (true, ..=2) => Writer::PART / widest,
-            (true, ..=LONG_PROGRAM) => 2 * Writer::PART / widest,
+        let block = size.min(match (out.streams(), calls.len()) {
+            (true, 1) => Writer::PART / calls[0].width.max(widest / 4),
+            (true, 2 | 3) => 2 * Writer::PART / widest,
             (false, _) if registers == 0 => size,
             _ => REGISTER_BYTES / widest,
         });
+        share_fetches(&mut calls, program, &cold_operands(feeds, inputs), inputs, block);
+        let calls = &calls[..];
         let pitch = (block * widest).next_multiple_of(64);
         let mut lease = if registers > 0 { Some(self.scratch.lease(registers * pitch + 64)?) } else { None };
         let file = lease.as_deref_mut().unwrap_or_default();
@@ -91,8 +96,7 @@ impl<'a> Worker<'a> {
 
         let mut in_place: SmallVec<[&[u8]; 4]> = SmallVec::from_elem(&[][..], inputs.len());
         let mut cursors: SmallVec<[Cursor; 4]> = SmallVec::from_elem(Cursor::default(), inputs.len());
-        let (in_place, cursors, cold) = (&mut in_place[..], &mut cursors[..], &cold[..]);
-        let (share, mut done) = (block.div_ceil(calls.len()), 0);
+        let (in_place, cursors, mut done) = (&mut in_place[..], &mut cursors[..], 0);
         while done < size {
             let mut len = block.min(size - done);
             for (feed, cursor) in feeds.iter().zip(&mut *cursors) {
@@ -123,10 +127,6 @@ impl<'a> Worker<'a> {
                 }
             }
             for (index, call) in calls.iter().enumerate() {
-                for &operand in cold {
-                    let width = inputs[operand].width;
-                    expect(in_place[operand], AHEAD + index * share * width, share * width);
-                }
                 // The last result needs no register.
                 let (before, result, after) = if index + 1 == calls.len() {
                     (&*file, out.room(len * call.width), &[][..])
@@ -135,16 +135,20 @@ impl<'a> Worker<'a> {
                     let (result, after) = rest.split_at_mut(pitch);
                     (&*before, &mut result[..len * call.width], &*after)
                 };
-                let argument = |Argument { index, in_register, width }| match index * pitch {
-                    _ if !in_register => &in_place[index][..len * width],
-                    at if at < before.len() => &before[at..][..len * width],
-                    at => &after[at - before.len() - pitch..][..len * width],
-                };
-                (call.run)(
-                    self.level,
-                    &[argument(call.args[0]), argument(call.args[1]), argument(call.args[2])],
-                    result,
-                );
+                let mut args = Args::default();
+                for (value, &Argument { index, in_register, width }) in args.values.iter_mut().zip(&call.args)
+                {
+                    *value = match index * pitch {
+                        _ if width == 0 => break,
+                        _ if !in_register => &in_place[index][..len * width],
+                        at if at < before.len() => &before[at..][..len * width],
+                        at => &after[at - before.len() - pitch..][..len * width],
+                    };
+                }
+                for (later, (operand, range)) in args.later.iter_mut().zip(&call.fetches) {
+                    *later = in_place[*operand].get(range.clone()).unwrap_or_default();
+                }
+                (call.run)(self.level, &args, result);
             }
             out.advance(len * calls[calls.len() - 1].width);
             done += len;
@@ -187,6 +191,29 @@ fn cold_operands(feeds: &[Feed<'_>], inputs: &[Input<'_>]) -> SmallVec<[usize; 4
     };
     let cold = (0..feeds.len()).filter(is_cold);
     cold.clone().filter(|&index| !cold.clone().any(|other| follows(index, other))).collect()
+}
+
+/// Deals out the fetching of a block of each `cold` operand among the calls, by the time that each takes.
+fn share_fetches(
+    calls: &mut [Call],
+    program: &[Instruction],
+    cold: &[usize],
+    inputs: &[Input<'_>],
+    block: usize,
+) {
+    let cost = |index: usize| program[index].function.cost(program[index].dtype);
+    let pairs = cold.len().div_ceil(2);
+    for (first, pair) in cold.chunks(2).enumerate() {
+        let turns = (first..calls.len()).step_by(pairs);
+        let (total, mut before) = (turns.clone().map(cost).sum::<usize>(), 0);
+        for index in turns {
+            for (fetch, &operand) in calls[index].fetches.iter_mut().zip(pair) {
+                let at = |cost: usize| AHEAD + block * inputs[operand].width * cost / total / 64 * 64;
+                *fetch = (operand, at(before)..at(before + cost(index)));
+            }
+            before += cost(index);
+        }
+    }
 }
 
 fn row_len(layout: &Layout) -> usize {
@@ -233,7 +260,13 @@ fn allocate(
                 free.push(calls[earlier].register);
             }
         }
-        calls.push(Call { run, args, width: function.result(*dtype).size(), register });
+        calls.push(Call {
+            run,
+            args,
+            width: function.result(*dtype).size(),
+            register,
+            fetches: Default::default(),
+        });
     }
     Ok(calls)
 }

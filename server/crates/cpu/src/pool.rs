@@ -23,34 +23,46 @@ const FETCHERS: usize = 16;
 
 /// The rayon pool, and the SIMD level of its kernels. Clones share the threads.
 #[derive(Clone, Debug)]
-pub struct Pool {
-    pub(crate) threads: Arc<rayon::ThreadPool>,
+pub struct Pool(Arc<Threads>);
+
+#[derive(Debug)]
+struct Threads {
+    workers: rayon::ThreadPool,
     /// As many again, for long stages that cannot stop after a turn. The system takes turns for them.
-    pub(crate) long: Arc<rayon::ThreadPool>,
+    long: rayon::ThreadPool,
     /// Those that read and write local chunks, and remote ones. They start when they are first needed.
-    storage: Arc<[OnceLock<Result<rayon::ThreadPool>>; 2]>,
-    /// The number of calls of [`share`](Self::share) that are under way.
-    sharing: Arc<AtomicUsize>,
-    pub(crate) level: Level,
+    storage: [OnceLock<Result<rayon::ThreadPool>>; 2],
+    /// The number of calls of [`Pool::share`] that are under way.
+    sharing: AtomicUsize,
+    level: Level,
 }
 
 impl Pool {
     /// Starts `threads` workers.
     pub fn new(threads: usize, level: Level) -> Result<Self> {
-        let (threads, long) = (start("cpu", threads)?.into(), start("long", threads)?.into());
-        Ok(Self { threads, long, storage: Arc::default(), sharing: Arc::default(), level })
+        let (workers, long) = (start("cpu", threads)?, start("long", threads)?);
+        Ok(Self(Arc::new(Threads { workers, long, storage: Default::default(), sharing: 0.into(), level })))
+    }
+
+    pub(crate) fn level(&self) -> Level {
+        self.0.level
+    }
+
+    /// Runs a stage that shares out its own work, on the threads for one that is long or for one that is not.
+    pub(crate) fn install<R: Send>(&self, is_long: bool, stage: impl FnOnce() -> R + Send) -> R {
+        if is_long { &self.0.long } else { &self.0.workers }.install(stage)
     }
 
     /// The number of workers.
     pub fn size(&self) -> usize {
-        self.threads.current_num_threads()
+        self.0.workers.current_num_threads()
     }
 
     /// The threads that may wait for storage. A remote store that is down holds up no local one.
     pub(crate) fn for_storage(&self, is_remote: bool) -> Result<&rayon::ThreadPool> {
         let (name, threads) =
             if is_remote { ("net", FETCHERS.max(2 * self.size())) } else { ("disk", self.size()) };
-        self.storage[usize::from(is_remote)]
+        self.0.storage[usize::from(is_remote)]
             .get_or_init(|| start(name, threads))
             .as_ref()
             .map_err(Clone::clone)
@@ -68,7 +80,7 @@ impl Pool {
 
     /// Whether the current thread is one of the workers.
     pub(crate) fn is_worker(&self) -> bool {
-        self.threads.current_thread_index().is_some()
+        self.0.workers.current_thread_index().is_some()
     }
 
     /// Runs `work` for each of `items`, giving each worker a `state` of its own.
@@ -97,9 +109,9 @@ impl Pool {
                 }
             };
             let workers = left.min(self.size());
-            let (sharing, running) = (Counted::new(&self.sharing), AtomicUsize::new(0));
+            let (sharing, running) = (Counted::new(&self.0.sharing), AtomicUsize::new(0));
             let joins = sharing.before == 0 && !self.is_worker();
-            self.threads.in_place_scope(|scope| {
+            self.0.workers.in_place_scope(|scope| {
                 for _ in usize::from(joins)..workers {
                     let running = Counted::new(&running);
                     scope.spawn(|_| {

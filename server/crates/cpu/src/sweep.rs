@@ -271,10 +271,10 @@ impl Job {
             }
             let (mut part, dense) = (self.memory.alloc(bytes)?, Layout::dense(&place.shape));
             if piece.resumes() {
-                copy::strided(self.pool.level, Stores::CACHED, width, out, &place, &mut part, &dense);
+                copy::strided(self.pool.level(), Stores::CACHED, width, out, &place, &mut part, &dense);
             }
             self.compute_into(plan, &mut Computed::over(computed), false, &mut part)?;
-            copy::strided(self.pool.level, Stores::CACHED, width, &part, &dense, out, &place);
+            copy::strided(self.pool.level(), Stores::CACHED, width, &part, &dense, out, &place);
         }
         self.compute_together(together, computed)
     }

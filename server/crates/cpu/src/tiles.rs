@@ -187,8 +187,8 @@ impl Job {
             // One element of a sum, or one long line to sort: only the stage itself can share its work.
             let mut local = Computed::over(computed);
             let plan = self.pin(plan, &mut local, false)?;
-            let threads = if plan.total_work() > LONG_STAGE { &self.pool.long } else { &self.pool.threads };
-            return threads.install(|| self.worker(&Scratch::new(&self.memory), true).run(&plan, out));
+            let run = || self.worker(&Scratch::new(&self.memory), true).run(&plan, out);
+            return self.pool.install(plan.total_work() > LONG_STAGE, run);
         };
         let (node, region) = (plan.last().node, plan.last().region.clone());
         let len = region.0[axis].len;
@@ -239,13 +239,13 @@ impl Job {
     fn run(&self, plan: &Plan<'_>, scratch: &Scratch<'_>, streams: bool, out: &mut [u8]) -> Result<()> {
         let worker = self.worker(scratch, false);
         match streams {
-            true => Stores::streaming(self.pool.level, |stores| Worker { stores, ..worker }.run(plan, out)),
+            true => Stores::streaming(self.pool.level(), |stores| Worker { stores, ..worker }.run(plan, out)),
             false => worker.run(plan, out),
         }
     }
 
     fn worker<'a>(&'a self, scratch: &'a Scratch<'a>, parallel: bool) -> Worker<'a> {
         let Self { pool, cancel, chunks, .. } = self;
-        Worker { level: pool.level, cancel, scratch, chunks, stores: Stores::CACHED, parallel }
+        Worker { level: pool.level(), cancel, scratch, chunks, stores: Stores::CACHED, parallel }
     }
 }

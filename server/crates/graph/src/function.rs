@@ -122,13 +122,13 @@ impl Function {
     }
 
     /// About how many times as long as an addition it takes on the CPU, given the dtype of the last argument.
-    pub(crate) fn cost(self, argument: DType) -> usize {
+    pub fn cost(self, argument: DType) -> usize {
         use Function::*;
         match self {
             Exp | Log | Sin | Cos | Tanh if argument.kind() != Kind::Complex => 6,
             FloorDivide | Remainder | Power | NextAfter => 32,
             _ if !self.is_exact(argument) && self != Multiply => 32,
-            Divide | Sqrt => 2,
+            Divide | Sqrt => 4,
             _ => 1,
         }
     }

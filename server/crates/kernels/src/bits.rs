@@ -37,9 +37,11 @@ pub fn fill(len: usize, words: &mut [u64]) {
 
 /// Clears the bits at `int64` `indices`, to which `len` is added if they are negative.
 pub fn clear(indices: &[u8], len: usize, words: &mut [u64]) {
-    for &index in cast_slice::<u8, i64>(indices) {
-        let bit = (index + (index >> 63 & len as i64)) as usize;
-        words[bit / 64] &= !(1 << (bit % 64));
+    let (indices, bit) =
+        (cast_slice::<u8, i64>(indices), |index: i64| (index + (index >> 63 & len as i64)) as usize);
+    for (at, &index) in indices.iter().enumerate() {
+        expect(words, bit(*indices.get(at + 32).unwrap_or(&index)) / 64, 1);
+        words[bit(index) / 64] &= !(1 << (bit(index) % 64));
     }
 }
 

@@ -24,6 +24,9 @@ const LEAST_RUNS: usize = 5;
 
 #[tokio::main]
 async fn main() -> Result<()> {
+    // As in the server: the allocator forbids huge pages to the whole process, but tensors ask for them.
+    #[cfg(target_os = "linux")]
+    rustix::thread::disable_transparent_huge_pages(false)?;
     let words: Vec<String> = std::env::args().skip(1).collect();
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["engine", seconds, folder] => engine(seconds.parse()?, Path::new(folder)).await,

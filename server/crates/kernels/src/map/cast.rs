@@ -13,10 +13,10 @@ pub fn cast(from: DType, to: DType) -> Option<MapFn> {
     use DType::{BFloat16, Complex64 as C64, Complex128 as C128, Float16, Float32, Float64};
     Some(match (from, to) {
         (Float16, Float32) => {
-            |_, args, out| cast_slice::<_, f16>(args[0]).convert_to_f32_slice(cast_slice_mut(out))
+            |_, args, out| cast_slice::<_, f16>(&args[0]).convert_to_f32_slice(cast_slice_mut(out))
         }
         (Float32, Float16) => {
-            |_, args, out| cast_slice_mut::<_, f16>(out).convert_from_f32_slice(cast_slice(args[0]))
+            |_, args, out| cast_slice_mut::<_, f16>(out).convert_from_f32_slice(cast_slice(&args[0]))
         }
         (Float64, Float16) => unary!(|a: f64| f16_from_f64(a)),
         (BFloat16, Float32) => unary!(|a: u16| u32::from(a) << 16),

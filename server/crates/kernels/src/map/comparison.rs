@@ -49,8 +49,8 @@ pub fn select(dtype: DType) -> Option<MapFn> {
     Some(by_width!(dtype.size(), select_loop::<T> as MapFn))
 }
 
-fn select_loop<T: Pod>(level: Level, args: &[&[u8]], out: &mut [u8]) {
-    let (flags, yes, no) = (args[0], cast_slice::<u8, T>(args[1]), cast_slice::<u8, T>(args[2]));
+fn select_loop<T: Pod>(level: Level, args: &super::Args<'_>, out: &mut [u8]) {
+    let (flags, yes, no) = (&args[0], cast_slice::<u8, T>(&args[1]), cast_slice::<u8, T>(&args[2]));
     vectorized!(level, {
         for (((out, &flag), &yes), &no) in cast_slice_mut(out).iter_mut().zip(flags).zip(yes).zip(no) {
             *out = std::hint::select_unpredictable(flag != 0, yes, no);

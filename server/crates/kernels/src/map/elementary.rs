@@ -15,7 +15,7 @@ use crate::window::scaled_bessel;
 /// The loop of a function of `Complex64`, for either complex dtype.
 macro_rules! complex {
     ($dtype:expr, $function:expr) => {
-        by_dtype!($dtype.real(), floats => (|_, args, out| analytic::apply::<T>(args[0], out, $function)) as MapFn)
+        by_dtype!($dtype.real(), floats => (|_, args, out| analytic::apply::<T>(&args[0], out, $function)) as MapFn)
             .filter(|_| $dtype.kind() == Kind::Complex)
     };
 }
@@ -39,7 +39,7 @@ macro_rules! periodic {
         |level, args, out| {
             periodic_loop(
                 level,
-                args[0],
+                args,
                 out,
                 #[inline(always)]
                 |a| $near(a),
@@ -73,7 +73,7 @@ macro_rules! library_functions {
     ($($(#[$doc:meta])* $name:ident: $real:expr;)*) => {$(
         $(#[$doc])*
         pub fn $name(dtype: DType) -> Option<MapFn> {
-            by_dtype!(dtype, floats => (|_, args, out| apply::<T>(args[0], out, $real)) as MapFn)
+            by_dtype!(dtype, floats => (|_, args, out| apply::<T>(&args[0], out, $real)) as MapFn)
                 .or(complex!(dtype, analytic::$name))
         }
     )*};
@@ -147,7 +147,7 @@ pub fn i0(dtype: DType) -> Option<MapFn> {
         }
         scaled_bessel(x.abs()) * half.exp() * half.exp()
     }
-    by_dtype!(dtype, floats => (|_, args, out| apply::<T>(args[0], out, wide)) as MapFn)
+    by_dtype!(dtype, floats => (|_, args, out| apply::<T>(&args[0], out, wide)) as MapFn)
 }
 
 /// One loop serves every function that is a call anyway.

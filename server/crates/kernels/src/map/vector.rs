@@ -8,7 +8,7 @@ use std::f64::consts::{FRAC_1_PI, FRAC_2_PI};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::Float;
 
-use super::unary_loop;
+use super::{Args, unary_loop};
 use crate::Level;
 
 /// The even and the odd powers are summed apart, which halves the chain of dependent operations.
@@ -89,13 +89,13 @@ const QUARTER: [f64; 4] =
 #[inline(always)]
 pub(super) fn periodic_loop<F: Float + Pod + From<f32>>(
     level: Level,
-    angles: &[u8],
+    args: &Args<'_>,
     out: &mut [u8],
     near: impl Fn(F) -> F,
     far: impl Fn(F) -> F,
 ) {
-    unary_loop(level, angles, out, near);
-    let angles = cast_slice::<u8, F>(angles);
+    unary_loop(level, args, out, near);
+    let angles = cast_slice::<u8, F>(&args[0]);
     let is_far = |angle: F| angle.abs() >= ANGLE_LIMIT.into();
     if vectorized!(level, angles.iter().fold(false, |any, &angle| any | is_far(angle))) {
         for (out, &angle) in cast_slice_mut(out).iter_mut().zip(angles).filter(|pair| is_far(*pair.1)) {

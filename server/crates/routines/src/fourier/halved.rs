@@ -6,52 +6,84 @@ use std::f64::consts::TAU;
 use std::sync::Arc;
 
 use arrayd_tensor::Result;
-use bytemuck::{Pod, cast_slice_mut};
-use fearless_simd::{Level, Simd, dispatch};
+use bytemuck::{cast_slice, cast_slice_mut};
+use fearless_simd::{Level, Simd, dispatch, prelude::*};
 use num_complex::Complex;
-use rustfft::{Fft, FftNum, FftPlanner};
+use rustfft::{Fft, FftPlanner};
 
-use super::{Plan, complex_bytes};
+use super::{Float, Plan, complex_bytes};
 
 /// A forward transform of a length that four divides.
 pub(super) struct Halved<T> {
     fft: Arc<dyn Fft<T>>,
-    /// `-i/2 exp(-2πik/len)`, for `k` from 1 to just below a quarter of the length.
-    twiddles: Vec<Complex<T>>,
+    /// The real and the imaginary parts of `-i/2 exp(-2πik/len)`, for `k` from 1 to a quarter of the length.
+    twiddles: [Vec<T>; 2],
     half: T,
     level: Level,
 }
 
-impl<T: FftNum> Halved<T> {
+impl<T: Float> Halved<T> {
     pub fn new(len: usize) -> Self {
         let number = |x: f64| T::from_f64(x).expect("a float converts to a float");
         let twiddle = |k: usize| {
-            let (sin, cos) = (TAU * k as f64 / len as f64).sin_cos();
-            Complex::new(number(-0.5 * sin), number(-0.5 * cos))
+            // The last must be exact, for the middle of the spectrum to be.
+            let (sin, cos) = if 4 * k == len { (1.0, 0.0) } else { (TAU * k as f64 / len as f64).sin_cos() };
+            (number(-0.5 * sin), number(-0.5 * cos))
         };
-        let (fft, twiddles) =
-            (FftPlanner::new().plan_fft_forward(len / 2), (1..len / 4).map(twiddle).collect());
-        Self { fft, twiddles, half: number(0.5), level: Level::new() }
+        let (re, im) = (1..=len / 4).map(twiddle).unzip();
+        Self {
+            fft: FftPlanner::new().plan_fft_forward(len / 2),
+            twiddles: [re, im],
+            half: number(0.5),
+            level: Level::new(),
+        }
     }
 
-    /// Makes the signal's `spectrum` from the transform `z` of its pairs of neighbours.
+    /// Makes the signal's `spectrum` from the transform `z` of its pairs of neighbours. Each step takes an
+    /// element from each end.
     #[inline(always)]
-    fn untangle<S: Simd>(&self, _: S, z: &[Complex<T>], spectrum: &mut [Complex<T>]) {
-        let (len, count) = (z.len(), self.twiddles.len());
+    fn untangle<S: Simd>(&self, simd: S, z: &[Complex<T>], spectrum: &mut [Complex<T>]) {
+        let (len, lanes, [res, ims]) = (z.len(), T::Native::<S>::LEN, &self.twiddles);
         spectrum[0] = Complex::new(z[0].re + z[0].im, T::zero());
-        spectrum[len / 2] = z[len / 2].conj();
         spectrum[len] = Complex::new(z[0].re - z[0].im, T::zero());
-        let (lower, upper) = spectrum[1..len].split_at_mut(len / 2);
-        let outs = lower[..count].iter_mut().zip(upper[..count].iter_mut().rev());
-        let pairs = z[1..][..count].iter().zip(z[len / 2 + 1..][..count].iter().rev());
-        for (((low, high), (a, b)), twiddle) in outs.zip(pairs).zip(&self.twiddles) {
-            let (even, odd) = ((a + b.conj()) * self.half, (a - b.conj()) * twiddle);
-            (*low, *high) = (even + odd, (even - odd).conj());
+        let (half, whole) = (T::Native::<S>::splat(simd, self.half), len / 2 / lanes * lanes);
+        for low in (1..=whole).step_by(lanes) {
+            let high = len - low - (lanes - 1);
+            let ((a_re, a_im), (b_re, b_im)) = (load(simd, &z[low..]), load(simd, &z[high..]));
+            let (b_re, b_im) = (b_re.reverse(), b_im.reverse());
+            let t_re = T::Native::<S>::from_slice(simd, &res[low - 1..][..lanes]);
+            let t_im = T::Native::<S>::from_slice(simd, &ims[low - 1..][..lanes]);
+            let (even_re, even_im, re, im) =
+                ((a_re + b_re) * half, (a_im - b_im) * half, a_re - b_re, a_im + b_im);
+            let (odd_re, odd_im) = (re * t_re - im * t_im, re * t_im + im * t_re);
+            store::<S, T>(even_re + odd_re, even_im + odd_im, &mut spectrum[low..]);
+            store::<S, T>((even_re - odd_re).reverse(), (odd_im - even_im).reverse(), &mut spectrum[high..]);
+        }
+        for low in whole + 1..=len / 2 {
+            let (a, b) = (z[low], z[len - low].conj());
+            let (even, odd) = ((a + b) * self.half, (a - b) * Complex::new(res[low - 1], ims[low - 1]));
+            (spectrum[low], spectrum[len - low]) = (even + odd, (even - odd).conj());
         }
     }
 }
 
-impl<T: FftNum + Pod> Plan for Halved<T> {
+/// The real and the imaginary parts of the first values.
+#[inline(always)]
+fn load<S: Simd, T: Float>(simd: S, values: &[Complex<T>]) -> (T::Native<S>, T::Native<S>) {
+    let (first, second) = cast_slice::<_, T>(&values[..T::Native::<S>::LEN]).split_at(T::Native::<S>::LEN);
+    T::Native::<S>::from_slice(simd, first).deinterleave(T::Native::<S>::from_slice(simd, second))
+}
+
+#[inline(always)]
+fn store<S: Simd, T: Float>(re: T::Native<S>, im: T::Native<S>, out: &mut [Complex<T>]) {
+    let (first, second) =
+        cast_slice_mut::<_, T>(&mut out[..T::Native::<S>::LEN]).split_at_mut(T::Native::<S>::LEN);
+    let (low, high) = re.interleave(im);
+    low.store_slice(first);
+    high.store_slice(second);
+}
+
+impl<T: Float> Plan for Halved<T> {
     fn scratch_bytes(&self) -> usize {
         complex_bytes::<T>(self.fft.get_inplace_scratch_len())
     }

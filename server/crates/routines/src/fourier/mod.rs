@@ -20,6 +20,11 @@ const CACHE_PLANS: usize = 64;
 /// The kept plans, the latest used last.
 static CACHE: Mutex<Vec<(Transform, Arc<dyn Plan>)>> = Mutex::new(Vec::new());
 
+trait Float: FftNum + Pod + fearless_simd::SimdFloatElement {}
+
+impl Float for f32 {}
+impl Float for f64 {}
+
 /// An unscaled transform of lines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Transform {
@@ -82,7 +87,7 @@ impl Transform {
     }
 
     /// A planner keeps every plan that it has made, so each is used only once.
-    fn new_plan<T: FftNum + Pod>(self) -> Arc<dyn Plan> {
+    fn new_plan<T: Float>(self) -> Arc<dyn Plan> {
         let direction = if self.inverse { FftDirection::Inverse } else { FftDirection::Forward };
         match (self.real, self.inverse) {
             (false, _) => Arc::new(FftPlanner::<T>::new().plan_fft(self.len, direction)),
