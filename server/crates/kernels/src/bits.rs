@@ -84,13 +84,14 @@ fn by_words<T: Pod>(
     }
 }
 
-/// Gives each item of `out` the `value` of the next set bit of `word`.
+/// Gives each item of `out` the `value` of the next set bit of `word`, or else of 64. Returns the bits left.
 #[inline(always)]
-fn by_bits<T>(mut word: u64, out: &mut [T], mut value: impl FnMut(usize) -> T) {
+fn by_bits<T>(mut word: u64, out: &mut [T], mut value: impl FnMut(usize) -> T) -> u64 {
     for out in out {
         *out = value(word.trailing_zeros() as usize);
-        word &= word - 1;
+        word &= word.wrapping_sub(1);
     }
+    word
 }
 
 /// Writes `base + scale * position` for the set bits from position `start` on.
@@ -103,8 +104,9 @@ pub fn positions(level: Level, words: &[u64], start: usize, base: i64, scale: i6
             out.len(),
             &mut Writer::new(Stores::CACHED, cast_slice_mut(out)),
             #[inline(always)]
-            |first, word, count, room| by_bits(word, &mut room[..count], |bit| base
-                + scale * (first + bit) as i64),
+            |first, word, count, room| {
+                by_bits(word, &mut room[..count], |bit| base + scale * (first + bit) as i64);
+            },
         )
     );
 }
@@ -180,14 +182,16 @@ fn fixed_indices<S: Simd, const N: usize>(
 ) {
     // Within a row only the last axis moves, and only if it is wanted.
     let moves = -i64::from(cursor.axes[N - 1] + 1 == cursor.shape.len());
-    let along =
-        |distance: usize| std::array::from_fn(|axis| if axis + 1 == N { distance as i64 & moves } else { 0 });
+    let along = |distance: usize| -> [i64; N] {
+        std::array::from_fn(|axis| if axis + 1 == N { distance as i64 & moves } else { 0 })
+    };
     // For each four bits, how far the indices of the set ones are from that of the first bit.
     let mut nibbles = [[[0; N]; 4]; 16];
     for (nibble, rows) in nibbles.iter_mut().enumerate() {
         by_bits(nibble as u64, &mut rows[..nibble.count_ones() as usize], along);
     }
     let step: [i64x4<S>; N] = vectors(simd, &[along(4); 4]);
+    let has_long_rows = cursor.shape[cursor.shape.len() - 1] >= 64;
     let (mut index, mut row_start, mut row_end) = ([0; N], 0, 0);
     // The index of a position, and the end of its row.
     let mut locate = std::convert::identity(
@@ -211,11 +215,18 @@ fn fixed_indices<S: Simd, const N: usize>(
         out,
         #[inline(always)]
         |first, word, count, room: &mut [[i64; N]]| {
-            if count > DENSE
+            if has_long_rows
                 && let Some(room) = room.first_chunk_mut::<64>()
                 && let (origin, row_end) = locate(base + first)
                 && base + first + 64 <= row_end
             {
+                let index = |bit: usize| std::array::from_fn(|axis| origin[axis] + along(bit)[axis]);
+                if count <= DENSE {
+                    // A few are written whether they are set or not, since a branch on that cannot be foreseen.
+                    let rest = by_bits(word, &mut room[..3], index);
+                    by_bits(rest, &mut room[3..count.max(3)], index);
+                    return;
+                }
                 let (mut origins, mut done) = (vectors(simd, &[origin; 4]), 0);
                 for shift in (0..64).step_by(4) {
                     let (nibble, out) = (word >> shift & 15, room[done..done + 4].as_flattened_mut());
@@ -304,7 +315,7 @@ fn compress_words<T: Pod>(
                     expect(source, AHEAD / size_of::<T>(), 64);
                     dense(word, source, room);
                 }
-                _ => by_bits(word, &mut room[..count], |bit| source[first.wrapping_add(bit)]),
+                _ => _ = by_bits(word, &mut room[..count], |bit| source[first.wrapping_add(bit)]),
             }
         },
     );

@@ -30,6 +30,30 @@ pub(crate) fn prefetch_far(bytes: &[u8], at: usize) {
     hint::<false>(bytes.as_ptr().wrapping_add(at));
 }
 
+/// Bytes that are fetched in a number of equal steps.
+pub(crate) struct Stream {
+    next: *const u8,
+    due: *const u8,
+    step: usize,
+}
+
+impl Stream {
+    #[inline(always)]
+    pub fn new(bytes: &[u8], steps: usize) -> Self {
+        // Rounded down to a power of two, the steps need no division. They may then run on a little.
+        Self { next: bytes.as_ptr(), due: bytes.as_ptr(), step: bytes.len() >> steps.max(1).ilog2() }
+    }
+
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        self.due = self.due.wrapping_add(self.step);
+        while self.next < self.due {
+            hint::<true>(self.next);
+            self.next = self.next.wrapping_add(LINE);
+        }
+    }
+}
+
 #[inline(always)]
 #[allow(unsafe_code)]
 fn hint<const NEAR: bool>(address: *const u8) {

@@ -1,17 +1,17 @@
 //! Scalar functions over slices. Each function here picks the loop for a dtype, if it has one.
 
-use std::ops::{Index, Range};
+use std::ops::Index;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::Level;
-use crate::prefetch::{LINE, expect};
+use crate::prefetch::Stream;
 
 /// A loop that writes one result for each element of its arguments.
 pub type MapFn = fn(Level, &Args<'_>, &mut [u8]);
 
-/// The bytes that a loop takes between two prefetches: few enough that the core need not wait for those.
-const RUN: usize = 512;
+/// The elements that a loop takes between prefetches. A fixed number costs no checks.
+const RUN: usize = 64;
 
 /// What a loop reads.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,23 +31,13 @@ impl Index<usize> for Args<'_> {
 }
 
 impl Args<'_> {
-    /// Has `body` go through `len` elements, of which the widest has `width` bytes, by ranges.
+    /// The runs of a loop over `len` elements, which are none if there is nothing to fetch, and a function
+    /// that fetches one run's share.
     #[inline(always)]
-    fn in_runs(&self, len: usize, width: usize, mut body: impl FnMut(Range<usize>)) {
-        let ([first, second], mut done) = (self.later, 0);
-        let run = if first.is_empty() { len } else { RUN / width };
-        let share = if first.is_empty() {
-            0
-        } else {
-            first.len().max(second.len()).div_ceil(len.div_ceil(run) * LINE) * LINE
-        };
-        let mut fetched = 0;
-        while done < len {
-            expect(first, fetched, share.min(first.len().saturating_sub(fetched)));
-            expect(second, fetched, share.min(second.len().saturating_sub(fetched)));
-            body(done..len.min(done + run));
-            (done, fetched) = (done + run, fetched + share);
-        }
+    fn runs(&self, len: usize) -> (usize, impl FnMut()) {
+        let runs = if self.later[0].is_empty() { 0 } else { len / RUN };
+        let mut streams = self.later.map(|later| Stream::new(later, runs));
+        (runs, move || streams.iter_mut().for_each(Stream::advance))
     }
 }
 
@@ -102,39 +92,45 @@ pub use rounding::*;
 
 #[inline(always)]
 fn unary_loop<A: Pod, R: Pod>(level: Level, args: &Args<'_>, out: &mut [u8], f: impl Fn(A) -> R) {
-    let (a, out) = (cast_slice::<u8, A>(&args[0]), cast_slice_mut::<u8, R>(out));
-    vectorized!(
-        level,
-        args.in_runs(
-            out.len(),
-            size_of::<A>().max(size_of::<R>()),
-            #[inline(always)]
-            |run| {
-                for (out, &a) in out[run.clone()].iter_mut().zip(&a[run]) {
-                    *out = f(a);
-                }
-            }
-        )
-    );
+    vectorized!(level, {
+        let (a, out) = (cast_slice::<u8, A>(&args[0]), cast_slice_mut::<u8, R>(out));
+        let (runs, mut fetch) = args.runs(out.len());
+        for (out, a) in out.as_chunks_mut::<RUN>().0[..runs].iter_mut().zip(a.as_chunks::<RUN>().0) {
+            fetch();
+            map_one(a, out, &f);
+        }
+        map_one(&a[runs * RUN..], &mut out[runs * RUN..], &f);
+    });
 }
 
 #[inline(always)]
 fn binary_loop<A: Pod, R: Pod>(level: Level, args: &Args<'_>, out: &mut [u8], f: impl Fn(A, A) -> R) {
-    let (a, b) = (cast_slice::<u8, A>(&args[0]), cast_slice::<u8, A>(&args[1]));
-    let out = cast_slice_mut::<u8, R>(out);
-    vectorized!(
-        level,
-        args.in_runs(
-            out.len(),
-            size_of::<A>().max(size_of::<R>()),
-            #[inline(always)]
-            |run| {
-                for ((out, &a), &b) in out[run.clone()].iter_mut().zip(&a[run.clone()]).zip(&b[run]) {
-                    *out = f(a, b);
-                }
-            }
-        )
-    );
+    vectorized!(level, {
+        let (a, b) = (cast_slice::<u8, A>(&args[0]), cast_slice::<u8, A>(&args[1]));
+        let out = cast_slice_mut::<u8, R>(out);
+        let (runs, mut fetch) = args.runs(out.len());
+        let pairs = a.as_chunks::<RUN>().0.iter().zip(b.as_chunks::<RUN>().0);
+        for (out, (a, b)) in out.as_chunks_mut::<RUN>().0[..runs].iter_mut().zip(pairs) {
+            fetch();
+            map_two(a, b, out, &f);
+        }
+        map_two(&a[runs * RUN..], &b[runs * RUN..], &mut out[runs * RUN..], &f);
+    });
+}
+
+/// As arguments of a function, the slices are known not to overlap.
+#[inline(always)]
+fn map_one<A: Pod, R>(a: &[A], out: &mut [R], f: &impl Fn(A) -> R) {
+    for (out, &a) in out.iter_mut().zip(a) {
+        *out = f(a);
+    }
+}
+
+#[inline(always)]
+fn map_two<A: Pod, R>(a: &[A], b: &[A], out: &mut [R], f: &impl Fn(A, A) -> R) {
+    for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+        *out = f(a, b);
+    }
 }
 
 /// Writes `start + i * step` as `int64`, wrapping.

@@ -83,12 +83,14 @@ fn by_cells(stores: Stores<'_>, at: Positions, terms: &[f64], peak: f64, cells: 
             if u.iter().fold(true, |all, &u| all & (u >= start) & (u < start + size)) {
                 return each(|lane| polynomial(&local, u[lane] - start));
             }
-            u.map(|u| {
-                if !(start..start + size).contains(&u) {
-                    (start, local) = expand(u);
+            let mut values = u;
+            for value in &mut values {
+                if !(start..start + size).contains(value) {
+                    (start, local) = expand(*value);
                 }
-                polynomial(&local, u - start)
-            })
+                *value = polynomial(&local, *value - start);
+            }
+            values
         },
     );
 }
