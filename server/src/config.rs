@@ -18,7 +18,7 @@ use crate::log::LogFormat;
 
 type Parsed<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
-/// NumPy over the network: runs array programs sent over REST or gRPC.
+/// NumPy over the network: runs array programs sent over REST, gRPC or Arrow Flight.
 #[derive(Debug, Parser)]
 #[command(name = "arrayd", version)]
 pub struct Flags {

@@ -20,15 +20,15 @@ const LIGHT: usize = TILE + TILE / 2;
 const STRAIGHT_TILE: usize = 4 * TILE;
 const TILES_EACH: usize = 8;
 
-/// Up to this total work, about a tenth of a millisecond, waking another thread would cost more than it saves.
-pub const SOLO: usize = 2 << 20;
+/// Up to this total work, a few tenths of a millisecond, waking another thread would cost more than it saves.
+pub const SOLO: usize = 8 << 20;
 
 /// Parts with more work than this would overstay a worker's turn. They are taken one after another,
 /// and each is cut again.
 const LONG_TILE: usize = 32 << 20;
 
 /// A plan that cannot be cut would overstay a turn with more work than this in all.
-const LONG_STAGE: usize = 256 << 20;
+const LONG_STAGE: usize = 512 << 20;
 
 /// A pin of this size would not stay in a shared cache, so it is written past the caches. So is a result of a
 /// third of that, since nothing reads it at once.

@@ -23,6 +23,9 @@ use crate::primitive::{Order, Reducer, Window};
 use crate::view::View;
 use crate::{Node, Region, Routine, Span};
 
+/// Reading and writing a stage's memory takes as long as this many additions.
+const TRAFFIC: usize = 3;
+
 /// Regions of nodes that have been computed already, at which planning can stop.
 pub trait Cache {
     /// A computed region of `node` that covers `region`, and its dense elements.
@@ -66,7 +69,7 @@ impl<'g> Plan<'g> {
 
     /// The bytes that pass through all the kernels and fused functions together, the slow ones counting for more.
     pub fn total_work(&self) -> usize {
-        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(stage.cost()));
+        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(TRAFFIC + stage.cost()));
         work.fold(0, usize::saturating_add)
     }
 

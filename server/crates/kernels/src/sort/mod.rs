@@ -2,7 +2,6 @@
 //!
 //! Every dtype is coded as `i32` or `i64` keys, so that one vector quicksort serves them all. It is
 //! not stable and need not be: a key holds either all the bits of its element, or its index.
-//! Vectors have 256 bits at every level, so a selection leaves the same order at each.
 
 mod coding;
 mod indices;
@@ -13,7 +12,7 @@ mod quick;
 use std::ops::Range;
 
 use bytemuck::Pod;
-use fearless_simd::{Simd, SimdInt, SimdIntElement, i32x8, i64x4, u8x32};
+use fearless_simd::{Simd, SimdInt, SimdIntElement, i32x8, i32x16, i64x4, i64x8, u8x32};
 use num_traits::PrimInt;
 
 pub use coding::Coding;
@@ -23,6 +22,8 @@ pub use quick::{order, split};
 /// Signed, because AVX2 compares only signed integers.
 trait Key: PrimInt + Pod + SimdIntElement {
     type Vector<S: Simd>: SimdInt<S, Element = Self, ByteVector = u8x32<S>>;
+    /// Twice as long, for partitioning with AVX-512.
+    type Wide<S: Simd>: SimdInt<S, Element = Self>;
     const LANES: usize = 32 / size_of::<Self>();
     /// For each bitmask of lanes, the byte shuffle that moves those lanes to the end.
     const SHUFFLES: &[[u8; 32]];
@@ -30,11 +31,13 @@ trait Key: PrimInt + Pod + SimdIntElement {
 
 impl Key for i32 {
     type Vector<S: Simd> = i32x8<S>;
+    type Wide<S: Simd> = i32x16<S>;
     const SHUFFLES: &[[u8; 32]] = &partition::shuffles::<256>();
 }
 
 impl Key for i64 {
     type Vector<S: Simd> = i64x4<S>;
+    type Wide<S: Simd> = i64x8<S>;
     const SHUFFLES: &[[u8; 32]] = &partition::shuffles::<16>();
 }
 

@@ -98,14 +98,16 @@ mod tests {
     }
 
     #[test]
-    fn every_level_leaves_a_selection_in_the_same_order() {
-        let select = |level| {
+    fn every_level_selects_without_sorting() {
+        let mut sorted = scrambled::<i32>(5000);
+        sorted.sort_unstable();
+        for level in Level::all() {
             let mut keys = scrambled::<i32>(5000);
             quicksort(level, &mut keys, 0..5000, Wanted::new(Some(&[1234])), 30);
-            keys
-        };
-        let expected = select(Level::best());
-        assert!(!expected.is_sorted());
-        assert!(Level::all().into_iter().all(|level| select(level) == expected));
+            assert!(keys[1234] == sorted[1234] && !keys.is_sorted());
+            keys[..1234].sort_unstable();
+            keys[1235..].sort_unstable();
+            assert_eq!(keys, sorted, "{level:?}");
+        }
     }
 }

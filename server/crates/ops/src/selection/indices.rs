@@ -37,10 +37,13 @@ pub(crate) fn slice_of([start, stop, step]: [Option<i128>; 3], len: usize) -> Re
 
 /// Refuses the first of the `int64` `indices` that is outside an axis of `len`.
 pub(crate) fn check_indices(g: &mut Builder, indices: &Value, len: usize, axis: usize) -> Result<()> {
-    let check =
-        |g: &mut Builder, index: Scalar| position(i128::from_object(g, &index.into())?, len, axis).map(drop);
     if let Some(few) = g.peek(indices) {
-        return few.scalars().try_for_each(|index| check(g, index));
+        let check =
+            |bytes: &[u8]| position(bytemuck::pod_read_unaligned::<i64>(bytes).into(), len, axis).map(drop);
+        return match few.dense_bytes() {
+            Some(all) => all.chunks_exact(size_of::<i64>()).try_for_each(check),
+            None => few.elements().try_for_each(check),
+        };
     }
     let flat = g.flatten(indices)?;
     if !g.reads_data() || as_slice(g, &flat, len).is_some() {
@@ -55,7 +58,8 @@ pub(crate) fn check_indices(g: &mut Builder, indices: &Value, len: usize, axis: 
     }
     let inside = g.map_with(Function::Less, &reach, Scalar::Int(len as i128))?;
     let outside = g.map(Function::Invert, &[&inside])?;
-    first_where(g, &flat, &outside)?.map_or(Ok(()), |index| check(g, index))
+    first_where(g, &flat, &outside)?
+        .map_or(Ok(()), |index| position(i128::from_object(g, &index.into())?, len, axis).map(drop))
 }
 
 /// `x` along `axis` at `int64` `indices` of any shape that are in range. It is a view if they
