@@ -26,6 +26,9 @@ pub mod v1 {
 pub mod flight {
     tonic::include_proto!("arrow.flight.protocol");
 
+    /// The name of their service.
+    pub const SERVICE: &str = "arrow.flight.protocol.FlightService";
+
     /// The encoded descriptors of those messages and their service, for reflection.
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("flight");
 }

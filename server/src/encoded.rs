@@ -182,13 +182,18 @@ impl Encoded {
             self.written += bytes.len();
             self.queue.push_back(Piece { opens, bytes });
         }
-        if self.style.format == Format::Json && self.written > MAX_JSON {
-            bail!(
-                TooLarge,
-                "the reply is past the limit of {} of JSON; ask for arrow or npy",
-                ByteCount(MAX_JSON)
-            );
-        }
-        Ok(())
+        if self.style.format == Format::Json { check_json_len(self.written) } else { Ok(()) }
     }
+}
+
+/// Refuses a reply of so many bytes of JSON, if that is past the limit.
+pub fn check_json_len(bytes: usize) -> Result<()> {
+    if bytes > MAX_JSON {
+        bail!(
+            TooLarge,
+            "the reply is past the limit of {} of JSON; ask for arrow or npy",
+            ByteCount(MAX_JSON)
+        );
+    }
+    Ok(())
 }

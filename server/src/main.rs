@@ -11,6 +11,7 @@ mod grpc;
 mod incoming;
 mod listen;
 mod log;
+mod metadata;
 mod metrics;
 mod rest;
 mod tasks;

@@ -14,7 +14,9 @@ _CHART = ROOT / "docs/benchmarks.svg"
 
 _SECTIONS: dict[str, Callable[[argparse.Namespace], str]] = {
     "ops": lambda options: _ops(options),
-    "sizes": lambda options: sizes.section(_rows(options, CORE + GENERAL), _pythons(options), options.seconds),
+    "sizes": lambda options: sizes.section(
+        _rows(options, CORE + GENERAL), _pythons(options), options.seconds
+    ),
     "wire": lambda options: wire.section(options.seconds),
     "calls": lambda options: calls.section(options.seconds),
     "mounts": lambda options: mounts.section(options.scale),

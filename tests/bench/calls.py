@@ -59,7 +59,9 @@ def _one_call(seconds: float) -> str:
                     raise AssertionError(f"{op} differs from NumPy's")
                 calls = [partial(connection.call, each) for each in (request, head("GET", "/healthz"))]
                 pairs = [(ms, median_ms(_numpy(op), seconds)), interleaved_ms(calls, seconds)]
-                cells = [[report.figure(1000 * a), report.figure(1000 * b), f"{a / b:.2f}×"] for a, b in pairs]
+                cells = [
+                    [report.figure(1000 * a), report.figure(1000 * b), f"{a / b:.2f}×"] for a, b in pairs
+                ]
                 lines.append([f"`{op}`", *cells[0], *cells[1]])
     return report.markdown(lines)
 
@@ -110,7 +112,9 @@ def _crowding(seconds: float) -> str:
                     start = time.perf_counter()
                     connection.call(request)
                     times.append(1000 * (time.perf_counter() - start))
-            figures.append("{:.2f} ms at the median and {:.2f} ms at p99".format(*np.percentile(times, [50, 99])))
+            figures.append(
+                "{:.2f} ms at the median and {:.2f} ms at p99".format(*np.percentile(times, [50, 99]))
+            )
     return (
         f"Sent a millisecond apart to an idle server, a small call takes {figures[0]}. "
         f"Beside a request that saturates the cores, it takes {figures[1]}.\n"

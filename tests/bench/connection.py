@@ -40,7 +40,7 @@ class Connection:
         return self.reply(into)
 
     def reply(self, into: memoryview | None = None) -> tuple[str, memoryview]:
-        """The head and the body of the next reply. A long body is received `into` a buffer, or a fresh one."""
+        """The head and the body of the next reply. A long body goes `into` that buffer, or a new one."""
         if self._spin:
             end = time.perf_counter() + self._spin
             while not self._poll.poll(0) and time.perf_counter() < end:

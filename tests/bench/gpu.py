@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from bench import report
 from bench.gpu_server import Arrayd
-from bench.rows import ROWS, SIDE, TABLES, Array, Row, make_inputs, sizes, starting_with
+from bench.rows import CORE, GENERAL, SIDE, TABLES, Array, Row, make_inputs, sizes, starting_with
 from bench.timing import median_ms
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ _TITLES = {
 }
 _ROWS = [
     replace(row, title=_TITLES.get(row.name, row.title.replace("2²²", "2²⁷")))
-    for row in ROWS
+    for row in CORE + GENERAL
     if row.name != "rfft"
 ]
 

@@ -45,7 +45,7 @@ def engine(requests: Sequence[Mapping[str, Any]], seconds: float) -> list[tuple[
     """The time of each request from its decoded form to its last result byte, and those bytes."""
     lines = "".join(f"{json.dumps(request)}\n" for request in requests)
     with tempfile.TemporaryDirectory() as folder:
-        command = [binary("arrayd-bench"), "engine", str(seconds), folder]
+        command = [str(binary("arrayd-bench")), "engine", str(seconds), folder]
         times = subprocess.check_output(command, input=lines, text=True).split()
         return [(float(ms), Path(folder, str(index)).read_bytes()) for index, ms in enumerate(times)]
 

@@ -266,7 +266,9 @@ OTHER = [
     _general("other-sum-long", "`sum(points, axis=0)`", "sum(points, axis=0)", "points.sum(0)", 1e-3),
     _general("other-max", "`max(counts, axis=1)`", "max(counts, axis=1)", "counts.amax(1)"),
     _general("other-exp", "`exp(doubles)`", "exp(doubles)", "torch.exp(doubles)", 1e-15),
-    _general("other-cumsum", "`cumsum(doubles, axis=0)`", "cumsum(doubles, axis=0)", "doubles.cumsum(0)", 1e-13),
+    _general(
+        "other-cumsum", "`cumsum(doubles, axis=0)`", "cumsum(doubles, axis=0)", "doubles.cumsum(0)", 1e-13
+    ),
 ]
 
 TABLES = {"Core op": CORE, "General op": GENERAL, "Other shapes and dtypes": OTHER}

@@ -26,7 +26,9 @@ _CPU_RUNS = 10
 @contextmanager
 def _peer(name: str) -> Iterator[tuple[str, int]]:
     """The address and the process of a server."""
-    with subprocess.Popen([sys.executable, "-m", "bench.wire_peers", name], stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "bench.wire_peers", name], stdout=subprocess.PIPE
+    ) as process:
         try:
             assert process.stdout
             yield f"127.0.0.1:{int(process.stdout.readline())}", process.pid
@@ -98,12 +100,12 @@ def section(seconds: float) -> str:
             np.testing.assert_array_equal(_as_array(call()), np.tril(m) if index else m)
         times = interleaved_ms([call for _, call in ways.values()], 2 * seconds)
         costs = [f"{_cpu_ms(*way):.0f}" for way in ways.values()]
-        rust = [binary("arrayd-bench"), "grpc", str(2 * seconds), server.address]
+        rust = [str(binary("arrayd-bench")), "grpc", str(2 * seconds), server.address]
         rows = list(zip(ways, times, costs, strict=True))
         rows.insert(3, ("arrayd by gRPC, from the Rust client", float(subprocess.check_output(rust)), ""))
     lines = [["`tril` of 64 MiB, up and back", "ms", "Against the socket", "Server's CPU, ms"]]
     lines += [[title, report.figure(ms), f"{ms / times[0]:.2f}×", cost] for title, ms, cost in rows]
     return (
-        f"{report.markdown(lines)}\nWith the same client, arrayd is **{times[2] / times[1]:.1f}×** as fast as "
-        f"FastAPI, and **{times[4] / times[3]:.1f}×** as fast as pyarrow's server.\n{hardware()}"
+        f"{report.markdown(lines)}\nWith the same client, arrayd is **{times[2] / times[1]:.1f}×** as fast "
+        f"as FastAPI, and **{times[4] / times[3]:.1f}×** as fast as pyarrow's server.\n{hardware()}"
     )

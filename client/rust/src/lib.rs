@@ -42,4 +42,4 @@ pub use plan::{Plan, PlannedOutput, Stage};
 pub use request::{Arg, Device, Request, Step};
 pub use tensor::Tensor;
 pub use upload::Upload;
-pub use {half, ndarray, num_complex};
+pub use {bytes, half, ndarray, num_complex};

@@ -90,8 +90,14 @@ impl BufferMut {
     /// Ends the writing, so that the buffer can be shared.
     pub fn freeze(mut self) -> Buffer {
         if self.capacity() - self.len > self.len / 8 + MAPPED {
-            // Failing that, it keeps a block that is charged already.
-            self.reallocate(self.len).unwrap_or_default();
+            // A borrowed block goes back whole, if little of it was used.
+            if self.len < self.capacity() / 4
+                && let Ok(copy) = self.charge.memory().copy(&self)
+            {
+                return Buffer::new(copy);
+            }
+            // Failing this, it keeps a block that is charged already.
+            let _ = self.reallocate(self.len);
         }
         Buffer::new(self)
     }
@@ -201,5 +207,6 @@ mod tests {
         let frozen = buffer.freeze();
         assert!(frozen.iter().enumerate().all(|(at, &byte)| usize::from(byte) == at >> 20));
         assert_eq!(memory.used(), 3 << 20);
+        assert_eq!(memory.alloc(32 << 20).unwrap().as_ptr(), address);
     }
 }

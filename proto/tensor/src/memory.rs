@@ -15,6 +15,9 @@ use crate::{Result, bail};
 /// The pool is searched in full on each large allocation, so it stays short.
 const MAX_POOLED: usize = 256;
 
+/// The largest block that is lent to a buffer which may turn out to need far less.
+const MOST_LENT: usize = 256 << 20;
+
 /// The free memory that the allocator may keep in any case.
 const HEAP_SLACK: usize = 16 << 20;
 
@@ -185,7 +188,7 @@ impl Memory {
 
     /// Takes the largest pooled block that holds `len` bytes and that the budget can easily spare.
     pub(crate) fn reuse_roomy(&self, len: usize) -> Option<(MmapMut, Charge)> {
-        self.take_pooled(len..=self.available() / 16, Reverse)
+        self.take_pooled(len..=MOST_LENT.min(self.available() / 16), Reverse)
     }
 
     fn take_pooled<K: Ord>(

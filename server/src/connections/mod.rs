@@ -236,10 +236,10 @@ impl Seat {
     }
 
     /// Enters the request that is being answered.
-    pub fn ticket(self: Arc<Self>) -> Ticket {
+    pub fn visit(self: Arc<Self>) -> Visit {
         let transfer = Arc::new(Transfer::current());
         self.connections.table.lock().entry(&self).begin(transfer.clone());
-        Ticket { seat: self, transfer, work: None }
+        Visit { seat: self, transfer, work: None }
     }
 }
 
@@ -251,7 +251,7 @@ impl Drop for Seat {
 }
 
 /// A request's place on its connection, which it keeps until this is dropped.
-pub struct Ticket {
+pub struct Visit {
     /// How far its bytes have got.
     pub transfer: Arc<Transfer>,
     seat: Arc<Seat>,
@@ -259,7 +259,7 @@ pub struct Ticket {
     work: Option<Charge>,
 }
 
-impl Ticket {
+impl Visit {
     /// Lets the request run, unless the server is full or shutting down.
     pub fn admit(&mut self) -> Result<()> {
         let charge = self.seat.connections.buffers.for_request()?;
@@ -278,7 +278,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for Visit {
     fn drop(&mut self) {
         let mut table = self.seat.connections.table.lock();
         table.entry(&self.seat).end(&self.transfer);

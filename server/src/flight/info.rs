@@ -15,7 +15,7 @@ use super::call::Call;
 use super::compute::check_outputs;
 use super::descriptor::{self, Subject};
 use super::response;
-use crate::rest::documents::{self, to_json};
+use crate::metadata::{self, to_json};
 
 /// The output of a stored array's ticket, which names its column.
 const OUTPUT: &str = "result";
@@ -52,7 +52,7 @@ pub async fn schema(mut call: Call) -> Result<Response> {
 
 /// The JSON that REST gives for `array`.
 pub fn metadata(array: &Metadata) -> Bytes {
-    to_json(&documents::Metadata::from(array)).into()
+    to_json(&metadata::Metadata::from(array)).into()
 }
 
 async fn asked_for(call: &mut Call) -> Result<FlightInfo> {

@@ -14,6 +14,7 @@ mod response;
 
 use arrayd_engine::Engine;
 use arrayd_proto::flight::HandshakeResponse;
+use arrayd_proto::flight::SERVICE;
 use axum::body::Body;
 use axum::response::Response;
 use hyper::Request;
@@ -21,9 +22,6 @@ use tonic::Status;
 
 use self::call::Call;
 use crate::grpc;
-
-/// The name of the service.
-pub const SERVICE: &str = "arrow.flight.protocol.FlightService";
 
 /// The Flight method that `path` names, if it names one.
 pub fn method(path: &str) -> Option<&str> {

@@ -77,7 +77,7 @@ impl Outbound {
     }
 
     fn transfer(&self) -> &Transfer {
-        &self.record.ticket.transfer
+        &self.record.visit.transfer
     }
 
     fn piece(&self, bytes: Bytes) -> Piece {
@@ -149,6 +149,6 @@ impl Buf for Piece {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        self.record.ticket.transfer.send(count);
+        self.record.visit.transfer.send(count);
     }
 }

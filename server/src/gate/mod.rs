@@ -21,7 +21,7 @@ use self::bodies::{Inbound, Outbound};
 use self::record::Record;
 use self::routes::{Kind, Route};
 use crate::access::{self, Access};
-use crate::connections::{Connections, Seat, Ticket};
+use crate::connections::{Connections, Seat, Visit};
 use crate::flight;
 use crate::grpc::{self, Grpc};
 use crate::incoming::Incoming;
@@ -69,11 +69,11 @@ impl Gate {
             false => Route::of_rest(request.method(), request.uri().path()),
         };
         let (mut head, body) = request.into_parts();
-        let mut record = Record::new(&head, route, peer, seat.ticket(), self.metrics.clone());
-        let body = Body::new(Inbound { body, transfer: record.ticket.transfer.clone() });
+        let mut record = Record::new(&head, route, peer, seat.visit(), self.metrics.clone());
+        let body = Body::new(Inbound { body, transfer: record.visit.transfer.clone() });
         let origin = head.headers.get(ORIGIN).cloned();
 
-        let answered = match self.screen(&mut head, route, &mut record.ticket).transpose() {
+        let answered = match self.screen(&mut head, route, &mut record.visit).transpose() {
             None => self.forward(Request::from_parts(head, body), route).await,
             Some(answered) => {
                 // Dropped as an upload, the body is read on, so that its sender gets to see the answer.
@@ -96,7 +96,7 @@ impl Gate {
     }
 
     /// Refuses the request, answers it here, or gives it its [`Right`](access::Right) and lets it pass.
-    fn screen(&self, request: &mut Parts, route: Route, ticket: &mut Ticket) -> Result<Option<Response>> {
+    fn screen(&self, request: &mut Parts, route: Route, visit: &mut Visit) -> Result<Option<Response>> {
         self.access.browsers.check_host(request)?;
         // A link from anywhere may open the console, which does nothing until its user acts.
         if !(route.kind == Kind::Page && access::is_navigation(&request.headers)) {
@@ -112,7 +112,7 @@ impl Gate {
             Kind::Work(needed) => {
                 let right = self.access.authenticate(&request.headers)?;
                 right.allows(needed)?;
-                ticket.admit()?;
+                visit.admit()?;
                 request.extensions.insert(right);
             }
         }

@@ -13,7 +13,7 @@ use hyper::http::request::Parts;
 use tonic::Status;
 
 use super::routes::{Kind, Route, method_name};
-use crate::connections::Ticket;
+use crate::connections::Visit;
 use crate::metrics::{Finished, Metrics};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -24,7 +24,7 @@ const MAX_ID: usize = 64;
 /// Of the client's own text, this holds only the two ids, and those are checked.
 pub struct Record {
     /// The request's place on its connection.
-    pub ticket: Ticket,
+    pub visit: Visit,
     metrics: Arc<Metrics>,
     started: Instant,
     peer: SocketAddr,
@@ -42,17 +42,11 @@ pub struct Record {
 
 impl Record {
     /// Opens the account of `request`.
-    pub fn new(
-        request: &Parts,
-        route: Route,
-        peer: SocketAddr,
-        ticket: Ticket,
-        metrics: Arc<Metrics>,
-    ) -> Self {
+    pub fn new(request: &Parts, route: Route, peer: SocketAddr, visit: Visit, metrics: Arc<Metrics>) -> Self {
         let text = |name: &str| request.headers.get(name)?.to_str().ok();
         let id = text(REQUEST_ID.as_str()).filter(|id| is_plain(id));
         Self {
-            ticket,
+            visit,
             metrics,
             started: Instant::now(),
             peer,
@@ -85,7 +79,7 @@ impl Record {
     }
 
     fn outcome(&self) -> &'static str {
-        let transfer = &self.ticket.transfer;
+        let transfer = &self.visit.transfer;
         match self.ending.get() {
             Some(Some(code)) => code.name(),
             Some(None) if !transfer.awaits_reader() => "ok",
@@ -97,7 +91,7 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let (elapsed, transfer) = (self.started.elapsed(), &self.ticket.transfer);
+        let (elapsed, transfer) = (self.started.elapsed(), &self.visit.transfer);
         let finished = Finished {
             protocol: self.route.protocol(),
             method: self.method,

@@ -8,6 +8,7 @@ mod messages;
 mod results;
 
 use arrayd_engine::Engine;
+use arrayd_proto::flight;
 use arrayd_proto::v1::arrays_server::ArraysServer;
 use arrayd_proto::v1::compute_server::ComputeServer;
 use arrayd_tensor::Error;
@@ -24,7 +25,6 @@ use tower_service::Service;
 use self::arrays::Arrays;
 use self::compute::Compute;
 pub use self::deadline::{UntilDeadline, client_timeout};
-use crate::flight;
 use crate::tasks::log_if_bug;
 
 /// The most that a stock client takes in one message.
@@ -50,7 +50,7 @@ impl Grpc {
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(arrayd_proto::v1::FILE_DESCRIPTOR_SET)
-                .register_encoded_file_descriptor_set(arrayd_proto::flight::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(flight::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         };

@@ -6,70 +6,16 @@ use axum::http::HeaderValue;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::openapi::schemas::Dtype;
+use crate::metadata::Dtype;
+pub use crate::metadata::{Metadata, to_json};
 
 /// A response whose body is `document`, on a line of its own.
 pub fn json(document: &impl Serialize) -> Response {
     let mut text = to_json(document);
     text.push(b'\n');
     ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], text).into_response()
-}
-
-/// The text of `document`.
-pub fn to_json(document: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(document).expect("documents have only strings as keys")
-}
-
-/// A stored or mounted array.
-#[derive(Serialize, ToSchema)]
-pub struct Metadata<'a> {
-    /// Its name.
-    name: &'a str,
-    /// The type of its elements.
-    #[schema(value_type = Dtype)]
-    dtype: &'a str,
-    /// The length of each axis.
-    shape: &'a [usize],
-    /// It changes with every write, and never repeats.
-    version: u64,
-    /// Whether it would survive a restart of the server.
-    durable: bool,
-    /// If set, it is dropped after this many seconds without use.
-    #[schema(required)]
-    ttl: Option<f64>,
-    /// Only from Zarr: the names of the axes, or null if it has none.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Vec<Option<String>>>)]
-    dims: Option<Option<&'a [Option<String>]>>,
-    /// Only from Zarr: the shape of a chunk.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    chunks: Option<&'a [usize]>,
-    /// Only from Zarr: its attributes.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<Object>)]
-    attrs: Option<Option<&'a RawValue>>,
-}
-
-impl<'a> From<&'a store::Metadata> for Metadata<'a> {
-    fn from(
-        store::Metadata { name, dtype, shape, version, durable, ttl, zarr }: &'a store::Metadata,
-    ) -> Self {
-        let zarr = zarr.as_deref();
-        Self {
-            name,
-            dtype: dtype.name(),
-            shape,
-            version: *version,
-            durable: *durable,
-            ttl: ttl.map(|ttl| ttl.as_secs_f64()),
-            dims: zarr.map(|zarr| zarr.dims.as_deref()),
-            chunks: zarr.map(|zarr| &zarr.chunks[..]),
-            attrs: zarr.map(|zarr| serde_json::from_str(&zarr.attrs).ok()),
-        }
-    }
 }
 
 /// An output that is described, but not sent.

@@ -5,7 +5,7 @@ mod body;
 mod call;
 mod compute;
 pub mod console;
-pub mod documents;
+mod documents;
 mod multipart;
 mod openapi;
 mod ops;

@@ -2,7 +2,7 @@
 
 use arrayd_engine::{Output, Reply, Terms};
 use arrayd_formats::{Format, MAX_JSON};
-use arrayd_tensor::{ByteCount, Code, Memory, Result, bail};
+use arrayd_tensor::{Code, Memory, Result, bail};
 use axum::Extension;
 use axum::body::Body;
 use axum::http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, VARY};
@@ -18,7 +18,7 @@ use super::documents::{Metadata, Omitted, to_json};
 use super::problem::Answer;
 use super::query::Query;
 use crate::connections::Cutoff;
-use crate::encoded::{Encoded, Piece, Style};
+use crate::encoded::{Encoded, Piece, Style, check_json_len};
 use crate::tasks::log_if_bug;
 
 /// A reply up to this size is joined and leaves in one write.
@@ -65,13 +65,7 @@ pub fn terms(style: Style, call: &Call) -> Terms {
             )
         }
         // Each element takes at least a digit and a comma.
-        Format::Json if total(outputs, |_| 2) > MAX_JSON => {
-            bail!(
-                TooLarge,
-                "the reply is past the limit of {} of JSON; ask for arrow or npy",
-                ByteCount(MAX_JSON)
-            )
-        }
+        Format::Json => check_json_len(total(outputs, |_| 2)),
         _ => Ok(()),
     })
 }

@@ -2,7 +2,7 @@
 
 use arrayd_graph::Fourier;
 use arrayd_kernels::Writer;
-use arrayd_kernels::prefetch::expect;
+use arrayd_kernels::prefetch::fetch_ahead;
 use arrayd_routines::fourier::Transform;
 use arrayd_tensor::{DType, Result};
 
@@ -35,7 +35,7 @@ impl Worker<'_> {
             return x.chunks(group * from).try_for_each(|part| {
                 let (input, result) = (&mut input[..part.len()], &mut result[..part.len() / from * to]);
                 (if transform.real { &mut *input } else { &mut *result }).copy_from_slice(part);
-                expect(part, part.len(), Writer::PART);
+                fetch_ahead(part, part.len(), Writer::PART);
                 plan.run(input, result, &mut scratch).map(|()| out.extend(result))
             });
         }

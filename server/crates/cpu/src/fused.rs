@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrayd_graph::{Instruction, Slot};
 use arrayd_kernels::map::{Args, MapFn};
-use arrayd_kernels::prefetch::AHEAD;
+use arrayd_kernels::prefetch::{AHEAD, LINE};
 use arrayd_kernels::{Stores, Writer, copy};
 use arrayd_tensor::{Layout, Result, error};
 use smallvec::SmallVec;
@@ -20,7 +20,7 @@ const REGISTER_BYTES: usize = Writer::ROOM;
 const COLD: usize = 2 << 20;
 
 /// An operand with shorter rows than this is copied whole rather than read row by row.
-const LONG_ROW: usize = 128;
+pub(crate) const LONG_ROW: usize = 128;
 
 /// Programs longer than this look at the cancel token after each block.
 const LONG_PROGRAM: usize = 16;
@@ -79,10 +79,11 @@ impl<'a> Worker<'a> {
         });
         share_fetches(&mut calls, program, &cold_operands(feeds, inputs), inputs, block);
         let calls = &calls[..];
-        let pitch = (block * widest).next_multiple_of(64);
-        let mut lease = if registers > 0 { Some(self.scratch.lease(registers * pitch + 64)?) } else { None };
+        let pitch = (block * widest).next_multiple_of(LINE);
+        let mut lease =
+            if registers > 0 { Some(self.scratch.lease(registers * pitch + LINE)?) } else { None };
         let file = lease.as_deref_mut().unwrap_or_default();
-        let aligned = file.as_ptr().align_offset(64).min(file.len());
+        let aligned = file.as_ptr().align_offset(LINE).min(file.len());
         let file = &mut file[aligned..];
         let load = |input: &Input<'_>, start, stride, len, register: &mut [u8]| {
             let register = &mut Writer::new(Stores::CACHED, register);
@@ -146,7 +147,8 @@ impl<'a> Worker<'a> {
                     };
                 }
                 for (later, (operand, range)) in args.later.iter_mut().zip(&call.fetches) {
-                    *later = in_place[*operand].get(range.clone()).unwrap_or_default();
+                    let bytes = in_place[*operand];
+                    *later = bytes.get(range.start..range.end.min(bytes.len())).unwrap_or_default();
                 }
                 (call.run)(self.level, &args, result);
             }
@@ -208,7 +210,7 @@ fn share_fetches(
         let (total, mut before) = (turns.clone().map(cost).sum::<usize>(), 0);
         for index in turns {
             for (fetch, &operand) in calls[index].fetches.iter_mut().zip(pair) {
-                let at = |cost: usize| AHEAD + block * inputs[operand].width * cost / total / 64 * 64;
+                let at = |cost: usize| AHEAD + block * inputs[operand].width * cost / total / LINE * LINE;
                 *fetch = (operand, at(before)..at(before + cost(index)));
             }
             before += cost(index);

@@ -18,6 +18,7 @@ mod reduce;
 mod scratch;
 mod skip_nan;
 mod stages;
+mod straight;
 mod sweep;
 mod tiles;
 

@@ -8,6 +8,7 @@ use crate::Pool;
 use crate::chunks::Chunks;
 use crate::scratch::Scratch;
 use crate::stages::Worker;
+use crate::straight;
 
 /// The work per stage that tiles are cut to: half of a small L2 cache.
 const TILE: usize = 256 << 10;
@@ -15,8 +16,7 @@ const TILE: usize = 256 << 10;
 /// A plan runs as it is up to this work, which leaves room for halos and for uneven cuts.
 const LIGHT: usize = TILE + TILE / 2;
 
-/// A plan whose one stage passes straight through the caches needs no room in them. Its tiles may be this much
-/// larger, and so cost less to plan, as long as each thread still gets `TILES_EACH`.
+/// The largest tile of a [straight] plan, as long as each thread still gets `TILES_EACH`.
 const STRAIGHT_TILE: usize = 4 * TILE;
 const TILES_EACH: usize = 8;
 
@@ -30,9 +30,11 @@ const LONG_TILE: usize = 32 << 20;
 /// A plan that cannot be cut would overstay a turn with more work than this in all.
 const LONG_STAGE: usize = 512 << 20;
 
-/// A pin of this size would not stay in a shared cache, so it is written past the caches. So is a result of a
-/// third of that, since nothing reads it at once.
-const UNCACHED: usize = 24 << 20;
+/// A pin of this size would not stay in a shared cache, so it is written past the caches.
+const STREAMED_PIN: usize = 24 << 20;
+
+/// So is a result of this size, since nothing reads it at once.
+const STREAMED_RESULT: usize = 8 << 20;
 
 /// What all the tiles of a request share.
 pub(crate) struct Job {
@@ -59,7 +61,7 @@ impl Job {
         out: &mut [u8],
     ) -> Result<()> {
         let plan = self.pin(plan, computed, more)?;
-        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= UNCACHED / 3, out)
+        self.fill(plan, computed, &Scratch::new(&self.memory), out.len() >= STREAMED_RESULT, out)
     }
 
     /// Computes each plan into its buffer. If they can be cut alike, a tile of each follows the same tile of
@@ -98,7 +100,7 @@ impl Job {
         let [(lead, _), _, ..] = all else { return None };
         let (axis, shape) = (lead.last().cut_axis(LIGHT)?, lead.last().region.shape());
         let work = all.iter().map(|(plan, _)| plan.peak_work()).max().filter(|&work| work > LIGHT)?;
-        let rows = shape[axis].div_ceil(work.div_ceil(TILE).min(shape[axis]));
+        let rows = rows_per_tile(shape[axis], work, TILE);
         let suits = |plan: &Plan<'_>| {
             let last = plan.last();
             (last.region.shape() == shape && last.cut_axis(LIGHT) == Some(axis))
@@ -160,7 +162,7 @@ impl Job {
             Plan::new(node, region, computed),
             computed,
             &Scratch::new(&self.memory),
-            out.len() >= UNCACHED,
+            out.len() >= STREAMED_PIN,
             &mut out,
         )?;
         computed.insert(node, region.clone(), Tensor::dense(node.dtype(), &region.shape(), out.freeze())?);
@@ -179,7 +181,7 @@ impl Job {
         if work <= LIGHT {
             return self.run(&plan, scratch, streams, out);
         }
-        let (is_solo, is_straight) = (plan.total_work() <= SOLO, plan.is_straight());
+        let (is_solo, is_straight) = (plan.total_work() <= SOLO, straight::is_straight(&plan));
         if is_solo && (is_straight || plan.last().cut_axis(LIGHT).is_none()) {
             return self.run(&plan, scratch, streams, out);
         }
@@ -192,16 +194,12 @@ impl Job {
         };
         let (node, region) = (plan.last().node, plan.last().region.clone());
         let len = region.0[axis].len;
-        let size = if is_straight {
-            (work / TILES_EACH / self.pool.size()).clamp(TILE, STRAIGHT_TILE)
-        } else {
-            TILE
-        };
-        let rows = len.div_ceil(work.div_ceil(size).min(len));
         let rows = if is_straight {
-            rows.max(plan.last().rows_to_a_line(axis).min(len / self.pool.size()))
+            let tile = (work / TILES_EACH / self.pool.size()).clamp(TILE, STRAIGHT_TILE);
+            rows_per_tile(len, work, tile)
+                .max(straight::least_rows(plan.last(), axis).min(len / self.pool.size()))
         } else {
-            rows
+            rows_per_tile(len, work, TILE)
         };
         let tile = |index: usize| {
             Plan::new(node, &region.part(axis, index * rows..len.min((index + 1) * rows)), computed)
@@ -225,7 +223,7 @@ impl Job {
         let fill = |scratch: &Scratch<'_>, (index, out)| {
             self.cancel.check()?;
             match tile(index) {
-                tile if is_final && tile.is_straight() => self.run(&tile, scratch, streams, out),
+                tile if is_final && straight::is_straight(&tile) => self.run(&tile, scratch, streams, out),
                 tile => self.fill(tile, computed, scratch, streams, out),
             }
         };
@@ -248,4 +246,9 @@ impl Job {
         let Self { pool, cancel, chunks, .. } = self;
         Worker { level: pool.level(), cancel, scratch, chunks, stores: Stores::CACHED, parallel }
     }
+}
+
+/// The rows of each tile, when `work` over `len` rows is cut into tiles of about `tile`.
+fn rows_per_tile(len: usize, work: usize, tile: usize) -> usize {
+    len.div_ceil(work.div_ceil(tile).min(len))
 }

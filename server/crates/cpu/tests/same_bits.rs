@@ -176,6 +176,45 @@ fn windows() {
     });
 }
 
+/// Results of 8 MiB and more are written past the caches, by other code.
+#[test]
+fn streamed_results_equal_their_rows() {
+    assert_same_bits(|g| {
+        let (x, flags) = (
+            random(g, DType::Float32, &[1501, 1499], 8, false)?,
+            random(g, DType::Bool, &[1501, 1499], 9, false)?,
+        );
+        let (mask, reversed, indices) = (g.mask(&flags)?, g.flip(&x, 1)?, g.iota(-1499, 2, 1499)?);
+        let (wide, points) = (
+            g.cast(&x, DType::Float64)?,
+            g.slice(&x, 1, 0..1497).and_then(|x| g.reshape(&x, &[1501, 499, 3]))?,
+        );
+        let flat = g.flatten(&wide)?;
+        let values = [
+            ("map", g.map(Function::Subtract, &[&x, &reversed])?),
+            ("transpose", g.permute(&x, &[1, 0])?),
+            ("mirror", g.flip(&points, 1)?),
+            ("band", g.band(&x, -3, 700)?),
+            ("rows", g.gather(&x, &indices, 0)?),
+            ("columns", g.gather(&x, &indices, 1)?),
+            ("compress", g.compress(&flat, &mask, 0)?),
+            ("nonzero", g.nonzero(&mask, flags.shape())?),
+            ("window", g.window(Window::Cosine([0.5, 0.5, 0.0]), 1_100_003, DType::Float64)?),
+        ];
+        for (name, value) in &values {
+            let (whole, rows) = (g.host().evaluate(value)?, value.shape()[0]);
+            assert!(whole.buffer().len() >= 8 << 20, "{name} is too small");
+            let mut parts = Vec::new();
+            for first in (0..rows).step_by(rows / 7) {
+                let part = g.slice(value, 0, first..rows.min(first + rows / 7))?;
+                parts.extend_from_slice(g.host().evaluate(&part)?.buffer());
+            }
+            assert!(whole.buffer()[..] == parts, "{name}");
+        }
+        Ok(values.map(|(name, value)| (name.to_owned(), value)).into())
+    });
+}
+
 #[test]
 fn data_movement() {
     assert_same_bits(|g| {

@@ -6,8 +6,7 @@ use arrayd_graph::{Builder, Value};
 use arrayd_ops::{Scope, Stop, check_steps};
 use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
 use arrayd_tensor::{Cancel, Charge, Error, Result, bail, error};
-
-use rustc_hash::FxHashSet;
+use foldhash::HashSet;
 
 use crate::host::RequestHost;
 
@@ -52,7 +51,7 @@ pub(crate) fn lower(
         Err(Stop { index, .. }) if g.wanted_data() => &steps[index..],
         Err(Stop { error, .. }) => return Err(error),
     };
-    let pending: FxHashSet<&str> = unreached.iter().map(|step| step.id.as_str()).collect();
+    let pending: HashSet<&str> = unreached.iter().map(|step| step.id.as_str()).collect();
     let is_pending = |name: &str| {
         pending.contains(name) || name.split_once('.').is_some_and(|(id, _)| pending.contains(id))
     };
@@ -110,7 +109,7 @@ fn check_ids(request: &Request, steps: &[Step]) -> Result<()> {
     if steps.len() > MAX_STEPS {
         bail!(TooLarge, "a program can have at most {MAX_STEPS} steps, not {}", steps.len());
     }
-    let mut taken: FxHashSet<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
+    let mut taken: HashSet<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
     match steps.iter().find(|step| !taken.insert(&step.id)) {
         Some(step) => {
             let error = error!(InvalidArgument, "an input or an earlier step has this id already");

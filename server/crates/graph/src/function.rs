@@ -125,10 +125,13 @@ impl Function {
     pub fn cost(self, argument: DType) -> usize {
         use Function::*;
         match self {
+            I0 => 512,
             Exp | Log | Sin | Cos | Tanh if argument.kind() != Kind::Complex => 6,
-            FloorDivide | Remainder | Power | NextAfter => 32,
-            _ if !self.is_exact(argument) && self != Multiply => 32,
-            Divide | Sqrt => 4,
+            Divide | Sqrt if argument.kind() != Kind::Complex => 4,
+            Absolute | Sign if argument.kind() != Kind::Complex => 1,
+            Divide | Sqrt | Absolute | Sign | FloorDivide | Remainder | Power | NextAfter | Exp | Expm1
+            | Log | Log2 | Log10 | Log1p | LogAddExp | Sin | Cos | Tan | Asin | Acos | Atan | Atan2
+            | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh | Hypot => 64,
             _ => 1,
         }
     }

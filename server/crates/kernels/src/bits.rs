@@ -6,7 +6,7 @@ use arrayd_tensor::MAX_RANK;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::{Simd, dispatch, i64x4, prelude::*, u8x64};
 
-use crate::prefetch::{AHEAD, expect};
+use crate::prefetch::{AHEAD, fetch_ahead};
 use crate::{Level, Stores, Writer};
 
 /// A word with more set bits than this is decoded by vectors.
@@ -40,7 +40,7 @@ pub fn clear(indices: &[u8], len: usize, words: &mut [u64]) {
     let (indices, bit) =
         (cast_slice::<u8, i64>(indices), |index: i64| (index + (index >> 63 & len as i64)) as usize);
     for (at, &index) in indices.iter().enumerate() {
-        expect(words, bit(*indices.get(at + 32).unwrap_or(&index)) / 64, 1);
+        fetch_ahead(words, bit(*indices.get(at + 32).unwrap_or(&index)) / 64, 1);
         words[bit(index) / 64] &= !(1 << (bit(index) % 64));
     }
 }
@@ -49,7 +49,7 @@ pub fn clear(indices: &[u8], len: usize, words: &mut [u64]) {
 pub fn masked(level: Level, source: &[u8], pattern: &[u8], out: &mut Writer<'_>) {
     vectorized!(level, {
         for part in source.chunks(pattern.len()) {
-            expect(part, AHEAD, part.len());
+            fetch_ahead(part, AHEAD, part.len());
             for ((out, byte), mask) in out.room::<u8>(part.len()).iter_mut().zip(part).zip(pattern) {
                 *out = byte & mask;
             }
@@ -312,7 +312,7 @@ fn compress_words<T: Pod>(
             let first = first.wrapping_sub(start);
             match (source.get(first..).and_then(<[T]>::first_chunk), room.first_chunk_mut()) {
                 (Some(source), Some(room)) if count > DENSE => {
-                    expect(source, AHEAD / size_of::<T>(), 64);
+                    fetch_ahead(source, AHEAD / size_of::<T>(), 64);
                     dense(word, source, room);
                 }
                 _ => _ = by_bits(word, &mut room[..count], |bit| source[first.wrapping_add(bit)]),

@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 
-use crate::prefetch::{LINE, expect, prefetch_far};
+use crate::prefetch::{AHEAD, LINE, fetch_ahead, prefetch_far};
 use crate::{Level, Writer};
 
 /// Beyond this many bytes a table is unlikely to be in a core's own cache.
@@ -69,7 +69,7 @@ pub fn rows(table: Table<'_>, offsets: Offsets<'_>, len: usize, out: &mut Writer
 #[allow(unsafe_code)]
 fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut Writer<'_>) {
     const GROUP: usize = 16;
-    const AHEAD: usize = 64;
+    const ROWS_AHEAD: usize = 64;
     let (Table { bytes, start, extent, next }, Offsets { all: offsets, least, greatest }) = (table, offsets);
     let holds =
         |offset: i64| start.checked_add_signed(offset as isize).is_some_and(|at| at <= bytes.len() - N);
@@ -79,7 +79,7 @@ fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut 
     let read = move |offset: i64| unsafe { origin.wrapping_offset(offset as isize).cast::<[u8; N]>().read() };
     // Hardware cannot foresee a gather's reads. A large table is fetched a few rows ahead, and a
     // small one whole, while the table before it is being read.
-    let lines = next.map_or(0, |_| extent.div_ceil(64).div_ceil(offsets.len().div_ceil(GROUP)));
+    let lines = next.map_or(0, |_| extent.div_ceil(LINE).div_ceil(offsets.len().div_ceil(GROUP)));
     let mut line = next.unwrap_or(0);
     out.produce(offsets.len(), |first, out: &mut [[u8; N]]| {
         let offsets = &offsets[first..];
@@ -87,7 +87,7 @@ fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut 
             for (index, (out, &offset)) in out.iter_mut().zip(offsets).enumerate() {
                 prefetch_far(
                     bytes,
-                    start.wrapping_add(*offsets.get(index + AHEAD).unwrap_or(&offset) as usize),
+                    start.wrapping_add(*offsets.get(index + ROWS_AHEAD).unwrap_or(&offset) as usize),
                 );
                 *out = read(offset);
             }
@@ -95,8 +95,8 @@ fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut 
         }
         let (groups, rest) = out.as_chunks_mut::<GROUP>();
         for (out, group) in groups.iter_mut().zip(offsets.as_chunks::<GROUP>().0) {
-            (0..lines).for_each(|index| prefetch_far(bytes, line + 64 * index));
-            line += 64 * lines;
+            (0..lines).for_each(|index| prefetch_far(bytes, line + LINE * index));
+            line += LINE * lines;
             out.iter_mut().zip(group).for_each(|(out, &offset)| *out = read(offset));
         }
         rest.iter_mut().zip(&offsets[groups.len() * GROUP..]).for_each(|(out, &offset)| *out = read(offset));
@@ -106,10 +106,10 @@ fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut 
 fn long_rows(Table { bytes, start, .. }: Table<'_>, offsets: &[i64], len: usize, out: &mut Writer<'_>) {
     let place = |offset: i64| start.wrapping_add(offset as usize);
     // About four kilobytes are on their way at any time. Hardware takes over within a longer row.
-    let (ahead, reach) = (4096usize.div_ceil(len), len.min(1024));
+    let (ahead, reach) = (AHEAD.div_ceil(len), len.min(1024));
     for (index, &offset) in offsets.iter().enumerate() {
         if let Some(&later) = offsets.get(index + ahead) {
-            expect(bytes, place(later), reach + bytes.as_ptr().addr().wrapping_add(place(later)) % LINE);
+            fetch_ahead(bytes, place(later), reach + bytes.as_ptr().addr().wrapping_add(place(later)) % LINE);
         }
         out.extend(&bytes[place(offset)..][..len]);
     }

@@ -4,14 +4,14 @@
 //! lines are on their way. So loops work in parts of about a kilobyte, and ask for a later part before each.
 
 /// The bytes of a cache line.
-pub(crate) const LINE: usize = 64;
+pub const LINE: usize = 64;
 
 /// How many bytes ahead of their reads loops fetch.
 pub const AHEAD: usize = 4096;
 
 /// Hints that `len` elements of `source` from `start` on will be read soon. They need not exist.
 #[inline(always)]
-pub fn expect<T>(source: &[T], start: usize, len: usize) {
+pub fn fetch_ahead<T>(source: &[T], start: usize, len: usize) {
     let first = source.as_ptr().wrapping_add(start).cast::<u8>();
     for line in 0..(len * size_of::<T>()).div_ceil(LINE) {
         hint::<true>(first.wrapping_add(line * LINE));
@@ -31,17 +31,20 @@ pub(crate) fn prefetch_far(bytes: &[u8], at: usize) {
 }
 
 /// Bytes that are fetched in a number of equal steps.
-pub(crate) struct Stream {
+pub(crate) struct Fetcher {
     next: *const u8,
     due: *const u8,
     step: usize,
 }
 
-impl Stream {
+impl Fetcher {
     #[inline(always)]
     pub fn new(bytes: &[u8], steps: usize) -> Self {
-        // Rounded down to a power of two, the steps need no division. They may then run on a little.
-        Self { next: bytes.as_ptr(), due: bytes.as_ptr(), step: bytes.len() >> steps.max(1).ilog2() }
+        Self {
+            next: bytes.as_ptr(),
+            due: bytes.as_ptr(),
+            step: if bytes.is_empty() { 0 } else { bytes.len() / steps.max(1) },
+        }
     }
 
     #[inline(always)]

@@ -7,7 +7,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::Level;
 use crate::map::Extremes;
-use crate::prefetch::{AHEAD, expect};
+use crate::prefetch::{AHEAD, fetch_ahead};
 
 /// The longest run that [`Loops::runs`] sums pairwise throughout.
 const LONGEST_RUN: usize = LEAF * 128;
@@ -218,7 +218,7 @@ fn abreast<T: Pod>(
     let mut totals: [[T; 8]; ABREAST] = std::array::from_fn(|leaf| groups[leaf * LEAF / 8]);
     totals.as_flattened_mut().iter_mut().for_each(|total| *total = term(*total));
     // The CPU does not foresee reads that jump between leaves.
-    let fetch = |step: usize| expect(leaves, AHEAD / size_of::<T>() + step * 8 * ABREAST, 8 * ABREAST);
+    let fetch = |step: usize| fetch_ahead(leaves, AHEAD / size_of::<T>() + step * 8 * ABREAST, 8 * ABREAST);
     fetch(0);
     for step in 1..LEAF / 8 {
         fetch(step);

@@ -27,9 +27,14 @@ impl Stores<'_> {
     /// Runs `write` with stores that bypass the caches, where the CPU has them. It must not read
     /// what it has written.
     pub fn streaming<R>(level: Level, write: impl FnOnce(Stores<'_>) -> R) -> R {
-        let result = write(Stores { streams: native::widest(level), fence: PhantomData });
-        native::fence();
-        result
+        struct Fence;
+        impl Drop for Fence {
+            fn drop(&mut self) {
+                native::fence();
+            }
+        }
+        let _fence = Fence;
+        write(Stores { streams: native::widest(level), fence: PhantomData })
     }
 
     /// Whether they bypass the caches.

@@ -69,7 +69,7 @@ impl<'a> Writer<'a> {
 
     /// The same for a loop that could make any number: only a part, if they are streamed.
     #[inline(always)]
-    pub fn part<T: Pod>(&mut self, most: usize) -> &mut [T] {
+    pub(crate) fn part<T: Pod>(&mut self, most: usize) -> &mut [T] {
         self.room(if self.streams() { most.min(Self::PART / size_of::<T>()) } else { most })
     }
 
@@ -88,7 +88,7 @@ impl<'a> Writer<'a> {
 
     /// Has `write(first, part)` make `count` elements, a part at a time, given the index of its first.
     #[inline(always)]
-    pub fn produce<T: Pod>(&mut self, count: usize, mut write: impl FnMut(usize, &mut [T])) {
+    pub(crate) fn produce<T: Pod>(&mut self, count: usize, mut write: impl FnMut(usize, &mut [T])) {
         let mut first = 0;
         while first < count {
             let part = self.part(count - first);

@@ -14,4 +14,5 @@ mod zarr;
 pub use draft::Draft;
 pub use mounted::{Description, Fetched, Mounted, ZarrDetails};
 pub use mounts::{Mount, Mounts};
+pub use name::MAX_NAME;
 pub use storage::Stamp;

@@ -1,10 +1,12 @@
 //! Names, and the keys that they have inside a mount. The key of a mount's root is empty.
 
-const MAX_NAME: usize = 1024;
+/// The most bytes in the name of an array.
+pub const MAX_NAME: usize = 1024;
 
 /// How the files and folders of an unfinished array begin. No name has such a segment.
 pub const DRAFT: &str = ".arrayd-draft";
 
+/// Whether a name is safe as a key in storage, which is stricter than the rule for stored arrays.
 pub fn is_valid(name: &str) -> bool {
     name.len() <= MAX_NAME
         && !name.contains(char::is_control)

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use arrayd_graph::Builder;
 use arrayd_request::did_you_mean;
 use arrayd_tensor::{Result, error};
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 
 use crate::argument::Argument;
 use crate::families::FAMILIES;
@@ -158,7 +158,7 @@ fn spellings() -> impl Iterator<Item = (&'static str, &'static Op)> {
 
 /// The op with this name or alias.
 pub fn find_op(name: &str) -> Result<&'static Op> {
-    static BY_NAME: LazyLock<FxHashMap<&str, &Op>> = LazyLock::new(|| spellings().collect());
+    static BY_NAME: LazyLock<HashMap<&str, &Op>> = LazyLock::new(|| spellings().collect());
     BY_NAME.get(name).copied().ok_or_else(|| {
         error!(
             InvalidArgument,

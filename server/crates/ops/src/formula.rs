@@ -14,7 +14,7 @@ use crate::{find_op, weak};
 /// An expression that promotes and broadcasts as it would in a program. Plain numbers are weak.
 #[derive(Clone)]
 pub(crate) enum Formula {
-    Term(Object),
+    Leaf(Object),
     /// An operator's symbol or an op's name, and its two operands.
     Binary(&'static str, Rc<[Formula; 2]>),
 }
@@ -36,7 +36,7 @@ impl Formula {
 
     fn object(&self, g: &mut Builder) -> Result<Object> {
         match self {
-            Self::Term(object) => Ok(object.clone()),
+            Self::Leaf(object) => Ok(object.clone()),
             Self::Binary(op, operands) => match (operands[0].object(g)?, operands[1].object(g)?) {
                 (Object::Number(a), Object::Number(b)) => weak::binary(g, op, a, b).map(Object::Number),
                 (a, b) => find_op(operator_name(op, 2).unwrap_or(op))?.call(g, &[a, b]),
@@ -47,7 +47,7 @@ impl Formula {
 
 impl From<&Value> for Formula {
     fn from(value: &Value) -> Self {
-        Self::Term(value.clone().into())
+        Self::Leaf(value.clone().into())
     }
 }
 
@@ -59,13 +59,13 @@ impl From<&Formula> for Formula {
 
 impl From<f64> for Formula {
     fn from(number: f64) -> Self {
-        Self::Term(Scalar::Float(number).into())
+        Self::Leaf(Scalar::Float(number).into())
     }
 }
 
 impl From<usize> for Formula {
     fn from(number: usize) -> Self {
-        Self::Term(Object::int(number))
+        Self::Leaf(Object::int(number))
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Origin, Value};
 use arrayd_request::{Arg, Step, did_you_mean};
 use arrayd_tensor::{Error, Result, Tensor, bail, error};
-use rustc_hash::FxHashMap;
+use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::catalogue::find_op;
@@ -34,7 +34,7 @@ pub struct Stop {
 
 /// The objects that a program's names stand for.
 pub struct Scope<'p> {
-    names: FxHashMap<&'p str, Object>,
+    names: HashMap<&'p str, Object>,
     last: Object,
     steps: &'p [Step],
     variables: Variables<'p>,
@@ -44,7 +44,7 @@ impl<'p> Scope<'p> {
     /// A scope that holds the request's inputs, and none of its steps yet.
     pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)], steps: &'p [Step]) -> Result<Self> {
         let mut scope =
-            Self { names: FxHashMap::default(), last: Object::None, steps, variables: Variables::of(steps) };
+            Self { names: HashMap::default(), last: Object::None, steps, variables: Variables::of(steps) };
         for (name, input) in inputs {
             let object = match input {
                 Arg::Tensor(tensor) => {

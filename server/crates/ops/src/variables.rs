@@ -6,7 +6,7 @@
 use arrayd_graph::Builder;
 use arrayd_request::{Arg, Step};
 use arrayd_tensor::{DType, Result, Scalar};
-use rustc_hash::FxHashSet;
+use foldhash::HashSet;
 
 use crate::object::Object;
 
@@ -14,15 +14,15 @@ use crate::object::Object;
 #[derive(Default)]
 pub(crate) struct Variables<'p> {
     /// The names of inputs.
-    pub inputs: FxHashSet<&'p str>,
+    pub inputs: HashSet<&'p str>,
     /// The indices of steps.
-    pub steps: FxHashSet<usize>,
+    pub steps: HashSet<usize>,
 }
 
 impl<'p> Variables<'p> {
     /// Walks the steps backwards, so that each name is traced to the step that last bound it.
     pub fn of(steps: &'p [Step]) -> Self {
-        let (mut found, mut aliased) = (Self::default(), FxHashSet::default());
+        let (mut found, mut aliased) = (Self::default(), HashSet::default());
         for (index, step) in steps.iter().enumerate().rev() {
             if !found.inputs.is_empty() && found.inputs.remove(step.id.as_str()) {
                 match (step.op.as_str(), step.args.first()) {
@@ -54,7 +54,7 @@ impl<'p> Variables<'p> {
 }
 
 /// Adds the names that `arg` refers to. Of `y.0`, the name may be `y`.
-fn names<'p>(arg: &'p Arg, found: &mut FxHashSet<&'p str>) {
+fn names<'p>(arg: &'p Arg, found: &mut HashSet<&'p str>) {
     match arg {
         Arg::Ref(path) => found.extend([path.as_str(), path.split('.').next().unwrap_or(path)]),
         Arg::List(items) => items.iter().for_each(|item| names(item, found)),

@@ -15,5 +15,5 @@ pub use arrayd_mounts::{Draft as ZarrDraft, Mount, Mounts};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
 pub use metadata::{Metadata, ZarrMetadata};
-pub use name::check_name;
+use name::check_name;
 pub use store::{Content, MAX_PAGE, Page, Store, Write};

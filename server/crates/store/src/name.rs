@@ -1,8 +1,7 @@
 //! The rules for an array's name.
 
+use arrayd_mounts::MAX_NAME;
 use arrayd_tensor::{Result, bail};
-
-const MAX_NAME: usize = 1024;
 
 /// Refuses anything but `/`-separated segments of text that could also serve as a relative path.
 pub fn check_name(name: &str) -> Result<()> {

@@ -8,6 +8,7 @@ use utoipa::openapi::schema::{KnownFormat, SchemaFormat};
 use utoipa::openapi::{Content, Header, ObjectBuilder, Ref, RefOr, Response, ResponseBuilder, Schema, Type};
 use utoipa::{IntoResponses, PartialSchema, ToSchema};
 
+use crate::metadata::Dtype;
 use crate::rest::documents::{Metadata, Omitted};
 
 /// A string schema that allows only `names`.
@@ -31,7 +32,6 @@ macro_rules! given {
 }
 
 given! {
-    Dtype = one_of(arrayd_tensor::DType::ALL.iter().map(|dtype| dtype.name()));
     Format = one_of(arrayd_formats::Format::ALL.map(|format| format.name()));
     Device = one_of(["auto", "cpu", "gpu"]);
     Code = one_of(arrayd_tensor::Code::ALL.iter().map(|code| code.name()));

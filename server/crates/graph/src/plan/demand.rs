@@ -158,7 +158,7 @@ impl<'g, 'c> Planner<'g, 'c> {
 /// The regions that serve the sorted `demands`, each with the number of those that it serves.
 ///
 /// Demands share a region when that is no more work than computing each alone. So a chain of
-/// stencils such as `x[1:] - x[:-1]` computes each link once, while distant slices stay apart. But
+/// stencils such as `x[1:] * x[:-1]` computes each link once, while distant slices stay apart. But
 /// their number could double with each node, so past `limit` they all share one.
 fn regions(node: &Node, demands: &[Demand], limit: usize) -> SmallVec<[(usize, Region); 1]> {
     let mut regions = SmallVec::<[(usize, Region); 1]>::new();

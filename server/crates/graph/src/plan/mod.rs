@@ -73,25 +73,6 @@ impl<'g> Plan<'g> {
         work.fold(0, usize::saturating_add)
     }
 
-    /// Whether it is one quick stage that goes from memory to its result, and keeps nothing in between.
-    pub fn is_straight(&self) -> bool {
-        let [stage] = &self.stages[..] else { return false };
-        let has_long_rows = |Operand { layout, .. }: &Operand<'_>| {
-            layout.is_dense()
-                || layout.axes().next_back().is_some_and(|(len, stride)| len >= 128 && stride.abs() <= 1)
-        };
-        match stage.kernel {
-            Kernel::Assemble(_) | Kernel::Window(_) | Kernel::Nonzero { .. } => true,
-            Kernel::Fused(_) | Kernel::Band { .. } => {
-                stage.cost() <= 16 && stage.operands.iter().all(has_long_rows)
-            }
-            Kernel::Gather { .. } | Kernel::Compress { .. } => {
-                stage.operands[1].layout.size() <= stage.bytes() / 32
-            }
-            _ => false,
-        }
-    }
-
     /// The buffers that it reads, each as often as it does.
     pub fn buffers(&self) -> impl Iterator<Item = &Buffer> {
         self.stages.iter().flat_map(|stage| &stage.operands).filter_map(|operand| match &operand.place {
@@ -153,27 +134,20 @@ impl Stage<'_> {
     }
 
     /// As [`passes`](Self::passes), but a pass counts by its time on the CPU.
-    fn cost(&self) -> usize {
+    pub fn cost(&self) -> usize {
         match &self.kernel {
             Kernel::Fused(program) => program.iter().map(|step| step.function.cost(step.dtype)).sum(),
             Kernel::Window(Window::Kaiser { beta }) => 4 + beta.abs().min(200.0) as usize / 2,
+            // Each read of a table that no cache holds waits for memory.
+            Kernel::Gather { .. }
+                if self.operands[0].layout.size() > 1 << 20
+                    && self.bytes() <= 32 * self.operands[1].layout.size() =>
+            {
+                32
+            }
             Kernel::Window(Window::Cosine(_)) | Kernel::Gather { .. } | Kernel::Scatter { .. } => 2,
             _ => self.passes(),
         }
-    }
-
-    /// The fewest rows along `axis` with which a tile uses whole cache lines of a source that it transposes.
-    pub fn rows_to_a_line(&self, axis: usize) -> usize {
-        let rows = |Operand { dtype, layout, .. }: &Operand<'_>| {
-            let is_turned = layout.strides.get(axis).is_some_and(|stride| stride.abs() == 1)
-                && axis + 1 < layout.shape.len();
-            if is_turned && matches!(self.kernel, Kernel::Assemble(_)) {
-                256 / dtype.size().max(2)
-            } else {
-                1
-            }
-        };
-        self.operands.iter().map(rows).max().unwrap_or(1)
     }
 
     /// If the kernel works on whole lines or matrices, the number of axes before those. Cutting

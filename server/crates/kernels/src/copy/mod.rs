@@ -8,7 +8,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use self::transpose::transpose;
-use crate::prefetch::{AHEAD, LINE, expect};
+use crate::prefetch::{AHEAD, LINE, fetch_ahead};
 use crate::{Level, Stores, Writer};
 
 /// An axis with its strides in the source and in the target.
@@ -198,7 +198,7 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
                 let count = part.len();
                 if fetches {
                     let reach = count as isize * columns.from;
-                    expect(
+                    fetch_ahead(
                         source,
                         at(later_row, later_column).wrapping_add_signed(reach.min(0)),
                         reach.unsigned_abs(),

@@ -3,7 +3,7 @@
 use fearless_simd::{Simd, dispatch, prelude::*};
 
 use super::Axis;
-use crate::prefetch::{AHEAD, LINE, expect};
+use crate::prefetch::{AHEAD, LINE, fetch_ahead};
 use crate::{Level, Writer};
 
 /// Whether a row of `columns`, of elements of `width` bytes, lies within one of the level's vectors.
@@ -52,7 +52,7 @@ fn by_vectors<S: Simd>(
         while let Some(bytes) = source.get(from..).and_then(|rest| rest.get(..vector))
             && let Some(place) = room.get_mut(done..done + vector)
         {
-            expect(source, from.wrapping_add_signed(later), 1);
+            fetch_ahead(source, from.wrapping_add_signed(later), 1);
             S::u8s::from_slice(simd, bytes).swizzle_dyn(shuffle).store_slice(place);
             (from, done) = (from.wrapping_add_signed(step), done + group_bytes);
         }

@@ -16,7 +16,7 @@ const RUN: usize = 1024;
 const PITCH: usize = RUN + LINE;
 
 /// How many of the source's rows are fetched ahead. Hardware does not follow strides this long.
-const AHEAD: isize = 16;
+const ROWS_AHEAD: isize = 16;
 
 /// A large plane goes through a block, so that each side is touched several whole cache lines at a time.
 /// Strides that are powers of two would otherwise evict each line before its next use.
@@ -81,7 +81,7 @@ fn turn<S: Simd, T: Pod>(simd: S, source: &[T], start: usize, target: &mut [T], 
         let row = if column < width { height } else { 0 };
         let from = start.wrapping_add_signed(row as isize * rows.from + column as isize * columns.from);
         if column >= width {
-            fetch_ahead(source, from, rows, columns);
+            fetch_column(source, from, rows, columns);
         }
         scatter_line(source, from, &mut target[row * rows.to + column..], rows.len - row, rows);
     }
@@ -102,7 +102,7 @@ fn squares<S: Simd, V: SimdBase<S, Element: Pod>, const SIDE: usize>(
         let mut lines = [&[][..]; SIDE];
         for (index, line) in lines.iter_mut().enumerate() {
             let from = start.wrapping_add_signed((column + index) as isize * columns.from);
-            fetch_ahead(source, from, rows, columns);
+            fetch_column(source, from, rows, columns);
             *line = source[from..][..height].as_chunks::<SIDE>().0;
         }
         for square in 0..height / SIDE {
@@ -128,9 +128,9 @@ fn squares<S: Simd, V: SimdBase<S, Element: Pod>, const SIDE: usize>(
 
 /// Prefetches the part of the source that a later column will need.
 #[inline(always)]
-fn fetch_ahead<T: Pod>(source: &[T], from: usize, rows: Axis, columns: Axis) {
+fn fetch_column<T: Pod>(source: &[T], from: usize, rows: Axis, columns: Axis) {
     let (first, reach) =
-        (from.wrapping_add_signed(AHEAD * columns.from), (rows.len - 1) as isize * rows.from);
+        (from.wrapping_add_signed(ROWS_AHEAD * columns.from), (rows.len - 1) as isize * rows.from);
     let lowest = first.wrapping_add_signed(reach.min(0)).wrapping_mul(size_of::<T>());
     let bytes = (reach.unsigned_abs() + 1) * size_of::<T>();
     if bytes <= 2 * RUN {

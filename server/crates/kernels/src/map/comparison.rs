@@ -5,7 +5,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_complex::Complex;
 use num_traits::Float;
 
-use super::MapFn;
+use super::{Args, MapFn};
 use crate::Level;
 
 /// `a == b`.
@@ -49,7 +49,7 @@ pub fn select(dtype: DType) -> Option<MapFn> {
     Some(by_width!(dtype.size(), select_loop::<T> as MapFn))
 }
 
-fn select_loop<T: Pod>(level: Level, args: &super::Args<'_>, out: &mut [u8]) {
+fn select_loop<T: Pod>(level: Level, args: &Args<'_>, out: &mut [u8]) {
     let (flags, yes, no) = (&args[0], cast_slice::<u8, T>(&args[1]), cast_slice::<u8, T>(&args[2]));
     vectorized!(level, {
         for (((out, &flag), &yes), &no) in cast_slice_mut(out).iter_mut().zip(flags).zip(yes).zip(no) {

@@ -5,7 +5,7 @@ use std::ops::Index;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use crate::Level;
-use crate::prefetch::Stream;
+use crate::prefetch::Fetcher;
 
 /// A loop that writes one result for each element of its arguments.
 pub type MapFn = fn(Level, &Args<'_>, &mut [u8]);
@@ -18,7 +18,7 @@ const RUN: usize = 64;
 pub struct Args<'a> {
     /// The arguments, as many as the function has.
     pub values: [&'a [u8]; 3],
-    /// Memory that will be read later. A loop fetches it bit by bit, so that memory is busy while it computes.
+    /// Memory that will be read later. Most loops fetch it bit by bit, so that memory is busy while they compute.
     pub later: [&'a [u8]; 2],
 }
 
@@ -36,8 +36,8 @@ impl Args<'_> {
     #[inline(always)]
     fn runs(&self, len: usize) -> (usize, impl FnMut()) {
         let runs = if self.later[0].is_empty() { 0 } else { len / RUN };
-        let mut streams = self.later.map(|later| Stream::new(later, runs));
-        (runs, move || streams.iter_mut().for_each(Stream::advance))
+        let mut fetchers = self.later.map(|later| Fetcher::new(later, runs));
+        (runs, move || fetchers.iter_mut().for_each(Fetcher::advance))
     }
 }
 

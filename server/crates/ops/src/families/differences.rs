@@ -73,7 +73,7 @@ enum Spacing {
 impl Spacing {
     fn new(g: &mut Builder, given: &Operand, x: &Value, axis: usize) -> Result<Self> {
         let (len, places) = match given {
-            Operand::Weak(number) => return Ok(Self::Even(Formula::Term((*number).into()))),
+            Operand::Weak(number) => return Ok(Self::Even(Formula::Leaf((*number).into()))),
             Operand::Strong(step) if step.rank() == 0 => return Ok(Self::Even(term(step))),
             Operand::Strong(places) => (x.shape()[axis], places),
         };

@@ -45,7 +45,8 @@ use crate::Op;
 
 type Family = (&'static str, fn() -> Vec<Op>);
 
-/// Each family's heading and its ops, in the order of the reference.
+/// Each family's heading and its ops, in the order of the reference. The headings are public: the catalogue gives
+/// them, and the Python client goes by some.
 pub(crate) const FAMILIES: &[Family] = &[
     ("Creation", creation::ops),
     ("Grids", grids::ops),
