@@ -111,6 +111,8 @@ fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) ->
     terms.accept.as_ref().map_or(Ok(()), |accept| accept(&outputs))?;
 
     if bytes > batch_bytes(shared.memory.limit()) {
+        // Later batches will need memory, and so a promise of it, unless they are sent from where they lie.
+        host.block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
         charge.resize(charge.bytes() + THREAD_BYTES)?;
     }
 

@@ -196,12 +196,13 @@ fn pairwise<T: Pod>(run: &[T], term: impl Fn(T) -> T + Copy, add: impl Fn(T, T) 
     }
     let mut leaves = [T::zeroed(); LONGEST_RUN / LEAF];
     let leaves = &mut leaves[..run.len().div_ceil(LEAF)];
-    let (groups, rest) = run.as_chunks::<{ ABREAST * LEAF }>();
-    let (grouped, single) = leaves.split_at_mut(groups.len() * ABREAST);
-    for (totals, group) in grouped.as_chunks_mut().0.iter_mut().zip(groups) {
-        *totals = abreast(group, term, add);
+    // Memory serves a few distant streams faster than one, so the leaves that are summed at once lie far apart.
+    let (whole, apart) = (run.as_chunks::<LEAF>().0, run.len() / LEAF / ABREAST);
+    for first in 0..apart {
+        let totals = abreast(std::array::from_fn(|stream| &whole[stream * apart + first]), term, add);
+        (0..ABREAST).for_each(|stream| leaves[stream * apart + first] = totals[stream]);
     }
-    for (total, leaf) in single.iter_mut().zip(rest.chunks(LEAF)) {
+    for (total, leaf) in leaves.iter_mut().zip(run.chunks(LEAF)).skip(apart * ABREAST) {
         *total = lanes::<T, 8>(leaf, term, add);
     }
     tree(leaves, add)
@@ -210,20 +211,26 @@ fn pairwise<T: Pod>(run: &[T], term: impl Fn(T) -> T + Copy, add: impl Fn(T, T) 
 /// What [`lanes`] gives for each of several leaves. Together, no addition waits for the one before it.
 #[inline(always)]
 fn abreast<T: Pod>(
-    leaves: &[T; ABREAST * LEAF],
+    leaves: [&[T; LEAF]; ABREAST],
     term: impl Fn(T) -> T + Copy,
     add: impl Fn(T, T) -> T + Copy,
 ) -> [T; ABREAST] {
-    let groups = leaves.as_chunks::<8>().0;
-    let mut totals: [[T; 8]; ABREAST] = std::array::from_fn(|leaf| groups[leaf * LEAF / 8]);
+    let groups = leaves.map(|leaf| leaf.as_chunks::<8>().0);
+    let mut totals: [[T; 8]; ABREAST] = groups.map(|groups| groups[0]);
     totals.as_flattened_mut().iter_mut().for_each(|total| *total = term(*total));
-    // The CPU does not foresee reads that jump between leaves.
-    let fetch = |step: usize| fetch_ahead(leaves, AHEAD / size_of::<T>() + step * 8 * ABREAST, 8 * ABREAST);
+    // Each step fetches a quarter of a later leaf of one stream.
+    let fetch = |step: usize| {
+        fetch_ahead(
+            leaves[step % ABREAST],
+            AHEAD / 2 / size_of::<T>() + step / ABREAST * 8 * ABREAST,
+            8 * ABREAST,
+        )
+    };
     fetch(0);
     for step in 1..LEAF / 8 {
         fetch(step);
-        for (leaf, totals) in totals.iter_mut().enumerate() {
-            let group = &groups[leaf * LEAF / 8 + step];
+        for (totals, groups) in totals.iter_mut().zip(groups) {
+            let group = &groups[step];
             for lane in 0..8 {
                 totals[lane] = add(totals[lane], term(group[lane]));
             }
