@@ -92,10 +92,10 @@ impl<'a> Writer<'a> {
         let mut first = 0;
         while first < count {
             let part = self.part(count - first);
-            let len = part.len();
+            let (len, bytes) = (part.len(), size_of_val(part));
             assert!(len > 0, "the output is full");
             write(first, part);
-            self.advance(len * size_of::<T>());
+            self.advance(bytes);
             first += len;
         }
     }

@@ -195,7 +195,7 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
             let mut first = 0;
             while first < len {
                 let (from, part) = (at(row, first), out.part::<T>(most.min(len - first)));
-                let count = part.len();
+                let (count, bytes) = (part.len(), size_of_val(part));
                 if fetches {
                     let reach = count as isize * columns.from;
                     fetch_ahead(
@@ -217,7 +217,7 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
                     _ => scatter_line(source, from, part, count, columns),
                 }
                 first += count;
-                out.advance(count * size_of::<T>());
+                out.advance(bytes);
             }
         }
     });

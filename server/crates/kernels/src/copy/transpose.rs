@@ -44,7 +44,8 @@ pub(super) fn transpose<T: Pod>(
             for (index, line) in block.chunks(pitch).take(down.len).enumerate() {
                 let out = &mut target[(row + index) * rows.to + column..][..across.len];
                 // The lines that a run shares with its neighbours cannot be streamed.
-                if stores.streams() && !(out.as_ptr().addr() | rows.to * size_of::<T>()).is_multiple_of(LINE)
+                if stores.streams()
+                    && !(out.as_ptr().addr() | (rows.to * size_of::<T>())).is_multiple_of(LINE)
                 {
                     prefetch(cast_slice(out), (4 * rows.to + across.len - 1) * size_of::<T>());
                     prefetch(cast_slice(out), 4 * rows.to * size_of::<T>());
