@@ -6,6 +6,11 @@ use serde_json::value::RawValue;
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
 use utoipa::{PartialSchema, ToSchema};
 
+/// A string schema that allows only `names`.
+pub fn one_of(names: impl IntoIterator<Item = &'static str>) -> ObjectBuilder {
+    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names))
+}
+
 /// Stands for the name of a dtype in the OpenAPI document.
 pub struct Dtype;
 
@@ -13,8 +18,7 @@ impl ToSchema for Dtype {}
 
 impl PartialSchema for Dtype {
     fn schema() -> RefOr<Schema> {
-        let names = arrayd_tensor::DType::ALL.iter().map(|dtype| dtype.name());
-        ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names)).into()
+        one_of(arrayd_tensor::DType::ALL.iter().map(|dtype| dtype.name())).into()
     }
 }
 

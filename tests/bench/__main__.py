@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import bench
 from bench import calls, chart, console, measure, mounts, report, sizes, transports, wire
-from bench.rows import CORE, GENERAL, ROWS, TABLES, Row, make_inputs, starting_with
+from bench.rows import CORE, GENERAL, ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
 
 _PAGE = ROOT / "docs/benchmarks.md"
@@ -15,7 +15,7 @@ _CHART = ROOT / "docs/benchmarks.svg"
 _SECTIONS: dict[str, Callable[[argparse.Namespace], str]] = {
     "ops": lambda options: _ops(options),
     "sizes": lambda options: sizes.section(
-        _rows(options, CORE + GENERAL), _pythons(options), options.seconds
+        starting_with(options.rows, CORE + GENERAL), _pythons(options), options.seconds
     ),
     "wire": lambda options: wire.section(options.seconds),
     "calls": lambda options: calls.section(options.seconds),
@@ -52,17 +52,13 @@ def _options() -> argparse.Namespace:
     return options
 
 
-def _rows(options: argparse.Namespace, among: list[Row]) -> list[Row]:
-    return starting_with(options.rows, among)
-
-
 def _pythons(options: argparse.Namespace) -> dict[str, str]:
     peers = [peer for peer in measure.PEERS if peer not in options.skip]
     return {peer: options.python.get(peer) or measure.default_python(peer) for peer in peers}
 
 
 def _ops(options: argparse.Namespace) -> str:
-    rows, pythons, arrays = _rows(options, ROWS), _pythons(options), make_inputs(options.scale)
+    rows, pythons, arrays = starting_with(options.rows, ROWS), _pythons(options), make_inputs(options.scale)
     arrayd = measure.arrayd(rows, arrays, options.seconds)
     floor = measure.floor(rows, arrays, options.seconds)
     peers = [measure.peer(peer, python, rows, arrays, options.seconds) for peer, python in pythons.items()]

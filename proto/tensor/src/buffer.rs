@@ -72,7 +72,7 @@ impl BufferMut {
         let capacity = self.capacity();
         if len > capacity && !self.move_to_idle_block(len) {
             self.reallocate(len.max(capacity + capacity / 8)).or_else(|_| self.reallocate(len))?;
-        } else if len < self.len && capacity - len > len / 8 + MAPPED {
+        } else if len < self.len && self.is_too_roomy(len) {
             self.reallocate(len)?;
         }
         self.len = len;
@@ -89,7 +89,7 @@ impl BufferMut {
 
     /// Ends the writing, so that the buffer can be shared.
     pub fn freeze(mut self) -> Buffer {
-        if self.capacity() - self.len > self.len / 8 + MAPPED {
+        if self.is_too_roomy(self.len) {
             // A borrowed block goes back whole, if little of it was used.
             if self.len < self.capacity() / 4
                 && let Ok(copy) = self.charge.memory().copy(&self)
@@ -111,6 +111,11 @@ impl BufferMut {
             Block::Heap(words) => 16 * words.len(),
             Block::Mapped(block) => block.len(),
         }
+    }
+
+    /// Whether the block has more to spare than `len` bytes, which it holds, may keep.
+    fn is_too_roomy(&self, len: usize) -> bool {
+        self.capacity() - len > len / 8 + MAPPED
     }
 
     /// Growing into fresh pages costs more than filling them, so an upload of unknown length borrows the block

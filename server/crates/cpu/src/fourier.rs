@@ -24,8 +24,8 @@ impl Worker<'_> {
         let plan = transform.plan();
         let mut scratch = self.scratch.lease(plan.scratch_bytes())?;
         self.cancel.check()?;
-        let lines = x.layout.size() / x.layout.shape[x.layout.shape.len() - 1];
         if self.stores.streams() {
+            let lines = x.layout.size() / x.layout.shape[x.layout.shape.len() - 1];
             // A few lines at a time stay in the L1 cache from their source to their result.
             let (x, group) = (self.dense(x)?, (GROUP * lines / out.len()).clamp(1, lines));
             let (from, to) = (x.len() / lines, out.len() / lines);

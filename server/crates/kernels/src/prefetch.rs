@@ -18,13 +18,7 @@ pub fn fetch_ahead<T>(source: &[T], start: usize, len: usize) {
     }
 }
 
-/// Hints that `bytes[at]`, which need not exist, will be read soon.
-#[inline(always)]
-pub(crate) fn prefetch(bytes: &[u8], at: usize) {
-    hint::<true>(bytes.as_ptr().wrapping_add(at));
-}
-
-/// The same, into the L2 cache only, which can wait for more scattered lines at once.
+/// Fetches `bytes[at]`, which need not exist, into the L2 cache only. That can wait for more scattered lines at once.
 #[inline(always)]
 pub(crate) fn prefetch_far(bytes: &[u8], at: usize) {
     hint::<false>(bytes.as_ptr().wrapping_add(at));

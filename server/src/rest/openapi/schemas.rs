@@ -8,13 +8,8 @@ use utoipa::openapi::schema::{KnownFormat, SchemaFormat};
 use utoipa::openapi::{Content, Header, ObjectBuilder, Ref, RefOr, Response, ResponseBuilder, Schema, Type};
 use utoipa::{IntoResponses, PartialSchema, ToSchema};
 
-use crate::metadata::Dtype;
+use crate::metadata::{Dtype, one_of};
 use crate::rest::documents::{Metadata, Omitted};
-
-/// A string schema that allows only `names`.
-pub fn one_of(names: impl IntoIterator<Item = &'static str>) -> ObjectBuilder {
-    ObjectBuilder::new().schema_type(Type::String).enum_values(Some(names))
-}
 
 /// Declares types whose schemas are given, not derived.
 macro_rules! given {

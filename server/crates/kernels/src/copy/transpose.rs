@@ -4,7 +4,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use fearless_simd::{Simd, dispatch, prelude::*, u8x16, u16x8, u32x4, u64x2};
 
 use super::{Axis, scatter_line};
-use crate::prefetch::{LINE, prefetch};
+use crate::prefetch::{LINE, fetch_ahead};
 use crate::{Level, Stores};
 
 /// A plane of up to this many bytes stays in the L1 cache, whatever its strides.
@@ -47,8 +47,8 @@ pub(super) fn transpose<T: Pod>(
                 if stores.streams()
                     && !(out.as_ptr().addr() | (rows.to * size_of::<T>())).is_multiple_of(LINE)
                 {
-                    prefetch(cast_slice(out), (4 * rows.to + across.len - 1) * size_of::<T>());
-                    prefetch(cast_slice(out), 4 * rows.to * size_of::<T>());
+                    fetch_ahead(out, 4 * rows.to + across.len - 1, 1);
+                    fetch_ahead(out, 4 * rows.to, 1);
                 }
                 stores.copy(cast_slice(&line[..across.len]), cast_slice_mut(out));
             }
@@ -136,6 +136,6 @@ fn fetch_column<T: Pod>(source: &[T], from: usize, rows: Axis, columns: Axis) {
     let bytes = (reach.unsigned_abs() + 1) * size_of::<T>();
     if bytes <= 2 * RUN {
         let skew = source.as_ptr().addr().wrapping_add(lowest) % LINE;
-        (0..bytes + skew).step_by(LINE).for_each(|at| prefetch(cast_slice(source), lowest.wrapping_add(at)));
+        fetch_ahead(cast_slice::<T, u8>(source), lowest, bytes + skew);
     }
 }

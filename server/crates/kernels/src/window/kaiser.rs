@@ -23,12 +23,9 @@ pub fn kaiser(level: Level, stores: Stores<'_>, at: Positions, beta: f64, out: &
         // I0(beta sqrt(u)) is a series in u itself, so no root is taken.
         let terms: Vec<f64> = bessel_terms(beta).collect();
         let peak = terms.iter().rev().fold(0.0, |sum, term| sum + term);
-        let cells = (beta * beta / 4.0 / CELL_REACH).max(1.0).ceil() as usize;
-        if at.len >= cells.next_power_of_two() * CELL_POSITIONS {
-            return vectorized!(
-                level,
-                by_cells(stores, at, &terms, peak, cells.next_power_of_two() as f64, out)
-            );
+        let cells = ((beta * beta / 4.0 / CELL_REACH).max(1.0).ceil() as usize).next_power_of_two();
+        if at.len >= cells * CELL_POSITIONS {
+            return vectorized!(level, by_cells(stores, at, &terms, peak, cells as f64, out));
         }
         return vectorized!(
             level,
