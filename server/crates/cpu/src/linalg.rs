@@ -2,21 +2,29 @@
 
 use arrayd_graph::Factor;
 use arrayd_routines::factor::Matrix;
-use arrayd_routines::product::{Matrices, multiply, reads_in_place};
+use arrayd_routines::product::{Matrices, multiply, reads_in_place, repays_a_copy};
 use arrayd_tensor::{Kind, Layout, Result};
 
 use crate::stages::{Input, Worker};
 
 impl Worker<'_> {
     pub(crate) fn matmul(self, a: Input<'_>, b: Input<'_>, out: &mut [u8]) -> Result<()> {
-        self.with_matrices(a, |left| {
-            self.with_matrices(b, |right| multiply(a.dtype, left, right, out, self.cancel, self.parallel))
+        let has_room = a.layout.size() * a.width <= self.scratch.memory.available() / 4;
+        self.with_matrices(a, has_room && repays_a_copy(a.layout, b.layout), |left| {
+            self.with_matrices(b, false, |right| {
+                multiply(a.dtype, left, right, out, self.cancel, self.parallel)
+            })
         })
     }
 
     /// Hands `then` the input where it is, or else a copy in a layout that products read.
-    fn with_matrices(self, x: Input<'_>, then: impl FnOnce(Matrices<'_>) -> Result<()>) -> Result<()> {
-        if reads_in_place(x.dtype, x.layout) {
+    fn with_matrices(
+        self,
+        x: Input<'_>,
+        copies: bool,
+        then: impl FnOnce(Matrices<'_>) -> Result<()>,
+    ) -> Result<()> {
+        if !copies && reads_in_place(x.dtype, x.layout) {
             return then(Matrices { bytes: x.bytes, layout: x.layout });
         }
         then(Matrices { bytes: &self.dense(x)?, layout: &Layout::dense(&x.layout.shape) })

@@ -46,6 +46,12 @@ pub fn reads_in_place(dtype: DType, layout: &Layout) -> bool {
     }
 }
 
+/// Whether `a @ b` is quicker with a dense copy of `a`. faer takes twice as long over a large one that is transposed.
+pub fn repays_a_copy(a: &Layout, b: &Layout) -> bool {
+    let (left, right) = (Form::of(a), Form::of(b));
+    left.strides[1] != 1 && left.rows.min(right.columns) >= 384
+}
+
 /// Writes `a @ b` densely. Neither is empty. If `parallel`, it uses the rayon pool that it runs on.
 pub fn multiply(
     dtype: DType,
