@@ -1,15 +1,13 @@
 //! Runs a program of scalar functions block by block, in registers that stay in the L1 cache.
 
-use std::ops::Range;
-
-use arrayd_graph::{Instruction, Slot};
-use arrayd_kernels::map::{Args, MapFn};
+use arrayd_graph::Instruction;
+use arrayd_kernels::map::{self, Args};
 use arrayd_kernels::prefetch::{AHEAD, LINE};
 use arrayd_kernels::{Stores, Writer, copy};
-use arrayd_tensor::{Layout, Result, error};
+use arrayd_tensor::{Layout, Result};
 use smallvec::SmallVec;
 
-use crate::functions::kernel;
+use crate::calls::{Argument, Call, SHARES, calls, share_fetches};
 use crate::stages::{Dense, Input, Worker};
 
 /// The size of a register: several fit in L1, and each is long enough to hide a call.
@@ -34,23 +32,14 @@ enum Feed<'a> {
     Rows(Layout, Option<usize>),
 }
 
-/// Where an instruction finds an argument of `width` bytes an element.
-#[derive(Clone, Copy, Default)]
-struct Argument {
-    /// The number of its register, or else of its operand.
-    index: usize,
-    in_register: bool,
-    width: usize,
-}
-
-/// An instruction with its loop and its register.
-struct Call {
-    run: MapFn,
-    args: [Argument; 3],
-    width: usize,
-    register: usize,
-    /// The operands that it fetches ahead, each with a range of bytes from the start of the block.
-    fetches: [(usize, Range<usize>); 2],
+impl Feed<'_> {
+    fn register(&self) -> Option<usize> {
+        match *self {
+            Self::Dense(_) => None,
+            Self::Constant(register) => Some(register),
+            Self::Rows(_, register) => register,
+        }
+    }
 }
 
 /// Where the blocks of an operand have got to, in elements.
@@ -60,38 +49,39 @@ struct Cursor {
     left_in_row: usize,
 }
 
+/// The registers, which begin `pitch` bytes apart.
+struct File<'f> {
+    bytes: &'f mut [u8],
+    pitch: usize,
+}
+
 impl<'a> Worker<'a> {
     pub(crate) fn fused(self, program: &[Instruction], inputs: &[Input<'a>], out: &mut [u8]) -> Result<()> {
         let mut registers = 0;
         let feeds = inputs.iter().map(|&input| self.feed(input, &mut registers));
-        let feeds = feeds.collect::<Result<SmallVec<[Feed<'_>; 4]>>>()?;
-        let mut calls = allocate(program, &feeds, inputs, &mut registers)?;
-        let (feeds, out) = (&feeds[..], &mut Writer::new(self.stores, out));
+        let feeds = &feeds.collect::<Result<SmallVec<[Feed<'_>; 4]>>>()?[..];
+        let operand = |index: usize| Argument::operand(index, feeds[index].register(), inputs[index].width);
+        let mut calls = calls(program, operand, &mut registers)?;
+        share_fetches(&mut calls, &cold_operands(feeds, inputs));
+        let (calls, out) = (&calls[..], &mut Writer::new(self.stores, out));
 
-        let size = inputs[0].layout.size();
+        let (size, width) = (inputs[0].layout.size(), calls[calls.len() - 1].width);
         let widths = calls.iter().map(|call| call.width).chain(inputs.iter().map(|input| input.width));
         let widest = widths.fold(1, usize::max);
-        let block = size.min(match (out.streams(), calls.len()) {
-            (true, 1) => Writer::PART / calls[0].width.max(widest / 4),
-            (true, 2 | 3) => 2 * Writer::PART / widest,
-            (false, _) if registers == 0 => size,
-            _ => REGISTER_BYTES / widest,
-        });
-        share_fetches(&mut calls, program, &cold_operands(feeds, inputs), inputs, block);
-        let calls = &calls[..];
+        let block = match (registers, out.streams()) {
+            (0, false) => size,
+            (0, true) if calls[0].cost == 1 => size,
+            _ => size.min(REGISTER_BYTES / widest),
+        };
         let pitch = (block * widest).next_multiple_of(LINE);
         let mut lease =
             if registers > 0 { Some(self.scratch.lease(registers * pitch + LINE)?) } else { None };
-        let file = lease.as_deref_mut().unwrap_or_default();
-        let aligned = file.as_ptr().align_offset(LINE).min(file.len());
-        let file = &mut file[aligned..];
-        let load = |input: &Input<'_>, start, stride, len, register: &mut [u8]| {
-            let register = &mut Writer::new(Stores::CACHED, register);
-            copy::line(self.level, input.width, input.bytes, start, stride, len, register);
-        };
+        let bytes = lease.as_deref_mut().unwrap_or_default();
+        let aligned = bytes.as_ptr().align_offset(LINE).min(bytes.len());
+        let file = &mut File { bytes: &mut bytes[aligned..], pitch };
         for (feed, input) in feeds.iter().zip(inputs) {
             if let Feed::Constant(register) = *feed {
-                load(input, input.layout.offset, 0, block, &mut file[register * pitch..]);
+                self.load(input, input.layout.offset, 0, block, file, register);
             }
         }
 
@@ -99,66 +89,93 @@ impl<'a> Worker<'a> {
         let mut cursors: SmallVec<[Cursor; 4]> = SmallVec::from_elem(Cursor::default(), inputs.len());
         let (in_place, cursors, mut done) = (&mut in_place[..], &mut cursors[..], 0);
         while done < size {
-            let mut len = block.min(size - done);
+            let mut left = size - done;
             for (feed, cursor) in feeds.iter().zip(&mut *cursors) {
                 if let Feed::Rows(layout, _) = feed {
                     if cursor.left_in_row == 0 {
                         *cursor = Cursor { place: layout.place(done), left_in_row: row_len(layout) };
                     }
-                    len = len.min(cursor.left_in_row);
+                    left = left.min(cursor.left_in_row);
                 }
             }
-            for (((feed, input), in_place), cursor) in
-                feeds.iter().zip(inputs).zip(&mut *in_place).zip(&mut *cursors)
-            {
-                match feed {
-                    Feed::Dense(dense) => *in_place = &dense[done * input.width..],
-                    Feed::Rows(layout, register) => {
-                        let stride = layout.strides[layout.strides.len() - 1];
-                        match register {
-                            None => *in_place = &input.bytes[cursor.place * input.width..],
-                            Some(register) => {
-                                load(input, cursor.place, stride, len, &mut file[register * pitch..])
-                            }
-                        }
-                        cursor.place = cursor.place.wrapping_add_signed(len as isize * stride);
-                        cursor.left_in_row -= len;
-                    }
-                    Feed::Constant(_) => {}
-                }
-            }
-            for (index, call) in calls.iter().enumerate() {
-                // The last result needs no register.
-                let (before, result, after) = if index + 1 == calls.len() {
-                    (&*file, out.room(len * call.width), &[][..])
-                } else {
-                    let (before, rest) = file.split_at_mut(call.register * pitch);
-                    let (result, after) = rest.split_at_mut(pitch);
-                    (&*before, &mut result[..len * call.width], &*after)
-                };
-                let mut args = Args::default();
-                for (value, &Argument { index, in_register, width }) in args.values.iter_mut().zip(&call.args)
+            done += out.piece(left, (width, map::RUN), block, |stores, out| {
+                let len = out.len() / width;
+                for (((feed, input), in_place), cursor) in
+                    feeds.iter().zip(inputs).zip(&mut *in_place).zip(&mut *cursors)
                 {
-                    *value = match index * pitch {
-                        _ if width == 0 => break,
-                        _ if !in_register => &in_place[index][..len * width],
-                        at if at < before.len() => &before[at..][..len * width],
-                        at => &after[at - before.len() - pitch..][..len * width],
-                    };
+                    match feed {
+                        Feed::Dense(dense) => *in_place = &dense[done * input.width..],
+                        Feed::Rows(layout, register) => {
+                            let stride = layout.strides[layout.strides.len() - 1];
+                            match *register {
+                                None => *in_place = &input.bytes[cursor.place * input.width..],
+                                Some(register) => self.load(input, cursor.place, stride, len, file, register),
+                            }
+                            cursor.place = cursor.place.wrapping_add_signed(len as isize * stride);
+                            cursor.left_in_row -= len;
+                        }
+                        Feed::Constant(_) => {}
+                    }
                 }
-                for (later, (operand, range)) in args.later.iter_mut().zip(&call.fetches) {
-                    let bytes = in_place[*operand];
-                    *later = bytes.get(range.start..range.end.min(bytes.len())).unwrap_or_default();
-                }
-                (call.run)(self.level, &args, result);
-            }
-            out.advance(len * calls[calls.len() - 1].width);
-            done += len;
+                Worker { stores, ..self }.block(calls, inputs, in_place, file, len, out);
+            });
             if calls.len() > LONG_PROGRAM {
                 self.cancel.check()?;
             }
         }
         Ok(())
+    }
+
+    /// Makes the calls for `len` elements, with which the operands that are `in_place` begin.
+    #[inline(always)]
+    fn block(
+        self,
+        calls: &[Call],
+        inputs: &[Input<'_>],
+        in_place: &[&[u8]],
+        &mut File { ref mut bytes, pitch }: &mut File<'_>,
+        len: usize,
+        out: &mut [u8],
+    ) {
+        for (index, call) in calls.iter().enumerate() {
+            // The last result needs no register.
+            let (before, result, after, stores) = if index + 1 == calls.len() {
+                (&**bytes, &mut *out, &[][..], self.stores)
+            } else {
+                let (before, rest) = bytes.split_at_mut(call.register * pitch);
+                let (result, after) = rest.split_at_mut(pitch);
+                (&*before, &mut result[..len * call.width], &*after, Stores::CACHED)
+            };
+            let mut args = Args { stores, ..Args::default() };
+            for (value, &Argument { index, in_register, width }) in args.values.iter_mut().zip(&call.args) {
+                *value = match index * pitch {
+                    _ if width == 0 => break,
+                    _ if !in_register => &in_place[index][..len * width],
+                    at if at < before.len() => &before[at..][..len * width],
+                    at => &after[at - before.len() - pitch..][..len * width],
+                };
+            }
+            for (later, (operand, shares)) in args.later.iter_mut().zip(&call.fetches) {
+                let bytes = in_place[*operand];
+                let at = |share: usize| AHEAD + len * inputs[*operand].width * share / SHARES / LINE * LINE;
+                *later = bytes.get(at(shares.start)..at(shares.end).min(bytes.len())).unwrap_or_default();
+            }
+            (call.run)(self.level, &args, result);
+        }
+    }
+
+    /// Copies `len` elements, which lie `stride` apart from `start`, to a register.
+    fn load(
+        self,
+        input: &Input<'_>,
+        start: usize,
+        stride: isize,
+        len: usize,
+        file: &mut File<'_>,
+        register: usize,
+    ) {
+        let register = &mut Writer::new(Stores::CACHED, &mut file.bytes[register * file.pitch..]);
+        copy::line(self.level, input.width, input.bytes, start, stride, len, register);
     }
 
     /// Chooses how to read an operand, and takes the next of the `registers` if that needs one.
@@ -195,80 +212,6 @@ fn cold_operands(feeds: &[Feed<'_>], inputs: &[Input<'_>]) -> SmallVec<[usize; 4
     cold.clone().filter(|&index| !cold.clone().any(|other| follows(index, other))).collect()
 }
 
-/// Deals out the fetching of a block of each `cold` operand among the calls, by the time that each takes.
-fn share_fetches(
-    calls: &mut [Call],
-    program: &[Instruction],
-    cold: &[usize],
-    inputs: &[Input<'_>],
-    block: usize,
-) {
-    let cost = |index: usize| program[index].function.cost(program[index].dtype);
-    let pairs = cold.len().div_ceil(2);
-    for (first, pair) in cold.chunks(2).enumerate() {
-        let turns = (first..calls.len()).step_by(pairs);
-        let (total, mut before) = (turns.clone().map(cost).sum::<usize>(), 0);
-        for index in turns {
-            for (fetch, &operand) in calls[index].fetches.iter_mut().zip(pair) {
-                let at = |cost: usize| AHEAD + block * inputs[operand].width * cost / total / LINE * LINE;
-                *fetch = (operand, at(before)..at(before + cost(index)));
-            }
-            before += cost(index);
-        }
-    }
-}
-
 fn row_len(layout: &Layout) -> usize {
     layout.shape[layout.shape.len() - 1]
-}
-
-/// Gives each instruction but the last a register that no live value has, and counts those in `registers`.
-fn allocate(
-    program: &[Instruction],
-    feeds: &[Feed<'_>],
-    inputs: &[Input<'_>],
-    registers: &mut usize,
-) -> Result<SmallVec<[Call; 4]>> {
-    fn results(args: &[Slot]) -> impl Iterator<Item = usize> {
-        args.iter().filter_map(|&slot| if let Slot::Result(index) = slot { Some(index) } else { None })
-    }
-    let mut last_use = SmallVec::<[usize; 8]>::from_elem(0, program.len());
-    for (index, instruction) in program.iter().enumerate() {
-        results(&instruction.args).for_each(|earlier| last_use[earlier] = index);
-    }
-    let (mut calls, mut free) = (SmallVec::<[Call; 4]>::new(), SmallVec::<[usize; 8]>::new());
-    for (index, Instruction { function, dtype, args: slots }) in program.iter().enumerate() {
-        let run = kernel(*function, *dtype)
-            .ok_or_else(|| error!(Internal, "no {} kernel for {dtype}", function.name()))?;
-        let register = free.pop().unwrap_or(*registers);
-        if register == *registers && index + 1 < program.len() {
-            *registers += 1;
-        }
-        let mut args = [Argument::default(); 3];
-        for (arg, &slot) in args.iter_mut().zip(slots) {
-            let (index, in_register, width) = match slot {
-                Slot::Result(earlier) => (calls[earlier].register, true, calls[earlier].width),
-                Slot::Operand(operand) => match feeds[operand] {
-                    Feed::Constant(register) | Feed::Rows(_, Some(register)) => {
-                        (register, true, inputs[operand].width)
-                    }
-                    _ => (operand, false, inputs[operand].width),
-                },
-            };
-            *arg = Argument { index, in_register, width };
-        }
-        for earlier in results(slots) {
-            if last_use[earlier] == index && !free.contains(&calls[earlier].register) {
-                free.push(calls[earlier].register);
-            }
-        }
-        calls.push(Call {
-            run,
-            args,
-            width: function.result(*dtype).size(),
-            register,
-            fetches: Default::default(),
-        });
-    }
-    Ok(calls)
 }

@@ -5,7 +5,10 @@
 //! need no threads of their own.
 
 mod buckets;
+mod calls;
 mod chunks;
+mod cores;
+mod cuts;
 mod evaluator;
 mod fourier;
 mod functions;
@@ -16,10 +19,10 @@ mod order;
 mod pool;
 mod reduce;
 mod scratch;
-mod skip_nan;
 mod stages;
 mod straight;
 mod sweep;
+mod terms;
 mod tiles;
 
 pub use arrayd_kernels::Level;

@@ -6,7 +6,8 @@ use arrayd_graph::{Bits, Span, nth_set_bit};
 use arrayd_kernels::gather::{self, Offsets, Table};
 use arrayd_kernels::{Writer, bits, copy, scatter};
 use arrayd_tensor::{DType, Layout, Result, error};
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice;
+use rayon::prelude::*;
 
 use crate::stages::{Input, Worker};
 
@@ -70,28 +71,23 @@ impl Worker<'_> {
         })
     }
 
-    /// Sets `len` bits, and clears those at the `indices`. Two threads each take half, with words of their own.
+    /// Sets `len` bits, and clears those at the `indices`. Each thread reads all of those, and keeps to a part of
+    /// the words, which its own cache may hold.
     pub(crate) fn omit(self, indices: Input<'_>, len: usize, words: &mut [u64]) -> Result<()> {
-        let cancel = self.cancel;
-        let clear = |indices: &[u8], words: &mut [u64]| {
+        let Self { level, cancel, .. } = self;
+        if !self.parallel || !indices.layout.is_dense() {
             bits::fill(len, words);
-            indices
-                .chunks(1 << 20)
-                .try_for_each(|part| cancel.check().map(|()| bits::clear(part, len, words)))
-        };
-        let is_shared = self.parallel && indices.layout.is_dense() && indices.layout.size() >= words.len();
-        if is_shared && self.scratch.memory.available() / 4 >= size_of_val(words) {
-            let (indices, mut others) = (self.dense(indices)?, self.scratch.lease(size_of_val(words))?);
-            let ((first, second), others) =
-                (indices.split_at(indices.len() / 16 * 8), cast_slice_mut(&mut others));
-            let (first, second) = rayon::join(|| clear(first, words), || clear(second, others));
-            words.iter_mut().zip(others).for_each(|(word, other)| *word &= *other);
-            return first.and(second);
+            return self.in_parts(indices, |_, indices| {
+                bits::clear(level, indices, len, 0, words);
+                Ok(())
+            });
         }
-        bits::fill(len, words);
-        self.in_parts(indices, |_, indices| {
-            bits::clear(indices, len, words);
-            Ok(())
+        let (indices, each) = (&*self.dense(indices)?, words.len().div_ceil(rayon::current_num_threads()));
+        words.par_chunks_mut(each).enumerate().try_for_each(|(index, words)| {
+            let first = 64 * each * index;
+            bits::fill((len - first).min(64 * words.len()), words);
+            let clear = |part| cancel.check().map(|()| bits::clear(level, part, len, first, words));
+            indices.chunks(1 << 20).try_for_each(clear)
         })
     }
 
@@ -163,6 +159,7 @@ impl Worker<'_> {
         for index in 0..outer.size() {
             let next = (reads_most_lines && index + 1 < outer.size()).then(|| outer.place(index + 1) * width);
             gather::rows(
+                self.level,
                 Table { bytes, start: outer.place(index) * width, extent, next },
                 offsets,
                 row_bytes,

@@ -9,6 +9,8 @@ use arrayd_tensor::{Result, error};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
+use crate::cores::Cores;
+
 /// How long a worker keeps to one request while others may be waiting.
 const TURN: Duration = Duration::from_millis(20);
 
@@ -111,15 +113,21 @@ impl Pool {
             let workers = left.min(self.size());
             let (sharing, running) = (Counted::new(&self.0.sharing), AtomicUsize::new(0));
             let joins = sharing.before == 0 && !self.is_worker();
+            let cores = joins.then(Cores::default);
+            let take_core = || cores.iter().for_each(Cores::take);
+            take_core();
             self.0.workers.in_place_scope(|scope| {
                 for _ in usize::from(joins)..workers {
                     let running = Counted::new(&running);
                     scope.spawn(|_| {
                         let _running = running;
+                        take_core();
                         turn();
                     });
                 }
                 if joins {
+                    // A worker that has been queued behind this thread gets its chance to move.
+                    std::thread::yield_now();
                     turn();
                     let end = Instant::now() + SPIN;
                     while running.load(Relaxed) > 0 && Instant::now() < end {

@@ -1,10 +1,14 @@
 //! Feeds one tile of a reduction or a scan to its loops.
 
 use arrayd_graph::{Order, Reducer};
-use arrayd_kernels::reduce::{self, Loops, Rows, Scan};
+use arrayd_kernels::reduce::{self, Loops, Rows};
+use arrayd_kernels::scan::{Place, Scan};
 use arrayd_tensor::{DType, Layout, Result, error};
 
 use crate::stages::{Input, Worker};
+
+/// A scan of up to this many bytes needs no look at the cancel token, and so keeps its lines together.
+const SCANNED_AT_ONCE: usize = 8 << 20;
 
 impl Worker<'_> {
     /// Reduces to elements of `out_width` bytes.
@@ -59,8 +63,12 @@ impl Worker<'_> {
     ) -> Result<()> {
         let (scan, shape) = (loops(reducer, dtype)?.1, &input.layout.shape);
         let (len, row) = (shape[axis], shape[axis + 1..].iter().product());
+        if input.layout.is_dense() && out.len() <= SCANNED_AT_ONCE {
+            scan(self.level, &self.dense(input)?, Place { position: 0, len, row }, out);
+            return Ok(());
+        }
         self.in_parts(input, |position, part| {
-            scan(self.level, part, reduce::Place { position, len, row }, out);
+            scan(self.level, part, Place { position, len, row }, out);
             Ok(())
         })
     }

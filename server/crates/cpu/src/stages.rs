@@ -3,14 +3,14 @@
 use std::ops::Deref;
 
 use arrayd_graph::{Bits, Kernel, Operand, Order, Place, Plan, Region, Routine, Stage, Window, nth_set_bit};
-use arrayd_kernels::{Level, Stores, Writer, bits, copy, map, window};
+use arrayd_kernels::{Level, Stores, Writer, bits, copy, map, nonzero, window};
 use arrayd_tensor::{Cancel, DType, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use crate::chunks::Chunks;
 use crate::scratch::{Lease, Scratch};
-use crate::{reduce, skip_nan};
+use crate::{reduce, terms};
 
 /// The elements that a kernel without tiles takes between looks at the cancel token.
 const PART: usize = 1 << 15;
@@ -73,7 +73,7 @@ impl<'a> Worker<'a> {
             }
             if let [_, sum @ Stage { kernel: Kernel::Reduce { axis, block, order, .. }, .. }] =
                 &plan.stages[index..]
-                && let Some((loops, layout)) = &skip_nan::loops(stage, &inputs, sum)
+                && let Some((loops, layout)) = &terms::loops(stage, &inputs, sum)
             {
                 let (x, width) = (Input { layout, ..inputs[0] }, sum.node.dtype().size());
                 return self.reduce(*loops, x, (*axis, *block, *order), width, out);
@@ -167,7 +167,7 @@ impl<'a> Worker<'a> {
                 let words = self.dense(inputs[0])?;
                 let axes: SmallVec<[usize; 4]> = (0..axes.len).map(|index| axes.at(index)).collect();
                 let (words, base) = (cast_slice(&words), first / 64 * 64);
-                bits::indices(
+                nonzero::indices(
                     level,
                     words,
                     nth_set_bit(words, *skip),

@@ -1,24 +1,20 @@
 //! The one parallel driver: pins what tiles would share, then cuts a region until it is light.
 
+use std::ops::Range;
+
 use arrayd_graph::{Computed, Node, PinPolicy, Plan, Region};
 use arrayd_kernels::Stores;
 use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Tensor};
 
 use crate::Pool;
 use crate::chunks::Chunks;
+use crate::cuts::{self, TILE, rows_per_tile};
 use crate::scratch::Scratch;
 use crate::stages::Worker;
 use crate::straight;
 
-/// The work per stage that tiles are cut to: half of a small L2 cache.
-const TILE: usize = 256 << 10;
-
 /// A plan runs as it is up to this work, which leaves room for halos and for uneven cuts.
 const LIGHT: usize = TILE + TILE / 2;
-
-/// The largest tile of a [straight] plan, as long as each thread still gets `TILES_EACH`.
-const STRAIGHT_TILE: usize = 4 * TILE;
-const TILES_EACH: usize = 8;
 
 /// Up to this total work, a few tenths of a millisecond, waking another thread would cost more than it saves.
 pub const SOLO: usize = 8 << 20;
@@ -193,18 +189,9 @@ impl Job {
             return self.pool.install(plan.total_work() > LONG_STAGE, run);
         };
         let (node, region) = (plan.last().node, plan.last().region.clone());
-        let len = region.0[axis].len;
-        let rows = if is_straight {
-            let tile = (work / TILES_EACH / self.pool.size()).clamp(TILE, STRAIGHT_TILE);
-            rows_per_tile(len, work, tile)
-                .max(straight::least_rows(plan.last(), axis).min(len / self.pool.size()))
-        } else {
-            rows_per_tile(len, work, TILE)
-        };
-        let tile = |index: usize| {
-            Plan::new(node, &region.part(axis, index * rows..len.min((index + 1) * rows)), computed)
-        };
-        let (count, first) = (len.div_ceil(rows), tile(0));
+        let (len, cuts) = (region.0[axis].len, cuts::of(&plan, axis, is_straight, self.pool.size()));
+        let tile = |rows: Range<usize>| Plan::new(node, &region.part(axis, rows), computed);
+        let (count, first) = (cuts.len(), tile(cuts[0].clone()));
         if let Some(stage) = plan
             .unread_indices(self.policy(false))
             .or_else(|| plan.repeated_by(&first, count, self.policy(false)))
@@ -219,10 +206,14 @@ impl Job {
                 && first.last().batch_axes(LIGHT).is_none();
         let is_final = is_straight && first.peak_work() <= LONG_TILE / 4 && count >= self.pool.size();
         drop((plan, first));
-        let mut tiles = out.chunks_mut(out.len() / len * rows).enumerate();
-        let fill = |scratch: &Scratch<'_>, (index, out)| {
+        let (row_bytes, mut rest) = (out.len() / len, out);
+        let mut tiles = cuts.into_iter().map(|rows| {
+            let out = rest.split_off_mut(..rows.len() * row_bytes).expect("the cuts add up to the whole");
+            (rows, out)
+        });
+        let fill = |scratch: &Scratch<'_>, (rows, out)| {
             self.cancel.check()?;
-            match tile(index) {
+            match tile(rows) {
                 tile if is_final && straight::is_straight(&tile) => self.run(&tile, scratch, streams, out),
                 tile => self.fill(tile, computed, scratch, streams, out),
             }
@@ -246,9 +237,4 @@ impl Job {
         let Self { pool, cancel, chunks, .. } = self;
         Worker { level: pool.level(), cancel, scratch, chunks, stores: Stores::CACHED, parallel }
     }
-}
-
-/// The rows of each tile, when `work` over `len` rows is cut into tiles of about `tile`.
-fn rows_per_tile(len: usize, work: usize, tile: usize) -> usize {
-    len.div_ceil(work.div_ceil(tile).min(len))
 }

@@ -192,6 +192,8 @@ fn streamed_results_equal_their_rows() {
         let flat = g.flatten(&wide)?;
         let values = [
             ("map", g.map(Function::Subtract, &[&x, &reversed])?),
+            ("exp", g.map(Function::Exp, &[&x])?),
+            ("reversed", reversed.clone()),
             ("transpose", g.permute(&x, &[1, 0])?),
             ("mirror", g.flip(&points, 1)?),
             ("band", g.band(&x, -3, 700)?),
@@ -200,6 +202,7 @@ fn streamed_results_equal_their_rows() {
             ("compress", g.compress(&flat, &mask, 0)?),
             ("nonzero", g.nonzero(&mask, flags.shape())?),
             ("window", g.window(Window::Cosine([0.5, 0.5, 0.0]), 1_100_003, DType::Float64)?),
+            ("kaiser", g.window(Window::Kaiser { beta: 14.0 }, 1_100_003, DType::Float64)?),
         ];
         for (name, value) in &values {
             let (whole, rows) = (g.host().evaluate(value)?, value.shape()[0]);
@@ -222,6 +225,9 @@ fn data_movement() {
         let flags = random(g, DType::Bool, &[211, 1013], 6, false)?;
         let mask = g.mask(&flags)?;
         values.push(("nonzero".to_owned(), g.nonzero(&mask, flags.shape())?));
+        let (all, omitted) = (g.iota(0, 1, 70_001)?, g.iota(-70_001, 29, 4801)?);
+        let kept = g.mask_without(&omitted, 70_001)?;
+        values.push(("omit".to_owned(), g.compress(&all, &kept, 0)?));
         for dtype in [DType::UInt8, DType::Int16, DType::Float32, DType::Int64, DType::Complex128] {
             let x = random(g, dtype, flags.shape(), 7, false)?;
             let (flat, indices) = (g.flatten(&x)?, g.iota(-1000, 7, 280)?);

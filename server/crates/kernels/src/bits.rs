@@ -1,16 +1,13 @@
 //! Makes bitmasks, and finds or copies what their set bits choose. Bit 0 is a word's lowest.
 
-use std::ops::Range;
-
-use arrayd_tensor::MAX_RANK;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use fearless_simd::{Simd, dispatch, i64x4, prelude::*, u8x64};
+use fearless_simd::{Simd, dispatch, prelude::*, u8x64};
 
 use crate::prefetch::{AHEAD, fetch_ahead};
 use crate::{Level, Stores, Writer};
 
 /// A word with more set bits than this is decoded by vectors.
-const DENSE: usize = 8;
+pub(crate) const DENSE: usize = 8;
 
 /// Sets one bit for each flag that is not zero, padding the last word with zeros.
 pub fn pack(level: Level, flags: &[u8], words: &mut [u64]) {
@@ -35,14 +32,35 @@ pub fn fill(len: usize, words: &mut [u64]) {
     }
 }
 
-/// Clears the bits at `int64` `indices`, to which `len` is added if they are negative.
-pub fn clear(indices: &[u8], len: usize, words: &mut [u64]) {
-    let (indices, bit) =
-        (cast_slice::<u8, i64>(indices), |index: i64| (index + (index >> 63 & len as i64)) as usize);
-    for (at, &index) in indices.iter().enumerate() {
-        fetch_ahead(words, bit(*indices.get(at + 32).unwrap_or(&index)) / 64, 1);
-        words[bit(index) / 64] &= !(1 << (bit(index) % 64));
+/// Clears the bits at `int64` `indices`, to which `len` is added if they are negative. The `words` begin with bit
+/// `first`, and indices beyond them are passed over.
+pub fn clear(level: Level, indices: &[u8], len: usize, first: usize, words: &mut [u64]) {
+    const BATCH: usize = 512;
+    const WORDS_AHEAD: usize = 24;
+    #[inline(always)]
+    fn run<S: Simd>(simd: S, indices: &[i64], len: i64, first: i64, words: &mut [u64]) {
+        let (end, mut inside) = (64 * words.len() as u64, [0; BATCH + WORDS_AHEAD]);
+        let bit = |index: i64| (index + (index >> 63 & len) - first) as u64;
+        let clear = |words: &mut [u64], bit: u64| words[bit as usize / 64] &= !(1 << (bit % 64));
+        let (batches, rest) = indices.as_chunks::<BATCH>();
+        for batch in batches {
+            let mut count = 0;
+            for part in batch.chunks_exact(S::i64s::LEN) {
+                fetch_ahead(part, AHEAD / size_of::<i64>(), 1);
+                let indices = S::i64s::from_slice(simd, part);
+                let bits: S::u64s = (indices + (indices >> 63 & len) - first).bitcast();
+                let is_inside = bits.simd_lt(end);
+                bits.compress(is_inside).store_slice(&mut inside[count..][..S::u64s::LEN]);
+                count += is_inside.to_bitmask().count_ones() as usize;
+            }
+            for (&bit, &later) in inside[..count].iter().zip(&inside[WORDS_AHEAD..]) {
+                fetch_ahead(words, later as usize / 64, 1);
+                clear(words, bit);
+            }
+        }
+        rest.iter().map(|&index| bit(index)).filter(|&bit| bit < end).for_each(|bit| clear(words, bit));
     }
+    dispatch!(level.0, simd => run(simd, cast_slice(indices), len as i64, first as i64, words));
 }
 
 /// Appends `source` with only the bits that a repeated `pattern` has, which is at most [`Writer::ROOM`] long.
@@ -86,7 +104,7 @@ fn by_words<T: Pod>(
 
 /// Gives each item of `out` the `value` of the next set bit of `word`, or else of 64. Returns the bits left.
 #[inline(always)]
-fn by_bits<T>(mut word: u64, out: &mut [T], mut value: impl FnMut(usize) -> T) -> u64 {
+pub(crate) fn by_bits<T>(mut word: u64, out: &mut [T], mut value: impl FnMut(usize) -> T) -> u64 {
     for out in out {
         *out = value(word.trailing_zeros() as usize);
         word &= word.wrapping_sub(1);
@@ -109,154 +127,6 @@ pub fn positions(level: Level, words: &[u64], start: usize, base: i64, scale: i6
             },
         )
     );
-}
-
-/// Fills `out` with a row for each set bit from position `start` on: its index along each of `axes`, in a
-/// tensor of `shape` in which the first word begins at element `base`.
-pub fn indices(
-    level: Level,
-    words: &[u64],
-    start: usize,
-    base: usize,
-    shape: &[usize],
-    axes: &[usize],
-    out: &mut Writer<'_>,
-) {
-    let mut cursor = Cursor { shape, axes, row: 0..0, index: [0; MAX_RANK] };
-    match axes.len() {
-        1 => dispatch!(level.0, simd => fixed_indices::<_, 1>(simd, words, start, base, cursor, out)),
-        2 => dispatch!(level.0, simd => fixed_indices::<_, 2>(simd, words, start, base, cursor, out)),
-        3 => dispatch!(level.0, simd => fixed_indices::<_, 3>(simd, words, start, base, cursor, out)),
-        4 => dispatch!(level.0, simd => fixed_indices::<_, 4>(simd, words, start, base, cursor, out)),
-        rank => {
-            let (mut index, mut word) = (start / 64, words[start / 64] & u64::MAX << (start % 64));
-            while out.left() > 0 {
-                while word == 0 {
-                    index += 1;
-                    word = words[index];
-                }
-                cursor.seek(base + 64 * index + word.trailing_zeros() as usize);
-                out.extend(cast_slice(&cursor.index[..rank]));
-                word &= word - 1;
-            }
-        }
-    }
-}
-
-/// The index of the latest position, so that only a new row of the tensor costs divisions.
-struct Cursor<'a> {
-    shape: &'a [usize],
-    axes: &'a [usize],
-    /// The positions in the same row.
-    row: Range<usize>,
-    /// Along each of `axes`.
-    index: [i64; MAX_RANK],
-}
-
-impl Cursor<'_> {
-    #[inline(always)]
-    fn seek(&mut self, position: usize) {
-        let (mut rest, mut slot) = (position, self.axes.len());
-        for (axis, &len) in self.shape.iter().enumerate().rev() {
-            let (outer, index) = if axis == 0 { (0, rest) } else { (rest / len, rest % len) };
-            if axis + 1 == self.shape.len() {
-                self.row = position - index..position - index + len;
-            }
-            if slot > 0 && self.axes[slot - 1] == axis {
-                slot -= 1;
-                self.index[slot] = index as i64;
-            }
-            rest = outer;
-        }
-    }
-}
-
-#[inline(always)]
-fn fixed_indices<S: Simd, const N: usize>(
-    simd: S,
-    words: &[u64],
-    start: usize,
-    base: usize,
-    mut cursor: Cursor<'_>,
-    out: &mut Writer<'_>,
-) {
-    // Within a row only the last axis moves, and only if it is wanted.
-    let moves = -i64::from(cursor.axes[N - 1] + 1 == cursor.shape.len());
-    let along = |distance: usize| -> [i64; N] {
-        std::array::from_fn(|axis| if axis + 1 == N { distance as i64 & moves } else { 0 })
-    };
-    // For each four bits, how far the indices of the set ones are from that of the first bit.
-    let mut nibbles = [[[0; N]; 4]; 16];
-    for (nibble, rows) in nibbles.iter_mut().enumerate() {
-        by_bits(nibble as u64, &mut rows[..nibble.count_ones() as usize], along);
-    }
-    let step: [i64x4<S>; N] = vectors(simd, &[along(4); 4]);
-    let has_long_rows = cursor.shape[cursor.shape.len() - 1] >= 64;
-    let (mut index, mut row_start, mut row_end) = ([0; N], 0, 0);
-    // The index of a position, and the end of its row.
-    let mut locate = std::convert::identity(
-        #[inline(always)]
-        |position: usize| {
-            if position >= row_end {
-                cursor.seek(position);
-                index.copy_from_slice(&cursor.index[..N]);
-                index[N - 1] &= !moves;
-                (row_start, row_end) = (cursor.row.start, cursor.row.end);
-            }
-            let mut found = index;
-            found[N - 1] |= (position - row_start) as i64 & moves;
-            (found, row_end)
-        },
-    );
-    by_words(
-        words,
-        start,
-        out.left() / size_of::<[i64; N]>(),
-        out,
-        #[inline(always)]
-        |first, word, count, room: &mut [[i64; N]]| {
-            if has_long_rows
-                && let Some(room) = room.first_chunk_mut::<64>()
-                && let (origin, row_end) = locate(base + first)
-                && base + first + 64 <= row_end
-            {
-                let index = |bit: usize| std::array::from_fn(|axis| origin[axis] + along(bit)[axis]);
-                if count <= DENSE {
-                    // A few are written whether they are set or not, since a branch on that cannot be foreseen.
-                    let rest = by_bits(word, &mut room[..3], index);
-                    by_bits(rest, &mut room[3..count.max(3)], index);
-                    return;
-                }
-                let (mut origins, mut done) = (vectors(simd, &[origin; 4]), 0);
-                for shift in (0..64).step_by(4) {
-                    let (nibble, out) = (word >> shift & 15, room[done..done + 4].as_flattened_mut());
-                    let distances = vectors(simd, &nibbles[nibble as usize]);
-                    for at in 0..N {
-                        (origins[at] + distances[at]).store_slice(&mut out[4 * at..][..4]);
-                        origins[at] += step[at];
-                    }
-                    done += nibble.count_ones() as usize;
-                }
-                return;
-            }
-            by_bits(
-                word,
-                &mut room[..count],
-                #[inline(always)]
-                |bit| locate(base + first + bit).0,
-            );
-        },
-    );
-}
-
-/// Four rows of `N` indices, as `N` vectors.
-#[inline(always)]
-fn vectors<S: Simd, const N: usize>(simd: S, rows: &[[i64; N]; 4]) -> [i64x4<S>; N] {
-    let mut vectors = [i64x4::splat(simd, 0); N];
-    for (vector, four) in vectors.iter_mut().zip(rows.as_flattened().chunks_exact(4)) {
-        *vector = i64x4::from_slice(simd, four);
-    }
-    vectors
 }
 
 /// Appends the `count` elements of `width` bytes that the set bits from position `start` on choose. `source`

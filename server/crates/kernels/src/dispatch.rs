@@ -34,25 +34,43 @@ impl Level {
         return cfg!(target_arch = "aarch64");
     }
 
-    /// Runs a plain loop, which must be inlined, as the compiler vectorises it for this level.
+    /// Runs a plain loop, which must be inlined, as the compiler vectorises it for this level. The loop is given
+    /// the level as a constant.
     #[inline(always)]
-    pub(crate) fn vectorize<R>(self, body: impl FnOnce() -> R) -> R {
+    pub(crate) fn vectorize<R>(self, body: impl FnOnce(Self) -> R) -> R {
         #[cfg(target_arch = "x86_64")]
         if let Some(avx512) = self.0.as_avx512() {
-            return avx512.vectorize(body);
+            return avx512.vectorize(
+                #[inline(always)]
+                move || body(Self(avx512.level())),
+            );
         } else if let Some(avx2) = self.0.as_avx2() {
-            return avx2.vectorize(body);
+            return avx2.vectorize(
+                #[inline(always)]
+                move || body(Self(avx2.level())),
+            );
         }
-        body()
+        body(Self(fearless_simd::Level::baseline()))
     }
 }
 
-/// Runs a block under [`Level::vectorize`].
+/// Runs a block under [`Level::vectorize`], in which the variable `$level` is then a constant.
 macro_rules! vectorized {
-    ($level:expr, $body:expr) => {
+    ($level:ident, $body:expr) => {
         $level.vectorize(
             #[inline(always)]
-            move || $body,
+            move |#[allow(unused_variables)] $level| $body,
+        )
+    };
+}
+
+/// A closure for a vectorised loop. One that is not inlined would be compiled for the portable level, as would
+/// this one if it were taken as `FnOnce`.
+macro_rules! inlined {
+    ($closure:expr) => {
+        std::convert::identity(
+            #[inline(always)]
+            $closure,
         )
     };
 }

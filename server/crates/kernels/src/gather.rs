@@ -50,7 +50,7 @@ impl<'a> Offsets<'a> {
 }
 
 /// Appends a row of `len` bytes from each of the `offsets` into `table`.
-pub fn rows(table: Table<'_>, offsets: Offsets<'_>, len: usize, out: &mut Writer<'_>) {
+pub fn rows(level: Level, table: Table<'_>, offsets: Offsets<'_>, len: usize, out: &mut Writer<'_>) {
     match len {
         1 => short_rows::<1>(table, offsets, out),
         2 => short_rows::<2>(table, offsets, out),
@@ -62,7 +62,7 @@ pub fn rows(table: Table<'_>, offsets: Offsets<'_>, len: usize, out: &mut Writer
         16 => short_rows::<16>(table, offsets, out),
         24 => short_rows::<24>(table, offsets, out),
         32 => short_rows::<32>(table, offsets, out),
-        len => long_rows(table, offsets.all, len, out),
+        len => long_rows(level, table, offsets.all, len, out),
     }
 }
 
@@ -103,10 +103,30 @@ fn short_rows<const N: usize>(table: Table<'_>, offsets: Offsets<'_>, out: &mut 
     });
 }
 
-fn long_rows(Table { bytes, start, .. }: Table<'_>, offsets: &[i64], len: usize, out: &mut Writer<'_>) {
+fn long_rows(
+    level: Level,
+    Table { bytes, start, .. }: Table<'_>,
+    offsets: &[i64],
+    len: usize,
+    out: &mut Writer<'_>,
+) {
     let place = |offset: i64| start.wrapping_add(offset as usize);
     // About four kilobytes are on their way at any time. Hardware takes over within a longer row.
     let (ahead, reach) = (AHEAD.div_ceil(len), len.min(1024));
+    if out.streams() && len <= AHEAD && len.is_multiple_of(LINE) {
+        // Each line that is written makes room for one to be fetched.
+        return vectorized!(level, {
+            for (index, &offset) in offsets.iter().enumerate() {
+                let (row, later) =
+                    (&bytes[place(offset)..][..len], *offsets.get(index + ahead).unwrap_or(&offset));
+                let write = inlined!(|first: usize, line: &mut [u8]| {
+                    fetch_ahead(bytes, place(later) + first, 1);
+                    line.copy_from_slice(&row[first..][..line.len()]);
+                });
+                out.produce_runs::<u8, LINE>(level, len, write);
+            }
+        });
+    }
     for (index, &offset) in offsets.iter().enumerate() {
         if let Some(&later) = offsets.get(index + ahead) {
             fetch_ahead(bytes, place(later), reach + bytes.as_ptr().addr().wrapping_add(place(later)) % LINE);

@@ -8,6 +8,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use crate::Level;
 use crate::map::Extremes;
 use crate::prefetch::{AHEAD, fetch_ahead};
+use crate::scan::{self, Scan};
 
 /// The longest run that [`Loops::runs`] sums pairwise throughout.
 const LONGEST_RUN: usize = LEAF * 128;
@@ -28,10 +29,6 @@ pub struct Loops {
     pub rows: fn(Level, &[u8], Rows, &mut [u8]),
 }
 
-/// `scan(level, part, place, out)` writes the running totals for a part of the input to its place
-/// in the whole output, which holds those of all earlier parts.
-pub type Scan = fn(Level, &[u8], Place, &mut [u8]);
-
 /// Evenly spaced rows of a source, counted in elements.
 #[derive(Clone, Copy, Debug)]
 pub struct Rows {
@@ -45,17 +42,6 @@ pub struct Rows {
     pub resumes: bool,
 }
 
-/// Where a part of a scan's input lies. It is whole lines, or else lies within one.
-#[derive(Clone, Copy, Debug)]
-pub struct Place {
-    /// The position of its first element, in C order.
-    pub position: usize,
-    /// The length of the scanned axis.
-    pub len: usize,
-    /// The elements between neighbours along that axis.
-    pub row: usize,
-}
-
 /// The loops that combine a `$term` of type `$total` for each element of type `T`. Without one, it is the
 /// element itself, and the scan comes too.
 macro_rules! loops {
@@ -64,8 +50,8 @@ macro_rules! loops {
             (|level, part, place, out| {
                 let (part, out) = (cast_slice::<u8, T>(part), cast_slice_mut::<u8, T>(out));
                 match place.row {
-                    1 => scan_lines(part, place, out, $combine),
-                    _ => vectorized!(level, scan_rows(part, place, out, $combine)),
+                    1 => scan::lines(part, place, out, $combine),
+                    _ => vectorized!(level, scan::rows(part, place, out, $combine)),
                 }
             }) as Scan
         })
@@ -133,6 +119,12 @@ pub fn count_of_numbers(dtype: DType, total: DType) -> Option<Loops> {
         DType::Int64 => counts!(i64),
         _ => None,
     }
+}
+
+/// The greatest distance of an `int64` index from the end that it counts from.
+pub fn reach() -> Loops {
+    type T = i64;
+    loops!(in_turn, T::max, T, |index: T| index ^ index >> 63)
 }
 
 /// Reduces the whole runs of `N` in turn, as every order does with so few, and counts them. With a constant
@@ -285,61 +277,5 @@ fn rows<S: Pod, T: Pod>(
         for (total, &value) in out.iter_mut().zip(row(index)) {
             *total = combine(*total, term(value));
         }
-    }
-}
-
-/// Each total waits for the one before it, so several lines are taken together to fill the wait.
-#[inline(always)]
-fn scan_lines<T: Pod>(
-    part: &[T],
-    Place { position, len, .. }: Place,
-    out: &mut [T],
-    combine: impl Fn(T, T) -> T,
-) {
-    const LINES: usize = 4;
-    let mut carry = (!position.is_multiple_of(len)).then(|| out[position - 1]);
-    let mut groups = out[position..][..part.len()].chunks_exact_mut(LINES * len);
-    let mut sources = part.chunks_exact(LINES * len);
-    for (out, source) in (&mut groups).zip(&mut sources) {
-        let (mut outs, mut sources) = (out.chunks_exact_mut(len), source.chunks_exact(len));
-        let outs: [&mut [T]; LINES] = std::array::from_fn(|_| &mut outs.next().unwrap_or_default()[..len]);
-        let sources: [&[T]; LINES] = std::array::from_fn(|_| &sources.next().unwrap_or_default()[..len]);
-        let mut totals = sources.map(|source| source[0]);
-        (0..LINES).for_each(|line| outs[line][0] = totals[line]);
-        for i in 1..len {
-            for line in 0..LINES {
-                totals[line] = combine(totals[line], sources[line][i]);
-                outs[line][i] = totals[line];
-            }
-        }
-    }
-    for (out, source) in groups.into_remainder().chunks_mut(len).zip(sources.remainder().chunks(len)) {
-        let mut total = carry.take().map_or(source[0], |carry| combine(carry, source[0]));
-        out[0] = total;
-        for (out, &value) in out[1..].iter_mut().zip(&source[1..]) {
-            total = combine(total, value);
-            *out = total;
-        }
-    }
-}
-
-#[inline(always)]
-fn scan_rows<T: Pod>(
-    part: &[T],
-    Place { mut position, len, row }: Place,
-    out: &mut [T],
-    combine: impl Fn(T, T) -> T,
-) {
-    let mut index = position / row % len;
-    for source in part.chunks(row) {
-        let (before, out) = out.split_at_mut(position);
-        if index == 0 {
-            out[..source.len()].copy_from_slice(source);
-        } else {
-            for ((out, &total), &value) in out.iter_mut().zip(&before[position - row..]).zip(source) {
-                *out = combine(total, value);
-            }
-        }
-        (position, index) = (position + row, if index + 1 == len { 0 } else { index + 1 });
     }
 }

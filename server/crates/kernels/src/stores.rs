@@ -3,6 +3,8 @@
 
 use std::marker::PhantomData;
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
 use crate::Level;
 use crate::prefetch::LINE;
 
@@ -13,7 +15,7 @@ const SHORTEST_STREAM: usize = 512;
 type CopyLines = unsafe fn(&[[u8; LINE]], &mut [[u8; LINE]]);
 
 /// How a kernel writes its output.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Stores<'fence> {
     streams: Option<CopyLines>,
     /// Keeps streaming stores on the thread, and within the call, that fences them.
@@ -51,6 +53,19 @@ impl Stores<'_> {
         self.stream(source, out);
     }
 
+    /// Writes a run of elements. If it is whole lines they are streamed from the registers that they are in,
+    /// given the constant `level` of a vectorised loop.
+    #[inline(always)]
+    #[allow(unsafe_code)]
+    pub(crate) fn put<T: Pod, const N: usize>(self, level: Level, run: [T; N], out: &mut [T; N]) {
+        if self.streams() && (out.as_ptr().addr() | size_of_val(out)).is_multiple_of(LINE) {
+            let (sources, lines) = (cast_slice(&run).as_chunks().0, cast_slice_mut(out).as_chunks_mut().0);
+            // SAFETY: the lines are aligned, the CPU has every `Level` that exists, and `streaming` fences.
+            return unsafe { native::stream(level, sources, lines) };
+        }
+        *out = run;
+    }
+
     /// Streams the lines that `out` covers whole.
     #[inline(always)]
     #[allow(unsafe_code)]
@@ -78,6 +93,7 @@ mod native {
 
     macro_rules! copies {
         ($($name:ident: $feature:literal, $store:ident, $width:literal;)+) => {$(
+            #[inline]
             #[target_feature(enable = $feature)]
             unsafe fn $name(sources: &[[u8; LINE]], lines: &mut [[u8; LINE]]) {
                 let parts = sources.as_flattened().as_chunks::<$width>().0;
@@ -104,6 +120,19 @@ mod native {
         })
     }
 
+    /// Calls [`widest`] by its name, so that it can be inlined.
+    #[inline(always)]
+    pub unsafe fn stream(level: Level, sources: &[[u8; LINE]], lines: &mut [[u8; LINE]]) {
+        // SAFETY: the caller keeps the terms of a `CopyLines`.
+        unsafe {
+            match (level.0.as_avx512(), level.0.as_avx2()) {
+                (Some(_), _) => by_64(sources, lines),
+                (_, Some(_)) => by_32(sources, lines),
+                _ => by_16(sources, lines),
+            }
+        }
+    }
+
     pub fn fence() {
         // SAFETY: every x86-64 CPU has SSE.
         unsafe { _mm_sfence() }
@@ -111,9 +140,16 @@ mod native {
 }
 
 #[cfg(not(target_arch = "x86_64"))]
+#[allow(unsafe_code)]
 mod native {
-    pub fn widest(_: super::Level) -> Option<super::CopyLines> {
+    use super::{CopyLines, LINE, Level};
+
+    pub fn widest(_: Level) -> Option<CopyLines> {
         None
+    }
+
+    pub unsafe fn stream(_: Level, sources: &[[u8; LINE]], lines: &mut [[u8; LINE]]) {
+        lines.copy_from_slice(sources);
     }
 
     pub fn fence() {}

@@ -2,11 +2,14 @@
 
 use bytemuck::{Pod, cast_slice_mut};
 
-use crate::Stores;
 use crate::prefetch::LINE;
+use crate::{Level, Stores};
 
 /// A copy of fewer bytes than this gathers with others before it is streamed.
 const SHORT: usize = 4 * LINE;
+
+/// A piece of this many bytes repays a short one before it, which ends at a line's boundary.
+const LONG: usize = 3 * Writer::PART;
 
 /// Writes an output in order. With streaming stores, pieces gather in the L1 cache and leave as whole lines,
 /// wherever they begin and end. The output is complete once the writer is dropped.
@@ -100,6 +103,78 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Has `write` make some of the next `count` elements of `width` bytes, and says how many. Where it can
+    /// stream runs of `run` elements itself, which must be whole lines, it is given their place and the stores for
+    /// that. It is never given more than `most`.
+    #[inline(always)]
+    pub fn piece(
+        &mut self,
+        count: usize,
+        (width, run): (usize, usize),
+        most: usize,
+        mut write: impl FnMut(Stores<'_>, &mut [u8]),
+    ) -> usize {
+        let (bytes, stores) = (count * width, self.stores);
+        let gap = self.waiting.as_ref().map(|waiting| waiting.end.wrapping_neg() % LINE);
+        let is_direct =
+            gap == Some(0) && count.min(most) >= run && (bytes >= Self::PART || count.is_multiple_of(run));
+        let (stores, place) = if is_direct {
+            if self.waiting.as_ref().is_some_and(|waiting| waiting.end > 0) {
+                self.flush();
+            }
+            (stores, &mut self.out[self.done..][..count.min(most) / run * run * width])
+        } else {
+            let len = match gap {
+                Some(gap @ 1..) if bytes >= LONG && gap.is_multiple_of(width) => gap / width,
+                Some(_) => count.min(2 * Self::PART / width),
+                None => count,
+            };
+            (Stores::CACHED, self.room(len.min(most) * width))
+        };
+        let written = place.len();
+        assert!(written > 0, "the output is full");
+        write(stores, place);
+        if is_direct {
+            self.done += written;
+        } else {
+            self.advance(written);
+        }
+        written / width
+    }
+
+    /// As [`produce`](Self::produce), in a vectorised loop. All but a few shorter parts have `RUN` elements, which go
+    /// from registers to memory, so that computing and writing overlap.
+    #[inline(always)]
+    pub(crate) fn produce_runs<T: Pod, const RUN: usize>(
+        &mut self,
+        level: Level,
+        count: usize,
+        mut write: impl FnMut(usize, &mut [T]),
+    ) {
+        const { assert!((RUN * size_of::<T>()).is_multiple_of(LINE)) };
+        let mut first = 0;
+        while first < count {
+            self.piece(
+                count - first,
+                (size_of::<T>(), RUN),
+                usize::MAX,
+                inlined!(|stores: Stores<'_>, piece: &mut [u8]| {
+                    let (runs, rest) = cast_slice_mut(piece).as_chunks_mut::<RUN>();
+                    for out in runs {
+                        let mut run = [T::zeroed(); RUN];
+                        write(first, &mut run);
+                        stores.put(level, run, out);
+                        first += RUN;
+                    }
+                    if !rest.is_empty() {
+                        write(first, rest);
+                        first += rest.len();
+                    }
+                }),
+            );
+        }
+    }
+
     /// Appends a copy of `source`.
     #[inline(always)]
     pub fn extend(&mut self, source: &[u8]) {
@@ -178,19 +253,19 @@ mod tests {
         for (level, skew) in
             Level::all().into_iter().flat_map(|level| (0..LINE).map(move |skew| (level, skew)))
         {
-            let mut buffer = vec![255; skew + 3 * sizes.iter().sum::<usize>() + 1];
+            let mut buffer = vec![255; skew + 4 * sizes.iter().sum::<usize>() + 1];
             let (mut expected, last) = (vec![255; skew], buffer.len() - 1);
             Stores::streaming(level, |stores| {
                 let mut writer = Writer::new(stores, &mut buffer[skew..last]);
-                for (turn, &len) in sizes.iter().cycle().take(3 * sizes.len()).enumerate() {
-                    match (turn + skew) % 3 {
+                for (turn, &len) in sizes.iter().cycle().take(4 * sizes.len()).enumerate() {
+                    let copy = |at, part: &mut [u8]| part.copy_from_slice(&source[at..][..part.len()]);
+                    match (turn + skew) % 4 {
                         0 => writer.zeros(len),
                         1 => writer.extend(&source[..len]),
-                        _ => {
-                            writer.produce(len, |at, part| part.copy_from_slice(&source[at..][..part.len()]))
-                        }
+                        2 => writer.produce(len, copy),
+                        _ => writer.produce_runs::<u8, 128>(level, len, copy),
                     }
-                    expected.extend(source[..len].iter().map(|&byte| byte * u8::from((turn + skew) % 3 > 0)));
+                    expected.extend(source[..len].iter().map(|&byte| byte * u8::from((turn + skew) % 4 > 0)));
                 }
             });
             expected.push(255);

@@ -14,7 +14,7 @@ fn assert_within(bound: f64, kernel: fn(DType) -> Option<MapFn>, exact: fn(f64) 
     let bits = beside.flat_map(|bits| [bits, bits | (1 << 31)]).chain((0..=u32::MAX).step_by(STEP));
     let inputs: Vec<f32> = bits.map(f32::from_bits).collect();
     let mut outputs = vec![0f32; inputs.len()];
-    let args = map::Args { values: [cast_slice(&inputs), &[], &[]], ..Default::default() };
+    let args = map::Args { values: [cast_slice(&inputs), &[], &[], &[]], ..Default::default() };
     kernel(DType::Float32).unwrap()(Level::best(), &args, cast_slice_mut(&mut outputs));
     for (x, got) in inputs.into_iter().zip(outputs) {
         let wanted = exact(x.into());

@@ -22,6 +22,9 @@ struct Axis {
 /// Fewer rows than this are not worth the making of a shuffle.
 const MANY_ROWS: usize = 32;
 
+/// The elements that a strided loop takes between prefetches.
+const RUN: usize = 64;
+
 const UNIT: Axis = Axis { len: 1, from: 1, to: 1 };
 
 /// Copies elements of `width` bytes from one layout to another of the same shape. The target's
@@ -186,41 +189,54 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
     if size_of::<T>() <= 2 && (3..=16).contains(&pitch) && len >= 8 * MANY_ROWS {
         return (0..rows.len).for_each(|row| shuffled(level, source, at(row, 0), columns, UNIT, out));
     }
-    // A part is as many elements as a part of the source holds, and some later ones are fetched before it.
     let fetches = out.streams() && (1..=LINE).contains(&pitch);
-    let (most, lead) = if fetches { (Writer::PART / pitch, AHEAD / pitch) } else { (len, 0) };
-    let (mut later_row, mut later_column) = (lead / len, lead % len);
-    vectorized!(level, {
-        for row in 0..rows.len {
-            let mut first = 0;
-            while first < len {
-                let (from, part) = (at(row, first), out.part::<T>(most.min(len - first)));
-                let (count, bytes) = (part.len(), size_of_val(part));
-                if fetches {
-                    let reach = count as isize * columns.from;
-                    fetch_ahead(
-                        source,
-                        at(later_row, later_column).wrapping_add_signed(reach.min(0)),
-                        reach.unsigned_abs(),
-                    );
-                    later_column += count;
-                    if later_column >= len {
-                        (later_row, later_column) = (later_row + 1, later_column - len);
+    let lead = if fetches { AHEAD / pitch } else { 0 };
+    let (rows_ahead, columns_ahead) = (lead / len, lead % len);
+    macro_rules! by_runs {
+        ($stride:expr, |$from:ident, $run:ident| $copy:expr) => {
+            vectorized!(level, {
+                for row in 0..rows.len {
+                    let write = inlined!(|first: usize, $run: &mut [T]| {
+                        if fetches {
+                            let (later, reach) = (first + columns_ahead, $run.len() as isize * $stride);
+                            let later = match later.checked_sub(len) {
+                                Some(column) => at(row + rows_ahead + 1, column),
+                                None => at(row + rows_ahead, later),
+                            };
+                            fetch_ahead(
+                                source,
+                                later.wrapping_add_signed(reach.min(0)),
+                                reach.unsigned_abs(),
+                            );
+                        }
+                        let $from = at(row, first);
+                        $copy
+                    });
+                    out.produce_runs::<T, RUN>(level, len, write);
+                }
+            })
+        };
+    }
+    match columns.from {
+        0 => by_runs!(0, |from, run| run.fill(source[from])),
+        -1 => by_runs!(-1, |from, run| reversed(&source[from + 1 - run.len()..=from], run)),
+        2 => by_runs!(2, |from, run| every::<T, 2>(&source[from..], run)),
+        3 => by_runs!(3, |from, run| every::<T, 3>(&source[from..], run)),
+        4 => by_runs!(4, |from, run| every::<T, 4>(&source[from..], run)),
+        stride => {
+            for row in 0..rows.len {
+                out.produce(len, |first, part: &mut [T]| {
+                    let (from, count) = (at(row, first), part.len());
+                    if fetches {
+                        let reach = count as isize * stride;
+                        let later = at(row, first + lead.max(count)).wrapping_add_signed(reach.min(0));
+                        fetch_ahead(source, later, reach.unsigned_abs().min(AHEAD / size_of::<T>()));
                     }
-                }
-                match columns.from {
-                    0 => part.fill(source[from]),
-                    -1 => reversed(&source[from + 1 - count..=from], part),
-                    2 => every::<T, 2>(&source[from..], part),
-                    3 => every::<T, 3>(&source[from..], part),
-                    4 => every::<T, 4>(&source[from..], part),
-                    _ => scatter_line(source, from, part, count, columns),
-                }
-                first += count;
-                out.advance(bytes);
+                    scatter_line(source, from, part, count, columns);
+                });
             }
         }
-    });
+    }
 }
 
 #[inline(always)]
@@ -242,14 +258,17 @@ fn repeat<T: Pod>(target: &mut [T], mut len: usize) {
 /// A constant stride, which the compiler turns into shuffles.
 #[inline(always)]
 fn every<T: Pod, const N: usize>(source: &[T], out: &mut [T]) {
-    const RUN: usize = 16;
+    const SHUFFLED: usize = 16;
+    // The last element of all may be the last of the source.
+    let Some(groups) = source.as_chunks::<N>().0.get(..out.len()) else {
+        return out.iter_mut().enumerate().for_each(|(index, out)| *out = source[index * N]);
+    };
     // The loop is given runs of a fixed length, or it would leave a long tail to single moves.
-    let ((runs, _), groups) = (out.as_chunks_mut::<RUN>(), source.as_chunks::<N>().0.as_chunks::<RUN>().0);
-    let done = runs.len().min(groups.len()) * RUN;
+    let ((runs, rest), (groups, last)) = (out.as_chunks_mut::<SHUFFLED>(), groups.as_chunks::<SHUFFLED>());
     for (run, groups) in runs.iter_mut().zip(groups) {
         *run = groups.map(|group| group[0]);
     }
-    out.iter_mut().enumerate().skip(done).for_each(|(index, out)| *out = source[index * N]);
+    rest.iter_mut().zip(last).for_each(|(out, group)| *out = group[0]);
 }
 
 /// Copies `count` elements, at least one, with both strides of `axis`.

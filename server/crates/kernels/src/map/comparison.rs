@@ -1,7 +1,7 @@
 //! Comparisons, and choices between values. Complex values order by real part, then imaginary.
 
 use arrayd_tensor::DType;
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use bytemuck::{Pod, cast_slice};
 use num_complex::Complex;
 use num_traits::Float;
 
@@ -52,9 +52,17 @@ pub fn select(dtype: DType) -> Option<MapFn> {
 fn select_loop<T: Pod>(level: Level, args: &Args<'_>, out: &mut [u8]) {
     let (flags, yes, no) = (&args[0], cast_slice::<u8, T>(&args[1]), cast_slice::<u8, T>(&args[2]));
     vectorized!(level, {
-        for (((out, &flag), &yes), &no) in cast_slice_mut(out).iter_mut().zip(flags).zip(yes).zip(no) {
-            *out = std::hint::select_unpredictable(flag != 0, yes, no);
-        }
+        args.by_runs(
+            level,
+            out,
+            inlined!(|first, out: &mut [T]| {
+                let places = first..first + out.len();
+                let choices = yes[places.clone()].iter().zip(&no[places.clone()]);
+                for ((out, &flag), (&yes, &no)) in out.iter_mut().zip(&flags[places]).zip(choices) {
+                    *out = std::hint::select_unpredictable(flag != 0, yes, no);
+                }
+            }),
+        );
     });
 }
 

@@ -4,22 +4,24 @@ use std::ops::Index;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use crate::Level;
 use crate::prefetch::Fetcher;
+use crate::{Level, Stores};
 
 /// A loop that writes one result for each element of its arguments.
 pub type MapFn = fn(Level, &Args<'_>, &mut [u8]);
 
-/// The elements that a loop takes between prefetches. A fixed number costs no checks.
-const RUN: usize = 64;
+/// The elements that a loop takes between prefetches, and streams together. A fixed number costs no checks.
+pub const RUN: usize = 64;
 
-/// What a loop reads.
+/// What a loop reads, and how it writes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Args<'a> {
     /// The arguments, as many as the function has.
-    pub values: [&'a [u8]; 3],
+    pub values: [&'a [u8]; 4],
     /// Memory that will be read later. Most loops fetch it bit by bit, so that memory is busy while they compute.
     pub later: [&'a [u8]; 2],
+    /// The stores for whole runs. Loops that are too slow to gain by them ignore them.
+    pub stores: Stores<'a>,
 }
 
 impl Index<usize> for Args<'_> {
@@ -31,13 +33,20 @@ impl Index<usize> for Args<'_> {
 }
 
 impl Args<'_> {
-    /// The runs of a loop over `len` elements, which are none if there is nothing to fetch, and a function
-    /// that fetches one run's share.
+    /// Has `write(first, part)` make the elements of `out`: a run at a time if there is something to fetch or to
+    /// stream, and the rest at once. `level` is the constant of a vectorised loop.
     #[inline(always)]
-    fn runs(&self, len: usize) -> (usize, impl FnMut()) {
-        let runs = if self.later[0].is_empty() { 0 } else { len / RUN };
+    fn by_runs<R: Pod>(&self, level: Level, out: &mut [u8], write: impl Fn(usize, &mut [R])) {
+        let (out, stores) = (cast_slice_mut::<u8, R>(out), self.stores);
+        let runs = if self.later[0].is_empty() && !stores.streams() { 0 } else { out.len() / RUN };
         let mut fetchers = self.later.map(|later| Fetcher::new(later, runs));
-        (runs, move || fetchers.iter_mut().for_each(Fetcher::advance))
+        for (index, out) in out.as_chunks_mut::<RUN>().0[..runs].iter_mut().enumerate() {
+            fetchers.iter_mut().for_each(Fetcher::advance);
+            let mut run = [R::zeroed(); RUN];
+            write(index * RUN, &mut run);
+            stores.put(level, run, out);
+        }
+        write(runs * RUN, &mut out[runs * RUN..]);
     }
 }
 
@@ -92,44 +101,45 @@ pub use rounding::*;
 
 #[inline(always)]
 fn unary_loop<A: Pod, R: Pod>(level: Level, args: &Args<'_>, out: &mut [u8], f: impl Fn(A) -> R) {
-    vectorized!(level, {
-        let (a, out) = (cast_slice::<u8, A>(&args[0]), cast_slice_mut::<u8, R>(out));
-        let (runs, mut fetch) = args.runs(out.len());
-        for (out, a) in out.as_chunks_mut::<RUN>().0[..runs].iter_mut().zip(a.as_chunks::<RUN>().0) {
-            fetch();
-            map_one(a, out, &f);
-        }
-        map_one(&a[runs * RUN..], &mut out[runs * RUN..], &f);
-    });
+    map_loop(level, args, out, inlined!(|[a]: [A; 1]| f(a)));
 }
 
 #[inline(always)]
 fn binary_loop<A: Pod, R: Pod>(level: Level, args: &Args<'_>, out: &mut [u8], f: impl Fn(A, A) -> R) {
+    map_loop(level, args, out, inlined!(|[a, b]: [A; 2]| f(a, b)));
+}
+
+/// The loop of a function of `N` arguments of one type.
+#[inline(always)]
+fn map_loop<A: Pod, R: Pod, const N: usize>(
+    level: Level,
+    args: &Args<'_>,
+    out: &mut [u8],
+    f: impl Fn([A; N]) -> R,
+) {
     vectorized!(level, {
-        let (a, b) = (cast_slice::<u8, A>(&args[0]), cast_slice::<u8, A>(&args[1]));
-        let out = cast_slice_mut::<u8, R>(out);
-        let (runs, mut fetch) = args.runs(out.len());
-        let pairs = a.as_chunks::<RUN>().0.iter().zip(b.as_chunks::<RUN>().0);
-        for (out, (a, b)) in out.as_chunks_mut::<RUN>().0[..runs].iter_mut().zip(pairs) {
-            fetch();
-            map_two(a, b, out, &f);
-        }
-        map_two(&a[runs * RUN..], &b[runs * RUN..], &mut out[runs * RUN..], &f);
+        let values: [&[A]; N] = std::array::from_fn(|index| cast_slice(&args[index]));
+        args.by_runs(level, out, inlined!(|first, out: &mut [R]| map_from(values, first, out, &f)));
     });
 }
 
-/// As arguments of a function, the slices are known not to overlap.
+/// Fills `out` with `f` of the `values` from position `first` on. As an argument, it is known not to overlap them.
 #[inline(always)]
-fn map_one<A: Pod, R>(a: &[A], out: &mut [R], f: &impl Fn(A) -> R) {
-    for (out, &a) in out.iter_mut().zip(a) {
-        *out = f(a);
+pub(crate) fn map_from<A: Pod, R, const N: usize>(
+    mut values: [&[A]; N],
+    first: usize,
+    out: &mut [R],
+    f: &impl Fn([A; N]) -> R,
+) {
+    for values in &mut values {
+        *values = &values[first..][..out.len()];
     }
-}
-
-#[inline(always)]
-fn map_two<A: Pod, R>(a: &[A], b: &[A], out: &mut [R], f: &impl Fn(A, A) -> R) {
-    for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
-        *out = f(a, b);
+    for at in 0..out.len() {
+        let mut args = [A::zeroed(); N];
+        for index in 0..N {
+            args[index] = values[index][at];
+        }
+        out[at] = f(args);
     }
 }
 

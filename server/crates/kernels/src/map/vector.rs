@@ -9,7 +9,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use num_traits::Float;
 
 use super::{Args, unary_loop};
-use crate::Level;
+use crate::{Level, Stores};
 
 /// The even and the odd powers are summed apart, which halves the chain of dependent operations.
 #[inline(always)]
@@ -94,10 +94,17 @@ pub(super) fn periodic_loop<F: Float + Pod + From<f32>>(
     near: impl Fn(F) -> F,
     far: impl Fn(F) -> F,
 ) {
-    unary_loop(level, args, out, near);
     let angles = cast_slice::<u8, F>(&args[0]);
     let is_far = |angle: F| angle.abs() >= ANGLE_LIMIT.into();
-    if vectorized!(level, angles.iter().fold(false, |any, &angle| any | is_far(angle))) {
+    let has_far = vectorized!(level, angles.iter().fold(false, |any, &angle| any | is_far(angle)));
+    // What has been streamed may not be written again.
+    unary_loop(
+        level,
+        &Args { stores: if has_far { Stores::CACHED } else { args.stores }, ..*args },
+        out,
+        near,
+    );
+    if has_far {
         for (out, &angle) in cast_slice_mut(out).iter_mut().zip(angles).filter(|pair| is_far(*pair.1)) {
             *out = far(angle);
         }

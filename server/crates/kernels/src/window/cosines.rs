@@ -5,6 +5,7 @@ use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI, TAU};
 use bytemuck::cast_slice_mut;
 
 use super::{Lanes, Positions, each, polynomial};
+use crate::map::{RUN, map_from};
 use crate::{Level, Stores, Writer};
 
 /// The positions from one anchor of a long window to the next.
@@ -20,95 +21,100 @@ const SIN: [f64; 8] = taylor(3);
 /// `a + b cos(t) + c cos(2t)`. A short window is rounded step by step as NumPy rounds it.
 pub fn cosines(level: Level, stores: Stores<'_>, at: Positions, [a, b, c]: [f64; 3], out: &mut [f64]) {
     if at.len > LONG {
-        return vectorized!(level, from_anchors(stores, at, [a, b, c], out));
+        return vectorized!(level, from_anchors(level, stores, at, [a, b, c], out));
     }
     let width = at.width();
-    vectorized!(
-        level,
-        at.fill(
-            stores,
-            out,
-            #[inline(always)]
-            |n| {
-                let angles = each(|lane| PI * n[lane] / width);
-                let first = cos(&angles);
-                if c == 0.0 {
-                    return each(|lane| a + b * first[lane]);
-                }
-                let second = cos(&each(|lane| 2.0 * angles[lane]));
-                each(|lane| a + b * first[lane] + c * second[lane])
-            }
-        )
-    );
+    let window = inlined!(move |n: Lanes| {
+        let angles = each(|lane| PI * n[lane] / width);
+        let first = cos(&angles);
+        if c == 0.0 {
+            return each(|lane| a + b * first[lane]);
+        }
+        let second = cos(&each(|lane| 2.0 * angles[lane]));
+        each(|lane| a + b * first[lane] + c * second[lane])
+    });
+    at.fill(level, stores, out, window);
 }
 
 /// Takes the cosines only at anchors, which are counted from the nearer end. The rule for the cosine of a sum
 /// gives the small change from there, so a value costs a few operations and carries about one rounding more.
 #[inline(always)]
-fn from_anchors(stores: Stores<'_>, at: Positions, [a, b, c]: [f64; 3], out: &mut [f64]) {
+fn from_anchors(level: Level, stores: Stores<'_>, at: Positions, [a, b, c]: [f64; 3], out: &mut [f64]) {
     let (width, peak) = (at.len - 1, a + b + c);
     let once = Turns::new(TAU / at.width());
-    let twice = (c != 0.0).then(
-        #[inline(always)]
-        || Turns::new(2.0 * TAU / at.width()),
-    );
-    let mut known = (usize::MAX, 0.0, [0.0; 4]);
-    let count = out.len();
-    Writer::new(stores, cast_slice_mut(out)).produce(
-        count,
-        #[inline(always)]
-        |first, mut out: &mut [f64]| {
-            let mut position = at.skip(first).start;
-            while !out.is_empty() {
-                let (rises, from_end) = (2 * position < width, position.min(width - position));
-                let (anchor, offset) = (from_end / SPAN * SPAN, from_end % SPAN);
-                if known.0 != anchor {
-                    let (sin, cos) = sin_cos_of_turn(anchor, width);
-                    let (sin_2, cos_2) = (2.0 * sin * cos, (cos - sin) * (cos + sin));
-                    known = (anchor, a - b * cos + c * cos_2, [b * sin, b * cos, c * sin_2, c * cos_2]);
-                }
-                let (_, value, [sin, cos, sin_2, cos_2]) = known;
-                let room = if rises { (SPAN - offset).min(width.div_ceil(2) - position) } else { offset + 1 };
-                let (run, rest) = out.split_at_mut(room.div_ceil(at.step).min(out.len()));
-                let below_peak = |value: f64| if value < peak { value } else { peak };
-                match &twice {
-                    None => {
-                        along(run, offset, at.step, rises, |k| below_peak(value + once.change(k, sin, cos)))
-                    }
-                    Some(twice) => along(run, offset, at.step, rises, |k| {
-                        below_peak(value + (once.change(k, sin, cos) - twice.change(k, sin_2, cos_2)))
-                    }),
-                }
-                if 2 * position == width {
-                    run[0] = peak;
-                }
-                (position, out) = (position + run.len() * at.step, rest);
+    let twice = (c != 0.0).then(inlined!(|| Turns::new(2.0 * TAU / at.width())));
+    let (mut position, out) = (at.start, &mut Writer::new(stores, cast_slice_mut(out)));
+    while out.left() > 0 {
+        if 2 * position == width {
+            out.extend(&peak.to_ne_bytes());
+            position += at.step;
+            continue;
+        }
+        let (rises, from_end) = (2 * position < width, position.min(width - position));
+        let (anchor, offset) = (from_end / SPAN * SPAN, from_end % SPAN);
+        let (sin, cos) = sin_cos_of_turn(anchor, width);
+        let (sin_2, cos_2) = (2.0 * sin * cos, (cos - sin) * (cos + sin));
+        let (value, [sin, cos, sin_2, cos_2]) =
+            (a - b * cos + c * cos_2, [b * sin, b * cos, c * sin_2, c * cos_2]);
+        let room = if rises { (SPAN - offset).min(width.div_ceil(2) - position) } else { offset + 1 };
+        let count = room.div_ceil(at.step).min(out.left() / size_of::<f64>());
+        let run = Run { offset, step: at.step, rises, count };
+        let below_peak = move |value: f64| if value < peak { value } else { peak };
+        // By how much a cosine falls over an angle, from one with this sine and cosine.
+        let change = |sine: f64, versine: f64, sin: f64, cos: f64| sin * sine + cos * versine;
+        match &twice {
+            None => {
+                let value = inlined!(|[s, v]: [f64; 2]| below_peak(value + change(s, v, sin, cos)));
+                run.write(level, [&once.sines, &once.versines], out, value);
             }
-        },
-    );
+            Some(twice) => {
+                let value = inlined!(|[s, v, s_2, v_2]: [f64; 4]| {
+                    below_peak(value + (change(s, v, sin, cos) - change(s_2, v_2, sin_2, cos_2)))
+                });
+                run.write(level, [&once.sines, &once.versines, &twice.sines, &twice.versines], out, value);
+            }
+        }
+        position += count * at.step;
+    }
 }
 
-/// Fills `run` with the `value` of offsets within a span, which rise or fall from `offset` by `step`.
-#[inline(always)]
-fn along(run: &mut [f64], offset: usize, step: usize, rises: bool, value: impl Fn(usize) -> f64) {
-    const LANES: usize = 8;
-    let mut done = 0;
-    if step == 1 {
-        for out in run.as_chunks_mut::<LANES>().0 {
-            let least = if rises { offset + done } else { offset - done - (LANES - 1) };
-            assert!(least <= SPAN - LANES);
-            let mut values = [0.0; LANES];
-            values.iter_mut().enumerate().for_each(|(lane, out)| *out = value(least + lane));
-            if rises {
-                *out = values;
-            } else {
-                *out = std::array::from_fn(|lane| values[LANES - 1 - lane]);
-            }
-            done += LANES;
+/// Offsets within a span, which rise or fall from the first.
+#[derive(Clone, Copy)]
+struct Run {
+    offset: usize,
+    step: usize,
+    rises: bool,
+    count: usize,
+}
+
+impl Run {
+    /// Appends the `value` of what the `tables` hold at each.
+    #[inline(always)]
+    fn write<const N: usize>(
+        self,
+        level: Level,
+        tables: [&[f64; SPAN]; N],
+        out: &mut Writer<'_>,
+        value: impl Fn([f64; N]) -> f64,
+    ) {
+        let Self { offset, step, rises, count } = self;
+        let tables = tables.map(|table| &table[..]);
+        let rising = inlined!(|first, out: &mut [f64]| map_from(tables, offset + first, out, &value));
+        let falling = inlined!(|first: usize, out: &mut [f64]| {
+            let (mut values, len) = ([0.0; RUN], out.len());
+            map_from(tables, offset + 1 - first - len, &mut values[..len], &value);
+            out.iter_mut().zip(values[..len].iter().rev()).for_each(|(out, &value)| *out = value);
+        });
+        match (step, rises) {
+            (1, true) => out.produce_runs::<f64, RUN>(level, count, rising),
+            (1, false) => out.produce_runs::<f64, RUN>(level, count, falling),
+            _ => out.produce(count, |first, out: &mut [f64]| {
+                for (index, out) in (first..).zip(out) {
+                    let at = if rises { offset + index * step } else { offset - index * step };
+                    *out = value(tables.map(|table| table[at]));
+                }
+            }),
         }
-    }
-    for (index, out) in run.iter_mut().enumerate().skip(done) {
-        *out = value(if rises { offset + index * step } else { offset - index * step });
     }
 }
 
@@ -129,12 +135,6 @@ impl Turns {
             turns.versines[k] = 0.5 * z - z * z * polynomial(&COS, z);
         }
         turns
-    }
-
-    /// By how much a cosine falls over `k` of these angles, from one with this sine and cosine.
-    #[inline(always)]
-    fn change(&self, k: usize, sin: f64, cos: f64) -> f64 {
-        sin * self.sines[k] + cos * self.versines[k]
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::{LANES, Positions, each, polynomial};
+use super::{LANES, Lanes, Positions, each, polynomial};
 use crate::{Level, Stores};
 
 /// The terms of a cell's own series, and the width of a cell, in `beta² u / 4`, over which the next is below 2⁻⁵⁵.
@@ -25,27 +25,20 @@ pub fn kaiser(level: Level, stores: Stores<'_>, at: Positions, beta: f64, out: &
         let peak = terms.iter().rev().fold(0.0, |sum, term| sum + term);
         let cells = ((beta * beta / 4.0 / CELL_REACH).max(1.0).ceil() as usize).next_power_of_two();
         if at.len >= cells * CELL_POSITIONS {
-            return vectorized!(level, by_cells(stores, at, &terms, peak, cells as f64, out));
+            return by_cells(level, stores, at, &terms, peak, cells as f64, out);
         }
-        return vectorized!(
-            level,
-            at.fill(
-                stores,
-                out,
-                #[inline(always)]
-                |n| {
-                    let (u, mut sums) = (each(|lane| inside(n[lane])), [0.0; LANES]);
-                    for term in terms.iter().rev() {
-                        sums = each(|lane| sums[lane] * u[lane] + term);
-                    }
-                    each(|lane| sums[lane] / peak)
-                }
-            )
-        );
+        let series = inlined!(move |n: Lanes| {
+            let (u, mut sums) = (each(|lane| inside(n[lane])), [0.0; LANES]);
+            for term in terms.iter().rev() {
+                sums = each(|lane| sums[lane] * u[lane] + term);
+            }
+            each(|lane| sums[lane] / peak)
+        });
+        return at.fill(level, stores, out, series);
     }
     // I0(beta) itself may overflow, so the exponential factors are divided out first.
     let peak = scaled_bessel(beta);
-    at.fill(stores, out, |n| {
+    at.fill(level, stores, out, |n| {
         n.map(|n| {
             let (t, root) = (n / width, inside(n).sqrt());
             scaled_bessel(beta * root) / peak * (-beta * t * t / (1.0 + root)).exp()
@@ -55,11 +48,18 @@ pub fn kaiser(level: Level, stores: Stores<'_>, at: Positions, beta: f64, out: &
 
 /// For a long window, the series is expanded afresh about the start of each of many `cells` of `u`, where a few
 /// terms do. All of them are positive, so nothing cancels.
-#[inline(always)]
-fn by_cells(stores: Stores<'_>, at: Positions, terms: &[f64], peak: f64, cells: f64, out: &mut [f64]) {
+fn by_cells(
+    level: Level,
+    stores: Stores<'_>,
+    at: Positions,
+    terms: &[f64],
+    peak: f64,
+    cells: f64,
+    out: &mut [f64],
+) {
     let (width, size) = (at.width(), 1.0 / cells);
     let scale = 1.0 / (width * width);
-    let expand = |u: f64| {
+    let expand = move |u: f64| {
         let (start, mut local) = ((u * cells).floor() * size, [0.0; CELL_TERMS]);
         for term in terms.iter().rev() {
             (1..CELL_TERMS).rev().for_each(|power| local[power] = local[power] * start + local[power - 1]);
@@ -68,28 +68,24 @@ fn by_cells(stores: Stores<'_>, at: Positions, terms: &[f64], peak: f64, cells: 
         (start, local.map(|term| term / peak))
     };
     let (mut start, mut local) = expand(0.0);
-    at.fill(
-        stores,
-        out,
-        #[inline(always)]
-        |n| {
-            let u = each(|lane| {
-                let u = (width - n[lane]) * (width + n[lane]) * scale;
-                if (u < 1.0) & (n[lane] > 0.0) { u } else { 1.0 }
-            });
-            if u.iter().fold(true, |all, &u| all & (u >= start) & (u < start + size)) {
-                return each(|lane| polynomial(&local, u[lane] - start));
+    // Lanes whose ends are this far apart lie on one side of the middle, so the others lie between those.
+    let reach = 2.0 * ((LANES - 1) * at.step) as f64;
+    let window = inlined!(move |n: Lanes| {
+        let u = each(|lane| (width - n[lane]) * (width + n[lane]) * scale);
+        let is_within = |lane: usize| n[lane] > 0.0 && (start..1f64.min(start + size)).contains(&u[lane]);
+        if (n[0] - n[LANES - 1]).abs() == reach && is_within(0) && is_within(LANES - 1) {
+            return each(|lane| polynomial(&local, u[lane] - start));
+        }
+        let mut values = each(|lane| if (u[lane] < 1.0) & (n[lane] > 0.0) { u[lane] } else { 1.0 });
+        for value in &mut values {
+            if !(start..start + size).contains(value) {
+                (start, local) = expand(*value);
             }
-            let mut values = u;
-            for value in &mut values {
-                if !(start..start + size).contains(value) {
-                    (start, local) = expand(*value);
-                }
-                *value = polynomial(&local, *value - start);
-            }
-            values
-        },
-    );
+            *value = polynomial(&local, *value - start);
+        }
+        values
+    });
+    at.fill(level, stores, out, window);
 }
 
 /// The terms of the power series of `I0(x)`, until they no longer count.

@@ -33,39 +33,24 @@ impl Positions {
         (self.len - 1) as f64
     }
 
-    /// The positions after the first `count`.
-    fn skip(self, count: usize) -> Self {
-        Self { start: self.start + count * self.step, ..self }
-    }
-
     /// Fills `out` with `window` of twice each distance from the middle, from 0 to the width.
     #[inline(always)]
-    fn fill(self, stores: Stores<'_>, out: &mut [f64], mut window: impl FnMut(Lanes) -> Lanes) {
-        let count = out.len();
-        Writer::new(stores, cast_slice_mut(out)).produce(
-            count,
-            #[inline(always)]
-            |first, part| self.skip(first).fill_part(part, &mut window),
-        );
-    }
-
-    #[inline(always)]
-    fn fill_part(self, out: &mut [f64], window: &mut impl FnMut(Lanes) -> Lanes) {
-        let (width, step) = (self.width(), 2.0 * self.step as f64);
-        let offsets: Lanes = std::array::from_fn(|lane| lane as f64 * step);
-        let mut first = 2.0 * self.start as f64 - width;
-        for out in out.chunks_mut(LANES) {
-            // Spare lanes past the end are kept in range, and then dropped.
-            let values = window(each(|lane| {
-                let distance = (first + offsets[lane]).abs();
-                if distance < width { distance } else { width }
-            }));
-            match out.first_chunk_mut() {
-                Some(whole) => *whole = values,
-                None => out.copy_from_slice(&values[..out.len()]),
-            }
-            first += LANES as f64 * step;
-        }
+    fn fill(self, level: Level, stores: Stores<'_>, out: &mut [f64], mut window: impl FnMut(Lanes) -> Lanes) {
+        let (count, width, step) = (out.len(), self.width(), 2.0 * self.step as f64);
+        let start = 2.0 * self.start as f64 - width;
+        vectorized!(level, {
+            let offsets = each(|lane| lane as f64 * step);
+            let write = inlined!(|first: usize, out: &mut [f64]| {
+                let first = start + first as i64 as f64 * step;
+                // Spare lanes past the end are kept in range, and then dropped.
+                let values = window(each(|lane| {
+                    let distance = (first + offsets[lane]).abs();
+                    if distance < width { distance } else { width }
+                }));
+                out.copy_from_slice(&values[..out.len()]);
+            });
+            Writer::new(stores, cast_slice_mut(out)).produce_runs::<f64, LANES>(level, count, write);
+        });
     }
 }
 
@@ -84,25 +69,9 @@ pub fn bartlett(level: Level, stores: Stores<'_>, at: Positions, out: &mut [f64]
     if level.has_fma() && at.len < 1 << 48 {
         // A quotient of integers this small is never so near a tie that one exact correction could miss it.
         let quotient = move |n: f64| (n * reciprocal).mul_add(-width, n).mul_add(reciprocal, n * reciprocal);
-        return vectorized!(
-            level,
-            at.fill(
-                stores,
-                out,
-                #[inline(always)]
-                |n| each(|lane| 1.0 - quotient(n[lane]))
-            )
-        );
+        return at.fill(level, stores, out, inlined!(move |n: Lanes| each(|lane| 1.0 - quotient(n[lane]))));
     }
-    vectorized!(
-        level,
-        at.fill(
-            stores,
-            out,
-            #[inline(always)]
-            |n| each(|lane| 1.0 - n[lane] / width)
-        )
-    );
+    at.fill(level, stores, out, inlined!(move |n: Lanes| each(|lane| 1.0 - n[lane] / width)));
 }
 
 #[inline(always)]
