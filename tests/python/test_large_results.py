@@ -1,4 +1,4 @@
-"""A saved result of 8 MiB or more is cut and written by other code than a small one, and has NumPy's bits too."""
+"""A saved result of 8 MiB or more is written by other code than a small one, and has NumPy's bits too."""
 
 import numpy as np
 import pytest
