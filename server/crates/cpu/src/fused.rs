@@ -47,6 +47,26 @@ impl Feed<'_> {
 struct Cursor {
     place: usize,
     left_in_row: usize,
+    /// The rows that follow this one along the next axis out.
+    rows_left: usize,
+}
+
+impl Cursor {
+    /// Goes from the end of a row to the start of the next, which is element `position` of the `layout`.
+    #[inline(always)]
+    fn next_row(&mut self, layout: &Layout, position: usize) {
+        match (&layout.shape[..], &layout.strides[..]) {
+            (&[.., _, len], &[.., outer, stride]) if self.rows_left > 0 => {
+                let place = self.place.wrapping_add_signed(outer - len as isize * stride);
+                *self = Self { place, left_in_row: len, rows_left: self.rows_left - 1 };
+            }
+            (shape, _) => {
+                let rows_left = shape.len().checked_sub(2).map_or(0, |axis| shape[axis] - 1);
+                *self =
+                    Self { place: layout.place(position), left_in_row: shape[shape.len() - 1], rows_left };
+            }
+        }
+    }
 }
 
 /// The registers, which begin `pitch` bytes apart.
@@ -93,7 +113,7 @@ impl<'a> Worker<'a> {
             for (feed, cursor) in feeds.iter().zip(&mut *cursors) {
                 if let Feed::Rows(layout, _) = feed {
                     if cursor.left_in_row == 0 {
-                        *cursor = Cursor { place: layout.place(done), left_in_row: row_len(layout) };
+                        cursor.next_row(layout, done);
                     }
                     left = left.min(cursor.left_in_row);
                 }
@@ -210,8 +230,4 @@ fn cold_operands(feeds: &[Feed<'_>], inputs: &[Input<'_>]) -> SmallVec<[usize; 4
     };
     let cold = (0..feeds.len()).filter(is_cold);
     cold.clone().filter(|&index| !cold.clone().any(|other| follows(index, other))).collect()
-}
-
-fn row_len(layout: &Layout) -> usize {
-    layout.shape[layout.shape.len() - 1]
 }

@@ -6,7 +6,7 @@ use crate::prefetch::{AHEAD, LINE, fetch_ahead, prefetch_far};
 use crate::{Level, Writer};
 
 /// Beyond this many bytes a table is unlikely to be in a core's own cache.
-const CACHED: usize = 256 << 10;
+const CACHED: usize = 1 << 20;
 
 /// Turns `int64` indices into distances in bytes along an axis with this `stride`, from the
 /// position `first`. A negative index has `len` added.

@@ -161,9 +161,13 @@ impl<'a> Writer<'a> {
                 inlined!(|stores: Stores<'_>, piece: &mut [u8]| {
                     let (runs, rest) = cast_slice_mut(piece).as_chunks_mut::<RUN>();
                     for out in runs {
-                        let mut run = [T::zeroed(); RUN];
-                        write(first, &mut run);
-                        stores.put(level, run, out);
+                        if stores.streams() {
+                            let mut run = [T::zeroed(); RUN];
+                            write(first, &mut run);
+                            stores.put(level, run, out);
+                        } else {
+                            write(first, out);
+                        }
                         first += RUN;
                     }
                     if !rest.is_empty() {

@@ -125,6 +125,7 @@ fn map_loop<A: Pod, R: Pod, const N: usize>(
 
 /// Fills `out` with `f` of the `values` from position `first` on. As an argument, it is known not to overlap them.
 #[inline(always)]
+#[allow(unsafe_code)]
 pub(crate) fn map_from<A: Pod, R, const N: usize>(
     mut values: [&[A]; N],
     first: usize,
@@ -134,12 +135,13 @@ pub(crate) fn map_from<A: Pod, R, const N: usize>(
     for values in &mut values {
         *values = &values[first..][..out.len()];
     }
-    for at in 0..out.len() {
+    for (at, out) in out.iter_mut().enumerate() {
         let mut args = [A::zeroed(); N];
-        for index in 0..N {
-            args[index] = values[index][at];
+        for (arg, values) in args.iter_mut().zip(values) {
+            // SAFETY: each is as long as `out`. A check here would leave the last 64 elements to a scalar loop.
+            *arg = unsafe { *values.get_unchecked(at) };
         }
-        out[at] = f(args);
+        *out = f(args);
     }
 }
 
