@@ -15,6 +15,8 @@ MOVES = [
     "v[3::4]",
     "v[::-5]",
     "broadcast_to(m[:, :1], m.shape)",
+    "m[:, 1:].reshape(len(m), -1, 3)[::2, ::2]",
+    "m[:, 1:].reshape(len(m), -1, 3)[::-1, ::-1]",
     "m.T",
     "v[: len(v) // 3 * 3].reshape(-1, 3).T",
     "v[: len(v) // 4 * 4].reshape(-1, 4).T",

@@ -194,7 +194,8 @@ impl<'a> Worker<'a> {
         file: &mut File<'_>,
         register: usize,
     ) {
-        let register = &mut Writer::new(Stores::CACHED, &mut file.bytes[register * file.pitch..]);
+        let register =
+            &mut Writer::new(Stores::CACHED, &mut file.bytes[register * file.pitch..][..len * input.width]);
         copy::line(self.level, input.width, input.bytes, start, stride, len, register);
     }
 

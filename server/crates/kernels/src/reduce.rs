@@ -74,7 +74,12 @@ macro_rules! loops {
             },
             rows: |level, source, which, out| {
                 let (source, out) = (cast_slice::<u8, T>(source), cast_slice_mut::<u8, $total>(out));
-                vectorized!(level, rows(source, which, out, $term, $combine));
+                match out.len() {
+                    2 => short_rows::<T, $total, 2>(source, which, out, $term, $combine),
+                    3 => short_rows::<T, $total, 3>(source, which, out, $term, $combine),
+                    4 => short_rows::<T, $total, 4>(source, which, out, $term, $combine),
+                    _ => vectorized!(level, rows(source, which, out, $term, $combine)),
+                }
             },
         }
     };
@@ -246,6 +251,23 @@ fn tree<T: Pod>(totals: &mut [T], combine: impl Fn(T, T) -> T) -> T {
         len = len.div_ceil(2);
     }
     totals[0]
+}
+
+/// As [`rows`], with totals so few that they stay in registers.
+#[inline(always)]
+fn short_rows<S: Pod, T: Pod, const N: usize>(
+    source: &[S],
+    Rows { start, stride, count, resumes }: Rows,
+    out: &mut [T],
+    term: impl Fn(S) -> T,
+    combine: impl Fn(T, T) -> T,
+) {
+    let row = |index: usize| &source[start.wrapping_add_signed(index as isize * stride)..][..N];
+    let mut totals: [T; N] = std::array::from_fn(|at| if resumes { out[at] } else { term(row(0)[at]) });
+    for index in usize::from(!resumes)..count {
+        totals.iter_mut().zip(row(index)).for_each(|(total, &value)| *total = combine(*total, term(value)));
+    }
+    out.copy_from_slice(&totals);
 }
 
 #[inline(always)]

@@ -51,6 +51,10 @@ pub fn strided(
     let columns = if outer.last().is_some_and(|axis| axis.to == 1) { outer.pop() } else { None };
     let columns = columns.unwrap_or(UNIT);
     let rows = row_axis(&outer, columns).map_or(UNIT, |axis| outer.remove(axis));
+    let is_whole = rows.len == 1 || rows.to == columns.len;
+    let shuffles = is_whole && rows.len >= MANY_ROWS && shuffle::fits(level, width, columns);
+    let has_planes = shuffles && outer.last().is_some_and(|axis| axis.to == rows.len * columns.len);
+    let planes = if has_planes { outer.remove(outer.len() - 1) } else { UNIT };
 
     for mut index in 0..outer.iter().map(|axis| axis.len).product() {
         let (mut from, mut to) = (from.offset, to.offset);
@@ -58,6 +62,18 @@ pub fn strided(
             from = from.wrapping_add_signed((index % axis.len) as isize * axis.from);
             to += index % axis.len * axis.to;
             index /= axis.len;
+        }
+        if shuffles {
+            let out = &mut target[to * width..][..planes.len * rows.len * columns.len * width];
+            shuffle::append(
+                level,
+                width,
+                source,
+                from,
+                [planes, rows, columns],
+                &mut Writer::new(stores, out),
+            );
+            continue;
         }
         by_width!(
             width,
@@ -74,7 +90,8 @@ pub fn strided(
     }
 }
 
-/// Appends the `len` elements of `width` bytes that lie `stride` apart from element `start`.
+/// Appends the `len` elements of `width` bytes that lie `stride` apart from element `start`. The rest of `out` may
+/// be spoilt.
 pub fn line(
     level: Level,
     width: usize,
@@ -116,10 +133,6 @@ fn plane<T: Pod>(
     let (len, width) = (columns.len, size_of::<T>());
     let row_start = |row: usize| start.wrapping_add_signed(row as isize * rows.from);
     let is_whole = rows.len == 1 || rows.to == len;
-    if is_whole && rows.len >= MANY_ROWS && shuffle::fits(level, width, columns) {
-        let out = &mut Writer::new(stores, cast_slice_mut(&mut target[..rows.len * len]));
-        return shuffled(level, source, start, rows, columns, out);
-    }
     if rows.len > 1 && rows.from == 0 && is_whole && len * width < Writer::PART {
         // A short row is repeated a few times, and then those are.
         let mut copies = [0u128; 2 * Writer::PART / 16];
@@ -164,19 +177,6 @@ fn plane<T: Pod>(
     }
 }
 
-fn shuffled<T: Pod>(
-    level: Level,
-    source: &[T],
-    start: usize,
-    rows: Axis,
-    columns: Axis,
-    out: &mut Writer<'_>,
-) {
-    let in_bytes = |axis: Axis| Axis { from: axis.from * size_of::<T>() as isize, ..axis };
-    let axes = [in_bytes(rows), in_bytes(columns), Axis { len: size_of::<T>(), ..UNIT }];
-    shuffle::append(level, cast_slice(source), start * size_of::<T>(), axes, out);
-}
-
 /// Appends rows that are long enough for a loop each.
 fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: Axis, out: &mut Writer<'_>) {
     let at = move |row: usize, column: usize| {
@@ -187,7 +187,7 @@ fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: 
         return (0..rows.len).for_each(|row| out.extend(cast_slice(&source[at(row, 0)..][..len])));
     }
     if size_of::<T>() <= 2 && (3..=16).contains(&pitch) && len >= 8 * MANY_ROWS {
-        return (0..rows.len).for_each(|row| shuffled(level, source, at(row, 0), columns, UNIT, out));
+        return shuffle::append(level, size_of::<T>(), cast_slice(source), start, [rows, columns, UNIT], out);
     }
     let fetches = out.streams() && (1..=LINE).contains(&pitch);
     let lead = if fetches { AHEAD / pitch } else { 0 };

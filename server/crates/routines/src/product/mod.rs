@@ -1,4 +1,6 @@
-//! Matrix products: faer's for floats, and a plain loop for integers and for the smallest matrices.
+//! Matrix products: gemm's or faer's for floats, and a plain loop for integers and for the smallest matrices.
+
+mod panels;
 
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
@@ -46,7 +48,7 @@ pub fn reads_in_place(dtype: DType, layout: &Layout) -> bool {
     }
 }
 
-/// Whether `a @ b` is quicker with a dense copy of `a`. faer takes twice as long over a large one that is transposed.
+/// Whether `a @ b` is quicker with a dense copy of `a`. A large one that is transposed takes twice as long.
 pub fn repays_a_copy(a: &Layout, b: &Layout) -> bool {
     let (left, right) = (Form::of(a), Form::of(b));
     left.strides[1] != 1 && left.rows.min(right.columns) >= 384
@@ -134,7 +136,9 @@ impl Batch<'_> {
                 return Ok(());
             }
             let out = MatMut::from_row_major_slice_mut(out, left.rows, right.columns);
-            in_blocks(left.over(a), right.over(b), out, self.threads, self.cancel)
+            let (a, b) = (left.over(a), right.over(b));
+            let multiply = if panels::suit(a, b) { panels::multiply } else { in_blocks };
+            multiply(a, b, out, self.threads, self.cancel)
         })
     }
 

@@ -1,0 +1,83 @@
+//! Large real products, by gemm, a narrow panel of columns at a time.
+//!
+//! A packed panel stays in a core's own cache, and threads take the next as they come free. That is a tenth to a
+//! third quicker than faer on one block for each thread, but not with short sums or a transposed left matrix.
+
+use arrayd_tensor::{Cancel, Result};
+use faer::traits::ComplexField;
+use faer::traits::math_utils::one;
+use faer::{MatMut, MatRef};
+use rayon::prelude::*;
+
+use super::{BLOCK, Ring, cost};
+
+/// The columns of a panel, and the fewest rows that repay packing it.
+const SIDE: usize = 128;
+
+/// The shortest sums that hide the writing of their results.
+const LEAST_DEPTH: usize = 256;
+
+pub(super) fn suit<T: ComplexField>(a: MatRef<'_, T>, b: MatRef<'_, T>) -> bool {
+    let depth = a.ncols();
+    (T::IS_REAL && a.col_stride() == 1 && a.nrows().min(b.ncols()) >= SIDE)
+        && (depth >= LEAST_DEPTH && cost::<T>(SIDE, depth, SIDE) <= BLOCK)
+}
+
+/// Panels are cut across too, for the sake of the cancel token, or if they are too few for the `threads`.
+pub(super) fn multiply<T: Ring + ComplexField>(
+    a: MatRef<'_, T>,
+    b: MatRef<'_, T>,
+    mut out: MatMut<'_, T>,
+    threads: usize,
+    cancel: &Cancel,
+) -> Result<()> {
+    let (m, k, n) = (a.nrows(), a.ncols(), b.ncols());
+    let wanted = if threads > 1 { (4 * threads).div_ceil(n.div_ceil(SIDE)) } else { 1 };
+    let height = m.div_ceil(wanted.max(cost::<T>(m, k, SIDE).div_ceil(BLOCK))).max(SIDE);
+    let mut blocks = Vec::new();
+    for row in (0..m).step_by(height) {
+        let rows = height.min(m - row);
+        let (mut band, below) = out.split_at_row_mut(rows);
+        out = below;
+        for column in (0..n).step_by(SIDE) {
+            let columns = SIDE.min(n - column);
+            let (block, beyond) = band.split_at_col_mut(columns);
+            band = beyond;
+            blocks.push((a.subrows(row, rows), b.subcols(column, columns), block));
+        }
+    }
+    let block = |(a, b, out)| cancel.check().map(|()| by_gemm(a, b, out));
+    match threads {
+        1 => blocks.into_iter().try_for_each(block),
+        _ => blocks.into_iter().par_bridge().try_for_each(block),
+    }
+}
+
+#[allow(unsafe_code)]
+fn by_gemm<T: Ring + ComplexField>(a: MatRef<'_, T>, b: MatRef<'_, T>, out: MatMut<'_, T>) {
+    assert!(out.shape() == (a.nrows(), b.ncols()) && a.ncols() == b.nrows());
+    // SAFETY: each pointer has the shape and the strides of its own view, and only `out`, which is unique, is written.
+    unsafe {
+        gemm::gemm(
+            a.nrows(),
+            b.ncols(),
+            a.ncols(),
+            out.as_ptr_mut(),
+            out.col_stride(),
+            out.row_stride(),
+            false,
+            a.as_ptr(),
+            a.col_stride(),
+            a.row_stride(),
+            b.as_ptr(),
+            b.col_stride(),
+            b.row_stride(),
+            T::zeroed(),
+            one(),
+            false,
+            false,
+            false,
+            gemm::Parallelism::None,
+        );
+    }
+}
