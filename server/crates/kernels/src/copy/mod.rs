@@ -1,5 +1,6 @@
 //! Copies between strided layouts: what makes views, transposes, broadcasts and joins dense.
 
+mod lines;
 mod shuffle;
 mod transpose;
 
@@ -7,8 +8,8 @@ use arrayd_tensor::Layout;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
+use self::lines::lines;
 use self::transpose::transpose;
-use crate::prefetch::{AHEAD, LINE, fetch_ahead};
 use crate::{Level, Stores, Writer};
 
 /// An axis with its strides in the source and in the target.
@@ -21,9 +22,6 @@ struct Axis {
 
 /// Fewer rows than this are not worth the making of a shuffle.
 const MANY_ROWS: usize = 32;
-
-/// The elements that a strided loop takes between prefetches.
-const RUN: usize = 64;
 
 const UNIT: Axis = Axis { len: 1, from: 1, to: 1 };
 
@@ -177,75 +175,6 @@ fn plane<T: Pod>(
     }
 }
 
-/// Appends rows that are long enough for a loop each.
-fn lines<T: Pod>(level: Level, source: &[T], start: usize, rows: Axis, columns: Axis, out: &mut Writer<'_>) {
-    let at = move |row: usize, column: usize| {
-        start.wrapping_add_signed(row as isize * rows.from + column as isize * columns.from)
-    };
-    let (len, pitch) = (columns.len, columns.from.unsigned_abs() * size_of::<T>());
-    if columns.from == 1 {
-        return (0..rows.len).for_each(|row| out.extend(cast_slice(&source[at(row, 0)..][..len])));
-    }
-    if size_of::<T>() <= 2 && (3..=16).contains(&pitch) && len >= 8 * MANY_ROWS {
-        return shuffle::append(level, size_of::<T>(), cast_slice(source), start, [rows, columns, UNIT], out);
-    }
-    let fetches = out.streams() && (1..=LINE).contains(&pitch);
-    let lead = if fetches { AHEAD / pitch } else { 0 };
-    let (rows_ahead, columns_ahead) = (lead / len, lead % len);
-    macro_rules! by_runs {
-        ($stride:expr, |$from:ident, $run:ident| $copy:expr) => {
-            vectorized!(level, {
-                for row in 0..rows.len {
-                    let write = inlined!(|first: usize, $run: &mut [T]| {
-                        if fetches {
-                            let (later, reach) = (first + columns_ahead, $run.len() as isize * $stride);
-                            let later = match later.checked_sub(len) {
-                                Some(column) => at(row + rows_ahead + 1, column),
-                                None => at(row + rows_ahead, later),
-                            };
-                            fetch_ahead(
-                                source,
-                                later.wrapping_add_signed(reach.min(0)),
-                                reach.unsigned_abs(),
-                            );
-                        }
-                        let $from = at(row, first);
-                        $copy
-                    });
-                    out.produce_runs::<T, RUN>(level, len, write);
-                }
-            })
-        };
-    }
-    match columns.from {
-        0 => by_runs!(0, |from, run| run.fill(source[from])),
-        -1 => by_runs!(-1, |from, run| reversed(&source[from + 1 - run.len()..=from], run)),
-        2 => by_runs!(2, |from, run| every::<T, 2>(&source[from..], run)),
-        3 => by_runs!(3, |from, run| every::<T, 3>(&source[from..], run)),
-        4 => by_runs!(4, |from, run| every::<T, 4>(&source[from..], run)),
-        stride => {
-            for row in 0..rows.len {
-                out.produce(len, |first, part: &mut [T]| {
-                    let (from, count) = (at(row, first), part.len());
-                    if fetches {
-                        let reach = count as isize * stride;
-                        let later = at(row, first + lead.max(count)).wrapping_add_signed(reach.min(0));
-                        fetch_ahead(source, later, reach.unsigned_abs().min(AHEAD / size_of::<T>()));
-                    }
-                    scatter_line(source, from, part, count, columns);
-                });
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn reversed<T: Pod>(source: &[T], out: &mut [T]) {
-    for (out, &value) in out.iter_mut().zip(source.iter().rev()) {
-        *out = value;
-    }
-}
-
 /// Fills `target` with copies of its first `len` elements.
 fn repeat<T: Pod>(target: &mut [T], mut len: usize) {
     while len < target.len() {
@@ -253,22 +182,6 @@ fn repeat<T: Pod>(target: &mut [T], mut len: usize) {
         target.copy_within(..count, len);
         len += count;
     }
-}
-
-/// A constant stride, which the compiler turns into shuffles.
-#[inline(always)]
-fn every<T: Pod, const N: usize>(source: &[T], out: &mut [T]) {
-    const SHUFFLED: usize = 16;
-    // The last element of all may be the last of the source.
-    let Some(groups) = source.as_chunks::<N>().0.get(..out.len()) else {
-        return out.iter_mut().enumerate().for_each(|(index, out)| *out = source[index * N]);
-    };
-    // The loop is given runs of a fixed length, or it would leave a long tail to single moves.
-    let ((runs, rest), (groups, last)) = (out.as_chunks_mut::<SHUFFLED>(), groups.as_chunks::<SHUFFLED>());
-    for (run, groups) in runs.iter_mut().zip(groups) {
-        *run = groups.map(|group| group[0]);
-    }
-    rest.iter_mut().zip(last).for_each(|(out, group)| *out = group[0]);
 }
 
 /// Copies `count` elements, at least one, with both strides of `axis`.
