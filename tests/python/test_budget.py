@@ -22,6 +22,13 @@ def test_a_plan_does_not_double_with_each_step(small):
     assert peak_rss(small) < 320 * MIB
 
 
+def test_a_tile_for_every_element_takes_no_memory(small):
+    program = "sort((arange(10**8)[:, None] == arange(10**5) * 7).any(1))[:3]"
+    with pytest.raises(Refusal, match="deadline_exceeded"):
+        small.request({"expr": program, "timeout": 1})
+    assert peak_rss(small) < 320 * MIB
+
+
 def test_freed_plans_make_room_for_buffers(small):
     assert small.run("len(tuple(arange(110000)))") == 110000
     assert small.run("x = zeros(3 * 10**7); x[[1, 2, 4]] = 1; x.sum()") == 3

@@ -78,8 +78,7 @@ pub(crate) fn calls(
             }
         }
         homes[index] = Argument { index: register, in_register: true, width };
-        // An addition has the loads and stores of any call, which the slower functions hide.
-        let cost = 2 * function.cost(dtype) - 1;
+        let cost = function.cost(dtype);
         calls.push(Call { run: step.run, args, width, register, cost, fetches: Default::default() });
     }
     Ok(calls)
@@ -121,12 +120,14 @@ fn results(args: &[Slot]) -> impl Iterator<Item = usize> {
 
 /// Deals out the fetching of a block of each `cold` operand among the calls, by the time that each takes.
 pub(crate) fn share_fetches(calls: &mut [Call], cold: &[usize]) {
+    // Beside an addition whose operands are in the L1 cache, the slower functions take about twice their cost.
+    let time = |call: &Call| 2 * call.cost - 1;
     let pairs = cold.len().div_ceil(2);
     for (first, pair) in cold.chunks(2).enumerate() {
         let turns = (first..calls.len()).step_by(pairs);
-        let (total, mut before) = (turns.clone().map(|index| calls[index].cost).sum::<usize>(), 0);
+        let (total, mut before) = (turns.clone().map(|index| time(&calls[index])).sum::<usize>(), 0);
         for index in turns {
-            let after = before + calls[index].cost;
+            let after = before + time(&calls[index]);
             for (fetch, &operand) in calls[index].fetches.iter_mut().zip(pair) {
                 *fetch = (operand, SHARES * before / total..SHARES * after / total);
             }

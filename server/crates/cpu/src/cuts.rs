@@ -13,9 +13,38 @@ pub(crate) const TILE: usize = 256 << 10;
 /// The largest tile of a [straight] plan.
 const STRAIGHT_TILE: usize = 16 * TILE;
 
-/// The rows of each tile along `axis`. Those of a straight plan begin large, to be planned seldom, and shrink,
-/// so that the `threads` end together.
-pub(crate) fn of(plan: &Plan<'_>, axis: usize, is_straight: bool, threads: usize) -> Vec<Range<usize>> {
+/// The rows of each tile. They are made as they are needed, since there may be one for every element.
+#[derive(Clone)]
+pub(crate) struct Cuts {
+    rest: Range<usize>,
+    /// Each but the last is a multiple of `unit`, and if it can be, a `share`th of the rest and at most `most`.
+    unit: usize,
+    share: usize,
+    most: usize,
+}
+
+impl Iterator for Cuts {
+    type Item = Range<usize>;
+
+    fn next(&mut self) -> Option<Range<usize>> {
+        let Self { rest, unit, share, most } = self;
+        let (start, rows) = (rest.start, ((rest.len() / *share).min(*most) / *unit).max(1) * *unit);
+        rest.start += rows.min(rest.len());
+        (rest.start > start).then_some(start..rest.start)
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        let count =
+            if self.most <= self.unit { self.rest.len().div_ceil(self.unit) } else { self.clone().count() };
+        (count, Some(count))
+    }
+}
+
+impl ExactSizeIterator for Cuts {}
+
+/// The tiles along `axis`. Those of a straight plan begin large, to be planned seldom, and shrink, so that the
+/// `threads` end together.
+pub(crate) fn of(plan: &Plan<'_>, axis: usize, is_straight: bool, threads: usize) -> Cuts {
     let (len, work) = (plan.last().region.0[axis].len, plan.peak_work());
     let rows = rows_per_tile(len, work, TILE);
     let (unit, most) = match plan.last().kernel {
@@ -27,11 +56,7 @@ pub(crate) fn of(plan: &Plan<'_>, axis: usize, is_straight: bool, threads: usize
         Kernel::Scan { .. } if rows > scan::LINES => (rows / scan::LINES * scan::LINES, 0),
         _ => (rows, 0),
     };
-    let after = |start: usize| {
-        let rows = (most.min((len - start) / (2 * threads)) / unit).max(1) * unit;
-        (start < len).then(|| start..len.min(start + rows))
-    };
-    std::iter::successors(after(0), |before| after(before.end)).collect()
+    Cuts { rest: 0..len, unit, share: 2 * threads, most }
 }
 
 /// The rows of each tile, when `work` over `len` rows is cut into tiles of about `tile`.

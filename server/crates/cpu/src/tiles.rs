@@ -191,7 +191,7 @@ impl Job {
         let (node, region) = (plan.last().node, plan.last().region.clone());
         let (len, cuts) = (region.0[axis].len, cuts::of(&plan, axis, is_straight, self.pool.size()));
         let tile = |rows: Range<usize>| Plan::new(node, &region.part(axis, rows), computed);
-        let (count, first) = (cuts.len(), tile(cuts[0].clone()));
+        let (count, first) = (cuts.len(), tile(cuts.clone().next().unwrap_or_default()));
         if let Some(stage) = plan
             .unread_indices(self.policy(false))
             .or_else(|| plan.repeated_by(&first, count, self.policy(false)))
@@ -207,7 +207,7 @@ impl Job {
         let is_final = is_straight && first.peak_work() <= LONG_TILE / 4 && count >= self.pool.size();
         drop((plan, first));
         let (row_bytes, mut rest) = (out.len() / len, out);
-        let mut tiles = cuts.into_iter().map(|rows| {
+        let mut tiles = cuts.map(|rows| {
             let out = rest.split_off_mut(..rows.len() * row_bytes).expect("the cuts add up to the whole");
             (rows, out)
         });

@@ -31,7 +31,7 @@ pub(crate) fn lines<T: Pod>(
     out: &mut [T],
     combine: impl Fn(T, T) -> T,
 ) {
-    const RUN: usize = 16;
+    const STEP: usize = 16;
     let lead = AHEAD / LINES / size_of::<T>();
     let mut carry = (!position.is_multiple_of(len)).then(|| out[position - 1]);
     let mut groups = out[position..][..part.len()].chunks_exact_mut(LINES * len);
@@ -40,12 +40,12 @@ pub(crate) fn lines<T: Pod>(
         let mut totals: [T; LINES] = std::array::from_fn(|line| source[line * len]);
         (0..LINES).for_each(|line| out[line * len] = totals[line]);
         let mut first = 1;
-        while first + RUN <= len {
+        while first + STEP <= len {
             // Past a line's end comes the one that will take its place.
             let later = first + lead + if first + lead < len { 0 } else { (LINES - 1) * len };
-            (0..LINES).for_each(|line| fetch_ahead(source, line * len + later, RUN));
-            abreast::<T, RUN>(&mut totals, &source[first..], &mut out[first..], len, &combine);
-            first += RUN;
+            (0..LINES).for_each(|line| fetch_ahead(source, line * len + later, STEP));
+            abreast::<T, STEP>(&mut totals, &source[first..], &mut out[first..], len, &combine);
+            first += STEP;
         }
         (first..len)
             .for_each(|at| abreast::<T, 1>(&mut totals, &source[at..], &mut out[at..], len, &combine));

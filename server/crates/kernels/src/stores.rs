@@ -53,11 +53,18 @@ impl Stores<'_> {
         self.stream(source, out);
     }
 
-    /// Writes a run of elements. If it is whole lines they are streamed from the registers that they are in,
+    /// Has `write` make a run of elements for `out`. If it is whole lines they are streamed from the registers that they are in,
     /// given the constant `level` of a vectorised loop.
     #[inline(always)]
     #[allow(unsafe_code)]
-    pub(crate) fn put<T: Pod, const N: usize>(self, level: Level, run: [T; N], out: &mut [T; N]) {
+    pub(crate) fn put<T: Pod, const N: usize>(
+        self,
+        level: Level,
+        out: &mut [T; N],
+        mut write: impl FnMut(&mut [T]),
+    ) {
+        let mut run = [T::zeroed(); N];
+        write(&mut run);
         if self.streams() && (out.as_ptr().addr() | size_of_val(out)).is_multiple_of(LINE) {
             let (sources, lines) = (cast_slice(&run).as_chunks().0, cast_slice_mut(out).as_chunks_mut().0);
             // SAFETY: the lines are aligned, the CPU has every `Level` that exists, and `streaming` fences.

@@ -58,7 +58,8 @@ impl<'a> Writer<'a> {
         self.out.len() - self.done
     }
 
-    /// Space for up to `most` of the next elements, of which [`advance`](Self::advance) keeps some.
+    /// Space for up to `most` of the next elements, of which [`advance`](Self::advance) keeps some. A loop
+    /// may spoil the rest, so an output must hold nothing else.
     #[inline(always)]
     pub fn room<T: Pod>(&mut self, most: usize) -> &mut [T] {
         let left = self.left();
@@ -162,9 +163,7 @@ impl<'a> Writer<'a> {
                     let (runs, rest) = cast_slice_mut(piece).as_chunks_mut::<RUN>();
                     for out in runs {
                         if stores.streams() {
-                            let mut run = [T::zeroed(); RUN];
-                            write(first, &mut run);
-                            stores.put(level, run, out);
+                            stores.put(level, out, inlined!(|run: &mut [T]| write(first, run)));
                         } else {
                             write(first, out);
                         }

@@ -3,11 +3,9 @@
 use bytemuck::{Pod, cast_slice};
 
 use super::{Axis, MANY_ROWS, UNIT, scatter_line, shuffle};
+use crate::map::RUN;
 use crate::prefetch::{AHEAD, LINE, fetch_ahead};
 use crate::{Level, Writer};
-
-/// The elements that a strided loop takes between prefetches.
-const RUN: usize = 64;
 
 /// Appends the rows.
 pub(super) fn lines<T: Pod>(

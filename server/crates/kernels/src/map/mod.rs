@@ -42,9 +42,7 @@ impl Args<'_> {
         let mut fetchers = self.later.map(|later| Fetcher::new(later, runs));
         for (index, out) in out.as_chunks_mut::<RUN>().0[..runs].iter_mut().enumerate() {
             fetchers.iter_mut().for_each(Fetcher::advance);
-            let mut run = [R::zeroed(); RUN];
-            write(index * RUN, &mut run);
-            stores.put(level, run, out);
+            stores.put(level, out, inlined!(|run: &mut [R]| write(index * RUN, run)));
         }
         write(runs * RUN, &mut out[runs * RUN..]);
     }

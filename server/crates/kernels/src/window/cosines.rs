@@ -58,20 +58,25 @@ fn from_anchors(level: Level, stores: Stores<'_>, at: Positions, [a, b, c]: [f64
             (a - b * cos + c * cos_2, [b * sin, b * cos, c * sin_2, c * cos_2]);
         let room = if rises { (SPAN - offset).min(width.div_ceil(2) - position) } else { offset + 1 };
         let count = room.div_ceil(at.step).min(out.left() / size_of::<f64>());
-        let run = Run { offset, step: at.step, rises, count };
+        let offsets = Offsets { offset, step: at.step, rises, count };
         let below_peak = move |value: f64| if value < peak { value } else { peak };
         // By how much a cosine falls over an angle, from one with this sine and cosine.
         let change = |sine: f64, versine: f64, sin: f64, cos: f64| sin * sine + cos * versine;
         match &twice {
             None => {
                 let value = inlined!(|[s, v]: [f64; 2]| below_peak(value + change(s, v, sin, cos)));
-                run.write(level, [&once.sines, &once.versines], out, value);
+                offsets.write(level, [&once.sines, &once.versines], out, value);
             }
             Some(twice) => {
                 let value = inlined!(|[s, v, s_2, v_2]: [f64; 4]| {
                     below_peak(value + (change(s, v, sin, cos) - change(s_2, v_2, sin_2, cos_2)))
                 });
-                run.write(level, [&once.sines, &once.versines, &twice.sines, &twice.versines], out, value);
+                offsets.write(
+                    level,
+                    [&once.sines, &once.versines, &twice.sines, &twice.versines],
+                    out,
+                    value,
+                );
             }
         }
         position += count * at.step;
@@ -80,14 +85,14 @@ fn from_anchors(level: Level, stores: Stores<'_>, at: Positions, [a, b, c]: [f64
 
 /// Offsets within a span, which rise or fall from the first.
 #[derive(Clone, Copy)]
-struct Run {
+struct Offsets {
     offset: usize,
     step: usize,
     rises: bool,
     count: usize,
 }
 
-impl Run {
+impl Offsets {
     /// Appends the `value` of what the `tables` hold at each.
     #[inline(always)]
     fn write<const N: usize>(
