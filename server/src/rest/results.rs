@@ -28,6 +28,9 @@ const SMALL: usize = 64 << 10;
 const LONGEST_NAME: usize = 256;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b'/');
 
+/// The most saves whose versions go in a header. Proxies refuse a reply with a few KiB of headers.
+const MOST_VERSIONS: usize = 64;
+
 /// The style that `?format=`, `?flat` and `Accept` ask for.
 pub fn style(query: &mut Query, headers: &HeaderMap) -> Result<Style> {
     let format = query.text("format").map_or_else(|| Ok(accepted(headers)), |name| name.parse())?;
@@ -130,6 +133,11 @@ fn describe(reply: &Reply, format: Format) -> HeaderMap {
     headers.insert(CONTENT_TYPE, HeaderValue::from_static(format.media_type()));
     headers.insert(VARY, HeaderValue::from_static("accept"));
     headers.insert("arrayd-device", HeaderValue::from_static(reply.device.name()));
+    if (1..=MOST_VERSIONS).contains(&reply.saved.len()) {
+        let versions: Vec<String> = reply.saved.iter().map(|saved| saved.version.to_string()).collect();
+        let versions = HeaderValue::try_from(versions.join(", ")).expect("a list of numbers is ASCII");
+        headers.insert("arrayd-saved", versions);
+    }
     // These formats have no place for it, and it tells a tuple of one from a tensor.
     if let (Format::Raw | Format::Npy, [output]) = (format, &reply.outputs[..])
         && output.name.len() <= LONGEST_NAME
