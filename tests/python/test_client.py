@@ -5,6 +5,7 @@ import inspect
 import operator
 import pickle
 import pydoc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -138,7 +139,12 @@ def test_an_input_in_any_layout_arrives_as_it_was_at_the_call(xp, view, side):
 
 def test_values_leave_as_copies(xp):
     x = xp.asarray(X) + 0
-    for export in (np.asarray, np.from_dlpack, lambda x: pickle.loads(pickle.dumps(x)), np.asarray):
+    for export in (
+        np.array,
+        partial(np.from_dlpack, copy=True),
+        lambda x: pickle.loads(pickle.dumps(x, 5)),
+        np.array,
+    ):
         values = export(x)
         assert_same(values, X)
         values[:] = 0

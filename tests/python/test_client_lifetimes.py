@@ -18,7 +18,7 @@ import pytest
 
 import arrayd
 from harness import assert_same, stores
-from harness.client import client_environment, left_behind, watch
+from harness.client import client_environment, count_left_behind, watch
 from harness.drills import MIB
 from harness.mounts import chunks_read
 from harness.waiting import eventually
@@ -92,19 +92,19 @@ def test_a_held_array_is_not_computed_for_the_sake_of_keeping_it(start_server, t
     stores.write(tmp_path / "a.zarr", X, (1000,))
     server = start_server("--mount", f"m={tmp_path}")
     doubled = arrayd.connect(server.url).load("m/a.zarr") * 2
-    assert (float(doubled[7]), chunks_read(server), left_behind(server)) == (X[7] * 2, 1, [])
+    assert (float(doubled[7]), chunks_read(server), count_left_behind(server)) == (X[7] * 2, 1, 0)
 
 
 def test_what_is_let_go_of_leaves_the_server(xp, own):
     x = xp.asarray(X)
     y = xp.sort(x)
     float(y[0])
-    assert len(left_behind(own)) == 2
+    assert count_left_behind(own) == 2
     del x
-    eventually(lambda: len(left_behind(own)) == 1)
+    eventually(lambda: count_left_behind(own) == 1)
     assert float(y[1]) == np.sort(X)[1]
     del y
-    eventually(lambda: not left_behind(own))
+    eventually(lambda: not count_left_behind(own))
 
 
 @pytest.mark.parametrize(("ttl", "end"), [(2, "kill"), (3600, "exit")])
@@ -114,9 +114,9 @@ def test_arrays_last_as_long_as_the_process(own, ttl, end):
         client.stdout.readline()
         time.sleep(3 if end == "kill" else 0)
         print(file=client.stdin, flush=True)
-        assert (client.stdout.readline(), len(left_behind(own))) == ("9999\n", 1)
+        assert (client.stdout.readline(), count_left_behind(own)) == ("9999\n", 1)
         client.kill() if end == "kill" else print(file=client.stdin, flush=True)
-    eventually(lambda: not left_behind(own))
+    eventually(lambda: not count_left_behind(own))
 
 
 def test_a_read_token_or_a_full_store_does_without(reader, start_server):
@@ -137,7 +137,7 @@ def test_a_long_loop_runs_in_bounded_memory(xp, own, reader, sent, rights, every
         if every and step % every == 0:
             assert float(x[0]) == expected[0]
         if step in (8000, 9000, 9999):
-            assert len(left_behind(own)) < 5
+            assert count_left_behind(own) < 5
             assert max(len(request.ops) for request in sent) < 300
             sent.clear()
             gc.collect()
@@ -181,9 +181,9 @@ def test_a_save_or_a_question_about_a_shape_keeps_what_it_computes(xp, sent):
 
 def test_a_connection_that_is_let_go_of_leaves_nothing(own):
     x = arrayd.connect(own.url, ttl=3600).asarray(X)
-    assert left_behind(own)
+    assert count_left_behind(own)
     del x
-    eventually(lambda: gc.collect() >= 0 and not left_behind(own))
+    eventually(lambda: gc.collect() >= 0 and not count_left_behind(own))
 
 
 def test_each_side_of_a_fork_keeps_the_arrays_that_it_has(own):
@@ -201,7 +201,7 @@ else:
 """
     with python(own, script) as client:
         assert client.stdout.read().split() == [str(sum(range(9999))), "0", "True"]
-    eventually(lambda: not left_behind(own))
+    eventually(lambda: not count_left_behind(own))
 
 
 def test_ctrl_c_stops_the_server_and_leaves_the_namespace_usable(own):
@@ -256,3 +256,14 @@ def test_the_server_keeps_only_by_products_that_fit(start_server):
     """
     assert server.run(program).tolist() == [False, False, False, True, False]
     assert_same(server.get("small"), np.asarray(X.max()))
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_temporary_array_is_pinned_to_its_version(xp, own, kept):
+    x = xp.sort(xp.arange(9999)) if kept else xp.asarray(X)
+    float(x[0])
+    own.http.put(f"/v1/arrays/{x._cell.read().source.name}?ttl=60", json=[0]).raise_for_status()
+    for use in (lambda: float(x.sum()), lambda: xp.eval("x.sum()", x=x)):
+        with pytest.raises(arrayd.Error) as raised:
+            use()
+        assert raised.value.code == "conflict"

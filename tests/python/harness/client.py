@@ -5,11 +5,13 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from harness import ROOT
+from harness.metrics import scrape
 from harness.server import Server
 
 
@@ -40,11 +42,11 @@ def watch(monkeypatch: pytest.MonkeyPatch) -> list[Sent]:
     return sent
 
 
-def client_environment(server: Server) -> dict[str, str]:
-    """That of a process which imports the client from this checkout, and calls `server`."""
-    return {**os.environ, "ARRAYD_URL": server.url, "PYTHONPATH": str(ROOT / "client/python/src")}
+def client_environment(server: Server, root: Path = ROOT) -> dict[str, str]:
+    """That of a process which imports the client from a checkout, and calls `server`."""
+    return {**os.environ, "ARRAYD_URL": server.url, "PYTHONPATH": str(root / "client/python/src")}
 
 
-def left_behind(server: Server) -> list[str]:
-    """The names of the arrays that clients have on a server."""
-    return [array["name"] for array in server.http.get("/v1/arrays?prefix=clients/").json()["arrays"]]
+def count_left_behind(server: Server) -> int:
+    """The number of arrays in the memory of a server that only clients' temporary arrays are stored on."""
+    return int(scrape(server)["stored_arrays"])

@@ -3,56 +3,78 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from arrayd._array import Array
 from arrayd._graph import Call, Node
+from arrayd._layout import Layout, Recipe
 from arrayd._session import Session
 from arrayd._tensors import Host, name_of
 
 # A longer list of numbers is sent as an array.
 _LONG_LIST = 4096
+# But not to these ops. They convert a list to a given dtype, and refuse a number that a cast would wrap.
+_CONVERTING = {"asarray", "setitem", "setattr", "insert", "full", "full_like"}
+# A subclass of NumPy's array that has its own version of one of these does not compute as an array does.
+_BEHAVIOUR = ("__mul__", "__array_ufunc__", "__array_function__")
 
 
-def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Call:
-    reads: list[Node] = []
-    encoded = [_encode(session, reads, arg) for arg in args]
-    return Call(op, encoded, {name: _encode(session, reads, arg) for name, arg in kwargs.items()}, reads)
+def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Recipe]:
+    """The call for the server, and the same call as NumPy's rules of layout see it."""
+    encoder = _Encoder(session, packs_lists=op not in _CONVERTING)
+    sent, outlined = encoder.encode_all(args)
+    sent_options, outlined_options = encoder.encode_all(kwargs.values())
+    return (
+        Call(op, sent, dict(zip(kwargs, sent_options, strict=True)), encoder.reads),
+        Recipe(op, outlined, dict(zip(kwargs, outlined_options, strict=True)), encoder.operands),
+    )
 
 
-def _encode(session: Session, reads: list[Node], value: Any) -> Any:
-    """`value` as JSON, but for its arrays, which are added to `reads`."""
-    # Not a nested function, whose cycle would keep arrays on the server until the collector came by.
-    encode = partial(_encode, session, reads)
-    if isinstance(value, Array):
-        reads.append(node_of(session, value))
-        return reads[-1]
-    # NumPy's scalars have a dtype, though some are also Python's floats.
-    if isinstance(value, np.ndarray | np.number | np.bool_):
-        reads.append(session.upload(host(value)))
-        return reads[-1]
-    if value is None or isinstance(value, int | str):
-        return value
-    if isinstance(value, float):
-        return value if math.isfinite(value) else {"float": _spelled(value)}
-    if isinstance(value, complex):
-        return {"complex": [_spelled(value.real), _spelled(value.imag)]}
-    if isinstance(value, slice):
-        return {"slice": [encode(value.start), encode(value.stop), encode(value.step)]}
-    if value is Ellipsis:
-        return {"ellipsis": True}
-    if isinstance(value, np.dtype | type):
-        return name_of(np.dtype(value))
-    if isinstance(value, list | tuple | range):
-        if len(value) > _LONG_LIST and all(isinstance(item, int | float | complex) for item in value):
-            return encode(np.asarray(value))
-        return [encode(item) for item in value]
-    if hasattr(value, "__index__") and not hasattr(value, "__array__"):
-        return operator.index(value)
-    return encode(np.asarray(value))
+class _Encoder:
+    def __init__(self, session: Session, packs_lists: bool) -> None:
+        self._session, self._packs_lists = session, packs_lists
+        self.reads: list[Node] = []
+        self.operands: list[Layout] = []
+
+    def encode_all(self, values: Any) -> tuple[list[Any], list[Any]]:
+        pairs = [self._encode(value) for value in values]
+        return [sent for sent, _ in pairs], [outlined for _, outlined in pairs]
+
+    def _encode(self, value: Any) -> tuple[Any, Any]:
+        """`value` as JSON with nodes for its arrays, and as Python's value with layouts for them."""
+        if isinstance(value, Array):
+            return self._array(node_of(self._session, value), value._cell.layout)
+        # NumPy's scalars have a dtype, though some are also Python's floats.
+        if isinstance(value, np.number | np.bool_):
+            self.reads.append(self._session.upload(np.asarray(value)))
+            return self.reads[-1], value
+        if value is None or isinstance(value, int | str):
+            return value, value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else {"float": _spelled(value)}, value
+        if isinstance(value, complex):
+            return {"complex": [_spelled(value.real), _spelled(value.imag)]}, value
+        if isinstance(value, slice):
+            sent, outlined = self.encode_all((value.start, value.stop, value.step))
+            return {"slice": sent}, slice(*outlined)
+        if value is Ellipsis:
+            return {"ellipsis": True}, value
+        if isinstance(value, np.dtype | type):
+            return name_of(np.dtype(value)), value
+        if isinstance(value, list | tuple | range) and not (self._packs_lists and is_long_list(value)):
+            return self.encode_all(value)
+        if hasattr(value, "__index__") and not hasattr(value, "__array__"):
+            return self._encode(operator.index(value))
+        x = operand(value)
+        node = self._session.upload(x)
+        return self._array(node, Layout.of_host(x, node))
+
+    def _array(self, node: Node, layout: Layout) -> tuple[Node, Layout]:
+        self.reads.append(node)
+        self.operands.append(layout)
+        return node, layout
 
 
 def node_of(session: Session, x: Array) -> Node:
@@ -60,13 +82,40 @@ def node_of(session: Session, x: Array) -> Node:
         raise ValueError(
             f"an array of {x.device} cannot be used in another connection; use its to_device first"
         )
-    return x._node
+    return x._cell.read()
 
 
 def host(value: Any, dtype: Any = None) -> Host:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; use its filled method first")
     return np.asarray(value, dtype)
+
+
+def operand(value: Any) -> Host:
+    """As `host`, for a value that NumPy would leave to apply the op in its own way."""
+    x, kind = host(value), type(value)
+    if issubclass(kind, np.ndarray) and any(
+        getattr(kind, at) is not getattr(np.ndarray, at) for at in _BEHAVIOUR
+    ):
+        raise TypeError(
+            f"a {kind.__name__} has its own arithmetic, which arrayd lacks; use numpy.asarray first"
+        )
+    return x
+
+
+def refuse_labels(value: Any) -> None:
+    """Refuses an array of xarray, pandas or their like, where only its values would be stored."""
+    if getattr(value, "attrs", None) or hasattr(value, "dims") or hasattr(value, "axes"):
+        raise TypeError(
+            f"save would lose the labels and attributes of this {type(value).__name__}; pass its values, "
+            "and under a mount its dims= and attrs="
+        )
+
+
+def is_long_list(value: Any) -> bool:
+    """Whether it is a list of numbers that is better sent as an array."""
+    is_long = isinstance(value, list | tuple | range) and len(value) > _LONG_LIST
+    return is_long and all(isinstance(item, int | float | complex) for item in value)
 
 
 def holds_arrays(value: Any) -> bool:

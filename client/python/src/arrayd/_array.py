@@ -2,17 +2,20 @@
 
 import math
 import operator
-import os
-import threading
-from _thread import LockType
+import secrets
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from arrayd import _dispatch
-from arrayd._graph import Node
+from arrayd import _dispatch, _libraries
+from arrayd._aliasing import Cell
+from arrayd._flat import Flat
+from arrayd._graph import Meta, Node
 from arrayd._inspection import Device
+from arrayd._layout import Layout
+from arrayd._results import is_basic
+from arrayd._strides import Strided
 from arrayd._tensors import Host
 
 if TYPE_CHECKING:
@@ -22,14 +25,6 @@ _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU = (1, 0)
 # A repr shows up to this many values.
 _MOST_SHOWN = 1000
-
-
-_LOCKS: dict[int, LockType] = {}
-
-
-def _swapping() -> LockType:
-    """One for each process, since a fork may copy a lock that is held."""
-    return _LOCKS.setdefault(os.getpid(), threading.Lock())
 
 
 def _unary(symbol: str) -> Callable[["Array"], "Array"]:
@@ -54,54 +49,106 @@ def _arithmetic(symbol: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
     def in_place(self: "Array", other: Any, /) -> Any:
         if not _dispatch.is_operand(other, Array):
             return NotImplemented
-        return self._change(lambda old, other: self._xp._tensor("operator", f"{symbol}=", old, other), other)
+        xp = self._xp
+        if self._is_scalar():
+            return xp._tensor("operator", symbol, self, other)
+        other = xp._uploaded(other)
+        self._change(lambda old: xp._node("operator", f"{symbol}=", old, other))
+        return self
 
     return _binary(symbol), _binary(symbol, reflected=True), in_place
 
 
 def _method(op: str) -> Callable[..., Any]:
     def method(self: "Array", /, *args: Any, **kwargs: Any) -> Any:
-        return _dispatch.method(self, op, (self, *args), kwargs)
+        return self._xp._call(op, (self, *args), kwargs)
 
     method.__name__, method.__doc__ = op, f"`xp.{op}` of this array."
     return method
 
 
+def _method_in_place(op: str) -> Callable[..., None]:
+    def method(self: "Array", /, *args: Any, **kwargs: Any) -> None:
+        self._overwrite(self._xp._call(op, (self, *args), kwargs))
+
+    method.__name__, method.__doc__ = op, f"Gives this array the values of `xp.{op}` of it."
+    return method
+
+
+def _part(name: str) -> property:
+    def assign(self: "Array", value: Any) -> None:
+        if name == "imag" and self.dtype.kind != "c":
+            raise TypeError("array does not have imaginary part to set")
+        self._xp._tensor(name, self)._overwrite(value)
+
+    return property(lambda self: self._xp._tensor(name, self), assign, doc=f"`xp.{name}` of this array.")
+
+
+def _keys(key: Any) -> tuple[Any, ...]:
+    """A subscript's keys, with NumPy's integers as Python's, which need no step of their own."""
+    return tuple(
+        int(x) if isinstance(x, np.integer) else x for x in (key if isinstance(key, tuple) else (key,))
+    )
+
+
 class Array:
     """An array on a server. Ops on it are recorded, and sent as one request when a value is needed.
 
-    `numpy.asarray` fetches it. Assignment changes this object alone: there are no views.
+    `numpy.asarray` fetches it. Views, copies and scalars are as in NumPy: a write to a view reaches its base.
     """
 
-    __slots__ = ("__weakref__", "_node", "_xp")
+    __slots__ = ("__weakref__", "_cell", "_xp")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, namespace: "Namespace", node: Node) -> None:
-        self._xp, self._node = namespace, node
-        node.holders += 1
+    def __init__(self, namespace: "Namespace", cell: Cell) -> None:
+        self._xp, self._cell = namespace, cell
 
     def __del__(self) -> None:
-        self._node.holders -= 1
+        self._cell.release()
 
-    def _change(self, changed: Callable[["Array", Any], "Array"], operand: Any) -> Self:
-        """Becomes `changed(self, operand)`. If another thread changes it first, that is made again."""
-        operand = self._xp.asarray(operand) if isinstance(operand, np.ndarray) else operand
-        while True:
-            old = self.copy()
-            new = changed(old, operand)
-            with _swapping():
-                if self._node is old._node:
-                    # `new` lets go of the old node in its stead.
-                    self._node, new._node = new._node, self._node
-                    return self
+    def _change(self, changed: Callable[["Array"], Node]) -> None:
+        """Takes the value that `changed` makes of a copy. It is called again if another thread writes."""
+        xp = self._xp
+        self._cell.write(xp._session, lambda old: changed(xp._owner(old, Layout(old, None))), xp._check)
+
+    def _overwrite(self, value: Any) -> None:
+        self._refuse_scalar()
+        self[...] = value
+
+    def _refuse_scalar(self) -> None:
+        """Only a subscript assigns to a scalar, since the Array API standard has it be an array."""
+        if self._is_scalar():
+            raise TypeError("a scalar cannot be changed in place; make it an array with asarray")
+
+    def _is_scalar(self) -> bool:
+        return self._cell.layout.is_scalar(self._xp._session)
+
+    def _meta(self) -> Meta:
+        meta = self._xp._session.meta(self._cell.read())
+        self._cell.layout.learn(meta)
+        return meta
+
+    def _strided(self) -> Strided:
+        self._meta()
+        if strided := self._cell.layout.strided(self._xp._session):
+            return strided
+        raise ValueError("arrayd cannot tell how NumPy would lay out this array; give the order as C or F")
+
+    def _is_contiguous(self, order: str) -> bool:
+        return self._strided().is_dense(order)
+
+    def _own_order(self) -> str:
+        """What `order="A"` stands for."""
+        is_c = self._cell.layout.is_ordered or self._is_contiguous("C")
+        return "F" if not is_c and self._is_contiguous("F") else "C"
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._xp._session.meta(self._node).dtype
+        return self._meta().dtype
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._xp._session.meta(self._node).shape
+        return self._meta().shape
 
     @property
     def ndim(self) -> int:
@@ -131,13 +178,15 @@ class Array:
     def mT(self) -> "Array":
         return self._xp._tensor("matrix_transpose", self)
 
-    @property
-    def real(self) -> "Array":
-        return self._xp._tensor("real", self)
+    real, imag = _part("real"), _part("imag")
 
     @property
-    def imag(self) -> "Array":
-        return self._xp._tensor("imag", self)
+    def flat(self) -> Flat:
+        return Flat(self)
+
+    @flat.setter
+    def flat(self, value: Any) -> None:
+        Flat(self)[:] = value
 
     def __len__(self) -> int:
         if not self.shape:
@@ -151,11 +200,18 @@ class Array:
         return bool(self._xp.any(self == value))
 
     def __getitem__(self, key: Any, /) -> "Array":
-        return self._xp._tensor("getitem", self, *(key if isinstance(key, tuple) else (key,)))
+        return self._xp._tensor("getitem", self, *_keys(key))
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        keys = key if isinstance(key, tuple) else (key,)
-        self._change(lambda old, value: self._xp._tensor("setitem", old, value, *keys), value)
+        xp, keys = self._xp, _keys(key)
+        # `x[i] += 1` ends by assigning `x[i]` to itself.
+        may_be_itself = isinstance(value, Array) and all(map(is_basic, keys))
+        if may_be_itself and value._cell.is_written_view(
+            self._cell, lambda: xp._view("getitem", self, *keys)
+        ):
+            return
+        value = xp._uploaded(value, self)
+        self._change(lambda old: xp._node("setitem", old, value, *keys))
 
     __pos__, __neg__, __invert__, __abs__ = _unary("+"), _unary("-"), _unary("~"), _unary("abs")
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
@@ -178,36 +234,71 @@ class Array:
     all, any, sum, prod = _method("all"), _method("any"), _method("sum"), _method("prod")
     min, max, argmin, argmax = _method("min"), _method("max"), _method("argmin"), _method("argmax")
     mean, var, std, trace = _method("mean"), _method("var"), _method("std"), _method("trace")
-    cumsum, cumprod, dot, conj = _method("cumsum"), _method("cumprod"), _method("dot"), _method("conj")
+    cumsum, cumprod, dot, put = _method("cumsum"), _method("cumprod"), _method("dot"), _method("put")
     astype, clip, round, take = _method("astype"), _method("clip"), _method("round"), _method("take")
     argsort, nonzero, repeat = _method("argsort"), _method("nonzero"), _method("repeat")
     diagonal, squeeze, swapaxes = _method("diagonal"), _method("squeeze"), _method("swapaxes")
-    ravel = flatten = _method("ravel")
+    ravel, sort, partition = _method("ravel"), _method_in_place("sort"), _method_in_place("partition")
+
+    def conj(self) -> "Array":
+        """The complex conjugate. As in NumPy, a real array gives itself."""
+        return self._xp._tensor("conj", self) if self.dtype.kind == "c" else self
+
+    conjugate = conj
+
+    def fill(self, value: Any, /) -> None:
+        if np.ndim(value):
+            raise ValueError("fill takes a single value")
+        self._overwrite(value)
+
+    def flatten(self, order: str = "C") -> "Array":
+        return self.ravel(order).copy()  # type: ignore[no-any-return]
+
+    def view(self) -> "Array":
+        return self if self._is_scalar() else self._xp._tensor("let", self)
 
     def reshape(self, *shape: Any, **options: Any) -> "Array":
-        return self._xp._tensor("reshape", self, shape[0] if len(shape) == 1 else shape, **options)
+        return self._xp.reshape(self, shape[0] if len(shape) == 1 else shape, **options)  # type: ignore[no-any-return]
 
     def transpose(self, *axes: Any) -> "Array":
         return self._xp._tensor("permute_dims", self, axes[0] if len(axes) == 1 else axes or None)
 
-    def copy(self) -> "Array":
-        return type(self)(self._xp, self._node)
+    def copy(self, order: str = "C") -> "Array":
+        own, order = self._cell.layout, (order or "C").upper()
+        if order == "A":
+            order = self._own_order()
+        if order not in ("C", "F", "K"):
+            raise ValueError(f"order must be C, F, A or K, not {order!r}")
+        node = self._cell.read()
+        return self._xp._owner(node, own.copied(self._xp._session, node, order))
 
     def __copy__(self) -> "Array":
-        return self.copy()
+        return self.copy("K")
 
     def __deepcopy__(self, _: object) -> "Array":
-        return self.copy()
+        return self.copy("K")
+
+    def __dask_tokenize__(self) -> str:
+        """Names this value without fetching it."""
+        node = self._cell.read()
+        node.token = node.token or secrets.token_hex(16)
+        return node.token
 
     def __reduce__(self) -> Any:
         """It is pickled as its values, and comes back as NumPy's array."""
-        return np.asarray, (self.__array__(),)
+        return np.asarray, (self.__array__(copy=True),)
 
     def to_device(self, device: Device, /, *, stream: None = None) -> "Array":
         """This array, or its values on another connection."""
         return self._xp.asarray(self, device=device)
 
-    def __array_namespace__(self, /, *, api_version: str | None = None) -> "Namespace":
+    @property
+    def __array_namespace__(self) -> Callable[..., "Namespace"]:
+        # xarray looks this up just before it chooses how to index an array.
+        _libraries.adapt_xarray(Array)
+        return self._namespace
+
+    def _namespace(self, /, *, api_version: str | None = None) -> "Namespace":
         if api_version not in _VERSIONS:
             raise ValueError(f"version {api_version!r} of the Array API standard is not supported")
         return self._xp
@@ -219,9 +310,15 @@ class Array:
         return _dispatch.function(self, function, types, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
+        """Read-only wherever NumPy would give the array itself, since a write to it would be lost."""
         if copy is False:
             raise ValueError("a remote array cannot be had without a copy")
-        return np.asarray(self._xp._session.fetch(self._node), dtype)
+        _libraries.refuse_lost_output(Array)
+        fetched = self._xp._session.fetch(self._cell.read())
+        converted = np.asarray(fetched, dtype)
+        is_scalar = not fetched.ndim and self._is_scalar()
+        converted.flags.writeable = bool(copy) or is_scalar or converted.dtype != fetched.dtype
+        return converted
 
     def __dlpack__(
         self,
@@ -232,8 +329,12 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
-        """Exports a copy in this process's memory, whatever `copy` says."""
-        return self.__array__().__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
+        """Exports a copy in this process's memory.
+
+        Unless `copy` is true, it is read-only. Versions of DLPack before 1.0 have no way to say that.
+        """
+        fetched = self.__array__(copy=True if copy or (max_version or (0, 0)) < (1, 0) else None)
+        return fetched.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device)
 
     def __dlpack_device__(self, /) -> tuple[int, int]:
         return _DLPACK_CPU
@@ -243,7 +344,7 @@ class Array:
 
     def _single(self) -> Host:
         """The array if it has one element. NumPy refuses any other as it would the real one."""
-        return self._xp._session.fetch(self._node, most_bytes=16)
+        return self._xp._session.fetch(self._cell.read(), most_bytes=16)
 
     def item(self) -> Any:
         return self._single().item()
@@ -273,7 +374,7 @@ class Array:
         return format(self._single(), spec) if spec else str(self)
 
     def _shown(self) -> Host | None:
-        meta = self._xp._session.planned(self._node)
+        meta = self._xp._session.planned(self._cell.read())
         return self.__array__() if meta and math.prod(meta.shape) <= _MOST_SHOWN else None
 
     def __str__(self) -> str:
@@ -281,7 +382,7 @@ class Array:
         return repr(self) if values is None else str(values)
 
     def __repr__(self) -> str:
-        values, meta = self._shown(), self._node.meta
+        values, meta = self._shown(), self._cell.read().meta
         if not meta:
             return "Array(shape and dtype not yet computed)"
         if values is None or not values.size:

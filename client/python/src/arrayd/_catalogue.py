@@ -2,7 +2,7 @@
 
 import ast
 from collections import namedtuple
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from inspect import Parameter, Signature
 from typing import Any
@@ -20,6 +20,9 @@ class Op:
         self.doc = f"{entry['summary']}\n\nExample: {entry['example']}"
         self._params = entry["params"]
         self._keywords = {name for param in self._params for name in (param["name"], *param["aliases"])}
+        self._places = [param for param in self._params if not param["keyword_only"]]
+        # None if it takes any number.
+        self.most_positional = None if any(param["variadic"] for param in self._places) else len(self._places)
 
     @cached_property
     def signature(self) -> Signature:
@@ -32,12 +35,34 @@ class Op:
             return tuple
         return namedtuple(self.name.rpartition(".")[2], self.fields)._make  # type: ignore[attr-defined, no-any-return]
 
-    def check(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    def takes(self, keyword: str) -> bool:
+        return keyword in self._keywords
+
+    def by_position(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The same arguments, of which as many as can be go by position."""
+        args, kwargs = list(args), dict(kwargs)
+        for param in self._places[len(args) :] if kwargs and self.most_positional else ():
+            if not (names := kwargs.keys() & {param["name"], *param["aliases"]}):
+                break
+            args.append(kwargs.pop(names.pop()))
+        return tuple(args), kwargs
+
+    def by_name(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], name: str
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        """The same arguments, of which the parameter `name` and those after it go by name."""
+        names = [param["name"] for param in self._places] if self.most_positional else []
+        place = names.index(name) if name in names else len(args)
+        return args[:place], {**dict(zip(names[place:], args[place:], strict=False)), **kwargs}
+
+    def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Refuses at once, as Python would, a call that does not fit the parameters."""
         if unknown := kwargs.keys() - self._keywords:
             raise TypeError(f"{self.name}() got an unexpected keyword argument {min(unknown)!r}")
-        places = [param for param in self._params if not param["keyword_only"]]
-        if len(args) > len(places) and not any(param["variadic"] for param in places):
+        places = self._places
+        if self.most_positional is not None and len(args) > self.most_positional:
             raise TypeError(
                 f"{self.name}() takes {len(places)} positional arguments but {len(args)} were given"
             )

@@ -33,6 +33,13 @@ class Error(Exception):
 
     code: str
     step: str | None
+    # The HTTP status, if it was not arrayd that answered, but a proxy or another server.
+    foreign_status: int | None = None
+
+    def reworded(self, message: str) -> "Error":
+        made = error(self.code, message, self.step)
+        made.foreign_status = self.foreign_status
+        return made
 
     def __str__(self) -> str:
         return str(self.args[0])

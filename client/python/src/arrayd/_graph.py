@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrayd._errors import Error, error
+from arrayd._errors import Error
 from arrayd._leases import Lease
 from arrayd._tensors import Host, name_of
 from arrayd._transport import Body
@@ -56,6 +56,7 @@ class Node:
         "meta",
         "readers",
         "source",
+        "token",
     )
 
     def __init__(self, source: Call | Lease | Host, meta: Meta | None = None) -> None:
@@ -67,6 +68,8 @@ class Node:
         self.is_tuple = False
         # Those of its items that cost little more together than one of them does.
         self.items: Sequence[weakref.ref[Node]] = ()
+        # Tells this value from all others, once Dask has asked.
+        self.token: str | None = None
         self.line: tuple[str, int] | None = None
         if isinstance(source, Call):
             self.line = _callers_line()
@@ -132,7 +135,7 @@ class Program:
             self._reads.update(source.reads)
             return self.add(source.op, *source.args, **source.kwargs)
         if isinstance(source, Lease):
-            return self.add("load", source.name)
+            return self.add("load", source.name, version=source.version)
         if source.size <= _LITERAL_SIZE and source.dtype.kind in "biu":
             data = source.ravel().tolist()
             return self.add("let", {"dtype": name_of(source.dtype), "shape": source.shape, "data": data})
@@ -164,11 +167,13 @@ class Program:
         """`failure`, with the user's line in place of the step's id."""
         node = next((node for node, name in self.ids.items() if name == failure.step), None)
         message = re.sub(r'^step "s\d+" \((.*?)\): ', r"\1: ", str(failure))
-        if node and isinstance(self.sources[node], Lease) and failure.code == "not_found":
+        if node and isinstance(self.sources[node], Lease) and failure.code in ("not_found", "conflict"):
             message = (
                 "the server no longer has this array: it was restarted, or not reached for the whole ttl"
+                if failure.code == "not_found"
+                else "something else has replaced this array on the server"
             )
         if node and node.line:
             file, number = node.line
             message += f'\n  File "{file}", line {number}\n    {linecache.getline(file, number).strip()}'
-        return error(failure.code, message.rstrip(), failure.step)
+        return failure.reworded(message.rstrip())

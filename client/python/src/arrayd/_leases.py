@@ -10,12 +10,15 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 from arrayd._errors import Error
 from arrayd._transport import Transport
 
 # How often arrays that nothing refers to are dropped.
 _TIDY_SECONDS = 0.5
+# Renewing and dropping are tried again later, and must not hold up the process's exit.
+_UPKEEP: dict[str, Any] = {"retries": 0, "patience": 5}
 
 
 class _Folder:
@@ -43,6 +46,8 @@ class Lease:
         except IndexError:
             self.name, self.is_filled = f"{folder.prefix}{next(folder.numbers)}", False
         self.is_doubtful = False
+        # The version of the array that this process stored there. Every request that reads it names that.
+        self.version = 0
 
     def __del__(self) -> None:
         # It may run on any thread at any point, so it takes no lock and uses no network.
@@ -77,9 +82,9 @@ class Leases:
             with contextlib.suppress(IndexError):
                 while name := names.popleft():
                     try:
-                        self._transport.json("DELETE", f"/v1/arrays/{name}", retries=0)
+                        self._transport.json("DELETE", f"/v1/arrays/{name}", **_UPKEEP)
                     except Error as failure:
-                        if failure.code == "unavailable":
+                        if failure.code in ("unavailable", "deadline_exceeded"):
                             folder.doubtful.append(name)
                             return
 
@@ -87,7 +92,7 @@ class Leases:
         with self._lock:
             folders = [folder for folder in self._folders if folder.is_used]
         for folder in folders:
-            self._transport.json("PATCH", f"/v1/arrays?prefix={folder.prefix}", retries=0)
+            self._transport.json("PATCH", f"/v1/arrays?prefix={folder.prefix}", **_UPKEEP)
 
     def drop_all(self) -> None:
         if self._is_tended:
@@ -117,7 +122,7 @@ class Leases:
 def _drop(transport: Transport, folder: _Folder) -> None:
     if folder.is_used and not folder.is_shared:
         with contextlib.suppress(Error):
-            transport.json("DELETE", f"/v1/arrays?prefix={folder.prefix}", retries=0)
+            transport.json("DELETE", f"/v1/arrays?prefix={folder.prefix}", **_UPKEEP)
 
 
 def _tend(reference: weakref.ref[Leases], transport: Transport, folder: _Folder) -> None:

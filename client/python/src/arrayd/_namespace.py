@@ -1,24 +1,28 @@
 """The namespace: every op of one server, as a function that records it."""
 
+import inspect
 import math
 import os
 import weakref
-from collections.abc import Callable, Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
 from types import ModuleType
 from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
-from arrayd import _arguments, _text
+from arrayd import _arguments, _composed, _options, _results, _text
+from arrayd._aliasing import Cell
 from arrayd._array import Array
 from arrayd._catalogue import Op
 from arrayd._graph import Call, Meta, Node, Program
 from arrayd._inspection import Device, Info
+from arrayd._layout import Layout, Recipe
 from arrayd._session import Session
 from arrayd._tensors import DTYPES, dtype_of
 from arrayd._transport import Transport
+from arrayd._views import View
 
 _CONSTANTS = {"e": math.e, "pi": math.pi, "inf": math.inf, "nan": math.nan, "newaxis": None}
 # The family of ops that only ask about dtypes, so that their answers never change.
@@ -39,14 +43,18 @@ def connect(
 
     `url`, `token` and `ca_file` default to `ARRAYD_URL`, `ARRAYD_TOKEN` and `ARRAYD_CA_FILE`. With `eager`,
     each op is run at its call. Arrays that this process leaves on the server outlive it by at most `ttl`
-    seconds; with None it leaves none there. `device` and `timeout` apply to each request.
+    seconds; with None it leaves none there. `device` and `timeout` apply to each request, and a server
+    that is silent for a second longer than `timeout` is given up on.
     """
     if ttl is not None and not 0 < ttl < math.inf:
         raise ValueError(f"ttl must be a positive number of seconds or None, not {ttl}")
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise ValueError(f"timeout must be a positive number of seconds or None, not {timeout}")
     transport = Transport(
         url or os.environ.get("ARRAYD_URL") or "http://127.0.0.1:7117",
         token or os.environ.get("ARRAYD_TOKEN"),
         ca_file or os.environ.get("ARRAYD_CA_FILE") or None,
+        timeout,
     )
     settings = {"device": device} if timeout is None else {"device": device, "timeout": timeout}
     return Namespace(Session(transport, ttl, settings), eager)
@@ -60,7 +68,8 @@ class _Functions(ModuleType):
         self._root, self._prefix = root, prefix
 
     def _names(self) -> set[str]:
-        ours = (name.removeprefix(self._prefix) for name in self._root._ops if name.startswith(self._prefix))
+        names = (*self._root._ops, *_composed.FUNCTIONS)
+        ours = (name.removeprefix(self._prefix) for name in names if name.startswith(self._prefix))
         return {name.partition(".")[0] for name in ours}
 
     def __dir__(self) -> Iterable[str]:
@@ -70,7 +79,7 @@ class _Functions(ModuleType):
         if name.startswith("_") or name not in self._names():
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}", name=name, obj=self)
         path, root = self._prefix + name, self._root
-        setattr(self, name, root._function(path) if path in root._ops else _Functions(root, f"{path}."))
+        setattr(self, name, root._function(path) if root._has(path) else _Functions(root, f"{path}."))
         return getattr(self, name)
 
 
@@ -83,7 +92,6 @@ class Namespace(_Functions):
         super().__init__(self, "")
         self._session, self._eager = session, eager
         self._device = Device(self, session.transport.url)
-        self._functions: dict[str, Callable[..., Any]] = {}
         self._about_dtypes = lru_cache(4096, typed=True)(self._plain)
         vars(self).update(_CONSTANTS, **{name: dtype_of(name) for name in DTYPES if name != "bfloat16"})
 
@@ -103,13 +111,22 @@ class Namespace(_Functions):
     def asarray(
         self, obj: Any, /, dtype: Any = None, *, device: Device | None = None, copy: bool | None = None
     ) -> Array:
-        """A remote array with the values that `obj` has now. A large one is uploaded at once."""
+        """`obj` itself if it is a remote array, or else one with the values that it has now.
+
+        A large one is uploaded at once.
+        """
         xp = self._on(device)
         if isinstance(obj, Array) and obj._xp is xp:
             if dtype is None or (not copy and obj.dtype == dtype):
-                return obj.copy() if copy else obj
+                # A scalar becomes an array, and a view of all of it does that without asking which it is.
+                layout = obj._cell.layout
+                x = xp._tensor("let", obj) if layout.may_be_scalar and not layout.rank else obj
+                return x.copy("K") if copy else x
         elif copy is not False and (isinstance(obj, Array) or not _arguments.holds_arrays(obj)):
-            return Array(xp, xp._session.upload(_arguments.host(obj, dtype)))
+            values = _arguments.host(obj, dtype)
+            node = xp._session.upload(values)
+            x = xp._owner(node, Layout.of_host(values, node))
+            return x.copy("K") if copy else x
         if copy is False:
             raise ValueError("this array cannot be made without a copy")
         return xp._tensor("asarray", obj, dtype)
@@ -117,7 +134,7 @@ class Namespace(_Functions):
     def array(self, obj: Any, /, dtype: Any = None, *, ndmin: int = 0, copy: bool | None = True) -> Array:
         """As `asarray`, but a copy unless told otherwise, with at least `ndmin` axes."""
         x = self.asarray(obj, dtype, copy=copy)
-        return self._tensor("asarray", x, ndmin=ndmin) if ndmin else x
+        return x[(None,) * (ndmin - x.ndim)] if ndmin and ndmin > x.ndim else x
 
     def from_dlpack(self, x: Any, /, *, device: Device | None = None, copy: bool | None = None) -> Array:
         """A remote array with the values of any array that can export them to this process's memory."""
@@ -127,7 +144,7 @@ class Namespace(_Functions):
 
     def astype(self, x: Any, dtype: Any, /, *, copy: bool = True, device: Device | None = None) -> Array:
         """`x` converted to `dtype`. Without `copy`, it is `x` itself if that has the dtype already."""
-        given = self.asarray(x, device=device)
+        given = x if isinstance(x, Array) and device is None else self.asarray(x, device=device)
         return given if not copy and given.dtype == dtype else given._xp._tensor("astype", given, dtype)
 
     def load(self, name: str, *, version: int | None = None, decode: bool = True) -> Array:
@@ -136,14 +153,15 @@ class Namespace(_Functions):
         options = {"version": found["version"] if version is None else int(version), "decode": bool(decode)}
         is_described = decode and options["version"] == found["version"]
         meta = Meta(dtype_of(found["dtype"]), tuple(found["shape"])) if is_described else None
-        return self._array(Node(Call("load", [name], options, []), meta))
+        node = Node(Call("load", [name], options, []), meta)
+        return self._checked(self._owner(node, Layout(node, None)))
 
     def eval(self, expr: str, /, **inputs: Any) -> Any:
         """Runs a program's text at once, with these names bound. Gives an array, a tuple of them, or None."""
         result = _text.run(self._session, expr, inputs)
-        if isinstance(result, tuple):
-            return tuple(Array(self, Node.of(x)) for x in result)
-        return None if result is None else Array(self, Node.of(result))
+        nodes = [Node.of(x) for x in (result if isinstance(result, tuple) else [result]) if x is not None]
+        arrays = tuple(self._owner(node, Layout(node, None, may_be_scalar=True)) for node in nodes)
+        return arrays if isinstance(result, tuple) else arrays[0] if arrays else None
 
     def _metadata(self, name: str) -> Any:
         return self._session.transport.json("GET", f"/v1/metadata/{quote(name, safe='')}")
@@ -158,21 +176,41 @@ class Namespace(_Functions):
             raise ValueError(f"{device!r} is not the device of an arrayd connection")
         return self if device is None else device._xp
 
+    def _has(self, name: str) -> bool:
+        return name in self._ops or name in _composed.FUNCTIONS
+
     def _function(self, name: str) -> Callable[..., Any]:
-        if name in vars(Namespace):
-            return getattr(self, name)  # type: ignore[no-any-return]
-        if name not in self._functions:
-            op = self._ops[name]
+        """A function that is documented as the op is."""
 
-            def function(*args: Any, **kwargs: Any) -> Any:
-                op.check(args, kwargs)
-                return self._on(kwargs.pop("device", None))._apply(op, args, kwargs)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            return self._call(name, args, kwargs)
 
-            function.__name__ = function.__qualname__ = name.rpartition(".")[2]
-            function.__doc__, function.__module__ = op.doc, self.__name__
-            vars(function)["__signature__"] = op.signature
-            self._functions[name] = function
-        return self._functions[name]
+        function.__name__ = function.__qualname__ = name.rpartition(".")[2]
+        function.__module__ = self.__name__
+        if op := self._ops.get(name):
+            function.__doc__, signature = op.doc, op.signature
+        else:
+            composed = _composed.FUNCTIONS[name]
+            function.__doc__, signature = composed.__doc__, inspect.signature(partial(composed, self))
+        vars(function)["__signature__"] = signature
+        return function
+
+    def _call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Calls an op, or a function of the client's own, with the arguments that NumPy's would take."""
+        if not (op := self._ops.get(name)):
+            return _composed.FUNCTIONS[name](self, *args, **kwargs)
+        return _options.call(self, op, partial(self._run, op, name), args, kwargs)
+
+    def _run(self, op: Op, spelling: str, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = op.by_position(args, kwargs)
+        if spelling in vars(Namespace):
+            return getattr(self, spelling)(*args, **kwargs)
+        xp = self._on(kwargs.pop("device", None))
+        if composed := _composed.FUNCTIONS.get(op.name):
+            return composed(xp, *args, **kwargs)
+        if op.name == "save":
+            _arguments.refuse_labels(args[1])
+        return xp._apply(op, args, kwargs)
 
     def _apply(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if op.gives_one_tensor(args, kwargs):
@@ -185,7 +223,7 @@ class Namespace(_Functions):
                 return self._about_dtypes(op, *given)
         if op.yields in ("plain", "dtype"):
             return self._plain(op, *args, **kwargs)
-        call = _arguments.call(self._session, op.name, args, kwargs)
+        call, recipe = _arguments.call(self._session, op.name, args, kwargs)
         node = Node(call)
         node.is_tuple = True
         if op.yields == "nothing":
@@ -195,20 +233,50 @@ class Namespace(_Functions):
         count = len(op.fields) if op.yields == "tuple" else self._session.count_items(node)
         if count is None:
             node.is_tuple = False
-            return self._array(node)
+            return self._checked(self._result(node, recipe))
         items = [Node(Call("getitem", [node, index], {}, [node])) for index in range(count)]
         node.items = [weakref.ref(item) for item in items if op.fields or op.name == "unique"]
-        arrays = [Array(self, item) for item in items]
+        arrays = [self._result(item, recipe._replace(item=index)) for index, item in enumerate(items)]
         if items:
             self._check(items[0])
         return op.pack(arrays)
 
     def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> Array:
-        return self._array(Node(_arguments.call(self._session, op, args, kwargs)))
+        call, recipe = _arguments.call(self._session, op, args, kwargs)
+        node = Node(call)
+        layout, view = _results.describe(self._session, node, recipe)
+        x = self._owner(node, layout)
+        if view and isinstance(base := args[view.position], Array):
+            x._cell.link(base._cell, view, call.args[view.position])
+        if any(read.meta and 0 in read.meta.shape for read in call.reads):
+            # Dask tries ops on empty arrays to learn their dtypes, and needs an error to come at the call.
+            self._session.planned(node)
+        return self._checked(x)
 
-    def _array(self, node: Node) -> Array:
-        x = Array(self, node)
-        self._check(node)
+    def _node(self, op: str, /, *args: Any) -> Node:
+        """A call whose result is to become the value of an array that exists."""
+        return Node(_arguments.call(self._session, op, args, {})[0])
+
+    def _view(self, op: str, /, *args: Any) -> View:
+        return View.of(_arguments.call(self._session, op, args, {})[0], 0)
+
+    def _uploaded(self, value: Any, target: Array | None = None) -> Any:
+        """An operand, uploaded once however often it is used. A long list takes the dtype of `target`."""
+        if isinstance(value, np.ndarray):
+            return self.asarray(value if target is not None else _arguments.operand(value))
+        if target is not None and _arguments.is_long_list(value):
+            return self.asarray(value, target.dtype)
+        return value
+
+    def _owner(self, node: Node, layout: Layout) -> Array:
+        """An array that is no view."""
+        return Array(self, Cell(node, layout))
+
+    def _result(self, node: Node, recipe: Recipe) -> Array:
+        return self._owner(node, _results.describe(self._session, node, recipe)[0])
+
+    def _checked(self, x: Array) -> Array:
+        self._check(x._cell.read())
         return x
 
     def _check(self, node: Node) -> None:
@@ -223,7 +291,7 @@ class Namespace(_Functions):
 
     def _plain(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
         """Runs an op that gives numbers or dtypes."""
-        call = _arguments.call(self._session, op.name, args, kwargs)
+        call, _ = _arguments.call(self._session, op.name, args, kwargs)
         self._settle_shapes(call)
         program = Program([node := Node(call)])
         name = program.ids[node]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from arrayd._errors import Error
 from arrayd._graph import Call, Meta, Node, Program
 from arrayd._leases import Leases
 from arrayd._tensors import Host, dtype_of
-from arrayd._transport import Body, Transport
+from arrayd._transport import Body, Reply, Transport
 
 T = TypeVar("T")
 
@@ -32,6 +32,8 @@ class Session:
     def __init__(self, transport: Transport, ttl: float | None, settings: dict[str, Any]) -> None:
         self.transport, self.settings = transport, settings
         self._leases = Leases(transport, ttl) if ttl is not None else None
+        # The number of programs that it has run for their values.
+        self.runs = 0
 
     def upload(self, x: Host) -> Node:
         """A node for the values that `x` has now."""
@@ -50,9 +52,10 @@ class Session:
             lease = leases.take()
             lease.is_doubtful = True
             try:
-                self.transport.json("PUT", f"/v1/arrays/{lease.name}?ttl={leases.ttl}", Body.tensor(x))
+                path = f"/v1/arrays/{lease.name}?ttl={leases.ttl}"
+                lease.version = self.transport.json("PUT", path, Body.tensor(x))["version"]
             except Error as failure:
-                if failure.code == "permission_denied":
+                if failure.code == "permission_denied" and not failure.foreign_status:
                     lease.is_doubtful, self._leases = False, None
                     return False
                 if failure.code != "storage_full":
@@ -86,22 +89,48 @@ class Session:
         self.compute(node)
         if not isinstance(node.source, Call) and (meta := self.planned(node)):
             return meta
-        program = self._program([node])
-        like = program.add("zeros_like", node, shape=[0])
-        sample, *lengths = self.values(program, [like, program.add("shape", node)])
-        node.meta = Meta(dtype_of(sample["dtype"]), tuple(length["data"] for length in lengths))
+        self._measure([node])
+        assert node.meta
         return node.meta
 
     def planned(self, node: Node) -> Meta | None:
         """The dtype and shape, unless data decides. Those of the arrays on the way are noted too."""
-        if not node.meta:
-            program = self._program([node])
-            asked = {program.ids[x]: x for x in program.wanted_later() if not x.meta}
-            asked[program.ids[node]] = node
+        self._plan([node])
+        return node.meta
+
+    def describe(self, nodes: Sequence[Node]) -> None:
+        """Notes the dtypes and shapes of those of `nodes` that can be computed, and keeps no values."""
+        try:
+            self._plan(nodes)
+            self._measure(nodes)
+        except Error as failure:
+            if not failure.step:
+                raise
+            if len(nodes) > 1:
+                self.describe(nodes[: len(nodes) // 2])
+                self.describe(nodes[len(nodes) // 2 :])
+
+    def _plan(self, nodes: Sequence[Node]) -> None:
+        if unknown := [node for node in nodes if not node.meta]:
+            program = self._program(unknown)
+            asked = {program.ids[x]: x for x in (*program.wanted_later(), *unknown) if not x.meta}
             for output in self._json("/v1/plan", program, list(asked))["outputs"]:
                 if output["dtype"] and output["name"] in asked:
                     asked[output["name"]].meta = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
-        return node.meta
+
+    def _measure(self, nodes: Sequence[Node]) -> None:
+        """Computes as much as decides the shapes."""
+        if unknown := [node for node in nodes if not node.meta]:
+            program, asked = self._program(unknown), list[str]()
+            for node in unknown:
+                lengths = {"ref": program.add("shape", node)}
+                asked += [
+                    program.add("zeros_like", node, shape=[0]),
+                    program.add("asarray", lengths, "int64"),
+                ]
+            found = self.values(program, asked)
+            for node, sample, shape in zip(unknown, found[::2], found[1::2], strict=True):
+                node.meta = Meta(dtype_of(sample["dtype"]), tuple(shape["data"]))
 
     def count_items(self, node: Node) -> int | None:
         """The number of tensors in a tuple, or None for one tensor."""
@@ -163,6 +192,7 @@ class Session:
         """Runs a program that computes all of `results`. The server may keep what is wanted later."""
         names, leases, wanted = [program.ids[node] for node in outputs], self._leases, list[Node]()
         send = partial(self._arrays, program, repeatable=repeatable)
+        self.runs += 1
         if leases:
             items = (item() for node in program.ids for item in node.items)
             results += [item for item in items if item and item.holders and item not in program.ids]
@@ -171,27 +201,30 @@ class Session:
             wanted = [node for node in program.wanted_later() if not (most_bytes and node in outputs)]
             wanted = wanted[-_MOST_KEPT:]
         if not leases or not wanted:
-            return send(names, most_bytes)
+            return send(names, most_bytes).arrays
 
         taken = [leases.take() for _ in wanted]
         keep = program.add(
             "keep", [lease.name for lease in taken], wanted, results[:_MOST_KEPT], ttl=leases.ttl
         )
         try:
-            kept, *arrays = send([keep, *names], most_bytes and max(most_bytes, _MOST_KEPT))
+            (kept, *arrays), versions = send([keep, *names], most_bytes and max(most_bytes, _MOST_KEPT))
         except BaseException as failure:
             if not isinstance(failure, Error) or failure.code in ("unavailable", "deadline_exceeded"):
                 leases.in_use()
                 for lease in taken:
                     lease.is_doubtful = True
-            elif failure.code in ("storage_full", "too_large") and not failure.step:
+            elif failure.code in ("storage_full", "too_large") and not (
+                failure.step or failure.foreign_status
+            ):
                 # Others took the room meanwhile, or it only fits if it streams.
                 program.steps.pop()
-                return send(names, most_bytes)
+                return send(names, most_bytes).arrays
             raise
-        for node, lease, is_kept in zip(wanted, taken, kept, strict=True):
+        # What `keep` stored comes last among the request's saves.
+        for node, lease, is_kept in reversed([*zip(wanted, taken, kept, strict=True)]):
             if is_kept:
-                lease.is_filled = True
+                lease.is_filled, lease.version = True, versions.pop()
                 node.settle(lease)
                 leases.in_use()
         return arrays
@@ -206,9 +239,9 @@ class Session:
 
     def _arrays(
         self, program: Program, outputs: Sequence[str], most_bytes: int | None, repeatable: bool
-    ) -> list[Host]:
+    ) -> "_Outcome":
         body, path = program.body(outputs, self.settings), "/v1/run?format=npy"
-        read = partial(_transport.arrays, most_bytes=most_bytes)
+        read = partial(_outcome, most_bytes=most_bytes)
         return _blamed(program, lambda: self.transport.call("POST", path, body, read, repeatable=repeatable))
 
     def _program(self, targets: Sequence[Node]) -> Program:
@@ -216,6 +249,17 @@ class Session:
         program = Program(targets)
         sent = [self._send(node) for node, name in program.ids.items() if name in program.inputs]
         return Program(targets) if any(sent) else program
+
+
+class _Outcome(NamedTuple):
+    arrays: list[Host]
+    # The versions of the arrays that the program saved.
+    versions: list[int]
+
+
+def _outcome(reply: Reply, most_bytes: int | None) -> _Outcome:
+    versions = [int(version) for version in reply.getheader("Arrayd-Saved", "").split(",") if version]
+    return _Outcome(_transport.arrays(reply, most_bytes), versions)
 
 
 def _blamed(program: Program, request: Callable[[], T]) -> T:

@@ -8,7 +8,7 @@ from typing import Any
 
 from arrayd import _arguments, _transport
 from arrayd._array import Array
-from arrayd._errors import Error, error
+from arrayd._errors import Error
 from arrayd._graph import Call
 from arrayd._leases import Lease
 from arrayd._session import Session
@@ -22,15 +22,15 @@ def run(session: Session, expr: str, inputs: Mapping[str, Any]) -> Host | tuple[
         if not name.isidentifier():
             raise ValueError(f"{name!r} cannot be the name of an input")
         if type(value) in (bool, int, float, complex, str):
-            (plain[name],) = _arguments.call(session, "let", [value], {}).args
+            (plain[name],) = _arguments.call(session, "let", [value], {})[0].args
         elif not isinstance(value, Array):
-            tensors[name] = _arguments.host(value)
+            tensors[name] = _arguments.operand(value)
         else:
             node = _arguments.node_of(session, value)
             session.compute(node)
             held.append(source := node.source)
             if isinstance(source, Lease):
-                source = Call("load", [source.name], {}, [])
+                source = Call("load", [source.name], {"version": source.version}, [])
             if not (isinstance(source, Call) and source.op == "load"):
                 tensors[name] = session.fetch(node)
                 continue
@@ -47,7 +47,7 @@ def run(session: Session, expr: str, inputs: Mapping[str, Any]) -> Host | tuple[
         message = re.sub(
             r"\(line (\d+)(?=, column \d+\)$)", lambda at: f"(line {int(at[1]) - bool(loads)}", str(failure)
         )
-        raise error(failure.code, message, failure.step) from None
+        raise failure.reworded(message) from None
 
 
 def _read(reply: Reply) -> Host | tuple[Host, ...] | None:

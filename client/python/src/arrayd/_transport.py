@@ -3,6 +3,7 @@
 import http.client
 import itertools
 import json
+import math
 import os
 import random
 import secrets
@@ -25,10 +26,24 @@ T = TypeVar("T")
 Reply = http.client.HTTPResponse
 
 _CONNECT_SECONDS = 10
+# How much longer than a request's timeout the client waits, so that the server's own error can arrive first.
+_GRACE_SECONDS = 1
+# A socket takes no timeout that is much longer.
+_FOR_EVER = 1e9
 _RETRIES = 5
 _FIRST_PAUSE = 0.1
 # A connection that has been idle for longer is checked before use, since the server may have closed it.
 _FRESH_SECONDS = 0.05
+# An upload is sent this many bytes at a time, so that a slow network is not taken for a silent server.
+_SENT_AT_ONCE = 256 << 10
+
+# What the status of a proxy or another server amounts to. Only `unavailable` is tried again.
+_FOREIGN_CODES = {
+    **dict.fromkeys((429, 502, 503), "unavailable"),
+    **dict.fromkeys((401, 407), "unauthenticated"),
+    **dict.fromkeys((408, 504), "deadline_exceeded"),
+    **{403: "permission_denied", 404: "not_found", 413: "too_large"},
+}
 
 
 @dataclass(frozen=True)
@@ -69,7 +84,11 @@ _EMPTY = Body([], {})
 
 
 class Transport:
-    def __init__(self, url: str, token: str | None, ca_file: str | os.PathLike[str] | None) -> None:
+    """With a `timeout`, it gives up on a server that is silent for a little longer than that."""
+
+    def __init__(
+        self, url: str, token: str | None, ca_file: str | os.PathLike[str] | None, timeout: float | None
+    ) -> None:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.username:
             raise ValueError("a server's address is http://HOST:PORT or https://HOST:PORT")
@@ -79,6 +98,7 @@ class Transport:
         self.url = f"{parts.scheme}://{parts.netloc}{self._base}"
         self._tls = ssl.create_default_context(cafile=ca_file) if parts.scheme == "https" else None
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._patience = math.inf if timeout is None else timeout + _GRACE_SECONDS
         # By process, since a child must leave its parent's sockets alone.
         self._idle: dict[int, list[tuple[http.client.HTTPConnection, float]]] = {}
 
@@ -98,25 +118,43 @@ class Transport:
         *,
         repeatable: bool = True,
         retries: int = _RETRIES,
+        patience: float = math.inf,
     ) -> T:
-        """What `read` makes of the reply. Unless `repeatable`, it is retried only if it did nothing."""
+        """What `read` makes of the reply. Unless `repeatable`, it is retried only if it did nothing.
+
+        `patience` is the most seconds to wait for the server, if that is less than the connection's.
+        """
+        patience, started = min(patience, self._patience), time.monotonic()
         for attempt in itertools.count():
             may_have_run = False
             try:
-                connection = self._connection()
+                connection = self._connection(min(patience, _CONNECT_SECONDS))
+                connection.sock.settimeout(patience if patience < _FOR_EVER else None)
                 may_have_run = True
                 return self._exchange(connection, method, path, body, read)
             except Error as refusal:
-                if refusal.code != "unavailable" or attempt >= retries:
-                    raise
+                # A proxy's 502 may mean that the server's reply was lost.
+                failure, may_have_run = refusal, refusal.foreign_status == 502
+            except ssl.SSLCertVerificationError as cause:
+                raise error("unavailable", f"no answer from arrayd at {self.url}: {cause}") from None
             except (OSError, http.client.HTTPException) as cause:
-                is_hopeless = isinstance(cause, ssl.SSLCertVerificationError)
-                if attempt >= retries or is_hopeless or (may_have_run and not repeatable):
-                    raise error("unavailable", f"no answer from arrayd at {self.url}: {cause}") from None
-            time.sleep(_FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1))
+                failure = error("unavailable", f"no answer from arrayd at {self.url}: {cause}")
+                if isinstance(cause, TimeoutError) and cause.errno is None and may_have_run:
+                    failure = error(
+                        "deadline_exceeded", f"arrayd at {self.url} was silent for {patience:g} s"
+                    )
+            pause = _FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1)
+            is_in_time = attempt < retries and time.monotonic() + pause - started < patience
+            if failure.code != "unavailable" or not is_in_time or (may_have_run and not repeatable):
+                try:
+                    raise failure
+                finally:
+                    # Its traceback holds this frame, and with it the request's arrays.
+                    del failure
+            time.sleep(pause)
         raise AssertionError
 
-    def _connection(self) -> http.client.HTTPConnection:
+    def _connection(self, patience: float) -> http.client.HTTPConnection:
         idle = self._idle.setdefault(os.getpid(), [])
         while True:
             try:
@@ -128,13 +166,11 @@ class Transport:
             connection.close()
         if self._tls:
             connection = http.client.HTTPSConnection(
-                self._host, self._port, timeout=_CONNECT_SECONDS, context=self._tls
+                self._host, self._port, timeout=patience, context=self._tls
             )
         else:
-            connection = http.client.HTTPConnection(self._host, self._port, timeout=_CONNECT_SECONDS)
+            connection = http.client.HTTPConnection(self._host, self._port, timeout=patience)
         connection.connect()
-        # From here on it is the server that keeps the time.
-        connection.sock.settimeout(None)
         return connection
 
     def _exchange(
@@ -149,11 +185,11 @@ class Transport:
         is_reusable, size = False, body.size
         try:
             headers = {**self._headers, **body.headers, "Content-Length": str(size)}
-            content = b"".join(body.pieces()) if size <= _tensors.PIECE else _uploading(body.pieces(), size)
+            content = b"".join(body.pieces()) if size <= _SENT_AT_ONCE else _uploading(body.pieces(), size)
             is_sent = True
             try:
                 connection.request(method, self._base + path, content, headers)
-            except (BrokenPipeError, ConnectionResetError):
+            except (BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
                 # The server refuses an upload without reading it, and its reason may have arrived.
                 is_sent = False
             with connection.getresponse() as reply:
@@ -188,7 +224,8 @@ def arrays(reply: Reply, most_bytes: int | None = None) -> list[Host]:
 
 
 def _uploading(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[bytes | memoryview]:
-    return _shown(pieces, size, "Uploading", len)
+    cut = (piece[at : at + _SENT_AT_ONCE] for piece in pieces for at in range(0, len(piece), _SENT_AT_ONCE))
+    return _shown(cut, size, "Uploading", len)
 
 
 def _shown(items: Iterable[T], total: int, title: str, size: Callable[[T], int]) -> Iterator[T]:
@@ -210,6 +247,11 @@ def _has_closed(connection: http.client.HTTPConnection) -> bool:
 def _refusal(reply: Reply) -> Error:
     text = reply.read()
     if reply.getheader("Content-Type") != "application/problem+json":
-        raise ConnectionError(f"something else answered {reply.status} {reply.reason}")
+        code = _FOREIGN_CODES.get(reply.status, "invalid_argument" if reply.status < 500 else "internal")
+        failure = error(
+            code, f"something other than arrayd, such as a proxy, answered {reply.status} {reply.reason}"
+        )
+        failure.foreign_status = reply.status
+        return failure
     problem = json.loads(text)
     return error(problem["code"], problem["detail"], problem.get("step"))

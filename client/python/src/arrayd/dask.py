@@ -76,7 +76,7 @@ class _Blocks(Namespace):
         result = super()._apply(op, args, kwargs)
         if op.family not in _REDUCING:
             return result
-        return op.pack(map(np.asarray, result)) if isinstance(result, tuple) else np.asarray(result)
+        return op.pack(map(np.array, result)) if isinstance(result, tuple) else np.array(result)
 
 
 @cache

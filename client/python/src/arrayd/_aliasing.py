@@ -1,0 +1,269 @@
+"""NumPy's aliasing, over values that never change.
+
+Each array has a cell. A cell either owns a value, or is a view of another cell. A write to a view is undone
+link by link into a new value for the owner, and every view then reads its part again from that.
+
+A link is recorded wherever NumPy might make a view, since finding out can take a request. Before a write,
+the links that it concerns are decided, and a cell that turns out to be a copy becomes an owner.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from weakref import WeakSet
+
+from arrayd import _views
+from arrayd._errors import Error
+from arrayd._graph import Node
+from arrayd._layout import Layout
+from arrayd._session import Session
+from arrayd._views import View
+
+# A chain of views of views is shortened beyond this length, as in a loop over `x = x[1:]`.
+_MOST_LINKS = 32
+
+_LOCKS: dict[int, AbstractContextManager[bool]] = {}
+
+
+def _links() -> AbstractContextManager[bool]:
+    """The lock on all cells, which is never held during a request.
+
+    Each process has its own, since a fork may copy a lock that is held.
+    """
+    return _LOCKS.get(os.getpid()) or _LOCKS.setdefault(os.getpid(), threading.RLock())
+
+
+class Hold:
+    """Marks a value as one that the program may use again, which the server is then offered to keep."""
+
+    __slots__ = ("node",)
+
+    def __init__(self, node: Node) -> None:
+        self.node = node
+        node.holders += 1
+
+    def __del__(self) -> None:
+        self.node.holders -= 1
+
+
+class Cell:
+    __slots__ = (
+        "__weakref__",
+        "_base",
+        "_current",
+        "_depth",
+        "_hold",
+        "_is_decided",
+        "_is_in_use",
+        "_is_read_only",
+        "_value",
+        "_view",
+        "_views",
+        "layout",
+    )
+
+    def __init__(self, node: Node, layout: Layout) -> None:
+        self.layout = layout
+        # An owner's value.
+        self._value: Node | None = node
+        # Its value, while an array stands for it and no write has outdated that.
+        self._hold: Hold | None = Hold(node)
+        self._is_in_use = self._is_decided = True
+        self._is_read_only = False
+        self._base: Cell | None = None
+        self._view: View | None = None
+        self._depth = 0
+        # Its views, and those of them that have been made or read since the last write.
+        self._views: WeakSet[Cell] | None = None
+        self._current: WeakSet[Cell] | None = None
+
+    def link(self, base: "Cell", view: View, read_from: Node) -> None:
+        """Makes this new cell a view of `base`, whose value was `read_from` at the call."""
+        with _links():
+            self._attach(base, view)
+            self._value, self._is_decided = None, False
+            self._is_read_only = view.call.op in _views.READ_ONLY
+            if base.read() is not read_from:
+                self._hold = None
+            self._mark_current()
+            if self._depth % _MOST_LINKS == 0:
+                self._drop_unseen_bases()
+
+    def release(self) -> None:
+        """Hears that its array is gone. It may run on any thread at any point, so it takes no lock."""
+        self._is_in_use, self._hold = False, None
+
+    def read(self) -> Node:
+        hold = self._hold
+        if hold:
+            return hold.node
+        with _links():
+            node = self._values()[0]
+            node.meta = node.meta or self.layout.meta
+            self._hold = Hold(node)
+            self._mark_current()
+            return node
+
+    @property
+    def is_linked(self) -> bool:
+        """Whether it is, or may be, a view."""
+        return self._base is not None
+
+    def may_overlap(self, other: "Cell") -> bool:
+        return [*self._chain()][-1] is [*other._chain()][-1]
+
+    def is_written_view(self, base: "Cell", view: Callable[[], View]) -> bool:
+        """Whether a write has shown it to be that view of `base`."""
+        return self._base is base and self._is_decided and self._view == view()
+
+    def write(self, session: Session, change: Callable[[Node], Node], check: Callable[[Node], None]) -> None:
+        """Gives it the value `change(old)`, if `check` passes. It starts again if another thread writes."""
+        while True:
+            with _links():
+                self._drop_unseen_bases()
+            owner = self._decide_links(session)
+            self._shorten_chain(session)
+            with _links():
+                chain, values = list(self._chain()), self._values()
+                views = [cell._view for cell in chain if cell._view]
+            new = change(values[0])
+            for view, base in zip(views, values[1:], strict=True):
+                new = view.write(session, base, new)
+            hold = Hold(new)
+            check(new)
+            with _links():
+                outdated = list(owner._current_views())
+                if owner._value is values[-1] and all(cell._is_decided for cell in outdated):
+                    new.meta = new.meta or values[-1].meta
+                    owner.layout.rewritten(new)
+                    owner._value, owner._hold, owner._current = new, hold, None
+                    for cell in outdated:
+                        cell._outdate()
+                    return
+
+    def _chain(self) -> Iterator["Cell"]:
+        """This cell, its base, and so on to the owner."""
+        cell: Cell | None = self
+        while cell:
+            yield cell
+            cell = cell._base
+
+    def _values(self) -> list[Node]:
+        """The values of the cells of its chain."""
+        values: list[Node] = []
+        for cell in reversed(list(self._chain())):
+            hold, view = cell._hold, cell._view
+            node = hold.node if hold else view.read(values[-1]) if view else cell._value
+            assert node
+            node.meta = node.meta or cell.layout.meta
+            values.append(node)
+        return values[::-1]
+
+    def _current_views(self) -> Iterator["Cell"]:
+        """Each after its base. Those of a cell that meanwhile becomes an owner are left out."""
+        stack = list(self._current or ())
+        while stack:
+            yield (cell := stack.pop())
+            with _links():
+                stack += cell._current or () if cell._base else ()
+
+    def _mark_current(self) -> None:
+        cell = self
+        while (base := cell._base) and cell not in (base._current or ()):
+            if base._current is None:
+                base._current = WeakSet()
+            base._current.add(cell)
+            cell = base
+
+    def _outdate(self) -> None:
+        hold = self._hold
+        self.layout.learn(hold.node.meta if hold else None)
+        self._hold = self._current = None
+
+    def _attach(self, base: "Cell", view: View) -> None:
+        if base._views is None:
+            base._views = WeakSet()
+        base._views.add(self)
+        self._base, self._view, self._depth = base, view, base._depth + 1
+
+    def _detach(self) -> None:
+        if base := self._base:
+            for cells in (base._views, base._current):
+                if cells:
+                    cells.discard(self)
+
+    def _become_owner(self) -> None:
+        self._value = self._values()[0]
+        self._detach()
+        self._base, self._view, self._depth, self._is_decided = None, None, 0, True
+
+    def _drop_unseen_bases(self) -> None:
+        """Lets go of the bases that no other array can see. A write need not reach those."""
+        chain = list(self._chain())
+        while len(chain) > 1 and not (chain[-1]._is_in_use or chain[-1]._is_read_only):
+            if len(chain[-1]._views or ()) > 1 or chain[-2]._view_is("imag"):
+                break
+            chain.pop()
+        if chain[-1]._base:
+            chain[-1]._become_owner()
+
+    def _view_is(self, op: str) -> bool:
+        return bool(self._view and self._view.call.op == op)
+
+    def _decide_links(self, session: Session) -> "Cell":
+        """Decides the links that a write to this cell concerns, and gives its owner."""
+        for owner in self._chain():
+            owner._decide(session)
+            if owner._is_read_only:
+                raise ValueError("assignment destination is read-only")
+        with _links():
+            views = owner._current_views()
+            cell = next(views, None)
+        while cell:
+            cell._decide(session)
+            cell = next(views, None)
+        return owner
+
+    def _decide(self, session: Session) -> None:
+        base, view = self._base, self._view
+        if self._is_decided or not base or not view:
+            return
+        op = view.call.op
+        try:
+            is_view: bool | None = not (base.layout.is_scalar(session) or self.layout.is_scalar(session))
+            if is_view and (op in _views.SOMETIMES or view.call.reads):
+                is_view = self.layout.is_view(session)
+        except Error as failure:
+            if not failure.step:
+                raise
+            # An array that cannot be computed says so when it is used, and need not stop this write.
+            is_view = False
+        if is_view is None:
+            raise ValueError(
+                f"this write concerns the result of a {op}, and arrayd cannot tell whether NumPy would have "
+                f"made that a view or a copy; call copy() before or after the {op}"
+            )
+        with _links():
+            if not is_view and self._base:
+                self._become_owner()
+                # The `imag` of a real array is read-only zeros, and the `diag` of a vector is a new matrix.
+                if op in ("imag", "diag"):
+                    self._is_read_only = op == "imag" and base.layout.meta is not None
+            self._is_decided = True
+
+    def _shorten_chain(self, session: Session) -> None:
+        """Links a distant view straight to the owner, by the positions of its elements there."""
+        while len(chain := list(self._chain())) > _MOST_LINKS + 1:
+            cell, *between, owner = chain[-_MOST_LINKS - 1 :]
+            views = [link._view for link in (*reversed(between), cell) if link._view]
+            if any(view.call.op in ("real", "imag") for view in views):
+                return
+            positions = _views.positions(session.meta(owner._values()[0]).shape)
+            for view in views:
+                positions = view.read(positions)
+            session.shorten(positions)
+            with _links():
+                cell._detach()
+                cell._attach(owner, View.at(positions))
+                cell._mark_current()
