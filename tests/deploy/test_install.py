@@ -8,7 +8,7 @@ import pytest
 
 from commands import run
 from harness import ROOT, Server
-from test_docs import EXAMPLE, lines
+from harness.docs import EXAMPLE, lines
 
 
 def from_path(prefix):

@@ -35,11 +35,15 @@ def _entry(server: Server, op: Any) -> str:
     others = [f"`{alias}`" for alias in op["aliases"]]
     others += [f"`{alias}=` for `{param['name']}=`" for param in op["params"] for alias in param["aliases"]]
     also = f" Also written {', '.join(others)}." if others else ""
-    example = [f">>> {line}" for line in op["example"].splitlines()]
-    result = server.run(op["example"])
-    example += map(_shown, result if isinstance(result, tuple) else [result])
-    lines = "\n".join(example)
+    lines = transcript(server, op["example"])
     return f"### {op['name']}\n\n`{_signature(op)}`\n\n{op['summary']}{also}\n\n```pycon\n{lines}\n```\n"
+
+
+def transcript(server: Server, program: str) -> str:
+    """A program and its results, as Python's prompt would show them."""
+    result = server.run(program)
+    shown = map(_shown, result if isinstance(result, tuple) else [result])
+    return "\n".join([*(f">>> {line}" for line in program.splitlines()), *shown])
 
 
 def _signature(op: Any) -> str:

@@ -1,38 +1,16 @@
 """The docs' commands run as pasted, their links lead somewhere, and the generated pages are current."""
 
-import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 import gpu_support
 import op_reference
-from harness import ROOT, binary, tool
-from harness.client import client_environment
+from harness import ROOT, docs
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-# A sh block, and the text or json block that may follow it directly with its output.
-EXAMPLE = re.compile(r"^```sh\n(.*?)^```\n(?:\s*^```(text|json)\n(.*?)^```$)?", re.MULTILINE | re.DOTALL)
+PAGES = [*docs.pages(ROOT), ROOT / "CHANGELOG.md"]
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def json_values(text):
-    values = []
-    while text := text.lstrip():
-        value, end = json.JSONDecoder().raw_decode(text)
-        values.append(value)
-        text = text[end:]
-    return values
-
-
-def lines(text):
-    return [line.rstrip() for line in text.strip("\n").splitlines()]
 
 
 @pytest.mark.parametrize(
@@ -44,31 +22,8 @@ def lines(text):
     ],
 )
 def test_the_commands_run_as_pasted(page, start_server, request, tmp_path):
-    examples = EXAMPLE.findall(page.read_text())
     server = request.getfixturevalue("start_gpu")() if "gpu" in request.keywords else start_server()
-    (tmp_path / "proto").symlink_to(ROOT / "proto")
-    # One shell runs them all, as a reader's would, and a NUL byte marks where each block's output ends.
-    script = "".join(f"{commands}printf '\\0'\n" for commands, _, _ in examples)
-    for name in {"curl", "grpcurl"} & set(re.findall(r"\w+", script)):
-        tool(name)
-    path = [binary("arrayctl").parent, Path(sys.executable).parent, os.environ["PATH"]]
-    shell = subprocess.run(
-        ["bash", "-e", "-o", "pipefail", "-c", script.replace("localhost:7117", server.address)],
-        cwd=tmp_path,
-        env={**client_environment(server), "PATH": os.pathsep.join(map(str, path))},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-    )
-    outputs = shell.stdout.split("\0")
-    assert shell.returncode == 0, f"{examples[len(outputs) - 1][0]}{outputs[-1]}{shell.stderr}"
-    for (commands, language, expected), output in zip(examples, outputs[:-1], strict=True):
-        if language:
-            read = json_values if language == "json" else lines
-            assert read(output) == read(expected), commands
-        else:
-            # curl succeeds even where the server refuses.
-            assert '"code":' not in output, commands
+    docs.assert_examples_run(page, server, tmp_path)
 
 
 @each_page
