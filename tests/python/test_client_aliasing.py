@@ -71,6 +71,8 @@ def test_drawn_programs_leave_numpys_values(xp, batch, seed, effort):
         "y = x * 1j; y.real = np.inf; y.imag[0] = -0.0; y[1].real[1:] = 3",
         "y = x[:, ::-1]; y.sort()",
         "np.clip(x, 1, 3, x)",
+        "y = np.diag(x[0] + 1); y[0, 1] = 7",
+        "y = np.einsum('ij->ji', x, order='C'); y[0] = 7",
         "y = [np.may_share_memory(x[1], z) for z in (x.T, x + 1, np.ones(3))]",
         "y = np.diff(x, 0); y += 1",
         "y = xp.asarray([0.0, 2, 9]); np.histogram(x, y)[1][0] = -1",

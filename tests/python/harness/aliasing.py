@@ -84,6 +84,11 @@ class _Drawing:
         found = list(variables(self.names).items())
         return self.random.choice(found[-2:] if self.random.random() < 0.6 else found)
 
+    def _base(self) -> tuple[str, Any]:
+        """A variable, or now and then a result that no variable holds."""
+        name, x = self._variable()
+        return (f"({name} + 1)", x) if self.random.random() < 0.1 else (name, x)
+
     def _target(self) -> str:
         if self._count and self.random.random() < 0.15:
             return self._variable()[0]
@@ -139,7 +144,7 @@ class _Drawing:
         return f"{self._target()} = {made}"
 
     def view(self) -> str:
-        name, x = self._variable()
+        name, x = self._base()
         made = self._drawn(
             *[lambda: f"{name}[{self._key(x)}]"] * 6,
             *[lambda: f"{name}.T"] * 3,
@@ -166,7 +171,7 @@ class _Drawing:
         return f"{self._target()} = {made}"
 
     def reshape(self) -> str:
-        name, x = self._variable()
+        name, x = self._base()
         made = self.one_of(
             *[f"{name}.reshape({self._shape(x.size)})", f"{name}.reshape(-1)", f"{name}.ravel()"] * 2,
             f"np.reshape({name}, {self._shape(x.size)}, order={self.one_of('F', 'A')!r})",

@@ -22,6 +22,9 @@ from arrayd._views import View
 
 # A chain of views of views is shortened beyond this length, as in a loop over `x = x[1:]`.
 _MOST_LINKS = 32
+# Whether these can be written to depends on their base. The `imag` of a real array is read-only zeros, and
+# the `diag` of a vector is a new matrix.
+_SOMETIMES_READ_ONLY = ("imag", "diag")
 
 _LOCKS: dict[int, AbstractContextManager[bool]] = {}
 
@@ -202,14 +205,15 @@ class Cell:
         """Lets go of the bases that no other array can see. A write need not reach those."""
         chain = list(self._chain())
         while len(chain) > 1 and not (chain[-1]._is_in_use or chain[-1]._is_read_only):
-            if len(chain[-1]._views or ()) > 1 or chain[-2]._view_is("imag"):
+            if len(chain[-1]._views or ()) > 1 or chain[-2]._op in _SOMETIMES_READ_ONLY:
                 break
             chain.pop()
         if chain[-1]._base:
             chain[-1]._become_owner()
 
-    def _view_is(self, op: str) -> bool:
-        return bool(self._view and self._view.call.op == op)
+    @property
+    def _op(self) -> str | None:
+        return self._view.call.op if self._view else None
 
     def _decide_links(self, session: Session) -> "Cell":
         """Decides the links that a write to this cell concerns, and gives its owner."""
@@ -247,8 +251,7 @@ class Cell:
         with _links():
             if not is_view and self._base:
                 self._become_owner()
-                # The `imag` of a real array is read-only zeros, and the `diag` of a vector is a new matrix.
-                if op in ("imag", "diag"):
+                if op in _SOMETIMES_READ_ONLY:
                     self._is_read_only = op == "imag" and base.layout.meta is not None
             self._is_decided = True
 
@@ -257,6 +260,7 @@ class Cell:
         while len(chain := list(self._chain())) > _MOST_LINKS + 1:
             cell, *between, owner = chain[-_MOST_LINKS - 1 :]
             views = [link._view for link in (*reversed(between), cell) if link._view]
+            # Half of a complex number has no position.
             if any(view.call.op in ("real", "imag") for view in views):
                 return
             positions = _views.positions(session.meta(owner._values()[0]).shape)

@@ -25,6 +25,8 @@ def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, An
     """The call for the server, and the same call as NumPy's rules of layout see it."""
     encoder = _Encoder(session, packs_lists=op not in _CONVERTING)
     sent, outlined = encoder.encode_all(args)
+    if not kwargs:
+        return Call(op, sent, {}, encoder.reads), Recipe(op, outlined, {}, encoder.operands)
     sent_options, outlined_options = encoder.encode_all(kwargs.values())
     return (
         Call(op, sent, dict(zip(kwargs, sent_options, strict=True)), encoder.reads),
@@ -39,19 +41,22 @@ class _Encoder:
         self.operands: list[Layout] = []
 
     def encode_all(self, values: Any) -> tuple[list[Any], list[Any]]:
-        pairs = [self._encode(value) for value in values]
-        return [sent for sent, _ in pairs], [outlined for _, outlined in pairs]
+        all_sent, all_outlined = [], []
+        for sent, outlined in map(self._encode, values):
+            all_sent.append(sent)
+            all_outlined.append(outlined)
+        return all_sent, all_outlined
 
     def _encode(self, value: Any) -> tuple[Any, Any]:
         """`value` as JSON with nodes for its arrays, and as Python's value with layouts for them."""
         if isinstance(value, Array):
             return self._array(node_of(self._session, value), value._cell.layout)
+        if value is None or isinstance(value, int | str):
+            return value, value
         # NumPy's scalars have a dtype, though some are also Python's floats.
         if isinstance(value, np.number | np.bool_):
             self.reads.append(self._session.upload(np.asarray(value)))
             return self.reads[-1], value
-        if value is None or isinstance(value, int | str):
-            return value, value
         if isinstance(value, float):
             return value if math.isfinite(value) else {"float": _spelled(value)}, value
         if isinstance(value, complex):

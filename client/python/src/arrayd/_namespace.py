@@ -251,7 +251,8 @@ class Namespace(_Functions):
         if any(read.meta and 0 in read.meta.shape for read in call.reads):
             # Dask tries ops on empty arrays to learn their dtypes, and needs an error to come at the call.
             self._session.planned(node)
-        return self._checked(x)
+        self._check(node)
+        return x
 
     def _node(self, op: str, /, *args: Any) -> Node:
         """A call whose result is to become the value of an array that exists."""

@@ -27,11 +27,14 @@ def call(
     xp: "Namespace", op: Op, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Calls `run` with the arguments that `op` has, and carries out NumPy's other options."""
+    if not kwargs and len(args) <= (op.most_positional or len(args)):
+        op.check(args, kwargs)
+        return run(*args, **kwargs)
     args, named = _named_beyond(op, args)
     if repeated := named.keys() & kwargs.keys():
         raise TypeError(f"{op.name}() got multiple values for argument {min(repeated)!r}")
     options = {name: value for name, value in {**named, **kwargs}.items() if not _is_idle(op, name, value)}
-    ufunc = getattr(np, op.name, None)
+    ufunc = vars(np).get(op.name)
     is_ufunc = isinstance(ufunc, np.ufunc)
     out, casting = options.pop("out", None), options.pop("casting", None)
     (out,) = out if isinstance(out, tuple) else (out,)
@@ -47,7 +50,9 @@ def call(
     if out is None:
         if where is not True:
             result = xp.where(_mask(xp, where), result, xp.zeros_like(result))[()]
-        return _in_order(result, order, args) if order else result
+        # A view keeps its base's order.
+        is_view = op.name == "einsum" and order and result._cell.layout.is_view(xp._session)
+        return _in_order(result, order, args) if order and not is_view else result
 
     if not isinstance(out, Array | np.ndarray) or not isinstance(result, Array):
         raise TypeError(f"{op.name} cannot keep its result in a {type(out).__name__}")

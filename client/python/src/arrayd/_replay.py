@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ class Operand(NamedTuple):
     strided: Strided
 
 
+@cache
 def is_elementwise(op: str) -> bool:
     function = getattr(np, op, None)
     return isinstance(function, np.ufunc) and not function.signature
