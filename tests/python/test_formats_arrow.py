@@ -147,6 +147,9 @@ def test_a_stream_without_its_end_marker_is_refused_only_if_rows_are_missing(ser
     whole = table_of(pa.array(range(6)), shape="[6]")
     assert_same(upload(server, written(whole).removesuffix(END_MARKER)), np.arange(6))
     assert "4 of 6 rows" in refusal(server, written(whole[:4]).removesuffix(END_MARKER)).detail
+    pair = pa.table({"a": [1, 2], "b": [3, 4]}, metadata={"arrayd:shape": "[2, 2]"})
+    assert_same(upload(server, written(pair).removesuffix(END_MARKER)), np.array([[1, 3], [2, 4]]))
+    assert "1 of 2 rows" in refusal(server, written(pair[:1]).removesuffix(END_MARKER)).detail
 
 
 @pytest.mark.parametrize("compression", [None, "lz4"])
@@ -159,7 +162,8 @@ def test_a_stream_without_its_end_marker_is_refused_only_if_rows_are_missing(ser
         (pa.array([[1, 2], [3, 4], [5, None]]), "row 2, item [1] is null"),
         (pa.table({"a": [1, 2, 3], "b": [1, 2, None]}), 'column "b": row 2 is null'),
         (pa.array([[1, 2], [3, 4], [5]]), "row 2 is a list of 1 where others have 2"),
-        (pa.table({"a": [1], "b": [1.5]}), 'column "a" is int64 and column "b" is float64'),
+        (pa.array([[1.5], [2.5], None]), "row 2 is null in place of a list"),
+        (pa.table({"a": pa.array([1, None], "int8"), "b": np.ones(2, "float32")}), "int8 cannot hold"),
         (pa.table({}), "no columns"),
         (table_of(pa.array([1.5]), dtype="float32"), "arrayd:dtype says float32"),
         (table_of(pa.array([1.5]), dtype="complex128"), "arrayd:dtype says complex128"),

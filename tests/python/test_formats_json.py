@@ -78,6 +78,39 @@ def test_values_are_converted_as_numpy_does(server, data, dtype):
     assert_same(upload(server, json.dumps({"dtype": dtype, "data": data})), np.array(data, dtype))
 
 
+@pytest.mark.parametrize(
+    ("data", "dtype"),
+    [
+        ([1.5, None], None),
+        ([[None, 2], [True, 1e3]], None),
+        ([None, 1], "float16"),
+        ([None, None], "float32"),
+        (None, "float64"),
+    ],
+)
+def test_null_among_floats_is_nan(server, data, dtype):
+    tensor, expected = {"data": data, "dtype": dtype}, np.array(data, dtype or float)
+    assert_same(upload(server, json.dumps(tensor)), expected)
+    assert_same(server.run("x", x=tensor if dtype else data), expected)
+
+
+def test_null_is_nan_in_complex_data(server):
+    assert_same(
+        upload(server, '{"dtype": "complex64", "data": [[1, null]]}'), np.array([complex(1, np.nan)], "c8")
+    )
+    assert_same(upload(server, '[{"complex": [1, 2]}, null]'), np.array([1 + 2j, None], complex))
+
+
+def test_a_length_may_be_written_as_a_whole_float(server):
+    expected = np.arange(20, dtype=np.uint8).reshape(2, 10)
+    assert_same(
+        upload(server, f'{{"shape": [2.0, 1e1], "dtype": "uint8", "data": {list(range(20))}}}'), expected
+    )
+    headers = {"Arrayd-Dtype": "uint8", "Arrayd-Shape": "[2.0, 1e1]"}
+    server.http.put("/v1/arrays/formats/raw", content=expected.tobytes(), headers=headers).raise_for_status()
+    assert_same(server.get("formats/raw"), expected)
+
+
 def test_a_byte_order_mark_and_windows_line_ends_are_accepted(server):
     body = json.dumps({"data": [[1, 2]]}, indent=2).replace("\n", "\r\n").encode("utf-8-sig")
     assert_same(upload(server, body), np.array([[1, 2]]))
@@ -129,6 +162,18 @@ def test_a_float32_survives_being_read_as_a_double_first(server):
         ("[[1, [2]]]", "invalid_argument", "at [0][1]: the lists are ragged"),
         ("[[], [1]]", "invalid_argument", "at [1]: the lists are ragged"),
         ("[1, null]", "invalid_argument", "at [1]: expected a number, found null"),
+        ("[null]", "invalid_argument", "NaN only among floats"),
+        (
+            '{"dtype": "bool", "data": [0.5, null]}',
+            "invalid_argument",
+            "at [1]: expected a number, found null",
+        ),
+        ("[[1.5], null]", "invalid_argument", "at [1]: the lists are ragged: expected a list, found null"),
+        ("[1.5, nul]", "invalid_argument", "invalid JSON"),
+        ('{"shape": [1.5], "data": [1]}', "invalid_argument", "found 1.5"),
+        ('{"shape": [-1.0], "data": [1]}', "invalid_argument", "found -1"),
+        ('{"shape": [Infinity], "data": [1]}', "invalid_argument", "found inf"),
+        ('{"shape": [1e300], "data": [1]}', "too_large", "2**63"),
         ('[1, "two"]', "invalid_argument", 'at [1]: expected a number, found the string "two"'),
         ("[1,\n 2,\n 3 4]", "invalid_argument", "(line 3, column 4)"),
         ("[1, nan]", "invalid_argument", "invalid JSON"),

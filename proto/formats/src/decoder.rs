@@ -57,7 +57,7 @@ impl Decoder {
         Err(error)
     }
 
-    /// Whether the next bytes may be compressed, and so be far more work than their length.
+    /// Whether the next bytes may be compressed or need converting, and so be far more work than their length.
     pub fn may_inflate(&self) -> bool {
         match &self.state {
             Ok(State::Sniffing(_) | State::ArrowFile(_)) => true,

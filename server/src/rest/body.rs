@@ -1,5 +1,6 @@
 //! Reads a body, or one part of it, as a tensor, as text or as an argument.
 
+use arrayd_formats::json::Reader;
 use arrayd_formats::{Decoder, Format, MAX_JSON, SNIFF_LEN};
 use arrayd_request::Arg;
 use arrayd_tensor::{BufferMut, ByteCount, DType, Memory, Result, Shape, Tensor, bail, byte_size, error};
@@ -123,10 +124,10 @@ fn raw_layout(headers: &HeaderMap) -> Result<Option<(DType, Shape)>> {
     match (header(headers, "Arrayd-Dtype")?, header(headers, "Arrayd-Shape")?) {
         (None, None) => Ok(None),
         (Some(dtype), Some(shape)) => {
-            let lengths: Vec<usize> = serde_json::from_str(shape).map_err(|_| {
-                error!(InvalidArgument, "Arrayd-Shape must be a list of lengths like [2, 3], not {shape:?}")
+            let lengths = Reader::parse(shape.as_bytes(), Reader::shape).map_err(|cause| {
+                cause.about(format_args!("Arrayd-Shape must be a list of lengths like [2, 3], not {shape:?}"))
             })?;
-            Ok(Some((dtype.parse()?, lengths.into())))
+            Ok(Some((dtype.parse()?, lengths)))
         }
         _ => bail!(InvalidArgument, "a raw tensor needs both headers, Arrayd-Dtype and Arrayd-Shape"),
     }

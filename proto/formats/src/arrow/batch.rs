@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use arrayd_tensor::{ByteCount, Charge, DType, Error, Memory, Result, bail, error};
+use arrayd_tensor::{BufferMut, ByteCount, Charge, DType, Error, Kind, Memory, Result, bail, error};
 use arrow_ipc::RecordBatch;
 
 use super::codec::{Codec, Contents};
@@ -29,6 +29,8 @@ struct Part {
     depth: usize,
     /// The length of the array.
     slots: usize,
+    /// The dtype of the column's innermost values.
+    stored: DType,
 }
 
 #[derive(Clone, Copy)]
@@ -45,6 +47,8 @@ pub struct BatchReader {
     /// The part that is being read, whose `used` slots have been checked.
     current: Option<Part>,
     used: Range<usize>,
+    /// The validity bitmap of the values that are being read, if some of them are null.
+    validity: Option<BufferMut>,
     /// How much of the body has been read.
     at: usize,
     body_len: usize,
@@ -60,15 +64,32 @@ impl BatchReader {
         let (mut nodes, mut buffers) = (nodes.iter(), buffers.iter());
         let mismatch = || damaged("a batch does not have the arrays and buffers that the schema needs");
         let rows = unsigned(batch.length(), "the length of a batch")?;
+        let mut view_buffers = batch.variadicBufferCounts().unwrap_or_default().iter();
+        let levels = &table.columns.common.levels;
+        let mut column = 0;
         let mut end = 0;
-        for column in 0..table.names.len() {
-            for depth in 0..=table.column.levels.len() {
+        for skipped in &table.columns.skipped {
+            if let Some(extent) = skipped {
+                let mut buffer_count = extent.buffers;
+                for _ in 0..extent.views {
+                    let more = unsigned(view_buffers.next().ok_or_else(mismatch)?, "a count of buffers")?;
+                    buffer_count = buffer_count.saturating_add(more);
+                }
+                if nodes.by_ref().take(extent.nodes).count() < extent.nodes
+                    || buffers.by_ref().take(buffer_count).count() < buffer_count
+                {
+                    return Err(mismatch());
+                }
+                continue;
+            }
+            let stored = table.columns.data[column].stored;
+            for depth in 0..=levels.len() {
                 let node = nodes.next().ok_or_else(mismatch)?;
                 let slots = unsigned(node.length(), "the length of an array")?;
                 if depth == 0 && slots != rows {
                     return Err(damaged(format_args!("a batch of {rows} rows has a column of {slots}")));
                 }
-                let contents = match table.column.levels.get(depth) {
+                let contents = match levels.get(depth) {
                     Some(Level::Fixed { .. }) => None,
                     Some(&Level::Variable { width, .. }) => Some(Role::Offsets { width }),
                     None => Some(Role::Values),
@@ -83,9 +104,10 @@ impl BatchReader {
                         return Err(damaged("a buffer overlaps another, or lies outside the body"));
                     }
                     end = start + len;
-                    parts.push(Part { role, place: start..end, column, depth, slots });
+                    parts.push(Part { role, place: start..end, column, depth, slots, stored });
                 }
             }
+            column += 1;
         }
         if nodes.next().is_some() || buffers.next().is_some() {
             return Err(mismatch());
@@ -96,6 +118,7 @@ impl BatchReader {
             parts: parts.into_iter(),
             current: None,
             used: 0..0,
+            validity: None,
             at: 0,
             body_len,
             joiner: Joiner::default(),
@@ -118,6 +141,9 @@ impl BatchReader {
                 self.current = Some(part);
                 return Ok(false);
             }
+            if let Some(bitmap) = self.validity.take_if(|_| matches!(part.role, Role::Values)) {
+                table.write_nans(part.column, nulls(&bitmap, self.used.clone()))?;
+            }
         }
         let done = self.skip_to(self.body_len, input);
         if done {
@@ -136,7 +162,7 @@ impl BatchReader {
         match part.role {
             Role::Validity { .. } if part.depth == 0 => self.used = 0..self.rows,
             Role::Validity { .. } => {
-                if let Level::Fixed { len, .. } = table.column.levels[part.depth - 1] {
+                if let Level::Fixed { len, .. } = table.columns.common.levels[part.depth - 1] {
                     self.used = self.used.start.saturating_mul(len)..self.used.end.saturating_mul(len);
                 }
                 if self.used.end > part.slots {
@@ -146,7 +172,7 @@ impl BatchReader {
             Role::Offsets { .. } => {}
             Role::Values => {
                 if self.codec.is_none() {
-                    check_len(&part, part.place.len(), table)?;
+                    check_len(&part, part.place.len())?;
                 }
                 if part.column == 0 {
                     table.grow(self.rows, memory)?;
@@ -160,16 +186,8 @@ impl BatchReader {
     fn read(&mut self, part: &Part, input: &mut &[u8], table: &mut Table, memory: &Memory) -> Result<bool> {
         match part.role {
             Role::Validity { has_nulls: false } => Ok(true),
-            Role::Values if self.codec.is_none() && table.column.stored != DType::Bool => {
-                let size = table.column.stored.size();
-                let start = part.place.start + self.used.start * size;
-                let end = part.place.start + self.used.end * size;
-                if self.skip_to(start, input) {
-                    let bytes = take(input, end - self.at);
-                    table.write(part.column, self.at - start, bytes);
-                    self.at += bytes.len();
-                }
-                Ok(self.at == end)
+            Role::Values if self.codec.is_none() && part.stored != DType::Bool => {
+                self.read_values(part, input, table, memory)
             }
             _ => {
                 let Some(buffer) = self.joiner.join(input, part.place.len(), memory)? else {
@@ -182,14 +200,40 @@ impl BatchReader {
         }
     }
 
+    /// Writes uncompressed values into the table as they arrive, and says whether the last has.
+    fn read_values(
+        &mut self,
+        part: &Part,
+        input: &mut &[u8],
+        table: &mut Table,
+        memory: &Memory,
+    ) -> Result<bool> {
+        let size = part.stored.size();
+        let start = part.place.start + self.used.start * size;
+        let end = part.place.start + self.used.end * size;
+        if !self.skip_to(start, input) {
+            return Ok(false);
+        }
+        while self.at < end {
+            // A value that is cut between two pieces of input is joined and written on its own.
+            let whole = if self.joiner.is_empty() { input.len().min(end - self.at) / size } else { 0 };
+            let Some(values) = self.joiner.join(input, whole.max(1) * size, memory)? else {
+                return Ok(false);
+            };
+            table.write(part.column, (self.at - start) / size, &values)?;
+            self.at += values.len();
+        }
+        Ok(true)
+    }
+
     fn read_whole(&mut self, part: &Part, buffer: &[u8], table: &mut Table, memory: &Memory) -> Result<()> {
         if self.used.is_empty() {
             self.used = 0..0;
             return Ok(());
         }
         let contents = Contents::of(buffer, self.codec)?;
-        let needed = check_len(part, contents.len(), table)?;
-        let is_packed = table.column.stored == DType::Bool;
+        let needed = check_len(part, contents.len())?;
+        let is_packed = part.stored == DType::Bool;
         let bytes = match contents {
             Contents::Plain(bytes) => Joined::Borrowed(bytes),
             Contents::Compressed { codec, frame, len } => {
@@ -206,10 +250,10 @@ impl BatchReader {
                         "the Arrow data inflates to over {MAX_INFLATED} times {limit} (--memory)"
                     );
                 }
-                let is_tail = table.names.len() == 1 && self.used.start == 0 && !is_packed;
+                let is_tail = table.columns.data.len() == 1 && self.used.start == 0 && !is_packed;
                 if matches!(part.role, Role::Values) && is_tail {
                     let end = table.data.len();
-                    let start = end - self.used.len() * table.column.stored.size();
+                    let start = end - self.used.len() * part.stored.size();
                     table.data.resize(start.saturating_add(len))?;
                     codec.inflate(frame, &mut table.data.bytes_mut()[start..])?;
                     return table.data.resize(end);
@@ -222,28 +266,40 @@ impl BatchReader {
         };
         let Range { start, end } = self.used;
         match part.role {
-            Role::Validity { .. } => return self.refuse_nulls(part, &bytes, table),
+            Role::Validity { .. } => return self.read_validity(part, &bytes, table, memory),
             Role::Offsets { width } => {
                 self.used =
                     self.read_offsets(part, &bytes[start * width..(end + 1) * width], width, table)?;
             }
             Role::Values if is_packed => table.write_bits(part.column, &bytes, start..end),
             Role::Values => {
-                let size = table.column.stored.size();
-                table.write(part.column, 0, &bytes[start * size..end * size]);
+                let size = part.stored.size();
+                table.write(part.column, 0, &bytes[start * size..end * size])?;
             }
         }
         Ok(())
     }
 
-    fn refuse_nulls(&self, part: &Part, bitmap: &[u8], table: &Table) -> Result<()> {
-        match self.used.clone().position(|slot| bitmap[slot / 8] >> (slot % 8) & 1 == 0) {
-            Some(slot) => Err(refusal(part, slot, table, "is null, which a tensor cannot hold")),
-            None if self.used.len() == part.slots => {
-                Err(damaged("an array counts nulls that it does not have"))
+    /// Keeps the bitmap of values whose nulls become NaN, and refuses any other null.
+    fn read_validity(&mut self, part: &Part, bitmap: &[u8], table: &Table, memory: &Memory) -> Result<()> {
+        let Some(slot) = nulls(bitmap, self.used.clone()).next() else {
+            if self.used.len() == part.slots {
+                return Err(damaged("an array counts nulls that it does not have"));
             }
-            None => Ok(()),
+            return Ok(());
+        };
+        let common = &table.columns.common;
+        if part.depth < common.levels.len() {
+            return Err(refusal(part, slot, table, "is null in place of a list, which a tensor cannot hold"));
         }
+        // pyarrow turns integers with nulls into float64, so they keep their value only in such a table.
+        if part.stored.kind() != Kind::Float && common.stored != DType::Float64 {
+            let fault =
+                format!("is null, which {} cannot hold; cast the column to a float for NaN", part.stored);
+            return Err(refusal(part, slot, table, &fault));
+        }
+        self.validity = Some(memory.copy(&bitmap[..self.used.end.div_ceil(8)])?);
+        Ok(())
     }
 
     /// Checks that the used lists all have one length, and returns the slots that they reach.
@@ -264,7 +320,7 @@ impl BatchReader {
         for slot in 0..self.used.len() {
             let end = offset(slot + 1)?;
             let found = end.checked_sub(start).ok_or_else(|| damaged("the offsets of a list decrease"))?;
-            if let Level::Variable { len, .. } = &mut table.column.levels[part.depth]
+            if let Level::Variable { len, .. } = &mut table.columns.common.levels[part.depth]
                 && let expected = *len.get_or_insert(found)
                 && found != expected
             {
@@ -278,13 +334,17 @@ impl BatchReader {
     }
 }
 
+/// The positions of the nulls among the `used` slots of a validity bitmap, counted from the first of those.
+fn nulls(bitmap: &[u8], used: Range<usize>) -> impl Iterator<Item = usize> {
+    let first = used.start;
+    used.filter(|slot| bitmap[slot / 8] >> (slot % 8) & 1 == 0).map(move |slot| slot - first)
+}
+
 /// Returns the bytes that the array of `part` needs, refusing a buffer of `len` that lacks them.
-fn check_len(part: &Part, len: usize, table: &Table) -> Result<usize> {
+fn check_len(part: &Part, len: usize) -> Result<usize> {
     let needed = match part.role {
         Role::Offsets { width } => (part.slots + 1).saturating_mul(width),
-        Role::Values if table.column.stored != DType::Bool => {
-            part.slots.saturating_mul(table.column.stored.size())
-        }
+        Role::Values if part.stored != DType::Bool => part.slots.saturating_mul(part.stored.size()),
         _ => part.slots.div_ceil(8),
     };
     if len < needed {
@@ -296,11 +356,11 @@ fn check_len(part: &Part, len: usize, table: &Table) -> Result<usize> {
 /// Names the place of the `slot`th used slot of an array: `column "x": row 7, item [2]`.
 fn refusal(part: &Part, mut slot: usize, table: &Table, fault: &str) -> Error {
     let mut item = String::new();
-    for level in table.column.levels[..part.depth].iter().rev() {
+    for level in table.columns.common.levels[..part.depth].iter().rev() {
         item.insert_str(0, &format!("[{}]", slot % level.len()));
         slot /= level.len();
     }
     let (row, comma) = (table.rows + slot, if item.is_empty() { "" } else { ", item " });
     error!(InvalidArgument, "row {row}{comma}{item} {fault}")
-        .about(format!("column {:?}", table.names[part.column]))
+        .about(format!("column {:?}", table.columns.data[part.column].name))
 }

@@ -1,14 +1,14 @@
 //! Reads the type of a column as levels of lists around a dtype, refusing any other type by name.
 
 use arrayd_tensor::{DType, Kind, MAX_RANK, Result, Shape, Tuple, bail, byte_size, error};
-use arrow_ipc::{Field, FloatingPoint, Int, Precision, Type};
+use arrow_ipc::{Field, FloatingPoint, Int, Precision, Schema, Type};
 
 use super::{
-    DTYPE_KEY, EXTENSION_KEY, EXTENSION_METADATA_KEY, SHAPE_KEY, TENSOR_EXTENSION, damaged, unsigned,
+    DTYPE_KEY, EXTENSION_KEY, EXTENSION_METADATA_KEY, SHAPE_KEY, TENSOR_EXTENSION, damaged, metadata,
+    unsigned,
 };
 use crate::json::Reader;
 
-#[derive(Debug, PartialEq)]
 pub struct ColumnType {
     /// The lists, outermost first, including the pair that holds a complex value.
     pub levels: Vec<Level>,
@@ -61,7 +61,7 @@ impl ColumnType {
             }
             other => number_type(other, field.type_as_int(), field.type_as_floating_point())?,
         };
-        let dtype = match metadata(column, DTYPE_KEY) {
+        let dtype = match metadata(column.custom_metadata(), DTYPE_KEY) {
             Some(name) => name.parse::<DType>().map_err(|error| error.about(DTYPE_KEY))?,
             None => stored,
         };
@@ -78,27 +78,25 @@ impl ColumnType {
     }
 }
 
-/// The shape that the column had when arrayd wrote it.
-pub fn written_shape(column: Field) -> Result<Option<Shape>> {
-    let shape = metadata(column, SHAPE_KEY).map(|text| Reader::parse(text.as_bytes(), Reader::shape));
+/// The shape that the writer of a table declared, in the metadata of a field or else of the schema.
+pub fn declared_shape(schema: Schema) -> Result<Option<Shape>> {
+    let of_fields = schema.fields().unwrap_or_default().iter().map(|field| field.custom_metadata());
+    let text = of_fields.chain([schema.custom_metadata()]).find_map(|pairs| metadata(pairs, SHAPE_KEY));
+    let shape = text.map(|text| Reader::parse(text.as_bytes(), Reader::shape));
     shape.transpose().map_err(|error| error.about(SHAPE_KEY))
-}
-
-fn metadata<'a>(field: Field<'a>, key: &str) -> Option<&'a str> {
-    field.custom_metadata()?.iter().find(|pair| pair.key() == Some(key))?.value()
 }
 
 fn level_of(field: Field) -> Result<Option<Level>> {
     if field.dictionary().is_some() {
         bail!(UnsupportedDtype, "dictionary-encoded (categorical) values are not read; decode them first");
     }
-    let is_tensor = metadata(field, EXTENSION_KEY) == Some(TENSOR_EXTENSION);
+    let is_tensor = metadata(field.custom_metadata(), EXTENSION_KEY) == Some(TENSOR_EXTENSION);
     if let Some(list) = field.type_as_fixed_size_list() {
         let len = unsigned(list.listSize(), "the size of a list")?;
         if !is_tensor {
             return Ok(Some(Level::fixed(len)));
         }
-        let parameters = metadata(field, EXTENSION_METADATA_KEY).unwrap_or("{}");
+        let parameters = metadata(field.custom_metadata(), EXTENSION_METADATA_KEY).unwrap_or("{}");
         return tensor_level(len, parameters).map(Some).map_err(|error| error.about(TENSOR_EXTENSION));
     }
     Ok(match field.type_type() {

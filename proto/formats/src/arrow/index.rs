@@ -10,7 +10,7 @@ use arrow_ipc::{Block, Footer, FooterArgs, KeyValue, KeyValueArgs, MessageHeader
 use flatbuffers::FlatBufferBuilder;
 
 use super::message::{read_footer, read_message};
-use super::{FILE_MAGIC, damaged, unsigned};
+use super::{FILE_MAGIC, damaged, metadata, unsigned};
 
 /// Each message opens with a marker and the length of its metadata.
 const PREFIX: usize = 8;
@@ -110,7 +110,7 @@ impl<'a> FileMap<'a> {
 
     /// The value of `key` in the file's own metadata.
     pub fn metadata(&self, key: &str) -> Option<&'a str> {
-        self.0.custom_metadata()?.iter().find(|pair| pair.key() == Some(key))?.value()
+        metadata(self.0.custom_metadata(), key)
     }
 
     /// Where in the file the header of each batch lies. As an [`Encoder`](crate::Encoder) writes a

@@ -3,6 +3,7 @@
 use arrayd_tensor::{Memory, Result, byte_size};
 use bytes::Bytes;
 
+use super::column::declared_shape;
 pub use super::message::{END_OF_STREAM, check_metadata_len};
 use super::message::{MARKER, read_message};
 use super::{StreamWriter, unsigned};
@@ -19,6 +20,13 @@ pub fn prefix(metadata: &[u8]) -> Vec<u8> {
 /// The length of the body that follows `metadata`.
 pub fn body_len(metadata: &[u8]) -> Result<usize> {
     unsigned(read_message(metadata, &mut Vec::new())?.bodyLength(), "the length of a body")
+}
+
+/// The length of the first axis that the schema in `metadata` declares as its `arrayd:shape`, if any.
+pub fn declared_rows(metadata: &[u8]) -> Result<Option<usize>> {
+    let mut spare = Vec::new();
+    let Some(schema) = read_message(metadata, &mut spare)?.header_as_schema() else { return Ok(None) };
+    Ok(declared_shape(schema)?.and_then(|shape| shape.first().copied()))
 }
 
 /// What is known of a tensor's stream before its elements are.

@@ -6,10 +6,12 @@
 mod batch;
 mod codec;
 mod column;
+mod columns;
 mod file;
 mod index;
 pub mod ipc;
 mod message;
+mod pandas;
 mod schema;
 mod stream;
 mod table;
@@ -17,6 +19,8 @@ mod tensor;
 mod writer;
 
 use arrayd_tensor::{Error, Result, error};
+use arrow_ipc::KeyValue;
+use flatbuffers::{ForwardsUOffset, Vector};
 
 pub use self::file::{FILE_MAGIC, read_file};
 pub use self::index::{FileIndex, FileMap};
@@ -30,6 +34,11 @@ const DTYPE_KEY: &str = "arrayd:dtype";
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 const EXTENSION_METADATA_KEY: &str = "ARROW:extension:metadata";
 const TENSOR_EXTENSION: &str = "arrow.fixed_shape_tensor";
+
+/// The value of `key` in the custom metadata of a field, a schema or a footer.
+fn metadata<'a>(pairs: Option<Vector<'a, ForwardsUOffset<KeyValue<'a>>>>, key: &str) -> Option<&'a str> {
+    pairs?.iter().find(|pair| pair.key() == Some(key))?.value()
+}
 
 fn damaged(fault: impl std::fmt::Display) -> Error {
     error!(InvalidArgument, "the Arrow data is damaged: {fault}")

@@ -1,13 +1,14 @@
 //! Reads an IPC stream, message by message as it arrives: a schema and batches, or one tensor.
 
 use arrayd_tensor::{Memory, Result, Tensor, bail};
+use arrow_ipc::MessageHeader;
 
 use super::batch::BatchReader;
 use super::message::{MARKER, check_metadata_len, read_message};
 use super::table::Table;
 use super::tensor::TensorReader;
 use super::unsigned;
-use crate::collect::Joiner;
+use crate::collect::{Joiner, take};
 
 pub struct StreamReader {
     next: Next,
@@ -20,6 +21,7 @@ enum Next {
     Length { after_marker: bool },
     Metadata { len: usize },
     Body,
+    Unused { len: usize },
     Nothing,
 }
 
@@ -50,9 +52,11 @@ impl StreamReader {
                 }
                 Next::Metadata { len } => {
                     let Some(metadata) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
-                    self.open_message(&metadata, memory)?;
-                    Next::Body
+                    self.open_message(&metadata, memory)?
                 }
+                Next::Unused { len: 0 } => Next::Length { after_marker: false },
+                Next::Unused { .. } if input.is_empty() => return Ok(()),
+                Next::Unused { len } => Next::Unused { len: len - take(&mut input, len).len() },
                 Next::Body => match self.read_body(&mut input, memory)? {
                     true => Next::Length { after_marker: false },
                     false => return Ok(()),
@@ -68,16 +72,17 @@ impl StreamReader {
         }
     }
 
-    /// Writers compress all of their batches or none.
+    /// Whether the next bytes may be decompressed or converted. Writers compress all of their batches or none.
     pub fn may_inflate(&self) -> bool {
         match &self.contents {
             Contents::Unknown | Contents::Table(_, None) => true,
-            Contents::Table(_, Some(batch)) => batch.codec.is_some(),
+            Contents::Table(table, Some(batch)) => batch.codec.is_some() || table.columns.is_mixed,
             Contents::Tensor(_) => false,
         }
     }
 
-    fn open_message(&mut self, metadata: &[u8], memory: &Memory) -> Result<()> {
+    /// Reads the metadata of a message, and says what to do with its body.
+    fn open_message(&mut self, metadata: &[u8], memory: &Memory) -> Result<Next> {
         let mut spare = Vec::new();
         let message = read_message(metadata, &mut spare)?;
         let body_len = unsigned(message.bodyLength(), "the length of a body")?;
@@ -92,13 +97,19 @@ impl StreamReader {
             Contents::Table(table, reader) if let Some(batch) = message.header_as_record_batch() => {
                 *reader = Some(BatchReader::new(batch, body_len, table, memory)?);
             }
+            // These are the labels of a categorical index, since no column of data may have a dictionary.
+            Contents::Table(table, _)
+                if message.header_type() == MessageHeader::DictionaryBatch && table.columns.has_index() =>
+            {
+                return Ok(Next::Unused { len: body_len });
+            }
             _ => bail!(
                 InvalidArgument,
                 "unexpected Arrow {:?} message; send a schema and record batches, or one dense tensor",
                 message.header_type()
             ),
         }
-        Ok(())
+        Ok(Next::Body)
     }
 
     fn read_body(&mut self, input: &mut &[u8], memory: &Memory) -> Result<bool> {

@@ -3,7 +3,9 @@
 
 use std::slice::ChunksExactMut;
 
-use arrayd_tensor::{DType, Kind, MAX_RANK, Memory, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size};
+use arrayd_tensor::{
+    DType, Kind, MAX_RANK, Memory, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
+};
 use smallvec::SmallVec;
 
 use super::{Reader, Token};
@@ -23,16 +25,26 @@ pub struct Data<'a> {
     has_huge: bool,
     has_floats: bool,
     has_strings: bool,
+    /// The place of the first `null`, in the lists and in the text.
+    first_null: Option<(Shape, Reader<'a>)>,
     /// The place of the value that is being read.
     path: Shape,
 }
 
 impl<'a> Data<'a> {
-    /// Moves `reader` past the lists, refusing ragged ones and anything in them but numbers.
+    /// Moves `reader` past the lists, refusing ragged ones and anything in them but numbers and `null`.
     pub fn survey(reader: &mut Reader<'a>) -> Result<Self> {
-        let (lengths, dtype, has_huge, has_floats, has_strings, path) = Default::default();
-        let mut data =
-            Self { start: reader.clone(), lengths, dtype, has_huge, has_floats, has_strings, path };
+        let (lengths, dtype, has_huge, has_floats, has_strings, first_null, path) = Default::default();
+        let mut data = Self {
+            start: reader.clone(),
+            lengths,
+            dtype,
+            has_huge,
+            has_floats,
+            has_strings,
+            first_null,
+            path,
+        };
         match data.visit(reader) {
             Ok(()) => Ok(data),
             Err(error) if data.path.is_empty() || data.path.len() == MAX_DEPTH => Err(error),
@@ -40,12 +52,12 @@ impl<'a> Data<'a> {
         }
     }
 
-    fn visit(&mut self, reader: &mut Reader) -> Result<()> {
+    fn visit(&mut self, reader: &mut Reader<'a>) -> Result<()> {
         let (depth, token) = (self.path.len(), reader.peek()?);
         if token != Token::List {
             let dtype = self.classify(token, reader)?;
             if depth < self.lengths.len() {
-                bail!(InvalidArgument, "the lists are ragged: expected a list, found a number");
+                bail!(InvalidArgument, "the lists are ragged: expected a list, found {}", token.name());
             }
             if self.dtype != Some(dtype) {
                 self.dtype = Some(self.dtype.map_or(dtype, |earlier| earlier.promote(dtype)));
@@ -82,7 +94,12 @@ impl<'a> Data<'a> {
     }
 
     /// Moves past a number, and returns the dtype that NumPy gives it.
-    fn classify(&mut self, token: Token, reader: &mut Reader) -> Result<DType> {
+    fn classify(&mut self, token: Token, reader: &mut Reader<'a>) -> Result<DType> {
+        if token == Token::Null {
+            self.first_null.get_or_insert_with(|| (self.path.clone(), reader.clone()));
+            // The other elements decide the dtype, and `bool` gives way to any.
+            return reader.skip().map(|()| DType::Bool);
+        }
         let number = if token == Token::Number {
             let text = reader.number_text()?;
             if text.iter().any(|byte| !matches!(byte, b'0'..=b'9' | b'-')) {
@@ -108,11 +125,12 @@ impl<'a> Data<'a> {
         self.lengths.iter().flatten().copied().collect()
     }
 
-    /// How many numbers there are, if none is quoted and the inferred dtype holds every integer
+    /// How many numbers there are, if none is quoted or `null` and the inferred dtype holds every integer
     /// as an integer: the tensor then stands for the lists wherever they may be used.
     pub fn plain_count(&self) -> Option<usize> {
         let rounded = self.dtype == Some(DType::Float64) && !self.has_floats;
-        let plain = !(self.has_strings || self.has_huge || rounded) && self.lengths.len() <= MAX_RANK;
+        let has_others = self.has_strings || self.first_null.is_some();
+        let plain = !(has_others || self.has_huge || rounded) && self.lengths.len() <= MAX_RANK;
         plain.then(|| self.nesting().iter().product())
     }
 
@@ -130,6 +148,14 @@ impl<'a> Data<'a> {
         }
         let dtype = dtype.or(self.dtype).unwrap_or(DType::Float64);
         let mut nesting = self.nesting();
+        if let Some((path, at_null)) = self.first_null.filter(|_| dtype.kind() < Kind::Float) {
+            *reader = at_null;
+            let error = error!(
+                InvalidArgument,
+                "expected a number, found null, which is NaN only among floats or with a float \"dtype\""
+            );
+            return Err(if path.is_empty() { error } else { error.about(place(&path)) });
+        }
         // The parts of `[re, im]` lie in the buffer as they do in the text.
         let mut written = dtype;
         if dtype.kind() == Kind::Complex && self.dtype.is_some_and(|found| found.kind() != Kind::Complex) {
@@ -164,6 +190,10 @@ fn fill(reader: &mut Reader, dtype: DType, elements: &mut ChunksExactMut<u8>) ->
     let number = match reader.peek()? {
         Token::List => return reader.list(|reader| fill(reader, dtype, elements)),
         Token::Number if dtype.kind() >= Kind::Float => Scalar::Float(reader.float()?),
+        Token::Null if dtype.kind() == Kind::Complex => {
+            reader.skip().map(|()| Scalar::Complex(f64::NAN, f64::NAN))?
+        }
+        Token::Null => reader.skip().map(|()| Scalar::Float(f64::NAN))?,
         _ => element(reader)?,
     };
     let Some(bytes) = elements.next() else {

@@ -191,14 +191,18 @@ impl<'a> Reader<'a> {
         self.parser.next_number_bytes().map_err(syntax(self.text))
     }
 
-    /// Reads a list of lengths, or of axes.
-    pub(crate) fn shape(&mut self) -> Result<Shape> {
+    /// Reads a list of lengths, or of axes. Languages whose numbers are all floats may write 2 as `2.0`.
+    pub fn shape(&mut self) -> Result<Shape> {
         let mut shape = Shape::new();
         self.list(|reader| {
             if shape.len() == MAX_RANK {
                 bail!(InvalidArgument, "a tensor can have at most {MAX_RANK} axes");
             }
-            shape.push(match reader.scalar()? {
+            let number = match reader.scalar()? {
+                Scalar::Float(value) if value.fract() == 0.0 => Scalar::Int(value as i128),
+                other => other,
+            };
+            shape.push(match number {
                 Scalar::Int(len @ 0..) => usize::try_from(len)
                     .map_err(|_| error!(TooLarge, "an axis is past the limit of 2**63 elements: {len}"))?,
                 other => {

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use arrayd_formats::Format;
 use arrayd_tensor::{DType, Kind, Scalar};
-use arrow_array::types::Int16Type;
+use arrow_array::types::{Int8Type, Int16Type};
 use arrow_array::{
-    ArrayRef, BooleanArray, FixedSizeListArray, Int16Array, LargeListArray, ListArray, RecordBatch,
+    ArrayRef, BooleanArray, DictionaryArray, FixedSizeListArray, Float32Array, Int16Array, LargeListArray,
+    ListArray, RecordBatch,
 };
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use arrow_ipc::{self as ipc, CompressionType, MetadataVersion};
@@ -50,7 +51,20 @@ fn tables(rows: usize) -> Vec<(&'static str, Vec<ArrayRef>, Contents)> {
     let bools = |first| Arc::new(BooleanArray::from(bits(first).collect::<Vec<_>>()));
     let pairs = (0..2 * rows).map(|at| u8::from(at % 3 == 0)).collect();
     let fixed = FixedSizeListArray::from_iter_primitive::<Int16Type, _, _>(lists(), 3);
+    let gappy = || (0..rows).map(|row| (row % 5 != 1).then_some(row as f32 / 2.0));
+    let mixed =
+        counting(rows).zip(gappy()).flat_map(|(count, half)| [count.into(), half.unwrap_or(f32::NAN)]);
+    let labels: DictionaryArray<Int8Type> = (0..rows).map(|row| ["odd", "even"][row % 2]).collect();
     vec![
+        (
+            "pandas",
+            vec![
+                Arc::new(Int16Array::from_iter_values(counting(rows))),
+                Arc::new(labels),
+                Arc::new(Float32Array::from_iter(gappy())),
+            ],
+            (DType::Float32, vec![rows, 2], mixed.flat_map(f32::to_le_bytes).collect()),
+        ),
         (
             "plain",
             vec![Arc::new(Int16Array::from_iter_values(counting(rows)))],
@@ -76,7 +90,12 @@ pub fn arrow_tables(rows: usize) -> Vec<Sample> {
     let mut samples = Vec::new();
     for (form, columns, expected) in tables(rows) {
         let named = columns.into_iter().enumerate().map(|(at, column)| (format!("c{at}"), column));
-        let table = RecordBatch::try_from_iter(named).unwrap();
+        let mut table = RecordBatch::try_from_iter(named).unwrap();
+        if form == "pandas" {
+            table
+                .schema_metadata_mut()
+                .insert("pandas".to_owned(), r#"{"index_columns": ["c1"]}"#.to_owned());
+        }
         let batches = [table.slice(0, 3), table.slice(3, 0), table.slice(3, rows - 3)];
         for (variant, options) in &options {
             let schema = table.schema();
