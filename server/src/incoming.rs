@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Ticket};
-use arrayd_tensor::{Cancel, Result, bail, error};
+use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -119,6 +119,18 @@ impl Incoming {
             bail!(Unavailable, "the upload was too slow while other requests were waiting for memory");
         }
         Ok(())
+    }
+}
+
+/// Gives `cause` as the reason why a program's `x` is unknown, where a body would have been that input.
+/// Any other error is returned as it is.
+pub fn blame_absent_x(error: Error, cause: &str) -> Error {
+    const UNKNOWN_X: &str = "unknown name \"x\"";
+    match error.position() {
+        Some(position) if error.message().starts_with(UNKNOWN_X) => {
+            error!(InvalidArgument, "{UNKNOWN_X}: {cause}, which would be the input x").at(position)
+        }
+        _ => error,
     }
 }
 

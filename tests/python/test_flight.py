@@ -220,6 +220,12 @@ INVALID = "INVALID_ARGUMENT"
         ("ListFlights", [flight_pb.Criteria(expression=b"\xff")], INVALID, "UTF-8"),
         ("DoAction", [flight_pb.Action(type="delet")], INVALID, '"delete"'),
         ("DoAction", [flight_pb.Action(type="delete", body=b"flight/absent")], "NOT_FOUND", "absent"),
+        (
+            "DoExchange",
+            [FlightData(flight_descriptor={"type": "CMD", "cmd": b'{"expr": "x"}'})],
+            INVALID,
+            "no upload",
+        ),
         ("DoExchange", [SCHEMA], INVALID, "takes a command"),
         ("DoExchange", upload(command("x", inputs={"x": 1}), table_of(X)), INVALID, "twice"),
         ("DoPut", upload(command("x"), table_of(X)), INVALID, "takes a path"),
@@ -269,6 +275,43 @@ def test_a_cancelled_upload_stores_nothing(start_server):
         cancelled.set()
         eventually(lambda: scrape(server)["requests_running"] == 0)
     assert not is_stored(server, "cut")
+
+
+def interrupt(writer, table):
+    """Sends `table` and then fails, which has pyarrow close the stream as if all were well."""
+    with writer:
+        writer.write_table(table)
+        raise ZeroDivisionError
+
+
+def declaring(table, shape):
+    field = table.schema.field(0).with_metadata({"arrayd:shape": json.dumps(shape)})
+    return pa.table(table.columns, schema=table.schema.set(0, field))
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+@pytest.mark.parametrize(
+    ("table", "expected"),
+    [
+        (declaring(table_of(X), X.shape), X),
+        (declaring(table_of(X.ravel()), [X.size]), X.ravel()),
+        (declaring(table_of(X.ravel()), X.shape), X),
+        (declaring(pa.table({"a": [1, 3], "b": [2, 4]}), [2, 2]), np.array([[1, 2], [3, 4]])),
+        (table_of(X).replace_schema_metadata({"arrayd:shape": json.dumps(X.shape)}), X),
+    ],
+)
+def test_an_upload_that_lacks_declared_rows_keeps_the_old_value(server, client, table, expected, rows):
+    stored = put(client, "flight/old", table, rows=1)
+    writer, _ = client.do_put(path("flight/old"), table.schema)
+    with pytest.raises(pa.ArrowInvalid, match="arrayd:shape"):
+        interrupt(writer, table[:rows])
+
+    writer, _ = client.do_exchange(command("save('flight/old', x); 1"))
+    writer.begin(table.schema)
+    with pytest.raises(pa.ArrowInvalid, match="arrayd:shape"):
+        interrupt(writer, table[:rows])
+    assert server.http.get("/v1/metadata/flight/old").json() == stored
+    assert_same(server.get("flight/old"), expected)
 
 
 def test_an_upload_that_ends_inside_a_message_stores_nothing(server):
@@ -351,3 +394,7 @@ def test_the_python_example_in_the_docs_runs(server):
         (names["fetched"], names["lower"], names["sums"]),
         (names["x"], np.tril(names["x"]), names["x"].sum(axis=0)),
     )
+    writer, _ = names["client"].do_put(path("demo/x"), names["table"].schema)
+    with pytest.raises(pa.ArrowInvalid, match="2 of the 3 rows"):
+        interrupt(writer, names["table"][:2])
+    assert not is_stored(server, "demo/x")

@@ -210,6 +210,10 @@ PART = b'--B\r\nContent-Disposition: form-data; name="expr"\r\n\r\narange(3)'
         ("GET", "/v1/run?expr=1&device=gpu", {}, 422, "unsupported_on_device", "GPU"),
         ("GET", '/v1/run?expr=save("link",1)', {}, 400, "invalid_argument", "save"),
         ("GET", "/v1/arrays/%ff", {}, 400, "invalid_argument", "UTF-8"),
+        ("GET", "/v1/run?expr=x", {}, 400, "invalid_argument", "no body, which would be the input x"),
+        ("POST", "/v1/run?expr=1-x.sum()", {}, 400, "invalid_argument", "input x (line 1, column 3)"),
+        ("POST", "/v1/plan?expr=sum(x)", {}, 400, "invalid_argument", "no body"),
+        ("POST", "/v1/run?expr=x=1;xs", {}, 400, "invalid_argument", 'unknown name "xs"'),
         ("POST", "/v1/run", {"content": wire.encode(X)}, 400, "invalid_argument", "?expr="),
         ("POST", "/v1/run?expr=x", {"content": wire.encode(X)[:-1]}, 400, "invalid_argument", 'input "x"'),
         (

@@ -1,5 +1,6 @@
 //! `DoGet` and `DoExchange`: running programs.
 
+use arrayd_engine::Terms;
 use arrayd_formats::Format;
 use arrayd_proto::flight::Ticket;
 use arrayd_request::{Arg, Request};
@@ -10,6 +11,7 @@ use super::call::Call;
 use super::descriptor::Subject;
 use super::{data, response};
 use crate::encoded::{Encoded, Style};
+use crate::incoming::blame_absent_x;
 use crate::upload::Inputs;
 
 const STYLE: Style = Style { format: Format::Arrow, flat: false };
@@ -19,7 +21,7 @@ pub async fn get(mut call: Call) -> Result<Response> {
     let Ticket { ticket } = call.messages.only().await?;
     let request = call.request(&ticket).map_err(|error| error.about("ticket"))?;
     drop(ticket);
-    run(call, request).await
+    run(call, request, Ok(())).await
 }
 
 /// `DoExchange`
@@ -30,14 +32,19 @@ pub async fn exchange(mut call: Call) -> Result<Response> {
     };
     let memory = call.engine.memory();
     let waiting = memory.charge(request.footprint())?;
-    if let Some(x) = data::receive(&mut call.messages, memory).await? {
-        let mut inputs = Inputs::new(memory)?;
-        inputs.extend(request.inputs)?;
-        inputs.add("x".into(), Arg::from(x))?;
-        request.inputs = inputs.finish();
-    }
+    let Some(x) = data::receive_rows(&mut call.messages, memory).await? else {
+        drop(waiting);
+        let answered = run(call, request, Ok(())).await;
+        return answered.map_err(|error| blame_absent_x(error, "the exchange has no upload"));
+    };
+    // A slice of a result keeps the shape that the whole declared. It can be computed on, but not stored.
+    let may_save = x.check_complete();
+    let mut inputs = Inputs::new(memory)?;
+    inputs.extend(request.inputs)?;
+    inputs.add("x".into(), Arg::from(x.tensor))?;
+    request.inputs = inputs.finish();
     drop(waiting);
-    run(call, request).await
+    run(call, request, may_save).await
 }
 
 /// Refuses a request with any number of outputs but one, since a stream has one schema.
@@ -50,8 +57,13 @@ pub fn check_outputs(count: usize) -> Result<()> {
 
 /// Arrays may have been saved by the time that the reply fails, so any such error comes inside the
 /// response, where no client takes it as leave to try again.
-async fn run(Call { engine, received, right, .. }: Call, request: Request) -> Result<Response> {
+async fn run(
+    Call { engine, received, right, .. }: Call,
+    request: Request,
+    may_save: Result<()>,
+) -> Result<Response> {
     let terms = STYLE.terms(received, right, engine.memory(), |outputs| check_outputs(outputs.len()));
+    let terms = Terms { may_save: terms.may_save.and(may_save), ..terms };
     let reply = engine.run(request, terms).await?;
     let (device, cancel) = (reply.device, reply.cancel().clone());
     let mut response = response::streamed(data::send(Encoded::new(reply, STYLE, engine.memory())), cancel);

@@ -1,7 +1,7 @@
 //! Tensors as `FlightData`: the messages of their Arrow streams, one to each.
 
 use arrayd_formats::{Decoder, ipc};
-use arrayd_tensor::{Memory, Result, Tensor, bail};
+use arrayd_tensor::{Memory, Result, Tensor, bail, error};
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use prost::{encode_length_delimiter, length_delimiter_len};
@@ -37,37 +37,77 @@ pub async fn subject(messages: &mut Reader) -> Result<Subject> {
     bail!(InvalidArgument, "an upload must begin with its descriptor")
 }
 
-/// The tensor of an upload that has ended cleanly, or `None` if it did not even have a schema.
+/// An upload that its client has closed.
+pub struct Received {
+    /// The rows that came.
+    pub tensor: Tensor,
+    /// The rows that its schema declared, if it did.
+    declared_rows: Option<usize>,
+}
+
+impl Received {
+    /// Refuses to let an upload be stored that has fewer rows than it declared.
+    ///
+    /// That the client closed the stream proves nothing: pyarrow's `with writer:` does so on an exception too.
+    pub fn check_complete(&self) -> Result<()> {
+        match (self.tensor.shape().first(), self.declared_rows) {
+            (Some(&rows), Some(declared)) if rows < declared => Err(error!(
+                InvalidArgument,
+                "the upload ended after {rows} of the {declared} rows that its arrayd:shape declares, so \
+                 nothing is stored; to store a slice of a table, correct or remove that metadata"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The tensor of a complete upload, or `None` if it did not even have a schema.
 pub async fn receive(messages: &mut Reader, memory: &Memory) -> Result<Option<Tensor>> {
+    let Some(received) = receive_rows(messages, memory).await? else { return Ok(None) };
+    received.check_complete()?;
+    Ok(Some(received.tensor))
+}
+
+/// Whatever rows an upload has brought when it ends cleanly, or `None` if it did not even have a schema.
+pub async fn receive_rows(messages: &mut Reader, memory: &Memory) -> Result<Option<Received>> {
     let mut upload = Upload::new(Decoder::new(memory, None));
-    let mut has_begun = receive_message(messages, &mut upload).await?;
-    while messages.open().await? {
-        has_begun |= receive_message(messages, &mut upload).await?;
+    let mut has_begun = false;
+    let mut declared_rows = None;
+    loop {
+        if let Some(header) = receive_message(messages, &mut upload).await?
+            && !std::mem::replace(&mut has_begun, true)
+        {
+            declared_rows = ipc::declared_rows(&header)?;
+        }
+        if !messages.open().await? {
+            break;
+        }
     }
     if !has_begun {
         return Ok(None);
     }
     upload.push(&ipc::END_OF_STREAM)?;
-    upload.finish().map(Some)
+    Ok(Some(Received { tensor: upload.finish()?, declared_rows }))
 }
 
-/// Reads the rest of the open message, and says whether it had an IPC message.
-async fn receive_message(messages: &mut Reader, upload: &mut Upload) -> Result<bool> {
-    let (mut has_header, mut lacking) = (false, 0);
+/// Reads the rest of the open message, and returns the header of its IPC message if it had one.
+async fn receive_message(messages: &mut Reader, upload: &mut Upload) -> Result<Option<Bytes>> {
+    let mut header = None;
+    let mut lacking = 0;
     while let Some(field) = messages.field().await? {
         match field {
             (_, 0) => {}
-            (HEADER, len) if !has_header => {
-                let header = messages.gather(ipc::check_metadata_len(len)?).await?;
-                (has_header, lacking) = (true, ipc::body_len(&header)?);
-                upload.push(&ipc::prefix(&header))?;
-                upload.push(&header)?;
+            (HEADER, len) if header.is_none() => {
+                let header = header.insert(messages.gather(ipc::check_metadata_len(len)?).await?);
+                lacking = ipc::body_len(header)?;
+                upload.push(&ipc::prefix(header))?;
+                upload.push(header)?;
             }
-            (BODY, len) if has_header && len >= lacking => {
+            (BODY, len) if header.is_some() && len >= lacking => {
                 messages.pass(lacking, |piece| upload.push(piece)).await?;
                 messages.skip(len - std::mem::take(&mut lacking)).await?;
             }
-            (BODY, _) if has_header => break,
+            (BODY, _) if header.is_some() => break,
             (HEADER | BODY, _) => bail!(InvalidArgument, "a message must have one header, and then its body"),
             (_, len) => messages.skip(len).await?,
         }
@@ -75,7 +115,7 @@ async fn receive_message(messages: &mut Reader, upload: &mut Upload) -> Result<b
     if lacking > 0 {
         bail!(InvalidArgument, "a message lacks the body of {lacking} bytes that its header describes");
     }
-    Ok(has_header)
+    Ok(header)
 }
 
 /// The bytes of the messages that carry `output`, an Arrow stream. Bodies are not copied.

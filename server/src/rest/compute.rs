@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrayd_engine::Terms;
 use arrayd_formats::Format;
 use arrayd_request::{Arg, Device, Program, Request};
-use arrayd_tensor::{Memory, Result, bail, error};
+use arrayd_tensor::{Error, Memory, Result, bail, error};
 
 use super::body::{Content, Pieces, utf8};
 use super::call::Call;
@@ -15,6 +15,7 @@ use super::openapi::{parameters, schemas};
 use super::problem::Answer;
 use super::query::Query;
 use super::results;
+use crate::incoming::blame_absent_x;
 use crate::tasks::bulk;
 use crate::upload::Inputs;
 
@@ -61,10 +62,10 @@ async fn run_on_terms(mut call: Call, method_may_save: Result<()>) -> Answer {
     if max_elements.is_some() && style.format != Format::Json {
         return Err(error!(InvalidArgument, "max_elements is only for JSON, not {}", style.format).into());
     }
-    let request = read_request(&mut call, query).await?;
+    let (request, body) = read_request(&mut call, query).await?;
     let terms = results::terms(style, &call);
     let terms = Terms { may_save: terms.may_save.and(method_may_save), max_elements, ..terms };
-    let reply = call.engine.run(request, terms).await?;
+    let reply = call.engine.run(request, terms).await.map_err(|error| body.explain(error))?;
     results::respond(reply, style, call).await
 }
 
@@ -86,8 +87,8 @@ async fn run_on_terms(mut call: Call, method_may_save: Result<()>) -> Answer {
 )]
 pub async fn plan(mut call: Call) -> Answer {
     let query = Query::of(&call.uri)?;
-    let request = read_request(&mut call, query).await?;
-    let plan = call.engine.plan(request, call.received).await?;
+    let (request, body) = read_request(&mut call, query).await?;
+    let plan = call.engine.plan(request, call.received).await.map_err(|error| body.explain(error))?;
     let about_bytes = 100 * (plan.stages.len() + plan.outputs.len());
     Ok(bulk(about_bytes, || json(&documents::Plan::from(&plan))))
 }
@@ -115,7 +116,24 @@ impl Options {
     }
 }
 
-async fn read_request(call: &mut Call, mut query: Query) -> Result<Request> {
+/// Whether a request came with a body.
+#[derive(Clone, Copy)]
+enum Body {
+    Present,
+    Absent,
+}
+
+impl Body {
+    /// Names the missing body as the cause, if the program failed for want of `x`.
+    fn explain(self, error: Error) -> Error {
+        match self {
+            Self::Present => error,
+            Self::Absent => blame_absent_x(error, "the request has no body"),
+        }
+    }
+}
+
+async fn read_request(call: &mut Call, mut query: Query) -> Result<(Request, Body)> {
     let memory = call.engine.memory();
     let options = Options::take(&mut query)?;
     let outputs = query.text("outputs");
@@ -131,6 +149,7 @@ async fn read_request(call: &mut Call, mut query: Query) -> Result<Request> {
     }
     let length = call.body.length();
     let body = Content::open(&mut call.body, &call.headers, length, memory).await?;
+    let presence = if body.is_absent() { Body::Absent } else { Body::Present };
     if !body.is_binary()
         && let Some(boundary) = boundary(&call.headers)?
     {
@@ -149,7 +168,7 @@ async fn read_request(call: &mut Call, mut query: Query) -> Result<Request> {
     if let Some(names) = outputs {
         request.outputs = Some(names.split_terminator(',').map(str::to_owned).collect());
     }
-    Ok(options.apply(request))
+    Ok((options.apply(request), presence))
 }
 
 /// A request that is put together from the query and the body, in any order.
