@@ -30,6 +30,10 @@ pub fn method(path: &str) -> Option<&str> {
 
 /// The response to a call of `method`.
 pub async fn answer(method: &str, request: Request<Body>, engine: &Engine) -> Response {
+    let request = match grpc::refuse_unsupported(request, engine) {
+        Ok(request) => request,
+        Err(refusal) => return *refusal,
+    };
     let answered = async {
         let call = Call::begin(request, engine)?;
         match method {

@@ -50,7 +50,7 @@ impl Reader {
         self.unread = prefix.len();
         self.fill(&mut prefix).await?;
         let [0, len @ ..] = prefix else {
-            bail!(InvalidArgument, "compressed gRPC messages are not read; compress Arrow's buffers instead")
+            bail!(InvalidArgument, "a message is marked as compressed, but the call has no grpc-encoding")
         };
         self.unread = u32::from_be_bytes(len) as usize;
         Ok(true)

@@ -5,6 +5,7 @@ mod call;
 mod compute;
 mod deadline;
 mod messages;
+mod protocol;
 mod results;
 
 use arrayd_engine::Engine;
@@ -25,6 +26,7 @@ use tower_service::Service;
 use self::arrays::Arrays;
 use self::compute::Compute;
 pub use self::deadline::{UntilDeadline, client_timeout};
+pub use self::protocol::refuse_unsupported;
 use crate::tasks::log_if_bug;
 
 /// The most that a stock client takes in one message.
@@ -74,6 +76,10 @@ impl Grpc {
 
     /// The response to a call.
     pub async fn answer(&self, request: Request<Body>) -> Response {
+        let request = match refuse_unsupported(request, &self.engine) {
+            Ok(request) => request,
+            Err(refusal) => return *refusal,
+        };
         let request = if request.uri().path().starts_with("/arrayd.") {
             call::begin(request, &self.engine)
         } else {
@@ -89,7 +95,7 @@ impl Grpc {
     }
 }
 
-/// Whether `request` is a gRPC call.
+/// Whether `request` is a gRPC call, which may be of a variant that is not served, such as gRPC-Web.
 pub fn is_call<B>(request: &Request<B>) -> bool {
     request.headers().get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
 }
