@@ -11,7 +11,7 @@ use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, StatusCode};
 
 /// The headers of a reply that a page may read, beyond those that it always can.
-const EXPOSED: &str = "Arrayd-Device, Arrayd-Dtype, Arrayd-Output, Arrayd-Shape, ETag, Retry-After, WWW-Authenticate, X-Request-Id";
+const EXPOSED: &str = "Arrayd-Device, Arrayd-Dtype, Arrayd-Output, Arrayd-Saved, Arrayd-Shape, ETag, Retry-After, WWW-Authenticate, X-Request-Id";
 
 /// Where web pages come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,16 +78,21 @@ impl Browsers {
             return Ok(());
         }
         let origin = request.headers.get(header::ORIGIN).map(text);
+        let site = request.headers.get("sec-fetch-site").map(text);
         if let Some(origin) = origin {
             if self.allows(origin) {
                 return Ok(());
             }
-            if !self.is_own(origin, request) {
+            // Behind a proxy that rewrites `Host`, only the browser knows that a page is the server's own.
+            // No page can set this header, and a page that has pointed its own name at the proxy does not
+            // get it: browsers send it only to https addresses and to localhost.
+            let is_vouched_for = site == Some("same-origin") && Origin::parse(origin).is_some();
+            if !is_vouched_for && !self.is_own(origin, request) {
                 bail!(PermissionDenied, "pages from {origin:?} may not call this server; see --cors-origin");
             }
         }
         // Links and images come without an origin. Another port of the same host is `same-site`.
-        match request.headers.get("sec-fetch-site").map(text) {
+        match site {
             None | Some("same-origin" | "none") => Ok(()),
             Some(_) => {
                 bail!(PermissionDenied, "pages from elsewhere may not call this server; see --cors-origin")
