@@ -81,6 +81,7 @@ REQUESTS = [
     (True, "PUT", "/v1/arrays/kept", {"content": wire.encode(X)}),
     (True, "DELETE", "/v1/arrays/kept", {}),
     (False, "GET", "/v1/metadata/kept", {}),
+    (False, "GET", "/v1/version", {}),
     (False, "GET", "/metrics", {}),
     (False, "GET", "/openapi.json", {}),
 ]
@@ -110,6 +111,7 @@ CALLS = [
     (True, "arrayd.v1.Compute/Exchange", compute_pb.ExchangeRequest(request={"expr": SAVE})),
     (False, "arrayd.v1.Compute/Plan", compute_pb.RunRequest(expr=SAVE)),
     (False, "arrayd.v1.Compute/ListOps", compute_pb.ListOpsRequest()),
+    (False, "arrayd.v1.Compute/Version", compute_pb.VersionRequest()),
     (True, "arrayd.v1.Arrays/Put", arrays_pb.PutRequest(name="kept", **rpc.raw(X))),
     (False, "arrayd.v1.Arrays/Get", arrays_pb.GetRequest(name="kept")),
     (False, "arrayd.v1.Arrays/Describe", arrays_pb.DescribeRequest(name="kept")),
@@ -271,6 +273,16 @@ def test_a_bad_token_file_stops_the_start_and_is_not_quoted(tmp_path, text, says
         ({"host": "127.0.0.1.example"}, 403),
         ({"host": "notlocalhost"}, 403),
         ({"host": "localhost:7117", "origin": "http://localhost:7117", "sec-fetch-site": "same-origin"}, 200),
+        # A proxy has rewritten Host. Only the browser's own word makes the page the server's.
+        ({"origin": APP, "sec-fetch-site": "same-origin"}, 200),
+        ({"origin": APP, "sec-fetch-site": "same-site"}, 403),
+        ({"origin": APP, "sec-fetch-site": "cross-site"}, 403),
+        ({"origin": APP, "sec-fetch-site": "none"}, 403),
+        ({"origin": "null", "sec-fetch-site": "same-origin"}, 403),
+        (
+            {"host": "rebound.example", "origin": "http://rebound.example", "sec-fetch-site": "same-origin"},
+            403,
+        ),
         ({"sec-fetch-site": "none"}, 200),
         ({"host": "LOCALHOST"}, 200),
         ({"host": "arrays.localhost.:1"}, 200),

@@ -27,7 +27,7 @@ pub enum Kind {
 const OTHER: &str = "other";
 
 /// Each route, with what it takes to `POST` or `PUT` there.
-const ROUTES: [(&str, Right); 11] = [
+const ROUTES: [(&str, Right); 12] = [
     ("/v1/run", Read),
     ("/v1/plan", Read),
     ("/v1/ops", Read),
@@ -35,17 +35,19 @@ const ROUTES: [(&str, Right); 11] = [
     ("/v1/arrays", Write),
     ("/v1/arrays/{name}", Write),
     ("/v1/metadata/{name}", Write),
+    ("/v1/version", Write),
     ("/healthz", Write),
     ("/readyz", Write),
     ("/metrics", Write),
     ("/openapi.json", Write),
 ];
 
-const RPCS: [(&str, Kind); 24] = [
+const RPCS: [(&str, Kind); 25] = [
     ("/arrayd.v1.Compute/Run", Kind::Work(Read)),
     ("/arrayd.v1.Compute/Exchange", Kind::Work(Read)),
     ("/arrayd.v1.Compute/Plan", Kind::Work(Read)),
     ("/arrayd.v1.Compute/ListOps", Kind::Work(Read)),
+    ("/arrayd.v1.Compute/Version", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/Get", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/Describe", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/List", Kind::Work(Read)),

@@ -56,6 +56,13 @@ impl v1::compute_server::Compute for Compute {
         };
         finish(ops.map(|ops| v1::ListOpsResponse { ops: ops.iter().map(messages::op).collect() }))
     }
+
+    async fn version(
+        &self,
+        _: tonic::Request<v1::VersionRequest>,
+    ) -> Result<Response<v1::VersionResponse>, Status> {
+        Ok(Response::new(v1::VersionResponse { version: env!("CARGO_PKG_VERSION").to_owned() }))
+    }
 }
 
 /// A request that has been read.

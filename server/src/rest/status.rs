@@ -1,11 +1,17 @@
-//! How the server is: its probes and its metrics.
+//! How the server is: its probes, its metrics and its version.
 
 use std::sync::Arc;
 
 use axum::Extension;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
+use serde::Serialize;
+use utoipa::ToSchema;
 
+use super::call::Call;
+use super::documents::json;
+use super::problem::Answer;
+use super::query::Query;
 use crate::metrics::{MEDIA_TYPE, Metrics};
 
 /// Says that the process is alive.
@@ -26,6 +32,23 @@ pub async fn health() -> &'static str {
 )]
 pub async fn readiness() -> &'static str {
     "ok\n"
+}
+
+/// The release that a server runs.
+#[derive(Serialize, ToSchema)]
+struct Version {
+    /// Its number, as `MAJOR.MINOR.PATCH`.
+    version: &'static str,
+}
+
+/// Says which release of arrayd this is.
+#[utoipa::path(
+    get, path = "/v1/version", tag = "Server",
+    responses((status = OK, description = "The version.", body = Version)),
+)]
+pub async fn version(call: Call) -> Answer {
+    Query::of(&call.uri)?.finish()?;
+    Ok(json(&Version { version: env!("CARGO_PKG_VERSION") }))
 }
 
 /// Gives the metrics, for Prometheus.

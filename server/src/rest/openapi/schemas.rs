@@ -134,6 +134,10 @@ impl IntoResponses for Computed {
             ("Arrayd-Dtype", "The dtype of a raw output."),
             ("Arrayd-Shape", "The shape of a raw output, as a JSON list."),
             ("Arrayd-Output", "The name of the only output in raw or npy, percent-encoded."),
+            (
+                "Arrayd-Saved",
+                "The new versions of the arrays that were saved, joined by commas, if there are 1 to 64.",
+            ),
         ] {
             let mut header = Header::new(String::schema());
             header.description = Some(description.to_owned());
