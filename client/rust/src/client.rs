@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::future::ready;
+use std::time::Duration;
 
 use arrayd_proto::v1;
 use arrayd_proto::v1::arrays_client::ArraysClient;
@@ -9,10 +10,10 @@ use arrayd_proto::v1::compute_client::ComputeClient;
 use futures_util::TryFutureExt;
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use tonic::service::interceptor::InterceptedService;
-use tonic::transport::Channel;
 
 use crate::connect::Bearer;
 use crate::retry::Retry;
+use crate::transport::Transport;
 use crate::upload::{CHUNK, Sending};
 use crate::{Download, Error, ErrorCode, Request, Response, Result, Tensor, Upload};
 
@@ -23,7 +24,7 @@ type Job = (v1::RunRequest, BTreeMap<String, Upload>);
 /// that has broken is made again by the next call.
 #[derive(Clone, Debug)]
 pub struct Client {
-    pub(crate) channel: Channel,
+    pub(crate) transport: Transport,
     pub(crate) bearer: Bearer,
     pub(crate) retry: Retry,
 }
@@ -46,7 +47,23 @@ impl Client {
             let uploads = uploads.iter().map(|(name, upload)| Some((name.clone(), upload.copy()?)));
             Some((message.clone(), uploads.collect::<Option<_>>()?))
         };
-        self.retry.within(request.time_limit()).run(request.into_parts()?, copy, |job| self.start(job)).await
+        let client = self.within(request.time_limit());
+        let job = request.into_parts(client.transport.timeout)?;
+        client.retry.run(job, copy, |job| client.start(job)).await
+    }
+
+    /// The release of arrayd that the server runs, as `MAJOR.MINOR.PATCH`.
+    pub async fn version(&self) -> Result<String> {
+        let send = |request| async move { self.compute().version(request).await };
+        Ok(self.call(v1::VersionRequest {}, send).await?.version)
+    }
+
+    /// The same connection, whose calls give up after `timeout` if that is sooner than they would.
+    pub(crate) fn within(&self, timeout: Option<Duration>) -> Self {
+        let mut client = self.clone();
+        client.transport.timeout = self.transport.timeout.into_iter().chain(timeout).min();
+        client.retry = self.retry.within(timeout);
+        client
     }
 
     async fn start(&self, (mut message, uploads): Job) -> Result<Download> {
@@ -74,12 +91,12 @@ impl Client {
         Ok(self.retry.run(message, |message| Some(message.clone()), attempt).await?.into_inner())
     }
 
-    pub(crate) fn compute(&self) -> ComputeClient<InterceptedService<Channel, Bearer>> {
-        ComputeClient::with_interceptor(self.channel.clone(), self.bearer.clone())
+    pub(crate) fn compute(&self) -> ComputeClient<InterceptedService<Transport, Bearer>> {
+        ComputeClient::with_interceptor(self.transport.clone(), self.bearer.clone())
     }
 
-    pub(crate) fn arrays(&self) -> ArraysClient<InterceptedService<Channel, Bearer>> {
-        ArraysClient::with_interceptor(self.channel.clone(), self.bearer.clone())
+    pub(crate) fn arrays(&self) -> ArraysClient<InterceptedService<Transport, Bearer>> {
+        ArraysClient::with_interceptor(self.transport.clone(), self.bearer.clone())
     }
 }
 

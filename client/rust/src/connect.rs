@@ -9,6 +9,7 @@ use tonic::service::Interceptor;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Uri};
 
 use crate::retry::Retry;
+use crate::transport::{Deadline, Transport};
 use crate::{Client, Error, ErrorCode, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +32,7 @@ pub struct ConnectOptions {
     token: Option<String>,
     ca_file: Option<PathBuf>,
     retry: Retry,
+    timeout: Option<Duration>,
 }
 
 impl ConnectOptions {
@@ -51,6 +53,14 @@ impl ConnectOptions {
     #[must_use]
     pub fn retries(self, retries: u32) -> Self {
         Self { retry: Retry::times(retries), ..self }
+    }
+
+    /// Gives up on any call that has not ended after `timeout`, its upload and download included, with
+    /// [`DeadlineExceeded`](ErrorCode::DeadlineExceeded). The client allows another second for the server to
+    /// say so itself. A [`Request::timeout`](crate::Request::timeout) may be shorter.
+    #[must_use]
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
     }
 
     async fn tls(&self) -> Result<ClientTlsConfig> {
@@ -79,7 +89,7 @@ impl Client {
         Self::connect_with(url, ConnectOptions::default()).await
     }
 
-    /// Like [`connect`](Self::connect), with a token, a certificate authority or a limit on retries.
+    /// Like [`connect`](Self::connect), with a token, a certificate authority, a timeout or a limit on retries.
     ///
     /// ```no_run
     /// # use arrayd_client::{Client, ConnectOptions};
@@ -101,9 +111,12 @@ impl Client {
         if endpoint.uri().scheme_str() == Some("https") {
             endpoint = endpoint.tls_config(options.tls().await?).map_err(failed)?;
         }
-        let open = |()| async { endpoint.connect().await.map_err(failed) };
-        let channel = options.retry.run((), |()| Some(()), open).await?;
-        Ok(Self { channel, bearer, retry: options.retry })
+        let (timeout, retry) = (options.timeout, options.retry.within(options.timeout));
+        let open = |()| async {
+            Deadline::after(timeout).race(endpoint.connect()).await.map_err(Error::status)?.map_err(failed)
+        };
+        let channel = retry.run((), |()| Some(()), open).await?;
+        Ok(Self { transport: Transport { channel, timeout }, bearer, retry })
     }
 }
 

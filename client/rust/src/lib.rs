@@ -29,6 +29,7 @@ mod plan;
 mod request;
 mod retry;
 mod tensor;
+mod transport;
 mod upload;
 
 pub use arrays::{GetOptions, Metadata, PutOptions};

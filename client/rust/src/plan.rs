@@ -58,11 +58,12 @@ impl Client {
     /// Plans a program without running it. Its inputs are sent whole in one message, so
     /// [`put`](Self::put) large ones first, and `load` them.
     pub async fn plan(&self, request: Request) -> Result<Plan> {
-        let (mut message, uploads) = request.into_parts()?;
+        let client = self.within(request.time_limit());
+        let (mut message, uploads) = request.into_parts(client.transport.timeout)?;
         for (name, upload) in uploads {
             message.inputs.insert(name, upload.inline(MAX_INPUT).await?);
         }
-        let plan = self.call(message, |message| async { self.compute().plan(message).await }).await?;
+        let plan = client.call(message, |message| async { client.compute().plan(message).await }).await?;
         Ok(Plan {
             device: plan.device,
             stopped_at: plan.step,

@@ -87,7 +87,8 @@ impl Request {
         self
     }
 
-    /// Has the server give up after `timeout`, if that is sooner than its own limit.
+    /// Has the server give up after `timeout`, if that is sooner than its own limit. If the server does
+    /// not say so within another second, the client gives up by itself.
     #[must_use]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.head.timeout = Some(timeout);
@@ -98,8 +99,12 @@ impl Request {
         self.head.timeout
     }
 
-    /// The message, which asks for raw outputs, and the tensors that it does not hold yet.
-    pub(crate) fn into_parts(mut self) -> Result<(v1::RunRequest, BTreeMap<String, Upload>)> {
+    /// The message, which asks for raw outputs within `timeout`, and the tensors that it does not hold yet.
+    pub(crate) fn into_parts(
+        mut self,
+        timeout: Option<Duration>,
+    ) -> Result<(v1::RunRequest, BTreeMap<String, Upload>)> {
+        self.head.timeout = timeout;
         self.head.inputs = self.values.into_iter().collect();
         let mut message = arrayd_proto::write_request(&self.head).map_err(Error::inner)?;
         message.set_encoding(v1::Encoding::Raw);

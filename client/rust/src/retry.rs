@@ -32,7 +32,7 @@ impl Retry {
         Self { retries, patience: PATIENCE }
     }
 
-    /// Gives up sooner if a request's own `timeout` is shorter.
+    /// Gives up sooner if `timeout` is shorter.
     pub(crate) fn within(self, timeout: Option<Duration>) -> Self {
         Self { patience: timeout.map_or(self.patience, |timeout| timeout.min(self.patience)), ..self }
     }

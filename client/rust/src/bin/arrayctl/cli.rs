@@ -27,6 +27,9 @@ pub struct Cli {
     /// For https, trust the certificates in this PEM file instead of the system's
     #[arg(long, global = true, env = "ARRAYD_CA_FILE", value_name = "FILE")]
     pub ca_file: Option<PathBuf>,
+    /// Give up on a call to the server after this long
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = seconds)]
+    pub timeout: Option<Duration>,
     #[command(subcommand)]
     pub command: Action,
 }
@@ -84,6 +87,8 @@ pub enum Command {
     },
     /// Shows what a program would give and how, without running it
     Plan(Program),
+    /// Shows the versions of arrayctl and of the server
+    Version,
 }
 
 impl Action {
@@ -115,9 +120,6 @@ pub struct Program {
     /// Where to run
     #[arg(long, default_value = "auto", value_parser = device())]
     pub device: Device,
-    /// Give up after this long
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
-    pub timeout: Option<Duration>,
 }
 
 #[derive(Args)]

@@ -17,6 +17,7 @@ use crate::{input, listing, terminal};
 pub async fn run(cli: &Cli) -> Result<()> {
     let options = cli.token.iter().fold(ConnectOptions::default(), ConnectOptions::token);
     let options = cli.ca_file.iter().fold(options, ConnectOptions::ca_file);
+    let options = cli.timeout.into_iter().fold(options, ConnectOptions::timeout);
     let command = match &cli.command {
         Action::Ask(command) => &**command,
         Action::Completions { shell } => return terminal::print(completions(*shell)?).await,
@@ -35,6 +36,12 @@ pub async fn run(cli: &Cli) -> Result<()> {
         Command::Ops { op: Some(name) } => listing::op(&client.op(name).await?),
         Command::Plan(program) => {
             listing::plan(&client.plan(request(program, &Progress::new("reading")).await?).await?)
+        }
+        Command::Version => {
+            vec![
+                format!("arrayctl {}", env!("CARGO_PKG_VERSION")),
+                format!("arrayd {}", client.version().await?),
+            ]
         }
     };
     terminal::print(lines).await
@@ -111,7 +118,6 @@ impl Program {
     pub fn request(&self, expr: &str) -> Request {
         let request = Request::expr(expr).device(self.device);
         let request = self.text.iter().fold(request, |request, (name, text)| request.value(name, text));
-        let request = self.outputs.iter().fold(request, Request::outputs);
-        self.timeout.into_iter().fold(request, Request::timeout)
+        self.outputs.iter().fold(request, Request::outputs)
     }
 }
