@@ -42,7 +42,7 @@ enum Role {
 
 pub struct BatchReader {
     rows: usize,
-    pub codec: Option<Codec>,
+    codec: Option<Codec>,
     parts: std::vec::IntoIter<Part>,
     /// The part that is being read, whose `used` slots have been checked.
     current: Option<Part>,
@@ -124,6 +124,12 @@ impl BatchReader {
             joiner: Joiner::default(),
             _parts_charge: parts_charge,
         })
+    }
+
+    /// Whether the next bytes may take far more work than copying them: to decompress them, to convert
+    /// them, or to write the NaNs of a whole column after its last.
+    pub fn may_inflate(&self, table: &Table) -> bool {
+        self.codec.is_some() || table.columns.is_mixed || self.validity.is_some()
     }
 
     /// Reads from `input` up to the end of the body, and says whether that was reached.

@@ -90,7 +90,12 @@ fn level_of(field: Field) -> Result<Option<Level>> {
     if field.dictionary().is_some() {
         bail!(UnsupportedDtype, "dictionary-encoded (categorical) values are not read; decode them first");
     }
-    let is_tensor = metadata(field.custom_metadata(), EXTENSION_KEY) == Some(TENSOR_EXTENSION);
+    let extension = metadata(field.custom_metadata(), EXTENSION_KEY);
+    // Periods are stored as integers, which count from 1970 in a unit of their own.
+    if extension == Some("pandas.period") {
+        bail!(UnsupportedDtype, "pandas periods are not read; convert them to numbers first");
+    }
+    let is_tensor = extension == Some(TENSOR_EXTENSION);
     if let Some(list) = field.type_as_fixed_size_list() {
         let len = unsigned(list.listSize(), "the size of a list")?;
         if !is_tensor {

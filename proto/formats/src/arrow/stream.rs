@@ -72,11 +72,11 @@ impl StreamReader {
         }
     }
 
-    /// Whether the next bytes may be decompressed or converted. Writers compress all of their batches or none.
+    /// Writers compress all of their batches or none.
     pub fn may_inflate(&self) -> bool {
         match &self.contents {
             Contents::Unknown | Contents::Table(_, None) => true,
-            Contents::Table(table, Some(batch)) => batch.codec.is_some() || table.columns.is_mixed,
+            Contents::Table(table, Some(batch)) => batch.may_inflate(table),
             Contents::Tensor(_) => false,
         }
     }
