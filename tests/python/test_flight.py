@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import flight
 
-from harness import DTYPES, ROOT, assert_same, rpc, tool
+from harness import DTYPES, ROOT, assert_same, released, rpc, tool
 from harness.drills import MIB, SMALL, assert_recovered
 from harness.flight import (
     SERVICE,
@@ -386,14 +386,23 @@ def test_polling_is_unimplemented(server):
         call(server, "PollFlightInfo", described(command("1")))
 
 
-def test_the_python_example_in_the_docs_runs(server):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/flight.md").read_text(), re.DOTALL)
+def run_example(server, root):
+    examples = re.findall(r"```python\n(.*?)```", (root / "docs/flight.md").read_text(), re.DOTALL)
     names = {}
     exec("".join(examples).replace("localhost:7117", server.address), names)
     assert_same(
         (names["fetched"], names["lower"], names["sums"]),
         (names["x"], np.tril(names["x"]), names["x"].sum(axis=0)),
     )
+    return names
+
+
+def test_the_python_example_of_the_last_release_runs(server):
+    run_example(server, released.root())
+
+
+def test_the_python_example_in_the_docs_runs_and_declares_its_rows(server):
+    names = run_example(server, ROOT)
     writer, _ = names["client"].do_put(path("demo/x"), names["table"].schema)
     with pytest.raises(pa.ArrowInvalid, match="2 of the 3 rows"):
         interrupt(writer, names["table"][:2])

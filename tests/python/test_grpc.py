@@ -12,7 +12,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from harness import ROOT, assert_same, rpc, tool, wire
+from harness import ROOT, assert_same, released, rpc, tool, wire
 from harness.rpc import arrays_pb, compute_pb
 
 RunRequest, ExchangeRequest = compute_pb.RunRequest, compute_pb.ExchangeRequest
@@ -285,8 +285,9 @@ def test_grpcurl_needs_nothing_but_reflection(server):
     assert base64.b64decode(reply["chunks"][0]["data"]) == np.diff(X).tobytes()
 
 
-def test_the_python_example_in_the_docs_runs(server):
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/grpc.md").read_text(), re.DOTALL)
+@pytest.mark.parametrize("root", [ROOT, released.root()], ids=["current", "released"])
+def test_the_python_example_in_the_docs_runs(server, root):
+    (example,) = re.findall(r"```python\n(.*?)```", (root / "docs/grpc.md").read_text(), re.DOTALL)
     names = {}
     exec(example.replace("localhost:7117", server.address), names)
     assert_same(names["result"], np.tril(names["x"]))
