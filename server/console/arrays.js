@@ -6,6 +6,7 @@ import { entry, fill, make, part } from "./dom.js";
 import { describe } from "./format.js";
 
 /** @typedef {import("./api.js").Metadata} Metadata */
+/** @typedef {{mount: string, detail: string}} UnavailableMount */
 
 const PAGE_SIZE = "100";
 const KNOWN_ENDINGS = /\.(np[yz]|arrows?|feather|json)$/i;
@@ -15,6 +16,8 @@ export class Arrays {
   #prefix = part("prefix", HTMLInputElement);
   #uploads = part("uploads", HTMLElement);
   #requests = new Latest();
+  /** @type {Set<string>} The mounts that the list names as unavailable. */
+  #unavailable = new Set();
   #open;
 
   /**
@@ -46,13 +49,18 @@ export class Arrays {
     const query = new URLSearchParams({ prefix: this.#prefix.value, page_size: PAGE_SIZE, page_token: pageToken });
     const note = (/** @type {string} */ text, className = "faint") => make("li", {}, make("p", { className }, text));
     try {
-      /** @type {{arrays: Metadata[], next_page_token: string | null}} */
-      const { arrays, next_page_token: next } = await get(`v1/arrays?${query}`, this.#requests.next());
+      /** @type {{arrays: Metadata[], next_page_token: string | null, unavailable_mounts?: UnavailableMount[]}} */
+      const { arrays, next_page_token: next, unavailable_mounts: unavailable = [] } = await get(`v1/arrays?${query}`, this.#requests.next());
       const items = arrays.map((array) => entry(array.name, [describe(array)], () => this.#open(array)));
+      if (!pageToken) this.#unavailable.clear();
+      for (const { mount, detail } of unavailable) {
+        if (!this.#unavailable.has(mount)) items.unshift(note(`The mount “${mount}” is unavailable: ${detail}`, "bad"));
+        this.#unavailable.add(mount);
+      }
       if (next) items.push(entry("More…", [], () => this.refresh(next)));
       if (pageToken) {
         this.#list.lastChild?.replaceWith(...items);
-        items[0]?.querySelector("button")?.focus();
+        items.map((item) => item.querySelector("button")).find(Boolean)?.focus();
       } else {
         const none = this.#prefix.value ? "No name starts so." : "Nothing is stored yet. Drop an npy, Arrow or JSON file here.";
         fill(this.#list, ...(items.length ? items : [note(none)]));

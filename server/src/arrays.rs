@@ -45,6 +45,7 @@ impl Destination {
 }
 
 /// What to fetch.
+#[derive(Clone, Copy)]
 pub struct Selection<'a> {
     /// The array's name.
     pub name: &'a str,

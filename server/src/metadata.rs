@@ -1,4 +1,4 @@
-//! The JSON that describes an array, for REST and for Flight.
+//! The JSON that describes an array or a mount, for REST and for Flight.
 
 use arrayd_store as store;
 use serde::Serialize;
@@ -73,5 +73,22 @@ impl<'a> From<&'a store::Metadata> for Metadata<'a> {
             chunks: zarr.map(|zarr| &zarr.chunks[..]),
             attrs: zarr.map(|zarr| serde_json::from_str(&zarr.attrs).ok()),
         }
+    }
+}
+
+/// A mount that could not be listed.
+#[derive(Serialize, ToSchema)]
+pub struct UnavailableMount<'a> {
+    /// The mount's name.
+    mount: &'a str,
+    /// The class of the cause, as in an error.
+    code: &'a str,
+    /// The cause, for people.
+    detail: &'a str,
+}
+
+impl<'a> From<&'a store::UnavailableMount> for UnavailableMount<'a> {
+    fn from(store::UnavailableMount { mount, cause }: &'a store::UnavailableMount) -> Self {
+        Self { mount, code: cause.code().name(), detail: cause.message() }
     }
 }

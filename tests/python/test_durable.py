@@ -149,6 +149,35 @@ def test_only_our_own_litter_is_removed(tmp_path):
     (tmp_path / "arrays" / "arrayd-0000000000000001.arrow").write_bytes(b"ARROW1")
     with serving(tmp_path):
         eventually(lambda: array_files(tmp_path) == kept)
+    assert not (tmp_path / "set-aside").exists()
+
+
+def test_files_that_an_older_catalogue_does_not_list_are_set_aside(tmp_path):
+    catalogue, aside = tmp_path / "catalogue.redb", tmp_path / "set-aside"
+    with serving(tmp_path) as server:
+        server.run("save('old', 1)")
+        older = catalogue.read_bytes()
+        server.run("save('new', arange(5))")
+    with serving(tmp_path) as server:
+        server.run("save('newest', arange(7))")
+        used = versions(server)
+    newer = catalogue.read_bytes()
+
+    catalogue.write_bytes(older)
+    with serving(tmp_path) as server:
+        eventually(lambda: re.search(f"WARN.* 2 arrays' files.*{re.escape(str(aside))}", server.log))
+        assert list(versions(server)) == ["old"]
+        server.run("save('meanwhile', 1, ttl=600)")
+        assert versions(server)["meanwhile"] > max(used.values())
+    found = {name: array for path in aside.iterdir() for name, array in read_file(path).items()}
+    assert_same((found.pop("new"), found.pop("newest")), (np.arange(5), np.arange(7)))
+    assert found == {}
+
+    catalogue.write_bytes(newer)
+    with serving(tmp_path) as server:
+        assert versions(server) == used
+        assert_same(server.get("newest"), np.arange(7))
+    assert list(aside.iterdir()) == []
 
 
 @pytest.mark.parametrize("damage", ["missing", "empty", "renamed"])

@@ -61,6 +61,12 @@ def test_kill_9_during_saves_loses_nothing_tears_nothing_and_leaves_no_litter(tm
         for _ in range(100):
             with Server("--data-dir", str(tmp_path), "--memory", "256MiB", "--threads", "2") as server:
                 assert len(array_files(tmp_path)) == len(versions(server))
+                assert {path.name for path in tmp_path.iterdir()} <= {
+                    "arrays",
+                    "catalogue.redb",
+                    "lock",
+                    "spare",
+                }
                 for writer in writers:
                     writer.check(server)
                 has_written = threading.Event()

@@ -5,9 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import xarray
 import zarr
 
 from harness import BFLOAT16, DTYPES, Refusal, assert_same, rpc, stores
+from harness.drills import MIB, peak_rss
 from harness.mounts import refused
 from harness.rpc import arrays_pb
 from harness.stores import sample
@@ -61,6 +63,95 @@ def test_a_save_into_a_group_keeps_the_groups_attributes(out):
     group = zarr.open_group(out / "d.zarr", mode="r")
     assert dict(group.attrs) == {"title": "kept"}
     assert_same(group["t"][...], X)
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "dims"),
+    [
+        ("new", X.T, ["y", "x"]),
+        ("new", np.ones(3), ["station"]),
+        ("new", np.ones(3), ["height"]),
+        ("y", np.array(1.0), []),
+    ],
+    ids=["transposed", "known-from-strings", "named-like-a-scalar", "a-scalar-named-like-it"],
+)
+@pytest.mark.filterwarnings("ignore:The data type")
+def test_a_save_that_disagrees_with_its_groups_dimensions_is_refused(out, name, x, dims):
+    variables = {"t": (("y", "x"), X, {"limit": np.nan}), "height": 2.0}
+    xarray.Dataset(variables, {"station": ["a", "b"]}).to_zarr(out / "d.zarr", consolidated=False)
+    before = out.files()
+    with refused("conflict", match="xarray could not open"):
+        out.save(f"d.zarr/{name}", x, f"dims={dims}")
+    assert out.files() == before
+    out.save("d.zarr/agrees", np.ones((2, 7, 4)), "dims=['station', 'y', 'z']")
+    out.save(f"d.zarr/inner/{name}", x, f"dims={dims}")
+    assert stores.dataset(out / "d.zarr").sizes == {"y": 7, "x": 10, "station": 2, "z": 4}
+
+
+@pytest.mark.parametrize(
+    "expr",
+    ["save(a, ones(2), dims=['x']); save(b, ones(3), dims=['x'])", "save(a, ones((2, 3)), dims=['x', 'x'])"],
+)
+def test_the_saves_of_one_request_must_agree_on_dimensions(out, expr):
+    with refused("invalid_argument", match='"x" would be a dimension of length [23], but'):
+        out.server.run(expr, a=f"{out.prefix}d.zarr/a", b=f"{out.prefix}d.zarr/b")
+    assert out.files() == {}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attrs", "is_scaled"),
+    [
+        ("int16", {"scale_factor": 0.5, "add_offset": 10.0, "_FillValue": -1}, True),
+        ("int16", {"add_offset": 10.0}, True),
+        ("int16", {"scale_factor": 10}, True),
+        ("float32", {"scale_factor": 0.5}, True),
+        ("float64", {"scale_factor": 0.5, "add_offset": 1.0}, True),
+        ("int16", {"scale_factor": 1.0, "add_offset": 0.0}, False),
+        ("int16", {"_FillValue": -1, "missing_value": 3}, False),
+        ("int8", {"_Unsigned": "true", "_FillValue": -1}, False),
+    ],
+    ids=str,
+)
+def test_an_array_saved_with_the_attrs_that_it_had_keeps_its_values(out, dtype, attrs, is_scaled):
+    stored = np.array([-1, 0, 3, -7], dtype)
+    zarr.create_array(out / "d.zarr", name="t", data=stored, attributes=attrs, dimension_names=["x"])
+    expected = stores.dataset(out / "d.zarr")["t"].values
+    given = {"attrs": json.dumps(out.describe("d.zarr/t")["attrs"]), "t": f"{out.prefix}d.zarr/t"}
+
+    def save(name, value, options=""):
+        out.server.run(
+            f"save(name, {value}, attrs=attrs, {options})", name=out.prefix + name, x=stored, **given
+        )
+        assert_same(out.load(name), expected)
+
+    if is_scaled:
+        for decoded in [
+            "load(t)",
+            "load(t).astype(float32)",
+            "concat([load(t)[:2], load(t, decode=False)[2:]])",
+        ]:
+            with refused("invalid_argument", match="a second time"):
+                save("decoded", decoded)
+    else:
+        save("decoded", "load(t)")
+    save("undecoded", "load(t, decode=False)[::-1][[3, 2, 1, 0]]")
+    save("uploaded", "x", "packed=True" if stored.dtype.kind == "f" else "")
+
+
+@pytest.mark.parametrize(("item", "count"), [("0", 300), ("[0]", 30), ('{"":0}', 30)])
+def test_attrs_stay_within_the_memory_limit(start_server, tmp_path, item, count):
+    def attrs(size):
+        return '{"a":[' + ",".join([item] * (size // (len(item) + 1))) + "]}"
+
+    server = start_server("--mount-rw", f"out={tmp_path}", "--memory", "128MiB", "--threads", "2")
+    for size in (14_000_000, 3_000_000):
+        with refused("too_large", match="attrs.*--memory"):
+            server.run("save('out/large', 1, attrs=t)", t=attrs(size))
+    expr = "; ".join(f"save('out/{number}', 1, attrs=t)" for number in range(count))
+    reply = server.http.post("/v1/run", json={"expr": expr, "inputs": {"t": attrs(60_000)}})
+    assert len(reply.raise_for_status().json()["saved"]) == count
+    assert dict(zarr.open_array(tmp_path / "29", mode="r").attrs) == json.loads(attrs(60_000))
+    assert peak_rss(server) < 128 * MIB
 
 
 def test_a_put_writes_zarr_over_both_protocols(out):
@@ -147,7 +238,7 @@ def test_bad_options_are_refused_before_anything_is_written(out, options):
     assert out.files() == {}
 
 
-@pytest.mark.parametrize("options", ["chunks=(3, 4)", "dims=['y', 'x']", "attrs='{}'"])
+@pytest.mark.parametrize("options", ["chunks=(3, 4)", "dims=['y', 'x']", "attrs='{}'", "packed=True"])
 def test_zarrs_options_need_a_mount(out, options):
     with refused("invalid_argument"):
         out.server.run(f"save('mounts/stored', x, {options})", x=X)

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use arrayd_proto::v1;
 use arrayd_proto::v1::delete_request::Target;
+use arrayd_tensor::Code;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use crate::download::lengths;
@@ -54,6 +55,34 @@ impl Metadata {
             chunks,
             attrs,
         })
+    }
+}
+
+/// What [`Client::list_available`] found.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Listing {
+    /// The arrays, in the order of their names.
+    pub arrays: Vec<Metadata>,
+    /// The mounts whose arrays are missing.
+    pub unavailable_mounts: Vec<UnavailableMount>,
+}
+
+/// A mount that could not be listed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct UnavailableMount {
+    /// The mount's name.
+    pub mount: String,
+    /// Why, in a message that names the mount.
+    pub cause: Error,
+}
+
+impl UnavailableMount {
+    fn read(v1::UnavailableMount { mount, code, detail }: v1::UnavailableMount) -> Self {
+        let code = Code::ALL.iter().copied().find(|known| known.name() == code).unwrap_or(Code::Unavailable);
+        let cause = arrayd_tensor::Error::new(code, format!("mount {mount:?} is unavailable: {detail}"));
+        Self { mount, cause: Error::inner(cause) }
     }
 }
 
@@ -161,17 +190,29 @@ impl Client {
         Metadata::read(self.call(request, |request| async { self.arrays().describe(request).await }).await?)
     }
 
-    /// All the arrays whose names start with `prefix`, in the order of their names.
+    /// All the arrays whose names start with `prefix`, in the order of their names. It fails if some
+    /// may be in a mount that cannot be listed.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Metadata>> {
-        let (mut arrays, mut page_token) = (Vec::new(), String::new());
+        let Listing { arrays, unavailable_mounts } = self.list_available(prefix).await?;
+        unavailable_mounts.into_iter().next().map_or(Ok(arrays), |unavailable| Err(unavailable.cause))
+    }
+
+    /// Like [`list`](Self::list), but it goes on past a mount that cannot be listed, and names it.
+    pub async fn list_available(&self, prefix: &str) -> Result<Listing> {
+        let (mut listing, mut page_token) = (Listing::default(), String::new());
         loop {
             let request = v1::ListRequest { prefix: prefix.to_owned(), page_size: 0, page_token };
             let page = self.call(request, |request| async { self.arrays().list(request).await }).await?;
             for metadata in page.arrays {
-                arrays.push(Metadata::read(metadata)?);
+                listing.arrays.push(Metadata::read(metadata)?);
+            }
+            for unavailable in page.unavailable_mounts {
+                if listing.unavailable_mounts.iter().all(|known| known.mount != unavailable.mount) {
+                    listing.unavailable_mounts.push(UnavailableMount::read(unavailable));
+                }
             }
             if page.next_page_token.is_empty() {
-                return Ok(arrays);
+                return Ok(listing);
             }
             page_token = page.next_page_token;
         }

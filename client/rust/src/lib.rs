@@ -31,7 +31,7 @@ mod retry;
 mod tensor;
 mod upload;
 
-pub use arrays::{GetOptions, Metadata, PutOptions};
+pub use arrays::{GetOptions, Listing, Metadata, PutOptions, UnavailableMount};
 pub use catalogue::{Op, Param};
 pub use client::Client;
 pub use connect::ConnectOptions;

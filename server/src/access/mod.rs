@@ -8,6 +8,7 @@ use std::error::Error;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use arrayd_store::Caller;
 use arrayd_tensor::{Result, bail};
 use clap::Args;
 use clap::builder::BoolishValueParser;
@@ -41,6 +42,11 @@ impl Right {
         }
         Ok(())
     }
+}
+
+/// Whom a request was found to come from. One that was never checked comes from no token.
+pub fn caller(request: &Extensions) -> Caller {
+    request.get().copied().unwrap_or_default()
 }
 
 /// The flags that decide who is served.
@@ -103,9 +109,11 @@ pub struct Access {
 }
 
 impl Access {
-    /// The right of whoever sent `headers`.
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Right> {
-        self.tokens.as_ref().map_or(Ok(Right::Write), |tokens| tokens.authenticate(headers))
+    /// Who sent `headers`, and with what right.
+    pub fn authenticate(&self, headers: &HeaderMap) -> Result<(Caller, Right)> {
+        self.tokens
+            .as_ref()
+            .map_or(Ok((Caller::default(), Right::Write)), |tokens| tokens.authenticate(headers))
     }
 }
 

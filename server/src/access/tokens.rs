@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use arrayd_store::Caller;
 use arrayd_tensor::{Result, bail, error};
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
 use ring::digest::{Digest, SHA256, digest};
-use subtle::{Choice, ConstantTimeEq};
+use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 
 use super::Right;
 
@@ -46,19 +47,20 @@ impl Tokens {
         if tokens.is_empty() { Err("it holds no token".into()) } else { Ok(Self(tokens)) }
     }
 
-    /// The right of the token in `headers`. The time that this takes says nothing about the known ones.
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<Right> {
+    /// The caller that the token in `headers` stands for, which is its number from 1, and its right. The time
+    /// that this takes says nothing about the known tokens.
+    pub fn authenticate(&self, headers: &HeaderMap) -> Result<(Caller, Right)> {
         let offered = digest(&SHA256, bearer(headers)?.as_bytes());
-        let (mut is_known, mut may_write) = (Choice::from(0), Choice::from(0));
-        for (token, right) in &self.0 {
+        let (mut caller, mut may_write) = (0, Choice::from(0));
+        for (number, (token, right)) in (1u64..).zip(&self.0) {
             let is_same = token.as_ref().ct_eq(offered.as_ref());
-            is_known |= is_same;
+            caller = u64::conditional_select(&caller, &number, is_same);
             may_write |= is_same & Choice::from(u8::from(*right == Right::Write));
         }
-        if !bool::from(is_known) {
+        if caller == 0 {
             bail!(Unauthenticated, "the token is not one that this server knows");
         }
-        Ok(if may_write.into() { Right::Write } else { Right::Read })
+        Ok((Caller(caller), if may_write.into() { Right::Write } else { Right::Read }))
     }
 }
 

@@ -8,14 +8,14 @@ use arrayd_tensor::{Cancel, Result};
 use axum::body::Body;
 
 use super::reader::Reader;
-use crate::access::Right;
+use crate::access::{Right, caller};
 use crate::grpc::client_timeout;
 use crate::incoming::Incoming;
 use crate::tasks::bulk;
 
 /// A call whose headers have arrived.
 pub struct Call {
-    /// What answers it.
+    /// What answers it, acting for the caller.
     pub engine: Engine,
     /// When the headers arrived.
     pub received: Instant,
@@ -36,8 +36,8 @@ impl Call {
         let timeout = client_timeout(&head.headers)?;
         let cancel = engine.deadline(received, timeout);
         let messages = Reader::new(Incoming::new(&head, body, engine, cancel.clone()), engine.memory());
-        let right = Right::of(&head.extensions);
-        Ok(Self { engine: engine.clone(), received, timeout, cancel, right, messages })
+        let (engine, right) = (engine.for_caller(caller(&head.extensions)), Right::of(&head.extensions));
+        Ok(Self { engine, received, timeout, cancel, right, messages })
     }
 
     /// The request in a ticket or a command, held to the call's deadline.

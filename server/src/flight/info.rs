@@ -1,10 +1,12 @@
 //! `ListFlights`, `GetFlightInfo` and `GetSchema`: what a ticket would give.
 
+use std::collections::HashSet;
+
 use arrayd_engine::PlannedOutput;
 use arrayd_formats::Header;
 use arrayd_formats::ipc::Outline;
 use arrayd_proto::flight::{Criteria, FlightEndpoint, FlightInfo, SchemaResult, Ticket};
-use arrayd_store::{MAX_PAGE, Metadata, Page};
+use arrayd_store::{MAX_PAGE, Metadata, Page, UnavailableMount};
 use arrayd_tensor::{Memory, Result, bail};
 use axum::response::Response;
 use bytes::Bytes;
@@ -24,15 +26,18 @@ const OUTPUT: &str = "result";
 pub async fn list(Call { engine, cancel, mut messages, .. }: Call) -> Result<Response> {
     let Criteria { expression } = messages.only().await?;
     let (prefix, memory) = (descriptor::name(&expression)?.to_owned(), engine.memory().clone());
-    let first = (engine, prefix, cancel.clone(), Some(String::new()));
-    let pages = stream::try_unfold(first, async |(engine, prefix, cancel, after)| {
+    let first = (engine, prefix, cancel.clone(), Some(String::new()), HashSet::new());
+    let pages = stream::try_unfold(first, async |(engine, prefix, cancel, after, mut reported)| {
         let Some(after) = after else { return Ok(None) };
-        let Page { arrays, next } = engine.store().list(&prefix, &after, MAX_PAGE, &cancel).await?;
-        Ok(Some((stream::iter(arrays.into_iter().map(Ok)), (engine, prefix, cancel, next))))
+        let Page { arrays, next, mut unavailable } =
+            engine.store().list(&prefix, &after, MAX_PAGE, &cancel).await?;
+        unavailable.retain(|unavailable| reported.insert(unavailable.mount.clone()));
+        let memory = engine.memory().clone();
+        let infos = arrays.into_iter().map(move |array| stored(array, &memory));
+        let infos = infos.chain(unavailable.into_iter().map(|mount| Ok(unlisted(&mount))));
+        Ok(Some((stream::iter(infos), (engine, prefix, cancel, next, reported))))
     });
-    let frame = move |array| {
-        std::future::ready(stored(array, &memory).and_then(|info| response::framed(&info, &memory)))
-    };
+    let frame = move |info: FlightInfo| std::future::ready(response::framed(&info, &memory));
     Ok(response::streamed(pages.try_flatten().and_then(frame), cancel))
 }
 
@@ -70,6 +75,16 @@ fn stored(array: Metadata, memory: &Memory) -> Result<FlightInfo> {
     let header = Header { name: OUTPUT.into(), dtype: array.dtype, shape: array.shape };
     let outline = Outline::of(&header, memory)?;
     Ok(FlightInfo { app_metadata, ..info(Subject::Path(array.name), to_json(&ticket).into(), Some(outline)) })
+}
+
+/// The entry that stands for the arrays of a mount that could not be listed. It has nothing to fetch.
+fn unlisted(mount: &UnavailableMount) -> FlightInfo {
+    let app_metadata = to_json(&metadata::UnavailableMount::from(mount)).into();
+    FlightInfo {
+        app_metadata,
+        endpoint: Vec::new(),
+        ..info(Subject::Path(mount.mount.clone()), Bytes::new(), None)
+    }
 }
 
 async fn planned(json: Bytes, call: &mut Call) -> Result<FlightInfo> {

@@ -95,7 +95,7 @@ impl Gate {
         Outbound::wrap(response, record)
     }
 
-    /// Refuses the request, answers it here, or gives it its [`Right`](access::Right) and lets it pass.
+    /// Refuses the request, answers it here, or gives it its caller and its [`Right`](access::Right) and lets it pass.
     fn screen(&self, request: &mut Parts, route: Route, visit: &mut Visit) -> Result<Option<Response>> {
         self.access.browsers.check_host(request)?;
         // A link from anywhere may open the console, which does nothing until its user acts.
@@ -110,9 +110,10 @@ impl Gate {
             Kind::Readiness => self.connections.check_ready()?,
             Kind::Metrics => self.access.authenticate(&request.headers).map(drop)?,
             Kind::Work(needed) => {
-                let right = self.access.authenticate(&request.headers)?;
+                let (caller, right) = self.access.authenticate(&request.headers)?;
                 right.allows(needed)?;
                 visit.admit()?;
+                request.extensions.insert(caller);
                 request.extensions.insert(right);
             }
         }

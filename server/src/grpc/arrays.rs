@@ -3,7 +3,7 @@
 use arrayd_engine::Engine;
 use arrayd_proto::v1::delete_request::Target;
 use arrayd_proto::{read_seconds, tensor_decoder, v1};
-use arrayd_store::MAX_PAGE;
+use arrayd_store::{MAX_PAGE, UnavailableMount};
 use arrayd_tensor::{Result, bail};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -43,25 +43,20 @@ impl v1::arrays_server::Arrays for Arrays {
     }
 
     async fn renew(&self, request: Request<v1::RenewRequest>) -> Result<Response<v1::RenewResponse>, Status> {
-        Ok(Response::new(v1::RenewResponse {
-            renewed: self.0.store().renew(&request.get_ref().prefix) as u64,
-        }))
+        finish(renew(&self.0, request))
     }
 
     async fn delete(
         &self,
         request: Request<v1::DeleteRequest>,
     ) -> Result<Response<v1::DeleteResponse>, Status> {
-        finish(
-            delete(&self.0, request.into_inner())
-                .await
-                .map(|count| v1::DeleteResponse { deleted: count as u64 }),
-        )
+        finish(delete(&self.0, request).await.map(|count| v1::DeleteResponse { deleted: count as u64 }))
     }
 }
 
 async fn put(engine: &Engine, request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
     let (call, mut stream) = Call::of(request)?;
+    let engine = &engine.for_caller(call.caller);
     let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data }) =
         next_message(&mut stream).await?
     else {
@@ -85,8 +80,11 @@ async fn put(engine: &Engine, request: Request<Streaming<v1::PutRequest>>) -> Re
 }
 
 async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Response<Responses>> {
-    let (Call { received, timeout, right, .. }, v1::GetRequest { name, slice, version, encoding, flat }) =
-        Call::of(request)?;
+    let (
+        Call { received, timeout, caller, right, .. },
+        v1::GetRequest { name, slice, version, encoding, flat },
+    ) = Call::of(request)?;
+    let engine = &engine.for_caller(caller);
     let style = results::style(encoding, flat)?;
     let selection = Selection { name: &name, slice: &slice, version };
     let (reply, version) =
@@ -97,25 +95,35 @@ async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Respon
 async fn describe(engine: &Engine, request: Request<v1::DescribeRequest>) -> Result<v1::Metadata> {
     let (call, v1::DescribeRequest { name }) = Call::of(request)?;
     let cancel = engine.deadline(call.received, call.timeout);
-    Ok(messages::metadata(&engine.store().describe(&name, &cancel).await?))
+    Ok(messages::metadata(&engine.for_caller(call.caller).store().describe(&name, &cancel).await?))
 }
 
 async fn list(engine: &Engine, request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
     let (call, v1::ListRequest { prefix, page_size, page_token }) = Call::of(request)?;
     let size = if page_size == 0 { MAX_PAGE } else { page_size as usize };
     let cancel = engine.deadline(call.received, call.timeout);
-    let page = engine.store().list(&prefix, &page_token, size, &cancel).await?;
+    let page = engine.for_caller(call.caller).store().list(&prefix, &page_token, size, &cancel).await?;
     let arrays = page.arrays.iter().map(messages::metadata).collect();
-    Ok(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default() })
+    let unavailable = |UnavailableMount { mount, cause }| v1::UnavailableMount {
+        mount,
+        code: cause.code().name().into(),
+        detail: cause.message().into(),
+    };
+    let unavailable_mounts = page.unavailable.into_iter().map(unavailable).collect();
+    Ok(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default(), unavailable_mounts })
 }
 
-async fn delete(
-    engine: &Engine,
-    v1::DeleteRequest { target, if_version }: v1::DeleteRequest,
-) -> Result<usize> {
+fn renew(engine: &Engine, request: Request<v1::RenewRequest>) -> Result<v1::RenewResponse> {
+    let (call, v1::RenewRequest { prefix }) = Call::of(request)?;
+    Ok(v1::RenewResponse { renewed: engine.for_caller(call.caller).store().renew(&prefix) as u64 })
+}
+
+async fn delete(engine: &Engine, request: Request<v1::DeleteRequest>) -> Result<usize> {
+    let (call, v1::DeleteRequest { target, if_version }) = Call::of(request)?;
+    let store = engine.for_caller(call.caller).store();
     match (target, if_version) {
-        (Some(Target::Name(name)), _) => engine.store().delete(&name, if_version).await.map(|()| 1),
-        (Some(Target::Prefix(prefix)), None) => engine.store().delete_prefix(&prefix).await,
+        (Some(Target::Name(name)), _) => store.delete(&name, if_version).await.map(|()| 1),
+        (Some(Target::Prefix(prefix)), None) => store.delete_prefix(&prefix).await,
         (Some(Target::Prefix(_)), Some(_)) => {
             bail!(InvalidArgument, "\"if_version\" goes only with \"name\"")
         }

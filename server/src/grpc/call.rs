@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use arrayd_engine::Engine;
 use arrayd_proto::from_status;
+use arrayd_store::Caller;
 use arrayd_tensor::{ByteCount, Charge, Result, bail, error};
 use axum::body::Body;
 use futures_util::{TryStreamExt, stream};
@@ -14,7 +15,7 @@ use parking_lot::Mutex;
 use tonic::Streaming;
 
 use super::{client_timeout, status};
-use crate::access::Right;
+use crate::access::{Right, caller};
 use crate::incoming::Incoming;
 
 /// The largest message that is read. It is held whole, so larger inputs must come in pieces.
@@ -33,6 +34,8 @@ pub struct Call {
     pub received: Instant,
     /// The client's deadline.
     pub timeout: Option<Duration>,
+    /// Whom it comes from.
+    pub caller: Caller,
     /// What the caller may do.
     pub right: Right,
     /// Covers tonic's buffer, which grows to the longest message and which decoded messages share.
@@ -70,8 +73,8 @@ pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
             Ok(Some((piece, (body, frames))))
         },
     );
-    let right = Right::of(&head.extensions);
-    head.extensions.insert(Call { received, timeout, right, buffer });
+    let (caller, right) = (caller(&head.extensions), Right::of(&head.extensions));
+    head.extensions.insert(Call { received, timeout, caller, right, buffer });
     Ok(Request::from_parts(head, Body::from_stream(pieces.map_err(status))))
 }
 

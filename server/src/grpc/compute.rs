@@ -5,6 +5,7 @@ use std::time::Instant;
 use arrayd_engine::{Engine, catalogue, find_op};
 use arrayd_proto::{read_request, tensor_decoder, v1};
 use arrayd_request::{Arg, Request};
+use arrayd_store::Caller;
 use arrayd_tensor::{Error, Result, bail};
 use tonic::{Response, Status, Streaming};
 
@@ -40,8 +41,8 @@ impl v1::compute_server::Compute for Compute {
         request: tonic::Request<v1::RunRequest>,
     ) -> Result<Response<v1::PlanResponse>, Status> {
         let plan = async {
-            let Job { request, received, .. } = self.read_unary(request)?;
-            messages::plan(self.0.plan(request, received).await?)
+            let Job { request, received, caller, .. } = self.read_unary(request)?;
+            messages::plan(self.0.for_caller(caller).plan(request, received).await?)
         };
         finish(plan.await)
     }
@@ -63,12 +64,17 @@ struct Job {
     request: Request,
     style: Style,
     received: Instant,
+    caller: Caller,
     right: Right,
 }
 
 impl Compute {
-    async fn start(&self, Job { request, style, received, right }: Job) -> Result<Response<Responses>> {
-        let reply = self.0.run(request, results::terms(style, received, right, &self.0)).await?;
+    async fn start(
+        &self,
+        Job { request, style, received, caller, right }: Job,
+    ) -> Result<Response<Responses>> {
+        let reply =
+            self.0.for_caller(caller).run(request, results::terms(style, received, right, &self.0)).await?;
         results::respond(reply, None, style, received, &self.0).await
     }
 
@@ -76,7 +82,7 @@ impl Compute {
         let style = results::style(message.encoding, message.flat)?;
         let mut request = bulk(call.longest_message() / 4, || read_request(message, self.0.memory()))?;
         request.timeout = request.timeout.into_iter().chain(call.timeout).min();
-        Ok(Job { request, style, received: call.received, right: call.right })
+        Ok(Job { request, style, received: call.received, caller: call.caller, right: call.right })
     }
 
     fn read_unary(&self, request: tonic::Request<v1::RunRequest>) -> Result<Job> {

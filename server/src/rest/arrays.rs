@@ -1,13 +1,17 @@
 //! `/v1/arrays` and `/v1/metadata`: stored arrays.
 
+use std::time::Instant;
+
+use arrayd_engine::{Engine, Terms};
 use arrayd_store::{MAX_PAGE, Metadata};
-use arrayd_tensor::{Result, bail, error};
-use axum::http::header::ETAG;
+use arrayd_tensor::{Code, Error, Result, error};
+use axum::http::header::{ETAG, VARY};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
 use super::body::Content;
-use super::call::{Call, Named, header};
+use super::call::{Call, Named};
+use super::conditions::{Conditions, Unmet};
 use super::documents::{self, json};
 use super::multipart::boundary;
 use super::openapi::{parameters, schemas};
@@ -23,8 +27,7 @@ use crate::arrays::{Destination, Selection};
         parameters::ArrayName,
         ("ttl" = Option<f64>, Query, exclusive_minimum = 0, description = "Drops it after this many seconds without use."),
         ("if_version" = Option<u64>, Query, description = "Stores only over this version, or with 0 only if the name is new."),
-        ("If-None-Match" = Option<String>, Header, nullable = false, description = "`*` stores only if the name is new."),
-        parameters::IfMatch,
+        parameters::Conditions,
         parameters::RawBody,
     ),
     request_body(
@@ -44,23 +47,30 @@ use crate::arrays::{Destination, Selection};
 pub async fn put(Named(name, mut call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let ttl = query.seconds("ttl")?;
-    let if_version = expected_version(&mut query, "if_version", &call.headers)?;
-    let if_version = only_if_new(&call.headers)?.or(if_version);
+    let conditions = conditions(&mut query, "if_version", &call.headers)?;
     query.finish()?;
 
     let (engine, length) = (&call.engine, call.body.length());
-    let destination = Destination { name, ttl, if_version };
+    let destination = |if_version| Destination { name: name.clone(), ttl, if_version };
     // Asked before the first read too, so that a client awaiting `100 Continue` sends nothing.
-    destination.admit(engine, 0)?;
+    destination(conditions.version).admit(engine, 0)?;
+    if let Err(refusal) = version_to_change(engine, call.received, &name, &conditions).await? {
+        return Ok(refusal);
+    }
     let body = Content::open(&mut call.body, &call.headers, length, engine.memory()).await?;
     if !body.is_binary() && boundary(&call.headers)?.is_some() {
         return Err(
             error!(InvalidArgument, "the body must be the tensor itself, not a form: use curl -T").into()
         );
     }
-    destination.admit(engine, body.least_bytes()?)?;
+    destination(conditions.version).admit(engine, body.least_bytes()?)?;
     let tensor = body.tensor().await?;
-    Ok(described(&destination.put(engine, tensor, call.received, None).await?))
+    let received = call.received;
+    change(engine, received, &name, &conditions, |if_version| {
+        let (destination, tensor) = (destination(if_version), tensor.clone());
+        async move { Ok(described(&destination.put(engine, tensor, received, None).await?)) }
+    })
+    .await
 }
 
 /// Fetches an array, or a slice of it.
@@ -71,20 +81,31 @@ pub async fn put(Named(name, mut call): Named) -> Answer {
         ("slice" = Option<String>, Query, description = "Only this part, as between Python's brackets: `0:10,::2`."),
         ("version" = Option<u64>, Query, description = "The version that it must have."),
         parameters::Style,
-        parameters::IfMatch,
+        parameters::Conditions,
     ),
-    responses(schemas::Computed),
+    responses(schemas::Computed, (status = NOT_MODIFIED, description = "It has a version that `If-None-Match` gives.")),
 )]
 pub async fn get(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let style = results::style(&mut query, &call.headers)?;
     let slice = query.text("slice").unwrap_or_default();
-    let version = expected_version(&mut query, "version", &call.headers)?;
+    let conditions = conditions(&mut query, "version", &call.headers)?;
     query.finish()?;
 
-    let selection = Selection { name: &name, slice: &slice, version };
+    let selection = Selection { name: &name, slice: &slice, version: conditions.version };
+    if conditions.need_checking() {
+        // This finds the version, and any fault in the request, without computing an element.
+        let terms = Terms { max_elements: Some(0), ..results::terms(style, &call) };
+        let (_, version) = selection.get(&call.engine, terms, None).await?;
+        if let Some(response) = instead_of_reading(&name, version, &conditions) {
+            return Ok(([(VARY, "accept")], response).into_response());
+        }
+    }
     let (reply, version) = selection.get(&call.engine, results::terms(style, &call), None).await?;
-    Ok(tagged(version, results::respond(reply, style, call).await?))
+    match instead_of_reading(&name, version, &conditions) {
+        Some(response) => Ok(([(VARY, "accept")], response).into_response()),
+        None => Ok(tagged(version, results::respond(reply, style, call).await?)),
+    }
 }
 
 /// Drops an array.
@@ -93,30 +114,52 @@ pub async fn get(Named(name, call): Named) -> Answer {
     params(
         parameters::ArrayName,
         ("if_version" = Option<u64>, Query, description = "The version that it must have."),
-        parameters::IfMatch,
+        parameters::Conditions,
     ),
     responses((status = NO_CONTENT, description = "It is gone.")),
 )]
 pub async fn delete(Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
-    let if_version = expected_version(&mut query, "if_version", &call.headers)?;
+    let conditions = conditions(&mut query, "if_version", &call.headers)?;
     query.finish()?;
-    call.engine.store().delete(&name, if_version).await?;
-    Ok(StatusCode::NO_CONTENT.into_response())
+    let (store, name) = (&call.engine.store(), &name);
+    // Conditions do not count for a request that would be refused without them.
+    if store.is_mounted(name) {
+        store.delete(name, None).await?;
+    } else if conditions.need_checking() {
+        store.describe(name, &call.engine.deadline(call.received, None)).await?;
+    }
+    change(&call.engine, call.received, name, &conditions, |if_version| async move {
+        store.delete(name, if_version).await.map(|()| StatusCode::NO_CONTENT.into_response())
+    })
+    .await
 }
 
 /// Describes an array.
 #[utoipa::path(
     get, path = "/v1/metadata/{name}", tag = "Arrays", operation_id = "describe_array",
-    params(parameters::ArrayName),
-    responses((
-        status = OK, description = "The array's metadata.", body = documents::Metadata,
-        headers(("ETag" = String, description = "Its version, in quotes.")),
-    )),
+    params(parameters::ArrayName, parameters::Conditions),
+    responses(
+        (
+            status = OK, description = "The array's metadata.", body = documents::Metadata,
+            headers(("ETag" = String, description = "Its version, in quotes.")),
+        ),
+        (status = NOT_MODIFIED, description = "It has a version that `If-None-Match` gives."),
+    ),
 )]
 pub async fn describe(Named(name, call): Named) -> Answer {
     Query::of(&call.uri)?.finish()?;
-    Ok(described(&call.engine.store().describe(&name, &call.engine.deadline(call.received, None)).await?))
+    let conditions = Conditions::of(&call.headers, "version", None)?;
+    let array = call.engine.store().describe(&name, &call.engine.deadline(call.received, None)).await?;
+    if let Some(expected) = conditions.version.filter(|&expected| expected != array.version) {
+        let found = array.version;
+        return Err(error!(
+            Conflict,
+            "expected version {expected}, but found version {found} of array {name:?}"
+        )
+        .into());
+    }
+    Ok(instead_of_reading(&name, array.version, &conditions).unwrap_or_else(|| described(&array)))
 }
 
 /// Lists arrays, in order of name.
@@ -166,25 +209,65 @@ fn prefix(call: &Call) -> Result<String> {
     query.finish().map(|()| prefix)
 }
 
-/// The version in `If-Match`, quoted or not, or in the query parameter `name`.
-fn expected_version(query: &mut Query, name: &'static str, headers: &HeaderMap) -> Result<Option<u64>> {
-    let in_query = query.number(name, "a version")?;
-    let Some(tag) = header(headers, "If-Match")? else { return Ok(in_query) };
-    let Ok(version) = tag.trim_matches('"').parse() else {
-        bail!(InvalidArgument, "If-Match must be one version, as in an ETag, not {tag:?}")
-    };
-    if in_query.is_some_and(|other| other != version) {
-        bail!(InvalidArgument, "If-Match and {name} give different versions");
-    }
-    Ok(Some(version))
+/// The conditions in the headers, and in the query parameter `name`.
+fn conditions(query: &mut Query, name: &'static str, headers: &HeaderMap) -> Result<Conditions> {
+    Conditions::of(headers, name, query.number(name, "a version")?)
 }
 
-/// `If-None-Match: *` is HTTP's own way to ask for version 0.
-fn only_if_new(headers: &HeaderMap) -> Result<Option<u64>> {
-    match header(headers, "If-None-Match")? {
-        None => Ok(None),
-        Some("*") => Ok(Some(0)),
-        Some(tag) => bail!(InvalidArgument, "If-None-Match can only be *, not {tag:?}"),
+/// The reply to a read of `version`, if a condition rules that read out.
+fn instead_of_reading(name: &str, version: u64, conditions: &Conditions) -> Option<Response> {
+    Some(match conditions.unmet(Some(version))? {
+        Unmet::NoneMatch => tagged(version, StatusCode::NOT_MODIFIED.into_response()),
+        unmet => unmet.refusal(name, Some(version)),
+    })
+}
+
+/// The `if_version` under which a change meets `conditions` as the array is now, or else the refusal.
+async fn version_to_change(
+    engine: &Engine,
+    received: Instant,
+    name: &str,
+    conditions: &Conditions,
+) -> Result<Result<Option<u64>, Response>> {
+    if !conditions.need_checking() {
+        return Ok(Ok(conditions.version));
+    }
+    let current = match engine.store().describe(name, &engine.deadline(received, None)).await {
+        Ok(array) => Some(array.version),
+        Err(error) if error.code() == Code::NotFound => None,
+        Err(error) => return Err(error),
+    };
+    Ok(match conditions.unmet(current) {
+        Some(unmet) => Err(unmet.refusal(name, current)),
+        None => Ok(Some(conditions.version.or(current).unwrap_or(0))),
+    })
+}
+
+/// Makes a change under `conditions`. If another writer comes between the check and the commit, they are
+/// checked again.
+async fn change<F: Future<Output = Result<Response>>>(
+    engine: &Engine,
+    received: Instant,
+    name: &str,
+    conditions: &Conditions,
+    attempt: impl Fn(Option<u64>) -> F,
+) -> Answer {
+    let mut last: Option<(Option<u64>, Error)> = None;
+    loop {
+        let if_version = match version_to_change(engine, received, name, conditions).await? {
+            Ok(if_version) => if_version,
+            Err(refusal) => return Ok(refusal),
+        };
+        // A stored array's conflict can only be another version. A mounted one's has other causes too.
+        let is_final = |tried: &Option<u64>| *tried == conditions.version || engine.store().is_mounted(name);
+        if let Some((_, conflict)) = last.filter(|(tried, _)| is_final(tried)) {
+            return Err(conflict.into());
+        }
+        match attempt(if_version).await {
+            Err(error) if error.code() == Code::Conflict => last = Some((if_version, error)),
+            changed => return Ok(changed?),
+        }
+        engine.deadline(received, None).check()?;
     }
 }
 

@@ -10,12 +10,12 @@ use axum::extract::{FromRequest, Path, Request};
 use axum::http::{HeaderMap, Uri};
 
 use super::Problem;
-use crate::access::Right;
+use crate::access::{Right, caller};
 use crate::incoming::Incoming;
 
 /// A request, and the server that it came to.
 pub struct Call {
-    /// The engine.
+    /// The engine, which acts for the caller.
     pub engine: Engine,
     /// When the request's head arrived.
     pub received: Instant,
@@ -36,8 +36,8 @@ impl FromRequest<Engine> for Call {
         let received = Instant::now();
         let (head, body) = request.into_parts();
         let body = Incoming::new(&head, body, engine, engine.deadline(received, None));
-        let right = Right::of(&head.extensions);
-        Ok(Self { engine: engine.clone(), received, uri: head.uri, headers: head.headers, body, right })
+        let (engine, right) = (engine.for_caller(caller(&head.extensions)), Right::of(&head.extensions));
+        Ok(Self { engine, received, uri: head.uri, headers: head.headers, body, right })
     }
 }
 

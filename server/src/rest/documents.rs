@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::metadata::Dtype;
+use crate::metadata::{Dtype, UnavailableMount};
 pub use crate::metadata::{Metadata, to_json};
 
 /// A response whose body is `document`, on a line of its own.
@@ -58,11 +58,19 @@ pub struct Page<'a> {
     /// The `page_token` of the next page, or null on the last.
     #[schema(required)]
     next_page_token: Option<String>,
+    /// The mounts whose arrays are missing from this page, if there are any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    unavailable_mounts: Vec<UnavailableMount<'a>>,
 }
 
 impl<'a> From<&'a store::Page> for Page<'a> {
     fn from(page: &'a store::Page) -> Self {
-        Self { arrays: page.arrays.iter().map(Metadata::from).collect(), next_page_token: page.next.clone() }
+        Self {
+            arrays: page.arrays.iter().map(Metadata::from).collect(),
+            next_page_token: page.next.clone(),
+            unavailable_mounts: page.unavailable.iter().map(UnavailableMount::from).collect(),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod arrays;
 mod body;
 mod call;
 mod compute;
+mod conditions;
 pub mod console;
 mod documents;
 mod multipart;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrayd_cpu::{Level, Pool};
 use arrayd_graph::Accelerator;
 use arrayd_request::{Arg, Device, Program, Request};
-use arrayd_store::{Mount, Mounts, Store};
+use arrayd_store::{Caller, Mount, Mounts, Store};
 use arrayd_tensor::{Cancel, Code, Memory, Result, error};
 use tokio::task::{JoinError, spawn_blocking};
 
@@ -55,9 +55,9 @@ pub struct Config {
     pub release_heap: fn(),
 }
 
-/// The worker pool, the memory budget and the store. Clones share them.
+/// The worker pool, the memory budget and the store. Clones share them, and each acts for one caller.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>);
+pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Caller);
 
 pub(crate) struct Shared {
     pub config: Config,
@@ -148,7 +148,13 @@ impl Engine {
             let shared = shared.clone();
             std::thread::spawn(move || shared.write_behind.run());
         }
-        Ok(Self(shared))
+        Ok(Self(shared, Caller::default()))
+    }
+
+    /// A handle whose requests see the temporary arrays of `caller`, and no others.
+    #[must_use]
+    pub fn for_caller(&self, caller: Caller) -> Self {
+        Self(self.0.clone(), caller)
     }
 
     /// The GPU, or why there is none.
@@ -161,9 +167,9 @@ impl Engine {
         &self.0.memory
     }
 
-    /// The stored arrays.
-    pub fn store(&self) -> &Store {
-        &self.0.store
+    /// The stored arrays, as this handle's caller sees them.
+    pub fn store(&self) -> Store {
+        self.0.store.for_caller(self.1)
     }
 
     /// The longest that a request may run.

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use arrayd_graph::{Host, Node, Save, Value, ZarrOptions};
 use arrayd_request::Device;
+use arrayd_store::{Caller, Store};
 use arrayd_tensor::{Buffer, ByteCount, Cancel, Code, Error, Loaded, Memory, Result, Tensor, bail, error};
 
 use crate::engine::{Attempt, Shared, Thread};
@@ -30,6 +31,7 @@ pub(crate) struct RequestHost<'e> {
     shared: &'e Shared,
     cancel: &'e Cancel,
     thread: Thread,
+    caller: Caller,
     saving: Saving,
     /// Whether the program has proved too large for this thread, or has to wait for a mount.
     outgrown: bool,
@@ -58,6 +60,7 @@ impl<'e> RequestHost<'e> {
             shared,
             cancel,
             thread,
+            caller: Caller::default(),
             saving,
             outgrown: false,
             is_repeatable: true,
@@ -68,6 +71,16 @@ impl<'e> RequestHost<'e> {
             memory,
             placement,
         })
+    }
+
+    /// The same host, with the temporary arrays of `caller` in its reach.
+    pub fn for_caller(self, caller: Caller) -> Self {
+        Self { caller, ..self }
+    }
+
+    /// The stored arrays, as the request's caller sees them.
+    pub fn store(&self) -> Store {
+        self.shared.store.for_caller(self.caller)
     }
 
     /// `result`, or `None` if it failed only for being too much for this thread.
@@ -138,7 +151,7 @@ impl Host for RequestHost<'_> {
             return Ok(loaded.clone());
         }
         self.block_if(self.shared.store.is_mounted(name))?;
-        let (loaded, version) = self.shared.store.load(name, version, &self.memory, self.cancel)?;
+        let (loaded, version) = self.store().load(name, version, &self.memory, self.cancel)?;
         // Chunks may have changed by the time of a replay.
         self.is_repeatable &= matches!(loaded, Loaded::Whole(_));
         self.loaded.entry(name.to_owned()).or_insert((loaded.clone(), version));
@@ -149,11 +162,11 @@ impl Host for RequestHost<'_> {
         if let Saving::Refused(error) = &self.saving {
             return Err(error.clone());
         }
-        let store = &self.shared.store;
+        let store = self.store();
         if save.zarr != ZarrOptions::default() && !store.is_mounted(&save.name) {
             bail!(
                 InvalidArgument,
-                "chunks, dims and attrs are for names under a mount, and {:?} is not one",
+                "chunks, dims, attrs and packed are for names under a mount, and {:?} is not one",
                 save.name
             );
         }
@@ -183,7 +196,7 @@ impl Host for RequestHost<'_> {
             return Ok(false);
         }
         // As much again must stay free, for what users save on purpose.
-        match self.shared.store.admit(&save.name, 2 * bytes, save.ttl, None) {
+        match self.store().admit(&save.name, 2 * bytes, save.ttl, None) {
             Err(error) if matches!(error.code(), Code::StorageFull | Code::TooLarge) => Ok(false),
             admitted => admitted.and_then(|()| self.save(save)).map(|()| true),
         }

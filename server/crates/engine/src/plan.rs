@@ -41,13 +41,14 @@ pub struct PlannedOutput {
 impl Engine {
     /// Plans a request. It is refused as a run would be, unless only data could tell.
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
+        let caller = self.1;
         let prepare = move |attempt: Attempt<'_>| {
             let Attempt { shared, request, cancel, thread, .. } = attempt;
             let device = shared.device_of(request);
             if thread == Thread::Async && device != Device::Cpu && shared.gpu.is_ok() {
                 return Ok(None);
             }
-            let mut host = RequestHost::new(attempt, device, Saving::Admitted)?;
+            let mut host = RequestHost::new(attempt, device, Saving::Admitted)?.for_caller(caller);
             let lowered = lower(request, &mut host, cancel, false);
             let Some(Lowered { outputs, stopped_at, mut charge }) = host.unless_outgrown(lowered)? else {
                 return Ok(None);

@@ -146,6 +146,8 @@ pub struct Reply {
     pub omitted: Vec<Output>,
     /// What it has stored.
     pub saved: Vec<Metadata>,
+    /// For the attributes in `saved`, and the copies that encoding them takes.
+    _saved_charge: Charge,
     ready: Batch,
     coming: Option<Coming>,
     running: Running,
@@ -157,9 +159,10 @@ impl Reply {
         outputs: Vec<Output>,
         omitted: Vec<Output>,
         saved: Vec<Metadata>,
+        _saved_charge: Charge,
         running: Running,
     ) -> Self {
-        Self { device, outputs, omitted, saved, ready: Batch::new(), coming: None, running }
+        Self { device, outputs, omitted, saved, _saved_charge, ready: Batch::new(), coming: None, running }
     }
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.

@@ -3,21 +3,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrayd_graph::Save;
 use arrayd_request::{Device, Request};
-use arrayd_store::Write;
-use arrayd_tensor::{ByteCount, Code, Result, bail};
+use arrayd_store::{Caller, Write, ZarrBatch};
+use arrayd_tensor::{ByteCount, Charge, Code, Result, bail};
 
 use crate::engine::{Attempt, Thread};
 use crate::host::{RequestHost, Saving};
 use crate::placement::Placement;
 use crate::program::{Lowered, blame, lower};
 use crate::reply::{Batch, Cursor, Output, Producer, batch_bytes};
-use crate::saver::Saver;
+use crate::saver::Savers;
 use crate::{Engine, Reply};
 
 /// What the thread that computes and encodes a long reply holds, in its stack and its own heap.
 const THREAD_BYTES: usize = 512 << 10;
+
+/// How many copies of a new Zarr array's attributes there are while the reply that describes it is encoded.
+const METADATA_COPIES: usize = 3;
 
 /// Refuses outputs that the reply's format cannot carry.
 pub type Accept = Arc<dyn Fn(&[Output]) -> Result<()> + Send + Sync>;
@@ -39,6 +41,8 @@ struct Ready {
     outputs: Vec<Output>,
     omitted: Vec<Output>,
     writes: Vec<Write>,
+    zarr: Option<ZarrBatch>,
+    saved_charge: Charge,
     cursor: Cursor,
     first: Batch,
 }
@@ -46,32 +50,37 @@ struct Ready {
 impl Engine {
     /// Runs a request. Dropping the future, or the reply, stops the work.
     pub async fn run(&self, request: Request, terms: Terms) -> Result<Reply> {
-        let received = terms.received;
+        let (received, caller) = (terms.received, self.1);
         let prepare =
             move |attempt: Attempt<'_>| match (attempt.shared.device_of(attempt.request), attempt.thread) {
                 (Device::Gpu, Thread::Async) => Ok(None),
                 // What is small enough for this thread is too small for a GPU.
-                (_, Thread::Async) => ready_on(Device::Cpu, attempt, &terms),
-                (device, Thread::Blocking) => ready_on(device, attempt, &terms),
+                (_, Thread::Async) => ready_on(Device::Cpu, attempt, &terms, caller),
+                (device, Thread::Blocking) => ready_on(device, attempt, &terms, caller),
             };
-        let ((Ready { outputs, omitted, writes, cursor, first }, placement), running) =
+        let ((Ready { outputs, omitted, writes, zarr, saved_charge, cursor, first }, placement), running) =
             self.prepare(request, received, prepare).await?;
         running.guard.0.check()?;
         let saved = if writes.is_empty() {
             Vec::new()
         } else {
-            self.store().commit(writes, &running.guard.0).await?
+            self.store().commit(writes, zarr, &running.guard.0).await?
         };
-        let mut reply = Reply::new(placement.device(), outputs, omitted, saved, running);
+        let mut reply = Reply::new(placement.device(), outputs, omitted, saved, saved_charge, running);
         reply.take(Producer::new(placement, cursor), first);
         Ok(reply)
     }
 }
 
 /// Gets a request ready on `device`. What `auto` places on the GPU starts again on the CPU if it fails there.
-fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms) -> Result<Option<(Ready, Placement)>> {
+fn ready_on(
+    device: Device,
+    attempt: Attempt<'_>,
+    terms: &Terms,
+    caller: Caller,
+) -> Result<Option<(Ready, Placement)>> {
     let saving = terms.may_save.clone().map_or_else(Saving::Refused, |()| Saving::Admitted);
-    let mut host = RequestHost::new(attempt, device, saving)?;
+    let mut host = RequestHost::new(attempt, device, saving)?.for_caller(caller);
     let ready = get_ready(attempt, terms, &mut host);
     let (Err(error), Some(step)) = (&ready, host.placement.step()) else {
         return Ok(host.unless_outgrown(ready)?.map(|ready| (ready, host.placement)));
@@ -79,7 +88,7 @@ fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms) -> Result<Optio
     drop(host);
     match (device, error.code()) {
         (Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
-            attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms))
+            attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms, caller))
         }
         (_, Code::UnsupportedOnDevice) if error.step().is_none() => {
             Err(blame(attempt.request, step, error.clone()))
@@ -118,12 +127,12 @@ fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) ->
 
     let saves = std::mem::take(&mut host.saves);
     let all: Vec<_> = saves.iter().map(|save| &save.value).chain(&values).map(|value| &**value).collect();
-    let begun = saves.iter().map(|save| Saver::begin(attempt, host, save)).collect::<Result<Vec<_>>>()?;
+    let savers = Savers::begin(attempt, host, &saves)?;
+    let saved_charge = attempt.memory.charge(METADATA_COPIES * savers.metadata_bytes())?;
     host.placement.prepare(&all)?;
     values.iter().try_for_each(|value| host.placement.check_room(value))?;
-    let finish = |(index, (save, saver)): (usize, (Save, Saver))| saver.finish(attempt, host, save, index);
-    let writes = saves.into_iter().zip(begun).enumerate().map(finish).collect::<Result<_>>()?;
+    let (writes, zarr) = savers.finish(attempt, host, saves)?;
     let mut cursor = Cursor::new(values, shared.memory.limit(), charge);
     let first = cursor.batch(&mut host.placement)?;
-    Ok(Ready { outputs, omitted, writes, cursor, first })
+    Ok(Ready { outputs, omitted, writes, zarr, saved_charge, cursor, first })
 }

@@ -1,8 +1,8 @@
-//! Computes the value of a save: whole, or a part at a time into the files that it is to be.
+//! Computes the values of a request's saves: whole, or a part at a time into the files that they are to be.
 
-use arrayd_graph::{Node, Region, Save};
-use arrayd_store::{Content, FileDraft, Write, ZarrDraft};
-use arrayd_tensor::{ByteCount, Error, Grid, Result, Shape, Tensor, Tuple, bail};
+use arrayd_graph::{Node, Region, Save, ZarrOptions};
+use arrayd_store::{Content, FileDraft, NewZarr, Write, ZarrBatch};
+use arrayd_tensor::{ByteCount, Error, Grid, Result, Shape, Tensor, Tuple, bail, error};
 
 use crate::engine::Attempt;
 use crate::host::RequestHost;
@@ -17,62 +17,91 @@ const CHUNK_BYTES: usize = 4 << 20;
 const LEAST_INHERITED: usize = 256 << 10;
 const CHUNKS_IN_BUDGET: usize = 16;
 
-/// Where a save's elements go.
-pub(crate) enum Saver {
-    Memory,
-    File(FileDraft),
-    Zarr(Box<ZarrDraft>, Shape),
+/// Where the elements of each of a request's saves go.
+pub(crate) struct Savers {
+    targets: Vec<Target>,
+    zarr: Option<ZarrBatch>,
 }
 
-impl Saver {
+enum Target {
+    Memory,
+    File(FileDraft),
+    /// The array of the batch with this number, and the shape of its chunks.
+    Zarr(usize, Shape),
+}
+
+impl Savers {
     /// Refuses what can be refused before any save is computed.
-    pub fn begin(attempt: Attempt<'_>, host: &mut RequestHost<'_>, save: &Save) -> Result<Self> {
-        let (Attempt { shared, memory, cancel, .. }, Save { name, value, ttl, zarr, .. }) = (attempt, save);
-        let (dtype, store) = (value.dtype(), &shared.store);
-        let streams = store.is_durable(*ttl)
-            && value.bytes() > memory.limit() / 4
-            && value.resident().is_none_or(|x| !x.is_compact());
-        if !store.is_mounted(name) && !streams {
-            return Ok(Self::Memory);
+    pub fn begin(attempt: Attempt<'_>, host: &mut RequestHost<'_>, saves: &[Save]) -> Result<Self> {
+        let Attempt { shared, memory, cancel, .. } = attempt;
+        let (mut targets, mut arrays) = (Vec::new(), Vec::new());
+        for save @ Save { name, value, ttl, .. } in saves {
+            let is_mounted = shared.store.is_mounted(name);
+            let streams = shared.store.is_durable(*ttl)
+                && value.bytes() > memory.limit() / 4
+                && value.resident().is_none_or(|x| !x.is_compact());
+            host.block_if(is_mounted || streams)?;
+            targets.push(if is_mounted {
+                let array = new_zarr(save, memory.limit())?;
+                let target = Target::Zarr(arrays.len(), array.grid.chunk.clone());
+                arrays.push(array);
+                target
+            } else if streams {
+                Target::File(host.store().begin_file(name, value.dtype(), value.shape(), cancel)?)
+            } else {
+                Target::Memory
+            });
         }
-        host.block_if(true)?;
-        if !store.is_mounted(name) {
-            return store.begin_file(name, dtype, value.shape(), cancel).map(Self::File);
-        }
-        let chunk = zarr.chunks.clone().unwrap_or_else(|| chunks_for(value, memory.limit()));
-        let grid = Grid { dtype, shape: value.shape().into(), chunk: chunk.clone() };
-        // One is computed, padded and compressed at once.
-        if grid.chunk_bytes() > memory.limit() / 4 {
-            let (bytes, limit) = (ByteCount(grid.chunk_bytes()), ByteCount(memory.limit()));
-            bail!(
-                TooLarge,
-                "saving {name:?}: a chunk of shape {} has {bytes}, past a quarter of {limit} (--memory)",
-                Tuple(&chunk)
-            );
-        }
-        let draft = store.begin_zarr(name, grid, zarr.dims.clone(), zarr.attrs.as_deref(), cancel)?;
-        Ok(Self::Zarr(draft.into(), chunk))
+        let zarr = (!arrays.is_empty()).then(|| shared.store.begin_zarr(&arrays, memory, cancel));
+        Ok(Self { targets, zarr: zarr.transpose()? })
     }
 
-    /// Computes the request's save number `index`.
+    /// The length of the metadata of the new Zarr arrays.
+    pub fn metadata_bytes(&self) -> usize {
+        self.zarr.as_ref().map_or(0, ZarrBatch::metadata_bytes)
+    }
+
+    /// Computes the saves.
     pub fn finish(
         self,
         attempt: Attempt<'_>,
         host: &mut RequestHost<'_>,
-        save: Save,
-        index: usize,
-    ) -> Result<Write> {
-        let Save { name, value, ttl, if_version, .. } = save;
-        let content = match self {
-            Self::Memory => whole(attempt, host, &value, index).map(Content::Whole),
-            Self::File(mut draft) => append(attempt, host, &value, &mut draft).map(|()| Content::File(draft)),
-            Self::Zarr(draft, chunk) => {
-                write_chunks(attempt, host, &value, &chunk, &draft).map(|()| Content::Zarr(*draft))
-            }
-        };
-        let content = content.map_err(|error: Error| error.about(format_args!("saving {name:?}")))?;
-        Ok(Write { name, content, ttl, if_version })
+        saves: Vec<Save>,
+    ) -> Result<(Vec<Write>, Option<ZarrBatch>)> {
+        let mut writes = Vec::new();
+        for (index, (save, target)) in saves.into_iter().zip(self.targets).enumerate() {
+            let Save { name, value, ttl, if_version, .. } = save;
+            let content = match (target, &self.zarr) {
+                (Target::Memory, _) => whole(attempt, host, &value, index).map(Content::Whole),
+                (Target::File(mut draft), _) => {
+                    append(attempt, host, &value, &mut draft).map(|()| Content::File(draft))
+                }
+                (Target::Zarr(array, chunk), Some(batch)) => {
+                    write_chunks(attempt, host, &value, &chunk, batch, array).map(|()| Content::Zarr)
+                }
+                (Target::Zarr(..), None) => Err(error!(Internal, "its draft was never begun")),
+            };
+            let content = content.map_err(|error: Error| error.about(format_args!("saving {name:?}")))?;
+            writes.push(Write { name, content, ttl, if_version });
+        }
+        Ok((writes, self.zarr))
     }
+}
+
+fn new_zarr(Save { name, value, zarr, .. }: &Save, budget: usize) -> Result<NewZarr> {
+    let ZarrOptions { chunks, dims, attrs, packed } = zarr.clone();
+    let chunk = chunks.unwrap_or_else(|| chunks_for(value, budget));
+    let grid = Grid { dtype: value.dtype(), shape: value.shape().into(), chunk };
+    // One is computed, padded and compressed at once.
+    if grid.chunk_bytes() > budget / 4 {
+        let (bytes, limit) = (ByteCount(grid.chunk_bytes()), ByteCount(budget));
+        bail!(
+            TooLarge,
+            "saving {name:?}: a chunk of shape {} has {bytes}, past a quarter of {limit} (--memory)",
+            Tuple(&grid.chunk)
+        );
+    }
+    Ok(NewZarr { name: name.clone(), grid, dims, attrs, packed })
 }
 
 /// The chunks of what `x` is computed from, if they are of a good size, so that each of those is read once.
@@ -107,7 +136,8 @@ fn write_chunks(
     host: &mut RequestHost<'_>,
     x: &Node,
     chunk: &[usize],
-    draft: &ZarrDraft,
+    batch: &ZarrBatch,
+    array: usize,
 ) -> Result<()> {
     let Attempt { shared, memory, cancel, .. } = attempt;
     if x.size() == 0 {
@@ -116,9 +146,9 @@ fn write_chunks(
     let slab_shape = host.placement.cpu.slab_of_chunks(x, chunk)?;
     for (_, region) in Region::whole(x.shape()).by_chunks(&slab_shape) {
         let slab = host.placement.region(x, &region)?;
-        shared.pool.store_each(draft.is_remote(), region.by_chunks(chunk), |(index, part)| {
+        shared.pool.store_each(batch.is_remote(array), region.by_chunks(chunk), |(index, part)| {
             let elements = Tensor::strided(x.dtype(), part.over(slab.layout()), slab.buffer().clone())?;
-            draft.write(&index, &elements, memory, cancel)
+            batch.write(array, &index, &elements, memory, cancel)
         })?;
     }
     Ok(())

@@ -11,7 +11,7 @@ mod npy;
 mod storage;
 mod zarr;
 
-pub use draft::Draft;
+pub use draft::{Batch, CommitLog, NewArray, RequestId, Writer};
 pub use mounted::{Description, Fetched, Mounted, ZarrDetails};
 pub use mounts::{Mount, Mounts};
 pub use name::MAX_NAME;

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrayd_tensor::{Cancel, Code, Error, Grid, Memory, Result, bail, error};
-use serde_json::{Map, Value};
+use arrayd_tensor::{Cancel, Code, Error, Memory, Result, bail, error};
 
-use crate::draft::Site;
 use crate::npy::{Archive, Npy};
 use crate::storage::{Bucket, Folder, Network, Storage};
 use crate::zarr::{Node, Zarr};
-use crate::{Description, Draft, Mounted, listing, name};
+use crate::{Description, Mounted, listing, name};
 
 /// How many of its arrays the error for a whole group or npz file names.
 const EXAMPLES: usize = 5;
@@ -117,18 +115,27 @@ impl Mounts {
         listing::list(roots, prefix, after, size, memory, cancel)
     }
 
-    /// Begins a new Zarr array.
-    pub fn create(
+    /// As [`list`](Self::list), in one mount alone.
+    pub fn list_one(
         &self,
-        name: &str,
-        grid: Grid,
-        dims: Option<Vec<String>>,
-        attrs: Map<String, Value>,
+        mount: &str,
+        [prefix, after]: [&str; 2],
+        size: usize,
+        memory: &Memory,
         cancel: &Cancel,
-    ) -> Result<Draft> {
-        self.site(name, cancel)
-            .and_then(|site| Draft::begin(site, grid, dims, attrs, cancel))
-            .map_err(about(name))
+    ) -> Result<Vec<Description>> {
+        listing::list([(mount, &self.place(mount)?.storage)].into_iter(), prefix, after, size, memory, cancel)
+    }
+
+    /// Fails unless the mount's storage answers. It asks as little of it as it can.
+    pub fn probe(&self, mount: &str, cancel: &Cancel) -> Result<()> {
+        let storage = &self.place(mount)?.storage;
+        storage.check_root().and_then(|()| storage.occupant("", cancel)).map(drop)
+    }
+
+    /// The mounts in which arrays may be created.
+    pub(crate) fn writable(&self) -> impl Iterator<Item = (&str, &Storage)> {
+        self.0.iter().filter(|(_, place)| place.writable).map(|(name, place)| (name.as_str(), &place.storage))
     }
 
     fn place(&self, name: &str) -> Result<&Place> {
@@ -136,14 +143,6 @@ impl Mounts {
             bail!(InvalidArgument, "this is not a valid name under a mount");
         }
         self.0.get(name::split(name).0).ok_or_else(|| error!(NotFound, "there is no such mount"))
-    }
-
-    fn site(&self, name: &str, cancel: &Cancel) -> Result<Site> {
-        let place = self.place(name)?;
-        if !place.writable {
-            bail!(PermissionDenied, "its mount is read-only (--mount, not --mount-rw)");
-        }
-        Site::survey(&place.storage, name, cancel)
     }
 
     fn find(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {

@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use arrayd_mounts::{Draft, Fetched, Mount, Mounts};
+use arrayd_mounts::{Batch, Description, Fetched, Mount, Mounts, NewArray, Writer};
 use arrayd_tensor::{Cancel, Code, DType, Grid, Memory, Tensor};
 use tempfile::TempDir;
 
@@ -15,12 +15,13 @@ fn mount() -> (TempDir, Mounts) {
 }
 
 /// Two chunks, of which only the first is written.
-fn draft(mounts: &Mounts, name: &str) -> Draft {
+fn draft(mounts: &Mounts, name: &str) -> Batch {
     let (memory, cancel) = (Memory::unlimited(), Cancel::default());
     let grid = Grid::runs(DType::Int8, &[4], 2);
-    let draft = mounts.create(name, grid, None, Default::default(), &cancel).unwrap();
+    let array = NewArray { name: name.into(), grid, dims: None, attrs: None, packed: false };
+    let draft = Batch::begin(&Writer::start(mounts, None).unwrap(), &[array], &memory, &cancel).unwrap();
     let chunk = Tensor::dense(DType::Int8, &[2], memory.copy(&[1, 2]).unwrap().freeze()).unwrap();
-    draft.write(&[0], &chunk, &memory, &cancel).unwrap();
+    draft.write(0, &[0], &chunk, &memory, &cancel).unwrap();
     draft
 }
 
@@ -28,7 +29,7 @@ fn draft(mounts: &Mounts, name: &str) -> Draft {
 fn a_published_draft_that_is_not_kept_leaves_nothing() {
     let (folder, mounts) = mount();
     let mut draft = draft(&mounts, "m/d.zarr/run/t");
-    draft.publish(&Cancel::default()).unwrap();
+    draft.publish::<Description>(&Cancel::default()).unwrap();
     assert!(folder.path().join("d.zarr/run/t/zarr.json").exists());
     drop(draft);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
@@ -38,9 +39,10 @@ fn a_published_draft_that_is_not_kept_leaves_nothing() {
 fn the_second_of_two_drafts_is_a_conflict_and_spares_the_first() {
     let (folder, mounts) = mount();
     let [mut first, mut second] = [(); 2].map(|()| draft(&mounts, "m/d.zarr/t"));
-    first.publish(&Cancel::default()).unwrap();
+    first.publish::<Description>(&Cancel::default()).unwrap();
+    first.commit(&Cancel::default()).unwrap();
     first.keep();
-    assert_eq!(second.publish(&Cancel::default()).unwrap_err().code(), Code::Conflict);
+    assert_eq!(second.publish::<Description>(&Cancel::default()).unwrap_err().code(), Code::Conflict);
     drop(second);
     assert!(["d.zarr/zarr.json", "d.zarr/t/c/0"].iter().all(|file| folder.path().join(file).exists()));
 }
@@ -49,7 +51,8 @@ fn the_second_of_two_drafts_is_a_conflict_and_spares_the_first() {
 fn a_chunk_removed_after_opening_is_not_taken_for_a_missing_one() {
     let ((folder, mounts), memory, cancel) = (mount(), Memory::unlimited(), Cancel::default());
     let mut draft = draft(&mounts, "m/a.zarr");
-    draft.publish(&cancel).unwrap();
+    draft.publish::<Description>(&cancel).unwrap();
+    draft.commit(&cancel).unwrap();
     draft.keep();
     let array = mounts.open("m/a.zarr", &memory, &cancel).unwrap();
     assert!(matches!(array.chunk(&[1], None, &memory, &cancel), Ok(Fetched::Fresh(_, None))));

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use arrayd_tensor::Tensor;
 
-use crate::Metadata;
 use crate::disk::{ArrayFile, Record};
+use crate::{Caller, Metadata};
 
 /// What an array costs beyond its elements and its name: its entry, and a layout of any rank.
 const ENTRY_BYTES: usize = 1024;
@@ -19,6 +19,8 @@ pub(crate) struct Entry {
     pub version: u64,
     pub ttl: Option<Duration>,
     pub expires: Option<Instant>,
+    /// The only caller for whom it exists, if it is temporary.
+    pub owner: Option<Caller>,
 }
 
 #[derive(Debug)]
@@ -28,6 +30,10 @@ pub(crate) enum Elements {
 }
 
 impl Entry {
+    pub fn exists_for(&self, caller: Caller) -> bool {
+        self.owner.is_none_or(|owner| owner == caller)
+    }
+
     pub fn metadata(&self, name: &str) -> Metadata {
         let (dtype, shape, durable) = match &self.elements {
             Elements::InMemory(tensor) => (tensor.dtype(), tensor.shape().into(), false),
@@ -68,7 +74,7 @@ impl Elements {
 
 impl From<Record> for Entry {
     fn from(Record { version, file }: Record) -> Self {
-        Self { elements: Elements::OnDisk(file), version, ttl: None, expires: None }
+        Self { elements: Elements::OnDisk(file), version, ttl: None, expires: None, owner: None }
     }
 }
 

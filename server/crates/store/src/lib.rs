@@ -9,11 +9,13 @@ mod mounted;
 mod name;
 mod store;
 mod table;
+mod temporary;
 mod version;
 
-pub use arrayd_mounts::{Draft as ZarrDraft, Mount, Mounts};
+pub use arrayd_mounts::{Batch as ZarrBatch, Mount, Mounts, NewArray as NewZarr};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
 pub use metadata::{Metadata, ZarrMetadata};
 use name::check_name;
-pub use store::{Content, MAX_PAGE, Page, Store, Write};
+pub use store::{Content, MAX_PAGE, Page, Store, UnavailableMount, Write};
+pub use temporary::Caller;

@@ -11,20 +11,20 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrayd_mounts::Mounts;
+use arrayd_mounts::{CommitLog, Mounts, RequestId, Writer};
 use arrayd_tensor::{Cancel, Loaded, Memory, Result, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::listing::{MAX_PAGE, Page};
+pub use self::listing::{MAX_PAGE, Page, UnavailableMount};
 pub use self::saving::{Content, Write};
 use crate::cache::Cache;
-use crate::check_name;
 use crate::chunks::{ChunkCounts, Chunks};
 use crate::disk::{Catalogue, Change, Disk, FileSource};
 use crate::entry::{Elements, Entry, Room};
 use crate::mounted::MountedSource;
 use crate::table::{Pending, Table, check_version};
 use crate::version::Versions;
+use crate::{Caller, check_name};
 
 /// The entries of durable arrays may take one of this many parts of the memory.
 const INDEX_PARTS: usize = 4;
@@ -36,8 +36,11 @@ pub struct Store {
     table: Arc<Mutex<Table>>,
     disk: Option<Arc<Disk>>,
     mounts: Arc<Mounts>,
+    writer: Arc<Writer>,
     chunks: Arc<Chunks>,
     memory: Memory,
+    /// Whose temporary arrays this handle sees.
+    caller: Caller,
 }
 
 /// A name, and the entry that it is to have.
@@ -48,7 +51,8 @@ impl Store {
     pub fn new(max_stored: usize, memory: &Memory) -> Self {
         let table = Table::new(Room { stored: max_stored, index: 0 }, Versions::by_clock());
         let (table, chunks) = (Arc::new(Mutex::new(table)), Chunks::new(Cache::within(memory)));
-        Self { table, disk: None, mounts: Arc::default(), chunks, memory: memory.clone() }
+        let (mounts, writer, caller) = Default::default();
+        Self { table, disk: None, mounts, writer, chunks, memory: memory.clone(), caller }
     }
 
     /// The store in the data directory at `path`, which is made if need be. Only arrays with a ttl
@@ -65,7 +69,8 @@ impl Store {
         store.tend_disk().map(|()| store)
     }
 
-    /// The same store with these mounts, unless one would hide a stored array.
+    /// The same store with these mounts, unless one would hide a stored array. Saves that a crash left
+    /// unfinished there are kept or removed.
     pub fn with_mounts(self, mounts: Mounts) -> Result<Self> {
         for mount in mounts.names() {
             let (table, inside) = (self.table(), format!("{mount}/"));
@@ -78,7 +83,14 @@ impl Store {
                 );
             }
         }
-        Ok(Self { mounts: Arc::new(mounts), ..self })
+        let writer = Writer::start(&mounts, self.disk.clone().map(|disk| disk as Arc<dyn CommitLog>))?;
+        Ok(Self { mounts: Arc::new(mounts), writer, ..self })
+    }
+
+    /// A handle on the same arrays that acts for `caller`.
+    #[must_use]
+    pub fn for_caller(&self, caller: Caller) -> Self {
+        Self { caller, ..self.clone() }
     }
 
     /// Whether `name` is under a mount, be there an array or not.
@@ -100,6 +112,7 @@ impl Store {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<(Loaded, u64)> {
+        self.writer.catch_up(name, cancel)?;
         if self.is_mounted(name) {
             check_name(name)?;
             let array = self.mounts.open(name, memory, cancel)?;
@@ -109,7 +122,7 @@ impl Store {
             return Ok((Loaded::Chunked { source, packing }, found));
         }
         let mut table = self.table();
-        let &Entry { ref elements, version, .. } = table.find(name, version)?;
+        let &Entry { ref elements, version, .. } = table.find(name, version, self.caller)?;
         let loaded = match elements {
             Elements::InMemory(tensor) => Loaded::Whole(tensor.clone()),
             Elements::OnDisk(file) => match file.tensor(name)? {
@@ -127,7 +140,7 @@ impl Store {
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
     pub fn renew(&self, prefix: &str) -> usize {
         let mut table = self.table();
-        let mortal = table.under(prefix, "").filter(|(_, entry)| entry.ttl.is_some());
+        let mortal = table.reached(prefix, "", self.caller).filter(|(_, entry)| entry.ttl.is_some());
         let names: Vec<_> = mortal.map(|(name, _)| name.clone()).collect();
         for name in &names {
             table.renew(name);
@@ -140,8 +153,10 @@ impl Store {
         if self.is_mounted(name) {
             bail!(PermissionDenied, "nothing in a mount can be deleted: {name:?}");
         }
-        let name = name.to_owned();
-        self.remove(move |table| table.find(&name, if_version).map(|_| vec![name.clone()])).await.map(drop)
+        let (name, caller) = (name.to_owned(), self.caller);
+        self.remove(move |table| table.find(&name, if_version, caller).map(|_| vec![name.clone()]))
+            .await
+            .map(drop)
     }
 
     /// Drops the stored arrays whose names start with `prefix`, and counts them.
@@ -151,8 +166,11 @@ impl Store {
         } else if prefix.contains('/') && self.is_mounted(prefix) {
             bail!(PermissionDenied, "nothing in a mount can be deleted: {prefix:?}");
         }
-        let prefix = prefix.to_owned();
-        self.remove(move |table| Ok(table.under(&prefix, "").map(|(name, _)| name.clone()).collect())).await
+        let (prefix, caller) = (prefix.to_owned(), self.caller);
+        self.remove(move |table| {
+            Ok(table.reached(&prefix, "", caller).map(|(name, _)| name.clone()).collect())
+        })
+        .await
     }
 
     /// How often chunks have been needed.
@@ -183,6 +201,7 @@ impl Store {
         disk.remove_unused_files();
         let Some(mut catalogue) = disk.catalogue.try_lock() else { return Ok(()) };
         catalogue.settle()?;
+        catalogue.remove_forgotten_requests()?;
         let Some(ceiling) = self.table().versions.wanted() else { return Ok(()) };
         catalogue.reserve_versions(ceiling)?;
         self.table().versions.ceiling = ceiling;
@@ -216,7 +235,7 @@ impl Store {
             let table = store.table();
             let edits: Vec<_> = select(&table)?.into_iter().map(|name| (name, None)).collect();
             let count = edits.len();
-            apply(edits, table, &mut catalogue).map(|()| count)
+            apply(edits, None, table, &mut catalogue).map(|()| count)
         })
         .await
     }
@@ -237,8 +256,14 @@ impl Store {
     }
 }
 
-/// Makes edits that have passed their checks: in the catalogue, and then in the table.
-fn apply(edits: Vec<Edit>, mut table: MutexGuard<'_, Table>, catalogue: &mut Catalogue) -> Result<()> {
+/// Makes edits that have passed their checks: in the catalogue, and then in the table. They commit
+/// the saves of `request` to mounts too.
+fn apply(
+    edits: Vec<Edit>,
+    request: Option<RequestId>,
+    mut table: MutexGuard<'_, Table>,
+    catalogue: &mut Catalogue,
+) -> Result<()> {
     let change = |(name, entry): &Edit| Change {
         name: name.clone(),
         old: table.entry(name).and_then(Entry::record),
@@ -249,7 +274,7 @@ fn apply(edits: Vec<Edit>, mut table: MutexGuard<'_, Table>, catalogue: &mut Cat
         names: edits.iter().map(|(name, _)| name.clone()).collect(),
         room: edits.iter().filter_map(|(name, entry)| Some(entry.as_ref()?.room(name))).sum(),
     };
-    let committed = MutexGuard::unlocked(&mut table, || catalogue.commit(changes));
+    let committed = MutexGuard::unlocked(&mut table, || catalogue.commit(changes, request));
     table.pending = Pending::default();
     committed.map(|()| edits.into_iter().for_each(|(name, entry)| table.set(name, entry)))
 }

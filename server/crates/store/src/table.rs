@@ -6,9 +6,9 @@ use std::time::Instant;
 
 use arrayd_tensor::{ByteCount, Result, bail, error};
 
-use crate::check_name;
 use crate::entry::{Entry, Room};
 use crate::version::Versions;
+use crate::{Caller, check_name, temporary};
 
 #[derive(Debug)]
 pub(crate) struct Table {
@@ -51,9 +51,10 @@ impl Table {
     }
 
     /// The entry, which must have `version` if that is given.
-    pub fn find(&self, name: &str, version: Option<u64>) -> Result<&Entry> {
+    pub fn find(&self, name: &str, version: Option<u64>, caller: Caller) -> Result<&Entry> {
         check_name(name)?;
-        let entry = self.entry(name).ok_or_else(|| error!(NotFound, "there is no array named {name:?}"))?;
+        let entry = self.entry(name).filter(|entry| entry.exists_for(caller));
+        let entry = entry.ok_or_else(|| error!(NotFound, "there is no array named {name:?}"))?;
         check_version(name, version, Some(entry.version)).map(|()| entry)
     }
 
@@ -67,11 +68,37 @@ impl Table {
         from_start.take_while(move |(name, _)| name.starts_with(prefix))
     }
 
-    /// Refuses writes that could not all be made now.
-    pub fn check<'a>(&self, claims: impl IntoIterator<Item = Claim<'a>>) -> Result<()> {
+    /// Those of the entries [`under`](Self::under) a prefix that `caller` may list, renew or delete by it.
+    pub fn reached<'a>(
+        &'a self,
+        prefix: &'a str,
+        after: &'a str,
+        caller: Caller,
+    ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
+        let own = temporary::names_whole_folder(prefix).then_some(caller);
+        self.under(prefix, after).filter(move |(_, entry)| entry.owner.is_none() || entry.owner == own)
+    }
+
+    /// Refuses to replace another caller's temporary array, or to take a name that its client would use
+    /// next. The error is the same for both.
+    fn check_owner(&self, name: &str, caller: Caller) -> Result<()> {
+        let Some(folder) = temporary::folder_of(name) else { return Ok(()) };
+        let of_folder = || self.under(folder, "").find_map(|(_, entry)| entry.owner);
+        if self.entry(name).map_or_else(of_folder, |entry| entry.owner).is_some_and(|owner| owner != caller) {
+            bail!(
+                PermissionDenied,
+                "this token cannot store under {name:?}, which is a name for temporary arrays"
+            );
+        }
+        Ok(())
+    }
+
+    /// Refuses writes that `caller` could not all make now.
+    pub fn check<'a>(&self, claims: impl IntoIterator<Item = Claim<'a>>, caller: Caller) -> Result<()> {
         let mut rooms = BTreeMap::new();
         for Claim { name, room, if_version } in claims {
             check_name(name)?;
+            self.check_owner(name, caller)?;
             check_version(name, if_version, self.entry(name).map(|entry| entry.version))?;
             rooms.insert(name, room);
         }

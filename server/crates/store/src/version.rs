@@ -6,7 +6,7 @@ use arrayd_tensor::{Result, bail};
 
 /// How many versions a catalogue sets aside at a time, so that writes to memory need no disk. A
 /// restart skips the rest, and the clock makes that up in 18 minutes.
-const RESERVE: u64 = 1 << 30;
+pub(crate) const RESERVE: u64 = 1 << 30;
 
 /// Counts up from the microsecond at which the store was made.
 ///

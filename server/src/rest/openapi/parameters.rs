@@ -74,8 +74,11 @@ pub struct OpName {
 
 #[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
-pub struct IfMatch {
-    /// The version that the array must have, as its `ETag` gives it.
-    #[param(rename = "If-Match")]
-    version: Option<String>,
+pub struct Conditions {
+    /// The versions of which the array must have one, as its `ETag` gives them, or `*` for any.
+    #[param(rename = "If-Match", nullable = false)]
+    if_match: Option<String>,
+    /// The versions that it must not have, or `*` if it must not exist.
+    #[param(rename = "If-None-Match", nullable = false)]
+    if_none_match: Option<String>,
 }

@@ -30,7 +30,11 @@ pub async fn run(cli: &Cli) -> Result<()> {
         }
         Command::Rm { names, .. } => return remove(&client, names).await,
         Command::Put(arguments) => put(&client, arguments).await?,
-        Command::Ls { prefix } => listing::arrays(&client.list(prefix.as_deref().unwrap_or("")).await?),
+        Command::Ls { prefix } => {
+            let found = client.list_available(prefix.as_deref().unwrap_or("")).await?;
+            terminal::note(found.unavailable_mounts.iter().map(|mount| format!("arrayctl: {}", mount.cause)));
+            listing::arrays(&found.arrays)
+        }
         Command::Ops { op: None } => listing::ops(&client.ops().await?),
         Command::Ops { op: Some(name) } => listing::op(&client.op(name).await?),
         Command::Plan(program) => {

@@ -69,6 +69,8 @@ pub struct ZarrOptions {
     pub dims: Option<Vec<String>>,
     /// The text of a JSON object.
     pub attrs: Option<Arc<str>>,
+    /// Whether the values are known to be packed numbers, which readers are meant to scale.
+    pub packed: bool,
 }
 
 /// A value to store.

@@ -1,70 +1,117 @@
-//! Builds an array on S3, which has no rename: whoever creates a claim in the array's folder owns its keys.
+//! Builds an array on S3, which has no rename: whoever creates the claim in the array's folder owns its keys.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use arrayd_tensor::{Cancel, Memory, Result, bail};
 use bytes::Bytes;
+use crc_fast::{CrcAlgorithm, checksum};
+use serde::{Deserialize, Serialize};
 
-use super::site::{check_group, taken};
-use super::{GROUP, Site, Stage};
+use super::record::{Record, RequestId, to_json};
+use super::site::{Site, check_group, taken};
+use super::stage::{GROUP, Stage};
 use crate::name::{self, DRAFT};
-use crate::storage::{Bucket, Span};
+use crate::storage::{Bucket, Span, Storage};
+use crate::zarr::MAX_METADATA;
 
-/// When the removal of a draft is given up.
-const REMOVAL: Duration = Duration::from_secs(60);
+/// How long an upload is still waited for after its request's deadline.
+const GRACE: Duration = Duration::from_secs(5);
 
-pub struct Claim {
+/// A draft whose record is not in this mount counts as abandoned once nothing in it is younger than this.
+const IDLE: Duration = Duration::from_secs(300);
+
+#[derive(Deserialize, Serialize)]
+struct Claim {
+    request: RequestId,
+    /// The array's key in the writer's mount, which tells whether that has the same root as the reader's.
+    key: String,
+    owns: Owns,
+}
+
+/// What belongs to a claim's request in the array's folder.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Owns {
+    Nothing,
+    /// The chunks, unless there is metadata.
+    Chunks,
+    /// The chunks and the metadata with this checksum. Any other is from a writer that ignores claims.
+    Array(u64),
+}
+
+pub struct BucketStage {
     bucket: Arc<Bucket>,
-    site: Site,
-    token: Bytes,
-    has_chunks: AtomicBool,
-    made_groups: Vec<String>,
-    state: State,
+    id: RequestId,
+    /// The array's key.
+    key: String,
 }
 
-#[derive(PartialEq)]
-enum State {
-    Writing,
-    /// Its metadata was sent, and may have arrived.
-    Publishing,
-    Published,
-    /// A writer that knows nothing of claims has made an array here, so the keys are no longer its own.
-    Overtaken,
+/// A small object, if there is one.
+pub fn read(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Option<Vec<u8>>> {
+    let storage = Storage::Bucket(bucket.clone());
+    let found = storage.read(key, Span::AtMost(MAX_METADATA), &Memory::unlimited(), cancel)?;
+    Ok(found.map(|found| found.bytes.to_vec()))
 }
 
-impl Claim {
-    pub fn new(bucket: &Arc<Bucket>, site: &Site) -> Self {
-        let (token, (has_chunks, made_groups)) =
-            (format!("{:032x}", fastrand::u128(..)).into(), Default::default());
-        Self {
-            bucket: bucket.clone(),
-            site: site.clone(),
-            token,
-            has_chunks,
-            made_groups,
-            state: State::Writing,
-        }
+/// Writes an object unless there is one, and says whether it now holds `bytes`. A request that is sent
+/// again can find what it wrote the first time.
+pub fn put_new(bucket: &Arc<Bucket>, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<bool> {
+    Ok(bucket.put_new(key, bytes.clone(), cancel)?
+        || read(bucket, key, cancel)?.is_some_and(|found| found == bytes))
+}
+
+/// The token for an upload. One that was broken off could still arrive after its draft had been removed,
+/// so it is given time to end.
+fn uninterrupted(cancel: &Cancel) -> Result<Cancel> {
+    cancel.check()?;
+    let now = Instant::now();
+    let extend = |deadline: Instant| Cancel::after(now, deadline.saturating_duration_since(now) + GRACE);
+    Ok(cancel.deadline().map(extend).unwrap_or_default())
+}
+
+fn digest(metadata: &[u8]) -> u64 {
+    checksum(CrcAlgorithm::Crc64Nvme, metadata)
+}
+
+fn read_claim(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Option<Claim>> {
+    // The first release wrote nothing but a random id.
+    let bare = |text: &[u8]| {
+        Some(Claim {
+            request: RequestId::parse(str::from_utf8(text).ok()?)?,
+            key: String::new(),
+            owns: Owns::Chunks,
+        })
+    };
+    let text = read(bucket, &name::join(key, DRAFT), cancel)?;
+    Ok(text.and_then(|text| serde_json::from_slice(&text).ok().or_else(|| bare(&text))))
+}
+
+/// The request whose unpublished draft is at `key`, if that is abandoned unless this mount has its record.
+pub fn claimant(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Option<RequestId>> {
+    let Some(claim) = read_claim(bucket, key, cancel)? else { return Ok(None) };
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let idle_since = now.saturating_sub(IDLE).as_secs() as i64;
+    let mut is_abandoned = true;
+    bucket.scan(key, ["", ""], true, cancel, |file, object| {
+        let is_idle = object.is_some_and(|object| object.last_modified.timestamp() < idle_since);
+        is_abandoned = file != "zarr.json" && (claim.key == key || is_idle);
+        Ok(is_abandoned)
+    })?;
+    Ok(is_abandoned.then_some(claim.request))
+}
+
+impl BucketStage {
+    pub fn new(bucket: &Arc<Bucket>, id: RequestId, key: &str) -> Self {
+        Self { bucket: bucket.clone(), id, key: key.into() }
     }
 
     fn key(&self, file: &str) -> String {
-        name::join(self.site.key(), file)
+        name::join(&self.key, file)
     }
 
-    fn holds(&self, file: &str, bytes: &[u8], cancel: &Cancel) -> Result<bool> {
-        let found = self.site.storage.read(
-            &self.key(file),
-            Span::First(bytes.len() + 1),
-            &Memory::unlimited(),
-            cancel,
-        )?;
-        Ok(found.is_some_and(|found| found.bytes[..] == *bytes))
-    }
-
-    /// A request that is sent again can find what it wrote the first time.
-    fn put_new(&self, file: &str, bytes: &Bytes, cancel: &Cancel) -> Result<bool> {
-        Ok(self.bucket.put_new(&self.key(file), bytes.clone(), cancel)? || self.holds(file, bytes, cancel)?)
+    fn own_claim(&self, cancel: &Cancel) -> Result<Option<Claim>> {
+        Ok(read_claim(&self.bucket, &self.key, cancel)?.filter(|claim| claim.request == self.id))
     }
 
     /// Whether `folder` has no key but `file`.
@@ -77,72 +124,77 @@ impl Claim {
         Ok(only)
     }
 
-    fn remove_array(&self, cancel: &Cancel) -> Result<()> {
-        if self.state != State::Writing {
-            self.bucket.delete([self.key("zarr.json")], cancel)?;
-        }
+    fn remove_chunks(&self, record: &dyn Record, cancel: &Cancel) -> Result<()> {
         let mut keys = Vec::new();
-        if self.has_chunks.load(Relaxed) {
-            self.bucket.scan(self.site.key(), ["c", ""], true, cancel, |key, _| {
-                keys.extend((name::split(key).0 == "c").then(|| self.key(key)));
-                if keys.len() == Bucket::PAGE {
-                    self.bucket.delete(keys.drain(..), cancel)?;
-                }
-                Ok(true)
-            })?;
-        }
+        self.bucket.scan(&self.key, ["c", ""], true, cancel, |key, _| {
+            keys.extend((name::split(key).0 == "c").then(|| self.key(key)));
+            if keys.len() == Bucket::PAGE {
+                record.check()?;
+                self.bucket.delete(keys.drain(..), cancel)?;
+            }
+            Ok(true)
+        })?;
+        record.check()?;
         self.bucket.delete(keys, cancel)
     }
 }
 
-impl Stage for Claim {
-    fn begin(&mut self, cancel: &Cancel) -> Result<()> {
-        if !self.put_new(DRAFT, &self.token, cancel)? {
+impl Stage for BucketStage {
+    fn begin(&mut self, _: &Site, metadata: &[u8], cancel: &Cancel) -> Result<()> {
+        // Another writer may have come and gone since the name was found free. So at first the claim
+        // gives no right to remove anything but itself.
+        let mut claim = Claim { request: self.id, key: self.key.clone(), owns: Owns::Nothing };
+        if !put_new(&self.bucket, &self.key(DRAFT), to_json(&claim), &uninterrupted(cancel)?)? {
             bail!(Conflict, "another request is writing it");
         }
-        // Another writer may have come and gone since the name was found free.
-        if self.has_only(self.site.key(), DRAFT, cancel)? { Ok(()) } else { Err(taken()) }
+        if !self.has_only(&self.key, DRAFT, cancel)? {
+            return Err(taken());
+        }
+        claim.owns = Owns::Array(digest(metadata));
+        self.put(DRAFT, to_json(&claim), cancel)
     }
 
     fn put(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<()> {
-        self.has_chunks.store(true, Relaxed);
-        self.bucket.put(&self.key(key), bytes, cancel)
+        self.bucket.put(&self.key(key), bytes, &uninterrupted(cancel)?)
     }
 
-    fn publish(&mut self, metadata: Bytes, cancel: &Cancel) -> Result<()> {
-        if !self.holds(DRAFT, &self.token, cancel)? {
+    fn publish(&self, site: &Site, metadata: Bytes, cancel: &Cancel) -> Result<()> {
+        if self.own_claim(cancel)?.is_none() {
             bail!(Conflict, "its folder was cleared or taken over while it was being written");
         }
-        for group in &self.site.groups {
-            if self.bucket.put_new(&name::join(group, "zarr.json"), Bytes::from_static(GROUP), cancel)? {
-                self.made_groups.push(group.clone());
-            } else {
-                check_group(&self.site.storage, group, cancel)?;
+        for group in &site.groups {
+            if !self.bucket.put_new(&name::join(group, "zarr.json"), Bytes::from_static(GROUP), cancel)? {
+                check_group(&site.storage, group, cancel)?;
             }
         }
-        self.state = State::Publishing;
-        self.state =
-            if self.put_new("zarr.json", &metadata, cancel)? { State::Published } else { State::Overtaken };
-        if self.state == State::Published { Ok(()) } else { Err(taken()) }
+        let is_published = put_new(&self.bucket, &self.key("zarr.json"), metadata, &uninterrupted(cancel)?)?;
+        if is_published { Ok(()) } else { Err(taken()) }
     }
 
-    fn tidy(&mut self, keep: bool) -> Result<()> {
-        let cancel = &Cancel::after(Instant::now(), REMOVAL);
-        if keep && self.state == State::Published {
-            return self.bucket.delete([self.key(DRAFT)], cancel);
+    fn keep(&self, cancel: &Cancel) -> Result<()> {
+        self.bucket.delete(self.own_claim(cancel)?.map(|_| self.key(DRAFT)), cancel)
+    }
+
+    fn remove(&self, record: &dyn Record, cancel: &Cancel) -> Result<bool> {
+        let Some(claim) = self.own_claim(cancel)? else { return Ok(false) };
+        let published = read(&self.bucket, &self.key("zarr.json"), cancel)?.map(|text| digest(&text));
+        let is_own = match claim.owns {
+            Owns::Nothing => false,
+            Owns::Chunks => published.is_none(),
+            Owns::Array(own) => published.is_none_or(|published| published == own),
+        };
+        if is_own {
+            self.bucket.delete(published.map(|_| self.key("zarr.json")), cancel)?;
+            self.remove_chunks(record, cancel)?;
         }
-        if !self.holds(DRAFT, &self.token, cancel)? {
-            return Ok(());
-        }
-        if self.state != State::Overtaken {
-            self.remove_array(cancel)?;
-        }
-        self.bucket.delete([self.key(DRAFT)], cancel)?;
-        for group in self.made_groups.iter().rev() {
-            if self.has_only(group, "zarr.json", cancel)? {
-                self.bucket.delete([name::join(group, "zarr.json")], cancel)?;
-            }
-        }
-        Ok(())
+        record.check()?;
+        self.bucket.delete([self.key(DRAFT)], cancel).map(|()| true)
+    }
+
+    fn remove_empty_group(&self, key: &str, cancel: &Cancel) -> Result<()> {
+        let metadata = name::join(key, "zarr.json");
+        let is_empty = self.has_only(key, "zarr.json", cancel)?
+            && read(&self.bucket, &metadata, cancel)?.is_some_and(|found| found == GROUP);
+        self.bucket.delete(is_empty.then_some(metadata), cancel)
     }
 }

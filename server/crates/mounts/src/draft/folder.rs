@@ -2,155 +2,195 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::sync::Arc;
 
-use arrayd_tensor::{Cancel, Result};
+use arrayd_tensor::{Cancel, Code, Result};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
 use rustix::io::Errno;
 
-use super::site::{check_group, taken};
-use super::{GROUP, Site, Stage};
-use crate::name;
+use super::record::{Record, RequestId};
+use super::site::{Site, check_group, taken};
+use super::stage::{GROUP, Stage};
+use crate::name::{self, DRAFT};
 use crate::storage::{Folder, failure};
 
 /// How much is written between looks at the deadline.
 const PIECE: usize = 4 << 20;
 
-pub struct Hidden {
+pub struct FolderStage {
     root: Arc<Folder>,
-    site: Site,
-    /// The folder that it is in, its name there, and itself.
-    base: File,
-    name: String,
-    folder: File,
-    /// The folders inside it.
+    /// The array's key.
+    key: String,
+    claim: Bytes,
+    /// The name of the hidden folder.
+    hidden: String,
+    /// The key of the folder that holds that, once the draft has begun.
+    base: String,
+    /// The folders inside the hidden one.
     inner: Mutex<BTreeSet<String>>,
-    made_folders: Vec<String>,
-    made_groups: Vec<String>,
-    /// The folder into which it has been moved.
-    published: Option<File>,
 }
 
-/// Says whether the folder is new.
-fn make_folder(parent: &File, name: &str) -> Result<bool> {
+fn make_folder(parent: &File, name: &str) -> Result<()> {
     match mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
-        Ok(()) => Ok(true),
-        Err(Errno::EXIST) => Ok(false),
+        Ok(()) | Err(Errno::EXIST) => Ok(()),
         Err(cause) => Err(failure(cause)),
     }
 }
 
-fn open(parent: &File, name: &str, flags: OFlags) -> Result<File> {
-    let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    openat(parent, name, flags, Mode::from_raw_mode(0o666)).map(File::from).map_err(failure)
+pub fn open(parent: &File, name: &str, flags: OFlags) -> Result<File, Errno> {
+    openat(parent, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))
+        .map(File::from)
 }
 
-fn sync(file: &File) -> Result<()> {
+pub fn sync(file: &File) -> Result<()> {
     file.sync_all().map_err(failure)
 }
 
-impl Hidden {
-    pub fn make(root: &Arc<Folder>, site: &Site) -> Result<Self> {
-        let (base, name) =
-            (root.open_folder(&site.base)?, format!("{}-{:032x}", name::DRAFT, fastrand::u128(..)));
-        make_folder(&base, &name)?;
-        let folder = open(&base, &name, OFlags::DIRECTORY)?;
-        let (inner, made_folders, made_groups, published) = Default::default();
-        Ok(Self {
-            root: root.clone(),
-            site: site.clone(),
-            base,
-            name,
-            folder,
-            inner,
-            made_folders,
-            made_groups,
-            published,
-        })
-    }
-
-    fn make_group(&mut self, key: &str, cancel: &Cancel) -> Result<()> {
-        let (parent, name) = name::parent(key);
-        let parent = self.root.open_folder(parent)?;
-        if make_folder(&parent, name)? {
-            self.made_folders.push(key.into());
-            sync(&parent)?;
-        }
-        let group = self.root.open_folder(key)?;
-        if self.root.stamp(&name::join(key, "zarr.json"))?.is_some() {
-            return check_group(&self.site.storage, key, cancel);
-        }
-        // Moved in whole. What a racing writer could have put there meanwhile is the same.
-        self.put("group", Bytes::from_static(GROUP), cancel)?;
-        renameat(&self.folder, "group", &group, "zarr.json").map_err(failure)?;
-        self.made_groups.push(key.into());
-        sync(&group)
-    }
-
-    /// Takes back the groups and folders that it made, unless they have come to hold something else.
-    fn remove_groups(&self) -> Result<()> {
-        for key in self.site.groups.iter().rev() {
-            let Some(group) = self.root.open(key)? else { continue };
-            // The others are `.` and `..`.
-            if self.made_groups.contains(key) && Dir::read_from(&group).map_err(failure)?.nth(3).is_none() {
-                unlinkat(&group, "zarr.json", AtFlags::empty()).map_err(failure)?;
-            }
-            if self.made_folders.contains(key) {
-                let (parent, name) = name::parent(key);
-                unlinkat(self.root.open_folder(parent)?, name, AtFlags::REMOVEDIR).map_err(failure)?;
-            }
-        }
-        Ok(())
+/// Moves a folder, and says whether it did. A folder replaces nothing but an empty folder.
+fn move_folder(from: &File, name: &str, to: &File, new_name: &str) -> Result<bool> {
+    match renameat(from, name, to, new_name) {
+        Ok(()) => sync(to).map(|()| true),
+        Err(Errno::NOTEMPTY | Errno::EXIST | Errno::NOTDIR) => Ok(false),
+        Err(cause) => Err(failure(cause)),
     }
 }
 
-impl Stage for Hidden {
+impl FolderStage {
+    pub fn new(root: &Arc<Folder>, id: RequestId, position: usize, key: &str) -> Self {
+        Self {
+            root: root.clone(),
+            key: key.into(),
+            claim: id.to_string().into(),
+            hidden: format!("{DRAFT}-{id}-{position}"),
+            base: String::new(),
+            inner: Mutex::default(),
+        }
+    }
+
+    fn open_hidden(&self) -> Result<File> {
+        self.root.open_folder(&name::join(&self.base, &self.hidden))
+    }
+
+    /// Opens `key` if it is there. Nothing of a draft is where the request was not allowed to go.
+    fn find(&self, key: &str) -> Result<Option<File>> {
+        self.root
+            .open(key)
+            .or_else(|error| if error.code() == Code::Unavailable { Err(error) } else { Ok(None) })
+    }
+
+    /// The folder at `key`, if its `file` holds just `bytes`.
+    fn folder_with(&self, key: &str, file: &str, bytes: &[u8]) -> Result<Option<File>> {
+        let Some(file) = self.find(&name::join(key, file))? else { return Ok(None) };
+        let mut found = Vec::new();
+        if file.metadata().map_err(failure)?.is_file() {
+            file.take(bytes.len() as u64 + 1).read_to_end(&mut found).map_err(failure)?;
+        }
+        if found == bytes { self.find(key) } else { Ok(None) }
+    }
+
+    /// The group is made inside the draft and moved out, so a crash leaves no folder without metadata.
+    fn make_group(&self, site: &Site, key: &str, cancel: &Cancel) -> Result<()> {
+        let metadata = name::join(key, "zarr.json");
+        if self.root.stamp(&metadata)?.is_some() {
+            return check_group(&site.storage, key, cancel);
+        }
+        let hidden = self.open_hidden()?;
+        make_folder(&hidden, "group")?;
+        let made = open(&hidden, "group", OFlags::DIRECTORY).map_err(failure)?;
+        write(&made, "zarr.json", GROUP, cancel).and_then(|()| sync(&made))?;
+        let (parent, name) = name::parent(key);
+        let parent = self.root.open_folder(parent)?;
+        if self.root.stamp(key)?.is_none() && move_folder(&hidden, "group", &parent, name)? {
+            return Ok(());
+        }
+        if self.root.stamp(&metadata)?.is_some() {
+            check_group(&site.storage, key, cancel)?;
+            unlinkat(&made, "zarr.json", AtFlags::empty()).map_err(failure)?;
+        } else {
+            // What a racing writer could have put there meanwhile is the same.
+            let group = self.root.open_folder(key)?;
+            renameat(&made, "zarr.json", &group, "zarr.json").map_err(failure)?;
+            sync(&group)?;
+        }
+        unlinkat(&hidden, "group", AtFlags::REMOVEDIR).map_err(failure)
+    }
+}
+
+fn write(folder: &File, key: &str, bytes: &[u8], cancel: &Cancel) -> Result<()> {
+    let mut file = open(folder, key, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC).map_err(failure)?;
+    for piece in bytes.chunks(PIECE) {
+        cancel.check()?;
+        file.write_all(piece).map_err(failure)?;
+    }
+    file.sync_data().map_err(failure)
+}
+
+impl Stage for FolderStage {
+    fn begin(&mut self, site: &Site, _: &[u8], cancel: &Cancel) -> Result<()> {
+        self.base.clone_from(&site.base);
+        make_folder(&self.root.open_folder(&self.base)?, &self.hidden)?;
+        self.put(DRAFT, self.claim.clone(), cancel)
+    }
+
     fn put(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<()> {
+        let hidden = self.open_hidden()?;
         for above in name::ancestors(key).skip(1) {
             let mut inner = self.inner.lock();
             if !inner.contains(above) {
-                make_folder(&self.folder, above)?;
+                make_folder(&hidden, above)?;
                 inner.insert(above.into());
             }
         }
-        let mut file = open(&self.folder, key, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC)?;
-        for piece in bytes.chunks(PIECE) {
-            cancel.check()?;
-            file.write_all(piece).map_err(failure)?;
-        }
-        file.sync_data().map_err(failure)
+        write(&hidden, key, &bytes, cancel)
     }
 
-    fn publish(&mut self, metadata: Bytes, cancel: &Cancel) -> Result<()> {
+    fn publish(&self, site: &Site, metadata: Bytes, cancel: &Cancel) -> Result<()> {
+        let hidden = self.open_hidden()?;
         for inner in &*self.inner.lock() {
             cancel.check()?;
-            sync(&open(&self.folder, inner, OFlags::DIRECTORY)?)?;
+            sync(&open(&hidden, inner, OFlags::DIRECTORY).map_err(failure)?)?;
         }
-        self.site.groups.clone().iter().try_for_each(|group| self.make_group(group, cancel))?;
+        site.groups.iter().try_for_each(|group| self.make_group(site, group, cancel))?;
         self.put("zarr.json", metadata, cancel)?;
-        sync(&self.folder)?;
-        let (parent, name) = name::parent(self.site.key());
-        let parent = self.root.open_folder(parent)?;
-        // A folder replaces nothing but an empty folder.
-        match renameat(&self.base, &self.name, &parent, name) {
-            Ok(()) => sync(self.published.insert(parent)),
-            Err(Errno::NOTEMPTY | Errno::EXIST | Errno::NOTDIR) => Err(taken()),
-            Err(cause) => Err(failure(cause)),
-        }
+        sync(&hidden)?;
+        let (parent, name) = name::parent(&self.key);
+        let (base, parent) = (self.root.open_folder(&self.base)?, self.root.open_folder(parent)?);
+        if move_folder(&base, &self.hidden, &parent, name)? { Ok(()) } else { Err(taken()) }
     }
 
-    fn tidy(&mut self, keep: bool) -> Result<()> {
-        match &self.published {
-            Some(_) if keep => return Ok(()),
-            Some(parent) => {
-                renameat(parent, name::parent(self.site.key()).1, &self.base, &self.name).map_err(failure)?
-            }
-            None => {}
+    fn keep(&self, _: &Cancel) -> Result<()> {
+        let Some(array) = self.folder_with(&self.key, DRAFT, &self.claim)? else { return Ok(()) };
+        unlinkat(array, DRAFT, AtFlags::empty()).map_err(failure)
+    }
+
+    fn remove(&self, _: &dyn Record, _: &Cancel) -> Result<bool> {
+        if self.folder_with(&self.key, DRAFT, &self.claim)?.is_some() {
+            let (parent, name) = name::parent(&self.key);
+            let parent = self.root.open_folder(parent)?;
+            renameat(&parent, name, &parent, &self.hidden).map_err(failure)?;
+            sync(&parent)?;
         }
-        std::fs::remove_dir_all(self.root.path(&name::join(&self.site.base, &self.name))).map_err(failure)?;
-        self.remove_groups()
+        for folder in name::ancestors(&self.key) {
+            let hidden = name::join(folder, &self.hidden);
+            if self.find(&hidden)?.is_some() {
+                return std::fs::remove_dir_all(self.root.path(&hidden)).map(|()| true).map_err(failure);
+            }
+        }
+        Ok(false)
+    }
+
+    fn remove_empty_group(&self, key: &str, _: &Cancel) -> Result<()> {
+        let Some(group) = self.folder_with(key, "zarr.json", GROUP)? else { return Ok(()) };
+        // The others are `.` and `..`.
+        if Dir::read_from(&group).map_err(failure)?.nth(3).is_none() {
+            unlinkat(&group, "zarr.json", AtFlags::empty()).map_err(failure)?;
+            let (parent, name) = name::parent(key);
+            // It stays if it has come to hold something else, or is reached through a link.
+            unlinkat(self.root.open_folder(parent)?, name, AtFlags::REMOVEDIR).unwrap_or_default();
+        }
+        Ok(())
     }
 }

@@ -11,7 +11,6 @@ const METADATA: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zme
 #[derive(Clone, Debug)]
 pub struct Site {
     pub storage: Storage,
-    pub name: String,
     /// The key of the deepest folder above it that exists.
     pub base: String,
     /// The keys of the folders that are to become groups, from the top down.
@@ -25,23 +24,13 @@ pub fn taken() -> Error {
 }
 
 impl Site {
-    pub fn key(&self) -> &str {
-        name::split(&self.name).1
-    }
-
-    pub fn survey(storage: &Storage, name: &str, cancel: &Cancel) -> Result<Self> {
-        let key = name::split(name).1;
+    pub fn survey(storage: &Storage, key: &str, cancel: &Cancel) -> Result<Self> {
         storage.check_root()?;
-        if key.is_empty() || matches!(storage.occupant(key, cancel)?, Occupant::File | Occupant::Folder) {
+        if matches!(storage.occupant(key, cancel)?, Occupant::File | Occupant::Folder) {
             return Err(taken());
         }
-        let mut site = Self {
-            storage: storage.clone(),
-            name: name.into(),
-            base: String::new(),
-            groups: Vec::new(),
-            in_group: false,
-        };
+        let mut site =
+            Self { storage: storage.clone(), base: String::new(), groups: Vec::new(), in_group: false };
         let mut exists = true;
         for folder in name::ancestors(key) {
             let occupant = match folder {

@@ -10,7 +10,7 @@ mod watch;
 
 use arrayd_tensor::{BufferMut, Cancel, Charge, Layout, Memory, Result, Shape, Strides, Tensor};
 
-pub use self::json::Outline;
+pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;
 use self::shards::Shards;
 use self::watch::Watch;

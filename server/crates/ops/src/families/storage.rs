@@ -1,9 +1,10 @@
 //! Ops that read and write the server's stored arrays.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_graph::{Builder, ByProducts, Function, Origin, Save, Value, ZarrOptions};
+use arrayd_graph::{Builder, ByProducts, Function, Node, Origin, Primitive, Save, Value, ZarrOptions};
 use arrayd_tensor::{DType, Loaded, Packing, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::formula::term;
@@ -13,13 +14,14 @@ use crate::{Op, Yields};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
-        Op::new("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None)", save)
+        Op::new("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None, packed=False)", save)
             .yields(Yields::Nothing, &[])
             .summary(
                 "Stores `x` when the request succeeds, and yields nothing. With `ttl` it is dropped after that many seconds \
                  unused. With `if_version` it must replace that version, or be new if that is 0. Under a writable mount \
                  it becomes a new Zarr array, with chunks of the shape `chunks`, axes named `dims`, and the attributes in \
-                 the JSON text `attrs`.",
+                 the JSON text `attrs`. If those have a scale or an offset, values that may be decoded already are refused \
+                 unless `packed`.",
             )
             .example("save(\"squares\", arange(5) ** 2)"),
         Op::new("load(name, *, version=None, decode=True)", load)
@@ -44,13 +46,37 @@ fn save(
     chunks: Object,
     dims: Option<Vec<Arc<str>>>,
     attrs: Option<Arc<str>>,
+    packed: bool,
 ) -> Result<Object> {
     let (ttl, if_version) = (ttl.map(lifetime).transpose()?, if_version.map(version).transpose()?);
     let dims: Option<Vec<String>> = dims.map(|dims| dims.iter().map(|dim| dim.to_string()).collect());
     g.account(2 * name.len() + dims.iter().flatten().map(String::len).sum::<usize>())?;
-    let zarr = ZarrOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs };
+    let packed = packed || (attrs.is_some() && is_undecoded(g, &value)?);
+    let zarr = ZarrOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs, packed };
     g.host().save(Save { name: name.to_string(), value, ttl, if_version, zarr })?;
     Ok(Object::None)
+}
+
+/// Whether `x` only rearranges or selects the stored numbers of arrays that have a scale or an offset.
+fn is_undecoded(g: &mut Builder, x: &Node) -> Result<bool> {
+    let (mut waiting, mut seen) = (vec![x], HashSet::new());
+    while let Some(node) = waiting.pop() {
+        let inputs = match node.primitive() {
+            Primitive::View(_) | Primitive::Merge { .. } | Primitive::Concat { .. } => node.inputs(),
+            Primitive::Gather { .. } | Primitive::Compress { .. } => &node.inputs()[..1],
+            Primitive::Read { name, .. } => match g.host().load(name, None)? {
+                Loaded::Chunked { packing: Some(Packing { scale, offset, .. }), .. }
+                    if scale.or(offset).is_some() =>
+                {
+                    &[]
+                }
+                _ => return Ok(false),
+            },
+            _ => return Ok(false),
+        };
+        waiting.extend(inputs.iter().map(|input| &**input).filter(|input| seen.insert(input.id())));
+    }
+    Ok(true)
 }
 
 fn lifetime(seconds: f64) -> Result<Duration> {

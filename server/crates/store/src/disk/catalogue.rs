@@ -1,11 +1,14 @@
 //! The catalogue: a redb database that says which file and which version each durable array has.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
+use arrayd_mounts::RequestId;
 use arrayd_tensor::{Error, Result, bail, error};
-use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError, WriteTransaction,
+};
 use serde::{Deserialize, Serialize};
 
 use super::encoding::Seal;
@@ -24,6 +27,10 @@ const CEILING_KEY: &str = "version_ceiling";
 
 /// Each array's [`Row`] as JSON, by its name.
 const ARRAYS: TableDefinition<&str, &str> = TableDefinition::new("arrays");
+
+/// Whether each request that saves to mounts too has committed, for as long as it has records there.
+/// A catalogue has no such table until it needs one.
+const REQUESTS: TableDefinition<u128, bool> = TableDefinition::new("requests");
 
 /// It is read once, and then only written.
 const CACHE_BYTES: usize = 2 << 20;
@@ -66,6 +73,11 @@ pub(crate) struct Catalogue {
     /// The changes of a transaction that failed. They may have reached the disk all the same, so
     /// their files stay until they are undone.
     doubtful: Vec<Change>,
+    /// The request that those were to commit.
+    doubtful_request: Option<RequestId>,
+    /// What the table of requests holds, and those of its rows that are no longer needed.
+    requests: HashMap<RequestId, bool>,
+    forgotten: Vec<RequestId>,
     home: Arc<Home>,
 }
 
@@ -81,12 +93,15 @@ impl Catalogue {
         }
         let opened = home.directory.with_spare(|| {
             let mut database = builder().open(&path)?;
-            // Whatever it does not list is about to be removed, so it must be right.
+            // Files that it does not list are about to be removed, so it must be right.
             database.check_integrity().map(|_| database)
         });
         let database = opened.map_err(unreadable)?;
         let contents = read(&database, home)?;
-        Ok((Self { database: Some(database), doubtful: Vec::new(), home: home.clone() }, contents))
+        let requests = read_requests(&database).map_err(unreadable)?;
+        let (doubtful, doubtful_request, forgotten) = Default::default();
+        let (database, home) = (Some(database), home.clone());
+        Ok((Self { database, doubtful, doubtful_request, requests, forgotten, home }, contents))
     }
 
     /// Refuses to let more be stored while that could leave no room to delete it again.
@@ -94,23 +109,33 @@ impl Catalogue {
         self.settle().and_then(|()| self.home.directory.hold_spare())
     }
 
-    /// Makes all of the changes durable, or none.
-    pub fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
-        if changes.iter().all(|change| change.old.is_none() && change.new.is_none()) {
+    /// Makes all of the changes durable, and commits `request` with them, or does none of that.
+    pub fn commit(&mut self, changes: Vec<Change>, request: Option<RequestId>) -> Result<()> {
+        if request.is_none() && changes.iter().all(|change| change.old.is_none() && change.new.is_none()) {
             return Ok(());
         }
         self.settle()?;
+        let home = self.home.clone();
+        let old_files = || changes.iter().flat_map(|change| &change.old).map(|record| record.file.id);
+        old_files().for_each(|id| home.directory.mark(id));
         let rows = || changes.iter().map(|change| (&*change.name, &change.new));
-        if let Err(error) = self.transact(|transaction| write_rows(transaction, rows())) {
-            self.doubtful = changes;
+        let committed = self.transact(|transaction| {
+            write_rows(transaction, rows()).and_then(|()| write_request(transaction, request, true))
+        });
+        if let Err(error) = committed {
+            home.directory.unmark(old_files());
+            (self.doubtful, self.doubtful_request) = (changes, request);
             return self.settle().and(Err(error));
         }
+        self.requests.extend(request.map(|id| (id, true)));
         // Of several changes to one name, only the last has left its file listed.
-        let mut seen = HashSet::new();
+        let (mut seen, mut listed) = (HashSet::new(), Vec::new());
         for Change { old, new, .. } in changes.iter().rev().filter(|change| seen.insert(&change.name)) {
             old.iter().for_each(|record| record.file.set_listed(false));
             new.iter().for_each(|record| record.file.set_listed(true));
+            listed.extend(new.iter().map(|record| record.file.id));
         }
+        home.directory.unmark(listed);
         Ok(())
     }
 
@@ -119,10 +144,39 @@ impl Catalogue {
         if self.doubtful.is_empty() {
             return Ok(());
         }
-        let doubtful = std::mem::take(&mut self.doubtful);
+        let (doubtful, request) = (std::mem::take(&mut self.doubtful), self.doubtful_request.take());
         let rows = || doubtful.iter().map(|change| (&*change.name, &change.old));
-        let undone = self.transact(|transaction| write_rows(transaction, rows()));
-        undone.inspect_err(|_| self.doubtful = doubtful)
+        let undone = self.transact(|transaction| {
+            write_rows(transaction, rows()).and_then(|()| write_request(transaction, request, false))
+        });
+        undone.inspect_err(|_| (self.doubtful, self.doubtful_request) = (doubtful, request))
+    }
+
+    /// Notes a request that has not committed yet, and whose saves to mounts depend on this catalogue.
+    pub fn add_request(&mut self, id: RequestId) -> Result<()> {
+        self.requests.insert(id, false);
+        self.transact(|transaction| write_request(transaction, Some(id), false))
+    }
+
+    /// Whether the request has committed, if it was added and that is not in doubt.
+    pub fn has_committed(&self, id: RequestId) -> Option<bool> {
+        self.requests.get(&id).copied().filter(|_| self.doubtful_request != Some(id))
+    }
+
+    pub fn forget_request(&mut self, id: RequestId) {
+        self.forgotten.extend(self.requests.remove(&id).map(|_| id));
+    }
+
+    pub fn remove_forgotten_requests(&mut self) -> Result<()> {
+        let forgotten = std::mem::take(&mut self.forgotten);
+        if forgotten.is_empty() {
+            return Ok(());
+        }
+        let removed = self.transact(|transaction| {
+            let mut requests = transaction.open_table(REQUESTS)?;
+            Ok(forgotten.iter().try_for_each(|id| requests.remove(id.0).map(drop))?)
+        });
+        removed.inspect_err(|_| self.forgotten = forgotten)
     }
 
     /// Makes the next server start above `ceiling`.
@@ -191,6 +245,24 @@ fn read(database: &Database, home: &Arc<Home>) -> Result<Contents> {
     Ok(Contents { arrays, ceiling: setting(CEILING_KEY)? })
 }
 
+fn read_requests(database: &Database) -> Result<HashMap<RequestId, bool>, redb::Error> {
+    let table = match database.begin_read()?.open_table(REQUESTS) {
+        Err(TableError::TableDoesNotExist(_)) => return Ok(HashMap::new()),
+        table => table?,
+    };
+    let rows = table.iter()?.map(|row| row.map(|(id, state)| (RequestId(id.value()), state.value())));
+    Ok(rows.collect::<Result<_, _>>()?)
+}
+
+fn write_request(
+    transaction: &WriteTransaction,
+    id: Option<RequestId>,
+    has_committed: bool,
+) -> Result<(), redb::Error> {
+    let Some(RequestId(id)) = id else { return Ok(()) };
+    Ok(transaction.open_table(REQUESTS)?.insert(id, has_committed).map(drop)?)
+}
+
 fn write_rows<'a>(
     transaction: &WriteTransaction,
     rows: impl Iterator<Item = (&'a str, &'a Option<Record>)>,
@@ -249,7 +321,7 @@ mod tests {
         let new = Some(Record { version: 2, file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap() });
         let files = || {
             disk.remove_unused_files();
-            disk.home.directory.file_ids().unwrap().len()
+            disk.home.directory.file_ids("arrays").unwrap().len()
         };
         let mut catalogue = disk.catalogue.lock();
         catalogue.transact(|transaction| write_rows(transaction, [("a", &new)].into_iter())).unwrap();

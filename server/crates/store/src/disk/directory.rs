@@ -12,8 +12,11 @@ use signal_hook::consts::SIGXFSZ;
 
 use super::unwritable;
 
-const ARRAYS: &str = "arrays";
+pub(super) const ARRAYS: &str = "arrays";
 const LOCK: &str = "lock";
+
+/// An empty file with this before the name of an array's file marks that as useless unless it is listed.
+const MARK: &str = "pending-";
 
 /// Even a deletion writes new pages to the catalogue, so this file holds room for them.
 const SPARE: &str = "spare";
@@ -47,19 +50,47 @@ impl Directory {
         self.root.join(name)
     }
 
-    /// The numbers of all the files that are named as arrays' files are. Others are not ours.
-    pub fn file_ids(&self) -> Result<HashSet<u64>> {
+    /// The numbers of all the files in `folder` that are named as arrays' files are. Others are not ours.
+    pub fn file_ids(&self, folder: &str) -> Result<HashSet<u64>> {
+        self.ids(folder, "")
+    }
+
+    /// The numbers of the files that are marked.
+    pub fn marked_ids(&self) -> Result<HashSet<u64>> {
+        self.ids("", MARK)
+    }
+
+    fn ids(&self, folder: &str, prefix: &str) -> Result<HashSet<u64>> {
         let list = || {
-            let mut ids = HashSet::new();
-            for entry in fs::read_dir(self.join(ARRAYS))? {
+            let (mut ids, folder) = (HashSet::new(), self.join(folder));
+            for entry in folder.try_exists()?.then(|| fs::read_dir(folder)).transpose()?.into_iter().flatten()
+            {
                 let entry = entry?;
                 if entry.file_type()?.is_file() {
-                    ids.extend(entry.file_name().to_str().and_then(file_id));
+                    ids.extend(
+                        entry.file_name().to_str().and_then(|name| file_id(name.strip_prefix(prefix)?)),
+                    );
                 }
             }
             Ok(ids)
         };
         list().map_err(|cause: io::Error| error!(Unavailable, "its files cannot be listed: {cause}"))
+    }
+
+    /// Lets the next start remove an array's file, unless the catalogue lists it. If the mark cannot be
+    /// made, the worst that can follow is that a useless file is set aside.
+    pub fn mark(&self, id: u64) {
+        drop(File::create(self.join(&mark_name(id))));
+    }
+
+    /// Removes marks, durably.
+    pub fn unmark(&self, ids: impl IntoIterator<Item = u64>) {
+        let count = ids.into_iter().inspect(|&id| self.remove(&mark_name(id))).count();
+        if count > 0
+            && let Err(cause) = sync(&self.root)
+        {
+            tracing::warn!("the data directory cannot be synced: {cause}");
+        }
     }
 
     /// Refuses a file that would not fit even in the blocks that are reserved for root. A file system
@@ -90,7 +121,10 @@ impl Directory {
 
     pub fn remove_discarded(&self) {
         let discarded = std::mem::take(&mut *self.discarded.lock());
-        discarded.into_iter().for_each(|id| self.remove(&array_path(id)));
+        for id in discarded {
+            self.remove(&array_path(id));
+            self.remove(&mark_name(id));
+        }
     }
 
     /// A file that cannot be removed is only litter, for the next start to try again.
@@ -126,7 +160,11 @@ pub(super) fn array_path(id: u64) -> String {
     format!("{ARRAYS}/{}", file_name(id))
 }
 
-fn file_name(id: u64) -> String {
+fn mark_name(id: u64) -> String {
+    format!("{MARK}{}", file_name(id))
+}
+
+pub(super) fn file_name(id: u64) -> String {
     format!("arrayd-{id:016x}.arrow")
 }
 

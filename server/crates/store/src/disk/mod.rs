@@ -7,6 +7,7 @@ mod array_file;
 mod catalogue;
 mod directory;
 mod encoding;
+mod leftovers;
 mod reader;
 mod source;
 mod writer;
@@ -16,15 +17,17 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrayd_formats::Header;
+use arrayd_mounts::{CommitLog, RequestId};
 use arrayd_tensor::{Cancel, DType, Error, Memory, Result, Tensor, error};
 use parking_lot::Mutex;
 
 pub(crate) use self::array_file::ArrayFile;
 pub(crate) use self::catalogue::{Catalogue, Change, Contents, Record};
-use self::directory::Directory;
+use self::directory::{ARRAYS, Directory};
 pub(crate) use self::source::FileSource;
 pub use self::writer::FileDraft;
 use crate::cache::Cache;
+use crate::version::RESERVE;
 
 #[derive(Debug)]
 pub(crate) struct Disk {
@@ -42,15 +45,16 @@ struct Home {
 }
 
 impl Disk {
-    /// Locks the directory, reads the catalogue and removes litter. No array's file is opened.
+    /// Locks the directory, reads the catalogue and deals with the files that it does not list.
     pub fn open(path: &Path, cache: Arc<Cache>, memory: &Memory) -> Result<(Self, Contents)> {
         let home = Arc::new(Home { directory: Directory::open(path)?, cache, memory: memory.clone() });
-        let mut litter = home.directory.file_ids()?;
-        let (catalogue, contents) = Catalogue::open(&home, litter.is_empty())?;
-        for (_, record) in &contents.arrays {
-            litter.remove(&record.file.id);
+        let present = home.directory.file_ids(ARRAYS)?;
+        let (catalogue, mut contents) = Catalogue::open(&home, present.is_empty())?;
+        let listed = contents.arrays.iter().map(|(_, record)| record.file.id).collect();
+        // A later catalogue gave these files their numbers, and may have given versions up to its own ceiling.
+        if let Some(newest) = leftovers::sort_out(&home.directory, &present, &listed)? {
+            contents.ceiling = contents.ceiling.max(newest.min(1 << 52) + RESERVE);
         }
-        litter.into_iter().for_each(|id| home.directory.discard(id));
         tracing::info!("{} durable arrays in {path:?}", contents.arrays.len());
         Ok((Self { catalogue: Mutex::new(catalogue), home }, contents))
     }
@@ -74,6 +78,16 @@ impl Disk {
 
     pub fn remove_unused_files(&self) {
         self.home.directory.remove_discarded();
+    }
+}
+
+impl CommitLog for Disk {
+    fn has_committed(&self, id: RequestId) -> Option<bool> {
+        self.catalogue.lock().has_committed(id)
+    }
+
+    fn forget(&self, id: RequestId) {
+        self.catalogue.lock().forget_request(id);
     }
 }
 

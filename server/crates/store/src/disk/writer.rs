@@ -47,6 +47,8 @@ impl FileDraft {
         let array = ArrayFile::listed(home, id, &header.name, header.dtype, header.shape, Seal::default())?;
         let file = File::create_new(home.directory.join(&array_path(id))).map_err(unwritable)?;
         array.set_listed(false);
+        // Until it has its footer, the file shows by itself that it is unfinished.
+        home.directory.mark(id);
         let (index, len, block, checksums) = Default::default();
         let mut sink = Sink { file: BufWriter::new(file), index, len, block, checksums };
         sink.write(FileIndex::OPENING)?;

@@ -7,7 +7,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::tests::{commit, files, list, names, wait, write};
 use super::*;
-use crate::Mount;
+use crate::{Metadata, Mount, NewZarr};
 
 const MIB: usize = 1 << 20;
 
@@ -44,16 +44,28 @@ fn streamed(store: &Store, name: &str, dtype: DType, shape: &[usize]) -> Write {
     Write { content: Content::File(draft), ..write(name, 0) }
 }
 
-/// Two rows of int32, each a chunk.
-fn zarr(store: &Store, name: &str, len: usize) -> Write {
+/// Commits the writes. Each one to a mount becomes two rows of `len` int32s, each row a chunk.
+fn commit_with_zarr(store: &Store, writes: Vec<Write>, len: usize) -> Result<Vec<Metadata>> {
     let (cancel, memory) = (Cancel::default(), Memory::unlimited());
     let grid = Grid::runs(DType::Int32, &[2, len], 4 * len);
-    let draft = store.begin_zarr(name, grid, None, None, &cancel).unwrap();
+    let new = |write: &Write| NewZarr {
+        name: write.name.clone(),
+        grid: grid.clone(),
+        dims: None,
+        attrs: None,
+        packed: false,
+    };
+    let arrays: Vec<_> = writes.iter().filter(|write| store.is_mounted(&write.name)).map(new).collect();
+    let batch = store.begin_zarr(&arrays, &memory, &cancel)?;
     for (row, bytes) in sample(DType::Int32, &[2, len]).chunks(4 * len).enumerate() {
         let chunk = Tensor::dense(DType::Int32, &[1, len], memory.copy(bytes).unwrap().freeze()).unwrap();
-        draft.write(&[row, 0], &chunk, &memory, &cancel).unwrap();
+        (0..arrays.len()).try_for_each(|array| batch.write(array, &[row, 0], &chunk, &memory, &cancel))?;
     }
-    Write { content: Content::Zarr(draft), ..write(name, 0) }
+    wait(store.commit(writes, Some(batch), &cancel))
+}
+
+fn zarr(name: &str) -> Write {
+    Write { content: Content::Zarr, ..write(name, 0) }
 }
 
 fn source(store: &Store, name: &str) -> Arc<dyn Source> {
@@ -167,7 +179,7 @@ fn an_abandoned_unfinished_or_oversized_draft_leaves_no_file() {
 fn a_tensor_saved_to_a_mount_is_read_through_the_cache_until_it_changes() {
     let (folder, shape) = (tempdir().unwrap(), [2, 600_000]);
     let store = mounted(Store::new(MIB, &Memory::new(64 * MIB)), &folder).unwrap();
-    let saved = commit(&store, vec![write("a", 1), zarr(&store, "rw/x", shape[1]), write("z", 1)]).unwrap();
+    let saved = commit_with_zarr(&store, vec![write("a", 1), zarr("rw/x"), write("z", 1)], shape[1]).unwrap();
     assert_eq!(saved[1], wait(store.describe("rw/x", &Cancel::default())).unwrap());
     assert_eq!(saved[1].zarr.as_ref().unwrap().chunks[..], [1, 600_000]);
     // A file's stamp counts only once its clock has moved on.
@@ -184,15 +196,12 @@ fn a_tensor_saved_to_a_mount_is_read_through_the_cache_until_it_changes() {
 fn saves_to_mounts_and_to_the_store_fail_together() {
     let (root, folder) = (tempdir().unwrap(), tempdir().unwrap());
     let store = mounted(open(&root, 8 * MIB), &folder).unwrap();
-    commit(&store, vec![zarr(&store, "rw/taken", 1)]).unwrap();
-    for (last, code) in [
-        (zarr(&store, "rw/x", 1), Code::Conflict),
-        (Write { if_version: Some(5), ..write("b", 1) }, Code::Conflict),
-        (Write { if_version: Some(5), ..zarr(&store, "rw/y", 1) }, Code::Conflict),
-        (Write { ttl: Some(Duration::MAX), ..zarr(&store, "rw/y", 1) }, Code::InvalidArgument),
-    ] {
-        let writes = vec![write("a", 1), zarr(&store, "rw/x", 1), last];
-        assert_eq!(commit(&store, writes).unwrap_err().code(), code);
+    commit_with_zarr(&store, vec![zarr("rw/taken")], 1).unwrap();
+    for last in
+        [zarr("rw/x"), zarr("rw/taken"), zarr("rw/x/inside"), Write { if_version: Some(5), ..write("b", 1) }]
+    {
+        let writes = vec![write("a", 1), zarr("rw/x"), last];
+        assert_eq!(commit_with_zarr(&store, writes, 1).unwrap_err().code(), Code::Conflict);
         assert_eq!(names(&list(&store, "", "", 9)), ["ro/taken", "rw/taken"]);
     }
     assert_eq!((files(root.path()), folder.path().read_dir().unwrap().count()), (0, 1));
@@ -205,7 +214,7 @@ fn pages_merge_stored_and_mounted_names() {
     let folder = tempdir().unwrap();
     let store = mounted(Store::new(MIB, &Memory::unlimited()), &folder).unwrap();
     commit(&store, ["a", "b", "ro.x", "ro0", "z"].map(|name| write(name, 1)).into()).unwrap();
-    commit(&store, ["rw/p", "rw/q"].map(|name| zarr(&store, name, 1)).into()).unwrap();
+    commit_with_zarr(&store, ["rw/p", "rw/q"].map(zarr).into(), 1).unwrap();
     for size in [1, 2, 4, 9] {
         let first = Some(list(&store, "", "", size));
         let pages = std::iter::successors(first, |page| Some(list(&store, "", page.next.as_ref()?, size)));

@@ -1,7 +1,10 @@
 //! Describes and lists arrays, stored and mounted alike.
 
+use std::time::{Duration, Instant};
+
 use arrayd_mounts::Mounts;
-use arrayd_tensor::{Cancel, Memory, Result, error};
+use arrayd_tensor::{Cancel, Code, Error, Memory, Result, error};
+use tokio::task::JoinSet;
 
 use super::Store;
 use crate::{Metadata, check_name};
@@ -12,6 +15,9 @@ pub const MAX_PAGE: usize = 1000;
 /// A page ends early rather than hold more of Zarr's attributes than this.
 const PAGE_TEXT: usize = 2 << 20;
 
+/// How long a listing of more than one mount's arrays waits for a mount's first answer.
+const FIRST_ANSWER: Duration = Duration::from_secs(5);
+
 /// Part of a listing.
 #[derive(Debug)]
 pub struct Page {
@@ -19,14 +25,26 @@ pub struct Page {
     pub arrays: Vec<Metadata>,
     /// The name after which the next page starts, if there is one.
     pub next: Option<String>,
+    /// The mounts whose arrays may belong on this page, and are missing from it.
+    pub unavailable: Vec<UnavailableMount>,
+}
+
+/// A mount that could not be listed.
+#[derive(Debug)]
+pub struct UnavailableMount {
+    /// The mount's name.
+    pub mount: String,
+    /// Why.
+    pub cause: Error,
 }
 
 impl Store {
     /// What the array is. This is not a use. Dropping the future stops `cancel`, if a mount is being read.
     pub async fn describe(&self, name: &str, cancel: &Cancel) -> Result<Metadata> {
         if !self.is_mounted(name) {
-            return Ok(self.table().find(name, None)?.metadata(name));
+            return Ok(self.table().find(name, None, self.caller)?.metadata(name));
         }
+        self.catch_up(name, cancel).await?;
         check_name(name)?;
         let name = name.to_owned();
         self.in_mounts(cancel, move |mounts, memory, cancel| {
@@ -36,39 +54,90 @@ impl Store {
     }
 
     /// Up to `size` arrays, and at most [`MAX_PAGE`], whose names start with `prefix` and sort
-    /// after `after`. Dropping the future stops `cancel`, if a mount is being read.
+    /// after `after`. A mount that fails is named in the page, unless the prefix lies inside it.
+    /// Dropping the future stops the reading of mounts.
     pub async fn list(&self, prefix: &str, after: &str, size: usize, cancel: &Cancel) -> Result<Page> {
         let size = size.clamp(1, MAX_PAGE);
         // One more than the page holds shows whether another follows.
         let mut arrays: Vec<_> = self
             .table()
-            .under(prefix, after)
+            .reached(prefix, after, self.caller)
             .take(size + 1)
             .map(|(name, entry)| entry.metadata(name))
             .collect();
-        let is_reached = |mount: &str| {
-            (mount.starts_with(prefix)
-                || prefix.strip_prefix(mount).is_some_and(|rest| rest.starts_with('/')))
-                && arrays.get(size).is_none_or(|beyond| mount < beyond.name.as_str())
-        };
-        if self.mounts.names().any(is_reached) {
-            let (prefix, after) = (prefix.to_owned(), after.to_owned());
-            let mounted = self.in_mounts(cancel, move |mounts, memory, cancel| {
-                let found = mounts.list(&prefix, &after, size + 1, memory, cancel)?;
-                Ok(found.into_iter().map(Metadata::from).collect::<Vec<_>>())
-            });
-            arrays.extend(mounted.await?);
-            arrays.sort_by(|a, b| a.name.cmp(&b.name));
+        let mut unavailable = Vec::new();
+        if let Some((mount, _)) = prefix.split_once('/').filter(|_| self.is_mounted(prefix)) {
+            arrays = self.list_mount(mount, [prefix, after], size + 1, cancel).await?;
         }
-        let mut text = 0;
-        let fitting = arrays.iter().take(size).take_while(|array| {
-            text += array.zarr.as_ref().map_or(0, |zarr| zarr.text_len());
-            text <= PAGE_TEXT
-        });
-        let len = fitting.count().max(1);
+        let is_ahead =
+            |mount: &str| after < mount || after.strip_prefix(mount).is_some_and(|rest| rest < "0");
+        let mounts = self.mounts.names().filter(|mount| mount.starts_with(prefix) && is_ahead(mount));
+        // They are all asked at once, so that the waits for several do not add up.
+        let probes: Vec<_> = mounts.map(|mount| (mount, self.probe(mount, cancel))).collect();
+        for (mount, mut probe) in probes {
+            if arrays.get(page_len(&arrays, size)).is_some_and(|beyond| beyond.name.as_str() < mount) {
+                break;
+            }
+            let found = match probe.join_next().await {
+                Some(Ok(Ok(()))) => {
+                    self.list_mount(mount, [prefix, after], size + 1, &share(cancel, Duration::MAX)).await
+                }
+                Some(Ok(Err(cause))) => Err(cause),
+                _ => Err(error!(Internal, "reading a mount failed unexpectedly")),
+            };
+            cancel.check()?;
+            match found {
+                Ok(found) => arrays.extend(found),
+                Err(cause) if cause.code() == Code::DeadlineExceeded => {
+                    let cause =
+                        error!(Unavailable, "it did not answer in time; list it alone to wait longer");
+                    unavailable.push(UnavailableMount { mount: mount.into(), cause });
+                }
+                Err(cause) => unavailable.push(UnavailableMount { mount: mount.into(), cause }),
+            }
+            arrays.sort_by(|a, b| a.name.cmp(&b.name));
+            arrays.truncate(page_len(&arrays, size) + 1);
+        }
+        let len = page_len(&arrays, size);
         let next = (arrays.len() > len).then(|| arrays[len - 1].name.clone());
         arrays.truncate(len);
-        Ok(Page { arrays, next })
+        Ok(Page { arrays, next, unavailable })
+    }
+
+    /// Starts to find out whether a mount answers. Dropping the set gives that up.
+    fn probe(&self, mount: &str, cancel: &Cancel) -> JoinSet<Result<()>> {
+        let (store, mount, cancel) = (self.clone(), mount.to_owned(), share(cancel, FIRST_ANSWER));
+        let mut task = JoinSet::new();
+        task.spawn(async move {
+            store.in_mounts(&cancel, move |mounts, _, cancel| mounts.probe(&mount, cancel)).await
+        });
+        task
+    }
+
+    async fn list_mount(
+        &self,
+        mount: &str,
+        bounds: [&str; 2],
+        size: usize,
+        cancel: &Cancel,
+    ) -> Result<Vec<Metadata>> {
+        let (writer, mount, [prefix, after]) =
+            (self.writer.clone(), mount.to_owned(), bounds.map(str::to_owned));
+        self.in_mounts(cancel, move |mounts, memory, cancel| {
+            writer.catch_up(&mount, cancel)?;
+            let found = mounts.list_one(&mount, [&prefix, &after], size, memory, cancel)?;
+            Ok(found.into_iter().map(Metadata::from).collect())
+        })
+        .await
+    }
+
+    /// Waits until no request that a crash interrupted stands in part in the mount of `name`.
+    async fn catch_up(&self, name: &str, cancel: &Cancel) -> Result<()> {
+        if !self.mounts.is_writable(name) {
+            return Ok(());
+        }
+        let (writer, name) = (self.writer.clone(), name.to_owned());
+        self.in_mounts(cancel, move |_, _, cancel| writer.catch_up(&name, cancel)).await
     }
 
     /// Looks at the mounts on a thread that may block, and waits for that only until the deadline.
@@ -91,6 +160,23 @@ impl Store {
             _ => cancel.check().and(Err(error!(Internal, "reading a mount failed unexpectedly"))),
         }
     }
+}
+
+/// How many of `arrays` a page holds: at least one, if there is one.
+fn page_len(arrays: &[Metadata], size: usize) -> usize {
+    let mut text = 0;
+    let fitting = arrays.iter().take(size).take_while(|array| {
+        text += array.zarr.as_ref().map_or(0, |zarr| zarr.text_len());
+        text <= PAGE_TEXT
+    });
+    fitting.count().max(1)
+}
+
+/// A token for one mount, which leaves a quarter of the listing's time to the rest.
+fn share(cancel: &Cancel, at_most: Duration) -> Cancel {
+    let now = Instant::now();
+    let left = cancel.deadline().map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(now));
+    Cancel::after(now, at_most.min(left - left / 4))
 }
 
 /// Stops the work that it is still waiting for when it is dropped.

@@ -2,19 +2,19 @@
 //!
 //! Whatever is slow and may fail comes first: files and chunks are written where no reader sees them.
 //! Zarr arrays are then published, since they can be taken back, and the table's change is the last step.
+//! With a data directory, one transaction of the catalogue commits both, so that no crash can part them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, DType, Grid, Result, Tensor, bail, error};
-use serde_json::Map;
+use arrayd_mounts::RequestId;
+use arrayd_tensor::{Cancel, DType, Memory, Result, Tensor, bail};
 
 use super::{Edit, Store, apply};
 use crate::disk::Disk;
 use crate::entry::{Elements, Entry, Room};
 use crate::table::{Claim, Table};
-use crate::{FileDraft, Metadata, ZarrDraft, check_name};
+use crate::{Caller, FileDraft, Metadata, NewZarr, ZarrBatch, check_name, temporary};
 
 /// A value to store.
 #[derive(Debug)]
@@ -31,14 +31,13 @@ pub struct Write {
 
 /// The elements of a [`Write`].
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "there is one for each save, and it is moved twice")]
 pub enum Content {
     /// A tensor for a name outside the mounts. It must be compact, so that it keeps no larger buffer alive.
     Whole(Tensor),
     /// A durable array's file, with all of its elements.
     File(FileDraft),
-    /// An array in a mount, with all of its chunks.
-    Zarr(ZarrDraft),
+    /// The next array of the request's [`ZarrBatch`], with all of its chunks.
+    Zarr,
 }
 
 /// A write to the table whose elements are in place.
@@ -61,7 +60,7 @@ impl Store {
     ) -> Result<()> {
         if !self.is_mounted(name) {
             let room = if self.is_durable(ttl) { Room::on_disk(name) } else { Room::in_memory(name, bytes) };
-            return self.table().check([Claim { name, room, if_version }]);
+            return self.table().check([Claim { name, room, if_version }], self.caller);
         }
         check_name(name)?;
         if !self.mounts.is_writable(name) {
@@ -94,28 +93,22 @@ impl Store {
         disk.begin(self.file_id()?, name, dtype, shape)
     }
 
-    /// Begins a new Zarr array in a mount. `attrs` is the text of a JSON object. It blocks, and so
-    /// does dropping the draft.
-    pub fn begin_zarr(
-        &self,
-        name: &str,
-        grid: Grid,
-        dims: Option<Vec<String>>,
-        attrs: Option<&str>,
-        cancel: &Cancel,
-    ) -> Result<ZarrDraft> {
-        check_name(name)?;
-        let attrs = attrs.map_or(Ok(Map::new()), serde_json::from_str);
-        let attrs = attrs
-            .map_err(|cause| error!(InvalidArgument, "attrs must be the text of a JSON object: {cause}"))?;
-        self.mounts.create(name, grid, dims, attrs, cancel)
+    /// Begins all of a request's new arrays in mounts, which have been [admitted](Self::admit). It blocks,
+    /// and so does dropping the batch.
+    pub fn begin_zarr(&self, arrays: &[NewZarr], memory: &Memory, cancel: &Cancel) -> Result<ZarrBatch> {
+        ZarrBatch::begin(&self.writer, arrays, memory, cancel)
     }
 
     /// Makes all of the writes, or none. Each `if_version` is checked against the store as it was
     /// before any of them, and of several writes to one stored name the last remains.
     ///
     /// Once files are being written it is `cancel` that stops them, not dropping the future.
-    pub async fn commit(&self, writes: Vec<Write>, cancel: &Cancel) -> Result<Vec<Metadata>> {
+    pub async fn commit(
+        &self,
+        writes: Vec<Write>,
+        batch: Option<ZarrBatch>,
+        cancel: &Cancel,
+    ) -> Result<Vec<Metadata>> {
         let in_memory = |Write { name, content, ttl, if_version }: &Write| match content {
             Content::Whole(tensor) if tensor.is_compact() && !self.is_durable(*ttl) => {
                 let elements = Elements::InMemory(tensor.clone());
@@ -127,30 +120,27 @@ impl Store {
             let mut table = self.table();
             let room = placed.iter().map(|write| write.claim().room).sum();
             if table.is_free_to_change(placed.iter().map(|write| &*write.name), room) {
-                return set_in_memory(&mut table, placed);
+                return set_in_memory(&mut table, placed, self.caller);
             }
         }
         let cancel = cancel.clone();
-        self.blocking(move |store| store.commit_slowly(writes, &cancel)).await
+        self.blocking(move |store| store.commit_slowly(writes, batch, &cancel)).await
     }
 
-    fn commit_slowly(&self, writes: Vec<Write>, cancel: &Cancel) -> Result<Vec<Metadata>> {
-        let mut names = HashSet::new();
-        for Write { name, ttl, if_version, .. } in writes.iter().filter(|write| self.is_mounted(&write.name))
-        {
-            self.admit(name, 0, *ttl, *if_version)?;
-            if !names.insert(name) {
-                bail!(Conflict, "an array in a mount is never replaced, and {name:?} is saved twice");
-            }
-        }
+    fn commit_slowly(
+        &self,
+        writes: Vec<Write>,
+        batch: Option<ZarrBatch>,
+        cancel: &Cancel,
+    ) -> Result<Vec<Metadata>> {
         let is_file = |write: &Write| self.is_durable(write.ttl) && !self.is_mounted(&write.name);
         let disk = self.disk.as_deref().filter(|_| writes.iter().any(is_file));
         disk.map_or(Ok(()), |disk| disk.catalogue.lock().prepare())?;
 
-        let (mut placed, mut drafts) = (Vec::new(), Vec::new());
+        let (mut placed, mut zarr_positions) = (Vec::new(), Vec::new());
         for (position, Write { name, content, ttl, if_version }) in writes.into_iter().enumerate() {
-            if let Content::Zarr(draft) = content {
-                drafts.push((position, draft));
+            if let Content::Zarr = content {
+                zarr_positions.push(position);
                 continue;
             }
             let elements = self.place(&name, content, ttl, cancel);
@@ -158,16 +148,24 @@ impl Store {
             placed.push(Placed { name, elements, ttl, if_version });
         }
         disk.map_or(Ok(()), Disk::sync_files)?;
+        let Some(mut batch) = batch else { return self.enter(placed, None, cancel) };
 
         // So that a Zarr array seldom shows for a moment, only to be taken back.
-        self.table().check(placed.iter().map(Placed::claim))?;
-        let published =
-            drafts.iter_mut().map(|(_, draft)| draft.publish(cancel)).collect::<Result<Vec<_>>>()?;
-        let mut saved = self.enter(placed, cancel)?;
-        for ((position, draft), description) in drafts.into_iter().zip(published) {
-            draft.keep();
-            saved.insert(position, description.into());
-        }
+        self.table().check(placed.iter().map(Placed::claim), self.caller)?;
+        let published = batch.publish(cancel)?;
+        let mut saved = match self.disk.as_deref().filter(|_| !placed.is_empty()) {
+            Some(disk) => {
+                disk.catalogue.lock().add_request(batch.id())?;
+                batch.follow_commit_log(cancel)?;
+                self.enter(placed, Some(batch.id()), cancel)?
+            }
+            None => {
+                batch.commit(cancel)?;
+                if placed.is_empty() { Vec::new() } else { self.enter(placed, None, cancel)? }
+            }
+        };
+        batch.keep();
+        zarr_positions.into_iter().zip(published).for_each(|(position, array)| saved.insert(position, array));
         Ok(saved)
     }
 
@@ -197,13 +195,18 @@ impl Store {
     }
 
     /// Makes the writes in the catalogue, if there is one, and in the table.
-    fn enter(&self, placed: Vec<Placed>, cancel: &Cancel) -> Result<Vec<Metadata>> {
+    fn enter(
+        &self,
+        placed: Vec<Placed>,
+        request: Option<RequestId>,
+        cancel: &Cancel,
+    ) -> Result<Vec<Metadata>> {
         let catalogue = self.disk.as_ref().map(|disk| disk.catalogue.lock());
         cancel.check()?;
         let mut table = self.table();
-        let Some(mut catalogue) = catalogue else { return set_in_memory(&mut table, placed) };
-        let (edits, saved) = edits(&mut table, placed)?;
-        apply(edits, table, &mut catalogue).map(|()| saved)
+        let Some(mut catalogue) = catalogue else { return set_in_memory(&mut table, placed, self.caller) };
+        let (edits, saved) = edits(&mut table, placed, self.caller)?;
+        apply(edits, request, table, &mut catalogue).map(|()| saved)
     }
 }
 
@@ -214,18 +217,19 @@ impl Placed {
 }
 
 /// Checks the writes, and gives each its version.
-fn edits(table: &mut Table, placed: Vec<Placed>) -> Result<(Vec<Edit>, Vec<Metadata>)> {
-    table.check(placed.iter().map(Placed::claim))?;
+fn edits(table: &mut Table, placed: Vec<Placed>, caller: Caller) -> Result<(Vec<Edit>, Vec<Metadata>)> {
+    table.check(placed.iter().map(Placed::claim), caller)?;
     let edit = |Placed { name, elements, ttl, .. }| {
-        let entry = Entry { elements, version: table.versions.next()?, ttl, expires: None };
+        let owner = ttl.and(temporary::folder_of(&name)).map(|_| caller);
+        let entry = Entry { elements, version: table.versions.next()?, ttl, expires: None, owner };
         let saved = entry.metadata(&name);
         Ok(((name, Some(entry)), saved))
     };
     placed.into_iter().map(edit).collect()
 }
 
-fn set_in_memory(table: &mut Table, placed: Vec<Placed>) -> Result<Vec<Metadata>> {
-    let (edits, saved) = edits(table, placed)?;
+fn set_in_memory(table: &mut Table, placed: Vec<Placed>, caller: Caller) -> Result<Vec<Metadata>> {
+    let (edits, saved) = edits(table, placed, caller)?;
     edits.into_iter().for_each(|(name, entry)| table.set(name, entry));
     Ok(saved)
 }

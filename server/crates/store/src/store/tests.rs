@@ -14,11 +14,11 @@ pub(super) fn write(name: &str, bytes: usize) -> Write {
 }
 
 pub(super) fn wait<T>(future: impl Future<Output = T>) -> T {
-    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(future)
+    tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap().block_on(future)
 }
 
 pub(super) fn commit(store: &Store, writes: Vec<Write>) -> Result<Vec<Metadata>> {
-    wait(store.commit(writes, &Cancel::default()))
+    wait(store.commit(writes, None, &Cancel::default()))
 }
 
 pub(super) fn get(store: &Store, name: &str, version: Option<u64>) -> Result<Tensor> {
@@ -129,7 +129,7 @@ fn a_cancelled_or_refused_commit_leaves_no_file() {
     let store = Store::open(root.path(), 0, &Memory::unlimited()).unwrap();
     let cancel = Cancel::default();
     cancel.stop();
-    assert!(wait(store.commit(vec![write("a", 1)], &cancel)).is_err());
+    assert!(wait(store.commit(vec![write("a", 1)], None, &cancel)).is_err());
     let late = commit(&store, vec![write("a", 1), Write { if_version: Some(5), ..write("b", 1) }]);
     assert_eq!(late.unwrap_err().code(), Code::Conflict);
     assert_eq!((list(&store, "", "", MAX_PAGE).arrays, files(root.path())), (vec![], 0));

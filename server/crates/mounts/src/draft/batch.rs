@@ -1,0 +1,294 @@
+//! The new arrays of one request, from their records to their commit.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use arrayd_tensor::{Cancel, Charge, Code, Memory, Result, Tensor, bail, error};
+use bytes::Bytes;
+
+use super::dimensions::{Dimensions, Lengths, lengths};
+use super::record::{Outcome, Plan, PlannedArray, RequestId};
+use super::recovery::{Names, Part, Writer};
+use super::rivals::Rivals;
+use super::site::{Site, taken};
+use super::stage::{self, Stage};
+use super::{NewArray, chunks};
+use crate::mounts::about;
+use crate::storage::Storage;
+use crate::zarr::{Metadata, Node, Zarr};
+use crate::{Description, name};
+
+/// How long a request waits to be closed, which then goes on behind it.
+const CLOSING: Duration = Duration::from_secs(2);
+
+/// What a draft takes in memory, besides its metadata and the copies of its name.
+const DRAFT_BYTES: usize = 2048;
+
+/// The arrays that a request is writing. Unless it commits, dropping it removes them all, and blocks.
+pub struct Batch {
+    writer: Arc<Writer>,
+    id: RequestId,
+    parts: Vec<Part>,
+    /// In the order in which the arrays were given.
+    drafts: BTreeMap<usize, Draft>,
+    groups: Vec<Group>,
+    /// What the first record may have been told.
+    decided: Option<Outcome>,
+    is_kept: bool,
+    /// For the drafts, and for parsing the metadata of one of them at a time.
+    charge: Charge,
+    memory: Memory,
+}
+
+struct Draft {
+    name: String,
+    part: usize,
+    site: Site,
+    stage: Box<dyn Stage>,
+    document: Bytes,
+    metadata: Metadata,
+}
+
+/// A group that gets new arrays.
+struct Group {
+    storage: Storage,
+    key: String,
+    /// What its arrays have.
+    dimensions: Dimensions,
+    /// The names of the new arrays, and what they need.
+    new: Vec<(String, Lengths)>,
+}
+
+impl std::fmt::Debug for Batch {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Batch({})", Names(&self.parts))
+    }
+}
+
+impl Batch {
+    /// Begins at least one array, or refuses them all.
+    pub fn begin(
+        writer: &Arc<Writer>,
+        arrays: &[NewArray],
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Self> {
+        let mut charge = memory.charge(0)?;
+        let (mut names, mut by_mount) = (HashSet::new(), BTreeMap::<_, Vec<_>>::new());
+        for (index, array) in arrays.iter().enumerate() {
+            check_name(writer, &array.name).map_err(about(&array.name))?;
+            if !names.insert(&array.name) {
+                bail!(Conflict, "an array in a mount is never replaced, and {:?} is saved twice", array.name);
+            }
+            let parsing = charge.resize(charge.bytes().max(array.parsing_bytes()));
+            parsing.map_err(|error| about(&array.name)(error.about("parsing its attrs")))?;
+            by_mount.entry(name::split(&array.name).0).or_default().push((index, array));
+        }
+        let mut batch = Self {
+            writer: writer.clone(),
+            id: RequestId::random(),
+            parts: Vec::new(),
+            drafts: BTreeMap::new(),
+            groups: Vec::new(),
+            decided: None,
+            is_kept: false,
+            charge,
+            memory: memory.clone(),
+        };
+        writer.enter(batch.id);
+        let mounts: Vec<_> = by_mount.keys().map(|&mount| mount.to_owned()).collect();
+        for (part, (&mount, arrays)) in by_mount.iter().enumerate() {
+            let arrays = arrays.iter().map(|(_, array)| batch.plan(array)).collect::<Result<_>>()?;
+            let plan = Plan { mounts: mounts.clone(), part, arrays };
+            let record = writer.mounts[mount].records.create(batch.id, &plan, cancel);
+            let record = record.map_err(|error| error.about(format_args!("saving to mount {mount:?}")))?;
+            batch.parts.push(Part { mount: mount.into(), record, plan });
+        }
+        by_mount.values().enumerate().try_for_each(|(part, arrays)| batch.prepare(part, arrays, cancel))?;
+        for Draft { name, site, stage, document, .. } in batch.drafts.values_mut() {
+            stage.begin(site, document, cancel).map_err(about(name))?;
+        }
+        Ok(batch)
+    }
+
+    fn plan(&mut self, array: &NewArray) -> Result<PlannedArray> {
+        let (key, dims) = (name::split(&array.name).1, array.dims_in_group());
+        let text = array.name.len() + dims.iter().map(String::len).sum::<usize>();
+        self.charge.resize(self.charge.bytes() + DRAFT_BYTES + 8 * text)?;
+        Ok(PlannedArray {
+            key: key.into(),
+            lengths: lengths(key, &array.grid.shape, dims.into_iter().map(Some)),
+        })
+    }
+
+    /// Checks the arrays of one mount against what is there, and against the other requests.
+    fn prepare(&mut self, part: usize, arrays: &[(usize, &NewArray)], cancel: &Cancel) -> Result<()> {
+        let Part { mount, plan, .. } = &self.parts[part];
+        let storage = &self.writer.mounts[mount].records.storage;
+        let rivals = Rivals::find(&self.writer, mount, self.id, cancel)?;
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for (position, (&(index, array), PlannedArray { key, lengths })) in
+            arrays.iter().zip(&plan.arrays).enumerate()
+        {
+            let name = array.name.clone();
+            let site = survey(storage, key, &rivals, cancel).map_err(about(&name))?;
+            let (document, metadata) = array.document(site.in_group).map_err(about(&name))?;
+            self.charge.resize(self.charge.bytes() + document.len())?;
+            if site.in_group {
+                groups.entry(name::parent(key).0).or_default().push((name.clone(), lengths.clone()));
+            }
+            let stage = stage::of(storage, self.id, position, key);
+            self.drafts.insert(index, Draft { name, part, site, stage, document, metadata });
+        }
+        for (key, new) in groups {
+            let mut wanted = Dimensions::default();
+            for (name, lengths) in &new {
+                wanted.add(name, lengths);
+                if let Some(clash) = wanted.clash(lengths) {
+                    return Err(about(name)(error!(InvalidArgument, "{clash}, which this request saves")));
+                }
+            }
+            let mut group =
+                Group { storage: storage.clone(), key: key.into(), dimensions: Dimensions::default(), new };
+            group.check(&self.memory, cancel)?;
+            if rivals.contest_lengths(key, &wanted, &group.dimensions, cancel)? {
+                group.check(&self.memory, cancel)?;
+            }
+            self.groups.push(group);
+        }
+        Ok(())
+    }
+
+    /// What tells the request from all others.
+    pub fn id(&self) -> RequestId {
+        self.id
+    }
+
+    /// The length of all the arrays' metadata.
+    pub fn metadata_bytes(&self) -> usize {
+        self.drafts.values().map(|draft| draft.document.len()).sum()
+    }
+
+    /// Whether a write to array number `array` waits for a network.
+    pub fn is_remote(&self, array: usize) -> bool {
+        matches!(self.drafts[&array].site.storage, Storage::Bucket(_))
+    }
+
+    /// Writes the elements [`inside`](arrayd_tensor::Grid::inside) the chunk at `index` of array number `array`.
+    pub fn write(
+        &self,
+        array: usize,
+        index: &[usize],
+        chunk: &Tensor,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let Draft { name, part, stage, metadata: Metadata { grid, keys, .. }, .. } = &self.drafts[&array];
+        cancel.check()?;
+        let encoded = chunks::encode(grid, index, chunk, memory)?;
+        self.parts[*part]
+            .record
+            .check()
+            .and_then(|()| stage.put(&keys.of(index), encoded, cancel))
+            .map_err(about(name))
+    }
+
+    /// Makes the arrays visible, unless a name or a dimension has been taken meanwhile, and describes them.
+    pub fn publish<T: From<Description>>(&mut self, cancel: &Cancel) -> Result<Vec<T>> {
+        self.groups.iter_mut().try_for_each(|group| group.check(&self.memory, cancel))?;
+        for Draft { name, part, site, stage, document, .. } in self.drafts.values() {
+            cancel.check()?;
+            self.parts[*part].record.check()?;
+            stage.publish(site, document.clone(), cancel).map_err(about(name))?;
+        }
+        // The batch's charge covers the parsing.
+        let describe = |Draft { name, site, .. }: &Draft| match Zarr::open(
+            &site.storage,
+            name,
+            &Memory::unlimited(),
+            cancel,
+        )
+        .map_err(about(name))?
+        {
+            Node::Array(array) => Ok(array.description.into()),
+            _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
+        };
+        self.drafts.values().map(describe).collect()
+    }
+
+    /// Records that the published arrays are to stay after a crash. Only [`keep`](Self::keep) makes that final.
+    pub fn commit(&mut self, cancel: &Cancel) -> Result<()> {
+        self.decide(Outcome::Committed, cancel)
+    }
+
+    /// Records that the published arrays are to stay if the [`CommitLog`](super::CommitLog) says so. That
+    /// must know of the request by now.
+    pub fn follow_commit_log(&mut self, cancel: &Cancel) -> Result<()> {
+        self.decide(Outcome::InCatalogue, cancel)
+    }
+
+    fn decide(&mut self, outcome: Outcome, cancel: &Cancel) -> Result<()> {
+        self.parts.iter().try_for_each(|part| part.record.check())?;
+        self.decided = Some(outcome);
+        self.parts.first().map_or(Ok(()), |first| first.record.decide(outcome, cancel))
+    }
+
+    /// Ends a request that has committed.
+    pub fn keep(mut self) {
+        self.is_kept = true;
+    }
+}
+
+impl Drop for Batch {
+    fn drop(&mut self) {
+        let (outcome, revokes) = match self.decided {
+            Some(Outcome::Committed) if !self.is_kept => (Outcome::Aborted, true),
+            decided => (decided.unwrap_or(Outcome::Aborted), false),
+        };
+        let (writer, id, parts) = (self.writer.clone(), self.id, std::mem::take(&mut self.parts));
+        let (names, (closing, closed)) = (Names(&parts).to_string(), mpsc::channel::<()>());
+        writer.begin_closing(id);
+        let thread = std::thread::Builder::new().spawn(move || {
+            writer.close_own(id, parts, outcome, revokes);
+            drop(closing);
+        });
+        if thread.is_err() {
+            self.writer.leave(id, false, outcome == Outcome::Aborted);
+        } else if closed.recv_timeout(CLOSING) == Err(mpsc::RecvTimeoutError::Timeout) && !self.is_kept {
+            tracing::warn!("removing the draft of {names} is slow, and goes on after its request has failed");
+        }
+    }
+}
+
+impl Group {
+    /// Refuses new arrays that disagree with those in the group now.
+    fn check(&mut self, memory: &Memory, cancel: &Cancel) -> Result<()> {
+        self.dimensions.read(&self.storage, &self.key, memory, cancel)?;
+        self.new.iter().try_for_each(|(name, lengths)| match self.dimensions.clash(lengths) {
+            Some(clash) => Err(about(name)(error!(Conflict, "{clash}, so xarray could not open the group"))),
+            None => Ok(()),
+        })
+    }
+}
+
+fn check_name(writer: &Writer, name: &str) -> Result<()> {
+    let (mount, key) = name::split(name);
+    if !name::is_valid(name) {
+        bail!(InvalidArgument, "this is not a valid name under a mount");
+    } else if !writer.mounts.contains_key(mount) {
+        bail!(PermissionDenied, "its mount is read-only (--mount, not --mount-rw)");
+    }
+    if key.is_empty() { Err(taken()) } else { Ok(()) }
+}
+
+/// Looks at the place of a new array, once the drafts of requests that have ended are out of its way.
+fn survey(storage: &Storage, key: &str, rivals: &Rivals<'_>, cancel: &Cancel) -> Result<Site> {
+    rivals.clear(key, cancel)?;
+    match Site::survey(storage, key, cancel) {
+        Err(error) if error.code() == Code::Conflict && rivals.clear_unrecorded(key, cancel)? => {
+            Site::survey(storage, key, cancel)
+        }
+        site => site,
+    }
+}

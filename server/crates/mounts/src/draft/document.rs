@@ -1,0 +1,124 @@
+//! Checks what a save asks for, and writes the new array's `zarr.json`.
+
+use std::sync::Arc;
+
+use arrayd_tensor::{ByteCount, DType, Grid, Kind, Packing, Result, Scalar, Tuple, bail, error};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use super::chunks::LEVEL;
+use crate::name;
+use crate::zarr::{MAX_METADATA, Metadata};
+
+/// An array that a request is to create.
+#[derive(Clone, Debug)]
+pub struct NewArray {
+    /// Its full name.
+    pub name: String,
+    /// Its dtype, its shape and its chunks.
+    pub grid: Grid,
+    /// The names of its axes.
+    pub dims: Option<Vec<String>>,
+    /// The text of a JSON object.
+    pub attrs: Option<Arc<str>>,
+    /// Whether its values are known to be packed numbers, which readers are meant to scale.
+    pub packed: bool,
+}
+
+impl NewArray {
+    /// The names of its axes in a group, where xarray needs every array to have some.
+    pub(super) fn dims_in_group(&self) -> Vec<String> {
+        let array = name::parent(&self.name).1;
+        let default = || (0..self.grid.shape.len()).map(|axis| format!("{array}_dim_{axis}")).collect();
+        self.dims.clone().unwrap_or_else(default)
+    }
+
+    /// The most memory that its attributes take while they are parsed. That is no less than a reader
+    /// is charged, so a server saves no array that it could not load.
+    pub(super) fn parsing_bytes(&self) -> usize {
+        // A list or an object starts with room for four items, and doubles.
+        let cost = |byte| match byte {
+            b',' => 2 * size_of::<Value>() + 16,
+            b':' => 128,
+            b'[' => 4 * size_of::<Value>() + 16,
+            b'{' => 512,
+            _ => 4,
+        };
+        let attrs = self.attrs.as_deref().unwrap_or_default();
+        attrs.bytes().map(cost).sum::<usize>().max(32 * attrs.len())
+    }
+
+    /// The text of its `zarr.json`, and what a reader makes of that.
+    pub(super) fn document(&self, in_group: bool) -> Result<(Bytes, Metadata)> {
+        let attrs = self.attrs.as_deref().map_or(Ok(Map::new()), serde_json::from_str);
+        let attrs = attrs
+            .map_err(|cause| error!(InvalidArgument, "attrs must be the text of a JSON object: {cause}"))?;
+        let dims = if in_group { Some(self.dims_in_group()) } else { self.dims.clone() };
+        let text = text(&self.grid, dims, attrs)?;
+        let (metadata, _, packing) = Metadata::v3(&text)?;
+        if !self.packed && packing.is_some_and(|packing| may_be_decoded(self.grid.dtype, &packing)) {
+            bail!(
+                InvalidArgument,
+                "attrs has scale_factor or add_offset, which readers would apply to these {} values a second time \
+                 if they are decoded already; leave both out, or say packed=True if the values are packed",
+                self.grid.dtype
+            );
+        }
+        Ok((text, metadata))
+    }
+}
+
+/// Whether values of `dtype` could be what a scale or an offset gives, and not what it is applied to.
+fn may_be_decoded(dtype: DType, packing: &Packing) -> bool {
+    let rescales =
+        packing.scale.is_some_and(|scale| scale != 1.0) || packing.offset.is_some_and(|offset| offset != 0.0);
+    rescales && (dtype == packing.dtype || dtype.kind() >= Kind::Float)
+}
+
+fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -> Result<Bytes> {
+    let Grid { dtype, shape, chunk } = grid;
+    if *dtype == DType::BFloat16 {
+        bail!(UnsupportedDtype, "Zarr has no bfloat16; cast it to float32");
+    }
+    if let Some(dims) = dims.as_ref().filter(|dims| dims.len() != shape.len()) {
+        bail!(InvalidArgument, "dims has {} names, but the shape is {}", dims.len(), Tuple(shape));
+    }
+    // xarray refuses a float's mask in any other spelling.
+    if let Some(mask) = attrs.get_mut("_FillValue").filter(|_| dtype.kind() == Kind::Float)
+        && let Some(number) = mask.as_f64().or_else(|| mask.as_str()?.parse().ok())
+    {
+        let mut bytes = [0; 16];
+        Scalar::Float(number).write(*dtype, &mut bytes)?;
+        *mask = BASE64_STANDARD.encode(Scalar::read(*dtype, &bytes).parts().0.to_le_bytes()).into();
+    }
+    let mut document = json!({
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": shape[..],
+        "data_type": dtype.name(),
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk[..]}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+        "fill_value": match dtype.kind() {
+            Kind::Bool => json!(false),
+            Kind::Signed | Kind::Unsigned => json!(0),
+            Kind::Float => json!(0.0),
+            Kind::Complex => json!([0.0, 0.0]),
+        },
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            {"name": "zstd", "configuration": {"level": LEVEL, "checksum": true}},
+        ],
+    });
+    document["attributes"] = Value::Object(attrs);
+    if let Some(dims) = dims {
+        document["dimension_names"] = dims.into();
+    }
+    // Not indented, which could make deeply nested attributes a hundred times longer.
+    let mut text = format!("{document}\n");
+    if text.len() > MAX_METADATA {
+        bail!(TooLarge, "its metadata is past the limit of {}", ByteCount(MAX_METADATA));
+    }
+    text.shrink_to_fit();
+    Ok(text.into())
+}

@@ -1,0 +1,91 @@
+//! Deals with the other requests that want the same names, or other lengths for the same dimensions.
+//!
+//! A request writes its record before it reads the others', and removes it only after its arrays are
+//! published. So of two requests that overlap in time, at least one sees the other.
+
+use arrayd_tensor::{Cancel, Result, bail};
+
+use super::bucket::claimant;
+use super::dimensions::Dimensions;
+use super::record::{Outcome, Plan, PlannedArray, RequestId};
+use super::recovery::{Names, POLL, Part, Progress, Writer};
+use crate::name;
+use crate::storage::Storage;
+
+/// The other requests that are saving to one mount.
+pub struct Rivals<'a> {
+    writer: &'a Writer,
+    mount: &'a str,
+    own: RequestId,
+    plans: Vec<(RequestId, Plan)>,
+}
+
+impl<'a> Rivals<'a> {
+    pub fn find(writer: &'a Writer, mount: &'a str, own: RequestId, cancel: &Cancel) -> Result<Self> {
+        Ok(Self { writer, mount, own, plans: writer.mounts[mount].records.others(own, cancel)? })
+    }
+
+    /// Closes the requests that have ended and have an array at, above or below `key`.
+    pub fn clear(&self, key: &str, cancel: &Cancel) -> Result<()> {
+        let is_within =
+            |inner: &str, outer: &str| inner == outer || name::ancestors(inner).any(|above| above == outer);
+        let overlaps = |array: &PlannedArray| is_within(&array.key, key) || is_within(key, &array.key);
+        let mut in_the_way = self.plans.iter().filter(|(_, plan)| plan.arrays.iter().any(overlaps));
+        in_the_way.try_for_each(|&(id, _)| self.is_closed(id, cancel).map(drop))
+    }
+
+    /// Removes an abandoned draft at `key` that has no record. Says whether there was one.
+    pub fn clear_unrecorded(&self, key: &str, cancel: &Cancel) -> Result<bool> {
+        let records = &self.writer.mounts[self.mount].records;
+        let Storage::Bucket(bucket) = &records.storage else { return Ok(false) };
+        let Some(id) = claimant(bucket, key, cancel)? else { return Ok(false) };
+        if records.list(cancel)?.contains(&id) || !self.writer.enter(id) {
+            return Ok(false);
+        }
+        let arrays = vec![PlannedArray { key: key.into(), lengths: Vec::new() }];
+        let plan = Plan { mounts: vec![self.mount.into()], part: 0, arrays };
+        let record = records.create(id, &plan, cancel).inspect_err(|_| self.writer.leave(id, true, true))?;
+        let parts = vec![Part { mount: self.mount.into(), record, plan }];
+        tracing::warn!("removing the abandoned draft of {}", Names(&parts));
+        self.writer.close_own(id, parts, Outcome::Aborted, false);
+        Ok(true)
+    }
+
+    /// Refuses or waits, if another request would give a dimension of `group` another length than
+    /// `wanted` does. Dimensions that the group has `already` are not in dispute. Of two such requests
+    /// the one with the lower id waits, so that they do not both give up. Says whether any has ended.
+    pub fn contest_lengths(
+        &self,
+        group: &str,
+        wanted: &Dimensions,
+        already: &Dimensions,
+        cancel: &Cancel,
+    ) -> Result<bool> {
+        let mut any_ended = false;
+        for (id, plan) in &self.plans {
+            let in_group = plan.arrays.iter().filter(|array| name::parent(&array.key).0 == group);
+            let disputed = in_group.flat_map(|array| &array.lengths).filter(|(dim, _)| !already.has(dim));
+            let Some(clash) = wanted.clash(disputed) else { continue };
+            let records = &self.writer.mounts[self.mount].records;
+            while records.plan(*id, cancel)?.is_some() && !self.is_closed(*id, cancel)? {
+                if *id < self.own {
+                    bail!(Conflict, "another request is saving to the same group, by which {clash}");
+                }
+                cancel.check()?;
+                std::thread::sleep(POLL);
+            }
+            any_ended = true;
+        }
+        Ok(any_ended)
+    }
+
+    /// Closes a request unless it is running, or waits while this server does so.
+    fn is_closed(&self, id: RequestId, cancel: &Cancel) -> Result<bool> {
+        loop {
+            match self.writer.recover(self.mount, id)? {
+                Progress::Closing => cancel.check().map(|()| std::thread::sleep(POLL))?,
+                progress => return Ok(progress == Progress::Closed),
+            }
+        }
+    }
+}

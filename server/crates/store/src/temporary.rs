@@ -1,0 +1,28 @@
+//! Which arrays are a client's temporary ones, and who may see them.
+//!
+//! A client keeps such arrays, with a ttl, as `clients/<24 random hexadecimal digits>/<number>`. They belong to
+//! the caller that stored them. Clients that count as one caller are kept apart by the random folder, so
+//! nothing may reveal that.
+
+const ROOT: &str = "clients/";
+
+/// The length of a folder's name, with the root and without a final slash.
+const FOLDER_LEN: usize = ROOT.len() + 24;
+
+/// Whom a request comes from: everyone with one token. The default stands for all who need none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Caller(pub u64);
+
+/// The folder of `name`, with its final slash, if an array of that name is temporary when it has a ttl.
+pub(crate) fn folder_of(name: &str) -> Option<&str> {
+    let (digits, number) = name.strip_prefix(ROOT)?.split_once('/')?;
+    let is_folder = ROOT.len() + digits.len() == FOLDER_LEN
+        && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    let is_number = !number.is_empty() && number.bytes().all(|digit| digit.is_ascii_digit());
+    (is_folder && is_number).then(|| &name[..=FOLDER_LEN])
+}
+
+/// Whether a prefix of a temporary array's name has all of its folder.
+pub(crate) fn names_whole_folder(prefix: &str) -> bool {
+    prefix.len() >= FOLDER_LEN
+}
