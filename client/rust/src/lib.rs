@@ -32,7 +32,7 @@ mod tensor;
 mod transport;
 mod upload;
 
-pub use arrays::{GetOptions, Metadata, PutOptions};
+pub use arrays::{GetOptions, Listing, Metadata, PutOptions, UnavailableMount};
 pub use catalogue::{Op, Param};
 pub use client::Client;
 pub use connect::ConnectOptions;
