@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Reply, Terms};
 use arrayd_request::{Arg, Device, Program, Request, Step};
-use arrayd_store::Metadata;
+use arrayd_store::{Metadata, ReadVersion};
 use arrayd_tensor::{Code, Loaded, Result, Scalar, Tensor, bail, error};
 
 /// How often a fetch starts afresh because a chunked array has changed since its version was read.
@@ -64,17 +64,25 @@ impl Selection<'_> {
         };
         let keys = keys.map_err(|error| error.about("slice"))?;
         let (store, cancel) = (engine.store(), engine.deadline(terms.received, timeout));
-        for _ in 0..MOST_READS {
+        for attempt in 0..MOST_READS {
+            let mut is_pinned = true;
             // A stored tensor comes together with its version, whatever writers do meanwhile.
             let (tensor, version) = match (store.is_mounted(self.name), self.version) {
                 (true, Some(version)) => (None, version),
-                (true, None) => (None, store.describe(self.name, &cancel).await?.version),
+                (true, None) => match store.version_of_read(self.name, attempt > 0, &cancel).await? {
+                    ReadVersion::Current(version) => (None, version),
+                    ReadVersion::Earlier(version) => {
+                        is_pinned = false;
+                        (None, version)
+                    }
+                },
                 (false, _) => match store.load(self.name, self.version, engine.memory(), &cancel)? {
                     (Loaded::Whole(tensor), version) => (Some(tensor), version),
                     (Loaded::Chunked { .. }, version) => (None, version),
                 },
             };
-            let request = Request { timeout, device: Device::Cpu, ..self.request(tensor, version, &keys) };
+            let request = self.request(tensor, is_pinned.then_some(version), &keys);
+            let request = Request { timeout, device: Device::Cpu, ..request };
             let terms = Terms { may_save: terms.may_save.clone(), accept: terms.accept.clone(), ..terms };
             let mut reply = match engine.run(request, terms).await {
                 Err(error) if error.code() == Code::Conflict && self.version.is_none() => continue,
@@ -89,13 +97,14 @@ impl Selection<'_> {
     }
 
     /// The program that subscripts `tensor`, or else the array as loaded at `version`.
-    fn request(&self, tensor: Option<Tensor>, version: u64, keys: &[Arg]) -> Request {
+    fn request(&self, tensor: Option<Tensor>, version: Option<u64>, keys: &[Arg]) -> Request {
         let getitem = |x| step("result", "getitem", [&[x], keys].concat(), Vec::new());
         Request::new(Program::Steps(match tensor {
             Some(tensor) => vec![getitem(Arg::from(tensor))],
             None => {
-                let version = vec![("version".into(), Arg::Number(Scalar::Int(version.into())))];
-                let load = step("array", "load", vec![Arg::Str(self.name.into())], version);
+                let version =
+                    version.map(|version| ("version".into(), Arg::Number(Scalar::Int(version.into()))));
+                let load = step("array", "load", vec![Arg::Str(self.name.into())], Vec::from_iter(version));
                 vec![load, getitem(Arg::Ref("array".into()))]
             }
         }))

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,8 +10,10 @@ from pathlib import Path
 import pytest
 
 from harness import Oracle, Server
-from harness.mounts import Folder
+from harness.mounts import Bucket, Folder
 from harness.programs import missing
+from harness.proxy import Proxy
+from harness.s3 import KEYS, PRIVATE, REGION, S3
 
 _NO_GPU = "no GPU"
 
@@ -64,6 +67,33 @@ def out(mounting: tuple[Server, Path]) -> Folder:
 def _new_folder(server: Server, root: Path, mount: str) -> Folder:
     path = Path(tempfile.mkdtemp(dir=root / mount))
     return Folder(server, path, f"{mount}/{path.name}/")
+
+
+@pytest.fixture(scope="module")
+def s3() -> Iterator[S3]:
+    with S3() as started:
+        yield started
+
+
+@pytest.fixture
+def proxy(s3: S3) -> Iterator[Proxy]:
+    with Proxy(s3.address) as started:
+        yield started
+
+
+@pytest.fixture
+def mount(s3: S3, proxy: Proxy, start_server: Callable[..., Server], tmp_path: Path) -> Callable[..., Bucket]:
+    """`mount(*flags)` uploads what is in `tmp_path` under a new prefix, and starts a server on that."""
+
+    def start(
+        *flags: str, bucket: str = PRIVATE, keys: Mapping[str, str] = KEYS, flag: str = "--mount"
+    ) -> Bucket:
+        path = f"{bucket}/{uuid.uuid4().hex}/in"
+        s3.upload(tmp_path, path)
+        env = {"AWS_ENDPOINT_URL": proxy.url, "AWS_REGION": REGION, **keys}
+        return Bucket(start_server(flag, f"s3=s3://{path}", *flags, env=env), path)
+
+    return start
 
 
 @pytest.fixture(scope="session")

@@ -74,6 +74,14 @@ def test_a_checksum_is_checked(data, options, position):
         data.load("a.zarr", "x.sum()")
 
 
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_the_checksum_of_a_small_npz_member_is_checked(data, save):
+    save(data / "a.npz", x=X)
+    flip(data / "a.npz", 400)
+    with refused("unavailable", "invalid_argument"):
+        data.load("a.npz/x")
+
+
 @pytest.mark.parametrize("length", [4, 2 * 64 * 4 + 4])
 def test_a_chunk_that_decodes_to_another_length_is_refused(data, length):
     stores.write(data / "a.zarr", X, (2, 64))
@@ -216,6 +224,17 @@ ZARR_CHANGES = {
 def test_a_store_that_changes_under_a_reply_never_mixes_into_it(tight, change):
     stores.tiled(tight / "a.zarr", np.ones((1, MIB), np.uint8), np.zeros(160, int))
     assert_whole_or_aborted(tight, "a.zarr", 160 * MIB, lambda: ZARR_CHANGES[change](tight / "a.zarr"))
+
+
+def test_a_folder_of_older_chunks_that_is_moved_in_never_mixes_into_a_reply(tight):
+    for name, value in (("a.zarr", 1), ("b.zarr", 2)):
+        stores.tiled(tight / name, np.full((1, MIB), value, np.uint8), np.zeros(160, int))
+
+    def swap():
+        (tight / "a.zarr/c").rename(tight / "old")
+        (tight / "b.zarr/c").rename(tight / "a.zarr/c")
+
+    assert_whole_or_aborted(tight, "a.zarr", 160 * MIB, swap)
 
 
 def overwrite_the_end(file):

@@ -25,6 +25,7 @@ from harness.stores import native, sample
 
 SHAPE, CHUNKS = (11, 14, 9), (4, 5, 3)
 V2 = {"zarr_format": 2}
+METADATA = {2: ".zarray", 3: "zarr.json"}
 NUMPY_DTYPES = [dtype for dtype in DTYPES if dtype != BFLOAT16]
 PROGRAMS = [
     "x",
@@ -129,6 +130,55 @@ def test_missing_chunks_hold_the_fill_value_which_masks_nothing(data, options, d
     assert_same(data.load("a.zarr"), stores.read(path))
 
 
+@each_format
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [
+        ("int16", "0"),
+        ("int16", " -7"),
+        ("int16", 3.0),
+        ("uint64", "18446744073709551615"),
+        ("float32", "0"),
+        ("float32", "-0"),
+        ("float32", "nan"),
+        ("float64", "-inf"),
+        ("float64", "-9999.9"),
+        ("float16", "1e3"),
+    ],
+)
+def test_a_fill_value_in_another_spelling_is_read_as_zarr_python_reads_it(data, zarr_format, dtype, fill):
+    path = data / "a.zarr"
+    zarr.create_array(path, shape=(4,), chunks=(2,), dtype=dtype, zarr_format=zarr_format)[:2] = 5
+    stores.amend(path / METADATA[zarr_format], fill_value=fill)
+    assert data.load("a.zarr").tobytes() == stores.read(path).tobytes()
+
+
+@pytest.mark.parametrize(("dtype", "fill"), [("float64", "0x3fc00000"), ("float32", "0x3e00")])
+def test_a_fill_value_may_be_the_bits_of_another_float(data, dtype, fill):
+    zarr.create_array(data / "a.zarr", shape=(4,), dtype=dtype)
+    stores.amend(data / "a.zarr/zarr.json", fill_value=fill)
+    assert_same(data.load("a.zarr"), stores.read(data / "a.zarr"))
+
+
+@pytest.mark.parametrize("fill", [1.5, "1.5", "nan", "40000", ""])
+def test_a_fill_value_that_the_dtype_cannot_hold_is_refused(data, fill):
+    zarr.create_array(data / "a.zarr", shape=(4,), dtype="int16")
+    stores.amend(data / "a.zarr/zarr.json", fill_value=fill)
+    with refused("invalid_argument", match="fill_value"):
+        data.load("a.zarr")
+
+
+@pytest.mark.parametrize("null", [False, True], ids=["absent", "null"])
+def test_nested_v2_keys_need_no_separator_in_the_metadata(data, null):
+    x = sample(SHAPE, np.int32)
+    # zarr-python leaves this chunk out.
+    x[:4, :5, :3] = 0
+    stores.write_nested_without_separator(data / "a.zarr", x, CHUNKS)
+    if null:
+        stores.amend(data / "a.zarr/.zarray", dimension_separator=None)
+    assert_programs_agree(data, "a.zarr", x)
+
+
 @pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr")
 @pytest.mark.parametrize(
     ("named", "options"),
@@ -210,6 +260,50 @@ def test_attributes_on_integers_decode_as_in_xarray(data, zarr_format, attrs):
     dataset = xarray.Dataset({"n": ("i", np.arange(-5, 6, dtype=np.int16), attrs)})
     dataset.to_zarr(data / "d.zarr", zarr_format=zarr_format, consolidated=False)
     assert_same(data.load("d.zarr/n"), stores.dataset(data / "d.zarr")["n"].values)
+
+
+@pytest.mark.parametrize("dims", [None, ["i"]])
+@pytest.mark.parametrize(
+    ("dtype", "fill"),
+    [
+        ("float32", "-9999.0"),
+        ("float32", "-9999.9"),
+        ("float32", 1e20),
+        ("float64", "1e20"),
+        ("int16", "-9999"),
+    ],
+)
+def test_a_fill_attribute_in_decimal_masks_that_number(data, dims, dtype, fill):
+    stored = np.array([1, float(fill), 3]).astype(dtype)
+    stores.write(data / "a.zarr", stored, (2,), attributes={"_FillValue": fill}, dimension_names=dims)
+    assert_same(data.load("a.zarr"), np.array([1, np.nan, 3], np.result_type(dtype, np.float32)))
+
+
+@each_format
+@pytest.mark.parametrize(
+    ("dtype", "name", "value"),
+    [
+        ("float32", "_FillValue", "none"),
+        ("float32", "_FillValue", [1, 2]),
+        ("float32", "_FillValue", "ADwcxg=="),
+        ("int16", "_FillValue", 1.5),
+        ("float32", "missing_value", "1"),
+        ("float32", "missing_value", [1, {}]),
+        ("int16", "scale_factor", "0.5"),
+        ("int16", "add_offset", [1, 2]),
+        ("int16", "_Unsigned", True),
+        ("bool", "missing_value", 0),
+    ],
+)
+def test_a_packing_attribute_that_is_not_understood_allows_only_the_stored_numbers(
+    data, zarr_format, dtype, name, value
+):
+    stored = np.arange(4).astype(dtype)
+    stores.write(data / "a.zarr", stored, (2,), attributes={name: value}, zarr_format=zarr_format)
+    with refused("invalid_argument", match=f"decode=False.*{name}"):
+        data.load("a.zarr")
+    assert data.describe("a.zarr")["attrs"] == {name: value}
+    assert_same(data.server.run("load(name, decode=False)", name=f"{data.prefix}a.zarr"), stored)
 
 
 @pytest.mark.filterwarnings("ignore:Consolidated metadata")

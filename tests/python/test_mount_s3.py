@@ -1,7 +1,7 @@
 """Mounts of a real S3 server, through a proxy that counts requests and makes them fail."""
 
-import uuid
-from dataclasses import dataclass
+import re
+import time
 
 import httpx
 import numcodecs
@@ -10,49 +10,17 @@ import pytest
 import xarray
 import zarr
 
-from harness import Refusal, Server, assert_same, stores, wire
+from harness import Refusal, assert_same, stores, wire
 from harness.drills import MIB
 from harness.mounts import describe, names, refused, streaming
-from harness.proxy import Fault, Proxy
+from harness.proxy import OTHER_REGION, Fault
 from harness.reference import evaluate
-from harness.s3 import KEYS, PRIVATE, PUBLIC, REGION, S3
+from harness.s3 import KEYS, PRIVATE, PUBLIC
 from harness.stores import sample
+from harness.waiting import eventually
 
 X = sample((80, 80), np.int32)
 SUM = "load('s3/a.zarr').sum()"
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with S3() as started:
-        yield started
-
-
-@pytest.fixture
-def proxy(s3):
-    with Proxy(s3.address) as started:
-        yield started
-
-
-@dataclass
-class Mount:
-    """A server whose mount `s3` is `path` in a bucket."""
-
-    server: Server
-    path: str
-
-
-@pytest.fixture
-def mount(s3, proxy, start_server, tmp_path):
-    """`mount(*flags)` uploads what is in `tmp_path` under a new prefix, and starts a server on that."""
-
-    def start(*flags, bucket=PRIVATE, keys=KEYS, flag="--mount"):
-        path = f"{bucket}/{uuid.uuid4().hex}/in"
-        s3.upload(tmp_path, path)
-        env = {"AWS_ENDPOINT_URL": proxy.url, "AWS_REGION": REGION, **keys}
-        return Mount(start_server(flag, f"s3=s3://{path}", *flags, env=env), path)
-
-    return start
 
 
 @pytest.fixture
@@ -111,11 +79,13 @@ def test_without_keys_requests_are_unsigned(proxy, mount, tmp_path):
 @pytest.mark.parametrize(
     "keys", [{}, {**KEYS, "AWS_SECRET_ACCESS_KEY": "dummy-wrong"}], ids=["none", "wrong"]
 )
-def test_keys_that_s3_refuses_make_the_mount_unavailable_and_are_not_shown(mount, tmp_path, keys):
+def test_keys_that_s3_refuses_are_permission_denied_and_are_not_shown(mount, tmp_path, keys):
     np.save(tmp_path / "a.npy", X)
     server = mount(keys=keys).server
-    with pytest.raises(Refusal, match=r"^unavailable") as refusal:
+    with pytest.raises(Refusal, match=r"^permission_denied.*403.*AWS_ACCESS_KEY_ID") as refusal:
         server.get("s3/a.npy")
+    with refused("permission_denied"):
+        names(server, "s3/")
     assert "dummy-wrong" not in refusal.value.detail + server.log
 
 
@@ -178,18 +148,180 @@ def test_a_cached_chunk_is_fetched_again_only_once_it_has_changed(s3, proxy, gri
     assert grid.server.run(SUM) == changed.sum() - 500
 
 
-@pytest.mark.parametrize("fault", [Fault.HANG_UP, Fault.ERROR, Fault.SLOW_DOWN, Fault.FORBID, Fault.CUT_BODY])
-def test_an_outage_is_unavailable_until_it_ends(proxy, grid, fault):
+@pytest.mark.parametrize(
+    ("fault", "timeout", "code"),
+    [
+        (Fault.HANG_UP, 60, "unavailable"),
+        (Fault.ERROR, 60, "unavailable"),
+        (Fault.CUT_BODY, 60, "unavailable"),
+        (Fault.MOVED, 60, "unavailable"),
+        (Fault.FORBID, 60, "permission_denied"),
+        (Fault.SLOW_DOWN, 1, "deadline_exceeded"),
+    ],
+)
+def test_an_outage_fails_requests_until_it_ends(proxy, grid, fault, timeout, code):
     proxy.fail_from_chunk(20, fault)
-    with refused("unavailable"):
-        grid.server.request({"expr": SUM, "timeout": 60})
+    with refused(code):
+        grid.server.request({"expr": SUM, "timeout": timeout})
     proxy.mend()
     assert grid.server.run(SUM) == X.sum()
 
 
-def test_one_failed_request_is_tried_again(proxy, grid):
-    proxy.at_chunk(20, lambda: Fault.SLOW_DOWN)
+@pytest.mark.parametrize("fault", [Fault.SLOW_DOWN, Fault.STALL, Fault.STALL_IN_BODY, Fault.CUT_BODY])
+def test_one_failed_request_is_tried_again(proxy, grid, fault):
+    proxy.at_chunk(20, lambda: fault)
     assert grid.server.run(SUM) == X.sum()
+
+
+@pytest.mark.parametrize(
+    ("fault", "seconds", "method"),
+    [
+        (Fault.SLOW_DOWN, 5, "GET"),
+        (Fault.SLOW_DOWN, 5, "PUT"),
+        (Fault.ERROR, 1.5, "GET"),
+        (Fault.HANG_UP, 1.5, "GET"),
+    ],
+)
+def test_a_short_outage_is_waited_for(proxy, mount, tmp_path, fault, seconds, method):
+    stores.write(tmp_path / "a.zarr", X, (40, 40))
+    server, times = mount(flag="--mount-rw").server, []
+
+    def rule(request):
+        if request.method == method and request.is_chunk:
+            times.append(time.monotonic())
+            return fault if times[-1] < times[0] + seconds else None
+
+    proxy.rule = rule
+    server.run("save('s3/b.zarr', load('s3/a.zarr'))")
+    assert times[-1] >= times[0] + seconds
+    assert_same(server.get("s3/b.zarr"), X)
+
+
+@pytest.mark.parametrize("fault", [Fault.LATE, Fault.LATE_IN_BODY])
+def test_a_chunk_that_always_comes_late_is_waited_for(proxy, grid, fault):
+    proxy.fail_from_chunk(1, fault)
+    assert grid.server.run("load('s3/a.zarr')[3, 4]") == X[3, 4]
+
+
+@pytest.mark.parametrize("fault", [Fault.MOVED, Fault.SIGNED_FOR_ANOTHER_REGION])
+def test_the_region_that_s3_names_is_used_from_then_on(proxy, mount, tmp_path, fault):
+    stores.write(tmp_path / "a.zarr", X, (40, 40))
+    scope = f"/{OTHER_REGION}/s3/aws4_request"
+    proxy.rule = lambda request: None if scope in request.authorization else fault
+    server = mount(flag="--mount-rw").server
+    assert server.run(SUM) == X.sum()
+    proxy.requests.clear()
+    server.put("s3/b.zarr", X)
+    assert names(server) == ["s3/a.zarr", "s3/b.zarr"]
+    assert all(scope in request.authorization for request in proxy.requests)
+
+
+@pytest.mark.parametrize(
+    "is_weak",
+    [lambda request: True, lambda request: request.method == "HEAD", lambda request: request.range is None],
+    ids=["all", "head", "whole"],
+)
+def test_a_weak_etag_equals_the_strong_one(proxy, mount, tmp_path, is_weak):
+    stores.write(tmp_path / "a.zarr", X, (20, 20))
+    stores.write(tmp_path / "sharded.zarr", X, (20, 20), shards=(40, 40))
+    np.save(tmp_path / "a.npy", X)
+
+    def weaken(request, reply):
+        if "etag" in reply.headers and is_weak(request):
+            reply.headers["etag"] = "W/" + reply.headers["etag"]
+
+    proxy.edit = weaken
+    server = mount().server
+    # The second round finds the chunks in the cache.
+    for name in ["a.zarr", "sharded.zarr", "a.npy"] * 2:
+        assert_same(server.get(f"s3/{name}"), X)
+
+
+def drop_token(page):
+    return re.sub(rb"<NextContinuationToken>.*?</NextContinuationToken>", b"", page)
+
+
+def drop_keys(page, keys):
+    return re.sub(rb"<Contents><Key>[^<]*/(%s)</Key>.*?</Contents>" % keys, b"", page)
+
+
+def edit_listings(proxy, change):
+    """Returns a list that grows with each page that `change` alters."""
+    altered = []
+
+    def edit(request, reply):
+        if request.is_listing and (page := change(reply.body)) != reply.body:
+            reply.body = page
+            altered.append(request)
+
+    proxy.edit = edit
+    return altered
+
+
+def test_a_listing_that_is_cut_short_or_lags_hides_no_chunk(proxy, mount, tmp_path):
+    stores.tiled(tmp_path / "a.zarr", np.ones((1, 1), np.int32), np.zeros(1500, int))
+    server = mount().server
+    version = describe(server, "s3/a.zarr")["version"]
+    pinned = f"load('s3/a.zarr', version={version}).sum()"
+    for change in (drop_token, lambda page: drop_token(page).replace(b"Truncated>true", b"Truncated>false")):
+        altered = edit_listings(proxy, change)
+        assert server.run(pinned) == 1500
+        assert altered
+
+    altered = edit_listings(proxy, lambda page: drop_keys(page, b"c/7|c/1400"))
+    assert server.run(SUM) == 1500
+    assert altered
+    # A version that was made without a chunk could not tell when that changes.
+    with refused("unavailable", match="listing lags"):
+        server.run("load('s3/a.zarr', version=v)[7]", v=describe(server, "s3/a.zarr")["version"])
+
+
+def test_a_listing_that_is_cut_short_hides_no_array(proxy, mount, tmp_path):
+    for name in "abc":
+        np.save(tmp_path / f"{name}.npy", X)
+    server, pages = mount().server, []
+
+    def cut_first(page):
+        pages.append(page)
+        return page if len(pages) > 1 else cut(page)
+
+    def cut(page):
+        return drop_keys(page, b"b.npy|c.npy").replace(b"Truncated>false", b"Truncated>true")
+
+    altered = edit_listings(proxy, cut_first)
+    assert names(server, "s3/") == ["s3/a.npy", "s3/b.npy", "s3/c.npy"]
+    assert altered
+    edit_listings(proxy, cut)
+    with refused("unavailable", match="cut a listing short"):
+        names(server, "s3/")
+
+
+def test_nested_v2_keys_need_no_separator_in_the_metadata(mount, tmp_path):
+    stores.write_nested_without_separator(tmp_path / "a.zarr", X, (40, 20))
+    server = mount().server
+    assert_same(server.get("s3/a.zarr"), X)
+    assert_same(server.run("load('s3/a.zarr')[39:41, 0]"), X[39:41, 0])
+
+
+@pytest.mark.parametrize("change", ["rewritten", "removed", "created"])
+@pytest.mark.parametrize("length", [8, 10**7])
+def test_a_request_for_two_chunks_does_not_mix_old_and_new(s3, proxy, mount, tmp_path, change, length):
+    array = zarr.create_array(
+        tmp_path / "a.zarr", shape=(length,), chunks=(1,), dtype="uint8", compressors=None
+    )
+    array[:2] = 0 if change == "created" else 1
+    mounted = mount()
+
+    def change_both():
+        first = proxy.chunk_gets()[0]
+        eventually(lambda: first.sent)
+        for key in (f"{mounted.path}/a.zarr/c/{index}" for index in range(2)):
+            s3.delete(key) if change == "removed" else s3.put(key, b"\x02")
+
+    proxy.at_chunk(2, change_both)
+    with refused("unavailable", match="changed or removed"):
+        mounted.server.run("load('s3/a.zarr')[:2]")
+    assert not any(request.is_listing for request in proxy.requests)
 
 
 @pytest.mark.parametrize("fault", [Fault.STALL, Fault.STALL_IN_BODY])
@@ -275,7 +407,7 @@ def test_a_save_writes_its_metadata_last_and_xarray_opens_it(s3, proxy, mount, t
 def test_a_save_that_s3_fails_leaves_no_array(s3, proxy, mount):
     mounted, save = mount(flag="--mount-rw"), "save('s3/a.zarr', x, chunks=(20, 20))"
     proxy.fail_from_chunk(5, Fault.FORBID, "PUT")
-    with refused("unavailable"):
+    with refused("permission_denied"):
         mounted.server.run(save, x=X)
     assert "a.zarr/zarr.json" not in s3.keys_under(mounted.path)
     proxy.mend()

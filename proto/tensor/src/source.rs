@@ -48,6 +48,11 @@ pub trait Source: Debug + Send + Sync {
     /// Whether a read waits on a network, so that many should be under way at once.
     fn is_remote(&self) -> bool;
 
+    /// Fails if the stored numbers are packed in a way that is not understood, so that they give no values.
+    fn check_packing(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Hears that about this many chunks are to be read.
     fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()>;
 

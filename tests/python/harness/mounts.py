@@ -48,6 +48,14 @@ class Folder:
         return {str(file.relative_to(self.path)): file.read_bytes() for file in found}
 
 
+@dataclass(frozen=True)
+class Bucket:
+    """A server whose mount `s3` is `path` in a bucket."""
+
+    server: Server
+    path: str
+
+
 def describe(server: Server, name: str) -> Any:
     """An array's JSON metadata."""
     reply = server.http.get(f"/v1/metadata/{quote(name)}")

@@ -1,4 +1,4 @@
-"""Stands between arrayd and S3 on loopback, to count its requests and to make them fail."""
+"""Stands between arrayd and S3 on loopback, to count requests, make them fail, and alter replies."""
 
 import contextlib
 import http.client
@@ -10,6 +10,11 @@ from enum import Enum, auto
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any, Self
 from urllib.parse import unquote
+
+OTHER_REGION = "eu-west-1"
+
+# Longer than arrayd waits before it sends a request again.
+_LATE_SECONDS = 3.5
 
 _CHUNK_KEY = re.compile(r"/(c(/\d+)+|\d+(\.\d+)*)$")
 _HOP_BY_HOP = {"connection", "content-length", "keep-alive", "transfer-encoding"}
@@ -25,12 +30,18 @@ class Fault(Enum):
     STALL = auto()
     STALL_IN_BODY = auto()
     CUT_BODY = auto()
+    LATE = auto()
+    LATE_IN_BODY = auto()
+    MOVED = auto()
+    SIGNED_FOR_ANOTHER_REGION = auto()
 
 
 _ERRORS = {
     Fault.ERROR: (500, "InternalError"),
     Fault.SLOW_DOWN: (503, "SlowDown"),
     Fault.FORBID: (403, "AccessDenied"),
+    Fault.MOVED: (301, "PermanentRedirect"),
+    Fault.SIGNED_FOR_ANOTHER_REGION: (400, "AuthorizationHeaderMalformed"),
 }
 
 
@@ -40,9 +51,18 @@ class Request:
 
     method: str
     path: str
+    query: str
     range: str | None
-    signed: bool
+    authorization: str
     sent: int = 0
+
+    @property
+    def signed(self) -> bool:
+        return bool(self.authorization)
+
+    @property
+    def is_listing(self) -> bool:
+        return "list-type=2" in self.query
 
     @property
     def is_chunk(self) -> bool:
@@ -50,16 +70,26 @@ class Request:
         return bool(_CHUNK_KEY.search(self.path))
 
 
+@dataclass
+class Reply:
+    """What S3 answered. The names of its headers are in lower case."""
+
+    headers: dict[str, str]
+    body: bytes
+
+
 class Proxy:
     """Passes requests on to `upstream` and records them.
 
     `rule` sees each request before S3 does, one at a time, and may answer with a fault.
+    `edit` may alter each reply.
     """
 
     def __init__(self, upstream: str) -> None:
         self.upstream = upstream
         self.requests: list[Request] = []
         self.rule: Callable[[Request], Fault | None] = lambda _: None
+        self.edit: Callable[[Request, Reply], None] = lambda _request, _reply: None
         self.closed = threading.Event()
         self._lock = threading.Lock()
         self._listener = _Listener(self)
@@ -132,25 +162,22 @@ class _Relay(BaseHTTPRequestHandler):
         pass
 
     def relay(self) -> None:
-        proxy, path = self.server.proxy, unquote(self.path.partition("?")[0])
+        proxy = self.server.proxy
+        path, _, query = self.path.partition("?")
         body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        request = Request(self.command, path, self.headers["range"], "authorization" in self.headers)
+        authorization = self.headers.get("authorization", "")
+        request = Request(self.command, unquote(path), unquote(query), self.headers["range"], authorization)
         fault = proxy.admit(request)
         if fault in _ERRORS:
             status, code = _ERRORS[fault]
             error = f"<Error><Code>{code}</Code></Error>".encode()
-            self._reply(status, [], len(error), error)
+            self._begin(status, {"x-amz-bucket-region": OTHER_REGION}, len(error))
+            self._send(error)
             return
+        if fault == Fault.LATE:
+            proxy.closed.wait(_LATE_SECONDS)
         if fault not in (Fault.HANG_UP, Fault.STALL):
-            # The Host header goes on unchanged, because the signature covers it.
-            with contextlib.closing(http.client.HTTPConnection(proxy.upstream, timeout=60)) as upstream:
-                upstream.request(self.command, self.path, body or None, dict(self.headers.items()))
-                reply = upstream.getresponse()
-                data = reply.read()
-            request.sent = len(data)
-            headers = [pair for pair in reply.getheaders() if pair[0].lower() not in _HOP_BY_HOP]
-            length = int(reply.getheader("content-length", len(data)))
-            self._reply(reply.status, headers, length, data[: len(data) // 2] if fault else data)
+            self._forward(request, body, fault)
         if fault in (Fault.STALL, Fault.STALL_IN_BODY):
             proxy.closed.wait()
         if fault:
@@ -158,10 +185,32 @@ class _Relay(BaseHTTPRequestHandler):
 
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
 
-    def _reply(self, status: int, headers: list[tuple[str, str]], length: int, data: bytes) -> None:
+    def _forward(self, request: Request, body: bytes, fault: Fault | None) -> None:
+        proxy = self.server.proxy
+        # The Host header goes on unchanged, because the signature covers it.
+        with contextlib.closing(http.client.HTTPConnection(proxy.upstream, timeout=60)) as upstream:
+            upstream.request(self.command, self.path, body or None, dict(self.headers.items()))
+            answer = upstream.getresponse()
+            reply = Reply({name.lower(): value for name, value in answer.getheaders()}, answer.read())
+        request.sent = len(reply.body)
+        proxy.edit(request, reply)
+        length = int(reply.headers.get("content-length", 0)) if self.command == "HEAD" else len(reply.body)
+        self._begin(answer.status, reply.headers, length)
+        is_interrupted = fault in (Fault.STALL_IN_BODY, Fault.CUT_BODY, Fault.LATE_IN_BODY)
+        pause = len(reply.body) // 2 if is_interrupted else len(reply.body)
+        self._send(reply.body[:pause])
+        if fault == Fault.LATE_IN_BODY:
+            proxy.closed.wait(_LATE_SECONDS)
+            self._send(reply.body[pause:])
+
+    def _begin(self, status: int, headers: dict[str, str], length: int) -> None:
         self.send_response_only(status)
-        for name, value in [*headers, ("Content-Length", str(length))]:
-            self.send_header(name, value)
+        for name, value in headers.items():
+            if name not in _HOP_BY_HOP:
+                self.send_header(name, value)
+        self.send_header("Content-Length", str(length))
         self.end_headers()
+
+    def _send(self, data: bytes) -> None:
         if self.command != "HEAD":
             self.wfile.write(data)

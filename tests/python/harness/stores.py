@@ -44,6 +44,14 @@ def write(path: Path, values: Array, chunks: tuple[int, ...], **options: Any) ->
     return array
 
 
+def write_nested_without_separator(path: Path, values: Array, chunks: tuple[int, ...]) -> None:
+    """A v2 array whose keys are like `0/1`, and whose metadata does not say so, as older writers left it."""
+    write(path, values, chunks, zarr_format=2, chunk_key_encoding={"name": "v2", "separator": "/"})
+    fields = json.loads((path / ".zarray").read_text())
+    del fields["dimension_separator"]
+    (path / ".zarray").write_text(json.dumps(fields))
+
+
 def read(path: Path) -> Array:
     """zarr-python's values."""
     return native(zarr.open_array(path, mode="r")[...])

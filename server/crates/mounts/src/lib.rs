@@ -12,7 +12,7 @@ mod storage;
 mod zarr;
 
 pub use draft::Draft;
-pub use mounted::{Description, Fetched, Mounted, ZarrDetails};
+pub use mounted::{Description, Fetched, Mounted, ReadVersion, ZarrDetails};
 pub use mounts::{Mount, Mounts};
 pub use name::MAX_NAME;
 pub use storage::Stamp;

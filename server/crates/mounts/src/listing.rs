@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrayd_tensor::{Cancel, Charge, Code, Memory, Result, error};
 
 use crate::npy::{Archive, Npy};
 use crate::storage::{Entry, Storage};
-use crate::zarr::{Node, Zarr};
+use crate::zarr::{Dating, Node, Zarr};
 use crate::{Description, Mounted, name};
 
 /// How many things on S3 are opened at once.
@@ -16,6 +17,9 @@ const AT_ONCE: usize = 16;
 /// How many links to folders a listed name may pass, since folders that link to each other would
 /// otherwise have a factorial of names.
 const MOST_LINKS: usize = 2;
+
+/// How many chunk files one page may look at for the versions of its arrays. The rest get dated versions.
+const MOST_FILES: usize = 10_000;
 
 /// The bytes of a queued lead, besides its name.
 const LEAD: usize = 256;
@@ -43,6 +47,8 @@ struct Search<'a> {
     after: &'a str,
     memory: &'a Memory,
     cancel: &'a Cancel,
+    /// What is left of [`MOST_FILES`].
+    files_left: AtomicUsize,
 }
 
 /// Leads by the least name that they can give. On S3 a file and a folder can share one.
@@ -76,7 +82,7 @@ pub fn list<'a>(
     memory: &Memory,
     cancel: &Cancel,
 ) -> Result<Vec<Description>> {
-    let search = Search { prefix, after, memory, cancel };
+    let search = Search { prefix, after, memory, cancel, files_left: MOST_FILES.into() };
     let mut queue = Queue { leads: BTreeMap::new(), count: 0, charge: memory.charge(0)? };
     for (name, storage) in roots.filter(|(name, _)| search.wants(name) || search.wants_inside(name)) {
         queue.push(name.into(), storage, Lead::Folder(Trail::default()))?;
@@ -145,6 +151,10 @@ impl Search<'_> {
                 Code::Unavailable | Code::DeadlineExceeded | Code::Internal => true,
                 // A folder of too many entries for the budget must not pass for an empty one.
                 Code::TooLarge => is_folder,
+                // Nor must a bucket that refuses the server's keys.
+                Code::PermissionDenied => {
+                    matches!(storage, Storage::Bucket(_)) && (is_folder || !name.contains('/'))
+                }
                 _ => false,
             };
             if is_fatal { Err(error.about(format_args!("listing {name:?}"))) } else { Ok(Vec::new()) }
@@ -157,7 +167,10 @@ impl Search<'_> {
         let key = name::split(bare).1;
         let array = match lead {
             Lead::Folder(trail) => match Zarr::open(storage, name, memory, cancel)? {
-                Node::Array(array) => Some(*array),
+                Node::Array(array) if self.wants(name) => {
+                    Some(array.with_version(|zarr| self.version(zarr))?)
+                }
+                Node::Array(_) => None,
                 _ if self.wants_inside(name) => return Ok(vec![(format!("{name}/"), Lead::Inside(trail))]),
                 _ => None,
             },
@@ -183,6 +196,16 @@ impl Search<'_> {
         Ok(Vec::from_iter(
             array.filter(|_| self.wants(name)).map(|array| (name.into(), Lead::Array(array.into()))),
         ))
+    }
+
+    fn version(&self, zarr: &Zarr) -> Result<u64> {
+        let take =
+            |files| self.files_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(files)).is_ok();
+        if zarr.hashed_files().is_some_and(take) {
+            zarr.version(Dating::Prompt, self.cancel)
+        } else {
+            zarr.dated_version(Dating::Prompt, self.cancel)
+        }
     }
 
     fn entries(

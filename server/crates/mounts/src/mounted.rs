@@ -1,5 +1,7 @@
 //! One request's handle on an array in a mount.
 
+use std::sync::Arc;
+
 use arrayd_formats::to_little_endian;
 use arrayd_tensor::{
     BufferMut, Cancel, Code, DType, Grid, Layout, Memory, Packing, Result, Shape, Tensor, Tuple, bail, error,
@@ -10,7 +12,7 @@ use crate::Stamp;
 use crate::mounts::about;
 use crate::npy::Npy;
 use crate::storage::Storage;
-use crate::zarr::Zarr;
+use crate::zarr::{Dating, Seen, Zarr};
 
 /// What an array's metadata says.
 #[derive(Clone, Debug)]
@@ -21,7 +23,7 @@ pub struct Description {
     pub grid: Grid,
     /// How its stored numbers become values, unless they are the values.
     pub packing: Option<Packing>,
-    /// A hash of the stamps of its file or its metadata, from 1 to below 2⁵³.
+    /// From 1 to below 2⁵³.
     pub version: u64,
     /// What only a Zarr array has.
     pub zarr: Option<ZarrDetails>,
@@ -47,6 +49,15 @@ pub enum Fetched {
     Fresh(Tensor, Option<Stamp>),
 }
 
+/// The version that goes with a read for which the client gave none.
+#[derive(Clone, Copy, Debug)]
+pub enum ReadVersion {
+    /// The array's version. Others may be given it too, so the read must be pinned to it.
+    Current(u64),
+    /// One from just before the read, which no one else is given. A pin would refuse the latest writes.
+    Earlier(u64),
+}
+
 /// An array as it was when it was opened.
 #[derive(Debug)]
 pub struct Mounted {
@@ -61,9 +72,58 @@ pub enum Reader {
 }
 
 impl Mounted {
-    /// Its metadata.
+    /// Its metadata. The version here follows only its npy or npz file or its Zarr metadata, which suits the key
+    /// of a cache whose chunks have stamps of their own. Clients get that of [`describe`](Self::describe).
     pub fn description(&self) -> &Description {
         &self.description
+    }
+
+    /// Its metadata, with a version that includes every write so far and none that comes later. For a large Zarr
+    /// array that takes a wait, of a second on S3.
+    pub fn describe(self, cancel: &Cancel) -> Result<Description> {
+        self.with_version(|zarr| zarr.version(Dating::Exact, cancel)).map(|array| array.description)
+    }
+
+    /// The version to send with a read of the array as it is now, found without waiting. `is_busy` says that an
+    /// earlier read was pinned in vain, since a writer came between.
+    pub fn version_of_read(&self, is_busy: bool, cancel: &Cancel) -> Result<ReadVersion> {
+        let Reader::Zarr(zarr) = &self.reader else {
+            return Ok(ReadVersion::Current(self.description.version));
+        };
+        let hashed = if is_busy { Ok(None) } else { zarr.hashed_version(cancel) };
+        match hashed.map_err(about(&self.description.name))? {
+            Some(version) => Ok(ReadVersion::Current(version)),
+            None => zarr.dated_version(Dating::Prompt, cancel).map(ReadVersion::Earlier),
+        }
+    }
+
+    /// Puts another version in the description, if this is a Zarr array.
+    pub(crate) fn with_version(mut self, version: impl FnOnce(&Zarr) -> Result<u64>) -> Result<Self> {
+        if let Reader::Zarr(zarr) = &self.reader {
+            self.description.version = version(zarr).map_err(about(&self.description.name))?;
+        }
+        Ok(self)
+    }
+
+    /// Makes it a conflict, now or when a chunk is read, if the array is not as it was at `version`.
+    pub(crate) fn pin(&mut self, version: u64, seen: &Arc<Seen>, cancel: &Cancel) -> Result<()> {
+        let Description { name, version: found, .. } = &self.description;
+        match &mut self.reader {
+            Reader::Zarr(zarr) => zarr.pin(version, seen, cancel).map_err(about(name)),
+            Reader::Npy(_) if version == *found => Ok(()),
+            Reader::Npy(_) => {
+                bail!(Conflict, "expected version {version}, but found version {found} of array {name:?}")
+            }
+        }
+    }
+
+    /// Fails if its attributes ask for a decoding that is not understood. Its description then has no packing.
+    pub fn check_packing(&self) -> Result<()> {
+        let Reader::Zarr(zarr) = &self.reader else { return Ok(()) };
+        zarr.check_packing().map_err(|error| {
+            let name = &self.description.name;
+            error!(InvalidArgument, "array {name:?} can only be loaded with decode=False: {error}")
+        })
     }
 
     /// Whether it is on S3, where a read mostly waits, so that many are best made at once.

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::draft::Site;
 use crate::npy::{Archive, Npy};
 use crate::storage::{Bucket, Folder, Network, Storage};
-use crate::zarr::{Node, Zarr};
+use crate::zarr::{Node, Seen, Zarr};
 use crate::{Description, Draft, Mounted, listing, name};
 
 /// How many of its arrays the error for a whole group or npz file names.
@@ -51,6 +51,7 @@ pub struct Mounts(BTreeMap<String, Place>);
 #[derive(Debug)]
 struct Place {
     storage: Storage,
+    seen: Arc<Seen>,
     writable: bool,
 }
 
@@ -77,7 +78,8 @@ impl Mounts {
                 )),
             };
             let storage = storage.map_err(|error| error.about(format_args!("mount {name:?}")))?;
-            if places.insert(name.clone(), Place { storage, writable: *writable }).is_some() {
+            let place = Place { storage, seen: Arc::default(), writable: *writable };
+            if places.insert(name.clone(), place).is_some() {
                 bail!(InvalidArgument, "two mounts are named {name:?}");
             }
         }
@@ -102,6 +104,13 @@ impl Mounts {
     /// Reads an array's metadata afresh.
     pub fn open(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
         self.find(name, memory, cancel).map_err(about(name))
+    }
+
+    /// Opens an array whose chunks must be those that it had at `version`.
+    pub fn open_at(&self, name: &str, version: u64, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
+        let mut array = self.open(name, memory, cancel)?;
+        array.pin(version, &self.place(name)?.seen, cancel)?;
+        Ok(array)
     }
 
     /// Up to `size` arrays whose names start with `prefix` and sort after `after`, in order.

@@ -24,7 +24,8 @@ pub struct Npy {
     arrangement: Arrangement,
     /// Where the npy file lies in `file`.
     stored: Range<u64>,
-    deflated: Option<Member>,
+    /// The npz member, if it is one chunk. It is then read whole, so its checksum is checked.
+    whole: Option<Member>,
     header_len: usize,
 }
 
@@ -65,10 +66,11 @@ impl Npy {
     fn within(
         window: &Window,
         stored: Range<u64>,
-        deflated: Option<&Member>,
+        member: Option<&Member>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Self> {
+        let deflated = member.filter(|member| member.is_deflated());
         let stored_len = stored.end - stored.start;
         let len = deflated.map_or(stored_len, |member| member.len);
         if stored_len > most_stored(len as usize) as u64 {
@@ -112,12 +114,13 @@ impl Npy {
             grid.shape.reverse();
             grid.chunk.reverse();
         }
+        let is_one_chunk = grid.chunk_bytes() >= needed;
         Ok(Self {
             file: window.file.clone(),
             grid,
             arrangement,
             stored,
-            deflated: deflated.cloned(),
+            whole: member.filter(|_| is_one_chunk).cloned(),
             header_len,
         })
     }
@@ -144,8 +147,8 @@ impl Npy {
         }
         let (Grid { dtype, shape, chunk }, inside) = (&self.grid, self.grid.inside(index));
         let len = byte_size(*dtype, &inside)?;
-        let bytes = match &self.deflated {
-            Some(member) => self.inflate(member, len, memory, cancel)?,
+        let bytes = match &self.whole {
+            Some(member) => self.read_whole(member, len, memory, cancel)?,
             None => {
                 let strides = self.arrangement.layout(shape).strides;
                 let place: usize =
@@ -158,7 +161,7 @@ impl Npy {
         Ok(Fetched::Fresh(tensor, self.file.lasting_stamp()))
     }
 
-    fn inflate(&self, member: &Member, len: usize, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
+    fn read_whole(&self, member: &Member, len: usize, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
         if member.len != (self.header_len + len) as u64 {
             bail!(InvalidArgument, "the npz member is longer than its header says");
         }
@@ -213,8 +216,12 @@ impl Archive {
         let start = member.offset.min(size);
         let head =
             Self::window(file, &self.tail).read(start..size.min(start + HEAD as u64), memory, cancel)?;
-        let (stored, deflated) =
-            (member.data(&head, size)?, Some(member).filter(|member| member.is_deflated()));
-        Npy::within(&Window { file, start, bytes: &head }, stored, deflated, memory, cancel)
+        Npy::within(
+            &Window { file, start, bytes: &head },
+            member.data(&head, size)?,
+            Some(member),
+            memory,
+            cancel,
+        )
     }
 }

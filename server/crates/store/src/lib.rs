@@ -11,7 +11,7 @@ mod store;
 mod table;
 mod version;
 
-pub use arrayd_mounts::{Draft as ZarrDraft, Mount, Mounts};
+pub use arrayd_mounts::{Draft as ZarrDraft, Mount, Mounts, ReadVersion};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
 pub use metadata::{Metadata, ZarrMetadata};

@@ -21,6 +21,10 @@ impl Source for MountedSource {
         self.array.is_remote()
     }
 
+    fn check_packing(&self) -> Result<()> {
+        self.array.check_packing()
+    }
+
     fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
         self.array.expect(chunks, cancel)
     }

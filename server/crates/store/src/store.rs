@@ -23,7 +23,7 @@ use crate::chunks::{ChunkCounts, Chunks};
 use crate::disk::{Catalogue, Change, Disk, FileSource};
 use crate::entry::{Elements, Entry, Room};
 use crate::mounted::MountedSource;
-use crate::table::{Pending, Table, check_version};
+use crate::table::{Pending, Table};
 use crate::version::Versions;
 
 /// The entries of durable arrays may take one of this many parts of the memory.
@@ -102,11 +102,13 @@ impl Store {
     ) -> Result<(Loaded, u64)> {
         if self.is_mounted(name) {
             check_name(name)?;
-            let array = self.mounts.open(name, memory, cancel)?;
+            let array = match version {
+                Some(version) => self.mounts.open_at(name, version, memory, cancel)?,
+                None => self.mounts.open(name, memory, cancel)?,
+            };
             let (found, packing) = (array.description().version, array.description().packing.clone());
-            check_version(name, version, Some(found))?;
             let source = Arc::new(MountedSource { array, chunks: self.chunks.of(name, found) });
-            return Ok((Loaded::Chunked { source, packing }, found));
+            return Ok((Loaded::Chunked { source, packing }, version.unwrap_or(found)));
         }
         let mut table = self.table();
         let &Entry { ref elements, version, .. } = table.find(name, version)?;

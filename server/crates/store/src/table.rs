@@ -143,7 +143,7 @@ impl Table {
     }
 }
 
-pub(crate) fn check_version(name: &str, expected: Option<u64>, actual: Option<u64>) -> Result<()> {
+fn check_version(name: &str, expected: Option<u64>, actual: Option<u64>) -> Result<()> {
     match (expected, actual) {
         (None, _) | (Some(0), None) => Ok(()),
         (Some(expected), Some(actual)) if expected == actual => Ok(()),

@@ -125,7 +125,7 @@ impl Draft {
             .try_for_each(|stage| stage.publish(self.document.clone(), cancel))
             .map_err(about(name))?;
         match Zarr::open(storage, name, &Memory::unlimited(), cancel).map_err(about(name))? {
-            Node::Array(array) => Ok(array.description),
+            Node::Array(array) => array.describe(cancel),
             _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
         }
     }

@@ -6,26 +6,24 @@ use std::time::Duration;
 use arrayd_tensor::{Cancel, Memory, Result, bail, error};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3;
 use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::{self, Path};
 use object_store::{
-    Error as S3Error, GetOptions, GetRange, ObjectMeta, ObjectStore, ObjectStoreExt, PutMode,
+    Error as S3Error, GetOptions, GetRange, GetResult, ListResult, ObjectMeta, ObjectStore, ObjectStoreExt,
+    PutMode,
 };
+use tokio::time::timeout;
 
-use super::network::{Network, client, is_absent, outage};
-use super::{Entries, Got, Object, Occupant, Span, Stamp, changed};
+use super::client::{Client, SLOW};
+use super::network::Network;
+use super::replies::{Sent, Truncated, failure, is_absent};
+use super::{Entries, Got, Object, Occupant, Span, Stamp, changed, now};
 use crate::name;
-
-/// How long a reply may stall, and how long the upload of a chunk may take.
-const STALL: Duration = Duration::from_secs(3);
-const UPLOAD: Duration = Duration::from_secs(60);
 
 const MAX_KEY: usize = 1024;
 
 pub struct Bucket {
-    client: AmazonS3,
-    uploader: AmazonS3,
+    client: Client,
     prefix: String,
     network: Arc<Network>,
 }
@@ -49,9 +47,7 @@ impl Bucket {
         if !is_bucket || !(prefix.is_empty() || name::is_valid(prefix)) {
             bail!(InvalidArgument, "its location is not of the form s3://BUCKET/PREFIX");
         }
-        let (client, uploader) =
-            (client(bucket, instance_credentials, STALL)?, client(bucket, instance_credentials, UPLOAD)?);
-        Ok(Self { client, uploader, prefix: prefix.into(), network })
+        Ok(Self { client: Client::new(bucket, instance_credentials)?, prefix: prefix.into(), network })
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>, cancel: &Cancel) -> Result<T> {
@@ -77,31 +73,28 @@ impl Bucket {
             if_none_match: known.and_then(Stamp::etag).map(String::from),
             ..Default::default()
         };
-        let reply = match (self.client.get_opts(&path, options).await, known) {
-            (Ok(reply), _) => reply,
-            (Err(S3Error::NotModified { .. }), Some(known)) => return Ok(Got::Unchanged(known.clone())),
-            (Err(cause), _) if is_absent(&cause) => return Ok(Got::Absent),
-            (Err(cause), _) => return Err(outage(cause)),
-        };
-        let stamp = Stamp::of_object(&reply.meta);
-        let range = span.within(stamp.size())?;
-        let mut bytes = memory.alloc((range.end - range.start) as usize)?;
-        let (mut body, mut rest) = (reply.into_stream(), &mut bytes[..]);
-        while let Some(piece) = body.try_next().await.map_err(outage)? {
-            rest.split_off_mut(..piece.len()).ok_or_else(changed)?.copy_from_slice(&piece);
+        // A body that stalls or breaks is fetched once more, and is then waited for.
+        for patience in [SLOW, Duration::MAX] {
+            let reply = self.client.read(async |s3| s3.store.get_opts(&path, options.clone()).await).await;
+            let reply = match (reply, known) {
+                (Ok(reply), _) => reply,
+                (Err(S3Error::NotModified { .. }), Some(known)) => return Ok(Got::Unchanged(known.clone())),
+                (Err(cause), _) if is_absent(&cause) => return Ok(Got::Absent),
+                (Err(cause), _) => return Err(failure(cause)),
+            };
+            if let Some(object) = receive(reply, span, patience, memory).await? {
+                return Ok(Got::Object(object));
+            }
         }
-        if !rest.is_empty() {
-            bail!(Unavailable, "the reply from S3 was cut short");
-        }
-        Ok(Got::Object(Object { bytes, lasting: stamp.is_lasting(), stamp }))
+        bail!(Unavailable, "the reply from S3 stalled or was cut short")
     }
 
     pub async fn stamp(&self, key: &str) -> Result<Option<Stamp>> {
         let Ok(path) = self.path(key) else { return Ok(None) };
-        match self.client.head(&path).await {
+        match self.client.read(async |s3| s3.store.head(&path).await).await {
             Ok(object) => Ok(Some(Stamp::of_object(&object))),
             Err(cause) if is_absent(&cause) => Ok(None),
-            Err(cause) => Err(outage(cause)),
+            Err(cause) => Err(failure(cause)),
         }
     }
 
@@ -117,6 +110,7 @@ impl Bucket {
     ) -> Result<()> {
         let base = name::join(&self.prefix, &name::join(folder, ""));
         let prefix = format!("{base}{prefix}");
+        let prefix = Some(prefix.as_str()).filter(|prefix| !prefix.is_empty());
         let mut options = PaginatedListOptions {
             offset: (!from.is_empty()).then(|| format!("{base}{from}")),
             delimiter: (!deep).then_some("/".into()),
@@ -125,9 +119,7 @@ impl Bucket {
         let mut size = Self::PAGE;
         loop {
             options.max_keys = Some(size);
-            let page = self
-                .client
-                .list_paginated(Some(prefix.as_str()).filter(|prefix| !prefix.is_empty()), options.clone());
+            let page = self.client.read(async |s3| s3.store.list_paginated(prefix, options.clone()).await);
             let page = match self.wait(async { Ok(page.await) }, cancel)? {
                 Ok(page) => page,
                 // object_store drops a whole page for one key such as `a//b`: close in on it, and step over.
@@ -143,7 +135,7 @@ impl Bucket {
                     (options.offset, options.page_token, size) = (Some(past), None, Self::PAGE);
                     continue;
                 }
-                Err(cause) => return Err(outage(cause)),
+                Err(cause) => return Err(failure(cause)),
             };
             let folders = page.result.common_prefixes.iter().map(|path| (path, None));
             for (path, object) in
@@ -155,8 +147,21 @@ impl Bucket {
                     return Ok(());
                 }
             }
-            let Some(token) = page.page_token.filter(|token| !token.is_empty()) else { return Ok(()) };
-            options.page_token = Some(token);
+            options.page_token = page.page_token.filter(|token| !token.is_empty());
+            if options.page_token.is_some() {
+                continue;
+            }
+            // Some services give no token although more keys follow, so a full page is never taken for the last.
+            let ListResult { objects, common_prefixes, extensions } = &page.result;
+            if extensions.get::<Truncated>().is_none() && objects.len() + common_prefixes.len() < Self::PAGE {
+                return Ok(());
+            }
+            let past_folders = common_prefixes.iter().map(|path| format!("{path}/{}", char::MAX));
+            let last = objects.iter().map(|object| object.location.to_string()).chain(past_folders).max();
+            if last <= options.offset {
+                bail!(Unavailable, "S3 cut a listing short, and does not continue it");
+            }
+            options.offset = last;
         }
     }
 
@@ -191,23 +196,48 @@ impl Bucket {
 
     pub fn put(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<()> {
         let path = self.path(key)?;
-        self.wait(async { self.uploader.put(&path, bytes.into()).await.map(drop).map_err(outage) }, cancel)
+        let put = self.client.send(async |s3| s3.uploader.put(&path, bytes.clone().into()).await);
+        self.wait(async { put.await.map(drop).map_err(failure) }, cancel)
     }
 
     /// Writes a small object unless there is one, and says whether it did.
     pub fn put_new(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<bool> {
         let path = self.path(key)?;
-        let put = self.client.put_opts(&path, bytes.into(), PutMode::Create.into());
+        let put = self
+            .client
+            .send(async |s3| s3.store.put_opts(&path, bytes.clone().into(), PutMode::Create.into()).await);
         match self.wait(async { Ok(put.await) }, cancel)? {
             Ok(_) => Ok(true),
             Err(S3Error::AlreadyExists { .. }) => Ok(false),
-            Err(cause) => Err(outage(cause)),
+            Err(cause) => Err(failure(cause)),
         }
     }
 
     pub fn delete(&self, keys: impl IntoIterator<Item = String>, cancel: &Cancel) -> Result<()> {
         let paths = keys.into_iter().map(|key| self.path(&key)).collect::<Result<Vec<_>>>()?;
-        let deleted = self.client.delete_stream(stream::iter(paths).map(Ok).boxed());
-        self.wait(deleted.map_err(outage).try_for_each(async |_| Ok(())), cancel)
+        let deleted = self.client.send(async |s3| {
+            let deleted = s3.store.delete_stream(stream::iter(paths.clone()).map(Ok).boxed());
+            deleted.try_for_each(async |_| Ok(())).await
+        });
+        self.wait(async { deleted.await.map_err(failure) }, cancel)
     }
+}
+
+/// The body of a reply, or `None` if it breaks off or pauses for longer than `patience`.
+async fn receive(
+    reply: GetResult,
+    span: &Span,
+    patience: Duration,
+    memory: &Memory,
+) -> Result<Option<Object>> {
+    let stamp = Stamp::of_object(&reply.meta);
+    let read_at = reply.extensions.get::<Sent>().map_or_else(now, |sent| sent.0);
+    let range = span.within(stamp.size())?;
+    let mut bytes = memory.alloc((range.end - range.start) as usize)?;
+    let (mut body, mut rest) = (reply.into_stream(), &mut bytes[..]);
+    while let Ok(Ok(Some(piece))) = timeout(patience, body.try_next()).await {
+        rest.split_off_mut(..piece.len()).ok_or_else(changed)?.copy_from_slice(&piece);
+    }
+    let is_whole = rest.is_empty();
+    Ok(is_whole.then(|| Object { bytes, lasting: stamp.is_lasting(), stamp, read_at }))
 }

@@ -10,7 +10,7 @@ use arrayd_tensor::{Cancel, Error, Memory, Result, bail, error};
 use rustix::fs::{Dir, FileType, Mode, OFlags, openat};
 use rustix::io::Errno;
 
-use super::{Entries, Got, Object, Occupant, Span, Stamp, changed};
+use super::{Entries, Got, Object, Occupant, Span, Stamp, changed, now};
 use crate::name;
 
 /// Without `NONBLOCK`, opening a FIFO would wait for a writer.
@@ -123,6 +123,7 @@ impl Folder {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Got> {
+        let read_at = now();
         let Some(file) = self.open(key)? else { return Ok(Got::Absent) };
         let metadata = file.metadata().map_err(failure)?;
         if !metadata.is_file() {
@@ -145,7 +146,7 @@ impl Folder {
         if Stamp::of_file(&file.metadata().map_err(failure)?) != stamp {
             return Err(changed());
         }
-        Ok(Got::Object(Object { bytes, stamp, lasting }))
+        Ok(Got::Object(Object { bytes, stamp, lasting, read_at }))
     }
 
     /// The stamp of a file or a folder.

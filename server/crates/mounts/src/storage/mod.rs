@@ -1,8 +1,10 @@
 //! Bytes by key, from a folder or a bucket.
 
 mod bucket;
+mod client;
 mod folder;
 mod network;
+mod replies;
 mod stamp;
 
 use std::ops::Range;
@@ -13,7 +15,7 @@ use arrayd_tensor::{BufferMut, ByteCount, Cancel, Charge, Error, Memory, Result,
 pub use self::bucket::Bucket;
 pub use self::folder::{Folder, failure};
 pub use self::network::Network;
-pub use self::stamp::{Stamp, now, version};
+pub use self::stamp::{SECOND, Stamp, now, stable_hash, version};
 
 #[derive(Clone, Debug)]
 pub enum Storage {
@@ -53,6 +55,8 @@ pub struct Object {
     pub stamp: Stamp,
     /// Whether any later version is sure to have another stamp.
     pub lasting: bool,
+    /// When it was read, by the clock of its storage.
+    pub read_at: i128,
 }
 
 pub enum Got {

@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use crc_fast::{CrcAlgorithm, Digest};
 use object_store::ObjectMeta;
 
-const SECOND: i128 = 1_000_000_000;
+/// In nanoseconds, the unit of all times here.
+pub const SECOND: i128 = 1_000_000_000;
 
 /// More than one step of the clock from which the kernel takes a file's times.
 const TICK: i128 = SECOND / 50;
@@ -27,7 +28,18 @@ enum Origin {
 
 /// The time in nanoseconds, as files have it.
 pub fn now() -> i128 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128)
+    nanoseconds(SystemTime::now())
+}
+
+pub fn nanoseconds(time: SystemTime) -> i128 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as i128)
+}
+
+/// A hash that is the same on every server and after every restart.
+pub fn stable_hash(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    let mut digest = Digest::new(CrcAlgorithm::Crc64Nvme);
+    numbers.into_iter().for_each(|number| digest.update(&number.to_le_bytes()));
+    digest.finalize()
 }
 
 /// A number that stays the same while these stamps do, and that JSON carries exactly.
@@ -53,7 +65,9 @@ impl Stamp {
     }
 
     pub(crate) fn of_object(object: &ObjectMeta) -> Self {
-        let (etag, modified) = (object.e_tag.as_deref().map(Box::from), object.last_modified.timestamp());
+        // A proxy may mark an ETag as weak in some replies only, and some listings leave out the quotes.
+        let strong = |etag: &str| format!("\"{}\"", etag.trim_start_matches("W/").trim_matches('"')).into();
+        let (etag, modified) = (object.e_tag.as_deref().map(strong), object.last_modified.timestamp());
         Self { size: object.size, origin: Origin::Object { etag, modified } }
     }
 
@@ -65,21 +79,46 @@ impl Stamp {
         if let Origin::Object { etag, .. } = &self.origin { etag.as_deref() } else { None }
     }
 
+    /// A hash that is never 0. An ETag stands alone, since a listing and a `GET` may round times differently.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        match self.etag() {
+            Some(etag) => crc_fast::checksum(CrcAlgorithm::Crc64Nvme, etag.as_bytes()).max(1),
+            None => version([self]),
+        }
+    }
+
+    /// When it last changed, by the clock of its storage.
+    pub(crate) fn time(&self) -> i128 {
+        match self.origin {
+            Origin::File { changed, .. } => changed,
+            Origin::Object { modified, .. } => i128::from(modified) * SECOND,
+        }
+    }
+
+    /// How much earlier than a change its [`time`](Self::time) can be.
+    pub(crate) fn resolution(&self) -> i128 {
+        match self.origin {
+            // Some file systems count whole seconds, or pairs of them.
+            Origin::File { changed, .. } if changed % SECOND == 0 => 2 * SECOND,
+            Origin::File { .. } => TICK,
+            Origin::Object { .. } => SECOND,
+        }
+    }
+
     /// Whether a change from now on would give another stamp.
     pub(crate) fn is_lasting(&self) -> bool {
         match &self.origin {
-            // Some file systems count whole seconds, or pairs of them.
-            Origin::File { changed, .. } => {
-                now() - changed > if changed % SECOND == 0 { 2 * SECOND } else { TICK }
-            }
+            Origin::File { changed, .. } => now() - changed > self.resolution(),
             Origin::Object { etag, .. } => etag.is_some(),
         }
     }
 
     /// Waits, for a [`TICK`] at most, until a file that has just been written cannot be written again
     /// under the same stamp.
+    #[allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`, and a fuzzer writes a file for each input")]
     pub(crate) fn settle(&self) {
-        if let Origin::File { changed, .. } = self.origin
+        if !cfg!(fuzzing)
+            && let Origin::File { changed, .. } = self.origin
             && let left @ 0..=TICK = changed + TICK - now()
         {
             std::thread::sleep(Duration::from_nanos(left as u64 + 1));
@@ -90,5 +129,11 @@ impl Stamp {
     /// A time far in the future is from another machine's clock, and says nothing.
     pub(crate) fn changed_since(&self, time: i128) -> bool {
         matches!(self.origin, Origin::File { changed, .. } if changed > time && changed < now() + SECOND)
+    }
+
+    /// Whether a local folder has been renamed since `time`. A new entry would have set both of its times.
+    pub(crate) fn moved_since(&self, time: i128) -> bool {
+        self.changed_since(time)
+            && matches!(self.origin, Origin::File { modified, changed, .. } if modified != changed)
     }
 }

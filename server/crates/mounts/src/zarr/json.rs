@@ -103,6 +103,12 @@ pub fn number(value: &Value) -> Option<Scalar> {
     })
 }
 
+/// A number in a string, such as `"-9999.0"` or `"nan"`.
+pub fn number_in_text(value: &Value) -> Option<Scalar> {
+    let text = value.as_str()?.trim();
+    text.parse().map(Scalar::Int).ok().or_else(|| text.parse().map(Scalar::Float).ok())
+}
+
 /// The bytes of a `fill_value`. zarrs has such conversions, but they panic on some strings.
 pub fn fill(value: &Value, dtype: DType) -> Result<[u8; 16]> {
     let mut bytes = [0; 16];
@@ -119,11 +125,29 @@ fn write(value: &Value, dtype: DType, out: &mut [u8]) -> Option<()> {
             write(&parts[1], dtype.real(), &mut out[dtype.size() / 2..])
         }
         Value::String(text) if text == "NaT" => Scalar::Int(i64::MIN.into()).write(dtype, out).ok(),
-        Value::String(text) if text.starts_with("0x") && text.len() == 2 + 2 * dtype.size() => {
-            let bits = u128::from_str_radix(&text[2..], 16).ok()?;
-            out[..dtype.size()].copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);
-            Some(())
+        Value::String(text) if text.starts_with("0x") => {
+            let (bits, size) = (u128::from_str_radix(&text[2..], 16).ok()?.to_le_bytes(), text.len() / 2 - 1);
+            if text.len() == 2 + 2 * dtype.size() {
+                out[..size].copy_from_slice(&bits[..size]);
+                return Some(());
+            }
+            // zarr-python also takes the bits of a float of another width.
+            let floats = [DType::Float16, DType::Float32, DType::Float64];
+            let written = floats.into_iter().find(|float| text.len() == 2 + 2 * float.size())?;
+            Scalar::read(written, &bits)
+                .write(Some(dtype).filter(|dtype| dtype.kind() == Kind::Float)?, out)
+                .ok()
         }
-        _ => number(value)?.write(dtype, out).ok(),
+        Value::String(_) if dtype == DType::Bool => None,
+        _ => match number(value).or_else(|| number_in_text(value))? {
+            Scalar::Float(number) if dtype.is_integer() && number.fract() != 0.0 => None,
+            // An integer has no sign at zero, and "-0" has.
+            Scalar::Int(0)
+                if !dtype.is_integer() && value.as_str().is_some_and(|text| text.contains('-')) =>
+            {
+                Scalar::Float(-0.0).write(dtype, out).ok()
+            }
+            number => number.write(dtype, out).ok(),
+        },
     }
 }

@@ -1,19 +1,20 @@
 //! Brings the metadata of v2 and v3 arrays, as zarrs parses it, into one checked form.
 
-use std::fmt::Write;
 use std::num::NonZeroU64;
 
 use arrayd_tensor::{DType, Grid, Packing, Result, Scalar, Shape, Tuple, bail, byte_size, error};
 use serde_json::{Map, Value};
+use zarrs_metadata::DimensionName;
 use zarrs_metadata::v2::{ArrayMetadataV2, ArrayMetadataV2Order};
 use zarrs_metadata::v3::{ArrayMetadataV3, MetadataV3};
-use zarrs_metadata::{ChunkKeySeparator, DimensionName};
 use zarrs_metadata_ext::chunk_grid::regular::RegularChunkGridConfiguration;
 use zarrs_metadata_ext::chunk_key_encoding::default::DefaultChunkKeyEncodingConfiguration;
 use zarrs_metadata_ext::chunk_key_encoding::v2::V2ChunkKeyEncodingConfiguration;
 use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, ShardingIndexLocation};
 
 use super::codecs::{Codecs, Stage, unsupported};
+use super::files::{Files, Keys};
+use super::packing::Masking;
 use super::shards::{ENTRY, Sharding};
 use super::{json, packing};
 use crate::ZarrDetails;
@@ -28,45 +29,11 @@ pub struct Metadata {
     pub fill: [u8; 16],
 }
 
-/// How the index of a chunk or a shard is spelled.
-#[derive(Debug)]
-pub struct Keys {
-    prefixed: bool,
-    separator: ChunkKeySeparator,
-}
-
-impl Keys {
-    fn v3(encoding: &MetadataV3) -> Result<Self> {
-        let (prefixed, separator) = match encoding.name() {
-            "default" => (true, json::settings::<DefaultChunkKeyEncodingConfiguration>(encoding)?.separator),
-            "v2" => (false, json::settings::<V2ChunkKeyEncodingConfiguration>(encoding)?.separator),
-            name => bail!(InvalidArgument, "the chunk key encoding {name:?} is not supported"),
-        };
-        Ok(Self { prefixed, separator })
-    }
-
-    pub fn of(&self, index: &[usize]) -> String {
-        let mut key = String::from(if self.prefixed {
-            "c"
-        } else if index.is_empty() {
-            "0"
-        } else {
-            ""
-        });
-        for at in index {
-            if !key.is_empty() {
-                key.push(self.separator.into());
-            }
-            let _ = write!(key, "{at}");
-        }
-        key
-    }
-}
-
-type Parsed = (Metadata, ZarrDetails, Option<Packing>);
+/// An array's metadata, and how its numbers become values. The stored numbers can be read even if that is not understood.
+pub type Parsed = (Metadata, ZarrDetails, Result<Option<Packing>>);
 
 impl Metadata {
-    pub fn v2(text: &[u8], attrs: Option<&[u8]>) -> Result<Parsed> {
+    pub fn parse_v2(text: &[u8], attrs: Option<&[u8]>) -> Result<Parsed> {
         let mut fields: Map<_, _> = json::parse(text, ".zarray")?;
         let mut attrs: Map<_, _> =
             attrs.map(|attrs| json::parse(attrs, ".zattrs")).transpose()?.unwrap_or_default();
@@ -97,13 +64,21 @@ impl Metadata {
         let dims = dims(names, &grid);
         // Only to xarray is the fill value a mask.
         let mask = (dims.is_some() && !array.fill_value.is_null()).then(|| Scalar::read(dtype, &fill));
-        let packing = if is_time { None } else { packing::of(dtype, &attrs, mask, dims.is_some())? };
+        let packing =
+            if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V2(mask)) };
         let details = ZarrDetails { dims, chunks: grid.chunk.clone(), attrs };
-        let keys = Keys { prefixed: false, separator: array.dimension_separator };
+        let separator = fields.contains_key("dimension_separator").then(|| array.dimension_separator.into());
+        let keys = Keys { prefixed: false, separator };
         Ok((Self { grid, keys, codecs, sharding: None, fill }, details, packing))
     }
 
-    pub fn v3(text: &[u8]) -> Result<Parsed> {
+    /// The metadata of a new array, which is refused if its packing attributes are not understood.
+    pub fn v3(text: &[u8]) -> Result<(Self, ZarrDetails, Option<Packing>)> {
+        let (metadata, details, packing) = Self::parse_v3(text)?;
+        Ok((metadata, details, packing?))
+    }
+
+    pub fn parse_v3(text: &[u8]) -> Result<Parsed> {
         let mut fields: Map<_, _> = json::parse(text, "zarr.json")?;
         // Taken out first, since they may be large and the rest is copied.
         let attrs = match fields.remove("attributes").unwrap_or_default() {
@@ -136,21 +111,29 @@ impl Metadata {
             }
             codecs => (Codecs::v3(codecs, grid.shape.len())?, None),
         };
-        let keys = Keys::v3(&array.chunk_key_encoding)?;
+        let keys = keys(&array.chunk_key_encoding)?;
         let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
         let dims = dims(array.dimension_names, &grid);
-        let packing = if is_time { None } else { packing::of(dtype, &attrs, None, dims.is_some())? };
+        let packing =
+            if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V3) };
         let details = ZarrDetails { dims, chunks: grid.chunk.clone(), attrs };
         Ok((Self { grid, keys, codecs, sharding, fill }, details, packing))
     }
 
-    /// How many files the chunks take if none is missing.
-    pub fn files(&self) -> usize {
+    pub fn files(&self) -> Files {
         let per_file = |axis: usize| self.sharding.as_ref().map_or(1, |sharding| sharding.chunks[axis]);
-        (self.grid.shape.iter().enumerate())
-            .map(|(axis, len)| len.div_ceil(self.grid.chunk[axis] * per_file(axis)))
-            .product()
+        let count = |(axis, len): (usize, &usize)| len.div_ceil(self.grid.chunk[axis] * per_file(axis));
+        Files { keys: self.keys, counts: self.grid.shape.iter().enumerate().map(count).collect() }
     }
+}
+
+fn keys(encoding: &MetadataV3) -> Result<Keys> {
+    let (prefixed, separator) = match encoding.name() {
+        "default" => (true, json::settings::<DefaultChunkKeyEncodingConfiguration>(encoding)?.separator),
+        "v2" => (false, json::settings::<V2ChunkKeyEncodingConfiguration>(encoding)?.separator),
+        name => bail!(InvalidArgument, "the chunk key encoding {name:?} is not supported"),
+    };
+    Ok(Keys { prefixed, separator: Some(separator.into()) })
 }
 
 /// zarr-python can give an empty array chunks of length 0, which the format forbids and zarrs refuses.

@@ -2,20 +2,26 @@
 
 mod blosc;
 mod codecs;
+mod files;
 mod json;
+mod ledger;
 mod metadata;
 mod packing;
+mod seen;
 mod shards;
+mod version;
 mod watch;
 
-use arrayd_tensor::{BufferMut, Cancel, Charge, Layout, Memory, Result, Shape, Strides, Tensor};
+use arrayd_tensor::{BufferMut, Cancel, Charge, Error, Layout, Memory, Result, Shape, Strides, Tensor};
 
 pub use self::json::Outline;
 pub use self::metadata::Metadata;
+pub use self::seen::Seen;
 use self::shards::Shards;
+pub use self::version::Dating;
 use self::watch::Watch;
 use crate::mounted::Reader;
-use crate::storage::{Got, Pinned, Span, Storage, now, version};
+use crate::storage::{self, Got, Pinned, Span, Storage};
 use crate::{Description, Fetched, Mounted, Stamp, name};
 
 /// The most bytes in a file of metadata.
@@ -34,6 +40,8 @@ pub enum Node {
 #[derive(Debug)]
 pub struct Zarr {
     metadata: Metadata,
+    /// Why the attributes do not tell how the stored numbers become values, if they do not.
+    packing_error: Option<Error>,
     documents: Vec<Pinned>,
     watch: Watch,
     shards: Shards,
@@ -49,7 +57,7 @@ enum Stored {
 
 impl Zarr {
     pub fn open(storage: &Storage, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Node> {
-        let (folder, opened) = (name::split(name).1, now());
+        let folder = name::split(name).1;
         let keys = ["zarr.json", ".zarray", ".zattrs"].map(|file| name::join(folder, file));
         let [v3, v2, attrs] = storage.read_each(&keys, MAX_METADATA, memory, cancel)?;
         let objects = match (&v3, &v2) {
@@ -62,8 +70,8 @@ impl Zarr {
             .charge(PARSED * objects.iter().flatten().map(|object| object.bytes.len()).sum::<usize>())?;
         let (metadata, details, packing) =
             match objects.each_ref().map(|object| object.as_ref().map(|object| &object.bytes[..])) {
-                [Some(v3), ..] => Metadata::v3(v3)?,
-                [_, v2, attrs] => Metadata::v2(v2.unwrap_or_default(), attrs)?,
+                [Some(v3), ..] => Metadata::parse_v3(v3)?,
+                [_, v2, attrs] => Metadata::parse_v2(v2.unwrap_or_default(), attrs)?,
             };
         _charge.resize(json::footprint(&details.attrs))?;
 
@@ -72,16 +80,17 @@ impl Zarr {
             .zip(&objects)
             .filter_map(|(key, object)| Some(Pinned::new(storage, key, object.as_ref()?)));
         let documents: Vec<_> = pinned.collect();
-        let version = version(documents.iter().map(|document| &document.stamp));
+        let opened = objects.iter().flatten().map(|object| object.read_at).min().unwrap_or_default();
+        let watch = Watch::new(storage, folder, metadata.files(), opened, memory)?;
+        let packing_error = packing.as_ref().err().cloned();
+        let zarr = Self { metadata, packing_error, documents, watch, shards: Shards::default(), _charge };
         let description = Description {
             name: name.into(),
-            grid: metadata.grid.clone(),
-            packing,
-            version,
+            grid: zarr.metadata.grid.clone(),
+            packing: packing.unwrap_or_default(),
+            version: zarr.metadata_version(),
             zarr: Some(details),
         };
-        let watch = Watch::new(storage, folder, opened, memory)?;
-        let zarr = Self { metadata, documents, watch, shards: Shards::default(), _charge };
         Ok(Node::Array(Mounted { description, reader: Reader::Zarr(zarr.into()) }.into()))
     }
 
@@ -89,18 +98,27 @@ impl Zarr {
         &self.watch.storage
     }
 
+    fn metadata_version(&self) -> u64 {
+        storage::version(self.documents.iter().map(|document| &document.stamp))
+    }
+
+    pub fn check_packing(&self) -> Result<()> {
+        self.packing_error.clone().map_or(Ok(()), Err)
+    }
+
+    /// The index of the file that holds the chunk at `index`.
+    fn file_index(&self, index: &[usize]) -> Shape {
+        let Some(sharding) = &self.metadata.sharding else { return index.into() };
+        index.iter().zip(&sharding.chunks).map(|(at, count)| at / count).collect()
+    }
+
     /// The key of the file that holds a chunk, in the array's folder.
     pub fn key_of(&self, index: &[usize]) -> String {
-        let Some(sharding) = &self.metadata.sharding else { return self.metadata.keys.of(index) };
-        self.metadata.keys.of(&index
-            .iter()
-            .zip(&sharding.chunks)
-            .map(|(at, count)| at / count)
-            .collect::<Shape>())
+        self.metadata.keys.of(&self.file_index(index))
     }
 
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
-        self.watch.expect(chunks, self.metadata.files(), cancel)
+        self.watch.expect(chunks, cancel)
     }
 
     pub fn chunk(
@@ -111,14 +129,14 @@ impl Zarr {
         cancel: &Cancel,
     ) -> Result<Fetched> {
         let Metadata { grid, codecs, sharding, fill, .. } = &self.metadata;
-        let (key, inside) = (self.key_of(index), grid.inside(index));
+        let (file, inside) = (self.watch.files.number(&self.file_index(index)), grid.inside(index));
         let most = codecs.most_encoded(grid.chunk_bytes());
         let stored = match sharding {
             Some(sharding) => {
-                let shard = self.shards.open(&self.watch, &key, sharding, known, memory, cancel)?;
+                let shard = self.shards.open(&self.watch, file, sharding, known, memory, cancel)?;
                 shard.chunk(sharding.position(index), most, known, memory, cancel)?
             }
-            None => match self.watch.get(&key, Span::AtMost(most), known, memory, cancel)? {
+            None => match self.watch.get(file, Span::AtMost(most), known, memory, cancel)?.1 {
                 Got::Absent => Stored::Missing,
                 Got::Unchanged(_) => Stored::Unchanged,
                 Got::Object(object) => Stored::Encoded(object.bytes, object.lasting.then_some(object.stamp)),
@@ -140,7 +158,7 @@ impl Zarr {
     }
 
     pub fn verify(&self, cancel: &Cancel) -> Result<()> {
-        self.watch.verify()?;
+        self.watch.verify(cancel)?;
         self.documents.iter().try_for_each(|document| document.verify(cancel))
     }
 }

@@ -1,6 +1,7 @@
 //! Works out from an array's attributes what xarray does to its numbers, with times left alone.
+//! An attribute that asks for decoding and is not understood is an error, since the values would be wrong.
 
-use arrayd_tensor::{DType, Kind, Packing, Result, Scalar, bail, error};
+use arrayd_tensor::{DType, Error, Kind, Packing, Result, Scalar, bail, error};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
@@ -9,41 +10,60 @@ use super::json;
 /// Each mask costs a comparison per element.
 const MOST_MASKS: usize = 64;
 
-/// `mask` stands in for the `_FillValue` attribute. Unless the array `has_dims`, xarray did not write
-/// it, and attributes that make no sense are taken for someone else's.
-pub fn of(
-    dtype: DType,
-    attrs: &Map<String, Value>,
-    mask: Option<Scalar>,
-    has_dims: bool,
-) -> Result<Option<Packing>> {
-    let changes = |packing: &Packing| {
-        *packing != Packing { stored: dtype, dtype, missing: Vec::new(), scale: None, offset: None }
-    };
-    match packing(dtype, attrs, mask) {
-        Err(_) if !has_dims => Ok(None),
-        packing => Ok(Some(packing?).filter(changes)),
+/// Where an array's fill mask comes from.
+#[derive(Clone, Copy)]
+pub enum Masking {
+    /// The array's own fill value if xarray wrote one, and else the attribute `_FillValue`.
+    V2(Option<Scalar>),
+    /// The attribute `_FillValue`.
+    V3,
+}
+
+pub fn of(dtype: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<Option<Packing>> {
+    let unchanged = Packing { stored: dtype, dtype, missing: Vec::new(), scale: None, offset: None };
+    if dtype == DType::Bool {
+        refuse_any(&["_FillValue", "missing_value"], attrs, "booleans")?;
+    }
+    Ok(Some(packing(dtype, attrs, masking)?).filter(|packing| *packing != unchanged))
+}
+
+/// Zarr's own dates and durations are given as they are stored.
+pub fn of_times(attrs: &Map<String, Value>) -> Result<Option<Packing>> {
+    refuse_any(&["_FillValue", "missing_value", "scale_factor", "add_offset"], attrs, "times").map(|()| None)
+}
+
+fn refuse_any(names: &[&str], attrs: &Map<String, Value>, elements: &str) -> Result<()> {
+    match names.iter().find(|&&name| attrs.get(name).is_some_and(|value| !value.is_null())) {
+        Some(name) => bail!(InvalidArgument, "its {name} cannot be applied to {elements}"),
+        None => Ok(()),
     }
 }
 
-fn packing(raw: DType, attrs: &Map<String, Value>, mask: Option<Scalar>) -> Result<Packing> {
+fn not_understood(name: &str, value: &Value, expected: &str) -> Error {
+    error!(InvalidArgument, "its {name} is not {expected}, but {value}")
+}
+
+fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<Packing> {
     let attr = |name: &str| attrs.get(name).filter(|value| !value.is_null());
     let factor = |name: &str| {
         let number = |value: &Value| {
             json::number(value.as_array().filter(|list| list.len() == 1).map_or(value, |list| &list[0]))
         };
-        let invalid = |value| error!(InvalidArgument, "its {name} is {value}, not a number");
+        let invalid = |value| not_understood(name, value, "a number");
         attr(name).map(|value| number(value).ok_or_else(|| invalid(value))).transpose()
     };
     let (scale, offset) = (factor("scale_factor")?, factor("add_offset")?);
-    let other_sign = match (raw.kind(), attr("_Unsigned").and_then(Value::as_str)) {
-        (Kind::Signed, Some("true")) => DType::of(Kind::Unsigned, raw.size()),
-        (Kind::Unsigned, Some("false")) => DType::of(Kind::Signed, raw.size()),
-        _ => None,
-    };
-    let stored = other_sign.unwrap_or(raw);
+    let stored = attr("_Unsigned").map_or(Ok(raw), |value| with_sign(value, raw))?;
 
-    let fill = mask.or_else(|| fill_value(attr("_FillValue")?, raw)).map(|fill| {
+    let fill = match (masking, attr("_FillValue")) {
+        (Masking::V2(Some(mask)), _) => Some(mask),
+        (_, Some(value)) => {
+            let expected = || not_understood("_FillValue", value, &format!("a number of {raw}"));
+            Some(fill_value(value, raw, masking).ok_or_else(expected)?)
+        }
+        (_, None) => None,
+    };
+    let fill = fill.map(|fill| {
         let mut bytes = [0; 16];
         if stored != raw && fill.write(raw, &mut bytes).is_ok() { Scalar::read(stored, &bytes) } else { fill }
     });
@@ -52,7 +72,11 @@ fn packing(raw: DType, attrs: &Map<String, Value>, mask: Option<Scalar>) -> Resu
     if listed.len() > MOST_MASKS {
         bail!(InvalidArgument, "its missing_value has more than {MOST_MASKS} numbers");
     }
-    let mut masks: Vec<_> = listed.iter().filter_map(json::number).chain(fill).map(Scalar::parts).collect();
+    let listed = listed.iter().filter(|value| !value.is_null());
+    let listed = listed
+        .map(|value| json::number(value).ok_or_else(|| not_understood("missing_value", value, "a number")));
+    let mut masks =
+        listed.chain(fill.map(Ok)).map(|mask| mask.map(Scalar::parts)).collect::<Result<Vec<_>>>()?;
     let has_nan_mask = !masks.is_empty() && !raw.is_integer();
     masks.retain(|(re, im)| !re.is_nan() && !im.is_nan() && raw != DType::Bool);
 
@@ -88,21 +112,43 @@ fn packing(raw: DType, attrs: &Map<String, Value>, mask: Option<Scalar>) -> Resu
     Ok(Packing { stored, dtype, missing, scale, offset })
 }
 
-/// In v3, xarray writes a float as the base64 of its 64 bits.
-fn fill_value(value: &Value, dtype: DType) -> Option<Scalar> {
-    let real = |value: &Value| {
-        let decoded = || {
-            Some(Scalar::Float(f64::from_le_bytes(
-                BASE64_STANDARD.decode(value.as_str()?).ok()?.try_into().ok()?,
-            )))
-        };
-        json::number(value).or_else(decoded)
-    };
-    match value.as_array().map(Vec::as_slice) {
-        Some([re, im]) if dtype.kind() == Kind::Complex => {
-            Some(Scalar::Complex(real(re)?.parts().0, real(im)?.parts().0))
+/// The integer dtype that `_Unsigned` asks for. xarray heeds only the strings "true" and "false", so another
+/// spelling is accepted only where it would change nothing.
+fn with_sign(unsigned: &Value, raw: DType) -> Result<DType> {
+    let spelled = unsigned.as_str().map_or_else(|| unsigned.to_string(), str::to_ascii_lowercase);
+    Ok(match (raw.kind(), spelled.as_str()) {
+        (Kind::Signed, _) if unsigned == "true" => DType::of(Kind::Unsigned, raw.size()).unwrap_or(raw),
+        (Kind::Unsigned, _) if unsigned == "false" => DType::of(Kind::Signed, raw.size()).unwrap_or(raw),
+        (Kind::Signed, "false") | (Kind::Unsigned, "true") => raw,
+        (Kind::Signed | Kind::Unsigned, _) => {
+            return Err(not_understood("_Unsigned", unsigned, r#""true" or "false""#));
         }
-        Some([only]) => real(only),
-        _ => real(value),
-    }
+        _ => raw,
+    })
+}
+
+/// In v3, xarray writes a float as the base64 of its 64 bits. Other writers give a number or its text in
+/// decimal, which stands for the nearest float of the array's dtype.
+fn fill_value(value: &Value, dtype: DType, masking: Masking) -> Option<Scalar> {
+    let real = |value: &Value| {
+        let Some(number) = json::number(value).or_else(|| json::number_in_text(value)) else {
+            let bits = BASE64_STANDARD.decode(value.as_str()?).ok()?;
+            return Some(Scalar::Float(f64::from_le_bytes(bits.try_into().ok()?)));
+        };
+        // xarray does read a number in v2, and compares it as it is.
+        if dtype.is_integer() || (value.is_number() && matches!(masking, Masking::V2(_))) {
+            return Some(number);
+        }
+        let mut bytes = [0; 16];
+        number.write(dtype.real(), &mut bytes).ok().map(|()| Scalar::read(dtype.real(), &bytes))
+    };
+    let fill = match value.as_array().map(Vec::as_slice) {
+        Some([re, im]) if dtype.kind() == Kind::Complex => {
+            Scalar::Complex(real(re)?.parts().0, real(im)?.parts().0)
+        }
+        Some([only]) => real(only)?,
+        _ => real(value)?,
+    };
+    let has_fraction = matches!(fill, Scalar::Float(number) if number.fract().abs() > 0.0);
+    (!dtype.is_integer() || !has_fraction).then_some(fill)
 }

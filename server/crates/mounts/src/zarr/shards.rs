@@ -54,17 +54,17 @@ type Slot = Arc<Mutex<Option<Arc<Shard>>>>;
 
 /// The shards that were used last, the latest at the back.
 #[derive(Debug, Default)]
-pub struct Shards(Mutex<VecDeque<(String, Slot)>>);
+pub struct Shards(Mutex<VecDeque<(usize, Slot)>>);
 
 impl Shards {
-    fn slot(&self, key: &str, room: usize) -> Slot {
+    fn slot(&self, file: usize, room: usize) -> Slot {
         let mut slots = self.0.lock();
-        let found = slots.iter().rposition(|(held, _)| held == key).and_then(|at| slots.remove(at));
-        let (key, slot) = found.unwrap_or_else(|| (key.into(), Slot::default()));
+        let found = slots.iter().rposition(|(held, _)| *held == file).and_then(|at| slots.remove(at));
+        let slot = found.map(|(_, slot)| slot).unwrap_or_default();
         if slots.len() >= room {
             slots.pop_front();
         }
-        slots.push_back((key, slot.clone()));
+        slots.push_back((file, slot.clone()));
         slot
     }
 
@@ -72,14 +72,14 @@ impl Shards {
     pub fn open(
         &self,
         watch: &Watch,
-        key: &str,
+        file: usize,
         sharding: &Sharding,
         known: Option<&Stamp>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Arc<Shard>> {
         let (codecs, len) = (&sharding.index_codecs, sharding.index_len());
-        let slot = self.slot(key, (KEPT_BYTES / len).clamp(1, KEPT));
+        let slot = self.slot(file, (KEPT_BYTES / len).clamp(1, KEPT));
         // Held through the read, so that the threads that want one shard make one request.
         let mut slot = slot.lock();
         if let Some(shard) = &*slot
@@ -90,11 +90,12 @@ impl Shards {
         cancel.check()?;
         let encoded = codecs.most_encoded(len);
         let span = if sharding.index_first { Span::First(encoded) } else { Span::Last(encoded) };
-        let shard = match watch.get(key, span, known, memory, cancel)? {
+        let (key, got) = watch.get(file, span, known, memory, cancel)?;
+        let shard = match got {
             Got::Absent => Shard::Absent,
             Got::Unchanged(stamp) => Shard::Stamped(stamp),
             Got::Object(object) => {
-                let file = watch.pin(key, &object);
+                let file = Pinned::new(&watch.storage, &key, &object);
                 let index = codecs
                     .decode(object.bytes, len, memory, cancel)
                     .map_err(|error| error.about("the shard's index"))?;

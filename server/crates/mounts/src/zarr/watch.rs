@@ -1,140 +1,240 @@
-//! Holds the reads of an array's files to the array as it was opened.
+//! Holds the reads of an array's files to one state of the array, and to its version if that is pinned.
 //!
-//! A local file tells when it last changed, and a folder when it last lost an entry. S3 tells neither
-//! finely enough, so there the keys and ETags are remembered, from a listing if that pays.
+//! A local file tells when it last changed, and a folder when it last lost an entry. S3 tells neither finely
+//! enough, so there a [`Ledger`] compares ETags. A listing saves it work, but never stands in for a read: it may
+//! lag behind the objects, or be cut short.
 
-use std::collections::{BTreeSet, HashMap};
-use std::hash::{BuildHasher, RandomState};
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrayd_tensor::{Cancel, Charge, Memory, Result};
+use arrayd_tensor::{Cancel, Code, Error, Memory, Result, bail, error};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use crate::storage::{Bucket, Folder, Got, Object, Pinned, Span, Storage, changed};
+use super::Seen;
+use super::files::Files;
+use super::ledger::{ABSENT, Ledger};
+use crate::storage::{Bucket, Folder, Got, Object, SECOND, Span, Storage, changed, now};
 use crate::{Stamp, name};
 
-/// A listing is made for this many chunks, and for so many more with each further page that it may take.
+/// A listing is made for this many requests, and for so many more with each further page that it may take.
 const FEW: usize = 4;
 const PER_PAGE: usize = 32;
-
-/// The bytes of a remembered key, with the slack of a table that is growing.
-const ENTRY: usize = 64;
 
 /// How many of the folders that lacked a chunk are looked at again by `verify`.
 const WITNESSES: usize = 64;
 
+/// How many folders that chunks were read from may wait to be checked.
+const UNCHECKED: usize = 1024;
+
+/// S3 dates an object from the start of its upload. One that is older than this was whole when the array was opened.
+const LONGEST_UPLOAD: i128 = 15 * 60 * SECOND;
+
+/// How many objects are looked at again at once.
+const AT_ONCE: usize = 32;
+
 #[derive(Debug)]
 pub struct Watch {
     pub storage: Storage,
+    pub files: Files,
+    /// When the metadata was read, by the clock of the storage.
+    pub opened: i128,
+    pub pin: Option<Pin>,
     folder: String,
-    opened: i128,
     witnesses: Mutex<BTreeSet<String>>,
+    /// The local folders that chunks have come from since the last check that none was moved.
+    unchecked: Mutex<BTreeSet<String>>,
     ledger: Mutex<Ledger>,
+    /// About how many requests for single objects have been made, or are about to be.
+    requests: AtomicUsize,
 }
 
+/// What the files must be to belong to the version that a client asked for.
 #[derive(Debug)]
-struct Ledger {
-    /// Hashes of keys and of their ETags, or `ABSENT`.
-    etags: HashMap<u64, u64>,
-    hasher: RandomState,
-    /// Whether the keys that are not there are absent.
-    complete: bool,
-    expected: usize,
-    charge: Charge,
+pub enum Pin {
+    /// As the ledger has them listed.
+    Hashed,
+    /// No newer than `time`.
+    Dated { version: u64, time: i128, seen: Arc<Seen> },
 }
 
-const ABSENT: u64 = 0;
+fn changed_since(version: u64) -> Error {
+    error!(Conflict, "the array has changed since it had version {version}")
+}
 
-impl Ledger {
-    fn tag(&self, etag: Option<&str>) -> u64 {
-        self.hasher.hash_one(etag.unwrap_or_default().trim_matches('"')).max(1)
+impl Watch {
+    pub fn new(storage: &Storage, folder: &str, files: Files, opened: i128, memory: &Memory) -> Result<Self> {
+        Ok(Self {
+            storage: storage.clone(),
+            files,
+            opened,
+            pin: None,
+            folder: folder.into(),
+            witnesses: Mutex::default(),
+            unchecked: Mutex::default(),
+            ledger: Ledger::new(memory)?.into(),
+            requests: AtomicUsize::new(0),
+        })
     }
 
-    fn lacks(&self, key: &str) -> bool {
-        self.etags.get(&self.hasher.hash_one(key)).map_or(self.complete, |&tag| tag == ABSENT)
-    }
-
-    /// Notes what a key was found to be, which must agree with what is known of it.
-    fn note(&mut self, key: &str, tag: u64) -> Result<()> {
-        let key = self.hasher.hash_one(key);
-        match self.etags.get(&key).copied().or(self.complete.then_some(ABSENT)) {
-            Some(known) if known != tag => return Err(changed()),
-            Some(_) => {}
-            None => {
-                self.charge.resize(ENTRY * (self.etags.len() + 1))?;
-                self.etags.insert(key, tag);
+    /// Hears that `chunks` more are to be read.
+    pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
+        let count = self.files.count();
+        let requests = self.requests.fetch_add(chunks, Relaxed).saturating_add(chunks);
+        if matches!(self.storage, Storage::Bucket(_)) && requests >= FEW + count / Bucket::PAGE * PER_PAGE {
+            let mut ledger = self.ledger.lock();
+            if !ledger.is_listed() {
+                self.list(&mut ledger, cancel)?;
             }
         }
         Ok(())
     }
-}
 
-impl Watch {
-    pub fn new(storage: &Storage, folder: &str, opened: i128, memory: &Memory) -> Result<Self> {
-        let (etags, hasher, complete, expected) = Default::default();
-        let ledger = Ledger { etags, hasher, complete, expected, charge: memory.charge(0)? }.into();
-        Ok(Self {
-            storage: storage.clone(),
-            folder: folder.into(),
-            opened,
-            witnesses: Mutex::default(),
-            ledger,
-        })
-    }
-
-    /// Hears that `chunks` more are to be read, of an array of up to `files`.
-    pub fn expect(&self, chunks: usize, files: usize, cancel: &Cancel) -> Result<()> {
-        let Storage::Bucket(bucket) = &self.storage else { return Ok(()) };
+    /// Lists the files, before any is read. Gives a hash of them, unless one could change and keep its stamp.
+    pub fn digest(&self, cancel: &Cancel) -> Result<Option<u64>> {
         let mut ledger = self.ledger.lock();
-        ledger.expected = ledger.expected.saturating_add(chunks);
-        if ledger.complete || ledger.expected < FEW + files / Bucket::PAGE * PER_PAGE {
-            return Ok(());
-        }
-        bucket.scan(&self.folder, ["", ""], true, cancel, |key, object| {
-            let tag = ledger.tag(object.and_then(|object| object.e_tag.as_deref()));
-            ledger.note(key, tag).map(|()| true)
-        })?;
-        ledger.complete = true;
-        Ok(())
+        Ok(self.list(&mut ledger, cancel)?.then(|| ledger.digest()))
     }
 
-    /// Reads the file with this key in the array's folder.
+    /// Notes every file in the ledger, and says whether a change to any of them would give it another stamp.
+    fn list(&self, ledger: &mut Ledger, cancel: &Cancel) -> Result<bool> {
+        let mut are_lasting = true;
+        let mut note = |file, stamp: Stamp| {
+            stamp.settle();
+            // A time in the future is from another machine's clock, which has moved on as well.
+            are_lasting &= stamp.is_lasting() || stamp.time() > now() + SECOND;
+            ledger.note_listed(file, stamp.fingerprint())
+        };
+        match &self.storage {
+            Storage::Bucket(bucket) => bucket.scan(&self.folder, ["", ""], true, cancel, |key, object| {
+                if let (Some(file), Some(object)) = (self.files.number_of(key), object) {
+                    note(file, Stamp::of_object(object))?;
+                }
+                Ok(true)
+            })?,
+            Storage::Folder(root) => {
+                for file in 0..self.files.count() {
+                    cancel.check()?;
+                    match self.keys(file).find_map(|key| root.stamp(&key).transpose()) {
+                        Some(Ok(stamp)) => note(file, stamp)?,
+                        Some(Err(error)) if error.code() == Code::Unavailable => return Err(error),
+                        // A file that may not be opened fails only the requests that need it.
+                        Some(Err(_)) | None => {}
+                    }
+                }
+            }
+        }
+        ledger.end_listing();
+        Ok(are_lasting)
+    }
+
+    /// The keys in the mount that a file may have.
+    fn keys(&self, file: usize) -> impl Iterator<Item = String> {
+        self.files.keys(file).map(|key| name::join(&self.folder, &key))
+    }
+
+    /// Reads a file, and gives its key in the mount too.
     pub fn get(
         &self,
-        key: &str,
+        file: usize,
         span: Span,
         known: Option<&Stamp>,
         memory: &Memory,
         cancel: &Cancel,
-    ) -> Result<Got> {
-        if matches!(self.storage, Storage::Bucket(_)) && self.ledger.lock().lacks(key) {
-            return Ok(Got::Absent);
+    ) -> Result<(String, Got)> {
+        let (mut key, mut got) = (String::new(), Got::Absent);
+        for candidate in self.keys(file) {
+            got = self.storage.get(&candidate, span.clone(), known, memory, cancel)?;
+            key = candidate;
+            if !matches!(got, Got::Absent) {
+                break;
+            }
         }
-        let got = self.storage.get(&name::join(&self.folder, key), span, known, memory, cancel)?;
         let stamp = match &got {
             Got::Absent => None,
             Got::Unchanged(stamp) | Got::Object(Object { stamp, .. }) => Some(stamp),
         };
+        self.check_pin(file, stamp)?;
         match (&self.storage, stamp) {
             (Storage::Folder(_), Some(stamp)) if stamp.changed_since(self.opened) => return Err(changed()),
-            (Storage::Folder(_), Some(_)) => {}
-            (Storage::Folder(root), None) => self.check_absence(root, key)?,
-            (Storage::Bucket(_), _) => {
-                let mut ledger = self.ledger.lock();
-                let tag = stamp.map_or(ABSENT, |stamp| ledger.tag(stamp.etag()));
-                ledger.note(key, tag)?;
+            (Storage::Folder(root), Some(_)) => self.note_folders(root, &key)?,
+            (Storage::Folder(root), None) => {
+                self.files.keys(file).try_for_each(|key| self.check_absence(root, &key))?
             }
+            (Storage::Bucket(_), _) => self.note_read(file, stamp)?,
         }
-        Ok(got)
+        Ok((key, got))
     }
 
-    pub fn pin(&self, key: &str, object: &Object) -> Pinned {
-        Pinned::new(&self.storage, &name::join(&self.folder, key), object)
+    /// Notes the folders between the array's own and a file, whose key in the mount this is.
+    fn note_folders(&self, root: &Folder, key: &str) -> Result<()> {
+        let mut unchecked = self.unchecked.lock();
+        unchecked
+            .extend(name::ancestors(key).filter(|above| above.len() > self.folder.len()).map(String::from));
+        let is_full = unchecked.len() >= UNCHECKED;
+        drop(unchecked);
+        if is_full { self.check_unmoved(root) } else { Ok(()) }
+    }
+
+    /// The files in a folder that is moved into place keep their old times, so only the folder shows the change.
+    fn check_unmoved(&self, root: &Folder) -> Result<()> {
+        let folders = std::mem::take(&mut *self.unchecked.lock());
+        for folder in folders {
+            root.stamp(&folder)?.filter(|stamp| !stamp.moved_since(self.opened)).ok_or_else(changed)?;
+        }
+        Ok(())
+    }
+
+    fn note_read(&self, file: usize, stamp: Option<&Stamp>) -> Result<()> {
+        let is_old = stamp.is_some_and(|stamp| stamp.time() < self.opened - LONGEST_UPLOAD);
+        self.ledger.lock().note_read(file, stamp.map_or(ABSENT, Stamp::fingerprint), is_old)
+    }
+
+    fn check_pin(&self, file: usize, stamp: Option<&Stamp>) -> Result<()> {
+        match (&self.pin, &self.storage, stamp) {
+            (None, ..) => Ok(()),
+            (Some(Pin::Hashed), _, Some(_)) if !self.ledger.lock().knows(file) => {
+                bail!(
+                    Unavailable,
+                    "it is not in the listing that the array's version is a hash of: it is new, or the listing lags"
+                )
+            }
+            (Some(Pin::Hashed), ..) => self.note_read(file, stamp),
+            (Some(Pin::Dated { version, time, .. }), _, Some(stamp)) if stamp.time() > *time => {
+                Err(changed_since(*version))
+            }
+            // A file that was removed, or came with a folder that was moved in, shows in the folders above it.
+            (Some(Pin::Dated { version, time, .. }), Storage::Folder(root), _) => {
+                for key in self.files.keys(file) {
+                    for above in self.folders_above(&key) {
+                        if root.stamp(&above)?.is_some_and(|folder| folder.time() > *time) {
+                            return Err(changed_since(*version));
+                        }
+                    }
+                }
+                Ok(())
+            }
+            (Some(Pin::Dated { version, seen, .. }), Storage::Bucket(_), Some(_)) => {
+                seen.insert(*version, file);
+                Ok(())
+            }
+            (Some(Pin::Dated { version, seen, .. }), Storage::Bucket(_), None) => {
+                if seen.contains(*version, file) { Err(changed_since(*version)) } else { Ok(()) }
+            }
+        }
+    }
+
+    /// The keys in the mount of the folders above a key in the array, from the nearest up to the array's own.
+    fn folders_above(&self, key: &str) -> impl Iterator<Item = String> {
+        name::ancestors(key)
+            .rev()
+            .map(|above| name::join(&self.folder, above).trim_end_matches('/').to_owned())
     }
 
     /// A file was missing from the start if the nearest folder above it has not changed since.
     fn check_absence(&self, root: &Folder, key: &str) -> Result<()> {
-        for above in name::ancestors(key).rev() {
-            let above = name::join(&self.folder, above).trim_end_matches('/').to_owned();
+        for above in self.folders_above(key) {
             let Some(stamp) = root.stamp(&above)? else { continue };
             if stamp.changed_since(self.opened) {
                 break;
@@ -148,12 +248,36 @@ impl Watch {
         Err(changed())
     }
 
-    /// Catches a removal that had begun when the array was opened, and has gone on.
-    pub fn verify(&self) -> Result<()> {
-        let Storage::Folder(root) = &self.storage else { return Ok(()) };
-        for folder in std::mem::take(&mut *self.witnesses.lock()) {
-            root.stamp(&folder)?.filter(|stamp| !stamp.changed_since(self.opened)).ok_or_else(changed)?;
+    /// Fails if the files that have been read may not all be of one state of the array.
+    pub fn verify(&self, cancel: &Cancel) -> Result<()> {
+        match &self.storage {
+            // This catches a removal that had begun when the array was opened, and has gone on.
+            Storage::Folder(root) => {
+                for folder in std::mem::take(&mut *self.witnesses.lock()) {
+                    root.stamp(&folder)?
+                        .filter(|stamp| !stamp.changed_since(self.opened))
+                        .ok_or_else(changed)?;
+                }
+                self.check_unmoved(root)
+            }
+            Storage::Bucket(bucket) => {
+                let doubts = self.ledger.lock().take_doubts();
+                // So a long reply that keeps raising doubts soon makes a listing, which ends them.
+                self.requests.fetch_add(doubts.len(), Relaxed);
+                let check = |(file, fingerprint)| self.check_again(bucket, file, fingerprint);
+                bucket.wait(stream::iter(doubts).map(Ok).try_for_each_concurrent(AT_ONCE, check), cancel)
+            }
         }
-        Ok(())
+    }
+
+    async fn check_again(&self, bucket: &Bucket, file: usize, fingerprint: u64) -> Result<()> {
+        let mut found = ABSENT;
+        for key in self.keys(file) {
+            if let Some(stamp) = bucket.stamp(&key).await? {
+                found = stamp.fingerprint();
+                break;
+            }
+        }
+        if found == fingerprint { Ok(()) } else { Err(changed()) }
     }
 }

@@ -98,6 +98,9 @@ fn load(g: &mut Builder, name: Arc<str>, wanted: Option<i128>, decode: bool) -> 
     match g.host().load(&name, wanted.map(version).transpose()?)? {
         Loaded::Whole(tensor) => Ok(g.source(tensor, Origin::Stored(name.to_string()))),
         Loaded::Chunked { source, packing } => {
+            if decode {
+                source.check_packing()?;
+            }
             let stored = g.chunked(source, name)?;
             packing.filter(|_| decode).map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))
         }

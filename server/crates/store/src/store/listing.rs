@@ -30,7 +30,22 @@ impl Store {
         check_name(name)?;
         let name = name.to_owned();
         self.in_mounts(cancel, move |mounts, memory, cancel| {
-            Ok(mounts.open(&name, memory, cancel)?.description().clone().into())
+            Ok(mounts.open(&name, memory, cancel)?.describe(cancel)?.into())
+        })
+        .await
+    }
+
+    /// The version to send with a read of a mounted array. `is_busy` says that a pinned read has just failed.
+    pub async fn version_of_read(
+        &self,
+        name: &str,
+        is_busy: bool,
+        cancel: &Cancel,
+    ) -> Result<crate::ReadVersion> {
+        check_name(name)?;
+        let name = name.to_owned();
+        self.in_mounts(cancel, move |mounts, memory, cancel| {
+            mounts.open(&name, memory, cancel)?.version_of_read(is_busy, cancel)
         })
         .await
     }

@@ -1,0 +1,112 @@
+//! Versions of Zarr arrays, which change when a chunk does, although no single file says so.
+//!
+//! An array of few files gets a *hashed* version: a hash of its metadata and of all its files' stamps, which
+//! a pinned load works out again. That would cost too much for a large array, which gets a *dated* version:
+//! the time at which it was described. A pinned load then refuses each file that it reads and finds newer.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use arrayd_tensor::{Cancel, Result, bail};
+
+use super::watch::Pin;
+use super::{Seen, Zarr};
+use crate::storage::{SECOND, stable_hash};
+
+/// The most files of an array whose version is hashed. On S3 they make two pages of a listing.
+const MOST_HASHED: usize = 2000;
+
+/// The bit that marks a dated version. Below it lie a time, a serial number and a check, from the top down.
+/// So any version is below 2⁵³, and JSON carries it exactly.
+const DATED: u64 = 1 << 52;
+const TIME_BITS: u32 = 28;
+const SERIAL_BITS: u32 = 6;
+const CHECK_BITS: u32 = 18;
+
+/// The unit of that time. It wraps after 194 days, and the check then fails, since it covers the whole time.
+const UNIT: i128 = SECOND / 16;
+
+/// How far another server's clock may be ahead, in units.
+const SKEW: u64 = (86_400 * SECOND / UNIT) as u64;
+
+/// How often a wait looks whether its request has been stopped.
+const POLL: i128 = SECOND / 40;
+
+/// The time at which a dated version is taken. Files have coarse times, so a write just before a
+/// description and one just after it could otherwise not be told apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Dating {
+    /// The present. The description waits until any later write is sure to have a later time.
+    Exact,
+    /// The latest time that needs no wait. A file that has only just been written is too new for it.
+    Prompt,
+}
+
+impl Zarr {
+    /// How many files a hashed version would look at, unless they are too many.
+    pub fn hashed_files(&self) -> Option<usize> {
+        Some(self.watch.files.count()).filter(|&count| count <= MOST_HASHED)
+    }
+
+    /// The array's version for clients.
+    pub fn version(&self, dating: Dating, cancel: &Cancel) -> Result<u64> {
+        self.hashed_version(cancel)?.map_or_else(|| self.dated_version(dating, cancel), Ok)
+    }
+
+    /// `None` if the files are too many, or one of them could change and keep its stamp.
+    pub fn hashed_version(&self, cancel: &Cancel) -> Result<Option<u64>> {
+        let files = if self.hashed_files().is_some() { self.watch.digest(cancel)? } else { None };
+        Ok(files.map(|files| (stable_hash([self.metadata_version(), files]) % DATED).max(1)))
+    }
+
+    /// A version that looks at no chunk. Each call gives another, since a chunk may have changed.
+    pub fn dated_version(&self, dating: Dating, cancel: &Cancel) -> Result<u64> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let opened = self.watch.opened;
+        let resolution = self.documents.iter().map(|document| document.stamp.resolution()).max().unwrap_or(0);
+        let time = match dating {
+            Dating::Exact => (opened + UNIT - 1) / UNIT,
+            Dating::Prompt => (opened - resolution) / UNIT,
+        };
+        let wait = time * UNIT + resolution - opened;
+        for waited in (0..wait).step_by(POLL as usize) {
+            cancel.check()?;
+            std::thread::sleep(Duration::from_nanos(POLL.min(wait - waited) as u64));
+        }
+        Ok(self.encode(time.max(0) as u64, SERIAL.fetch_add(1, Relaxed) % (1 << SERIAL_BITS)))
+    }
+
+    /// Holds all later reads to `version`, or fails if the array is known to have another already.
+    pub fn pin(&mut self, version: u64, seen: &Arc<Seen>, cancel: &Cancel) -> Result<()> {
+        let is_before = |time: &i128| self.documents.iter().all(|document| document.stamp.time() <= *time);
+        let pin = if version < DATED {
+            (self.hashed_version(cancel)? == Some(version)).then_some(Pin::Hashed)
+        } else {
+            self.decode(version).filter(is_before).map(|time| Pin::Dated {
+                version,
+                time,
+                seen: seen.clone(),
+            })
+        };
+        if pin.is_none() {
+            bail!(Conflict, "it does not have version {version}, or has changed since it had");
+        }
+        self.watch.pin = pin;
+        Ok(())
+    }
+
+    fn encode(&self, time: u64, serial: u64) -> u64 {
+        let check = stable_hash([self.metadata_version(), time, serial]) % (1 << CHECK_BITS);
+        DATED | ((time % (1 << TIME_BITS)) << SERIAL_BITS | serial) << CHECK_BITS | check
+    }
+
+    /// The time of a dated version in nanoseconds, if it is one of an array with this metadata.
+    fn decode(&self, version: u64) -> Option<i128> {
+        let serial = (version >> CHECK_BITS) % (1 << SERIAL_BITS);
+        let latest = (self.watch.opened / UNIT) as u64 + SKEW;
+        let age = latest.wrapping_sub(version >> (CHECK_BITS + SERIAL_BITS)) % (1 << TIME_BITS);
+        let time = latest.checked_sub(age)?;
+        (self.encode(time, serial) == version).then_some(i128::from(time) * UNIT)
+    }
+}
