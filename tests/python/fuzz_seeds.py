@@ -2,11 +2,17 @@
 
 import io
 import json
+import zipfile
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
+import numcodecs
 import numpy as np
 import pyarrow as pa
+import zarr
+from pyarrow import flight
+from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
 
 from harness import ROOT, wire
 
@@ -63,7 +69,90 @@ def _tensor_message() -> bytes:
     return bytes(sink.getvalue())
 
 
-# By kind of input: the fuzz target that reads it, and the inputs.
+def _zarr(dtype: str, **options: Any) -> bytes:
+    """An array's metadata, its `.zattrs` and its only chunk or shard, with a zero byte between them."""
+    store: dict[str, Any] = {}
+    array = zarr.create_array(store, shape=(7, 10), chunks=(4, 6), dtype=dtype, **options)
+    array[:3, :6] = _CUBE.ravel()[:18].reshape(3, 6).astype(dtype)
+    files = {key: value.to_bytes() for key, value in store.items()}
+    metadata = files.pop("zarr.json", None) or files.pop(".zarray")
+    attributes = files.pop(".zattrs", b"")
+    (chunk,) = files.values()
+    return b"\0".join([json.dumps(json.loads(metadata)).encode(), attributes, chunk])
+
+
+def _zarr_arrays() -> Iterator[bytes]:
+    packing = {
+        "scale_factor": 0.5,
+        "add_offset": 1,
+        "missing_value": [2, 3],
+        "_FillValue": -1,
+        "_Unsigned": "true",
+    }
+    yield _zarr("int16", attributes=packing, dimension_names=["y", "x"], fill_value=3)
+    yield _zarr("float32", filters=TransposeCodec(order=(1, 0)), compressors=[GzipCodec(), Crc32cCodec()])
+    yield _zarr("complex64", serializer=BytesCodec(endian="big"), compressors=BloscCodec(), fill_value=1j)
+    yield _zarr(">i4", zarr_format=2, order="F", attributes={"_ARRAY_DIMENSIONS": ["y", "x"], **packing})
+    yield _zarr("float64", zarr_format=2, compressors=numcodecs.Zlib(), fill_value=np.nan)
+    yield _zarr("bool", zarr_format=2, compressors=None)
+
+
+def _shards() -> Iterator[bytes]:
+    # Without a checksum, damage to the index reaches the code that follows it.
+    indexes: list[Any] = [[BytesCodec()], [BytesCodec(endian="big")], [BytesCodec(), Crc32cCodec()]]
+    for location in ("start", "end"):
+        for index_codecs in indexes:
+            codecs: list[Any] = [BytesCodec(), GzipCodec()] if location == "start" else [BytesCodec()]
+            sharding = ShardingCodec(
+                chunk_shape=(1, 3), codecs=codecs, index_codecs=index_codecs, index_location=location
+            )
+            yield _zarr("int16", serializer=sharding, compressors=None)
+
+
+def _npz_files() -> Iterator[bytes]:
+    for save in (np.savez, np.savez_compressed):
+        sink = io.BytesIO()
+        save(sink, a=np.arange(3), x=_CUBE[0].T)
+        yield sink.getvalue()
+    # With this limit, a small archive gets the records of one of many gigabytes.
+    sink = io.BytesIO()
+    with mock.patch("zipfile.ZIP64_LIMIT", 8), zipfile.ZipFile(sink, "w") as archive:
+        archive.comment = b"a comment"
+        for name in ("a.npy", "x.npy"):
+            archive.writestr(zipfile.ZipInfo(name), wire.encode(_CUBE[0]))
+    yield sink.getvalue()
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
+
+
+def _flight_messages(stream: bytes) -> list[bytes]:
+    """The `FlightData` of a `DoExchange` that sends an Arrow stream as `x`, and asks for it back."""
+
+    def field(number: int, content: bytes) -> bytes:
+        return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+    descriptor = flight.FlightDescriptor.for_command(json.dumps({"expr": "x"})).serialize()
+    parts = pa.ipc.MessageReader.open_stream(stream)
+    messages = [field(2, bytes(part.metadata)) + field(1000, bytes(part.body or b"")) for part in parts]
+    return [field(1, descriptor) + messages[0], *messages[1:]]
+
+
+def _framed(messages: list[bytes]) -> bytes:
+    return b"".join(b"\0" + len(message).to_bytes(4, "big") + message for message in messages)
+
+
+# Files in a mount, by kind of input: the fuzz target that reads it, and the inputs.
+FILES = {
+    "zarr": ("zarr", [*_zarr_arrays()]),
+    "shard": ("zarr", [*_shards()]),
+    "npz": ("npz", [*_npz_files()]),
+}
+
+FLIGHT_CALLS = [_flight_messages(stream) for stream in _arrow(pa.ipc.new_stream)]
+
+# The bodies of requests, by kind of input: the fuzz target that reads it, and the inputs.
 SEEDS = {
     "stream": ("tensor", [*_arrow(pa.ipc.new_stream), _tensor_message()]),
     "file": ("tensor", [*_arrow(pa.ipc.new_file)]),
@@ -76,7 +165,8 @@ SEEDS = {
 }
 
 if __name__ == "__main__":
-    for kind, (target, inputs) in SEEDS.items():
+    calls = {"flight": ("flight", [_framed(messages) for messages in FLIGHT_CALLS])}
+    for kind, (target, inputs) in (SEEDS | FILES | calls).items():
         corpus = ROOT / "tests/fuzz/corpus" / target
         corpus.mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(inputs):
