@@ -192,6 +192,21 @@ def test_every_layout_of_files_is_in_the_version(data, options):
     assert len(versions) == len(files) + 1 > 4
 
 
+@each_size
+def test_another_file_beside_the_metadata_is_no_change(data, in_folder):
+    version = in_folder.version()
+    (data / "a.zarr/notes.txt").write_text("no chunk")
+    assert in_folder.start(version) == [1, 1, 1, 0]
+
+
+@each_size
+def test_the_removal_of_all_chunks_is_noticed(data, in_folder):
+    version = in_folder.version()
+    shutil.rmtree(data / "a.zarr/c")
+    with refused("conflict"):
+        in_folder.start(version)
+
+
 def test_the_version_that_a_save_reports_can_be_loaded(out):
     name, x = f"{out.prefix}a.zarr", stores.sample((5, 6))
     version = out.server.http.put(f"/v1/arrays/{name}", content=wire.encode(x)).json()["version"]

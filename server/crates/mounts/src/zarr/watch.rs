@@ -204,13 +204,10 @@ impl Watch {
             (Some(Pin::Dated { version, time, .. }), _, Some(stamp)) if stamp.time() > *time => {
                 Err(changed_since(*version))
             }
-            // A file that was removed, or came with a folder that was moved in, shows in the folders above it.
             (Some(Pin::Dated { version, time, .. }), Storage::Folder(root), _) => {
                 for key in self.files.keys(file) {
-                    for above in self.folders_above(&key) {
-                        if root.stamp(&above)?.is_some_and(|folder| folder.time() > *time) {
-                            return Err(changed_since(*version));
-                        }
+                    if self.has_newer_folder(root, &key, *time)? {
+                        return Err(changed_since(*version));
                     }
                 }
                 Ok(())
@@ -223,6 +220,24 @@ impl Watch {
                 if seen.contains(*version, file) { Err(changed_since(*version)) } else { Ok(()) }
             }
         }
+    }
+
+    /// A file that was removed, or came with a folder that was moved in, shows in the folders above it.
+    fn has_newer_folder(&self, root: &Folder, key: &str, time: i128) -> Result<bool> {
+        let mut below: Option<String> = None;
+        for above in self.folders_above(key) {
+            let Some(folder) = root.stamp(&above)? else { continue };
+            // The array's own folder also holds files that are no chunks, such as the marker of a draft. It
+            // need not be looked at if a real folder inside it has been.
+            if above == self.folder && below.is_some_and(|below| !root.path(&below).is_symlink()) {
+                break;
+            }
+            if folder.time() > time {
+                return Ok(true);
+            }
+            below = Some(above);
+        }
+        Ok(false)
     }
 
     /// The keys in the mount of the folders above a key in the array, from the nearest up to the array's own.
