@@ -13,23 +13,11 @@ import pytest
 
 from harness import Refusal, Server, assert_same, stores
 from harness.mounts import names, refused
-from harness.proxy import Fault, Proxy
-from harness.s3 import KEYS, PRIVATE, REGION, S3
+from harness.proxy import Fault
+from harness.s3 import KEYS, PRIVATE, REGION
 from harness.waiting import eventually
 
 X = np.arange(6)
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with S3() as started:
-        yield started
-
-
-@pytest.fixture
-def proxy(s3):
-    with Proxy(s3.address) as started:
-        yield started
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ use arrayd_tensor::{Cancel, Code, Error, Memory, Result, bail, error};
 
 use crate::npy::{Archive, Npy};
 use crate::storage::{Bucket, Folder, Network, Storage};
-use crate::zarr::{Node, Zarr};
+use crate::zarr::{Node, Seen, Zarr};
 use crate::{Description, Mounted, listing, name};
 
 /// How many of its arrays the error for a whole group or npz file names.
@@ -49,6 +49,7 @@ pub struct Mounts(BTreeMap<String, Place>);
 #[derive(Debug)]
 struct Place {
     storage: Storage,
+    seen: Arc<Seen>,
     writable: bool,
 }
 
@@ -75,7 +76,8 @@ impl Mounts {
                 )),
             };
             let storage = storage.map_err(|error| error.about(format_args!("mount {name:?}")))?;
-            if places.insert(name.clone(), Place { storage, writable: *writable }).is_some() {
+            let place = Place { storage, seen: Arc::default(), writable: *writable };
+            if places.insert(name.clone(), place).is_some() {
                 bail!(InvalidArgument, "two mounts are named {name:?}");
             }
         }
@@ -100,6 +102,13 @@ impl Mounts {
     /// Reads an array's metadata afresh.
     pub fn open(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
         self.find(name, memory, cancel).map_err(about(name))
+    }
+
+    /// Opens an array whose chunks must be those that it had at `version`.
+    pub fn open_at(&self, name: &str, version: u64, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
+        let mut array = self.open(name, memory, cancel)?;
+        array.pin(version, &self.place(name)?.seen, cancel)?;
+        Ok(array)
     }
 
     /// Up to `size` arrays whose names start with `prefix` and sort after `after`, in order.

@@ -12,7 +12,7 @@ mod table;
 mod temporary;
 mod version;
 
-pub use arrayd_mounts::{Batch as ZarrBatch, Mount, Mounts, NewArray as NewZarr};
+pub use arrayd_mounts::{Batch as ZarrBatch, Mount, Mounts, NewArray as NewZarr, ReadVersion};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
 pub use metadata::{Metadata, ZarrMetadata};

@@ -211,7 +211,7 @@ impl Batch {
         )
         .map_err(about(name))?
         {
-            Node::Array(array) => Ok(array.description.into()),
+            Node::Array(array) => Ok(array.describe(cancel)?.into()),
             _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
         };
         self.drafts.values().map(describe).collect()
