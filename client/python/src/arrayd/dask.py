@@ -62,7 +62,8 @@ class _Source:
         with contextlib.suppress(ValueError):
             get_worker()
             url = os.environ.get("ARRAYD_URL") or url
-        whole = _blocks(url).load(self.name)
+        # It is not pinned. Servers number versions differently, and to describe a large array takes a listing.
+        whole = _blocks(url)._tensor("load", self.name)
         if (whole.dtype, whole.shape) != (self.dtype, self.shape):
             found = f"{whole.dtype} of shape {whole.shape}"
             raise error("conflict", f"array {self.name!r} is {found} here, and was not when Dask loaded it")
