@@ -164,6 +164,33 @@ def test_eig_gives_unit_eigenvectors(server, name):
         assert max(gaps.min(-1).max(), gaps.min(-2).max()) <= 100 * rounding(x) * np.abs(x).max()
 
 
+def graded(x, ratio):
+    scales = ratio ** np.arange(len(x))
+    return x * scales / scales[:, None]
+
+
+UNBALANCED = {
+    "graded": graded(normal((6, 6)), 1e10),
+    "graded and complex": graded(normal((40, 40), "complex128"), 8.0),
+    "beyond one scale": np.array([[1, 1e200], [1e-200, 1]]),
+    "companion": np.polynomial.polynomial.polycompanion(np.poly(10.0 ** np.arange(-4, 5))[::-1]),
+    "lower triangular": np.tril(np.ones((5, 5))),
+    "partly triangular": np.array([[2, 0, 0, 0], [1, 1, 1e9, 0], [3, 1e-9, 1, 0], [1, 1, 1, 5]]),
+}
+
+
+@pytest.mark.parametrize("name", UNBALANCED)
+def test_eig_balances_a_matrix_as_numpy_does(server, name):
+    x = UNBALANCED[name]
+    w, v, alone = server.run("r = linalg.eig(x); r.eigenvalues, r.eigenvectors, linalg.eigvals(x)", x=x)
+    expected = np.linalg.eigvals(x)
+    for values in (w, alone):
+        gaps = np.abs(values[:, None] - expected)
+        assert max(gaps.min(0).max(), gaps.min(1).max()) <= 100 * rounding(x) * np.abs(expected).max()
+    assert np.abs(x @ v - v * w).max() <= rounding(x) * np.abs(x).max()
+    assert np.abs(np.linalg.norm(v, axis=0) - 1).max() <= rounding(x)
+
+
 @pytest.mark.parametrize(("x", "dtype"), [([[2, 1], [1, 3]], "float32"), ([[0, -1], [1, 0]], "complex64")])
 def test_eigenvalues_are_complex_only_if_they_must_be(server, x, dtype):
     assert {part.dtype.name for part in server.run("linalg.eig(x)", x=np.array(x, np.float32))} == {dtype}

@@ -9,6 +9,7 @@ use faer::linalg::solvers::Solve;
 use faer::{Mat, MatMut, MatRef, Side};
 use num_complex::Complex64;
 
+use crate::balance::Balance;
 use crate::element::Element;
 
 /// A matrix of `float64` or `complex128`, which is not empty.
@@ -249,7 +250,9 @@ fn eig<T: Element>(a: MatRef<'_, T>, out: &mut [Complex64], vectors: bool) -> Re
         out[n..].iter_mut().step_by(n + 1).for_each(|x| *x = Complex64::ONE);
         return Ok(());
     }
-    let (a, scale) = normalised(a);
+    let (balance, balanced) = Balance::of(a);
+    let (a, scale) = normalised(balanced.as_ref());
+    drop(balanced);
     let failed = |_| no_convergence("eigenvalues");
     if !vectors {
         write(a.eigenvalues().map_err(failed)?.into_iter().map(|value| value * scale), out);
@@ -257,14 +260,16 @@ fn eig<T: Element>(a: MatRef<'_, T>, out: &mut [Complex64], vectors: bool) -> Re
     }
     let eigen = a.eigen().map_err(failed)?;
     let rest = write(elements(eigen.S().column_vector().as_mat()).map(|value| value * scale), out);
+    drop(a);
+    let vectors = balance.restore(eigen.U());
     // As in LAPACK, each vector has length 1, and its largest element is real.
     let factor = |j: usize| {
-        let vector = || elements(eigen.U().col(j).as_mat());
+        let vector = || elements(vectors.col(j).as_mat());
         let largest = vector().max_by(|x, y| x.norm().total_cmp(&y.norm())).unwrap_or(Complex64::ONE);
         let length = vector().map(Complex64::norm).fold(0.0, f64::hypot);
         largest.conj() / largest.norm().copysign(largest.re) / length
     };
     let factors: Vec<_> = (0..n).map(factor).collect();
-    write(elements(eigen.U()).zip(factors.iter().cycle()).map(|(x, factor)| x * factor), rest);
+    write(elements(vectors.as_ref()).zip(factors.iter().cycle()).map(|(x, factor)| x * factor), rest);
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! The libraries behind them are generic and slow to compile. Nothing public here is generic and
 //! nothing here knows the graph, so they are instantiated once, and seldom again.
 
+mod balance;
 mod element;
 pub mod factor;
 pub mod fourier;
