@@ -148,6 +148,85 @@ def test_a_large_gradient_is_right_across_tiles(server):
     assert_allclose(server.run(f"grad({expr}, x)", x=x, rows=rows), expected, rtol=1e-9, atol=1e-11)
 
 
+def derivative(order):
+    """The program for a derivative of each element of `y` with respect to its own element of `x`."""
+    return "; y = grad(sum(y), x)" * order
+
+
+UNDERFLOWING = [
+    np.array([1e-200, 1e-200, 1e200]),
+    np.array([2, 1e-200, 1e-200, 1e200, 3]),
+    np.array([1e-170, 1e-170, 7, 1e170, 0, 5, 2]),
+    np.array([1e-30, 1e-30, 1e30, 2], np.float32),
+    np.array([1e-200j, 1e-200, 1e200 + 1e200j]),
+    np.array([3.0, 0, 2, 0, 5, 7]),
+    np.array([0.0]),
+]
+
+
+@pytest.mark.parametrize("x", UNDERFLOWING, ids=str)
+def test_a_product_that_underflows_on_its_way_keeps_its_gradient(server, x):
+    # A long double holds every product of these factors.
+    wide = x.astype(np.clongdouble if x.dtype.kind == "c" else np.longdouble)
+    exact = [np.delete(wide, at).prod() for at in range(len(x))]
+    actual = server.run("vjp(prod(x), x, 1)", x=x)
+    info = np.finfo(x.dtype)
+    assert_allclose(actual, np.array(exact).astype(x.dtype), rtol=8 * info.eps, atol=info.tiny, strict=True)
+
+
+@pytest.mark.parametrize("x", UNDERFLOWING, ids=str)
+def test_the_gradient_of_a_running_product_that_underflows_is_jaxs(server, x):
+    y, pull_back = jax.vjp(jnp.cumprod, x)
+    actual, info = server.run("vjp(cumprod(x), x, ones_like(x))", x=x), np.finfo(x.dtype)
+    assert_allclose(actual, pull_back(np.ones_like(y))[0], rtol=8 * info.eps, atol=info.tiny, strict=True)
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3], [0, 2, 1, 3], [2, 3, 0, 1]])
+def test_the_gradient_of_a_product_holds_whichever_partial_products_leave_the_range(server, order):
+    x = np.array([2.0**-700, 2.0**-600, 2.0**600, 2.0**700])[order]
+    assert_same(server.run("grad(prod(x), x)", x=x), 1 / x)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((100_003,), 0), ((7, 1001, 30), 1), ((30_000, 11), 1)])
+@pytest.mark.parametrize("function", ["cumprod", "prod"])
+def test_the_gradient_of_products_is_right_across_tiles(server, function, shape, axis):
+    x = np.random.default_rng(0).uniform(0.99, 1.01, shape)
+    y = getattr(np, function)(x, axis)
+    from_end = (
+        np.flip(np.flip(y, axis).cumsum(axis), axis) if function == "cumprod" else np.expand_dims(y, axis)
+    )
+    assert_allclose(server.run(f"grad(sum({function}(x, {axis})), x)", x=x), from_end / x, rtol=1e-11)
+
+
+@pytest.mark.parametrize("function", ["cumprod", "prod"])
+def test_second_derivatives_of_products_with_zeros_are_jaxs(server, function):
+    x, direction = np.array([3.0, 0, 0.5, 0, 5, 7, -2]), np.arange(1.0, 8)
+    slope = jax.grad(lambda x: getattr(jnp, function)(x).sum())
+    expected = jax.jit(jax.grad(lambda x: slope(x) @ direction))(x)
+    actual = server.run(f"grad(grad(sum({function}(x)), x) @ d, x)", x=x, d=direction)
+    assert_allclose(actual, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("order", range(7))
+def test_sinc_has_every_derivative_at_and_near_zero(server, order, dtype):
+    x = np.array([0, 1e-30, -1e-9, 1e-4, 0.01, -0.3, 0.63, 0.64, 1, 2.5], dtype)
+    # sinc(x) is the integral of cos(pi * s * x) as s goes from 0 to 1, and so are its derivatives.
+    nodes, weights = np.polynomial.legendre.leggauss(24)
+    rates = np.pi * (nodes + 1) / 2
+    expected = ((1j * rates) ** order * np.exp(1j * rates * x[:, None])).real @ weights / 2
+    actual = server.run("y = sinc(x)" + derivative(order) + "; grad(sum(y), x); y", x=x)
+    assert_allclose(actual, expected, rtol=0, atol=16 * np.finfo(dtype).eps * np.pi**order)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_the_derivatives_of_sinc_at_zero_are_jaxs(server, order):
+    function = jnp.sinc
+    for _ in range(order):
+        function = jax.grad(function)
+    assert_allclose(server.run("x = 0.0; y = sinc(x)" + derivative(order)), function(0.0), rtol=1e-15)
+
+
 @pytest.mark.parametrize(
     ("program", "message"),
     [

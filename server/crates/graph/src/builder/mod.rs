@@ -113,6 +113,7 @@ pub struct Builder<'h> {
     masks: FxHashMap<usize, crate::Mask>,
     /// Values that were read as plain numbers, each with the number of nodes at the time.
     escapes: Vec<(usize, Value)>,
+    has_variables: bool,
     /// Last, so that it outlives what it covers.
     charge: Charge,
 }
@@ -134,6 +135,7 @@ impl<'h> Builder<'h> {
             shared: FxHashMap::default(),
             masks: FxHashMap::default(),
             escapes: Vec::new(),
+            has_variables: false,
         })
     }
 
@@ -269,7 +271,13 @@ impl<'h> Builder<'h> {
 
     /// `x` as something that a gradient can be taken with respect to.
     pub fn variable(&mut self, x: &Value) -> Value {
+        self.has_variables = true;
         self.push(Primitive::Variable, smallvec![x.clone()], x.dtype, x.shape.clone(), x.resident.clone())
+    }
+
+    /// Whether there is a variable so far, so that what is built next may be differentiated.
+    pub fn has_variables(&self) -> bool {
+        self.has_variables
     }
 
     /// All of `value`, at hand.

@@ -142,12 +142,43 @@ fn angle(g: &mut Builder, z: Value, degrees: bool) -> Result<Value> {
 fn sinc(g: &mut Builder, x: Value) -> Result<Value> {
     let x = inexact(g, &x)?;
     let angle = pair(g, Function::Multiply, &x, PI)?;
+    if g.has_variables() {
+        let widened = g.cast(&angle, x.dtype().working())?;
+        let quotient = smooth_sine_over_angle(g, &widened)?;
+        return g.cast(&quotient, x.dtype());
+    }
     // At so small an angle the quotient rounds to its limit.
     let small = g.scalar(Scalar::Float(Limits::of(x.dtype()).epsilon), x.dtype())?;
     let is_nonzero = g.cast(&angle, DType::Bool)?;
     let angle = choose(g, &is_nonzero, &angle, &small)?;
     let sine = single(g, Function::Sin, &angle)?;
     combine(g, Function::Divide, &sine, &angle)
+}
+
+/// `sin(t) / t`, in a slower form whose derivatives are accurate too. Those of the quotient lose all
+/// their digits to cancellation as `t` nears 0, so the Taylor series stands in for it there.
+fn smooth_sine_over_angle(g: &mut Builder, angle: &Value) -> Result<Value> {
+    const RADIUS: f64 = 2.0;
+    // Within the radius, this many terms make the first ten derivatives exact to rounding.
+    let terms = if angle.dtype().real() == DType::Float32 { 13 } else { 17 };
+    let size = single(g, Function::Absolute, angle)?;
+    let is_near = pair(g, Function::Less, &size, RADIUS)?;
+    // Each form gets a harmless angle where the other is used, since zero times a NaN would spoil the gradient.
+    let zero = g.scalar(Scalar::Int(0), angle.dtype())?;
+    let (near, far) = (choose(g, &is_near, angle, &zero)?, choose(g, &is_near, 1.0, angle)?);
+    let square = pair(g, Function::Multiply, &near, &near)?;
+    let next =
+        |(k, coefficient): &(i32, f64)| Some((k + 1, -coefficient / f64::from((2 * k + 2) * (2 * k + 3))));
+    let coefficients: Vec<_> =
+        std::iter::successors(Some((0, 1.0)), next).take(terms).map(|(_, c)| c).collect();
+    let mut series = g.scalar(Scalar::Float(coefficients[terms - 1]), angle.dtype())?;
+    for &coefficient in coefficients[..terms - 1].iter().rev() {
+        let higher = pair(g, Function::Multiply, &square, &series)?;
+        series = pair(g, Function::Add, &higher, coefficient)?;
+    }
+    let sine = single(g, Function::Sin, &far)?;
+    let quotient = pair(g, Function::Divide, &sine, &far)?;
+    choose(g, &is_near, &series, &quotient)
 }
 
 fn i0(g: &mut Builder, x: Value) -> Result<Value> {

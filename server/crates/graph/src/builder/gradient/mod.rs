@@ -4,6 +4,7 @@
 //! conjugation. The cotangents of 16-bit floats are carried in `float32`.
 
 mod derivatives;
+mod products;
 mod term;
 mod transposes;
 

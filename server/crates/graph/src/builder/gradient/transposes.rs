@@ -53,7 +53,7 @@ impl Builder<'_> {
             &Primitive::Scatter { axis, .. } => self.transpose_writes(&inputs[1], axis, ct),
             &Primitive::Scan { reducer: Reducer::Sum, axis } => self.sums_from_end(ct, axis),
             &Primitive::Scan { reducer: Reducer::Product, axis } => {
-                self.transpose_products(x, node, axis, ct)
+                self.transpose_running_product(x, axis, ct)
             }
             Primitive::Scan { .. } => Err(no_rule("a running minimum or maximum")),
             Primitive::MatMul => {
@@ -153,15 +153,7 @@ impl Builder<'_> {
         let ct = self.broadcast(ct, &x.shape)?;
         match reducer {
             Reducer::Sum => Ok(ct),
-            // The product of all the others, without a division that a zero would spoil.
-            Reducer::Product => {
-                let before = self.products_before(x, axis)?;
-                let flipped = self.flip(x, axis)?;
-                let after = self.products_before(&flipped, axis)?;
-                let after = self.flip(&after, axis)?;
-                let others = self.map(Function::Multiply, &[&before, &after])?;
-                self.map(Function::Multiply, &[&ct, &others])
-            }
+            Reducer::Product => self.transpose_product(x, axis, &ct),
             Reducer::Min | Reducer::Max => {
                 let (algebra, axes) =
                     (Algebra::new(self), (0..x.rank()).map(|at| at == axis).collect::<Vec<_>>());
@@ -177,33 +169,10 @@ impl Builder<'_> {
         }
     }
 
-    fn products_before(&mut self, x: &Value, axis: usize) -> Result<Value> {
-        let first = self.slice(x, axis, 0..1)?;
-        let parts =
-            [self.full(Scalar::Int(1), x.dtype, &first.shape)?, self.slice(x, axis, 0..x.shape[axis] - 1)?];
-        let shifted = self.concat(&parts, axis)?;
-        self.scan(Reducer::Product, &shifted, axis)
-    }
-
     fn sums_from_end(&mut self, x: &Value, axis: usize) -> Result<Value> {
         let flipped = self.flip(x, axis)?;
         let sums = self.scan(Reducer::Sum, &flipped, axis)?;
         self.flip(&sums, axis)
-    }
-
-    /// A running product depends on a zero factor only until the second zero.
-    fn transpose_products(&mut self, x: &Value, y: &Value, axis: usize, ct: &Value) -> Result<Value> {
-        let algebra = Algebra::new(self);
-        let (x, y, ct) = (algebra.term(x), algebra.term(y), algebra.term(ct));
-        let from_end = |g: &mut Builder, terms: &Value| g.sums_from_end(terms, axis);
-        let is_zero = x.equals(0.0);
-        let factors = is_zero.select(x.constant(1.0), x);
-        let zeros = is_zero
-            .then(|g, flags| g.cast(flags, DType::Int64))
-            .then(|g, flags| g.scan(Reducer::Sum, flags, axis));
-        let without_zero =
-            factors.then(|g, factors| g.scan(Reducer::Product, factors, axis)).only(zeros.equals(1.0));
-        algebra.value(is_zero.select((ct * without_zero).then(from_end), (ct * y).then(from_end) / factors))
     }
 
     /// Of the updates that are written to one place, only the last counts.
