@@ -114,11 +114,31 @@ def test_every_example_agrees_with_numpy(server):
         ("haning(5)", "hanning"),
         ("sum(arange(3), axes=0)", "axis"),
         ("take([1], [0], mode='warp')", "wrap"),
+        ("rfft([1, 2])", "fft.rfft"),
     ],
 )
 def test_a_misspelling_is_refused_with_the_nearest_name(server, expr, nearest):
     with pytest.raises(Refusal, match=f"invalid_argument.*{nearest}"):
         server.run(expr)
+
+
+@pytest.mark.parametrize(
+    ("expr", "cause"),
+    [
+        ("x", 'unknown name "x": the request has no inputs'),
+        ("scipy.signal.welch([1, 2])", "arrayd does not have the module scipy"),
+        ("math.sqrt(2)", "arrayd does not have the module math"),
+        ("polyfit([1, 2], [3, 4], 1)", 'unknown op "polyfit": arrayd has no function of this name'),
+        ("np.linalg.expm(eye(2))", 'unknown op "linalg.expm": arrayd has no function of this name'),
+        ("take([1], [0], mode='nearest')", 'expected one of "raise", "wrap", "clip", "fill"'),
+        ("sum([1], out=None)", 'unknown argument "out"; expected one of "x"'),
+    ],
+)
+def test_a_name_with_none_near_it_is_refused_with_the_cause(server, expr, cause):
+    with pytest.raises(Refusal) as refusal:
+        server.run(expr)
+    assert cause in refusal.value.detail
+    assert "did you mean" not in refusal.value.detail
 
 
 @pytest.mark.parametrize("expr", ["tril()", "tril([1], 0, 0)", "tril([1], 0, k=0)", "hanning(5, True)"])

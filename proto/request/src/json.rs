@@ -5,7 +5,9 @@ use std::time::Duration;
 use arrayd_formats::json::{Reader, TensorObject, Token};
 use arrayd_tensor::{Charge, Error, Memory, Result, Scalar, bail, error};
 
-use crate::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, Program, Request, Step, did_you_mean};
+use crate::{
+    Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_VALUES, Program, Request, Step, hint_or_choices, long_list,
+};
 
 const REQUEST_KEYS: [&str; 6] = ["expr", "steps", "inputs", "outputs", "device", "timeout"];
 const STEP_KEYS: [&str; 4] = ["id", "op", "args", "kwargs"];
@@ -13,41 +15,35 @@ const STEP_KEYS: [&str; 4] = ["id", "op", "args", "kwargs"];
 /// The keys that stand alone in an object and say what kind of argument it is.
 const TAGS: [&str; 5] = ["ref", "float", "complex", "slice", "ellipsis"];
 
-/// An argument with more numbers than this becomes a tensor, since an item of an [`Arg::List`]
-/// takes some fifty times the room of its text.
-const LONG_LIST: usize = 4096;
-
-/// The most arguments, list items and names in a request, apart from the elements of tensors.
-const MAX_VALUES: usize = 1_000_000;
-
 impl Request {
     /// Reads a request. Its tensors are charged to `memory`.
     pub fn from_json(text: &[u8], memory: &Memory) -> Result<Self> {
-        Reader::parse(text, |reader| Builder::new(memory)?.request(reader))
+        Reader::parse(text, |reader| Builder::new(text, memory)?.request(reader))
     }
 }
 
 impl Arg {
     /// Reads one argument of a step.
     pub fn from_json(text: &[u8], memory: &Memory) -> Result<Self> {
-        Reader::parse(text, |reader| Builder::new(memory)?.arg(reader, 0))
+        Reader::parse(text, |reader| Builder::new(text, memory)?.arg(reader, 0))
     }
 
     /// Reads one input: a number, a boolean, a string or a tensor, which a list is too.
     pub fn input_from_json(text: &[u8], memory: &Memory) -> Result<Self> {
-        Reader::parse(text, |reader| Builder::new(memory)?.input(reader))
+        Reader::parse(text, |reader| Builder::new(text, memory)?.input(reader))
     }
 }
 
 /// Reads an object of arguments by name.
 pub fn arguments_from_json(text: &[u8], memory: &Memory) -> Result<Vec<(String, Arg)>> {
-    Reader::parse(text, |reader| Builder::new(memory)?.arguments(reader))
+    Reader::parse(text, |reader| Builder::new(text, memory)?.arguments(reader))
 }
 
 /// Builds values from JSON, charging for them while it does, so that a request which memory
 /// cannot hold is refused as it is read.
 struct Builder<'m> {
     memory: &'m Memory,
+    text_len: usize,
     charge: Charge,
     /// The bytes that the values take. The charge follows in strides, which small requests never reach.
     bytes: usize,
@@ -55,8 +51,8 @@ struct Builder<'m> {
 }
 
 impl<'m> Builder<'m> {
-    fn new(memory: &'m Memory) -> Result<Self> {
-        Ok(Self { memory, charge: memory.charge(0)?, bytes: 0, values: 0 })
+    fn new(text: &[u8], memory: &'m Memory) -> Result<Self> {
+        Ok(Self { memory, text_len: text.len(), charge: memory.charge(0)?, bytes: 0, values: 0 })
     }
 
     fn account(&mut self, bytes: usize) -> Result<()> {
@@ -206,9 +202,9 @@ impl<'m> Builder<'m> {
             // read the same text up to forty times.
             Token::List
                 if depth < 2
-                    && let Some(tensor) = reader.long_list(LONG_LIST, self.memory)? =>
+                    && let Some(list) = long_list::read(reader, self.text_len, self.memory)? =>
             {
-                Arg::from(tensor)
+                Arg::Numbers(list.into())
             }
             Token::List => Arg::List(self.list(reader, depth + 1)?),
             Token::Object => self.object(reader, depth)?,
@@ -277,5 +273,5 @@ fn seconds(reader: &mut Reader) -> Result<Duration> {
 fn unknown_field(key: &str, known: impl IntoIterator<Item = &'static str>) -> Error {
     // Cut, so that a long key leaves room in the message for the hint.
     let shown = &key[..key.floor_char_boundary(64)];
-    error!(InvalidArgument, "unknown field {shown:?}{}", did_you_mean(key, known))
+    error!(InvalidArgument, "unknown field {shown:?}{}", hint_or_choices(key, known))
 }

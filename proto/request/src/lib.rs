@@ -1,9 +1,14 @@
 //! The one request type that every front end builds and the engine runs.
 
 mod json;
+mod long_list;
 mod nearest;
+mod numbers;
 mod request;
 
 pub use json::arguments_from_json;
-pub use nearest::did_you_mean;
-pub use request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_TEXT, Origin, Program, Request, Step};
+pub use nearest::{did_you_mean, hint_or_choices};
+pub use numbers::{Item, LONG_LIST, NumberList, Packer, Survey};
+pub use request::{
+    Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_TEXT, MAX_VALUES, Origin, Program, Request, Step,
+};

@@ -5,13 +5,16 @@ use std::time::Duration;
 
 use arrayd_tensor::{Error, Position, Result, Scalar, Tensor, error};
 
-use crate::did_you_mean;
+use crate::{NumberList, hint_or_choices};
 
 /// The most steps in a program.
 pub const MAX_STEPS: usize = 100_000;
 
 /// The most bytes in a program's text.
 pub const MAX_TEXT: usize = 1 << 20;
+
+/// The most arguments, list items and names in a JSON request, apart from tensors and long lists of numbers.
+pub const MAX_VALUES: usize = 1_000_000;
 
 /// The deepest that lists may nest in an argument.
 pub const MAX_ARG_DEPTH: usize = 40;
@@ -99,6 +102,8 @@ pub enum Arg {
     Str(String),
     /// A list, which may hold references.
     List(Vec<Arg>),
+    /// A long list of numbers, which means just what the same [`List`](Self::List) would.
+    Numbers(Box<NumberList>),
     /// A tensor, boxed so that a long list of numbers stays small.
     Tensor(Box<Tensor>),
     /// An input or an earlier step by its name, or an item of a tuple as `name.0`.
@@ -116,6 +121,7 @@ impl Arg {
             Self::Str(text) | Self::Ref(text) => text.len(),
             Self::List(list) => footprint(list),
             Self::Slice(parts) => footprint(&parts[..]),
+            Self::Numbers(_) => size_of::<NumberList>(),
             Self::Tensor(_) => size_of::<Tensor>(),
             Self::None | Self::Number(_) | Self::Ellipsis => 0,
         }
@@ -161,7 +167,7 @@ impl FromStr for Device {
     fn from_str(name: &str) -> Result<Self> {
         let all = [Self::Auto, Self::Cpu, Self::Gpu];
         all.into_iter().find(|device| device.name() == name).ok_or_else(|| {
-            error!(InvalidArgument, "unknown device {name:?}{}", did_you_mean(name, all.map(Self::name)))
+            error!(InvalidArgument, "unknown device {name:?}{}", hint_or_choices(name, all.map(Self::name)))
         })
     }
 }

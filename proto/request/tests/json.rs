@@ -13,6 +13,7 @@ fn show(arg: &Arg) -> String {
         Arg::Number(number) => number.to_string(),
         Arg::Str(text) => format!("{text:?}"),
         Arg::List(items) => format!("[{}]", join(items)),
+        Arg::Numbers(list) => format!("packed {}{}", list.dtype(), Tuple(list.shape())),
         Arg::Tensor(tensor) => format!("{}{}", tensor.dtype(), Tuple(tensor.shape())),
         Arg::Ref(name) => name.clone(),
         Arg::Slice(bounds) => format!("slice({})", join(&bounds[..])),
@@ -115,14 +116,14 @@ fn limits_hold_to_the_last_unit() {
 }
 
 #[test]
-fn a_long_list_of_numbers_becomes_a_tensor_and_any_other_is_charged() {
+fn a_long_list_of_numbers_is_packed_and_any_other_is_charged() {
     let memory = Memory::new(2 << 20);
     let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
     let (x, arrays) = (list("[1, 2]", 50_000), [list("true", 5000), list("0.5", 6000)].join(","));
     let arguments =
         arguments_from_json(format!(r#"{{"x": {x}, "y": [{arrays}]}}"#).as_bytes(), &memory).unwrap();
-    assert_eq!(show(&arguments[0].1), "int64(50000, 2)");
-    assert_eq!(show(&arguments[1].1), "[bool(5000,), float64(6000,)]");
+    assert_eq!(show(&arguments[0].1), "packed int64(50000, 2)");
+    assert_eq!(show(&arguments[1].1), "[packed bool(5000,), packed float64(6000,)]");
     drop(arguments);
 
     assert_eq!(Arg::from_json(list("null", 100_000).as_bytes(), &memory).unwrap_err().code(), Code::TooLarge);

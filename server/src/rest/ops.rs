@@ -2,7 +2,7 @@
 
 use arrayd_engine::{Op, Param, catalogue, find_op};
 use arrayd_request::{Arg, arguments_from_json};
-use arrayd_tensor::{Code, Error, Result, bail};
+use arrayd_tensor::{Code, Error, Memory, Result, bail};
 
 use super::body::{Content, typed_value};
 use super::call::{Call, Named};
@@ -62,7 +62,7 @@ pub async fn call(Named(name, mut call): Named) -> Answer {
     let style = results::style(&mut query, &call.headers)?;
     let options = Options::take(&mut query)?;
     let (mut args, mut kwargs) = read_arguments(&mut call, query).await?;
-    spread_variadic(op, &mut args, &mut kwargs)?;
+    spread_variadic(op, &mut args, &mut kwargs, call.engine.memory())?;
     let request = options.apply(single_step(&name, args, kwargs));
     let reply = call.engine.run(request, results::terms(style, &call)).await?;
     results::respond(reply, style, call).await
@@ -95,7 +95,12 @@ async fn read_arguments(call: &mut Call, query: Query) -> Result<(Vec<Arg>, Vec<
 
 /// Here every argument has a name, but `*keys` takes none. So a list under that name is spread out,
 /// behind the arguments that come before it.
-fn spread_variadic(op: &Op, args: &mut Vec<Arg>, kwargs: &mut Vec<(String, Arg)>) -> Result<()> {
+fn spread_variadic(
+    op: &Op,
+    args: &mut Vec<Arg>,
+    kwargs: &mut Vec<(String, Arg)>,
+    memory: &Memory,
+) -> Result<()> {
     let mut take = |param: &Param| {
         let at = kwargs
             .iter()
@@ -112,6 +117,7 @@ fn spread_variadic(op: &Op, args: &mut Vec<Arg>, kwargs: &mut Vec<(String, Arg)>
     }
     match spread {
         Arg::List(items) => args.extend(items),
+        Arg::Numbers(list) => args.extend(list.spread(memory)?),
         single => args.push(single),
     }
     Ok(())

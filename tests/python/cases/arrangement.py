@@ -251,6 +251,7 @@ can_cast(zeros(2, int8), int16)
 can_cast(int8, int16, "mostly")
 isdtype(int8, "whole")
 finfo(int8)
+1 + finfo(float32).eps / 4 == 1, finfo(float16).max * 2, ones(1, float32) + finfo(float64).eps
 iinfo(float32)
 moveaxis(zeros((2, 3)), (0, 1), 0)
 broadcast_shapes()

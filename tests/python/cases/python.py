@@ -116,6 +116,13 @@ a, b = 1, 2; a, b = b, a; a - b
 a, b = 1, 2, 3; a
 a, b = arange(3); a
 a, b = 3; a
+setattr(array([1 + 2j, complex(3, inf), complex(4, -0.0)], complex64), "real", [nan, 5, -0.0])
+setattr(array([[complex(inf, 1)], [complex(-0.0, nan)]]), "imag", inf)
+setattr(arange(3), "real", 2.5), setattr(ones(2, complex64), name="imag", value=arange(2))
+setattr(arange(3.0), "imag", 1)
+setattr(ones(3, complex128), "real", [1, 2])
+setattr(ones(3, complex128), "real", 1j)
+setattr(ones(3, uint8), "real", 300)
 unpack((1, 2.5), 2)
 unpack((1, 2.5), 3)
 let(arange(3))

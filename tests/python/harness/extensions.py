@@ -68,6 +68,12 @@ def setitem(x: Any, value: Any, *keys: Any) -> Any:
     return changed
 
 
+def set_attribute(x: Any, name: str, value: Any) -> Any:
+    changed = np.array(x)
+    setattr(changed, name, value)
+    return changed
+
+
 def unpack(items: Any, count: int) -> tuple[Any, ...]:
     if len(unpacked := tuple(items)) != count:
         raise ValueError(f"expected {count} values to unpack")

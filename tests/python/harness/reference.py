@@ -56,6 +56,7 @@ _NUMPY: dict[str, Any] = {
     "where": bfloat16.where,
     "astype": lambda x, *args, device=None, **options: np.asarray(x).astype(*args, **options),
     "dtype": lambda x: x.dtype if isinstance(x, np.ndarray | np.generic) else np.dtype(x),
+    "setattr": extensions.set_attribute,
     "let": lambda x: x,
     "item": lambda x, *args: np.asarray(x).item(*args),
 }

@@ -39,7 +39,7 @@ def _block_reduce(x: Any, block: Any = 2, func: str = "sum", cval: Any = 0) -> A
 def _finfo(of: Any) -> Any:
     info = float_info(np.result_type(of))
     sizes = ("eps", "max", "min", "smallest_normal", "tiny", "smallest_subnormal")
-    return SimpleNamespace(bits=info.bits, dtype=info.dtype, **{n: float(getattr(info, n)) for n in sizes})
+    return SimpleNamespace(bits=info.bits, dtype=info.dtype, **{n: getattr(info, n) for n in sizes})
 
 
 _REDUCTIONS = """

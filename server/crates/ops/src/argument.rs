@@ -10,9 +10,12 @@ use crate::object::Object;
 use crate::promotion::Operand;
 
 /// No list of axes, lengths or bounds is valid beyond this, so a longer one is not computed.
-const LONGEST_LIST: usize = 64;
+const LONGEST_PER_AXIS: usize = 64;
 
 pub(crate) trait Argument: Sized {
+    /// Whether a list of these has one entry for each axis.
+    const IS_PER_AXIS: bool = false;
+
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self>;
 }
 
@@ -56,6 +59,8 @@ pub(crate) fn rounded_number(g: &mut Builder, object: &Object) -> Result<Scalar>
 }
 
 impl Argument for i128 {
+    const IS_PER_AXIS: bool = true;
+
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
         match object {
             Object::Tensor(x) if x.rank() == 0 && x.dtype().is_integer() => {
@@ -66,6 +71,22 @@ impl Argument for i128 {
             Object::Number(Scalar::Bool(value)) => Ok((*value).into()),
             other => bail!(UnsupportedDtype, "expected an integer, not {other}"),
         }
+    }
+}
+
+/// An integer in a list that may be of any length, such as an axis that can be named again and again.
+#[derive(Clone, Copy)]
+pub(crate) struct Repeatable(pub i128);
+
+impl Repeatable {
+    pub fn integers(list: Vec<Self>) -> Vec<i128> {
+        list.into_iter().map(|Self(value)| value).collect()
+    }
+}
+
+impl Argument for Repeatable {
+    fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
+        i128::from_object(g, object).map(Self)
     }
 }
 
@@ -104,6 +125,8 @@ impl Argument for DType {
 }
 
 impl<T: Argument> Argument for Option<T> {
+    const IS_PER_AXIS: bool = T::IS_PER_AXIS;
+
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
         match object {
             Object::None => Ok(None),
@@ -112,24 +135,40 @@ impl<T: Argument> Argument for Option<T> {
     }
 }
 
-/// A short list, a 1-d tensor, or one item alone, as NumPy takes shapes and axes.
+/// A list, a 1-d tensor, or one item alone, as NumPy takes shapes and axes.
 impl<T: Argument> Argument for Vec<T> {
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self> {
-        let check = |len: usize| match len {
-            0..=LONGEST_LIST => Ok(()),
-            _ => bail!(InvalidArgument, "expected one entry for each axis, not {len} entries"),
+        let admit = |g: &mut Builder, len: usize| match len {
+            0..=LONGEST_PER_AXIS => Ok(()),
+            _ if T::IS_PER_AXIS => {
+                bail!(InvalidArgument, "expected one entry for each axis, not {len} entries")
+            }
+            _ => g.account(len.saturating_mul(size_of::<Object>())),
         };
         match object {
             Object::Tuple(items) | Object::List(items) => {
-                check(items.len())?;
-                items.iter().map(|item| T::from_object(g, item)).collect()
+                admit(g, items.len())?;
+                items.iter().enumerate().map(|(index, item)| convert_item(g, index, &item)).collect()
             }
             Object::Tensor(x) if x.rank() == 1 => {
-                check(x.size())?;
+                admit(g, x.size())?;
                 g.note_escape(x);
-                g.evaluate(x)?.scalars().map(|number| T::from_object(g, &number.into())).collect()
+                let numbers = g.evaluate(x)?;
+                numbers
+                    .scalars()
+                    .enumerate()
+                    .map(|(index, number)| convert_item(g, index, &number.into()))
+                    .collect()
             }
             single => Ok(vec![T::from_object(g, single)?]),
         }
     }
+}
+
+/// An item may become a node, so a long list is charged for those as it goes.
+fn convert_item<T: Argument>(g: &mut Builder, index: usize, item: &Object) -> Result<T> {
+    if index >= LONGEST_PER_AXIS {
+        g.account(0)?;
+    }
+    T::from_object(g, item)
 }

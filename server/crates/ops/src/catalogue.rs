@@ -160,11 +160,9 @@ fn spellings() -> impl Iterator<Item = (&'static str, &'static Op)> {
 pub fn find_op(name: &str) -> Result<&'static Op> {
     static BY_NAME: LazyLock<HashMap<&str, &Op>> = LazyLock::new(|| spellings().collect());
     BY_NAME.get(name).copied().ok_or_else(|| {
-        error!(
-            InvalidArgument,
-            "unknown op {name:?}{}",
-            did_you_mean(name, spellings().map(|(name, _)| name))
-        )
+        let hint = did_you_mean(name, spellings().map(|(name, _)| name));
+        let hint = if hint.is_empty() { "; /v1/ops lists those that it has" } else { &hint };
+        error!(InvalidArgument, "unknown op {name:?}: arrayd has no function of this name{hint}")
     })
 }
 

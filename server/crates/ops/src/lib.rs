@@ -15,6 +15,7 @@ mod promotion;
 mod reduction;
 mod scope;
 mod selection;
+mod sequence;
 mod shapes;
 mod signature;
 mod variables;

@@ -4,6 +4,7 @@ use arrayd_graph::{Builder, Origin, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size};
 
 use crate::object::Object;
+use crate::sequence::{NUMBERS_PER_CHECK, each_number};
 
 /// `object` as a tensor of `dtype`, or of the dtype that NumPy would infer.
 pub(crate) fn to_tensor(g: &mut Builder, object: &Object, dtype: Option<DType>) -> Result<Value> {
@@ -24,9 +25,10 @@ fn infer(object: &Object) -> Result<Option<DType>> {
         }
         Object::Number(number) => Ok(Some(number.dtype())),
         Object::Tensor(x) => Ok(Some(x.dtype())),
+        Object::List(items) if let Some(list) = items.packed() => Ok(Some(list.dtype())),
         Object::Tuple(items) | Object::List(items) => {
             items.iter().try_fold(None, |so_far: Option<DType>, item| {
-                Ok(so_far.into_iter().chain(infer(item)?).reduce(DType::promote))
+                Ok(so_far.into_iter().chain(infer(&item)?).reduce(DType::promote))
             })
         }
         _ => Ok(None),
@@ -40,18 +42,19 @@ fn convert(g: &mut Builder, object: &Object, dtype: DType) -> Result<Value> {
         Object::Tuple(items) | Object::List(items) => items,
         other => bail!(UnsupportedDtype, "expected a tensor or a number, not {other}"),
     };
-    let firsts = std::iter::successors(Some(items), |items| items.first()?.sequence());
+    if let Some(tensor) = items.packed().and_then(|list| list.as_tensor(dtype)) {
+        return Ok(g.source(tensor.clone(), Origin::Literal));
+    }
+    let firsts = std::iter::successors(Some(items.clone()), |items| items.get(0)?.sequence().cloned());
     let shape: Shape = firsts.map(|items| items.len()).collect();
-    let mut numbers = Vec::new();
-    if collect_numbers(object, &shape, &mut numbers) {
-        byte_size(dtype, &shape)?;
-        let tensor = Tensor::from_scalars(dtype, &shape, &numbers, g.memory())?;
+    if items.is_regular(&shape) {
+        let tensor = write_numbers(g, object, dtype, &shape)?;
         return Ok(g.source(tensor, Origin::Literal));
     }
     let mut rows: Vec<Value> = Vec::new();
     for item in items.iter() {
         g.account(0)?;
-        let row = convert(g, item, dtype)?;
+        let row = convert(g, &item, dtype)?;
         if let Some(first) =
             rows.first().map(|first| &first.shape()[1..]).filter(|&first| first != row.shape())
         {
@@ -66,18 +69,16 @@ fn convert(g: &mut Builder, object: &Object, dtype: DType) -> Result<Value> {
     g.concat(&rows, 0)
 }
 
-/// Whether `object` is nothing but numbers, nested in this shape.
-fn collect_numbers(object: &Object, shape: &[usize], numbers: &mut Vec<Scalar>) -> bool {
-    match (object, shape) {
-        (Object::Number(number), []) => {
-            numbers.push(*number);
-            true
-        }
-        (Object::Tuple(items) | Object::List(items), [len, inner @ ..]) => {
-            items.len() == *len && items.iter().all(|item| collect_numbers(item, inner, numbers))
-        }
-        _ => false,
-    }
+/// The tensor of `object`, which is nothing but numbers, nested in this shape.
+fn write_numbers(g: &mut Builder, object: &Object, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let mut buffer = g.memory().alloc(byte_size(dtype, shape)?)?;
+    let mut written = 0;
+    each_number(object, &mut |number| {
+        number.write(dtype, &mut buffer[written * dtype.size()..])?;
+        written += 1;
+        if written % NUMBERS_PER_CHECK == 0 { g.account(0) } else { Ok(()) }
+    })?;
+    Tensor::dense(dtype, shape, buffer.freeze())
 }
 
 /// `object` cast as by `np.copyto(…, casting="unsafe")`: only a plain integer has to fit.

@@ -1,12 +1,13 @@
 //! What a step takes and yields: a lazy tensor, or one of a few Python values.
 
 use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Value};
-use arrayd_request::MAX_ARG_DEPTH;
+use arrayd_request::NumberList;
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
+
+use crate::sequence::Sequence;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Object {
@@ -21,48 +22,6 @@ pub(crate) enum Object {
     /// Start, stop and step, each `None`, a number or a tensor.
     Slice(Arc<[Object; 3]>),
     Ellipsis,
-}
-
-/// The items of a list or a tuple.
-#[derive(Clone, Debug)]
-pub(crate) struct Sequence {
-    items: Arc<[Object]>,
-    /// The names of a named tuple's items.
-    fields: &'static [&'static str],
-    depth: usize,
-    /// Items are shared, so a short program can nest a vast number of them.
-    nested_items: usize,
-}
-
-impl Sequence {
-    pub fn new(g: &mut Builder, items: Vec<Object>) -> Result<Self> {
-        g.account(items.len() * size_of::<Object>())?;
-        let inner = || items.iter().filter_map(Object::sequence);
-        let depth = 1 + inner().map(|sequence| sequence.depth).max().unwrap_or(0);
-        if depth > MAX_ARG_DEPTH {
-            bail!(TooLarge, "lists and tuples may nest {MAX_ARG_DEPTH} deep, and these nest deeper");
-        }
-        let nested_items =
-            inner().map(|sequence| sequence.nested_items).fold(items.len(), usize::saturating_add);
-        Ok(Self { items: items.into(), fields: &[], depth, nested_items })
-    }
-
-    pub fn fields(&self) -> &'static [&'static str] {
-        self.fields
-    }
-
-    /// Charges for a walk over every item at every depth, which refuses one that could not end.
-    pub fn account_walk(&self, g: &mut Builder) -> Result<()> {
-        g.account(self.nested_items.saturating_mul(size_of::<Scalar>()))
-    }
-}
-
-impl Deref for Sequence {
-    type Target = [Object];
-
-    fn deref(&self) -> &[Object] {
-        &self.items
-    }
 }
 
 impl Object {
@@ -81,7 +40,7 @@ impl Object {
         items: impl IntoIterator<Item = impl Into<Object>>,
     ) -> Result<Self> {
         let items = Sequence::new(g, items.into_iter().map(Into::into).collect())?;
-        Ok(Self::Tuple(Sequence { fields, ..items }))
+        Ok(Self::Tuple(items.with_fields(fields)))
     }
 
     pub fn sequence(&self) -> Option<&Sequence> {
@@ -94,7 +53,12 @@ impl Object {
     /// What iterating over it gives: a sequence's items, or a tensor's rows.
     pub fn items(&self, g: &mut Builder) -> Result<Vec<Object>> {
         match self {
-            Self::Tuple(items) | Self::List(items) => Ok(items.to_vec()),
+            Self::Tuple(items) | Self::List(items) => {
+                if items.packed().is_some() {
+                    g.account(items.len() * (size_of::<Object>() + size_of::<NumberList>()))?;
+                }
+                Ok(items.iter().collect())
+            }
             Self::Tensor(x) if x.rank() > 0 => {
                 g.account(x.shape()[0].saturating_mul(size_of::<Object>()))?;
                 let row = |index: usize| {

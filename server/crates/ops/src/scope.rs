@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Origin, Value};
-use arrayd_request::{Arg, Step, did_you_mean};
+use arrayd_request::{Arg, NumberList, Step, did_you_mean};
 use arrayd_tensor::{Error, Result, Tensor, bail, error};
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -11,7 +11,8 @@ use smallvec::SmallVec;
 use crate::catalogue::find_op;
 use crate::families::operator_name;
 use crate::literal::to_tensor;
-use crate::object::{Object, Sequence};
+use crate::object::Object;
+use crate::sequence::Sequence;
 use crate::signature::{Bound, bind};
 use crate::variables::{Variables, mark};
 
@@ -50,7 +51,7 @@ impl<'p> Scope<'p> {
                 Arg::Tensor(tensor) => {
                     Ok(g.source(Tensor::clone(tensor), Origin::Input(name.clone())).into())
                 }
-                Arg::List(_) => {
+                Arg::List(_) | Arg::Numbers(_) => {
                     scope.resolve(g, input).and_then(|list| Ok(to_tensor(g, &list, None)?.into()))
                 }
                 _ => scope.resolve(g, input),
@@ -83,11 +84,11 @@ impl<'p> Scope<'p> {
     pub fn outputs(&self, g: &mut Builder, name: Option<&str>) -> Result<Vec<(String, Value)>> {
         let (name, object) = match name {
             Some(name) => (name, self.look_up(name).map_err(|error| error.about("outputs"))?),
-            None => ("result", &self.last),
+            None => ("result", self.last.clone()),
         };
         let mut outputs = Vec::new();
         object.sequence().map_or(Ok(()), |items| items.account_walk(g))?;
-        spread(g, name.to_owned(), object, &mut outputs)?;
+        spread(g, name.to_owned(), &object, &mut outputs)?;
         Ok(outputs)
     }
 
@@ -110,8 +111,9 @@ impl<'p> Scope<'p> {
             Arg::Number(number) => Object::Number(*number),
             Arg::Str(text) => Object::Str(text.as_str().into()),
             Arg::List(items) => Object::List(self.sequence(g, items)?),
+            Arg::Numbers(list) => Object::List(NumberList::clone(list).into()),
             Arg::Tensor(tensor) => g.source(Tensor::clone(tensor), Origin::Literal).into(),
-            Arg::Ref(name) => self.look_up(name)?.clone(),
+            Arg::Ref(name) => self.look_up(name)?,
             Arg::Slice(parts) => {
                 let mut part = |index: usize| match self.resolve(g, &parts[index])? {
                     part @ (Object::None | Object::Number(_) | Object::Tensor(_)) => Ok(part),
@@ -131,11 +133,11 @@ impl<'p> Scope<'p> {
     }
 
     /// A name, or an item of a tuple as `name.0`.
-    fn look_up(&self, path: &str) -> Result<&Object> {
+    fn look_up(&self, path: &str) -> Result<Object> {
         let (mut name, mut indices) = (path, SmallVec::<[usize; 2]>::new());
         let mut object = loop {
             if let Some(object) = self.names.get(name) {
-                break object;
+                break object.clone();
             }
             let split = name.rsplit_once('.').filter(|_| indices.len() < arrayd_request::MAX_ARG_DEPTH);
             let Some((rest, Ok(index))) = split.map(|(rest, index)| (rest, index.parse())) else {
@@ -162,7 +164,7 @@ fn spread(g: &mut Builder, name: String, object: &Object, outputs: &mut Vec<(Str
         Object::None => {}
         Object::Tuple(items) => {
             for (index, item) in items.iter().enumerate() {
-                spread(g, format!("{name}.{index}"), item, outputs)?;
+                spread(g, format!("{name}.{index}"), &item, outputs)?;
             }
         }
         _ => {

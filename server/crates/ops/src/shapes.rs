@@ -76,7 +76,7 @@ pub(crate) fn common_shape(values: &[Value]) -> Result<Shape> {
             if *common == 1 {
                 *common = len;
             } else if len != 1 && len != *common {
-                let shapes: Vec<_> = values.iter().map(|x| Tuple(x.shape()).to_string()).collect();
+                let shapes: Vec<_> = values.iter().take(64).map(|x| Tuple(x.shape()).to_string()).collect();
                 bail!(InvalidArgument, "shapes {} cannot be broadcast together", shapes.join(" and "));
             }
         }
@@ -86,7 +86,14 @@ pub(crate) fn common_shape(values: &[Value]) -> Result<Shape> {
 
 pub(crate) fn broadcast_together(g: &mut Builder, values: &[Value]) -> Result<SmallVec<[Value; 3]>> {
     let shape = common_shape(values)?;
-    values.iter().map(|x| g.broadcast(x, &shape)).collect()
+    let broadcast = |(index, x)| {
+        // Only a variadic op has so many, and its client decides how many.
+        if index >= 3 {
+            g.account(0)?;
+        }
+        g.broadcast(x, &shape)
+    };
+    values.iter().enumerate().map(broadcast).collect()
 }
 
 pub(crate) fn broadcasts_to(from: &[usize], to: &[usize]) -> bool {

@@ -1,7 +1,7 @@
 //! Python-style parameter lists, and the matching of a call's arguments to them.
 
 use arrayd_graph::Builder;
-use arrayd_request::did_you_mean;
+use arrayd_request::hint_or_choices;
 use arrayd_tensor::{Result, Scalar, bail};
 use smallvec::{SmallVec, smallvec};
 
@@ -92,7 +92,7 @@ pub(crate) fn bind<'a, T>(
     }
     for (name, arg) in kwargs {
         let Some(index) = params.iter().position(|param| param.names().any(|known| known == name)) else {
-            let hint = did_you_mean(name, params.iter().flat_map(Param::names));
+            let hint = hint_or_choices(name, params.iter().flat_map(Param::names));
             bail!(InvalidArgument, "unknown argument {name:?}{hint}");
         };
         if !matches!(std::mem::replace(&mut bound[index], Bound::One(arg)), Bound::Default) {

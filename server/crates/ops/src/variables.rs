@@ -70,10 +70,10 @@ pub(crate) fn mark(g: &mut Builder, object: &Object) -> Result<Object> {
             g.scalar(*number, DType::Float64).map(|x| g.variable(&x).into())
         }
         Object::Tuple(items) => {
-            let mark = |item: &Object| match item {
-                Object::Tensor(x) if x.is_variable() => Ok(item.clone()),
-                Object::Tuple(_) => Ok(item.clone()),
-                _ => mark(g, item),
+            let mark = |item: Object| match &item {
+                Object::Tensor(x) if x.is_variable() => Ok(item),
+                Object::Tuple(_) => Ok(item),
+                _ => mark(g, &item),
             };
             let marked = items.iter().map(mark).collect::<Result<Vec<_>>>()?;
             Object::named(g, items.fields(), marked)

@@ -4,7 +4,7 @@ use std::iter::Peekable;
 use std::vec;
 
 use arrayd_request::{Arg, did_you_mean};
-use arrayd_tensor::{Position, Result};
+use arrayd_tensor::{Position, Result, Scalar};
 
 use super::expression::slice;
 use super::{Lowering, names};
@@ -33,6 +33,17 @@ enum Link<'a> {
     NumPy(String, Position),
     /// `value.name`, which is a method if a call follows and otherwise an attribute.
     Member(Arg, &'a str, Position),
+}
+
+impl Link<'_> {
+    /// Whether it is NumPy's function of this name, with or without `np.`.
+    fn is_function(&self, function: &str) -> bool {
+        match self {
+            Self::Builtin(name, _) => *name == function,
+            Self::NumPy(path, _) => path == function,
+            Self::Value(_) | Self::Member(..) => false,
+        }
+    }
 }
 
 /// The lowered arguments of a call.
@@ -104,18 +115,50 @@ impl<'a> Lowering<'a> {
     }
 
     fn call(&mut self, link: Link<'a>, mut arguments: Arguments<'a>, position: Position) -> Result<Link<'a>> {
-        if matches!(&link, Link::Builtin("block_reduce", _))
-            || matches!(&link, Link::NumPy(path, _) if path == "block_reduce")
-        {
+        if link.is_function("block_reduce") {
             let by_name =
                 arguments.keywords.iter_mut().find(|(name, _)| *name == "func").map(|(_, func)| func);
             arguments.positional.get_mut(2).or(by_name).into_iter().for_each(|func| self.name_function(func));
         }
+        let changed = if link.is_function("nan_to_num") { self.changed_in_place(&arguments)? } else { None };
         let mut call = Call { args: self.expressions(arguments.positional)?, kwargs: Vec::new() };
         for (keyword, expr) in arguments.keywords {
             call.kwargs.push((keyword.to_owned(), self.expression(expr)?));
         }
-        self.apply(link, call, position)
+        let result = self.apply(link, call, position)?;
+        let Some(name) = changed else { return Ok(result) };
+        let value = self.value(result)?;
+        self.bind(name, value, position)?;
+        Ok(Link::Value(Arg::Ref(name.to_owned())))
+    }
+
+    /// The variable that `nan_to_num(x, copy=False)` changes, as `x += 1` would. It refuses to change
+    /// a part or a view of one, since the variable would keep its old values.
+    fn changed_in_place(&self, arguments: &Arguments<'a>) -> Result<Option<&'a str>> {
+        let argument = |index: usize, keyword: &str| {
+            let by_name =
+                || arguments.keywords.iter().find(|(name, _)| *name == keyword).map(|(_, expr)| expr);
+            arguments.positional.get(index).or_else(by_name)
+        };
+        let (Some(x), Some(copy)) = (argument(0, "x"), argument(1, "copy")) else { return Ok(None) };
+        let is_variable =
+            |expr: &Expr| matches!(expr.form, Form::Name(name) if self.variables.contains(name));
+        let is_view = match &x.form {
+            Form::Chain(base, suffixes) => {
+                is_variable(base) && !matches!(suffixes.first(), Some(Suffix::Call(..)))
+            }
+            _ => false,
+        };
+        match (&x.form, &copy.form) {
+            (_, Form::Literal(Literal::Number(Scalar::Bool(true)) | Literal::Integer(1..))) => Ok(None),
+            (Form::Name(name), Form::Literal(_)) if is_variable(x) => Ok(Some(name)),
+            _ if is_view || is_variable(x) => Err(invalid!(
+                copy.position,
+                "nan_to_num can work in place only on a whole variable, with copy=False written out; \
+                 assign its result instead, as in x[0] = nan_to_num(x[0])"
+            )),
+            _ => Ok(None),
+        }
     }
 
     /// Turns a function that is passed, such as `np.mean`, into the string of its name.

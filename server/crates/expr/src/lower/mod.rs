@@ -28,7 +28,8 @@ pub fn program<'a>(text: &'a str, inputs: &[&'a str], cancel: &'a Cancel) -> Res
     // Naming every statement's value takes steps, which only a program that asks for one should pay.
     let earlier = text.contains(PREVIOUS).then_some(PREVIOUS);
     let variables = inputs.iter().copied().collect();
-    let mut lowering = Lowering { steps: Vec::new(), variables, statement: "", cancel };
+    let mut lowering =
+        Lowering { steps: Vec::new(), variables, has_inputs: !inputs.is_empty(), statement: "", cancel };
     loop {
         let statement = parser.next_statement()?;
         lowering.statement(statement, if parser.is_done() { Some(RESULT) } else { earlier })?;
@@ -42,6 +43,7 @@ struct Lowering<'a> {
     steps: Vec<Step>,
     /// The inputs, and the names assigned so far. Ordered, so that suggestions do not vary.
     variables: BTreeSet<&'a str>,
+    has_inputs: bool,
     /// What errors call the statement that is being lowered.
     statement: &'a str,
     cancel: &'a Cancel,

@@ -13,6 +13,30 @@ pub const NUMPY: [&str; 2] = ["np", "numpy"];
 /// NumPy's modules, which may stand without `np.` as its functions may.
 pub const MODULES: [&str; 3] = ["fft", "linalg", "lib"];
 
+/// Modules that numerical code often uses beside NumPy, under their usual names.
+const OTHER_LIBRARIES: [&str; 20] = [
+    "scipy",
+    "sp",
+    "ndimage",
+    "math",
+    "cmath",
+    "random",
+    "itertools",
+    "pandas",
+    "pd",
+    "xarray",
+    "xr",
+    "sklearn",
+    "skimage",
+    "cv2",
+    "torch",
+    "jax",
+    "jnp",
+    "tf",
+    "cupy",
+    "plt",
+];
+
 const CONSTANTS: [(&str, Arg); 7] = [
     ("pi", Arg::Number(Scalar::Float(PI))),
     ("e", Arg::Number(Scalar::Float(E))),
@@ -29,14 +53,21 @@ impl Lowering<'_> {
         if self.variables.contains(name) {
             return Ok(Arg::Ref(name.to_owned()));
         }
-        constant(name).ok_or_else(|| {
-            let known = (self.variables.iter().copied()).chain(constant_names().map(|name| name as &str));
-            let hint = match name {
-                _ if NUMPY.contains(&name) => format!("; it only serves as a prefix, as in {name}.sum(x)"),
-                _ => did_you_mean(name, known.chain(["True", "False", "None"])),
-            };
-            invalid!(position, "unknown name {name:?}{hint}")
-        })
+        constant(name).ok_or_else(|| invalid!(position, "unknown name {name:?}{}", self.why_unknown(name)))
+    }
+
+    fn why_unknown(&self, name: &str) -> String {
+        if NUMPY.contains(&name) {
+            return format!("; it only serves as a prefix, as in {name}.sum(x)");
+        } else if OTHER_LIBRARIES.contains(&name) {
+            return format!(": arrayd does not have the module {name}, only the ops that /v1/ops lists");
+        }
+        let known = (self.variables.iter().copied()).chain(constant_names().map(|name| name as &str));
+        match did_you_mean(name, known.chain(["True", "False", "None"])) {
+            hint if !hint.is_empty() => hint,
+            _ if self.has_inputs => ": it is not an input, and no earlier statement assigns it".into(),
+            _ => ": the request has no inputs, and no earlier statement assigns it".into(),
+        }
     }
 }
 

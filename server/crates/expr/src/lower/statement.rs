@@ -94,7 +94,7 @@ impl<'a> Lowering<'a> {
     }
 
     /// Makes `value` that of the last step, and `name` its id. No step may refer to it yet.
-    fn bind(&mut self, name: &'a str, value: Arg, position: Position) -> Result<()> {
+    pub(super) fn bind(&mut self, name: &'a str, value: Arg, position: Position) -> Result<()> {
         let is_unnamed_last = matches!(
             (&value, self.steps.last()),
             (Arg::Ref(id), Some(last)) if *id == last.id && id.starts_with('%')

@@ -33,6 +33,7 @@ fn show(arg: &Arg) -> String {
         Arg::Number(number) => number.to_string(),
         Arg::Str(text) => format!("'{}'", text.escape_default()),
         Arg::List(items) => format!("[{}]", join(items, ", ")),
+        Arg::Numbers(list) => format!("{list:?}"),
         Arg::Tensor(tensor) => format!("{tensor:?}"),
         Arg::Ref(id) => id.clone(),
         Arg::Slice(bounds) => join(&bounds[..], ":"),

@@ -17,8 +17,8 @@ pub(super) fn ops() -> Vec<Op> {
     };
     let at_least = |rank: usize| {
         move |g: &mut Builder, tensors: Vec<Value>| {
-            let raised =
-                tensors.iter().map(|x| shapes::raise_to_rank(g, x, rank)).collect::<Result<Vec<_>>>()?;
+            let raise = |x| g.account(0).and_then(|()| shapes::raise_to_rank(g, x, rank));
+            let raised = tensors.iter().map(raise).collect::<Result<Vec<_>>>()?;
             if let [only] = &raised[..] { Ok(only.clone().into()) } else { Object::tuple(g, raised) }
         }
     };
@@ -89,7 +89,10 @@ fn broadcast_arrays(g: &mut Builder, tensors: Vec<Value>) -> Result<Object> {
 }
 
 fn broadcast_shapes(g: &mut Builder, listed: Vec<Vec<i128>>) -> Result<Object> {
-    let blank = |lengths: &Vec<i128>| g.full(Scalar::Int(0), DType::Bool, &shapes::shape(lengths)?);
+    let blank = |lengths: &Vec<i128>| {
+        g.account(0)?;
+        g.full(Scalar::Int(0), DType::Bool, &shapes::shape(lengths)?)
+    };
     let shape = common_shape(&listed.iter().map(blank).collect::<Result<Vec<_>>>()?)?;
     Object::tuple(g, shape.into_iter().map(Object::int))
 }

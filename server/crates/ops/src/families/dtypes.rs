@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayd_graph::Builder;
-use arrayd_request::did_you_mean;
+use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
 use crate::argument::Argument;
@@ -50,8 +50,8 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("finfo(type|dtype)", float_limits)
             .yields(Yields::Plain, FLOAT_LIMITS)
             .summary(
-                "The limits of a float, or of a complex dtype's parts, as plain numbers: `bits`, `eps`, `max`, `min`, \
-                 `smallest_normal` or `tiny`, `smallest_subnormal`, and the `dtype`.",
+                "The limits of a float, or of a complex dtype's parts, each in that `dtype`: `eps`, `max`, `min`, \
+                 `smallest_normal` or `tiny`, and `smallest_subnormal`. `bits` is a plain integer.",
             )
             .example("finfo(float64).eps"),
         Op::new("iinfo(type|int_type)", integer_limits)
@@ -95,7 +95,7 @@ fn can_cast(_: &mut Builder, Typed(from): Typed, to: DType, casting: Arc<str>) -
         "same_kind" => from.kind() <= to.kind(),
         "unsafe" => true,
         _ => {
-            let hint = did_you_mean(&casting, ["no", "equiv", "safe", "same_kind", "unsafe"]);
+            let hint = hint_or_choices(&casting, ["no", "equiv", "safe", "same_kind", "unsafe"]);
             bail!(InvalidArgument, "unknown casting {casting:?}{hint}")
         }
     }))
@@ -108,7 +108,7 @@ fn is_dtype(g: &mut Builder, dtype: DType, kinds: Vec<Object>) -> Result<Scalar>
             (Object::Str(name), Err(_)) => match GROUPS.iter().find(|(group, _)| **group == **name) {
                 Some((_, members)) => members.contains(&dtype.kind()),
                 None => {
-                    let hint = did_you_mean(name, GROUPS.map(|(group, _)| group));
+                    let hint = hint_or_choices(name, GROUPS.map(|(group, _)| group));
                     bail!(InvalidArgument, "unknown kind {name:?}{hint}")
                 }
             },
@@ -124,13 +124,12 @@ fn float_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {
         bail!(InvalidArgument, "{dtype} is not a float; use iinfo for integers");
     }
     let Limits { epsilon, least, least_normal, greatest } = Limits::of(dtype);
-    let limits = [epsilon, greatest, -greatest, least_normal, least_normal, least]
-        .map(|limit| Scalar::Float(limit).into());
-    Object::named(
-        g,
-        FLOAT_LIMITS,
-        [Object::int(8 * dtype.size())].into_iter().chain(limits).chain([Object::DType(dtype)]),
-    )
+    let mut items = vec![Object::int(8 * dtype.size())];
+    for limit in [epsilon, greatest, -greatest, least_normal, least_normal, least] {
+        items.push(g.scalar(Scalar::Float(limit), dtype)?.into());
+    }
+    items.push(Object::DType(dtype));
+    Object::named(g, FLOAT_LIMITS, items)
 }
 
 fn integer_limits(g: &mut Builder, Typed(dtype): Typed) -> Result<Object> {

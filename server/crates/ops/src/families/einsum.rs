@@ -45,7 +45,16 @@ fn einsum(g: &mut Builder, arguments: Object, dtype: Option<DType>, _: Object) -
     let arguments = arguments.items(g)?;
     let (values, inputs, output) = read(g, &arguments)?;
     let promoted = result_type(&values.iter().cloned().map(Operand::Strong).collect::<Vec<_>>());
-    let dtype = dtype.unwrap_or(promoted);
+    // Where NumPy can return a view, because nothing is multiplied or summed, it ignores `dtype`.
+    let is_view = || -> Result<bool> {
+        let ([x], [subscripts]) = (&values[..], &inputs[..]) else { return Ok(false) };
+        let used = set(&labels_of(subscripts, x)?);
+        Ok(set(&output_labels(output.clone(), &inputs, used)?) == used)
+    };
+    let dtype = match dtype {
+        Some(dtype) if !is_view()? => dtype,
+        _ => promoted,
+    };
     if let Some(x) = values.iter().find(|x| x.dtype().promote(dtype) != dtype) {
         bail!(UnsupportedDtype, "cannot safely cast {} to {dtype}", x.dtype());
     }

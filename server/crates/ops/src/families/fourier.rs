@@ -6,6 +6,7 @@ use arrayd_graph::{Builder, Fourier, Function, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
 use super::creation::Device;
+use crate::argument::Repeatable;
 use crate::elementwise::{by_parts, combine, conjugated, inexact_type, unsupported};
 use crate::views::{move_axis, moved_last, rotated, zero_padded};
 use crate::{Op, shapes};
@@ -20,16 +21,19 @@ pub(super) fn ops() -> Vec<Op> {
         }
     };
     let grid = |kind| {
-        move |g: &mut Builder, x: Value, s: Option<Vec<Option<i128>>>, axes: Option<Vec<i128>>, norm: Norm| {
-            transform_axes(g, kind, x, s, axes, &norm)
-        }
+        move |g: &mut Builder,
+              x: Value,
+              s: Option<Vec<Option<Repeatable>>>,
+              axes: Option<Vec<Repeatable>>,
+              norm: Norm| { transform_axes(g, kind, x, s, axes, &norm) }
     };
     let frequencies = |half| {
         move |g: &mut Builder, n: Scalar, d: Value, dtype: Option<DType>, _: Device| {
             frequencies(g, n, &d, dtype, half)
         }
     };
-    let shift = |back| move |g: &mut Builder, x: Value, axes: Option<Vec<i128>>| shift(g, x, axes, back);
+    let shift =
+        |back| move |g: &mut Builder, x: Value, axes: Option<Vec<Repeatable>>| shift(g, x, axes, back);
     vec![
         Op::new("fft.fft(x|a, n=None, axis=-1, norm=None)", line(Forward))
             .summary("The Fourier transform along `axis`, cut or padded to `n` points. `norm` says which direction is divided by `n`: `\"backward\"` (the default), `\"forward\"`, or `\"ortho\"` for both by its root.")
@@ -150,10 +154,11 @@ fn transform_axes(
     g: &mut Builder,
     kind: Fourier,
     mut x: Value,
-    s: Option<Vec<Option<i128>>>,
-    axes: Option<Vec<i128>>,
+    s: Option<Vec<Option<Repeatable>>>,
+    axes: Option<Vec<Repeatable>>,
     norm: &Norm,
 ) -> Result<Value> {
+    let axes = axes.map(Repeatable::integers);
     let axes = axes.unwrap_or_else(|| (-(s.as_ref().map_or(x.rank(), Vec::len) as i128)..0).collect());
     if let Some(s) = s.as_ref().filter(|s| s.len() != axes.len()) {
         bail!(InvalidArgument, "{} lengths do not fit the axes {}", s.len(), Tuple(&axes));
@@ -170,7 +175,7 @@ fn transform_axes(
             false => Fourier::Forward,
         };
         let n = match &s {
-            Some(s) => s[at].map(|n| if n == -1 { own } else { n }),
+            Some(s) => s[at].map(|Repeatable(n)| if n == -1 { own } else { n }),
             None => Some(if kind == Fourier::RealInverse { 2 * (own - 1) } else { own }),
         };
         steps.push((kind, n, axis));
@@ -180,6 +185,7 @@ fn transform_axes(
         steps.reverse();
     }
     for (kind, n, axis) in steps {
+        g.account(0)?;
         x = transform(g, kind, &x, n, axis, power(norm, backward)?)?;
     }
     Ok(x)
@@ -205,8 +211,9 @@ fn frequencies(g: &mut Builder, n: Scalar, d: &Value, dtype: Option<DType>, half
     g.cast(&frequencies, dtype)
 }
 
-fn shift(g: &mut Builder, mut x: Value, axes: Option<Vec<i128>>, back: bool) -> Result<Value> {
-    for axis in axes.unwrap_or_else(|| (0..x.rank() as i128).collect()) {
+fn shift(g: &mut Builder, mut x: Value, axes: Option<Vec<Repeatable>>, back: bool) -> Result<Value> {
+    for axis in axes.map_or_else(|| (0..x.rank() as i128).collect(), Repeatable::integers) {
+        g.account(0)?;
         let axis = shapes::axis(axis, x.rank())?;
         let len = x.shape()[axis];
         let cut = if back { len / 2 } else { len.div_ceil(2) };

@@ -40,12 +40,15 @@ fn vjp(g: &mut Builder, y: Value, x: Object, cotangent: Object) -> Result<Object
         let (found, needed) = (Tuple(cotangent.shape()), Tuple(y.shape()));
         bail!(InvalidArgument, "the cotangent must have the shape {needed} of y, not {found}");
     }
-    let variable = |x: &Object| match x {
-        Object::Tensor(x) if x.dtype().kind() >= Kind::Float => Ok(x.clone()),
+    let variable = |x: Object| match x {
+        Object::Tensor(x) if x.dtype().kind() >= Kind::Float => Ok(x),
         other => bail!(UnsupportedDtype, "x must be a tensor of floats, or a tuple of them, not {other}"),
     };
-    let variables = x.sequence().map_or(std::slice::from_ref(&x), |items| items).iter().map(variable);
-    let mut gradients = g.vjp(&y, &variables.collect::<Result<Vec<_>>>()?, &cotangent)?;
+    let variables = match x.sequence() {
+        Some(items) => items.iter().map(variable).collect::<Result<_>>()?,
+        None => vec![variable(x.clone())?],
+    };
+    let mut gradients = g.vjp(&y, &variables, &cotangent)?;
     match x.sequence() {
         Some(_) => Object::tuple(g, gradients),
         None => Ok(gradients.swap_remove(0).into()),

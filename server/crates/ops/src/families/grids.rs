@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Function, Value};
-use arrayd_tensor::{DType, Result, Scalar, bail};
+use arrayd_tensor::{DType, MAX_RANK, Result, Scalar, bail};
 
 use super::creation::Device;
 use crate::checks::finds_any;
@@ -95,6 +95,9 @@ fn meshgrid(
         "ij" => false,
         _ => bail!(InvalidArgument, "indexing must be \"xy\" or \"ij\", not {indexing:?}"),
     };
+    if vectors.len() > MAX_RANK {
+        bail!(InvalidArgument, "a grid can have at most {MAX_RANK} axes, not {}", vectors.len());
+    }
     let along = |(index, vector): (usize, &Value)| {
         let axis = if exchanges && index < 2 { 1 - index } else { index };
         g.reshape(vector, &replace_axis(&vec![1; vectors.len()], axis, &[vector.size()]))

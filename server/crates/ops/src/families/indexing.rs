@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Function, Slice, Value};
-use arrayd_request::did_you_mean;
+use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail, error};
+use smallvec::SmallVec;
 
 use crate::Op;
 use crate::argument::Argument;
 use crate::elementwise::choose;
 use crate::formula::term;
 use crate::literal::{to_tensor, to_tensor_unchecked};
-use crate::object::{Object, Sequence};
+use crate::object::Object;
 use crate::selection::{
     Key, Selection, check_indices, is_untyped, position, rows_between, slice_bounds, slice_of, take_checked,
 };
+use crate::sequence::Sequence;
 use crate::shapes::{self, axis_or_flattened, replace_axis};
 
 /// Deleting few positions leaves long runs, which are joined as views without a mask over the axis.
@@ -46,17 +48,17 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-fn keys(keys: &Object) -> &[Object] {
-    keys.sequence().map_or(&[], |keys| keys)
+fn keys(keys: &Object) -> SmallVec<[Object; 4]> {
+    keys.sequence().into_iter().flat_map(Sequence::iter).collect()
 }
 
 fn getitem(g: &mut Builder, x: Object, subscript: Object) -> Result<Object> {
-    match (&x, keys(&subscript)) {
+    match (&x, &keys(&subscript)[..]) {
         (Object::Tensor(x), keys) => Ok(Selection::new(g, x.shape(), keys)?.read(g, x)?.into()),
         (Object::Tuple(items) | Object::List(items), [Object::Slice(parts)]) => {
             let Slice { start, step, len } = slice_of(slice_bounds(g, parts)?, items.len())?;
-            let part = (0..len as isize).map(|index| items[start.wrapping_add_signed(index * step)].clone());
-            let part = Sequence::new(g, part.collect())?;
+            let item = |index: usize| items.item(start.wrapping_add_signed(index as isize * step));
+            let part = Sequence::picked(g, &[items], len, item)?;
             Ok(if matches!(x, Object::Tuple(_)) { Object::Tuple(part) } else { Object::List(part) })
         }
         (Object::Tuple(items) | Object::List(items), [index @ (Object::Number(_) | Object::Tensor(_))])
@@ -66,7 +68,7 @@ fn getitem(g: &mut Builder, x: Object, subscript: Object) -> Result<Object> {
             let index = i128::from_object(g, index)?;
             let at = position(index, items.len(), 0)
                 .map_err(|_| error!(OutOfBounds, "index {index} is out of range for {x}"))?;
-            Ok(items[at].clone())
+            Ok(items.item(at))
         }
         // A list is how `steps` writes a tensor, so it takes the keys that only a tensor can.
         (Object::List(_), _) => {
@@ -82,7 +84,7 @@ fn setitem(g: &mut Builder, x: Object, value: Object, subscript: Object) -> Resu
         bail!(UnsupportedDtype, "cannot assign to an item of {x}");
     }
     let x = to_tensor(g, &x, None)?;
-    let selection = Selection::new(g, x.shape(), keys(&subscript))?;
+    let selection = Selection::new(g, x.shape(), &keys(&subscript))?;
     let value = to_tensor(g, &value, Some(x.dtype()))?;
     selection.write(g, &x, &value)
 }
@@ -113,7 +115,7 @@ fn take(
         _ => bail!(
             InvalidArgument,
             "unknown mode {mode:?}{}",
-            did_you_mean(&mode, ["raise", "wrap", "clip", "fill"])
+            hint_or_choices(&mode, ["raise", "wrap", "clip", "fill"])
         ),
     };
     take_checked(g, &x, &indices, axis)

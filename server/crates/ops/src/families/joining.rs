@@ -190,7 +190,8 @@ fn split(g: &mut Builder, x: &Value, cuts: &Object, axis: i128, evenly: bool) ->
             g.evaluate(cuts)?.scalars().map(|cut| i128::from_object(g, &cut.into())).collect::<Result<_>>()?
         }
         Object::Tuple(cuts) | Object::List(cuts) => {
-            cuts.iter().map(|cut| i128::from_object(g, cut)).collect::<Result<_>>()?
+            g.account(cuts.len() * size_of::<Object>())?;
+            cuts.iter().map(|cut| i128::from_object(g, &cut)).collect::<Result<_>>()?
         }
         count => {
             let count = i128::from_object(g, count)?;

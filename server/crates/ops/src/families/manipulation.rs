@@ -116,7 +116,9 @@ fn matrix_transpose(g: &mut Builder, x: Value) -> Result<Value> {
 }
 
 fn concat(g: &mut Builder, arrays: Object, axis: Option<i128>, dtype: Option<DType>) -> Result<Value> {
-    let parts = arrays.items(g)?.iter().map(|part| Operand::new(g, part)).collect::<Result<Vec<_>>>()?;
+    let items = arrays.items(g)?;
+    let part = |item| g.account(0).and_then(|()| Operand::new(g, item));
+    let parts = items.iter().map(part).collect::<Result<Vec<_>>>()?;
     join(g, &parts, axis, dtype)
 }
 

@@ -34,7 +34,12 @@ pub(super) fn ops() -> Vec<Op> {
             let variance = sample.variance(g, mean, correction)?;
             let dtype = dtype.unwrap_or(sample.dtype.real());
             let spread = if root { square_root(g, &variance)? } else { variance };
-            sample.reduction.finish(g, &spread, dtype)
+            let spread = sample.reduction.finish(g, &spread, dtype)?;
+            // NumPy cuts the fraction off a single root, and refuses to do so in an array.
+            if root && dtype.kind() < Kind::Float && spread.rank() > 0 {
+                bail!(UnsupportedDtype, "the dtype must be able to hold a square root, and {dtype} is not");
+            }
+            Ok(spread)
         }
     };
     vec![

@@ -6,7 +6,8 @@ use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail, error};
 
 use crate::argument::Argument;
-use crate::object::{Object, Sequence};
+use crate::object::Object;
+use crate::sequence::Sequence;
 use crate::{Op, find_op, weak};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -68,9 +69,13 @@ fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<
         [Object::Tuple(items) | Object::List(items)]
             if matches!(plain, "min" | "max")
                 && items.iter().all(|item| matches!(item, Object::Number(_)))
-                && !items.is_empty() =>
+                && items.len() > 0 =>
         {
-            items[1..].iter().try_fold(items[0].clone(), |best, next| extreme(g, name, &best, next))
+            items.account_walk(g)?;
+            items.iter().skip(1).try_fold(items.item(0), |best, next| {
+                g.account(0)?;
+                extreme(g, name, &best, &next)
+            })
         }
         [a] if matches!(plain, "min" | "max") => extreme(g, name, a, &Object::None),
         [a, b] if matches!(plain, "min" | "max") => extreme(g, name, a, b),
@@ -123,19 +128,20 @@ fn assign(g: &mut Builder, x: &Value, result: &Value) -> Result<Value> {
 
 fn on_objects(g: &mut Builder, symbol: &str, a: &Object, b: &Object) -> Result<Object> {
     use Object::{List, Number, Tuple};
-    let (like, parts, times) = match (symbol, a, b) {
+    let (like, items) = match (symbol, a, b) {
         ("==" | "!=", ..) => return Ok(Scalar::Bool(equal(g, a, b)? == (symbol == "==")).into()),
-        ("+", Tuple(x), Tuple(y)) | ("+", List(x), List(y)) => (a, vec![x, y], 1),
+        ("+", Tuple(x), Tuple(y)) | ("+", List(x), List(y)) => {
+            let item = |index: usize| x.get(index).unwrap_or_else(|| y.item(index - x.len()));
+            (a, Sequence::picked(g, &[x, y], x.len() + y.len(), item)?)
+        }
         ("*", like @ (Tuple(x) | List(x)), times @ Number(_))
         | ("*", times @ Number(_), like @ (Tuple(x) | List(x))) => {
-            (like, vec![x], i128::from_object(g, times)?.clamp(0, isize::MAX as i128) as usize)
+            let times = i128::from_object(g, times)?.clamp(0, isize::MAX as i128) as usize;
+            (like, Sequence::picked(g, &[x], x.len().saturating_mul(times), |index| x.item(index % x.len()))?)
         }
         _ => bail!(UnsupportedDtype, "{symbol} does not apply to {a} and {b}"),
     };
-    let len = parts.iter().map(|part| part.len()).sum::<usize>().saturating_mul(times);
-    g.account(len.saturating_mul(size_of::<Object>()))?;
-    let items = parts.iter().flat_map(|part| part.iter()).cycle().take(len).cloned().collect();
-    Sequence::new(g, items).map(if matches!(like, Tuple(_)) { Tuple } else { List })
+    Ok(if matches!(like, Tuple(_)) { Tuple(items) } else { List(items) })
 }
 
 /// Python's `==` on values other than tensors, such as shapes and dtypes.
@@ -148,7 +154,7 @@ fn equal(g: &mut Builder, a: &Object, b: &Object) -> Result<bool> {
         (Object::Tuple(a), Object::Tuple(b)) | (Object::List(a), Object::List(b)) if a.len() == b.len() => {
             g.account(a.len())?;
             for (a, b) in a.iter().zip(b.iter()) {
-                if !equal(g, a, b)? {
+                if !equal(g, &a, &b)? {
                     return Ok(false);
                 }
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Function, Value};
-use arrayd_request::did_you_mean;
+use arrayd_request::hint_or_choices;
 use arrayd_tensor::{Kind, Result, Scalar, Shape, bail};
 
 use super::grids::spaced;
@@ -46,7 +46,7 @@ pub(super) fn ops() -> Vec<Op> {
             bail!(
                 InvalidArgument,
                 "unknown mode {mode:?}{}",
-                did_you_mean(&mode, MODES.map(|(known, _)| known))
+                hint_or_choices(&mode, MODES.map(|(known, _)| known))
             );
         };
         let options = [

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Function, Origin, Reducer, Value};
-use arrayd_request::did_you_mean;
+use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tensor, Tuple, bail};
 
 use crate::Op;
@@ -85,7 +85,7 @@ fn table(g: &mut Builder, name: &str) -> Result<Value> {
         bail!(
             InvalidArgument,
             "unknown colour map {name:?}{}",
-            did_you_mean(name, tables().map(|(name, _)| name))
+            hint_or_choices(name, tables().map(|(name, _)| name))
         )
     };
     let opaque = |at: usize| {

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::{Builder, Value};
-use arrayd_request::did_you_mean;
-use arrayd_tensor::{Result, Scalar, bail, error};
+use arrayd_graph::{Builder, Function, Value};
+use arrayd_request::{did_you_mean, hint_or_choices};
+use arrayd_tensor::{Kind, Result, Scalar, bail, error};
 
 use crate::argument::{Argument, rounded_number};
+use crate::elementwise::parts;
 use crate::object::Object;
+use crate::sequence::Sequence;
 use crate::shapes;
 use crate::{Op, Yields};
 
@@ -64,6 +66,9 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("getattr(x, name)", attribute)
             .summary("An item of a named tuple: what `x.name` means.")
             .example("unique_counts([3, 1, 3]).counts"),
+        Op::new("setattr(x, name, value)", set_attribute)
+            .summary("A new tensor: what `x` is after `x.real = value` or `x.imag = value`.")
+            .example("setattr(array([1 + 2j, 3 + 4j]), \"imag\", [5, 6])"),
         Op::new("unpack(x, count)", unpack)
             .yields(Yields::Tensors, &[])
             .summary("`tuple(x)`, which must have exactly `count` items: what `a, b = x` means.")
@@ -157,13 +162,32 @@ fn tuple(g: &mut Builder, items: Object) -> Result<Object> {
 }
 
 fn attribute(_: &mut Builder, x: Object, name: Arc<str>) -> Result<Object> {
-    let (fields, items) = x.sequence().map_or((&[][..], &[][..]), |items| (items.fields(), items));
+    let fields = x.sequence().map_or(&[][..], Sequence::fields);
     let index = fields.iter().position(|field| **field == *name);
-    index.map(|index| items[index].clone()).ok_or_else(|| {
+    index.and_then(|index| x.sequence()?.get(index)).ok_or_else(|| {
         let of_tensors = ["T", "mT", "real", "imag", "shape", "ndim", "size", "dtype"];
         let hint = did_you_mean(&name, if fields.is_empty() { &of_tensors } else { fields }.iter().copied());
         error!(InvalidArgument, "{x} has no attribute {name:?} (a method must be called){hint}")
     })
+}
+
+fn set_attribute(g: &mut Builder, x: Value, name: Arc<str>, value: Value) -> Result<Value> {
+    let names = ["real", "imag"];
+    let Some(index) = names.iter().position(|known| **known == *name) else {
+        bail!(InvalidArgument, "cannot set the attribute {name:?}{}", hint_or_choices(&name, names));
+    };
+    let is_complex = x.dtype().kind() == Kind::Complex;
+    if index == 1 && !is_complex {
+        bail!(UnsupportedDtype, "a tensor of {} has no imaginary part to set", x.dtype());
+    }
+    let value = g.cast(&value, x.dtype().real())?;
+    let value = shapes::fit(g, &value, x.shape())?;
+    if !is_complex {
+        return Ok(value);
+    }
+    let mut both = parts(g, &x)?;
+    both[index] = value;
+    g.map(Function::Complex, &[&both[0], &both[1]])
 }
 
 fn unpack(g: &mut Builder, x: Object, expected: i128) -> Result<Object> {

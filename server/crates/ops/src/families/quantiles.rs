@@ -7,7 +7,7 @@ use arrayd_graph::Function::{
     Remainder, Rint, ShiftRight, Subtract,
 };
 use arrayd_graph::{Builder, Reducer, Value};
-use arrayd_request::did_you_mean;
+use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail, error};
 
 use crate::Op;
@@ -231,7 +231,7 @@ impl Method {
             error!(
                 InvalidArgument,
                 "unknown method {name:?}{}",
-                did_you_mean(name, METHODS.map(|known| known.0))
+                hint_or_choices(name, METHODS.map(|known| known.0))
             )
         })
     }

@@ -4,7 +4,7 @@ use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
 use crate::Op;
-use crate::argument::Argument;
+use crate::argument::{Argument, Repeatable};
 use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::reduction::Reduction;
@@ -98,22 +98,31 @@ fn tile(g: &mut Builder, x: Value, times: Vec<i128>) -> Result<Value> {
         .try_fold(x, |x, (axis, times)| stretch(g, &x, axis, 0, times))
 }
 
-fn roll(g: &mut Builder, mut x: Value, shifts: Vec<i128>, axes: Option<Vec<i128>>) -> Result<Value> {
-    let Some(axes) = axes else {
+fn roll(
+    g: &mut Builder,
+    mut x: Value,
+    shifts: Vec<Repeatable>,
+    axes: Option<Vec<Repeatable>>,
+) -> Result<Value> {
+    let Some(axes) = axes.map(Repeatable::integers) else {
         let flat = g.flatten(&x)?;
-        let rolled = roll(g, flat, shifts, Some(vec![0]))?;
+        let rolled = roll(g, flat, shifts, Some(vec![Repeatable(0)]))?;
         return g.reshape(&rolled, x.shape());
     };
+    let shifts = Repeatable::integers(shifts);
     let axes = axes.iter().map(|&axis| shapes::axis(axis, x.rank())).collect::<Result<Vec<_>>>()?;
     let pairs = match (shifts.len(), axes.len()) {
         (1, count) | (count, 1) => count,
         (count, other) if count == other => count,
         _ => bail!(InvalidArgument, "the shifts {} do not match the axes {}", Tuple(&shifts), Tuple(&axes)),
     };
+    let mut totals = vec![0; x.rank()];
     for (&shift, &axis) in shifts.iter().cycle().zip(axes.iter().cycle()).take(pairs) {
-        let len = x.shape()[axis];
-        let cut = len - shift.rem_euclid(len.max(1) as i128) as usize;
-        x = rotated(g, &x, axis, cut)?;
+        let len = x.shape()[axis].max(1);
+        totals[axis] = (totals[axis] + shift.rem_euclid(len as i128) as usize) % len;
+    }
+    for (axis, total) in totals.into_iter().enumerate().filter(|&(_, total)| total > 0) {
+        x = rotated(g, &x, axis, x.shape()[axis] - total)?;
     }
     Ok(x)
 }

@@ -56,8 +56,12 @@ pub(crate) fn slice_bounds(g: &mut Builder, [start, stop, step]: &[Object; 3]) -
 
 /// The keys of a subscript of a tensor of `rank`, with an ellipsis that makes them take every axis.
 pub(super) fn parse(g: &mut Builder, objects: &[Object], rank: usize) -> Result<Vec<Key>> {
+    let spread: Vec<Object>;
     let objects = match objects {
-        [Object::Tuple(spread)] => &spread[..],
+        [Object::Tuple(items)] => {
+            spread = items.iter().collect();
+            &spread
+        }
         objects => objects,
     };
     if objects.len() > 2 * MAX_RANK {
