@@ -75,7 +75,7 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_DEVICE", default_value = "auto")]
     device: Device,
 
-    /// GPU memory for requests and cached arrays together [default: 70% of a card's own, or else 2GiB]
+    /// GPU memory for requests, cached arrays and compiled kernels together [default: 70% of a card's own, or else 2GiB]
     #[arg(long, env = "ARRAYD_GPU_MEMORY", value_name = "SIZE", value_parser = size)]
     gpu_memory: Option<usize>,
 

@@ -23,7 +23,7 @@ use std::time::Duration;
 
 use arrayd_engine::Engine;
 use arrayd_store::Mount;
-use arrayd_tensor::ByteCount;
+use arrayd_tensor::{ByteCount, poison};
 use clap::Parser;
 
 use crate::config::Flags;
@@ -32,6 +32,10 @@ use crate::config::Flags;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    #[cfg(feature = "gpu")]
+    if arrayd_gpu::answer_probe() {
+        return ExitCode::SUCCESS;
+    }
     let flags = Flags::parse();
     log::start(flags.log_format);
     // Huge pages would give the heap megabytes for each thread, outside the budget. mimalloc does without
@@ -62,6 +66,9 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         ByteCount(memory),
         ByteCount(max_stored),
     );
+    if poison::is_on() {
+        tracing::info!("poison is on, for tests: new buffers hold {:#04x}", engine.memory().alloc(1)?[0]);
+    }
     // The engine has refused any location with keys in it.
     for Mount { name, location, writable } in mounts {
         tracing::info!("mount {name:?}: {location:?}, {}", if writable { "writable" } else { "read-only" });

@@ -33,7 +33,7 @@ const GAUGES: &[(&str, &str, Reading)] = &[
     ("memory_limit_bytes", "The value of --memory", |engine, _| engine.memory().limit()),
     ("stored_arrays", "Named arrays", |engine, _| engine.store().count()),
     ("stored_bytes", "The part of --max-stored in use", |engine, _| engine.store().bytes()),
-    ("gpu_available", "Whether a GPU was opened", |engine, _| engine.gpu().is_ok().into()),
+    ("gpu_available", "Whether a GPU was found", |engine, _| engine.gpu().is_ok().into()),
 ];
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];

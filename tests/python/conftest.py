@@ -1,5 +1,6 @@
 """Fixtures: servers, and the comparison with NumPy."""
 
+import os
 import re
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -108,6 +109,11 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
             "such as lavapipe from Debian's mesa-vulkan-drivers.",
             yellow=True,
         )
+
+
+def pytest_configure() -> None:
+    # Every server then fills the buffers that it hands out with a poison byte, so that a missed write shows.
+    os.environ["ARRAYD_POISON"] = "1"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

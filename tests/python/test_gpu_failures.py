@@ -72,6 +72,59 @@ def test_each_acknowledged_update_counts_once_however_often_the_device_is_lost(s
     assert_same(server.get("counters"), COUNTERS + acknowledged)
 
 
+@pytest.mark.parametrize("submission", range(1, 9))
+def test_a_submission_that_is_dropped_silently_never_gives_stale_bytes(start_gpu, submission):
+    server = start_gpu(simulate=f"drop-at={submission}")
+    # Each request gets the pooled buffers of the one before it.
+    results = [unless_lost(server, "x * 3", x=X + turn) for turn in range(6)]
+    assert sum(result is None for result in results) == 1
+    for turn, result in enumerate(results):
+        if result is not None:
+            assert_same(result, (X + turn) * 3)
+    assert "dropped some work" in server.log
+
+
+@pytest.mark.parametrize("submission", [1, 2])
+def test_auto_answers_from_the_cpu_when_a_submission_is_dropped(start_gpu, submission):
+    server = start_gpu("--threads", "1", simulate=f"hardware,drop-at={submission}")
+    expr = "count_nonzero(sin(arange(2**22, dtype=float32)) > 0)"
+    outcomes = [server.place(expr) for _ in range(2)]
+    assert outcomes == [(device, reference.evaluate(expr, {})) for device in ("cpu", "gpu")]
+
+
+@pytest.mark.parametrize("submission", [1, 2, 3])
+def test_a_save_whose_submission_is_dropped_has_its_value(start_gpu, submission):
+    server = start_gpu(simulate=f"drop-at={submission}")
+    while unless_lost(server, 'save("kept", arange(2**19, dtype=int32) * 3)') is None:
+        assert server.http.get("/v1/metadata/kept").status_code == 404
+    assert_same(server.get("kept"), np.arange(2**19, dtype=np.int32) * 3)
+
+
+# The two devices round the first differently, and differ on the second, which NumPy leaves open.
+ROUNDED = "y = tan(arange(2**18, dtype=float32)); "
+OVERFLOWED = "y = (arange(2**18, dtype=float32) * 1e30).astype(uint32); "
+
+
+@pytest.mark.parametrize(
+    "programs",
+    [
+        [ROUNDED + 'save("y", y)', 'load("y")[:4096] * 1'],
+        [ROUNDED + 'save("y", y)', 'save("z", load("y")[:4096] * 1); load("z")'],
+        [ROUNDED + 'save("y", y); y[:4096]'],
+        [OVERFLOWED + 'save("y", y)', 'load("y")[:4096] * 1'],
+    ],
+)
+def test_a_version_has_one_value_when_the_gpu_stays_lost(start_gpu, programs):
+    # The loss comes one submission later each time, until the programs have seen the value before it.
+    for submission in range(2, 12):
+        losing = start_gpu(simulate=f"lose-from={submission}")
+        *_, seen = (unless_lost(losing, program) for program in programs)
+        if seen is not None:
+            assert_same(losing.get("y")[:4096], seen)
+            return
+    pytest.fail("the programs never ran")
+
+
 def test_a_loss_after_the_first_byte_aborts_the_reply(start_gpu):
     server = start_gpu(simulate="lose-at=12")
     params = {"expr": "arange(2**29, dtype=int32) * 3", "device": "gpu", "format": "raw"}

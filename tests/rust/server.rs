@@ -37,7 +37,7 @@ impl Server {
     pub fn listen(address: &str, flags: &[&str]) -> Self {
         let mut command = Command::new(&*BINARY);
         // No adapter is opened, so that these tests run alike on every machine.
-        command.env_clear().env("ARRAYD_DEVICE", "cpu");
+        command.env_clear().env("ARRAYD_DEVICE", "cpu").env("ARRAYD_POISON", "1");
         command.args(["--listen", address]).args(flags).stderr(Stdio::piped());
         let mut process = command.spawn().unwrap_or_else(|cause| panic!("{}: {cause}", BINARY.display()));
         let mut log = BufReader::new(process.stderr.take().unwrap()).lines().map_while(Result::ok);

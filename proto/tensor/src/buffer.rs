@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
 
-use crate::{Buffer, ByteCount, Charge, Memory, Result, error};
+use crate::{Buffer, ByteCount, Charge, Memory, Result, error, poison};
 
 /// Buffers from this size up are mapped in multiples of it, and pooled when freed.
 const MAPPED: usize = 64 << 10;
@@ -29,6 +29,12 @@ impl Memory {
     /// A buffer of `len` bytes. It may hold another request's old bytes, since clearing it would
     /// cost as much as most kernels do: the caller must write every byte that it passes on.
     pub fn alloc(&self, len: usize) -> Result<BufferMut> {
+        let mut buffer = self.take_block(len)?;
+        poison::fill(&mut buffer);
+        Ok(buffer)
+    }
+
+    fn take_block(&self, len: usize) -> Result<BufferMut> {
         if len < MAPPED {
             let charge = self.charge(len)?;
             return Ok(BufferMut { block: Block::Heap(vec![0; len.div_ceil(16)]), len, charge });
@@ -69,13 +75,14 @@ impl BufferMut {
     /// [`Memory::alloc`]. Appending piece by piece takes linear time, and at most an eighth more
     /// memory than the bytes need, unless a larger block lies idle.
     pub fn resize(&mut self, len: usize) -> Result<()> {
-        let capacity = self.capacity();
+        let (capacity, kept) = (self.capacity(), self.len.min(len));
         if len > capacity && !self.move_to_idle_block(len) {
             self.reallocate(len.max(capacity + capacity / 8)).or_else(|_| self.reallocate(len))?;
         } else if len < self.len && self.is_too_roomy(len) {
             self.reallocate(len)?;
         }
         self.len = len;
+        poison::fill(&mut self[kept..]);
         Ok(())
     }
 
@@ -141,7 +148,7 @@ impl BufferMut {
             self.charge.resize(block.len())?;
             return moved.map_err(|cause| refused(capacity, &cause));
         }
-        let mut moved = self.charge.memory().alloc(capacity)?;
+        let mut moved = self.charge.memory().take_block(capacity)?;
         let kept = self.len.min(capacity);
         moved[..kept].copy_from_slice(&self[..kept]);
         *self = moved;
@@ -200,6 +207,20 @@ mod tests {
         buffer.resize(100).unwrap();
         assert_eq!(buffer[..], bytes[..100]);
         assert_eq!(memory.used(), 100);
+    }
+
+    #[test]
+    fn fresh_pooled_and_added_bytes_are_poisoned() {
+        let memory = Memory::new(8 << 20);
+        let is_poisoned = |bytes: &[u8]| bytes.iter().all(|&byte| byte == poison::BYTE);
+        // The second large buffer reuses the block that the first has cleared.
+        for len in [100, 1 << 20, 1 << 20] {
+            let mut buffer = memory.alloc(len).unwrap();
+            assert!(is_poisoned(&buffer));
+            buffer.fill(0);
+            buffer.resize(len - 7).and_then(|()| buffer.resize(len)).unwrap();
+            assert!(buffer[len - 8] == 0 && is_poisoned(&buffer[len - 7..]));
+        }
     }
 
     #[test]

@@ -9,6 +9,7 @@ mod dtype;
 mod error;
 mod layout;
 mod memory;
+pub mod poison;
 mod scalar;
 mod shared;
 mod source;

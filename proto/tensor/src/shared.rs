@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
@@ -26,6 +27,8 @@ struct Shared {
     len: usize,
     bytes: OnceLock<BufferMut>,
     deferred: Mutex<Option<Box<Deferred>>>,
+    /// Whether its fallback may give other bytes than its fill.
+    is_provisional: AtomicBool,
     twin: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
@@ -39,7 +42,7 @@ struct Deferred {
 impl Buffer {
     pub(crate) fn new(bytes: BufferMut) -> Self {
         let (len, deferred, twin) = (bytes.len(), Mutex::new(None), OnceLock::new());
-        Self(Arc::new(Shared { len, bytes: bytes.into(), deferred, twin }))
+        Self(Arc::new(Shared { len, bytes: bytes.into(), deferred, is_provisional: false.into(), twin }))
     }
 
     /// A buffer that takes no `memory` until it is fetched, when `fill` writes its `len` bytes.
@@ -51,18 +54,35 @@ impl Buffer {
         let deferred =
             Deferred { memory: memory.clone(), reserved: None, fill: Box::new(fill), fallback: None };
         let deferred = Mutex::new(Some(Box::new(deferred)));
-        Self(Arc::new(Shared { len, bytes: OnceLock::new(), deferred, twin: OnceLock::new() }))
+        Self(Arc::new(Shared {
+            len,
+            bytes: OnceLock::new(),
+            deferred,
+            is_provisional: false.into(),
+            twin: OnceLock::new(),
+        }))
     }
 
     /// Makes sure that a deferred buffer can be fetched later: takes its memory now, and gives it
-    /// a second way to its bytes.
-    pub fn secure(&self, fallback: impl Fn(&mut [u8]) -> Result<()> + Send + 'static) -> Result<()> {
+    /// a second way to its bytes. Unless that way `is_exact`, the two may round differently, and
+    /// a device must [`finalise`](Self::finalise) the buffer before it reads its own copy.
+    pub fn secure(
+        &self,
+        is_exact: bool,
+        fallback: impl Fn(&mut [u8]) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         if let Some(deferred) = self.0.deferred.lock().as_mut().filter(|deferred| deferred.fallback.is_none())
         {
             deferred.reserved = Some(deferred.memory.alloc(self.len())?);
             deferred.fallback = Some(Box::new(fallback));
+            self.0.is_provisional.store(!is_exact, SeqCst);
         }
         Ok(())
+    }
+
+    /// Fetches the buffer if its bytes could otherwise still change, so that all readers see the same.
+    pub fn finalise(&self) -> Result<()> {
+        if self.0.is_provisional.load(SeqCst) { self.fetch() } else { Ok(()) }
     }
 
     /// Brings the bytes to hand, if they are not. That blocks.
@@ -196,7 +216,7 @@ mod tests {
             out.fill(7);
             Ok(())
         };
-        buffer.secure(sevens).unwrap();
+        buffer.secure(true, sevens).unwrap();
         let _rest = memory.charge(1).unwrap();
         assert_eq!(buffer.at_hand(), None);
         buffer.fetch().unwrap();

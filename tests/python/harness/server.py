@@ -19,7 +19,8 @@ from harness.programs import binary
 
 _START_SECONDS = 60
 # The machine's own settings, credentials and proxies, which must not reach a server under test.
-_WITHHELD = re.compile(r"ARRAYD_.*|AWS_.*|.*_PROXY", re.IGNORECASE)
+# `ARRAYD_POISON` passes: pytest sets it, and the benchmark does not.
+_WITHHELD = re.compile(r"ARRAYD_(?!POISON$).*|AWS_.*|.*_PROXY", re.IGNORECASE)
 
 # An environment in which Vulkan's loader, old or new, finds no driver.
 NO_ADAPTER = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "/nonexistent.json")

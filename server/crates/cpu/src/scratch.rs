@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-use arrayd_tensor::{BufferMut, Memory, Result};
+use arrayd_tensor::{BufferMut, Memory, Result, poison};
 
 pub(crate) struct Scratch<'m> {
     pub memory: &'m Memory,
@@ -28,7 +28,11 @@ impl<'m> Scratch<'m> {
         let recent = free.len().saturating_sub(8)..free.len();
         let fitting = recent.filter(|&at| free[at].len() >= len).min_by_key(|&at| free[at].len());
         let buffer = match fitting {
-            Some(at) => free.remove(at),
+            Some(at) => {
+                let mut buffer = free.remove(at);
+                poison::fill(&mut buffer[..len]);
+                buffer
+            }
             None => {
                 // One that is too small makes way, so that no more are held than were ever in use.
                 free.pop();

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrayd_cpu::Pool;
 use arrayd_graph::{Accelerator, Evaluator, Node, Primitive, Reader, Region};
 use arrayd_request::Device;
-use arrayd_tensor::{Cancel, Error, Memory, Result, Tensor};
+use arrayd_tensor::{Cancel, Error, Kind, Memory, Result, Tensor};
 
 use crate::engine::Shared;
 
@@ -23,6 +23,11 @@ pub(crate) struct Placement {
     /// Whether the two devices would agree on every node so far, and whether one of those is a sort.
     is_exact: bool,
     sorts: bool,
+    /// Whether they would agree even on what NumPy leaves open, such as the bits of a NaN, the sign of
+    /// the lesser of two zeros, or a float that is cast to an integer which cannot hold it.
+    has_same_bits: bool,
+    /// How many values the request saves or returns.
+    results: usize,
 }
 
 enum Choice {
@@ -50,6 +55,8 @@ impl Placement {
             may_fall_back: device == Device::Auto,
             is_exact: true,
             sorts: false,
+            has_same_bits: true,
+            results: 0,
         })
     }
 
@@ -62,6 +69,7 @@ impl Placement {
     /// So does one in storage: decoding its chunks takes longer than any kernel.
     pub fn admit(&mut self, node: &Node) -> Result<()> {
         self.is_exact &= node.is_exact();
+        self.has_same_bits &= self.is_exact && !computes_on_floats(node);
         self.sorts |= matches!(node.primitive(), Primitive::Routine { .. });
         match &self.choice {
             Choice::Gpu(gpu, _) => return gpu.check(node),
@@ -76,6 +84,16 @@ impl Placement {
         self.is_exact
     }
 
+    /// Whether the CPU and the GPU would give the same bits for every node so far, whatever the data.
+    pub fn has_same_bits(&self) -> bool {
+        self.has_same_bits
+    }
+
+    /// Whether the request saves or returns more than one value.
+    pub fn has_several_results(&self) -> bool {
+        self.results > 1
+    }
+
     /// Refuses an output that would fail partway, for want of memory.
     pub fn check_room(&mut self, node: &Node) -> Result<()> {
         if let Choice::Gpu(_, gpu) = &mut self.choice {
@@ -87,6 +105,7 @@ impl Placement {
 
     /// Hears of all the values that are still to be computed, and settles an open choice.
     pub fn prepare(&mut self, nodes: &[&Node]) -> Result<()> {
+        self.results = nodes.len();
         self.choose(nodes, true);
         if self.device() == Device::Cpu { self.cpu.prepare(nodes) } else { Ok(()) }
     }
@@ -156,6 +175,11 @@ impl Placement {
     pub fn step(&self) -> Option<usize> {
         if let Choice::Gpu(_, gpu) = &self.choice { Some(gpu.step()) } else { None }
     }
+}
+
+fn computes_on_floats(node: &Node) -> bool {
+    matches!(node.primitive(), Primitive::Map(_) | Primitive::Reduce { .. } | Primitive::Scan { .. })
+        && node.inputs().iter().any(|input| input.dtype().kind() >= Kind::Float)
 }
 
 /// How the GPU comes by what is in storage.

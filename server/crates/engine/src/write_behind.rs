@@ -3,6 +3,9 @@
 //! The copy takes far longer than most kernels, and is wasted on an array that is soon replaced.
 //! Nothing is at risk meanwhile: the host's memory is reserved, and if the device is lost, the request
 //! is run again with the arrays that it loaded, on the reopened GPU or else on the CPU.
+//!
+//! Arithmetic on floats may give other bits in a second run, and a version must have one value. So such a
+//! value waits only while nobody has seen it or anything computed from it: its first reader has it copied.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -48,11 +51,13 @@ impl WriteBehind {
             let bytes: usize = waiting.iter().filter_map(|(_, buffer)| Some(buffer.upgrade()?.len())).sum();
             waiting.len() < MOST_WAITING && bytes <= shared.memory.available() / 4
         };
-        if buffer.at_hand().is_some() || buffer.len() < LEAST_BYTES || !host.is_repeatable || !has_room() {
+        let is_exact = host.placement.has_same_bits();
+        let may_wait = host.is_repeatable && (is_exact || !host.placement.has_several_results());
+        if buffer.at_hand().is_some() || buffer.len() < LEAST_BYTES || !may_wait || !has_room() {
             return buffer.fetch();
         }
         let (shared, request, loaded) = (shared.clone(), request.clone(), host.loaded.clone());
-        buffer.secure(move |out| {
+        buffer.secure(is_exact, move |out| {
             let mut on = |device| replay(&shared, &request, &loaded, save, device, out);
             on(Device::Gpu).or_else(|_| on(Device::Cpu))
         })?;

@@ -1,6 +1,6 @@
 //! Finds the best adapter, and works out the limits within which it is used.
 
-use arrayd_tensor::{Result, error};
+use arrayd_tensor::{Result, bail};
 use pollster::block_on;
 use wgpu::{Adapter, DeviceType, Features};
 
@@ -13,7 +13,7 @@ const WORKGROUP_BYTES: u32 = 32 << 10;
 pub(crate) const FLOAT64: Features = Features::SHADER_F64.union(Features::SHADER_INT64);
 
 /// The default memory of an adapter that shares the host's, or does not say what it has.
-const SHARED_MEMORY: usize = 2 << 30;
+pub(crate) const SHARED_MEMORY: usize = 2 << 30;
 
 /// What the adapter can do, in the backend's terms.
 #[derive(Clone, Copy, Debug)]
@@ -65,12 +65,56 @@ pub(crate) fn find() -> Result<Adapter> {
             && limits.max_storage_buffers_per_shader_stage >= 8
             && limits.max_compute_workgroup_storage_size >= WORKGROUP_BYTES
     };
-    (block_on(wgpu::Instance::new(options).enumerate_adapters(wgpu::Backends::PRIMARY)).into_iter())
-        .filter(suits)
-        .min_by_key(|adapter| {
-            order.iter().take_while(|&&kind| kind != adapter.get_info().device_type).count()
-        })
-        .ok_or_else(|| error!(UnsupportedOnDevice, "no Vulkan or Metal adapter was found"))
+    let adapters = block_on(wgpu::Instance::new(options).enumerate_adapters(wgpu::Backends::PRIMARY));
+    let rank =
+        |adapter: &&Adapter| order.iter().take_while(|&&kind| kind != adapter.get_info().device_type).count();
+    if let Some(best) = adapters.iter().filter(|adapter| suits(adapter)).min_by_key(rank) {
+        return Ok(best.clone());
+    }
+    let names: Vec<_> = adapters.iter().map(|adapter| adapter.get_info().name).collect();
+    if !names.is_empty() {
+        bail!(
+            UnsupportedOnDevice,
+            "the limits of {} are too low: arrayd needs 8 storage buffers and 32 KiB of workgroup memory",
+            names.join(" and ")
+        );
+    }
+    let cause = vulkan_failure().map_or_else(String::new, |cause| format!(": {cause}"));
+    bail!(UnsupportedOnDevice, "no Vulkan or Metal adapter was found{cause}")
+}
+
+/// The adapter's name, backend and kind, as the log gives them.
+pub(crate) fn describe(adapter: &Adapter) -> String {
+    let info = adapter.get_info();
+    let kind = if info.device_type == DeviceType::Cpu { "software" } else { "hardware" };
+    format!("{} ({:?}, {kind})", info.name, info.backend)
+}
+
+/// Why Vulkan does not start, if it does not. wgpu only leaves such a backend out.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn vulkan_failure() -> Option<String> {
+    use std::error::Error;
+
+    use wgpu::hal::Instance;
+
+    let options = wgpu::hal::InstanceDescriptor {
+        name: "arrayd",
+        flags: wgpu::InstanceFlags::empty(),
+        memory_budget_thresholds: Default::default(),
+        backend_options: Default::default(),
+        telemetry: None,
+        display: None,
+    };
+    // SAFETY: this loads the system's Vulkan library as wgpu has just done, and makes nothing from the instance.
+    let failure = unsafe { wgpu::hal::vulkan::Instance::init(&options) }.err()?;
+    let causes = std::iter::successors(Some(&failure as &dyn Error), |&cause| cause.source());
+    Some(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn vulkan_failure() -> Option<String> {
+    None
 }
 
 /// The size of the largest heap on the card, which wgpu does not tell.

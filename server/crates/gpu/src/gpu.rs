@@ -8,33 +8,44 @@ use arrayd_graph::{Accelerator, Evaluator, Node, Reader};
 use arrayd_tensor::{ByteCount, Cancel, Memory, Result, error};
 use parking_lot::Mutex;
 
-use crate::adapter::{self, Limits};
+use crate::adapter::{self, Limits, SHARED_MEMORY};
 use crate::cost::Rates;
 use crate::device::Device;
 use crate::evaluator::RequestEvaluator;
+use crate::probe::probe;
 use crate::simulation::Simulation;
 use crate::support;
 
 /// An adapter, and all that is kept on it.
 pub struct Gpu {
-    adapter: wgpu::Adapter,
-    limits: Limits,
+    description: String,
+    /// The value of `--gpu-memory`.
+    memory: Option<usize>,
     simulation: Arc<Simulation>,
-    device: Mutex<Arc<Device>>,
+    /// A software adapter is not loaded, and has no device, until a request asks for the GPU.
+    adapter: OnceLock<(wgpu::Adapter, Limits)>,
+    device: Mutex<Option<Arc<Device>>>,
     /// Never known for a software adapter, which so never competes with the CPU.
     rates: Arc<OnceLock<Rates>>,
 }
 
 impl Gpu {
-    /// Opens the best adapter, to use up to `memory` bytes of it. `simulate` is for tests.
+    /// Finds the best adapter, to use up to `memory` bytes of it, and opens it unless it is software.
+    /// The program must call [`answer_probe`](crate::answer_probe). `simulate` is for tests.
     pub fn open(memory: Option<usize>, simulate: &str) -> Result<Self> {
-        let (adapter, simulation) = (adapter::find()?, Arc::new(Simulation::parse(simulate)?));
-        let limits = Limits::of(&adapter, memory, &simulation);
-        let (device, rates) = (Device::open(&adapter, limits, &simulation)?, Arc::new(OnceLock::new()));
-        if simulation.hardware {
-            rates.get_or_init(|| Rates::FAST_CARD);
-        } else if !limits.software {
-            let (device, rates) = (device.clone(), rates.clone());
+        let simulation = Arc::new(Simulation::parse(simulate)?);
+        let found = probe()?;
+        let is_software = found.is_software();
+        if let Some(complaints) = found.complaints.filter(|_| is_software) {
+            tracing::warn!("only a software adapter was found; the loader or a driver said: {complaints}");
+        }
+        let (adapter, device, rates) = Default::default();
+        let gpu = Self { description: found.description, memory, simulation, adapter, device, rates };
+        if gpu.simulation.hardware {
+            gpu.device()?;
+            gpu.rates.get_or_init(|| Rates::FAST_CARD);
+        } else if !is_software {
+            let (device, rates) = (gpu.device()?, gpu.rates.clone());
             std::thread::spawn(move || match Rates::measure(&device) {
                 Ok(measured) => tracing::info!("the GPU {}", rates.get_or_init(|| measured)),
                 Err(error) => {
@@ -42,24 +53,38 @@ impl Gpu {
                 }
             });
         }
-        Ok(Self { adapter, limits, simulation, device: Mutex::new(device), rates })
+        Ok(gpu)
     }
 
-    /// The device, or a new one if it was lost.
+    fn adapter(&self) -> Result<&(wgpu::Adapter, Limits)> {
+        if let Some(loaded) = self.adapter.get() {
+            return Ok(loaded);
+        }
+        let adapter = adapter::find()?;
+        let limits = Limits::of(&adapter, self.memory, &self.simulation);
+        Ok(self.adapter.get_or_init(|| (adapter, limits)))
+    }
+
+    /// The device, which is opened if there is none yet or it was lost.
     fn device(&self) -> Result<Arc<Device>> {
         let mut device = self.device.lock();
-        if device.is_lost() {
-            device.forget_residents();
-            *device = Device::open(&self.adapter, self.limits, &self.simulation)
-                .map_err(|cause| error!(Unavailable, "the GPU was lost: {cause}"))?;
-        }
-        Ok(device.clone())
+        let open =
+            || self.adapter().and_then(|(adapter, limits)| Device::open(adapter, *limits, &self.simulation));
+        let opened = match &*device {
+            None => open()?,
+            Some(lost) if lost.is_lost() => {
+                lost.forget_residents();
+                open().map_err(|cause| error!(Unavailable, "the GPU was lost: {cause}"))?
+            }
+            Some(working) => return Ok(working.clone()),
+        };
+        Ok(device.insert(opened).clone())
     }
 }
 
 impl Accelerator for Gpu {
     fn check(&self, node: &Node) -> Result<()> {
-        support::check(node, self.limits.has_float64)
+        support::check(node, self.adapter()?.1.has_float64)
     }
 
     fn competes(&self) -> bool {
@@ -68,7 +93,7 @@ impl Accelerator for Gpu {
 
     fn is_faster(&self, nodes: &[&Node], threads: usize) -> Option<bool> {
         let device = self.device.lock().clone();
-        self.rates.get().map_or(Some(false), |rates| rates.win(&device, nodes, threads))
+        self.rates.get().zip(device).map_or(Some(false), |(rates, device)| rates.win(&device, nodes, threads))
     }
 
     fn evaluator(&self, memory: &Memory, cancel: &Cancel, reader: Reader) -> Result<Box<dyn Evaluator>> {
@@ -77,14 +102,13 @@ impl Accelerator for Gpu {
 
     fn trim(&self, idle: Duration) {
         let device = self.device.lock().clone();
-        device.trim(idle);
+        device.iter().for_each(|device| device.trim(idle));
     }
 }
 
 impl fmt::Display for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (info, kind) =
-            (self.adapter.get_info(), if self.limits.software { "software" } else { "hardware" });
-        write!(f, "{} ({:?}, {kind}), {} of memory", info.name, info.backend, ByteCount(self.limits.memory))
+        let memory = self.adapter.get().map(|(_, limits)| limits.memory).or(self.memory);
+        write!(f, "{}, {} of memory", self.description, ByteCount(memory.unwrap_or(SHARED_MEMORY)))
     }
 }

@@ -10,6 +10,7 @@ mod device;
 mod evaluator;
 mod gpu;
 mod kernels;
+mod probe;
 mod shader;
 mod simulation;
 mod stages;
@@ -17,3 +18,4 @@ mod support;
 mod tiles;
 
 pub use gpu::Gpu;
+pub use probe::answer_probe;

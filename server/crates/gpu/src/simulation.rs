@@ -4,6 +4,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrayd_tensor::{Result, bail};
 
+/// What goes wrong with a submission.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// The device is lost, and says so.
+    Lost,
+    /// Its commands do not run, and nothing says so.
+    Dropped,
+}
+
 #[derive(Debug, Default)]
 pub(crate) struct Simulation {
     /// A lower limit on the bytes of one binding.
@@ -11,7 +20,11 @@ pub(crate) struct Simulation {
     pub lacks_float64: bool,
     /// Whether placement takes the adapter for a fast card.
     pub hardware: bool,
+    /// Whether no kernel runs, so that results show what their new buffers held.
+    pub skips_kernels: bool,
+    drop_at: Option<usize>,
     lose_at: Option<usize>,
+    lose_from: Option<usize>,
     lose_every: Option<usize>,
     submissions: AtomicUsize,
 }
@@ -28,6 +41,9 @@ impl Simulation {
                 }
                 ("no-float64", None) => simulation.lacks_float64 = true,
                 ("hardware", None) => simulation.hardware = true,
+                ("no-kernels", None) => simulation.skips_kernels = true,
+                ("drop-at", at @ Some(_)) => simulation.drop_at = at,
+                ("lose-from", from @ Some(_)) => simulation.lose_from = from,
                 ("lose-at", at @ Some(_)) => simulation.lose_at = at,
                 ("lose-every", every @ Some(1..)) => simulation.lose_every = every,
                 _ => bail!(InvalidArgument, "cannot simulate {item:?}"),
@@ -36,9 +52,12 @@ impl Simulation {
         Ok(simulation)
     }
 
-    /// Counts a submission, and says whether the device is to be lost at it.
-    pub fn loses_device(&self) -> bool {
+    /// Counts a submission, and says what is to go wrong with it.
+    pub fn next_fault(&self) -> Option<Fault> {
         let number = self.submissions.fetch_add(1, Relaxed) + 1;
-        self.lose_at == Some(number) || self.lose_every.is_some_and(|every| number.is_multiple_of(every))
+        let is_lost = self.lose_at == Some(number)
+            || self.lose_from.is_some_and(|from| number >= from)
+            || self.lose_every.is_some_and(|every| number.is_multiple_of(every));
+        if is_lost { Some(Fault::Lost) } else { (self.drop_at == Some(number)).then_some(Fault::Dropped) }
     }
 }

@@ -1,13 +1,15 @@
 //! One request's work for the queue. It is submitted in batches, and runs one batch ahead of the device.
 
+use std::collections::VecDeque;
 use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_tensor::{ByteCount, Cancel, Result, bail};
+use arrayd_tensor::{ByteCount, Cancel, Result, bail, poison};
 
 use super::memory::Shortage;
-use super::{Array, Device, PARAMS_BYTES};
+use super::pipelines::Pipeline;
+use super::{Array, Device, PARAMS_BYTES, Submission};
 use crate::shader::{Binding, Shader};
 
 /// Where a dispatch's parameters may start, on every adapter.
@@ -15,6 +17,10 @@ const PARAMS_ALIGNMENT: usize = 256;
 
 /// The most dispatches in one submission.
 const DISPATCHES: usize = 64;
+
+/// A request holds on to this many of the pipelines that it used last, so that it need not compile them
+/// again for each tile, however short of memory it is.
+const HELD_PIPELINES: usize = 8;
 
 pub(crate) struct Batch {
     pub device: Arc<Device>,
@@ -24,7 +30,9 @@ pub(crate) struct Batch {
     /// A buffer of this many bytes or more is not held whole.
     pub(super) least_sent: usize,
     recording: Option<Recording>,
-    latest: Option<wgpu::SubmissionIndex>,
+    latest: Option<Submission>,
+    /// The most recently used comes first.
+    pipelines: VecDeque<Arc<Pipeline>>,
 }
 
 struct Recording {
@@ -45,15 +53,17 @@ impl Batch {
             least_sent: usize::MAX,
             recording: None,
             latest: None,
+            pipelines: VecDeque::new(),
         }
     }
 
-    /// An array of `len` bytes, for which idle copies of the host's buffers make way.
+    /// An array of `len` bytes, for which idle copies of the host's buffers make way, and then pipelines.
     pub fn alloc(&mut self, len: usize) -> Result<Array> {
         let (limit, mut has_waited) = (self.device.limits.memory, false);
         let shortage = loop {
             let shortage = match if len <= limit { self.device.try_alloc(len) } else { Err(Shortage::Limit) }
             {
+                Ok(array) if poison::is_on() => return self.device.poison(&array).map(|()| array),
                 Ok(array) => return Ok(array),
                 Err(shortage) => shortage,
             };
@@ -62,9 +72,9 @@ impl Batch {
             } else if shortage == Shortage::Driver && !has_waited {
                 // The driver gets a freed buffer back only once the work on it is done.
                 self.device.trim(Duration::ZERO);
-                self.device.wait(&self.device.submit(&[], None)?, &self.cancel)?;
+                self.device.wait(&self.device.flush()?, &self.cancel)?;
                 has_waited = true;
-            } else if len <= limit && self.device.evict() {
+            } else if len <= limit && (self.device.evict() || self.device.pipelines.shrink()) {
                 has_waited = false;
             } else {
                 break shortage;
@@ -93,6 +103,9 @@ impl Batch {
             );
         }
         let pipeline = self.device.pipeline(text, &bindings)?;
+        self.pipelines.retain(|held| !Arc::ptr_eq(held, &pipeline));
+        self.pipelines.push_front(pipeline.clone());
+        self.pipelines.truncate(HELD_PIPELINES);
         let is_full = |recording: &Recording| {
             recording.dispatches == DISPATCHES || recording.params.len() + params.len() > PARAMS_BYTES
         };
@@ -117,7 +130,9 @@ impl Batch {
         let group = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
         recording.pass.set_pipeline(&pipeline.raw);
         recording.pass.set_bind_group(0, &self.device.raw.create_bind_group(&group), &[]);
-        recording.pass.dispatch_workgroups(x, y, 1);
+        if !self.device.simulation.skips_kernels {
+            recording.pass.dispatch_workgroups(x, y, 1);
+        }
 
         recording.dispatches += 1;
         recording.params.extend(params);
@@ -132,10 +147,10 @@ impl Batch {
         self.cancel.check()?;
         let submission = match self.recording.take() {
             Some(Recording { pass, encoder, params, arrays: _in_use, .. }) => {
-                drop(pass);
-                self.device.submit(&params, Some(encoder.finish()))?
+                self.device.progress.end_pass(pass);
+                self.device.submit(&params, encoder)?
             }
-            None if self.uploaded > 0 => self.device.submit(&[], None)?,
+            None if self.uploaded > 0 => self.device.flush()?,
             None => return Ok(()),
         };
         self.uploaded = 0;

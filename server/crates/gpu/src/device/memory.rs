@@ -90,6 +90,16 @@ impl Drop for Banks {
 }
 
 impl Buffers {
+    /// Frees idle buffers until `bytes` more fit in `limit`. Returns false if they do not.
+    fn make_room(&mut self, bytes: usize, limit: usize) -> bool {
+        while self.bytes.saturating_add(bytes) > limit {
+            if !self.free_one() {
+                return false;
+            }
+        }
+        true
+    }
+
     /// Frees the largest idle buffer. Returns false if there is none.
     fn free_one(&mut self) -> bool {
         let Some((size, _)) = self.idle.iter_mut().rev().find_map(|(size, idle)| Some(*size).zip(idle.pop()))
@@ -120,13 +130,18 @@ impl Device {
         if let Some((buffer, _)) = pool.idle.get_mut(&size).and_then(Vec::pop) {
             return Ok(buffer);
         }
-        while pool.bytes + size > self.limits.memory {
-            pool.free_one().then_some(()).ok_or(Shortage::Limit)?;
+        if !pool.make_room(self.pipelines.charged().saturating_add(size), self.limits.memory) {
+            return Err(Shortage::Limit);
         }
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
         let buffer = self.buffer(size, usage).ok_or(Shortage::Driver)?;
         pool.bytes += size;
         Ok(buffer)
+    }
+
+    /// Frees idle buffers while they and the pipelines are past the limit. Returns whether that was enough.
+    pub(super) fn free_until_within_limit(&self) -> bool {
+        self.pool.0.lock().make_room(self.pipelines.charged(), self.limits.memory)
     }
 
     /// Frees the buffers that have been unused for `idle`.

@@ -3,6 +3,7 @@
 mod batch;
 mod memory;
 mod pipelines;
+mod progress;
 mod residents;
 mod transfer;
 
@@ -12,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use arrayd_tensor::{Cancel, Error, Result, WeakBuffer, error};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use pollster::block_on;
 use wgpu::{BufferUsages, ErrorFilter, PollType, SubmissionIndex};
 
@@ -20,7 +21,7 @@ pub(crate) use batch::Batch;
 pub(crate) use memory::{Array, Strided};
 
 use crate::adapter::{FLOAT64, Limits};
-use crate::simulation::Simulation;
+use crate::simulation::{Fault, Simulation};
 
 /// The parameters of all the dispatches in one submission fit in this many bytes.
 const PARAMS_BYTES: usize = 64 << 10;
@@ -28,14 +29,22 @@ const PARAMS_BYTES: usize = 64 << 10;
 /// How long a wait lasts between looks at the cancel token.
 const PATIENCE: Duration = Duration::from_millis(50);
 
+/// Work that has been queued.
+struct Submission {
+    index: SubmissionIndex,
+    number: u32,
+}
+
 pub(crate) struct Device {
     pub limits: Limits,
     raw: wgpu::Device,
     queue: wgpu::Queue,
     /// Every submission rewrites it, which is sound because the queue runs them in turn.
     params: wgpu::Buffer,
-    /// Held from writing `params` until the submission that reads them.
-    submitting: Mutex<()>,
+    /// The number of the last submission. It is locked from writing `params` until the submission
+    /// that reads them. Uploads share the lock, so that none comes after a submission's number.
+    submitted: RwLock<u32>,
+    progress: progress::Progress,
     lost: Arc<AtomicBool>,
     pool: Arc<memory::Pool>,
     pipelines: pipelines::Pipelines,
@@ -68,14 +77,16 @@ impl Device {
             usage: BufferUsages::UNIFORM | BufferUsages::COPY_DST,
             mapped_at_creation: false,
         });
-        let (submitting, pool, pipelines, staging, residents, busy) = Default::default();
+        let progress = progress::Progress::new(&raw);
+        let (submitted, pool, pipelines, staging, residents, busy) = Default::default();
         let simulation = simulation.clone();
         Ok(Arc::new(Self {
             limits,
             raw,
             queue,
             params,
-            submitting,
+            submitted,
+            progress,
             lost,
             pool,
             pipelines,
@@ -99,26 +110,43 @@ impl Device {
         if self.is_lost() { Err(lost()) } else { Ok(()) }
     }
 
-    /// Submits the commands, if any, after all pending uploads.
-    fn submit(&self, params: &[u8], commands: Option<wgpu::CommandBuffer>) -> Result<SubmissionIndex> {
-        let _turn = self.submitting.lock();
-        if self.simulation.loses_device() {
+    /// An encoder for a submission that has no kernels of its own.
+    fn encoder_without_kernels(&self) -> wgpu::CommandEncoder {
+        let mut encoder = self.raw.create_command_encoder(&Default::default());
+        self.progress.end_pass(encoder.begin_compute_pass(&Default::default()));
+        encoder
+    }
+
+    /// Submits only the pending uploads, if there are any.
+    fn flush(&self) -> Result<Submission> {
+        self.submit(&[], self.encoder_without_kernels())
+    }
+
+    /// Submits commands, whose one pass [`progress`] has ended, after all pending uploads.
+    fn submit(&self, params: &[u8], encoder: wgpu::CommandEncoder) -> Result<Submission> {
+        let commands = encoder.finish();
+        let mut number = self.submitted.write();
+        *number = number.wrapping_add(1);
+        let fault = self.simulation.next_fault();
+        if fault == Some(Fault::Lost) {
             self.raw.destroy();
         }
         if !params.is_empty() {
             self.queue.write_buffer(&self.params, 0, params);
         }
-        let Some(submission) = self.queue.submit(commands) else {
+        self.progress.announce(&self.queue, *number);
+        let Some(index) = self.queue.submit((fault != Some(Fault::Dropped)).then_some(commands)) else {
             lose(&self.lost, "it refused a submission");
             return Err(lost());
         };
-        self.check().map(|()| submission)
+        self.check().map(|()| Submission { index, number: *number })
     }
 
-    fn wait(&self, submission: &SubmissionIndex, cancel: &Cancel) -> Result<()> {
-        while !self
-            .poll(PollType::Wait { submission_index: Some(submission.clone()), timeout: Some(PATIENCE) })?
-        {
+    fn wait(&self, submission: &Submission, cancel: &Cancel) -> Result<()> {
+        while !self.poll(PollType::Wait {
+            submission_index: Some(submission.index.clone()),
+            timeout: Some(PATIENCE),
+        })? {
             cancel.check()?;
         }
         Ok(())

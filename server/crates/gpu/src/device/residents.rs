@@ -7,7 +7,7 @@ use std::time::Instant;
 use arrayd_tensor::{Buffer, Cancel, DType, Layout, Memory, Result, Tensor, WeakBuffer};
 use parking_lot::Mutex;
 
-use super::{Array, Batch, Device, Strided};
+use super::{Array, Batch, Device, Strided, lose};
 
 /// A buffer's copy, and when that was last used.
 #[derive(Default)]
@@ -87,6 +87,7 @@ impl Batch {
 
     /// Elements of a host's buffer, on the device.
     pub fn resident(&mut self, buffer: &Buffer, dtype: DType, layout: &Layout) -> Result<Strided> {
+        buffer.finalise()?;
         let mut layout = layout.clone();
         if let Some(array) = self.device.copy_of(buffer).filter(|_| self.holds(buffer)) {
             return Ok(Strided { array, dtype, layout });
@@ -111,6 +112,7 @@ impl Batch {
 
     /// Fills `out` with the bytes of `buffer` from `start`, wherever they are.
     pub fn read(&mut self, buffer: &Buffer, start: usize, out: &mut [u8]) -> Result<()> {
+        buffer.finalise()?;
         match self.device.copy_of(buffer).filter(|_| buffer.at_hand().is_none()) {
             Some(array) => self.download(&array, start, out),
             None => buffer.fetch().map(|()| out.copy_from_slice(&buffer[start..][..out.len()])),
@@ -122,7 +124,11 @@ impl Batch {
         // Other threads may queue work on it from now on.
         self.submit()?;
         let (device, source) = (Arc::clone(&self.device), array.clone());
-        let fill = move |out: &mut [u8]| device.download(&source, 0, out, &Cancel::default());
+        // After a failure the bytes may be computed again, and the copy here must not live on beside those.
+        let fill = move |out: &mut [u8]| {
+            let downloaded = device.download(&source, 0, out, &Cancel::default());
+            downloaded.inspect_err(|error| lose(&device.lost, error.message()))
+        };
         let buffer = Buffer::deferred(array.len(), memory, fill);
         self.device.pair(&buffer, array);
         Ok(buffer)

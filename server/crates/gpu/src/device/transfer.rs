@@ -4,15 +4,19 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, channel};
 
-use arrayd_tensor::{Cancel, Result, Tensor, error};
-use wgpu::{Buffer, BufferUsages, SubmissionIndex};
+use arrayd_tensor::{Cancel, Result, Tensor, error, poison};
+use wgpu::{Buffer, BufferUsages};
 
-use super::{Array, Batch, Device, lost};
+use super::progress::NUMBER_BYTES;
+use super::{Array, Batch, Device, Submission, lose, lost};
 
 const CHUNK: usize = 4 << 20;
 
 /// A read-back of up to this size takes a staging buffer of this size.
 const SMALL_CHUNK: usize = 64 << 10;
+
+/// A staging buffer has this much more at its end, for the number of the last completed submission.
+const TRAILER: usize = wgpu::MAP_ALIGNMENT as usize;
 
 /// The most idle staging buffers that are kept.
 const IDLE_STAGING: usize = 8;
@@ -25,7 +29,7 @@ struct Coming {
     staging: Buffer,
     /// The bytes of the array that are wanted.
     bytes: Range<usize>,
-    submission: SubmissionIndex,
+    submission: Submission,
     mapped: Receiver<bool>,
 }
 
@@ -63,11 +67,13 @@ impl Batch {
 
     fn send(&mut self, array: &Array, at: usize, bytes: &[u8]) -> Result<()> {
         let ((buffer, offset), (words, rest)) = (locate(array, at), bytes.as_chunks::<WORD>());
+        let between_submissions = self.device.submitted.read();
         self.device.queue.write_buffer(buffer, offset, words.as_flattened());
         if !rest.is_empty() {
             let last: [u8; WORD] = std::array::from_fn(|index| rest.get(index).copied().unwrap_or(0));
             self.device.queue.write_buffer(buffer, offset + size_of_val(words) as u64, &last);
         }
+        drop(between_submissions);
         self.uploaded += bytes.len().max(1);
         if self.uploaded >= CHUNK { self.submit() } else { Ok(()) }
     }
@@ -80,6 +86,23 @@ impl Batch {
 }
 
 impl Device {
+    /// Fills a new array with the poison byte. Uploads run before the kernels of their submission,
+    /// and no kernel that is still to be submitted uses this array's buffers.
+    pub(super) fn poison(&self, array: &Array) -> Result<()> {
+        let len = array.len().next_multiple_of(WORD);
+        let bytes = vec![poison::BYTE; len.min(CHUNK)];
+        for chunk in chunks(array, 0..len) {
+            let (buffer, offset) = locate(array, chunk.start);
+            self.queue.write_buffer(buffer, offset, &bytes[..chunk.len()]);
+            // This frees the staging memory. It is not numbered, so requests submit just as they do without poison.
+            if len > SMALL_CHUNK {
+                let submission_index = self.queue.submit(None);
+                self.poll(wgpu::PollType::Wait { submission_index, timeout: Some(super::PATIENCE) })?;
+            }
+        }
+        Ok(())
+    }
+
     pub(super) fn download(
         &self,
         array: &Array,
@@ -107,8 +130,12 @@ impl Device {
             let view = is_mapped.then(|| staging.get_mapped_range(..).ok()).flatten().ok_or_else(lost)?;
             out[bytes.start - start..bytes.end - start]
                 .copy_from_slice(&view[bytes.start % WORD..][..bytes.len()]);
+            let has_completed = view[view.len() - NUMBER_BYTES..] == submission.number.to_le_bytes();
             drop(view);
             staging.unmap();
+            if !has_completed {
+                lose(&self.lost, "its driver dropped some work without reporting an error");
+            }
             self.check()?;
             let mut idle = self.staging.lock();
             if idle.len() == IDLE_STAGING {
@@ -120,18 +147,19 @@ impl Device {
 
     fn ask(&self, array: &Array, bytes: Range<usize>) -> Result<Coming> {
         let words = bytes.start / WORD * WORD..bytes.end.next_multiple_of(WORD);
-        let size = if words.len() <= SMALL_CHUNK { SMALL_CHUNK } else { CHUNK };
+        let size = TRAILER + if words.len() <= SMALL_CHUNK { SMALL_CHUNK } else { CHUNK };
         let idle = self.staging.lock().extract_if(.., |staging| staging.size() == size as u64).next();
         let staging = (idle.or_else(|| self.buffer(size, BufferUsages::MAP_READ | BufferUsages::COPY_DST)))
             .ok_or_else(|| error!(Unavailable, "the GPU's driver has no memory for a read-back"))?;
 
-        let (mut encoder, (buffer, offset)) =
-            (self.raw.create_command_encoder(&Default::default()), locate(array, words.start));
+        let (mut encoder, (buffer, offset)) = (self.encoder_without_kernels(), locate(array, words.start));
         encoder.copy_buffer_to_buffer(buffer, offset, &staging, 0, words.len() as u64);
+        self.progress.copy_to(&mut encoder, &staging, size - NUMBER_BYTES);
+        let submission = self.submit(&[], encoder)?;
         let (sender, mapped) = channel();
         // The receiver is gone if the request is.
         let report = move |result: Result<(), _>| sender.send(result.is_ok()).unwrap_or(());
-        encoder.map_buffer_on_submit(&staging, wgpu::MapMode::Read, .., report);
-        Ok(Coming { submission: self.submit(&[], Some(encoder.finish()))?, staging, bytes, mapped })
+        staging.map_async(wgpu::MapMode::Read, .., report);
+        Ok(Coming { submission, staging, bytes, mapped })
     }
 }

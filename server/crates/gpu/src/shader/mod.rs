@@ -6,6 +6,7 @@
 mod access;
 mod library;
 mod places;
+mod size;
 mod term;
 mod terms;
 
@@ -15,6 +16,7 @@ use arrayd_tensor::DType;
 
 pub(crate) use library::{LIBRARY, function_name, type_name};
 pub(crate) use places::is_aligned;
+pub(crate) use size::inlined_len;
 pub(crate) use term::{Band, Gather, Term, TermKind};
 
 use crate::device::Array;

@@ -1,5 +1,7 @@
 //! The log. One thread writes it, so that a slow standard error never holds up a request.
 
+mod capture;
+
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
 use std::panic::PanicHookInfo;
@@ -50,7 +52,10 @@ struct Lines {
 
 /// Sends events and panics to standard error.
 pub fn start(format: LogFormat) {
-    thread::spawn(write_lines);
+    match matches!(format, LogFormat::Json).then(capture::start) {
+        Some(Ok(original)) => thread::spawn(move || write_lines(original)),
+        _ => thread::spawn(|| write_lines(io::stderr())),
+    };
     let urgent = (|| Appender { room: 2 * BACKLOG }).with_max_level(Level::WARN);
     let log = tracing_subscriber::fmt()
         .with_writer(urgent.or_else(|| Appender { room: BACKLOG }))
@@ -85,7 +90,7 @@ fn report_panic(panic: &PanicHookInfo<'_>) {
     flush();
 }
 
-fn write_lines() {
+fn write_lines(mut out: impl Write) {
     let mut batch = Vec::new();
     loop {
         let mut lines = QUEUE.lines.lock();
@@ -93,7 +98,7 @@ fn write_lines() {
         std::mem::swap(&mut batch, &mut lines.waiting);
         drop(lines);
         // There is nowhere to report that the log cannot be written.
-        io::stderr().write_all(&batch).unwrap_or_default();
+        out.write_all(&batch).unwrap_or_default();
         QUEUE.lines.lock().unwritten -= batch.len();
         QUEUE.written.notify_all();
         batch.clear();
