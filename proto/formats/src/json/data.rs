@@ -23,8 +23,6 @@ pub struct Data<'a> {
     dtype: Option<DType>,
     /// Whether an integer lies outside both `int64` and `uint64`.
     has_huge: bool,
-    has_floats: bool,
-    has_strings: bool,
     /// The place of the first `null`, in the lists and in the text.
     first_null: Option<(Shape, Reader<'a>)>,
     /// The place of the value that is being read.
@@ -34,17 +32,8 @@ pub struct Data<'a> {
 impl<'a> Data<'a> {
     /// Moves `reader` past the lists, refusing ragged ones and anything in them but numbers and `null`.
     pub fn survey(reader: &mut Reader<'a>) -> Result<Self> {
-        let (lengths, dtype, has_huge, has_floats, has_strings, first_null, path) = Default::default();
-        let mut data = Self {
-            start: reader.clone(),
-            lengths,
-            dtype,
-            has_huge,
-            has_floats,
-            has_strings,
-            first_null,
-            path,
-        };
+        let (lengths, dtype, has_huge, first_null, path) = Default::default();
+        let mut data = Self { start: reader.clone(), lengths, dtype, has_huge, first_null, path };
         match data.visit(reader) {
             Ok(()) => Ok(data),
             Err(error) if data.path.is_empty() || data.path.len() == MAX_DEPTH => Err(error),
@@ -110,28 +99,16 @@ impl<'a> Data<'a> {
                 Scalar::Int(String::from_utf8_lossy(text).parse().unwrap_or(i128::MAX))
             }
         } else {
-            self.has_strings |= token == Token::String;
             element(reader)?
         };
-        match number {
-            Scalar::Int(value) => self.has_huge |= value < i64::MIN.into() || value > u64::MAX.into(),
-            Scalar::Float(_) | Scalar::Complex(..) => self.has_floats = true,
-            Scalar::Bool(_) => {}
+        if let Scalar::Int(value) = number {
+            self.has_huge |= value < i64::MIN.into() || value > u64::MAX.into();
         }
         Ok(number.dtype())
     }
 
     fn nesting(&self) -> Shape {
         self.lengths.iter().flatten().copied().collect()
-    }
-
-    /// How many numbers there are, if none is quoted or `null` and the inferred dtype holds every integer
-    /// as an integer: the tensor then stands for the lists wherever they may be used.
-    pub fn plain_count(&self) -> Option<usize> {
-        let rounded = self.dtype == Some(DType::Float64) && !self.has_floats;
-        let has_others = self.has_strings || self.first_null.is_some();
-        let plain = !(has_others || self.has_huge || rounded) && self.lengths.len() <= MAX_RANK;
-        plain.then(|| self.nesting().iter().product())
     }
 
     /// Reads the lists again, into a tensor. What is not given is inferred as NumPy does. After an

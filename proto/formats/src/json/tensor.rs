@@ -50,17 +50,4 @@ impl Reader<'_> {
         }
         object.finish(self, memory)
     }
-
-    /// Reads nested lists as a tensor if they are regular and hold more than `count` numbers and
-    /// nothing else. Otherwise it stays where it is.
-    pub fn long_list(&mut self, count: usize, memory: &Memory) -> Result<Option<Tensor>> {
-        let mut ahead = self.clone();
-        match Data::survey(&mut ahead) {
-            Ok(data) if data.plain_count().is_some_and(|found| found > count) => {
-                *self = ahead;
-                data.into_tensor(self, None, None, memory).map(Some)
-            }
-            _ => Ok(None),
-        }
-    }
 }
