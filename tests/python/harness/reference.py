@@ -69,7 +69,7 @@ _GLOBALS: dict[str, Any] = {
     },
     "np": SimpleNamespace(**_NUMPY),
     "_operator": extensions.operator,
-    "_copy": np.array,
+    "_copy": lambda x: list(x) if isinstance(x, list) else np.array(x),
 }
 
 

@@ -77,7 +77,7 @@ def _view(call: Call, recipe: Recipe) -> View | None:
         return None
     if op == "getitem" and not all(map(_may_be_basic, args[1:])):
         return None
-    if op == "einsum" and (len(recipe.operands) > 1 or len(args) > 3 - position or kwargs.get("dtype")):
+    if op == "einsum" and (len(recipe.operands) > 1 or len(args) > 3 - position):
         return None
     return View.of(call, position)
 

@@ -28,7 +28,7 @@ pub(super) fn ops() -> Vec<Op> {
             .summary("`x[keys]`, by NumPy's rules for integers, slices, `None`, `...`, index arrays and masks.")
             .example("arange(12).reshape(3, 4)[[2, 0], 1::2]"),
         Op::new("setitem(x, value, *keys)", setitem)
-            .summary("A new tensor: what `x` is after `x[keys] = value`. Of repeated indices the last wins.")
+            .summary("A new tensor: what `x` is after `x[keys] = value`. Of repeated indices the last wins. A list takes an item or a slice as in Python.")
             .example("x = arange(6); x[x > 3] = -1; x"),
         Op::new("take(x|a, indices, axis=None, *, mode=\"raise\", fill_value=None)", take)
             .summary(
@@ -62,13 +62,9 @@ fn getitem(g: &mut Builder, x: Object, subscript: Object) -> Result<Object> {
             Ok(if matches!(x, Object::Tuple(_)) { Object::Tuple(part) } else { Object::List(part) })
         }
         (Object::Tuple(items) | Object::List(items), [index @ (Object::Number(_) | Object::Tensor(_))])
-            if matches!(x, Object::Tuple(_))
-                || !matches!(index, Object::Tensor(index) if index.rank() > 0) =>
+            if matches!(x, Object::Tuple(_)) || is_list_index(index) =>
         {
-            let index = i128::from_object(g, index)?;
-            let at = position(index, items.len(), 0)
-                .map_err(|_| error!(OutOfBounds, "index {index} is out of range for {x}"))?;
-            Ok(items.item(at))
+            Ok(items.item(list_position(g, &x, items, index)?))
         }
         // A list is how `steps` writes a tensor, so it takes the keys that only a tensor can.
         (Object::List(_), _) => {
@@ -79,14 +75,71 @@ fn getitem(g: &mut Builder, x: Object, subscript: Object) -> Result<Object> {
     }
 }
 
-fn setitem(g: &mut Builder, x: Object, value: Object, subscript: Object) -> Result<Value> {
-    if !matches!(x, Object::Tensor(_) | Object::List(_)) {
-        bail!(UnsupportedDtype, "cannot assign to an item of {x}");
+fn setitem(g: &mut Builder, x: Object, value: Object, subscript: Object) -> Result<Object> {
+    let keys = keys(&subscript);
+    match (&x, &keys[..]) {
+        (Object::List(items), [Object::Slice(parts)]) if is_iterable(&value) => {
+            let bounds = slice_bounds(g, parts)?;
+            let new = value.items(g)?;
+            replace_in_list(
+                g,
+                items,
+                slice_of(bounds, items.len())?,
+                matches!(bounds[2], None | Some(1)),
+                &new,
+            )
+        }
+        (Object::List(items), [index]) if is_list_index(index) => {
+            let at = list_position(g, &x, items, index)?;
+            replace_in_list(g, items, (at..at + 1).into(), true, &[value])
+        }
+        // As in `getitem`, a list takes the keys that only a tensor can.
+        (Object::Tensor(_) | Object::List(_), keys) => {
+            let x = to_tensor(g, &x, None)?;
+            let selection = Selection::new(g, x.shape(), keys)?;
+            let value = to_tensor(g, &value, Some(x.dtype()))?;
+            selection.write(g, &x, &value).map(Object::Tensor)
+        }
+        _ => bail!(UnsupportedDtype, "cannot assign to an item of {x}"),
     }
-    let x = to_tensor(g, &x, None)?;
-    let selection = Selection::new(g, x.shape(), &keys(&subscript))?;
-    let value = to_tensor(g, &value, Some(x.dtype()))?;
-    selection.write(g, &x, &value)
+}
+
+fn is_iterable(x: &Object) -> bool {
+    x.sequence().is_some() || matches!(x, Object::Tensor(x) if x.rank() > 0)
+}
+
+fn is_list_index(key: &Object) -> bool {
+    matches!(key, Object::Number(_)) || matches!(key, Object::Tensor(key) if key.rank() == 0)
+}
+
+/// The position in the list or tuple `x` that `index` stands for.
+fn list_position(g: &mut Builder, x: &Object, items: &Sequence, index: &Object) -> Result<usize> {
+    let index = i128::from_object(g, index)?;
+    position(index, items.len(), 0).map_err(|_| error!(OutOfBounds, "index {index} is out of range for {x}"))
+}
+
+/// Python's assignment to a slice of a list. Only one without a step `may_resize` the list.
+fn replace_in_list(
+    g: &mut Builder,
+    items: &Sequence,
+    slice: Slice,
+    may_resize: bool,
+    new: &[Object],
+) -> Result<Object> {
+    let Slice { start, step, len } = slice;
+    if !may_resize && new.len() != len {
+        bail!(InvalidArgument, "cannot assign {} items to a stepped slice of {len}", new.len());
+    }
+    let item = |index: usize| {
+        let offset = index as isize - start as isize;
+        let place = usize::try_from(offset / step).ok().filter(|_| offset % step == 0);
+        match place {
+            Some(place) if place < new.len() => new[place].clone(),
+            _ if offset < 0 => items.item(index),
+            _ => items.item(index + len - new.len()),
+        }
+    };
+    Sequence::picked(g, &[items], items.len() - len + new.len(), item).map(Object::List)
 }
 
 fn take(
