@@ -105,3 +105,9 @@ def test_conditions_on_a_mounted_array(out):
     assert http.put(url, json=[2], headers={"If-Match": "*"}).status_code == 409
     assert http.get(url, headers={"If-None-Match": http.get(url).headers["etag"]}).status_code == 304
     assert http.delete(url, headers={"If-None-Match": "*"}).status_code == 403
+
+
+def test_a_deletion_by_prefix_refuses_a_condition_that_it_could_not_check(server):
+    server.http.put("/v1/arrays/conditions/kept", json=[1]).raise_for_status()
+    reply = server.http.delete("/v1/arrays?prefix=conditions/kept", headers={"If-Match": '"5"'})
+    assert (reply.json()["code"], server.get("conditions/kept").tolist()) == ("invalid_argument", [1])

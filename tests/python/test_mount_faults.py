@@ -254,3 +254,10 @@ def test_an_npy_file_that_changes_under_a_reply_never_mixes_into_it(tight, chang
     np.save(file, np.ones(160 * MIB, np.uint8))
     assert_whole_or_aborted(tight, "a.npy", 160 * MIB, lambda: change(file))
     file.unlink(missing_ok=True)
+
+
+def test_a_write_through_a_memory_map_is_seen(data):
+    mapped = np.lib.format.open_memmap(data / "a.npy", "w+", "f8", (4,))
+    for value in (1, 2):
+        mapped[:] = value
+        assert_same(data.load("a.npy"), np.full(4, float(value)))

@@ -212,3 +212,18 @@ def test_the_version_that_a_save_reports_can_be_loaded(out):
     version = out.server.http.put(f"/v1/arrays/{name}", content=wire.encode(x)).json()["version"]
     assert version == out.describe("a.zarr")["version"]
     assert_same(out.server.run("load(name, version=v)", name=name, v=version), x)
+
+
+@pytest.mark.parametrize("length", [LARGE])
+def test_an_upload_that_began_before_the_version_and_ended_after_it_is_noticed(proxy, on_s3):
+    dates = {}
+
+    def keep_first_date(request, reply):
+        if request.is_chunk and "last-modified" in reply.headers:
+            reply.headers["last-modified"] = dates.setdefault(request.path, reply.headers["last-modified"])
+
+    proxy.edit, version = keep_first_date, on_s3.version()
+    assert on_s3.start(version) == [1, 1, 1, 0]
+    on_s3.write(1, 5)
+    with refused("conflict"):
+        on_s3.start(version)

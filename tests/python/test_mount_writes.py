@@ -10,7 +10,7 @@ import zarr
 
 from harness import BFLOAT16, DTYPES, Refusal, assert_same, rpc, stores
 from harness.drills import MIB, peak_rss
-from harness.mounts import refused
+from harness.mounts import names, refused
 from harness.rpc import arrays_pb
 from harness.stores import sample
 
@@ -112,9 +112,18 @@ def test_the_saves_of_one_request_must_agree_on_dimensions(out, expr):
     ],
     ids=str,
 )
-def test_an_array_saved_with_the_attrs_that_it_had_keeps_its_values(out, dtype, attrs, is_scaled):
-    stored = np.array([-1, 0, 3, -7], dtype)
-    zarr.create_array(out / "d.zarr", name="t", data=stored, attributes=attrs, dimension_names=["x"])
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_an_array_saved_with_the_attrs_that_it_had_keeps_its_values(
+    out, dtype, attrs, is_scaled, zarr_format
+):
+    stored, attrs = np.array([-1, 0, 3, -7], dtype), dict(attrs)
+    if zarr_format == 2:
+        # As xarray writes it, with the mask as the array's own fill value.
+        options = {"fill_value": attrs.pop("_FillValue", None), "zarr_format": 2}
+        attrs["_ARRAY_DIMENSIONS"] = ["x"]
+    else:
+        options = {"dimension_names": ["x"]}
+    zarr.create_array(out / "d.zarr", name="t", data=stored, attributes=attrs, **options)
     expected = stores.dataset(out / "d.zarr")["t"].values
     given = {"attrs": json.dumps(out.describe("d.zarr/t")["attrs"]), "t": f"{out.prefix}d.zarr/t"}
 
@@ -128,6 +137,7 @@ def test_an_array_saved_with_the_attrs_that_it_had_keeps_its_values(out, dtype, 
         for decoded in [
             "load(t)",
             "load(t).astype(float32)",
+            "nan_to_num(load(t) / 2).astype(int32)",
             "concat([load(t)[:2], load(t, decode=False)[2:]])",
         ]:
             with refused("invalid_argument", match="a second time"):
@@ -136,6 +146,33 @@ def test_an_array_saved_with_the_attrs_that_it_had_keeps_its_values(out, dtype, 
         save("decoded", "load(t)")
     save("undecoded", "load(t, decode=False)[::-1][[3, 2, 1, 0]]")
     save("uploaded", "x", "packed=True" if stored.dtype.kind == "f" else "")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mask", "masked"),
+    [
+        ("int32", "2", [2]),
+        ("int32", [2], [2]),
+        ("uint8", 2.0, [2]),
+        ("int32", "AAAAAAAAAEA=", [2]),
+        ("int32", "AAAAAAAA+H8=", []),
+        ("float32", 2, [2]),
+        ("complex64", 2, [2]),
+    ],
+)
+def test_xarray_reads_a_mask_however_it_was_spelled(out, dtype, mask, masked):
+    x = np.arange(4).astype(dtype)
+    out.save("g.zarr/a", x, "dims=['x'], attrs=attrs", attrs=json.dumps({"_FillValue": mask}))
+    for values in (stores.dataset(out / "g.zarr")["a"].values, out.load("g.zarr/a")):
+        assert np.flatnonzero(np.isnan(values)).tolist() == masked
+
+
+def test_a_listing_leaves_out_no_array_for_the_memory_that_others_take(start_server, tmp_path):
+    attrs = {"w": [{"k": 0}] * 5000}
+    for number in range(100):
+        zarr.create_array(tmp_path / f"{number:02}", shape=(1,), dtype="uint8", attributes=attrs)
+    server = start_server("--mount", f"m={tmp_path}", "--memory", "128MiB")
+    assert names(server) == [f"m/{number:02}" for number in range(100)]
 
 
 @pytest.mark.parametrize(("item", "count"), [("0", 300), ("[0]", 30), ('{"":0}', 30)])

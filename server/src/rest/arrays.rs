@@ -5,7 +5,7 @@ use std::time::Instant;
 use arrayd_engine::{Engine, Terms};
 use arrayd_store::{MAX_PAGE, Metadata};
 use arrayd_tensor::{Code, Error, Result, error};
-use axum::http::header::{ETAG, VARY};
+use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH, VARY};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
@@ -200,6 +200,10 @@ pub async fn renew(call: Call) -> Answer {
     responses((status = OK, description = "They are gone.", body = documents::Deleted)),
 )]
 pub async fn delete_prefix(call: Call) -> Answer {
+    if call.headers.contains_key(IF_MATCH) || call.headers.contains_key(IF_NONE_MATCH) {
+        let refusal = error!(InvalidArgument, "a prefix has no version, so its deletion takes no condition");
+        return Err(refusal.into());
+    }
     Ok(json(&documents::Deleted { deleted: call.engine.store().delete_prefix(&prefix(&call)?).await? }))
 }
 

@@ -12,6 +12,7 @@ mod storage;
 mod zarr;
 
 pub use draft::{Batch, CommitLog, NewArray, RequestId, Writer};
+pub use listing::PAGE_TEXT;
 pub use mounted::{Description, Fetched, Mounted, ReadVersion, ZarrDetails};
 pub use mounts::{Mount, Mounts};
 pub use name::MAX_NAME;

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrayd_tensor::{Cancel, Charge, Code, Memory, Result, error};
+use parking_lot::RwLock;
 
 use crate::npy::{Archive, Npy};
 use crate::storage::{Entry, Storage};
 use crate::zarr::{Dating, Node, Zarr};
-use crate::{Description, Mounted, name};
+use crate::{Description, Mounted, ZarrDetails, name};
 
 /// How many things on S3 are opened at once.
 const AT_ONCE: usize = 16;
@@ -20,6 +21,9 @@ const MOST_LINKS: usize = 2;
 
 /// How many chunk files one page may look at for the versions of its arrays. The rest get dated versions.
 const MOST_FILES: usize = 10_000;
+
+/// A page ends early rather than hold more of Zarr's names and attributes than this.
+pub const PAGE_TEXT: usize = 2 << 20;
 
 /// The bytes of a queued lead, besides its name.
 const LEAD: usize = 256;
@@ -49,6 +53,8 @@ struct Search<'a> {
     cancel: &'a Cancel,
     /// What is left of [`MOST_FILES`].
     files_left: AtomicUsize,
+    /// Shared by the threads that open leads, and held alone by one that needs all the memory.
+    opening: RwLock<()>,
 }
 
 /// Leads by the least name that they can give. On S3 a file and a folder can share one.
@@ -82,19 +88,23 @@ pub fn list<'a>(
     memory: &Memory,
     cancel: &Cancel,
 ) -> Result<Vec<Description>> {
-    let search = Search { prefix, after, memory, cancel, files_left: MOST_FILES.into() };
+    let search =
+        Search { prefix, after, memory, cancel, files_left: MOST_FILES.into(), opening: RwLock::default() };
     let mut queue = Queue { leads: BTreeMap::new(), count: 0, charge: memory.charge(0)? };
     for (name, storage) in roots.filter(|(name, _)| search.wants(name) || search.wants_inside(name)) {
         queue.push(name.into(), storage, Lead::Folder(Trail::default()))?;
     }
     // The handles hold the charges for the attributes.
-    let mut page = Vec::<Mounted>::new();
+    let (mut page, mut text) = (Vec::<Mounted>::new(), 0);
+    // The array that takes it past the limit shows the caller that another page follows.
     while page.len() < size
+        && (text <= PAGE_TEXT || page.len() < 2)
         && let Some((name, storage, lead)) = queue.pop_if(|_, _| true)
     {
         cancel.check()?;
         if let Lead::Array(array) = lead {
             if page.last().is_none_or(|last| last.description.name != name) {
+                text += array.description.zarr.as_ref().map_or(0, ZarrDetails::text_len);
                 page.push(*array);
             }
             continue;
@@ -146,7 +156,15 @@ impl Search<'_> {
     /// What a lead leads to: nothing, if it cannot be opened however often that is tried.
     fn follow(&self, name: String, storage: &Storage, lead: Lead) -> Result<Vec<(String, Lead)>> {
         let is_folder = matches!(lead, Lead::Inside(_));
-        self.open(&name, storage, lead).or_else(|error| {
+        let shared = self.opening.read();
+        let mut opened = self.open(&name, storage, &lead);
+        drop(shared);
+        // It may be the other threads that hold the memory.
+        if opened.as_ref().is_err_and(|error| error.code() == Code::TooLarge) {
+            let _alone = self.opening.write();
+            opened = self.open(&name, storage, &lead);
+        }
+        opened.or_else(|error| {
             let is_fatal = match error.code() {
                 Code::Unavailable | Code::DeadlineExceeded | Code::Internal => true,
                 // A folder of too many entries for the budget must not pass for an empty one.
@@ -161,7 +179,7 @@ impl Search<'_> {
         })
     }
 
-    fn open(&self, name: &str, storage: &Storage, lead: Lead) -> Result<Vec<(String, Lead)>> {
+    fn open(&self, name: &str, storage: &Storage, lead: &Lead) -> Result<Vec<(String, Lead)>> {
         let Self { memory, cancel, .. } = *self;
         let bare = name.trim_end_matches('/');
         let key = name::split(bare).1;
@@ -171,10 +189,12 @@ impl Search<'_> {
                     Some(array.with_version(|zarr| self.version(zarr))?)
                 }
                 Node::Array(_) => None,
-                _ if self.wants_inside(name) => return Ok(vec![(format!("{name}/"), Lead::Inside(trail))]),
+                _ if self.wants_inside(name) => {
+                    return Ok(vec![(format!("{name}/"), Lead::Inside(trail.clone()))]);
+                }
                 _ => None,
             },
-            Lead::Inside(trail) => return self.entries(name, key, storage, &trail),
+            Lead::Inside(trail) => return self.entries(name, key, storage, trail),
             Lead::Npy => Npy::open(storage, key, memory, cancel)?.map(|npy| npy.mounted(name)),
             Lead::Archive => {
                 let Some(archive) = Archive::open(storage, key, memory, cancel)?.map(Arc::new) else {
@@ -189,9 +209,10 @@ impl Search<'_> {
                     .collect());
             }
             Lead::Member(archive, start) => {
-                Some(archive.member(&name[start..], memory, cancel)?.mounted(name))
+                Some(archive.member(&name[*start..], memory, cancel)?.mounted(name))
             }
-            Lead::Array(array) => Some(*array),
+            // The search takes these itself.
+            Lead::Array(_) => None,
         };
         Ok(Vec::from_iter(
             array.filter(|_| self.wants(name)).map(|array| (name.into(), Lead::Array(array.into()))),

@@ -6,7 +6,6 @@ use arrayd_formats::to_little_endian;
 use arrayd_tensor::{
     BufferMut, Cancel, Code, DType, Grid, Layout, Memory, Packing, Result, Shape, Tensor, Tuple, bail, error,
 };
-use serde_json::{Map, Value};
 
 use crate::Stamp;
 use crate::mounts::about;
@@ -30,14 +29,21 @@ pub struct Description {
 }
 
 /// The metadata of a Zarr array that reading does not need.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ZarrDetails {
     /// The names of the axes.
     pub dims: Option<Vec<Option<String>>>,
     /// The shape of a chunk.
     pub chunks: Shape,
-    /// The attributes.
-    pub attrs: Map<String, Value>,
+    /// The attributes, as the text of a JSON object.
+    pub attrs: String,
+}
+
+impl ZarrDetails {
+    /// The bytes of its names and attributes, which only its source bounds.
+    pub fn text_len(&self) -> usize {
+        self.attrs.len() + self.dims.iter().flatten().flatten().map(String::len).sum::<usize>()
+    }
 }
 
 /// The answer to a request for a chunk.

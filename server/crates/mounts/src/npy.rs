@@ -158,7 +158,11 @@ impl Npy {
             }
         };
         let tensor = self.arrangement.tensor(*dtype, &inside, inside.clone(), bytes)?;
-        Ok(Fetched::Fresh(tensor, self.file.lasting_stamp()))
+        // A write through a memory map need not change a file's times, so a cached copy could go stale. The
+        // operating system caches the file's bytes anyway.
+        let may_be_mapped = matches!(self.storage(), Storage::Folder(_))
+            && !self.whole.as_ref().is_some_and(Member::is_deflated);
+        Ok(Fetched::Fresh(tensor, self.file.lasting_stamp().filter(|_| !may_be_mapped)))
     }
 
     fn read_whole(&self, member: &Member, len: usize, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {

@@ -18,7 +18,7 @@ fn mount() -> (TempDir, Mounts) {
 fn draft(mounts: &Mounts, name: &str) -> Batch {
     let (memory, cancel) = (Memory::unlimited(), Cancel::default());
     let grid = Grid::runs(DType::Int8, &[4], 2);
-    let array = NewArray { name: name.into(), grid, dims: None, attrs: None, packed: false };
+    let array = NewArray { name: name.into(), grid, dims: None, attrs: None, packed: None };
     let draft = Batch::begin(&Writer::start(mounts, None).unwrap(), &[array], &memory, &cancel).unwrap();
     let chunk = Tensor::dense(DType::Int8, &[2], memory.copy(&[1, 2]).unwrap().freeze()).unwrap();
     draft.write(0, &[0], &chunk, &memory, &cancel).unwrap();

@@ -12,10 +12,10 @@ mod table;
 mod temporary;
 mod version;
 
-pub use arrayd_mounts::{Batch as ZarrBatch, Mount, Mounts, NewArray as NewZarr, ReadVersion};
+pub use arrayd_mounts::{Batch as ZarrBatch, Mount, Mounts, NewArray as NewZarr, ReadVersion, ZarrDetails};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
-pub use metadata::{Metadata, ZarrMetadata};
+pub use metadata::Metadata;
 use name::check_name;
 pub use store::{Content, MAX_PAGE, Page, Store, UnavailableMount, Write};
 pub use temporary::Caller;

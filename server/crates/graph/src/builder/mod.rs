@@ -69,8 +69,8 @@ pub struct ZarrOptions {
     pub dims: Option<Vec<String>>,
     /// The text of a JSON object.
     pub attrs: Option<Arc<str>>,
-    /// Whether the values are known to be packed numbers, which readers are meant to scale.
-    pub packed: bool,
+    /// Whether the values are packed numbers, which readers are meant to scale, if that is known.
+    pub packed: Option<bool>,
 }
 
 /// A value to store.

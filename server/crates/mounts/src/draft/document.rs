@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::{ByteCount, DType, Grid, Kind, Packing, Result, Scalar, Tuple, bail, error};
-use base64::prelude::{BASE64_STANDARD, Engine};
+use arrayd_tensor::{ByteCount, DType, Grid, Kind, Packing, Result, Tuple, bail, error};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::chunks::LEVEL;
 use crate::name;
-use crate::zarr::{MAX_METADATA, Metadata};
+use crate::zarr::{MAX_METADATA, Metadata, mask_for_xarray};
 
 /// An array that a request is to create.
 #[derive(Clone, Debug)]
@@ -22,8 +21,8 @@ pub struct NewArray {
     pub dims: Option<Vec<String>>,
     /// The text of a JSON object.
     pub attrs: Option<Arc<str>>,
-    /// Whether its values are known to be packed numbers, which readers are meant to scale.
-    pub packed: bool,
+    /// Whether its values are packed numbers, which readers are meant to scale, if that is known.
+    pub packed: Option<bool>,
 }
 
 impl NewArray {
@@ -57,12 +56,13 @@ impl NewArray {
         let dims = if in_group { Some(self.dims_in_group()) } else { self.dims.clone() };
         let text = text(&self.grid, dims, attrs)?;
         let (metadata, _, packing) = Metadata::v3(&text)?;
-        if !self.packed && packing.is_some_and(|packing| may_be_decoded(self.grid.dtype, &packing)) {
+        let dtype = self.grid.dtype;
+        let is_packed = |packing: &Packing| self.packed.unwrap_or(!may_be_decoded(dtype, packing));
+        if packing.is_some_and(|packing| rescales(&packing) && !is_packed(&packing)) {
             bail!(
                 InvalidArgument,
-                "attrs has scale_factor or add_offset, which readers would apply to these {} values a second time \
-                 if they are decoded already; leave both out, or say packed=True if the values are packed",
-                self.grid.dtype
+                "attrs has scale_factor or add_offset, which readers would apply to these {dtype} values a second time \
+                 if they are decoded already; leave both out, or say packed=True if the values are packed"
             );
         }
         Ok((text, metadata))
@@ -71,9 +71,11 @@ impl NewArray {
 
 /// Whether values of `dtype` could be what a scale or an offset gives, and not what it is applied to.
 fn may_be_decoded(dtype: DType, packing: &Packing) -> bool {
-    let rescales =
-        packing.scale.is_some_and(|scale| scale != 1.0) || packing.offset.is_some_and(|offset| offset != 0.0);
-    rescales && (dtype == packing.dtype || dtype.kind() >= Kind::Float)
+    dtype == packing.dtype || !dtype.is_integer()
+}
+
+fn rescales(packing: &Packing) -> bool {
+    packing.scale.is_some_and(|scale| scale != 1.0) || packing.offset.is_some_and(|offset| offset != 0.0)
 }
 
 fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -> Result<Bytes> {
@@ -84,14 +86,7 @@ fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -
     if let Some(dims) = dims.as_ref().filter(|dims| dims.len() != shape.len()) {
         bail!(InvalidArgument, "dims has {} names, but the shape is {}", dims.len(), Tuple(shape));
     }
-    // xarray refuses a float's mask in any other spelling.
-    if let Some(mask) = attrs.get_mut("_FillValue").filter(|_| dtype.kind() == Kind::Float)
-        && let Some(number) = mask.as_f64().or_else(|| mask.as_str()?.parse().ok())
-    {
-        let mut bytes = [0; 16];
-        Scalar::Float(number).write(*dtype, &mut bytes)?;
-        *mask = BASE64_STANDARD.encode(Scalar::read(*dtype, &bytes).parts().0.to_le_bytes()).into();
-    }
+    mask_for_xarray(&mut attrs, *dtype);
     let mut document = json!({
         "zarr_format": 3,
         "node_type": "array",

@@ -78,20 +78,6 @@ fn quote_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
     quoted.into()
 }
 
-/// About the bytes that an object takes in memory.
-pub fn footprint(object: &Map<String, Value>) -> usize {
-    fn of(value: &Value) -> usize {
-        size_of::<Value>()
-            + match value {
-                Value::String(text) => text.len(),
-                Value::Array(items) => items.iter().map(of).sum(),
-                Value::Object(object) => footprint(object),
-                _ => 0,
-            }
-    }
-    512 + object.iter().map(|(key, value)| 64 + key.len() + of(value)).sum::<usize>()
-}
-
 pub fn number(value: &Value) -> Option<Scalar> {
     Some(match value {
         Value::Bool(value) => Scalar::Bool(*value),

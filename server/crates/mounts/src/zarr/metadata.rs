@@ -66,7 +66,12 @@ impl Metadata {
         let mask = (dims.is_some() && !array.fill_value.is_null()).then(|| Scalar::read(dtype, &fill));
         let packing =
             if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V2(mask)) };
-        let details = ZarrDetails { dims, chunks: grid.chunk.clone(), attrs };
+        // xarray shows the mask as an attribute too. A copy that is saved with these attributes needs it.
+        if mask.is_some_and(|mask| !mask.parts().0.is_nan()) && !is_time && dtype != DType::Bool {
+            attrs.insert("_FillValue".into(), fields["fill_value"].clone());
+        }
+        let details =
+            ZarrDetails { dims, chunks: grid.chunk.clone(), attrs: Value::Object(attrs).to_string() };
         let separator = fields.contains_key("dimension_separator").then(|| array.dimension_separator.into());
         let keys = Keys { prefixed: false, separator };
         Ok((Self { grid, keys, codecs, sharding: None, fill }, details, packing))
@@ -116,7 +121,8 @@ impl Metadata {
         let dims = dims(array.dimension_names, &grid);
         let packing =
             if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V3) };
-        let details = ZarrDetails { dims, chunks: grid.chunk.clone(), attrs };
+        let details =
+            ZarrDetails { dims, chunks: grid.chunk.clone(), attrs: Value::Object(attrs).to_string() };
         Ok((Self { grid, keys, codecs, sharding, fill }, details, packing))
     }
 

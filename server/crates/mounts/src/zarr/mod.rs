@@ -16,6 +16,7 @@ use arrayd_tensor::{BufferMut, Cancel, Charge, Error, Layout, Memory, Result, Sh
 
 pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;
+pub use self::packing::mask_for_xarray;
 pub use self::seen::Seen;
 use self::shards::Shards;
 pub use self::version::Dating;
@@ -29,6 +30,9 @@ pub const MAX_METADATA: usize = 16 << 20;
 
 /// The most that a byte of JSON takes once it is parsed, short of contrived nesting.
 const PARSED: usize = 32;
+
+/// About the bytes of an opened array, besides its names and attributes.
+const HANDLE: usize = 1024;
 
 /// What a folder is to Zarr. A v2 group is `Other`, which spares a request.
 pub enum Node {
@@ -73,7 +77,7 @@ impl Zarr {
                 [Some(v3), ..] => Metadata::parse_v3(v3)?,
                 [_, v2, attrs] => Metadata::parse_v2(v2.unwrap_or_default(), attrs)?,
             };
-        _charge.resize(json::footprint(&details.attrs))?;
+        _charge.resize(details.text_len() + HANDLE)?;
 
         let pinned = keys
             .iter()

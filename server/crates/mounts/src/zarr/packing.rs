@@ -3,7 +3,7 @@
 
 use arrayd_tensor::{DType, Error, Kind, Packing, Result, Scalar, bail, error};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use super::json;
 
@@ -151,4 +151,24 @@ fn fill_value(value: &Value, dtype: DType, masking: Masking) -> Option<Scalar> {
     };
     let has_fraction = matches!(fill, Scalar::Float(number) if number.fract().abs() > 0.0);
     (!dtype.is_integer() || !has_fraction).then_some(fill)
+}
+
+/// Spells `_FillValue` in the one way that xarray reads for a v3 array of `dtype`, since it opens no group that has
+/// another. A value that is not understood is left for [`of`] to refuse.
+pub fn mask_for_xarray(attrs: &mut Map<String, Value>, dtype: DType) {
+    let given = attrs.get("_FillValue").filter(|_| dtype != DType::Bool);
+    let Some(mask) = given.and_then(|value| fill_value(value, dtype, Masking::V3)) else { return };
+    let float = |number: f64| Value::from(BASE64_STANDARD.encode(number.to_le_bytes()));
+    let (re, im) = mask.parts();
+    let spelled = match (dtype.kind(), mask) {
+        (Kind::Float, _) => Some(float(re)),
+        (Kind::Complex, _) => Some(vec![float(re), float(im)].into()),
+        (_, Scalar::Int(number)) => Number::from_i128(number).map(Value::Number),
+        _ => Number::from_i128(re as i128).filter(|_| re.is_finite()).map(Value::Number),
+    };
+    match spelled {
+        Some(spelled) => attrs.insert("_FillValue".into(), spelled),
+        // No integer equals it, so it masks nothing.
+        None => attrs.shift_remove("_FillValue"),
+    };
 }

@@ -212,9 +212,11 @@ impl Watch {
                 }
                 Ok(())
             }
-            (Some(Pin::Dated { version, seen, .. }), Storage::Bucket(_), Some(_)) => {
+            (Some(Pin::Dated { version, time, seen }), Storage::Bucket(_), Some(stamp)) => {
                 seen.insert(*version, file);
-                Ok(())
+                let was_whole = stamp.time() < *time - LONGEST_UPLOAD;
+                let is_same = was_whole || seen.is_unchanged(*version, file, stamp.fingerprint());
+                if is_same { Ok(()) } else { Err(changed_since(*version)) }
             }
             (Some(Pin::Dated { version, seen, .. }), Storage::Bucket(_), None) => {
                 if seen.contains(*version, file) { Err(changed_since(*version)) } else { Ok(()) }

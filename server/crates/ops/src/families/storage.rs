@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_graph::{Builder, ByProducts, Function, Node, Origin, Primitive, Save, Value, ZarrOptions};
-use arrayd_tensor::{DType, Loaded, Packing, Result, Scalar, Shape, Tensor, Tuple, bail, error};
+use arrayd_tensor::{DType, Kind, Loaded, Packing, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::formula::term;
 use crate::object::Object;
@@ -51,7 +51,12 @@ fn save(
     let (ttl, if_version) = (ttl.map(lifetime).transpose()?, if_version.map(version).transpose()?);
     let dims: Option<Vec<String>> = dims.map(|dims| dims.iter().map(|dim| dim.to_string()).collect());
     g.account(2 * name.len() + dims.iter().flatten().map(String::len).sum::<usize>())?;
-    let packed = packed || (attrs.is_some() && is_undecoded(g, &value)?);
+    let packed = match attrs {
+        _ if packed => Some(true),
+        Some(_) if is_undecoded(g, &value)? => Some(true),
+        Some(_) if is_from_decoded(g, &value)? => Some(false),
+        _ => None,
+    };
     let zarr = ZarrOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs, packed };
     g.host().save(Save { name: name.to_string(), value, ttl, if_version, zarr })?;
     Ok(Object::None)
@@ -64,19 +69,36 @@ fn is_undecoded(g: &mut Builder, x: &Node) -> Result<bool> {
         let inputs = match node.primitive() {
             Primitive::View(_) | Primitive::Merge { .. } | Primitive::Concat { .. } => node.inputs(),
             Primitive::Gather { .. } | Primitive::Compress { .. } => &node.inputs()[..1],
-            Primitive::Read { name, .. } => match g.host().load(name, None)? {
-                Loaded::Chunked { packing: Some(Packing { scale, offset, .. }), .. }
-                    if scale.or(offset).is_some() =>
-                {
-                    &[]
-                }
-                _ => return Ok(false),
-            },
+            Primitive::Read { name, .. } if is_scaled(g, name)? => &[],
             _ => return Ok(false),
         };
         waiting.extend(inputs.iter().map(|input| &**input).filter(|input| seen.insert(input.id())));
     }
     Ok(true)
+}
+
+/// Whether `x` is computed, by way of floats, from an array that has a scale or an offset.
+fn is_from_decoded(g: &mut Builder, x: &Node) -> Result<bool> {
+    let (mut waiting, mut seen) = (vec![(x, false)], HashSet::new());
+    while let Some((node, is_behind_floats)) = waiting.pop() {
+        if let Primitive::Read { name, .. } = node.primitive()
+            && is_behind_floats
+            && is_scaled(g, name)?
+        {
+            return Ok(true);
+        }
+        let is_behind_floats = is_behind_floats || node.dtype().kind() >= Kind::Float;
+        let inputs = node.inputs().iter().map(|input| (&**input, is_behind_floats));
+        waiting.extend(inputs.filter(|(input, is_behind)| seen.insert((input.id(), *is_behind))));
+    }
+    Ok(false)
+}
+
+fn is_scaled(g: &mut Builder, name: &str) -> Result<bool> {
+    let loaded = g.host().load(name, None)?;
+    Ok(
+        matches!(loaded, Loaded::Chunked { packing: Some(packing), .. } if packing.scale.or(packing.offset).is_some()),
+    )
 }
 
 fn lifetime(seconds: f64) -> Result<Duration> {

@@ -53,7 +53,7 @@ fn commit_with_zarr(store: &Store, writes: Vec<Write>, len: usize) -> Result<Vec
         grid: grid.clone(),
         dims: None,
         attrs: None,
-        packed: false,
+        packed: None,
     };
     let arrays: Vec<_> = writes.iter().filter(|write| store.is_mounted(&write.name)).map(new).collect();
     let batch = store.begin_zarr(&arrays, &memory, &cancel)?;

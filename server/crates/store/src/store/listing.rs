@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use arrayd_mounts::Mounts;
+use arrayd_mounts::{Mounts, PAGE_TEXT};
 use arrayd_tensor::{Cancel, Code, Error, Memory, Result, error};
 use tokio::task::JoinSet;
 
@@ -11,9 +11,6 @@ use crate::{Metadata, check_name};
 
 /// The most arrays in one page of a listing.
 pub const MAX_PAGE: usize = 1000;
-
-/// A page ends early rather than hold more of Zarr's attributes than this.
-const PAGE_TEXT: usize = 2 << 20;
 
 /// How long a listing of more than one mount's arrays waits for a mount's first answer.
 const FIRST_ANSWER: Duration = Duration::from_secs(5);
