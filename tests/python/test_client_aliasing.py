@@ -13,6 +13,7 @@ import arrayd
 import cases
 from harness import aliasing, assert_same
 from harness.client import count_left_behind, watch
+from harness.metrics import scrape
 from harness.oracle import tally
 from harness.waiting import eventually
 
@@ -71,6 +72,13 @@ def test_drawn_programs_leave_numpys_values(xp, batch, seed, effort):
         "y = x * 1j; y.real = np.inf; y.imag[0] = -0.0; y[1].real[1:] = 3",
         "y = x[:, ::-1]; y.sort()",
         "np.clip(x, 1, 3, x)",
+        "y = x[0]; y += __import__('pandas').Series([1.0, 2, 3]); y = 0",
+        "y = x[0]; y += __import__('xarray').DataArray(x[1]); y = 0",
+        "y = x.T.flat == 3",
+        "y = [xp.can_cast(np.float64, np.float32, casting='same_kind'), np.can_cast(x, 'D', casting='no')]",
+        "y = xp.zeros((), np.float32); np.prod(xp.asarray([2**40, 2**40]), out=y)",
+        "y = x.ravel(); __import__('warnings').simplefilter('ignore'); np.random.default_rng(0).shuffle(y)",
+        "x[0][:] = 7; x[1:][0, 1:] += 1; y = np.stack([x[0], x[1], x[-1], x[:1][0], x[::-1][0]])",
         "y = np.diag(x[0] + 1); y[0, 1] = 7",
         "y = np.einsum('ij->ji', x, order='C'); y[0] = 7",
         "y = [np.may_share_memory(x[1], z) for z in (x.T, x + 1, np.ones(3))]",
@@ -105,12 +113,14 @@ def test_a_write_has_numpys_effect(xp, program):
         ("x.T.reshape(-1, copy=False)", ValueError, "without a copy"),
         ("np.add(x, 1, out=x[0])", ValueError, "shape"),
         ("np.add(x, 1, out=x, where=x)", TypeError, "booleans"),
+        ("np.concatenate([x, x > 0], casting='no')", TypeError, "cannot cast"),
+        ("np.random.default_rng(0).shuffle(x.T)", TypeError, "shuffle"),
         ("np.add.at(x, 0, 1)", TypeError, "no add.at"),
         ("x[0] = [300] * 5000; x = xp.zeros(5000, np.uint8); x[:] = [300] * 5000", OverflowError, "300"),
         ("x * np.matrix(np.ones((2, 3)))", TypeError, "matrix"),
         ("np.matrix(np.ones((2, 3))) * x", TypeError, "matrix"),
         ("x *= np.matrix(np.ones((2, 3)))", TypeError, "matrix"),
-        ("y = xp.block_reduce(x.T, 1); z = y.ravel(); y += 1", ValueError, r"call copy\(\)"),
+        ("y = np.roll(x.T, xp.asarray(1), 0); z = y.ravel(); y += 1", ValueError, r"call copy\(\)"),
     ],
 )
 def test_what_cannot_be_honoured_raises(xp, program, kind, message):
@@ -158,6 +168,59 @@ def test_views_and_layouts_hold_on_to_no_old_values(start_server):
         assert float(x.sum() + turned.sum()) > 0
     eventually(lambda: gc.collect() >= 0 and count_left_behind(server) <= 5)
     assert [float(row[0]) for row in rows] == [41] * 80
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "xp.cumsum(x * 2)[-1]",
+        "xp.quantile(x * 2, 0.5)",
+        "(x.T * 2).sum(0, keepdims=True)",
+        "(x * 2).T.ravel()[:3]",
+    ],
+)
+def test_a_small_result_that_has_been_fetched_holds_on_to_no_input(start_server, result):
+    server = start_server()
+    xp = arrayd.connect(server.url)
+    results = [eval(result, {"xp": xp, "x": xp.asarray(np.ones((50, 50)))}) for _ in range(3)]
+    assert all(np.asarray(y).all() for y in results)
+    eventually(lambda: scrape(server)["stored_bytes"] < 50 * 50 * 8)
+
+
+def test_a_view_stays_one_when_the_array_behind_it_has_been_replaced(xp):
+    xp.save("aliasing/a", np.zeros((3, 2)))
+    base = xp.load("aliasing/a") + 1
+    part = base[1:]
+    flat = part.ravel()
+    xp.save("aliasing/a", base)
+    flat[0] = 9
+    assert (base.tolist(), part.tolist()) == ([[1, 1], [9, 1], [1, 1]], [[9, 1], [1, 1]])
+
+
+def test_a_request_for_one_block_does_not_carry_the_updates_of_the_others(server, monkeypatch):
+    x = arrayd.connect(server.url, ttl=None).ones((100, 1000))
+    sent = watch(monkeypatch)
+    for index in range(100):
+        block = x[index]
+        block *= index
+        assert float(block.sum()) == 1000 * index
+    assert max(len(request.ops) for request in sent) < 10
+    assert float(x.sum()) == 1000 * sum(range(100))
+
+
+def test_a_write_by_another_thread_does_not_turn_a_view_into_a_copy(xp, monkeypatch):
+    x = xp.zeros((3, 2))
+    flat, describe = x[1:].ravel(), xp._session.describe
+
+    def interrupted(nodes):
+        """Another thread's write lands while the shapes are being asked for."""
+        monkeypatch.undo()
+        x._cell.layout.rewritten((x + 0)._cell.read())
+        describe(nodes)
+
+    monkeypatch.setattr(xp._session, "describe", interrupted)
+    flat[0] = 9
+    assert float(x[1, 0]) == 9
 
 
 def test_threads_lose_no_write_through_views(xp):

@@ -95,10 +95,14 @@ def test_by_default_blocks_are_whole_chunks(cluster):
     assert all(length % CHUNKS[0] == 0 for length in load(cluster[1], chunks="9MiB").chunks[0])
 
 
-def test_without_a_cluster_tasks_call_the_given_server_and_notice_another_shape(server):
+def test_without_a_cluster_tasks_call_the_given_server_and_notice_a_change(server):
     server.put("dask/a", np.arange(6))
-    blocks = arrayd.dask.load("dask/a", chunks=2, url=server.url)
-    assert blocks.sum().compute() == 15
+    pinned, blocks = (arrayd.dask.load("dask/a", chunks=2, url=server.url, pin=pin) for pin in (True, False))
+    assert pinned.sum().compute() == 15
+    server.put("dask/a", np.arange(6) * 2)
+    with pytest.raises(arrayd.Error, match="version"):
+        pinned.sum().compute()
+    assert blocks.sum().compute() == 30
     server.put("dask/a", np.arange(8))
     with pytest.raises(arrayd.Error, match=r"shape \(8,\)"):
         blocks.sum().compute()

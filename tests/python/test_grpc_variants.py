@@ -21,6 +21,8 @@ CALLS = {
 def curl(server, path, message, protocol, *headers):
     """The HTTP status of a call, and the lines of its reply."""
     command = [tool("curl"), "-si", "--noproxy", "*", protocol, "--data-binary", "@-", server.url + path]
+    # If the reply comes before curl has sent its body, some versions wait for the connection to close.
+    command += ["--max-time", "20"]
     command += [flag for header in headers for flag in ("-H", header)]
     reply = subprocess.run(command, input=len(message).to_bytes(5) + message, capture_output=True).stdout
     return int(reply.split()[1]), reply.split(b"\r\n")

@@ -7,6 +7,7 @@ A link is recorded wherever NumPy might make a view, since finding out can take 
 the links that it concerns are decided, and a cell that turns out to be a copy becomes an owner.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -15,13 +16,15 @@ from weakref import WeakSet
 
 from arrayd import _views
 from arrayd._errors import Error
-from arrayd._graph import Node
+from arrayd._graph import Call, Node
 from arrayd._layout import Layout
 from arrayd._session import Session
 from arrayd._views import View
 
 # A chain of views of views is shortened beyond this length, as in a loop over `x = x[1:]`.
-_MOST_LINKS = 32
+_LONGEST_CHAIN = 32
+# But only for an owner of up to this many elements, since a write then needs all of it in memory.
+_MOST_POSITIONS = 1 << 22
 # Whether these can be written to depends on their base. The `imag` of a real array is read-only zeros, and
 # the `diag` of a vector is a new matrix.
 _SOMETIMES_READ_ONLY = ("imag", "diag")
@@ -29,7 +32,7 @@ _SOMETIMES_READ_ONLY = ("imag", "diag")
 _LOCKS: dict[int, AbstractContextManager[bool]] = {}
 
 
-def _links() -> AbstractContextManager[bool]:
+def _lock() -> AbstractContextManager[bool]:
     """The lock on all cells, which is never held during a request.
 
     Each process has its own, since a fork may copy a lock that is held.
@@ -53,16 +56,16 @@ class Hold:
 class Cell:
     __slots__ = (
         "__weakref__",
+        "_all_views",
         "_base",
-        "_current",
         "_depth",
         "_hold",
         "_is_decided",
         "_is_in_use",
         "_is_read_only",
+        "_read_views",
         "_value",
         "_view",
-        "_views",
         "layout",
     )
 
@@ -78,20 +81,31 @@ class Cell:
         self._view: View | None = None
         self._depth = 0
         # Its views, and those of them that have been made or read since the last write.
-        self._views: WeakSet[Cell] | None = None
-        self._current: WeakSet[Cell] | None = None
+        self._all_views: WeakSet[Cell] | None = None
+        self._read_views: WeakSet[Cell] | None = None
 
     def link(self, base: "Cell", view: View, read_from: Node) -> None:
         """Makes this new cell a view of `base`, whose value was `read_from` at the call."""
-        with _links():
+        with _lock():
             self._attach(base, view)
             self._value, self._is_decided = None, False
             self._is_read_only = view.call.op in _views.READ_ONLY
             if base.read() is not read_from:
                 self._hold = None
-            self._mark_current()
-            if self._depth % _MOST_LINKS == 0:
-                self._drop_unseen_bases()
+            else:
+                self.read().observe(self)
+            self._mark_read()
+            if self._depth % _LONGEST_CHAIN == 0:
+                self._drop_unreachable_bases()
+
+    def notice(self, session: Session, node: Node) -> None:
+        """Once its value has been computed, lets go of a base that it turns out not to need."""
+        self.layout.learn(node.meta)
+        if self._base and not isinstance(node.source, Call):
+            if not self._is_decided and (is_view := self._is_view(session)) is not None:
+                self._record_decision(is_view)
+            with _lock():
+                self._drop_unreachable_bases()
 
     def release(self) -> None:
         """Hears that its array is gone. It may run on any thread at any point, so it takes no lock."""
@@ -101,11 +115,10 @@ class Cell:
         hold = self._hold
         if hold:
             return hold.node
-        with _links():
+        with _lock():
             node = self._values()[0]
-            node.meta = node.meta or self.layout.meta
             self._hold = Hold(node)
-            self._mark_current()
+            self._mark_read()
             return node
 
     @property
@@ -116,33 +129,37 @@ class Cell:
     def may_overlap(self, other: "Cell") -> bool:
         return [*self._chain()][-1] is [*other._chain()][-1]
 
-    def is_written_view(self, base: "Cell", view: Callable[[], View]) -> bool:
-        """Whether a write has shown it to be that view of `base`."""
+    def is_view_of(self, base: "Cell", view: Callable[[], View]) -> bool:
+        """Whether it is known to be that view of `base`."""
         return self._base is base and self._is_decided and self._view == view()
 
     def write(self, session: Session, change: Callable[[Node], Node], check: Callable[[Node], None]) -> None:
         """Gives it the value `change(old)`, if `check` passes. It starts again if another thread writes."""
         while True:
-            with _links():
-                self._drop_unseen_bases()
+            with _lock():
+                self._drop_unreachable_bases()
             owner = self._decide_links(session)
             self._shorten_chain(session)
-            with _links():
+            with _lock():
                 chain, values = list(self._chain()), self._values()
                 views = [cell._view for cell in chain if cell._view]
-            new = change(values[0])
+            own = Hold(new := change(values[0]))
             for view, base in zip(views, values[1:], strict=True):
                 new = view.write(session, base, new)
             hold = Hold(new)
             check(new)
-            with _links():
-                outdated = list(owner._current_views())
+            session.shorten(own.node)
+            with _lock():
+                outdated = list(owner._outdated_by_a_write())
                 if owner._value is values[-1] and all(cell._is_decided for cell in outdated):
                     new.meta = new.meta or values[-1].meta
                     owner.layout.rewritten(new)
-                    owner._value, owner._hold, owner._current = new, hold, None
+                    owner._value, owner._hold, owner._read_views = new, hold, None
                     for cell in outdated:
                         cell._outdate()
+                    own.node.meta = own.node.meta or values[0].meta
+                    self._hold = own
+                    self._mark_read()
                     return
 
     def _chain(self) -> Iterator["Cell"]:
@@ -163,36 +180,36 @@ class Cell:
             values.append(node)
         return values[::-1]
 
-    def _current_views(self) -> Iterator["Cell"]:
+    def _outdated_by_a_write(self) -> Iterator["Cell"]:
         """Each after its base. Those of a cell that meanwhile becomes an owner are left out."""
-        stack = list(self._current or ())
+        stack = list(self._read_views or ())
         while stack:
             yield (cell := stack.pop())
-            with _links():
-                stack += cell._current or () if cell._base else ()
+            with _lock():
+                stack += cell._read_views or () if cell._base else ()
 
-    def _mark_current(self) -> None:
+    def _mark_read(self) -> None:
         cell = self
-        while (base := cell._base) and cell not in (base._current or ()):
-            if base._current is None:
-                base._current = WeakSet()
-            base._current.add(cell)
+        while (base := cell._base) and cell not in (base._read_views or ()):
+            if base._read_views is None:
+                base._read_views = WeakSet()
+            base._read_views.add(cell)
             cell = base
 
     def _outdate(self) -> None:
         hold = self._hold
         self.layout.learn(hold.node.meta if hold else None)
-        self._hold = self._current = None
+        self._hold = self._read_views = None
 
     def _attach(self, base: "Cell", view: View) -> None:
-        if base._views is None:
-            base._views = WeakSet()
-        base._views.add(self)
+        if base._all_views is None:
+            base._all_views = WeakSet()
+        base._all_views.add(self)
         self._base, self._view, self._depth = base, view, base._depth + 1
 
     def _detach(self) -> None:
         if base := self._base:
-            for cells in (base._views, base._current):
+            for cells in (base._all_views, base._read_views):
                 if cells:
                     cells.discard(self)
 
@@ -201,11 +218,11 @@ class Cell:
         self._detach()
         self._base, self._view, self._depth, self._is_decided = None, None, 0, True
 
-    def _drop_unseen_bases(self) -> None:
+    def _drop_unreachable_bases(self) -> None:
         """Lets go of the bases that no other array can see. A write need not reach those."""
         chain = list(self._chain())
         while len(chain) > 1 and not (chain[-1]._is_in_use or chain[-1]._is_read_only):
-            if len(chain[-1]._views or ()) > 1 or chain[-2]._op in _SOMETIMES_READ_ONLY:
+            if len(chain[-1]._all_views or ()) > 1 or chain[-2]._op in _SOMETIMES_READ_ONLY:
                 break
             chain.pop()
         if chain[-1]._base:
@@ -221,8 +238,8 @@ class Cell:
             owner._decide(session)
             if owner._is_read_only:
                 raise ValueError("assignment destination is read-only")
-        with _links():
-            views = owner._current_views()
+        with _lock():
+            views = owner._outdated_by_a_write()
             cell = next(views, None)
         while cell:
             cell._decide(session)
@@ -230,44 +247,59 @@ class Cell:
         return owner
 
     def _decide(self, session: Session) -> None:
-        base, view = self._base, self._view
-        if self._is_decided or not base or not view:
+        if self._is_decided:
             return
-        op = view.call.op
+        is_view, op = self._is_view(session), self._op
+        if is_view is None:
+            with _lock():
+                node = self._values()[0]
+            session.describe([node])
+            if node.meta:
+                raise ValueError(
+                    f"this write concerns the result of a {op}, and arrayd cannot tell whether NumPy "
+                    f"would have made that a view or a copy; call copy() before or after the {op}"
+                )
+        # An array that cannot be computed becomes an owner, which raises when it is used.
+        self._record_decision(bool(is_view))
+
+    def _is_view(self, session: Session) -> bool | None:
+        """None if that cannot be told."""
+        base, view = self._base, self._view
+        if not base or not view:
+            return False
         try:
-            is_view: bool | None = not (base.layout.is_scalar(session) or self.layout.is_scalar(session))
-            if is_view and (op in _views.SOMETIMES or view.call.reads):
-                is_view = self.layout.is_view(session)
+            if self.layout.is_scalar(session) or base.layout.is_scalar(session):
+                return False
+            is_certain = view.call.op not in _views.MAY_COPY and not view.call.reads
+            return is_certain or self.layout.is_view(session)
         except Error as failure:
             if not failure.step:
                 raise
-            # An array that cannot be computed says so when it is used, and need not stop this write.
-            is_view = False
-        if is_view is None:
-            raise ValueError(
-                f"this write concerns the result of a {op}, and arrayd cannot tell whether NumPy would have "
-                f"made that a view or a copy; call copy() before or after the {op}"
-            )
-        with _links():
-            if not is_view and self._base:
+            return None
+
+    def _record_decision(self, is_view: bool) -> None:
+        with _lock():
+            op = self._op
+            if not (is_view or self._is_decided):
                 self._become_owner()
                 if op in _SOMETIMES_READ_ONLY:
-                    self._is_read_only = op == "imag" and base.layout.meta is not None
+                    self._is_read_only = op == "imag" and self.layout.meta is not None
             self._is_decided = True
 
     def _shorten_chain(self, session: Session) -> None:
         """Links a distant view straight to the owner, by the positions of its elements there."""
-        while len(chain := list(self._chain())) > _MOST_LINKS + 1:
-            cell, *between, owner = chain[-_MOST_LINKS - 1 :]
+        while len(chain := list(self._chain())) > _LONGEST_CHAIN + 1:
+            cell, *between, owner = chain[-_LONGEST_CHAIN - 1 :]
             views = [link._view for link in (*reversed(between), cell) if link._view]
+            shape = session.meta(owner._values()[0]).shape
             # Half of a complex number has no position.
-            if any(view.call.op in ("real", "imag") for view in views):
+            if math.prod(shape) > _MOST_POSITIONS or any(view.call.op in ("real", "imag") for view in views):
                 return
-            positions = _views.positions(session.meta(owner._values()[0]).shape)
+            positions = _views.positions(shape)
             for view in views:
                 positions = view.read(positions)
             session.shorten(positions)
-            with _links():
+            with _lock():
                 cell._detach()
                 cell._attach(owner, View.at(positions))
-                cell._mark_current()
+                cell._mark_read()

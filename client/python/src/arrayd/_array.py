@@ -47,11 +47,11 @@ def _arithmetic(symbol: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
     """An operator's plain, reflected and in-place methods."""
 
     def in_place(self: "Array", other: Any, /) -> Any:
-        if not _dispatch.is_operand(other, Array):
+        # A wrapper such as xarray's would make a new array, and the write would be lost.
+        is_wrapper = hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
+        if not (is_wrapper or _dispatch.is_operand(other, Array)) or self._is_scalar():
             return NotImplemented
         xp = self._xp
-        if self._is_scalar():
-            return xp._tensor("operator", symbol, self, other)
         other = xp._uploaded(other)
         self._change(lambda old: xp._node("operator", f"{symbol}=", old, other))
         return self
@@ -139,7 +139,7 @@ class Array:
 
     def _own_order(self) -> str:
         """What `order="A"` stands for."""
-        is_c = self._cell.layout.is_ordered or self._is_contiguous("C")
+        is_c = self._cell.layout.is_in_c_order or self._is_contiguous("C")
         return "F" if not is_c and self._is_contiguous("F") else "C"
 
     @property
@@ -206,10 +206,10 @@ class Array:
         xp, keys = self._xp, _keys(key)
         # `x[i] += 1` ends by assigning `x[i]` to itself.
         may_be_itself = isinstance(value, Array) and all(map(is_basic, keys))
-        if may_be_itself and value._cell.is_written_view(
-            self._cell, lambda: xp._view("getitem", self, *keys)
-        ):
+        if may_be_itself and value._cell.is_view_of(self._cell, lambda: xp._as_view("getitem", self, *keys)):
             return
+        if isinstance(value, Array) and value._cell.is_linked:
+            _libraries.refuse_shuffle(self)
         value = xp._uploaded(value, self)
         self._change(lambda old: xp._node("setitem", old, value, *keys))
 

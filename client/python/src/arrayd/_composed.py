@@ -36,7 +36,7 @@ def ravel(xp: "Namespace", x: Any, order: Any = "C") -> Array:
     x = _array(xp, x)
     if order in ("K", "k"):
         layout = x._cell.layout
-        x, order = x if layout.is_ordered else x.transpose(x._strided().iteration_order()), "C"
+        x, order = x if layout.is_in_c_order else x.transpose(x._strided().iteration_order()), "C"
     return xp._tensor("ravel", x, _index_order(x, order))
 
 

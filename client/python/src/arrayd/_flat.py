@@ -1,6 +1,7 @@
 """An array's `flat`."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from arrayd._graph import Node
@@ -10,11 +11,18 @@ if TYPE_CHECKING:
     from arrayd._array import Array
 
 
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[["Flat", Any], Any]:
+    return lambda flat, other: compare(flat[:], other[:] if isinstance(other, Flat) else other)
+
+
 class Flat:
     """The elements of an array in C order, to read and to assign by one index, whatever its layout."""
 
     def __init__(self, base: "Array") -> None:
         self.base = base
+
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
 
     def __len__(self) -> int:
         return self.base.size
@@ -35,6 +43,8 @@ class Flat:
         values = xp.asarray(value, x.dtype).flatten()
         if values.size > 1:
             places = self[key]
+            if not places.ndim:
+                raise ValueError("one element cannot be given several values")
             values = xp.take(values, xp.arange(places.size), mode="wrap").reshape(places.shape)
         elif values.size:
             values = values[0]

@@ -10,7 +10,7 @@ import weakref
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -39,6 +39,11 @@ class Meta(NamedTuple):
     shape: tuple[int, ...]
 
 
+class Observer(Protocol):
+    def notice(self, session: Any, node: "Node") -> None:
+        """Hears that a program has run through `node`, whose dtype and shape are now known."""
+
+
 class Node:
     """A value. Its `source` is replaced once it has been computed, which lets go of its past.
 
@@ -54,9 +59,11 @@ class Node:
         "items",
         "line",
         "meta",
+        "observers",
         "readers",
         "source",
         "token",
+        "written_keys",
     )
 
     def __init__(self, source: Call | Lease | Host, meta: Meta | None = None) -> None:
@@ -68,6 +75,10 @@ class Node:
         self.is_tuple = False
         # Those of its items that cost little more together than one of them does.
         self.items: Sequence[weakref.ref[Node]] = ()
+        # Those who hold on to it only until they know its shape.
+        self.observers: Sequence[weakref.ref[Observer]] = ()
+        # If it is a slice that was written back into its base, the keys of that slice.
+        self.written_keys: Sequence[Any] | None = None
         # Tells this value from all others, once Dask has asked.
         self.token: str | None = None
         self.line: tuple[str, int] | None = None
@@ -83,6 +94,13 @@ class Node:
         """A node for an array that nobody else will change."""
         name_of(x.dtype)
         return Node(x, Meta(x.dtype.newbyteorder("=") if x.dtype.byteorder == ">" else x.dtype, x.shape))
+
+    def observe(self, observer: Observer) -> None:
+        if all(known() is not observer for known in self.observers):
+            self.observers = [*(known for known in self.observers if known()), weakref.ref(observer)]
+
+    def live_observers(self) -> list[Observer]:
+        return [observer for known in self.observers if (observer := known())]
 
     def settle(self, source: Lease | Host) -> None:
         self._stop_reading()

@@ -17,10 +17,8 @@ from arrayd._strides import Strided
 from arrayd._tensors import Host
 from arrayd._views import View
 
-# A recipe holds on to the arrays that it was made from, so it is worked out past this many links,
-# or once it has outlasted more than this many of the session's programs.
-_MOST_LINKS = 256
-_MOST_RUNS = 1
+# A chain of recipes is worked out past this length, so that a loop needs bounded memory.
+_DEEPEST_RECIPE = 256
 
 
 class Recipe(NamedTuple):
@@ -40,13 +38,14 @@ class Layout:
     """One array's. Without a recipe, the array is contiguous in `order`."""
 
     __slots__ = (
-        "_first_run",
+        "__weakref__",
+        "_depth",
+        "_is_awaited",
         "_is_view",
-        "_links",
         "_order",
         "_recipe",
         "_strided",
-        "is_ordered",
+        "is_in_c_order",
         "may_be_scalar",
         "meta",
         "node",
@@ -64,35 +63,42 @@ class Layout:
         # an operand is a scalar, this is the operand's layout.
         self.may_be_scalar = may_be_scalar
         # Whether its strides surely fall from the first axis to the last, as in a slice of a C array.
-        self.is_ordered = order == "C"
+        self.is_in_c_order = order == "C"
         self._order = order
         self._recipe: Recipe | None = None
         self._strided: Strided | None = None
-        self._is_view: bool | None = False
-        self._links = self._first_run = 0
+        # None until it has been worked out, and for good if it cannot be.
+        self._is_view: bool | None = None
+        # The length of the chain of recipes behind it.
+        self._depth = 0
+        # Whether a recipe needs its shape.
+        self._is_awaited = False
 
     @staticmethod
     def of_host(x: Host, node: Node) -> "Layout":
         layout = Layout(node, x.ndim)
         if not x.flags.c_contiguous:
-            layout._strided, layout.is_ordered = Strided.of(x), False
+            layout._strided, layout.is_in_c_order = Strided.of(x), False
         return layout
 
-    def follow(self, session: Session, recipe: Recipe, is_ordered: bool) -> None:
+    def follow(self, session: Session, recipe: Recipe, is_in_c_order: bool) -> None:
         """Takes a recipe in place of the order that it was made with."""
-        self._recipe, self.is_ordered, self._order = recipe, is_ordered, ""
+        self._recipe, self.is_in_c_order, self._order = recipe, is_in_c_order, ""
+        for layout in (self, *recipe.operands):
+            if node := layout.node:
+                layout._is_awaited = True
+                node.observe(layout)
         pending = [operand for operand in recipe.operands if operand._recipe]
-        self._links = 1 + max((operand._links for operand in pending), default=0)
-        self._first_run = min((operand._first_run for operand in pending), default=session.runs)
-        if self._links > _MOST_LINKS or session.runs - self._first_run > _MOST_RUNS:
+        self._depth = 1 + max((operand._depth for operand in pending), default=0)
+        if self._depth > _DEEPEST_RECIPE:
             _work_out(session, pending)
-            self._links, self._first_run = 1, session.runs
+            self._depth = 1
 
     def copied(self, session: Session, node: Node, order: str) -> "Layout":
         """That of a copy in the order C, F or K, which is the order of this one's axes."""
         layout = Layout(node, self.rank, self.may_be_scalar, "F" if order == "F" else "C")
-        if order == "K" and not self.is_ordered:
-            layout.follow(session, Recipe("copy", [self], {}, [self]), is_ordered=False)
+        if order == "K" and not self.is_in_c_order:
+            layout.follow(session, Recipe("copy", [self], {}, [self]), is_in_c_order=False)
         return layout
 
     def rewritten(self, node: Node) -> None:
@@ -102,6 +108,11 @@ class Layout:
         self.learn(node.meta)
         if self.node:
             self.node = node
+            if self._is_awaited:
+                node.observe(self)
+
+    def notice(self, session: Session, node: Node) -> None:
+        self.learn(node.meta)
 
     def ndim(self, session: Session) -> int:
         if self.rank is None:
@@ -124,7 +135,7 @@ class Layout:
         return self._strided
 
     def is_view(self, session: Session) -> bool | None:
-        """Whether NumPy made it a view of its first operand. None if that depends on an unknown layout."""
+        """Whether NumPy made it a view of its first operand. None if that cannot be told."""
         _work_out(session, [self])
         return self._is_view
 
@@ -134,11 +145,10 @@ class Layout:
 
     def _finish(self, session: Session) -> None:
         """Works it out, once its operands have been."""
-        recipe, node = self._recipe, self.node
-        self.learn(node.meta if node else None)
-        if recipe and recipe.view:
-            self._is_view = self._finish_view(session, recipe, recipe.view)
-        if self.meta and not self._strided and self._is_view is False:
+        recipe = self._recipe
+        if recipe:
+            self._is_view = self._finish_view(session, recipe, recipe.view) if recipe.view else False
+        if self.meta and not self._strided and (self._order or self._is_view is False):
             shape = self.meta.shape
             if self._order:
                 self._strided = Strided.dense(shape, range(len(shape))[:: 1 if self._order == "C" else -1])
@@ -149,15 +159,17 @@ class Layout:
     def _finish_view(self, session: Session, recipe: Recipe, view: View) -> bool | None:
         base = recipe.args[view.position]
         keys = [key for key in recipe.args[1:] if isinstance(key, Layout)] if recipe.op == "getitem" else []
-        if not base.meta or not all(key._is_index(session) for key in keys):
+        if not all(operand.meta for operand in (base, *keys)):
+            return None
+        if not all(key._is_index(session) for key in keys):
             return False
         try:
             found = view.layout(session, base.meta.dtype, base._strided or Strided.scattered(base.meta.shape))
         except Exception as failure:
             if isinstance(failure, Error) and not failure.step:
                 raise
-            # The call is invalid, and the server says why when the array is used.
-            return False
+            # NumPy refuses the call, or an argument of it cannot be computed.
+            return None
         if not found:
             return False if base._strided or recipe.op not in ("reshape", "ravel") else None
         self.learn(found[0])
@@ -209,6 +221,10 @@ def _work_out(session: Session, layouts: Sequence[Layout]) -> None:
             stack += missing
         else:
             ordered[stack.pop()] = None
-    session.describe([node for layout in ordered if (node := layout.node)])
+    # Another thread may meanwhile give a layout a newer node, of the same shape.
+    nodes = {layout: node for layout in ordered if (node := layout.node)}
+    session.describe(list(nodes.values()))
+    for layout, node in nodes.items():
+        layout.learn(node.meta)
     for layout in ordered:
         layout._finish(session)

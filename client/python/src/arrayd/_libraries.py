@@ -1,6 +1,7 @@
 """Where another library would go wrong with a remote array and say nothing, and offers no hook against it."""
 
 import sys
+from dis import opname
 from functools import cache
 from types import FrameType
 from typing import Any
@@ -24,6 +25,18 @@ def refuse_lost_output(ours: type) -> None:
                     f"scipy.ndimage cannot write to a remote array as {name}; assign its result instead"
                 )
         frame = frame.f_back
+
+
+def refuse_shuffle(x: Any) -> None:
+    """Raises if it is NumPy's `shuffle` that is assigning a row of `x`.
+
+    For any array but its own, it swaps rows as `x[i], x[j] = x[j], x[i]`, which with views repeats one.
+    It is compiled, so it shows only as an assignment that Python code makes by a call.
+    """
+    frame = sys._getframe(2)
+    code = frame.f_code
+    if "shuffle" in code.co_names and "CALL" in opname[code.co_code[frame.f_lasti]] and x.ndim > 1:
+        raise TypeError("NumPy cannot shuffle a remote array's rows; use x[...] = x[rng.permutation(len(x))]")
 
 
 def adapt_xarray(ours: type) -> None:

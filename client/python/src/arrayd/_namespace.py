@@ -243,9 +243,9 @@ class Namespace(_Functions):
 
     def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> Array:
         call, recipe = _arguments.call(self._session, op, args, kwargs)
-        node = Node(call)
-        layout, view = _results.describe(self._session, node, recipe)
-        x = self._owner(node, layout)
+        view = _results.view_of(call, recipe)
+        node = view.read(call.args[view.position]) if view else Node(call)
+        x = self._result(node, recipe._replace(view=view) if view else recipe)
         if view and isinstance(base := args[view.position], Array):
             x._cell.link(base._cell, view, call.args[view.position])
         if any(read.meta and 0 in read.meta.shape for read in call.reads):
@@ -258,12 +258,14 @@ class Namespace(_Functions):
         """A call whose result is to become the value of an array that exists."""
         return Node(_arguments.call(self._session, op, args, {})[0])
 
-    def _view(self, op: str, /, *args: Any) -> View:
+    def _as_view(self, op: str, /, *args: Any) -> View:
         return View.of(_arguments.call(self._session, op, args, {})[0], 0)
 
     def _uploaded(self, value: Any, target: Array | None = None) -> Any:
         """An operand, uploaded once however often it is used. A long list takes the dtype of `target`."""
-        if isinstance(value, np.ndarray):
+        if hasattr(value, "dims") and isinstance(value.data, Array):
+            return value.data
+        if hasattr(value, "__array__") and not isinstance(value, Array | np.generic):
             return self.asarray(value if target is not None else _arguments.operand(value))
         if target is not None and _arguments.is_long_list(value):
             return self.asarray(value, target.dtype)
@@ -274,7 +276,7 @@ class Namespace(_Functions):
         return Array(self, Cell(node, layout))
 
     def _result(self, node: Node, recipe: Recipe) -> Array:
-        return self._owner(node, _results.describe(self._session, node, recipe)[0])
+        return self._owner(node, _results.layout_of(self._session, node, recipe))
 
     def _checked(self, x: Array) -> Array:
         self._check(x._cell.read())

@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from arrayd._namespace import Namespace
 
 # Options that change nothing at these values.
-_IDLE = {"out": (None,), "subok": (True, False), "like": (None,), "order": (None, "K"), "writeable": (False,)}
+_WITHOUT_EFFECT = {
+    "out": (None,),
+    "subok": (True, False),
+    "like": (None,),
+    "order": (None, "K"),
+    "writeable": (False,),
+}
 # Besides ufuncs, these take an `order` for their result's memory.
 _ORDERED = {
     *("asarray", "astype", "copy", "einsum", "eye", "zeros", "ones", "empty", "full"),
@@ -33,10 +39,13 @@ def call(
     args, named = _named_beyond(op, args)
     if repeated := named.keys() & kwargs.keys():
         raise TypeError(f"{op.name}() got multiple values for argument {min(repeated)!r}")
-    options = {name: value for name, value in {**named, **kwargs}.items() if not _is_idle(op, name, value)}
+    options = {
+        name: value for name, value in {**named, **kwargs}.items() if not _has_no_effect(op, name, value)
+    }
     ufunc = vars(np).get(op.name)
     is_ufunc = isinstance(ufunc, np.ufunc)
-    out, casting = options.pop("out", None), options.pop("casting", None)
+    out = options.pop("out", None)
+    casting = None if op.takes("casting") else options.pop("casting", None)
     (out,) = out if isinstance(out, tuple) else (out,)
     order = options.pop("order", None) if is_ufunc or op.name in _ORDERED else None
     where, dtype = (options.pop("where", True), options.pop("dtype", None)) if is_ufunc else (True, None)
@@ -45,8 +54,8 @@ def call(
     if isinstance(ufunc, np.ufunc) and (dtype is not None or casting):
         args = _cast_for_loop(xp, ufunc, args, dtype, casting or "same_kind")
     result = run(*args, **options)
-    if op.name == "astype" and casting and not np.can_cast(xp.asarray(args[0]).dtype, result.dtype, casting):
-        raise TypeError(f"cannot cast to {result.dtype} by the rule {casting!r}")
+    if casting and not is_ufunc:
+        _check_casts(args, result.dtype, casting)
     if out is None:
         if where is not True:
             result = xp.where(_mask(xp, where), result, xp.zeros_like(result))[()]
@@ -56,11 +65,11 @@ def call(
 
     if not isinstance(out, Array | np.ndarray) or not isinstance(result, Array):
         raise TypeError(f"{op.name} cannot keep its result in a {type(out).__name__}")
-    if result.dtype != out.dtype and np.can_cast(result.dtype, out.dtype) and op.takes("dtype"):
+    if op.takes("dtype") and (wider := np.result_type(result.dtype, out.dtype)) != result.dtype:
         args, options = op.by_name(args, options, "dtype")
         if options.get("dtype") is None:
-            # NumPy sums in the dtype of `out`.
-            result = run(*args, **{**options, "dtype": out.dtype})
+            # NumPy sums in a dtype that holds that of `out` too.
+            result = run(*args, **{**options, "dtype": wider})
     broadcasts = op.name == "clip" or (isinstance(ufunc, np.ufunc) and not ufunc.signature)
     if (np.broadcast_shapes(result.shape, out.shape) if broadcasts else result.shape) != out.shape:
         raise ValueError(f"cannot keep a result of shape {result.shape} in an array of shape {out.shape}")
@@ -82,6 +91,14 @@ def store(xp: "Namespace", out: Any, value: Array, casting: Any, where: Any = Tr
         out._change(lambda old: xp.where(mask, xp.setitem(old, value, ...), old)._cell.read())
 
 
+def _check_casts(args: Sequence[Any], dtype: np.dtype[Any], casting: Any) -> None:
+    for x in args:
+        if isinstance(x, list | tuple):
+            _check_casts(x, dtype, casting)
+        elif isinstance(x, Array | np.ndarray) and not np.can_cast(x.dtype, dtype, casting):
+            raise TypeError(f"cannot cast from {x.dtype} to {dtype} by the rule {casting!r}")
+
+
 def _mask(xp: "Namespace", where: Any) -> Array:
     mask = xp.asarray(where, None if isinstance(where, Array | np.ndarray) else bool)
     if mask.dtype != bool:
@@ -89,11 +106,11 @@ def _mask(xp: "Namespace", where: Any) -> Array:
     return mask
 
 
-def _is_idle(op: Op, name: str, value: Any) -> bool:
+def _has_no_effect(op: Op, name: str, value: Any) -> bool:
     if value is np._NoValue:
         return True
     is_plain = value is None or isinstance(value, bool | str)
-    return is_plain and not op.takes(name) and value in _IDLE.get(name, ())
+    return is_plain and not op.takes(name) and value in _WITHOUT_EFFECT.get(name, ())
 
 
 def _named_beyond(op: Op, args: Sequence[Any]) -> tuple[Sequence[Any], dict[str, Any]]:

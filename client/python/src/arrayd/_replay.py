@@ -1,7 +1,6 @@
 """Asks NumPy how it would lay out the result of an op, by running the op on small stand-ins."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from functools import cache
 from operator import attrgetter
@@ -45,7 +44,7 @@ def small_result(op: str, args: Sequence[Any], kwargs: Mapping[str, Any], item: 
     ):
         return None
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             small = [_stand_in(op, arg, length) for arg in args]
             options = {name: _stand_in(op, arg, length) for name, arg in kwargs.items()}
             if op == "getitem":

@@ -43,8 +43,11 @@ _GIVE_ARRAYS = {
 # These give a scalar for a scalar, and an array for an array.
 _GIVE_THE_SAME = {"astype", "real", "imag", "reshape", "squeeze"} | _TRANSPOSES
 
-# The results of these are in C order, however their operands are laid out.
-_ALWAYS_IN_C_ORDER = {"take", "repeat", "tensordot", "isin", "searchsorted", "interp", "setitem", "setattr"}
+# The results of these are in C order, however their operands are laid out. NumPy lacks the second row.
+_ALWAYS_IN_C_ORDER = {
+    *("take", "repeat", "tensordot", "isin", "searchsorted", "interp"),
+    *("setitem", "setattr", "top_k", "block_reduce", "strided_slice", "colormap", "grad", "vjp"),
+}
 # The results of all other ops are in C order if their operands are, except for these.
 _IRREGULAR = {
     *("nonzero", "argwhere", "delete", "insert", "unique", "linspace", "einsum", "cross", "linalg.cross"),
@@ -55,31 +58,33 @@ _IRREGULAR = {
 _KEEP_THE_ORDER = {"let", "flip", "flipud", "fliplr", "expand_dims", "squeeze", "real", "imag", "ravel"}
 
 
-def describe(session: Session, node: Node, recipe: Recipe) -> tuple[Layout, View | None]:
-    """The layout of a call's result, and how it is read from its base if it may be a view."""
+def layout_of(session: Session, node: Node, recipe: Recipe) -> Layout:
+    """The layout of a call's result."""
     rank = _rank(recipe)
     layout = Layout(node, rank, not rank and _may_be_scalar(recipe))
-    is_candidate = recipe.op in _views.OPS and not (layout.may_be_scalar is True and rank == 0)
-    view = _view(node.source, recipe) if is_candidate and isinstance(node.source, Call) else None
-    is_ordered = _is_ordered(recipe, rank)
-    if view or not is_ordered:
-        layout.follow(session, recipe._replace(view=view), is_ordered)
-    if view and recipe.op not in _views.SOMETIMES and len(recipe.operands) == 1:
+    is_in_c_order = _is_in_c_order(recipe, rank)
+    if recipe.view and recipe.op not in _views.MAY_COPY and len(recipe.operands) == 1:
         # Its shape follows from its base's, so it need not hold on to an old value of that.
         layout.node = None
-    return layout, view
+    if recipe.view or not is_in_c_order:
+        layout.follow(session, recipe, is_in_c_order)
+    return layout
 
 
-def _view(call: Call, recipe: Recipe) -> View | None:
+def view_of(call: Call, recipe: Recipe) -> View | None:
+    """How a call's result is read from its base, if it may be a view."""
     op, args, kwargs = recipe.op, recipe.args, recipe.kwargs
+    if op not in _views.OPS or kwargs.get("copy"):
+        return None
     position = int(op == "einsum" and isinstance(args[0], str))
-    if position >= len(args) or not isinstance(args[position], Layout) or kwargs.get("copy"):
+    if position >= len(args) or not isinstance(args[position], Layout):
         return None
     if op == "getitem" and not all(map(_may_be_basic, args[1:])):
         return None
     if op == "einsum" and (len(recipe.operands) > 1 or len(args) > 3 - position):
         return None
-    return View.of(call, position)
+    is_scalar = _rank(recipe) == 0 and _may_be_scalar(recipe) is True
+    return None if is_scalar else View.of(call, position)
 
 
 def _is_integer(key: Any) -> bool:
@@ -105,7 +110,7 @@ def _may_be_scalar(recipe: Recipe) -> bool | Layout:
     return op not in _GIVE_ARRAYS
 
 
-def _is_ordered(recipe: Recipe, rank: int | None) -> bool:
+def _is_in_c_order(recipe: Recipe, rank: int | None) -> bool:
     """Whether the result's strides surely fall from its first axis to its last."""
     op, args, operands = recipe.op, recipe.args, recipe.operands
     if op in _IRREGULAR or (op == "where" and recipe.item is not None):
@@ -114,7 +119,7 @@ def _is_ordered(recipe: Recipe, rank: int | None) -> bool:
         return True
     if (op == "dot" or _is_product(op, args)) and all(operand.rank in (1, 2) for operand in operands):
         return True
-    if not all(operand.is_ordered for operand in operands):
+    if not all(operand.is_in_c_order for operand in operands):
         return False
     if op == "getitem":
         # NumPy puts the axes of index arrays first in memory, wherever they are in the result.

@@ -32,8 +32,6 @@ class Session:
     def __init__(self, transport: Transport, ttl: float | None, settings: dict[str, Any]) -> None:
         self.transport, self.settings = transport, settings
         self._leases = Leases(transport, ttl) if ttl is not None else None
-        # The number of programs that it has run for their values.
-        self.runs = 0
 
     def upload(self, x: Host) -> Node:
         """A node for the values that `x` has now."""
@@ -149,7 +147,7 @@ class Session:
 
     def check(self, node: Node) -> None:
         """Raises whatever computing a node would, and has the server keep it if it will."""
-        self._run([node], self._program([node]), [])
+        self._run(node, [node], [])
 
     def compute(self, node: Node) -> None:
         """Has the server compute and keep a node, if it will."""
@@ -166,33 +164,69 @@ class Session:
             widened = Node(Call("astype", [node, "float32"], {}, [node]))
             return self.fetch(widened, most_bytes).astype(node.meta.dtype)
         try:
-            (x,) = self._run([node], self._program([node]), [node], most_bytes)
+            (x,) = self._run(node, [node], [node], most_bytes)
         except Error as failure:
             if node.meta or failure.step or "bfloat16" not in str(failure):
                 raise
             self.meta(node)
             return self.fetch(node, most_bytes)
-        node.meta = Meta(x.dtype, x.shape)
-        if x.nbytes <= _SMALL and x.flags.owndata:
-            node.settle(x.copy())
         return x
 
     def save(self, node: Node, reads: Sequence[Node]) -> None:
         """Runs a call that stores what it `reads`."""
-        self._run([*reads], self._program([node]), [], repeatable=False)
+        self._run(node, reads, [], repeatable=False)
 
     def _run(
         self,
-        results: list[Node],
-        program: Program,
+        target: Node,
+        results: Sequence[Node],
         outputs: Sequence[Node],
         most_bytes: int | None = None,
         repeatable: bool = True,
     ) -> list[Host]:
-        """Runs a program that computes all of `results`. The server may keep what is wanted later."""
-        names, leases, wanted = [program.ids[node] for node in outputs], self._leases, list[Node]()
+        """Runs the program behind `target`, which computes all of `results`, and fetches `outputs`.
+
+        The same request gives the shapes that observers wait for, since the values behind them may not last.
+        """
+        program = self._program([target])
+        observed = [node for node in program.ids if node.observers and node.live_observers()]
+        unknown = [node for node in observed if not node.meta and node not in outputs]
+        # `x[None][:0]` has no elements, but tells the dtype and the shape of `x`.
+        lifted = [program.add("getitem", node, None) for node in unknown]
+        probes = [program.add("getitem", {"ref": name}, {"slice": [None, 0, None]}) for name in lifted]
+        names = [*probes, *(program.ids[node] for node in outputs)]
+        try:
+            arrays = self._run_and_keep(program, [*results], names, outputs, most_bytes, repeatable)
+        except Error as failure:
+            # npy has no bfloat16, and the largest rank leaves no room for another axis.
+            if not (failure.step in lifted or (probes and not failure.step and "bfloat16" in str(failure))):
+                raise
+            self._plan(unknown)
+            self._measure(unknown)
+            return self._run(target, results, outputs, most_bytes, repeatable)
+        for node, probe in zip(unknown, arrays, strict=False):
+            node.meta = Meta(probe.dtype, probe.shape[1:])
+        for node, x in zip(outputs, arrays[len(probes) :], strict=True):
+            node.meta = Meta(x.dtype, x.shape)
+            if x.nbytes <= _SMALL and x.flags.owndata:
+                node.settle(x.copy())
+        for node in observed:
+            for observer in node.live_observers():
+                observer.notice(self, node)
+        return arrays[len(probes) :]
+
+    def _run_and_keep(
+        self,
+        program: Program,
+        results: list[Node],
+        names: Sequence[str],
+        outputs: Sequence[Node],
+        most_bytes: int | None,
+        repeatable: bool,
+    ) -> list[Host]:
+        """Gives the outputs of these `names`, and offers the server what is wanted later."""
+        leases, wanted = self._leases, list[Node]()
         send = partial(self._arrays, program, repeatable=repeatable)
-        self.runs += 1
         if leases:
             items = (item() for node in program.ids for item in node.items)
             results += [item for item in items if item and item.holders and item not in program.ids]

@@ -1,6 +1,7 @@
 """The ops that NumPy may answer with a view: how to read one from its base, and how to write it back."""
 
 import math
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ _OWN_INVERSE = {"flip", "flipud", "fliplr", "swapaxes", "matrix_transpose", "lin
 _RESHAPING = {"reshape", "ravel", "expand_dims", "squeeze"}
 READ_ONLY = {"broadcast_to", "sliding_window_view", "diagonal", "linalg.diagonal", "diag"}
 # Whether these give a view depends on the layout, the dtype, the rank or the subscripts.
-SOMETIMES = {"reshape", "ravel", "imag", "diag", "einsum"}
+MAY_COPY = {"reshape", "ravel", "imag", "diag", "einsum"}
 # `let` gives its argument, and so stands for a view of all of an array.
 OPS = (
-    {"getitem", "let", "permute_dims", "moveaxis", "real"} | _OWN_INVERSE | _RESHAPING | READ_ONLY | SOMETIMES
+    {"getitem", "let", "permute_dims", "moveaxis", "real"} | _OWN_INVERSE | _RESHAPING | READ_ONLY | MAY_COPY
 )
 
 
@@ -46,13 +47,16 @@ class View(NamedTuple):
 
     def read(self, base: Node) -> Node:
         op, args, kwargs, reads = self.call
+        base = before_writes_elsewhere(base, args) if op == "getitem" else base
         return Node(Call(op, [*args[: self.position], base, *args[self.position :]], kwargs, [base, *reads]))
 
     def write(self, session: Session, base: Node, value: Node) -> Node:
         """What `base` is once this view of it holds `value`."""
         op, args, _, reads = self.call
         if op == "getitem":
-            return Node(Call("setitem", [base, value, *args], {}, [base, value, *reads]))
+            written = Node(Call("setitem", [base, value, *args], {}, [base, value, *reads]))
+            written.written_keys = args
+            return written
         if op == "let":
             return record("let", value)
         if op in ("real", "imag"):
@@ -124,6 +128,39 @@ class View(NamedTuple):
     def _argument(self, session: Session, place: int, name: str) -> Any:
         _, args, kwargs, _ = self.call
         return _decoded(session, args[place] if place < len(args) else kwargs.get(name))
+
+
+def before_writes_elsewhere(base: Node, keys: Sequence[Any]) -> Node:
+    """An earlier value of `base` that is the same at `keys`.
+
+    So a loop that updates an array block by block does not send all earlier updates with each request.
+    """
+    while (written := base.written_keys) and isinstance(source := base.source, Call):
+        if not _are_disjoint(written, keys):
+            break
+        base = source.args[0]
+    return base
+
+
+def _are_disjoint(some: Sequence[Any], others: Sequence[Any]) -> bool:
+    """Whether two subscripts surely share no element, judging by their leading integers and slices."""
+    for one, other in zip(map(_span, some), map(_span, others), strict=False):
+        if not one or not other:
+            break
+        if one[1] <= other[0] or other[1] <= one[0]:
+            return True
+    return False
+
+
+def _span(key: Any) -> tuple[float, float] | None:
+    """The positions within which a key lies, if it is a plain integer or slice."""
+    if type(key) is int:
+        return (key, key + 1) if key >= 0 else (0, math.inf)
+    if not (isinstance(key, dict) and "slice" in key):
+        return None
+    start, stop, _ = bounds = key["slice"]
+    is_plain = all(bound is None or (type(bound) is int and bound >= 0) for bound in bounds)
+    return (start or 0, math.inf if stop is None else stop) if is_plain else (0, math.inf)
 
 
 def positions(shape: Shape) -> Node:

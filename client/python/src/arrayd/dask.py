@@ -23,17 +23,17 @@ __all__ = ["load"]
 _REDUCING = {"Sums and products", "Extremes", "Means and variances", "Quantiles", "Histograms"}
 
 
-def load(name: str, *, chunks: Any = "auto", url: str | None = None) -> dask.array.Array:
+def load(name: str, *, chunks: Any = "auto", url: str | None = None, pin: bool = True) -> dask.array.Array:
     """An array that every server has under this name, as a Dask array.
 
     On a worker that has `ARRAYD_URL`, each task sends its ops there. `url` is the server for all else, the
     array's shape included. `chunks` is as for `dask.array.from_array`, and by default gives multiples of the
-    store's.
+    store's. With `pin`, a task is a conflict unless the array has the version that it has now.
     """
     found = connect(url, ttl=None)._metadata(name)
     dtype, shape = dtype_of(found["dtype"]), tuple(found["shape"])
     source = _Source(
-        url, name, dtype, shape, found.get("chunks") and tuple(found["chunks"]), found["version"]
+        url, name, dtype, shape, found.get("chunks") and tuple(found["chunks"]), found["version"], pin
     )
     blocks: dask.array.Array = dask.array.from_array(  # type: ignore[no-untyped-call]
         source, chunks, asarray=False, meta=np.empty((0,) * len(shape), dtype), inline_array=True
@@ -50,8 +50,9 @@ class _Source:
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     chunks: tuple[int, ...] | None
-    # So that Dask tells a rewritten array from the old. Other servers may number theirs otherwise.
+    # Pinned or not, it lets Dask tell a rewritten array from the old.
     version: int
+    is_pinned: bool
 
     @property
     def ndim(self) -> int:
@@ -62,8 +63,7 @@ class _Source:
         with contextlib.suppress(ValueError):
             get_worker()
             url = os.environ.get("ARRAYD_URL") or url
-        # It is not pinned. Servers number versions differently, and to describe a large array takes a listing.
-        whole = _blocks(url)._tensor("load", self.name)
+        whole = _blocks(url)._tensor("load", self.name, version=self.version if self.is_pinned else None)
         if (whole.dtype, whole.shape) != (self.dtype, self.shape):
             found = f"{whole.dtype} of shape {whole.shape}"
             raise error("conflict", f"array {self.name!r} is {found} here, and was not when Dask loaded it")
