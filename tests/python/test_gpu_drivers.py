@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from harness import Refusal, assert_same
-from harness.drills import MIB, peak_rss
+from harness.drills import MIB, SMALL, assert_recovered, peak_rss
 from harness.programs import tool
 from harness.server import NO_ADAPTER
 from harness.waiting import eventually
@@ -55,6 +55,14 @@ def test_a_software_adapter_is_not_loaded_until_a_request_asks_for_it(gpu, start
     assert drivers_of(server) == set()
     assert server.run("arange(3) * 2").tolist() == [0, 2, 4]
     assert drivers_of(server)
+
+
+def test_a_server_that_never_uses_its_software_adapter_stays_within_its_memory(gpu, start_server):
+    if not gpu.adapter.software:
+        pytest.skip("a card is opened at the start")
+    server = start_server(*SMALL, device="auto")
+    assert server.adapter == gpu.adapter
+    assert_recovered(server)
 
 
 def test_compiled_kernels_stay_within_the_gpus_memory(start_gpu):
