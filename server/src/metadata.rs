@@ -24,7 +24,14 @@ impl PartialSchema for Dtype {
 
 /// The text of `document`.
 pub fn to_json(document: &impl Serialize) -> Vec<u8> {
-    serde_json::to_vec(document).expect("documents have only strings as keys")
+    let mut text = Vec::new();
+    append_json(&mut text, document);
+    text
+}
+
+/// Adds the text of `document` to `text`.
+pub fn append_json(text: &mut Vec<u8>, document: &impl Serialize) {
+    serde_json::to_writer(text, document).expect("documents have only strings as keys");
 }
 
 /// A stored or mounted array.

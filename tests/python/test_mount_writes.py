@@ -180,10 +180,14 @@ def test_attrs_stay_within_the_memory_limit(start_server, tmp_path, item, count)
     def attrs(size):
         return '{"a":[' + ",".join([item] * (size // (len(item) + 1))) + "]}"
 
-    server = start_server("--mount-rw", f"out={tmp_path}", "--memory", "128MiB", "--threads", "2")
+    flags = "--mount-rw", f"out={tmp_path}", "--memory", "128MiB", "--threads", "2"
+    server = start_server(*flags)
     for size in (14_000_000, 3_000_000):
         with refused("too_large", match="attrs.*--memory"):
             server.run("save('out/large', 1, attrs=t)", t=attrs(size))
+    assert peak_rss(server) < 128 * MIB
+    # A new server, since the allocator takes a while to give back what the large texts took.
+    server = start_server(*flags)
     expr = "; ".join(f"save('out/{number}', 1, attrs=t)" for number in range(count))
     reply = server.http.post("/v1/run", json={"expr": expr, "inputs": {"t": attrs(60_000)}})
     assert len(reply.raise_for_status().json()["saved"]) == count

@@ -19,6 +19,7 @@ use super::problem::Answer;
 use super::query::Query;
 use crate::connections::Cutoff;
 use crate::encoded::{Encoded, Piece, Style, check_json_len};
+use crate::metadata::append_json;
 use crate::tasks::log_if_bug;
 
 /// A reply up to this size is joined and leaves in one write.
@@ -27,6 +28,9 @@ const SMALL: usize = 64 << 10;
 /// The longest name that goes in a header, and what is escaped in it.
 const LONGEST_NAME: usize = 256;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'_').remove(b'-').remove(b'/');
+
+/// Ample for the JSON that describes a saved array, besides its name and its attributes.
+const SAVED_ENTRY: usize = 256;
 
 /// The most saves whose versions go in a header. Proxies refuse a reply with a few KiB of headers.
 const MOST_VERSIONS: usize = 64;
@@ -166,12 +170,19 @@ struct Framed {
 impl Framed {
     fn new(reply: Reply, style: Style, memory: &Memory) -> Self {
         let [opening, separator, closing]: [Bytes; 3] = if style.format == Format::Json {
-            let saved = to_json(&reply.saved.iter().map(Metadata::from).collect::<Vec<_>>());
-            let omitted = match reply.omitted.iter().map(Omitted::from).collect::<Vec<_>>() {
-                none if none.is_empty() => Vec::new(),
-                omitted => [br#","omitted":"#, &to_json(&omitted)[..]].concat(),
+            // The attributes of saved arrays can be large, so the text is neither copied nor grown.
+            let room = |saved: &arrayd_store::Metadata| {
+                SAVED_ENTRY + 2 * saved.name.len() + saved.zarr.as_ref().map_or(0, |zarr| zarr.text_len())
             };
-            let closing = [b"]", &omitted[..], br#","saved":"#, &saved, b"}\n"].concat();
+            let mut closing = Vec::with_capacity(SAVED_ENTRY + reply.saved.iter().map(room).sum::<usize>());
+            closing.push(b']');
+            if !reply.omitted.is_empty() {
+                closing.extend(br#","omitted":"#);
+                append_json(&mut closing, &reply.omitted.iter().map(Omitted::from).collect::<Vec<_>>());
+            }
+            closing.extend(br#","saved":"#);
+            append_json(&mut closing, &reply.saved.iter().map(Metadata::from).collect::<Vec<_>>());
+            closing.extend(b"}\n");
             [r#"{"outputs":["#.into(), ",".into(), closing.into()]
         } else {
             Default::default()
