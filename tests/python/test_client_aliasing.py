@@ -116,6 +116,8 @@ def test_a_write_has_numpys_effect(xp, program):
         ("np.add(x, 1, out=x, where=x)", TypeError, "booleans"),
         ("np.concatenate([x, x > 0], casting='no')", TypeError, "cannot cast"),
         ("np.random.default_rng(0).shuffle(x.T)", TypeError, "shuffle"),
+        ("np.squeeze(x, 0)", ValueError, "cannot squeeze"),
+        ("x.reshape(4)", ValueError, "cannot reshape"),
         ("np.add.at(x, 0, 1)", TypeError, "no add.at"),
         ("x[0] = [300] * 5000; x = xp.zeros(5000, np.uint8); x[:] = [300] * 5000", OverflowError, "300"),
         ("x * np.matrix(np.ones((2, 3)))", TypeError, "matrix"),

@@ -28,7 +28,7 @@ def test_cargo_can_read_the_workspace(context):
     (build,) = re.findall(r"cargo build .*", (ROOT / "deploy/Dockerfile").read_text())
     packages = [word for package in re.findall(r"--package \S+", build) for word in package.split()]
     assert packages
-    command = [tool("cargo"), "tree", "--locked", "--offline", "--features", "arrayd/gpu", *packages]
+    command = [tool("cargo"), "tree", "--locked", "--features", "arrayd/gpu", *packages]
     read = subprocess.run(command, cwd=context, capture_output=True, text=True)
     assert read.returncode == 0, read.stderr
 

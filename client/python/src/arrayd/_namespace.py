@@ -248,8 +248,9 @@ class Namespace(_Functions):
         x = self._result(node, recipe._replace(view=view) if view else recipe)
         if view and isinstance(base := args[view.position], Array):
             x._cell.link(base._cell, view, call.args[view.position])
-        if any(read.meta and 0 in read.meta.shape for read in call.reads):
-            # Dask tries ops on empty arrays to learn their dtypes, and needs an error to come at the call.
+        # Dask tries ops on empty arrays to learn their dtypes, and needs an error to come at the call.
+        has_empty = any(read.meta and 0 in read.meta.shape for read in call.reads)
+        if has_empty or (view and view.seems_invalid(self._session, call.args[view.position].meta)):
             self._session.planned(node)
         self._check(node)
         return x

@@ -86,6 +86,16 @@ class View(NamedTuple):
         view = base.dummy() if op in ("let", "real") else self._of_dummy(session, base)
         return None if view is None else (Meta(dtype, view.shape), Strided.of(view))
 
+    def seems_invalid(self, session: Session, base: Meta | None) -> bool:
+        """Whether NumPy refuses this change of shape, where that is plain without asking the server."""
+        if not base or self.call.reads or self.call.op not in _RESHAPING:
+            return False
+        try:
+            self._of_dummy(session, Strided.dense(base.shape))
+        except (ValueError, TypeError):
+            return True
+        return False
+
     def _of_dummy(self, session: Session, base: Strided) -> Host | None:
         op, args, kwargs, _ = self.call
         x = base.dummy()
