@@ -131,6 +131,21 @@ def test_what_cannot_be_honoured_raises(xp, program, kind, message):
         exec(program, {"np": np, "xp": xp, "x": xp.asarray(np.arange(6.0).reshape(2, 3))})
 
 
+def test_any_array_like_can_be_assigned(xp):
+    class Dataset:
+        """As h5py's, it has `dims` and no `data`."""
+
+        dims = ("x",)
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1.0, 2.0])
+
+    x = xp.zeros(2)
+    x[...] = Dataset()
+    x += Dataset()
+    assert x.tolist() == [2, 4]
+
+
 def test_a_copy_of_the_values_can_be_written_to(xp):
     x = xp.arange(3.0)
     for copy in (np.array(x), np.asarray(x, np.float32), np.asarray(x.sum()), np.from_dlpack(x, copy=True)):

@@ -264,7 +264,8 @@ class Namespace(_Functions):
 
     def _uploaded(self, value: Any, target: Array | None = None) -> Any:
         """An operand, uploaded once however often it is used. A long list takes the dtype of `target`."""
-        if hasattr(value, "dims") and isinstance(value.data, Array):
+        # xarray's wrapper around a remote array. An h5py dataset has `dims` too, but no `data`.
+        if hasattr(value, "dims") and isinstance(getattr(value, "data", None), Array):
             return value.data
         if hasattr(value, "__array__") and not isinstance(value, Array | np.generic):
             return self.asarray(value if target is not None else _arguments.operand(value))
