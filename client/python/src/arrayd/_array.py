@@ -107,7 +107,7 @@ class Array:
         self._cell.release()
 
     def _change(self, changed: Callable[["Array"], Node]) -> None:
-        """Takes the value that `changed` makes of a copy. It is called again if another thread writes."""
+        """Gives this array the value `changed(old)`, which is called again if another thread writes first."""
         xp = self._xp
         self._cell.write(xp._session, lambda old: changed(xp._owner(old, Layout(old, None))), xp._check)
 
@@ -116,7 +116,7 @@ class Array:
         self[...] = value
 
     def _refuse_scalar(self) -> None:
-        """Only a subscript assigns to a scalar, since the Array API standard has it be an array."""
+        """Guards `fill`, `out=` and their kin. `s[...] = v` is allowed, as the Array API standard asks."""
         if self._is_scalar():
             raise TypeError("a scalar cannot be changed in place; make it an array with asarray")
 

@@ -37,11 +37,7 @@ def small_result(op: str, args: Sequence[Any], kwargs: Mapping[str, Any], item: 
     if op == "operator":
         # Every operator but `@` lays out its result as `logical_or` does, which takes any dtype.
         op, args = "matmul" if args[0] == "@" else "logical_or", [args[1], args[-1]]
-    # Stand-ins are ones, which will not do where the values choose NumPy's way: axes, and counts for `tile`.
-    may_hold_axis = any(not x.strided.shape and x.dtype.kind in "iu" for x in operands[1:])
-    if (may_hold_axis and not is_elementwise(op) and op not in _WITHOUT_AXIS) or (
-        op == "tile" and operands[1:]
-    ):
+    if _depends_on_values(op, operands[1:]):
         return None
     try:
         with np.errstate(all="ignore"):
@@ -54,6 +50,17 @@ def small_result(op: str, args: Sequence[Any], kwargs: Mapping[str, Any], item: 
             return Strided.of(np.asarray(found if item is None else found[item]))
     except Exception:
         return None
+
+
+def _depends_on_values(op: str, others: Sequence[Operand]) -> bool:
+    """Whether the layout may depend on the values of the arrays after the first, which stand-ins lack.
+
+    That is so for an axis that is given as an array, and for the counts of `tile`.
+    """
+    if op == "tile":
+        return bool(others)
+    may_hold_axis = any(not x.strided.shape and x.dtype.kind in "iu" for x in others)
+    return may_hold_axis and not is_elementwise(op) and op not in _WITHOUT_AXIS
 
 
 def _operands(values: Sequence[Any]) -> list[Operand]:

@@ -25,18 +25,8 @@ _ONE_AXIS = {"arange", "ravel", "flatnonzero"}
 # A result without axes is a scalar, except from these ops.
 _GIVE_ARRAYS = {
     *("asarray", "copy", "let", "setitem", "setattr", "strided_slice", "where", "isin", "i0"),
-    *(
-        "broadcast_to",
-        "sliding_window_view",
-        "tensordot",
-        "expand_dims",
-        "tile",
-        "roll",
-        "pad",
-        "cov",
-        "cross",
-    ),
-    *("unique", "unique_inverse", "unique_all"),
+    *("broadcast_to", "sliding_window_view", "expand_dims", "tile", "roll", "pad"),
+    *("tensordot", "cov", "cross", "unique", "unique_inverse", "unique_all"),
     *_MADE_FROM_A_SHAPE,
     *_LIKE,
 }
@@ -144,10 +134,12 @@ def _rank(recipe: Recipe) -> int | None:
         return _length(args[0])
     if op == "reshape":
         return _length(args[1])
-    if op == "operator" or op == "matmul" or op == "where" or is_elementwise(op):
-        ranks = [rank for arg in args[op == "operator" :] if (rank := _rank_of(arg)) is not None]
-        if len(ranks) < len(args) - (op == "operator"):
+    if op in ("operator", "matmul", "where") or is_elementwise(op):
+        operands = args[1:] if op == "operator" else args
+        ranks = [rank for rank in map(_rank_of, operands) if rank is not None]
+        if len(ranks) < len(operands):
             return None
+        # In a matrix product, each vector takes one axis away.
         return max(max(ranks) - ranks.count(1), 0) if _is_product(op, args) else max(ranks)
     rank = _rank_of(args[0])
     if rank is None or op in _SAME_RANK or (op in _LIKE and kwargs.get("shape") is None):
