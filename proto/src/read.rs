@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use arrayd_formats::{Decoder, Format};
 use arrayd_request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, Program, Request, Step};
-use arrayd_tensor::{DType, Memory, Result, Scalar, Shape, Tensor, Tuple, bail, error};
+use arrayd_tensor::{Allocator, DType, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::v1::argument::Kind;
 use crate::{read_shape, v1};
 
 /// The request in `message`, with its tensors decoded into `memory`.
-pub fn read_request(message: v1::RunRequest, memory: &Memory) -> Result<Request> {
+pub fn read_request(message: v1::RunRequest, memory: &Allocator) -> Result<Request> {
     let v1::RunRequest { expr, steps, inputs, outputs, no_outputs, device, timeout, .. } = message;
     if steps.len() > MAX_STEPS {
         bail!(TooLarge, "a program of {} steps is past the limit of {MAX_STEPS}", steps.len());
@@ -54,7 +54,7 @@ pub fn read_encoding(encoding: i32) -> Result<Format> {
 }
 
 /// A decoder for the bytes of a tensor that a message describes with these fields.
-pub fn tensor_decoder(encoding: i32, dtype: &str, shape: &[i64], memory: &Memory) -> Result<Decoder> {
+pub fn tensor_decoder(encoding: i32, dtype: &str, shape: &[i64], memory: &Allocator) -> Result<Decoder> {
     match read_encoding(encoding)? {
         Format::Raw if dtype.is_empty() => bail!(InvalidArgument, "a RAW tensor needs a dtype"),
         Format::Raw => Decoder::raw(dtype.parse()?, &read_shape(shape)?, memory),
@@ -63,7 +63,7 @@ pub fn tensor_decoder(encoding: i32, dtype: &str, shape: &[i64], memory: &Memory
     }
 }
 
-fn read_step(v1::Step { id, op, args, kwargs }: v1::Step, memory: &Memory) -> Result<Step> {
+fn read_step(v1::Step { id, op, args, kwargs }: v1::Step, memory: &Allocator) -> Result<Step> {
     let read = |arg| read_arg(arg, 0, memory);
     let args = args.into_iter().map(read).collect::<Result<_>>().map_err(|error| error.in_step(&id, &op))?;
     let kwargs = read_named(kwargs, "argument", read).map_err(|error| error.in_step(&id, &op))?;
@@ -82,7 +82,7 @@ fn read_named(
     named.into_iter().map(read_one).collect()
 }
 
-fn read_input(input: v1::Argument, memory: &Memory) -> Result<Arg> {
+fn read_input(input: v1::Argument, memory: &Allocator) -> Result<Arg> {
     match read_arg(input, 0, memory)? {
         list @ Arg::List(_) => list_as_tensor(&list, memory).map(Arg::from),
         input @ (Arg::Tensor(_) | Arg::Number(_) | Arg::Str(_)) => Ok(input),
@@ -90,7 +90,7 @@ fn read_input(input: v1::Argument, memory: &Memory) -> Result<Arg> {
     }
 }
 
-fn read_arg(arg: v1::Argument, depth: usize, memory: &Memory) -> Result<Arg> {
+fn read_arg(arg: v1::Argument, depth: usize, memory: &Allocator) -> Result<Arg> {
     let nested = |arg| read_arg(arg, depth + 1, memory);
     Ok(
         match arg
@@ -127,7 +127,7 @@ fn read_arg(arg: v1::Argument, depth: usize, memory: &Memory) -> Result<Arg> {
 }
 
 /// What `np.array(list)` gives.
-fn list_as_tensor(list: &Arg, memory: &Memory) -> Result<Tensor> {
+fn list_as_tensor(list: &Arg, memory: &Allocator) -> Result<Tensor> {
     let (mut shape, mut first) = (Shape::new(), Some(list));
     while let Some(Arg::List(items)) = first {
         shape.push(items.len());
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn every_kind_of_argument_survives_the_wire_at_the_greatest_depth() {
-        let memory = Memory::unlimited();
+        let memory = Allocator::heap();
         let numbers = [
             Scalar::Bool(true),
             Scalar::Int(i64::MIN.into()),

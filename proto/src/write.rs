@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrayd_request::{Arg, MAX_ARG_DEPTH, Program, Request, Step};
-use arrayd_tensor::{Memory, Result, Scalar, Tensor, bail};
+use arrayd_tensor::{Allocator, Result, Scalar, Tensor, bail};
 
 use crate::v1::argument::Kind;
 use crate::{v1, write_shape};
@@ -70,7 +70,7 @@ fn write_arg(arg: &Arg, depth: usize) -> Result<v1::Argument> {
             bail!(TooLarge, "an argument is nested past the limit of {MAX_ARG_DEPTH} deep")
         }
         Arg::List(items) => Kind::List(v1::List { items: write_all(items, depth + 1)? }),
-        Arg::Numbers(list) => return write_arg(&Arg::List(list.spread(&Memory::unlimited())?), depth),
+        Arg::Numbers(list) => return write_arg(&Arg::List(list.spread(&Allocator::heap())?), depth),
         Arg::Slice(parts) => {
             let [start, stop, step] = parts.each_ref().map(|part| write_arg(part, depth + 1).map(Box::new));
             Kind::Slice(Box::new(v1::Slice { start: Some(start?), stop: Some(stop?), step: Some(step?) }))

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Reply, Terms};
 use arrayd_request::{Arg, Device, Program, Request, Step};
+use arrayd_source::Loaded;
 use arrayd_store::{Metadata, ReadVersion};
-use arrayd_tensor::{Code, Loaded, Result, Scalar, Tensor, bail, error};
+use arrayd_tensor::{Code, Result, Scalar, Tensor, bail, error};
 
 /// How often a fetch starts afresh because a chunked array has changed since its version was read.
 const MOST_READS: usize = 4;

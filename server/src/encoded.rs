@@ -6,7 +6,8 @@ use std::time::Instant;
 
 use arrayd_engine::{Chunk, Output, Reply, Terms};
 use arrayd_formats::{Encoder, Format, Header, MAX_JSON};
-use arrayd_tensor::{ByteCount, Memory, Result, bail};
+use arrayd_memory::Memory;
+use arrayd_tensor::{ByteCount, Result, bail};
 use bytes::Bytes;
 
 use crate::access::Right;

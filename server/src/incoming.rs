@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use arrayd_engine::{Engine, Ticket};
+use arrayd_engine::{Engine, Reservation};
 use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bytes::Bytes;
@@ -36,7 +36,7 @@ pub struct Incoming {
     received: usize,
     lap: Lap,
     engine: Engine,
-    ticket: Option<Ticket>,
+    ticket: Option<Reservation>,
     cancel: Cancel,
     /// The client sends nothing until the body is first read.
     held_back: bool,
@@ -72,7 +72,7 @@ impl Incoming {
         if let (None, Some(length @ LONG..)) = (&self.ticket, self.length.filter(|&length| length <= limit)) {
             self.ticket = Some(self.engine.admit(length, &self.cancel).await?);
         } else if self.received >= HEADER {
-            self.ticket.iter().for_each(Ticket::redeem);
+            self.ticket.iter().for_each(|ticket| _ = ticket.try_resize(0));
         }
         self.held_back = false;
         let piece = self.receive().await?;

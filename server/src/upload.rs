@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use arrayd_formats::Decoder;
+use arrayd_memory::{Charge, Memory};
 use arrayd_request::Arg;
-use arrayd_tensor::{Charge, Memory, Result, Tensor, bail};
+use arrayd_tensor::{Result, Tensor, bail};
 
 use crate::tasks::bulk;
 

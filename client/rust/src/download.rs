@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::fmt;
 
 use arrayd_proto::{read_shape, v1};
-use arrayd_tensor::{Memory, byte_size};
+use arrayd_tensor::{Allocator, byte_size};
 use bytes::Bytes;
 use tonic::Streaming;
 
@@ -124,7 +124,7 @@ impl Download {
     pub(crate) async fn gather(mut self) -> Result<Response> {
         let mut outputs = Vec::new();
         while let Some(Header { name, dtype, shape, .. }) = self.next_output().await? {
-            let mut buffer = Memory::unlimited().alloc(self.remaining).map_err(Error::inner)?;
+            let mut buffer = Allocator::heap().alloc(self.remaining).map_err(Error::inner)?;
             let mut filled = 0;
             while let Some(bytes) = self.next_chunk().await? {
                 buffer[filled..][..bytes.len()].copy_from_slice(&bytes);

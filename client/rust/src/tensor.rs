@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arrayd_tensor::{BufferMut, Memory, Tuple, byte_size};
+use arrayd_tensor::{Allocator, BufferMut, Tuple, byte_size};
 use bytes::Bytes;
 use ndarray::{Array, ArrayBase, ArrayD, ArrayView, ArrayViewD, Data, Dimension};
 
@@ -38,7 +38,7 @@ impl Tensor {
                 format!("{dtype} of shape {} takes {needed} bytes, not {}", Tuple(shape), bytes.len());
             return Err(Error::new(ErrorCode::InvalidArgument, message));
         }
-        Ok(Self::from_buffer(dtype, shape.to_vec(), Memory::unlimited().copy(bytes).map_err(Error::inner)?))
+        Ok(Self::from_buffer(dtype, shape.to_vec(), Allocator::heap().copy(bytes).map_err(Error::inner)?))
     }
 
     /// The type of the elements.

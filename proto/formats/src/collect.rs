@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use arrayd_tensor::{Buffer, BufferMut, ByteCount, Memory, Result, bail};
+use arrayd_tensor::{Allocator, Buffer, BufferMut, ByteCount, Result, bail};
 
 /// Takes up to `len` bytes from the front of `input`.
 pub fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
@@ -13,7 +13,7 @@ pub fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
 
 /// Refuses a tensor of `len` bytes that could never be held beside the `input` that it is read
 /// from. Charged one after the other, they would look like a passing shortage.
-pub fn check_fits_beside(input: usize, len: usize, memory: &Memory) -> Result<()> {
+pub fn check_fits_beside(input: usize, len: usize, memory: &Allocator) -> Result<()> {
     if input > 0 && input.saturating_add(len) > memory.limit() {
         let (input, len, limit) = (ByteCount(input), ByteCount(len), ByteCount(memory.limit()));
         bail!(
@@ -33,13 +33,13 @@ pub struct Collector {
 
 impl Collector {
     /// Has room for `len` bytes, or is refused.
-    pub fn with_capacity(len: usize, memory: &Memory) -> Result<Self> {
+    pub fn with_capacity(len: usize, memory: &Allocator) -> Result<Self> {
         Ok(Self { buffer: memory.alloc(len)?, len: 0 })
     }
 
     /// Has room for `guess` bytes if memory allows. A block of the right size can come from the
     /// pool with its pages mapped, whereas one that grows faults every page in.
-    pub fn expecting(guess: Option<usize>, memory: &Memory) -> Result<Self> {
+    pub fn expecting(guess: Option<usize>, memory: &Allocator) -> Result<Self> {
         Self::with_capacity(guess.filter(|&len| len <= memory.available()).unwrap_or(0), memory)
     }
 
@@ -94,7 +94,7 @@ impl Joiner {
         &mut self,
         input: &mut &'a [u8],
         len: usize,
-        memory: &Memory,
+        memory: &Allocator,
     ) -> Result<Option<Joined<'a>>> {
         let part = match &mut self.0 {
             None if input.len() >= len => return Ok(Some(Joined::Borrowed(take(input, len)))),

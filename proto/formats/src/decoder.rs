@@ -1,6 +1,6 @@
 //! Reads a tensor in any format from input that is cut anywhere.
 
-use arrayd_tensor::{ByteCount, Code, DType, Error, Memory, Result, Tensor, bail, error};
+use arrayd_tensor::{Allocator, ByteCount, Code, DType, Error, Result, Tensor, bail, error};
 use smallvec::SmallVec;
 
 use crate::arrow::{self, StreamReader};
@@ -20,7 +20,7 @@ pub struct Decoder {
     state: Result<State>,
     size_hint: Option<usize>,
     /// A handle of its own, which tells an input that outgrows the budget from a passing shortage.
-    memory: Memory,
+    memory: Allocator,
 }
 
 enum State {
@@ -35,12 +35,12 @@ enum State {
 impl Decoder {
     /// Reads Arrow or npy if the first bytes say so, and otherwise JSON. `size_hint` is the
     /// length of the input as its sender gave it. A wrong one never changes the tensor.
-    pub fn new(memory: &Memory, size_hint: Option<usize>) -> Self {
-        Self { state: Ok(State::Sniffing(SmallVec::new())), size_hint, memory: memory.for_request(0) }
+    pub fn new(memory: &Allocator, size_hint: Option<usize>) -> Self {
+        Self { state: Ok(State::Sniffing(SmallVec::new())), size_hint, memory: memory.for_input() }
     }
 
     /// Reads little-endian elements in C order.
-    pub fn raw(dtype: DType, shape: &[usize], memory: &Memory) -> Result<Self> {
+    pub fn raw(dtype: DType, shape: &[usize], memory: &Allocator) -> Result<Self> {
         Ok(Self {
             state: Ok(State::Raw(RawReader::new(dtype, shape, memory)?)),
             size_hint: None,
@@ -84,7 +84,7 @@ impl Decoder {
 }
 
 impl State {
-    fn open(prefix: &[u8], size_hint: Option<usize>, memory: &Memory) -> Result<Self> {
+    fn open(prefix: &[u8], size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
         let mut state = match Format::sniff(prefix) {
             Some(Format::Npy) => Self::Npy(NpyReader::default()),
             Some(_) if prefix.starts_with(arrow::FILE_MAGIC) => {
@@ -100,7 +100,7 @@ impl State {
         Ok(state)
     }
 
-    fn push(&mut self, mut bytes: &[u8], size_hint: Option<usize>, memory: &Memory) -> Result<()> {
+    fn push(&mut self, mut bytes: &[u8], size_hint: Option<usize>, memory: &Allocator) -> Result<()> {
         match self {
             Self::Sniffing(prefix) => {
                 prefix.extend_from_slice(take(&mut bytes, SNIFF_LEN - prefix.len()));
@@ -121,7 +121,7 @@ impl State {
         }
     }
 
-    fn finish(self, memory: &Memory) -> Result<Tensor> {
+    fn finish(self, memory: &Allocator) -> Result<Tensor> {
         match self {
             Self::Sniffing(prefix) if prefix.is_empty() => {
                 bail!(InvalidArgument, "the input is empty; send a tensor as Arrow, npy or JSON")

@@ -1,6 +1,6 @@
 //! Writes a tensor in any format, as its elements are computed.
 
-use arrayd_tensor::{DType, Memory, Result, Shape, bail, byte_size};
+use arrayd_tensor::{Allocator, DType, Result, Shape, bail, byte_size};
 use bytes::Bytes;
 
 use crate::arrow::StreamWriter;
@@ -41,7 +41,7 @@ enum Body {
 
 impl Encoder {
     /// Refuses a tensor that `format` cannot carry. `flat` asks Arrow for a plain column at any rank.
-    pub fn new(format: Format, header: &Header, flat: bool, memory: &Memory) -> Result<Self> {
+    pub fn new(format: Format, header: &Header, flat: bool, memory: &Allocator) -> Result<Self> {
         let len = byte_size(header.dtype, &header.shape)?;
         let (preamble, body) = match format {
             Format::Raw => (None, Body::Verbatim),

@@ -2,9 +2,9 @@
 //!
 //! ```
 //! use arrayd_formats::{Decoder, Encoder, Format, Header};
-//! use arrayd_tensor::Memory;
+//! use arrayd_tensor::Allocator;
 //!
-//! let memory = Memory::new(1 << 20);
+//! let memory = Allocator::heap();
 //! let mut decoder = Decoder::new(&memory, None);
 //! decoder.push(b"[[1, 2], ")?;
 //! decoder.push(b"[3, 4]]")?;

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use ::png::{BitDepth, ColorType, Compression, StreamWriter};
-use arrayd_tensor::{Charge, DType, Error, Memory, Result, Tuple, bail, error};
+use arrayd_tensor::{Allocator, Charge, DType, Error, Result, Tuple, bail, error};
 use bytes::Bytes;
 
 use crate::Header;
@@ -25,7 +25,7 @@ pub struct PictureWriter {
     /// The elements of the row that is being collected.
     row: Vec<u8>,
     row_len: usize,
-    memory: Memory,
+    memory: Allocator,
     _rows: Charge,
 }
 
@@ -53,7 +53,7 @@ impl Write for Sink {
 }
 
 impl PictureWriter {
-    pub fn new(Header { dtype, shape, .. }: &Header, memory: &Memory) -> Result<Self> {
+    pub fn new(Header { dtype, shape, .. }: &Header, memory: &Allocator) -> Result<Self> {
         let (height, width, colour) = match shape[..] {
             [height, width] => (height, width, ColorType::Grayscale),
             [height, width, 3] => (height, width, ColorType::Rgb),
@@ -129,7 +129,7 @@ impl Samples {
     }
 }
 
-fn hand_over(written: &Receiver<Vec<u8>>, memory: &Memory, out: &mut Vec<Bytes>) -> Result<()> {
+fn hand_over(written: &Receiver<Vec<u8>>, memory: &Allocator, out: &mut Vec<Bytes>) -> Result<()> {
     let bytes = written.try_iter().collect::<Vec<_>>().concat();
     if !bytes.is_empty() {
         out.push(memory.copy(&bytes)?.freeze().into_bytes());

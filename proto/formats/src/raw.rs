@@ -1,6 +1,6 @@
 //! Reads bare elements whose dtype and shape are known: raw input, and the body of an npy file.
 
-use arrayd_tensor::{Buffer, DType, Memory, Result, Shape, Tensor, Tuple, bail, byte_size};
+use arrayd_tensor::{Allocator, Buffer, DType, Result, Shape, Tensor, Tuple, bail, byte_size};
 
 use crate::collect::Collector;
 
@@ -12,7 +12,7 @@ pub struct RawReader {
 }
 
 impl RawReader {
-    pub fn new(dtype: DType, shape: &[usize], memory: &Memory) -> Result<Self> {
+    pub fn new(dtype: DType, shape: &[usize], memory: &Allocator) -> Result<Self> {
         let len = byte_size(dtype, shape)?;
         let data = Collector::with_capacity(len, memory)
             .map_err(|error| error.about(format_args!("{dtype} of shape {}", Tuple(shape))))?;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use arrayd_formats::json::{Reader, TensorObject, Token};
-use arrayd_tensor::{Charge, Error, Memory, Result, Scalar, bail, error};
+use arrayd_tensor::{Allocator, Charge, Error, Result, Scalar, bail, error};
 
 use crate::{
     Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_VALUES, Program, Request, Step, hint_or_choices, long_list,
@@ -17,32 +17,32 @@ const TAGS: [&str; 5] = ["ref", "float", "complex", "slice", "ellipsis"];
 
 impl Request {
     /// Reads a request. Its tensors are charged to `memory`.
-    pub fn from_json(text: &[u8], memory: &Memory) -> Result<Self> {
+    pub fn from_json(text: &[u8], memory: &Allocator) -> Result<Self> {
         Reader::parse(text, |reader| Builder::new(text, memory)?.request(reader))
     }
 }
 
 impl Arg {
     /// Reads one argument of a step.
-    pub fn from_json(text: &[u8], memory: &Memory) -> Result<Self> {
+    pub fn from_json(text: &[u8], memory: &Allocator) -> Result<Self> {
         Reader::parse(text, |reader| Builder::new(text, memory)?.arg(reader, 0))
     }
 
     /// Reads one input: a number, a boolean, a string or a tensor, which a list is too.
-    pub fn input_from_json(text: &[u8], memory: &Memory) -> Result<Self> {
+    pub fn input_from_json(text: &[u8], memory: &Allocator) -> Result<Self> {
         Reader::parse(text, |reader| Builder::new(text, memory)?.input(reader))
     }
 }
 
 /// Reads an object of arguments by name.
-pub fn arguments_from_json(text: &[u8], memory: &Memory) -> Result<Vec<(String, Arg)>> {
+pub fn arguments_from_json(text: &[u8], memory: &Allocator) -> Result<Vec<(String, Arg)>> {
     Reader::parse(text, |reader| Builder::new(text, memory)?.arguments(reader))
 }
 
 /// Builds values from JSON, charging for them while it does, so that a request which memory
 /// cannot hold is refused as it is read.
 struct Builder<'m> {
-    memory: &'m Memory,
+    memory: &'m Allocator,
     text_len: usize,
     charge: Charge,
     /// The bytes that the values take. The charge follows in strides, which small requests never reach.
@@ -51,7 +51,7 @@ struct Builder<'m> {
 }
 
 impl<'m> Builder<'m> {
-    fn new(text: &[u8], memory: &'m Memory) -> Result<Self> {
+    fn new(text: &[u8], memory: &'m Allocator) -> Result<Self> {
         Ok(Self { memory, text_len: text.len(), charge: memory.charge(0)?, bytes: 0, values: 0 })
     }
 

@@ -1,13 +1,13 @@
 //! Packs a long JSON list of numbers as it is read.
 
 use arrayd_formats::json::{Reader, Token};
-use arrayd_tensor::{ByteCount, MAX_RANK, Memory, Result, Scalar, Shape, bail};
+use arrayd_tensor::{Allocator, ByteCount, MAX_RANK, Result, Scalar, Shape, bail};
 
 use crate::{LONG_LIST, NumberList, Survey};
 
 /// Reads nested lists if they are regular and hold more than [`LONG_LIST`] numbers and nothing else.
 /// Otherwise `reader` stays where it is. `text_len` is the length of all the JSON, which is in memory too.
-pub(crate) fn read(reader: &mut Reader, text_len: usize, memory: &Memory) -> Result<Option<NumberList>> {
+pub(crate) fn read(reader: &mut Reader, text_len: usize, memory: &Allocator) -> Result<Option<NumberList>> {
     let mut outline = Outline::default();
     if outline.visit(&mut reader.clone(), 0).is_err() {
         return Ok(None);

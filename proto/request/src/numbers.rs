@@ -1,6 +1,6 @@
 //! Long lists of plain numbers, in little more room than their tensors take.
 
-use arrayd_tensor::{Buffer, BufferMut, DType, Layout, Memory, Result, Scalar, Tensor, bail};
+use arrayd_tensor::{Allocator, Buffer, BufferMut, DType, Layout, Result, Scalar, Tensor, bail};
 
 use crate::{Arg, MAX_VALUES};
 
@@ -68,7 +68,7 @@ impl NumberList {
     }
 
     /// The items as separate arguments, if a request may have so many and `memory` has room for them.
-    pub fn spread(&self, memory: &Memory) -> Result<Vec<Arg>> {
+    pub fn spread(&self, memory: &Allocator) -> Result<Vec<Arg>> {
         let len = self.shape()[0];
         if len > MAX_VALUES {
             bail!(TooLarge, "a list of {len} arguments is past the limit of {MAX_VALUES}");
@@ -133,7 +133,7 @@ impl Survey {
     }
 
     /// Begins the second pass over the same `count` numbers.
-    pub fn packer(self, count: usize, memory: &Memory) -> Result<Packer> {
+    pub fn packer(self, count: usize, memory: &Allocator) -> Result<Packer> {
         let dtype = self.dtype.unwrap_or(DType::Float64);
         let elements = memory.alloc(count * dtype.size())?;
         let notes = self.is_mixed.then(|| memory.alloc(count * size_of::<Note>())).transpose()?;

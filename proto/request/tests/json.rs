@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use arrayd_memory::Memory;
 use arrayd_request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, Program, Request, arguments_from_json};
-use arrayd_tensor::{Code, Memory, Result, Tuple};
+use arrayd_tensor::{Code, Result, Tuple};
 
 /// An argument as Python would print it, and a tensor as its dtype and shape.
 fn show(arg: &Arg) -> String {

@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::{Deref, DerefMut, Range};
 
 use memmap2::MmapMut;
+use parking_lot::Mutex;
 
-use crate::{Buffer, ByteCount, Charge, Memory, Result, error, poison};
+use crate::{Allocator, Buffer, ByteCount, Charge, Result, error, poison};
 
-/// Buffers from this size up are mapped in multiples of it, and pooled when freed.
-const MAPPED: usize = 64 << 10;
+/// Buffers from this size up are mapped in multiples of it, and may be pooled when freed.
+pub const BLOCK_UNIT: usize = 64 << 10;
 
 /// The lengths at which a buffer that grows looks for an idle block.
 const GROWING: Range<usize> = 1 << 20..8 << 20;
@@ -22,10 +23,11 @@ enum Block {
 pub struct BufferMut {
     block: Block,
     len: usize,
-    charge: Charge,
+    /// Locked only to move the charge of a frozen buffer.
+    charge: Mutex<Charge>,
 }
 
-impl Memory {
+impl Allocator {
     /// A buffer of `len` bytes. It may hold another request's old bytes, since clearing it would
     /// cost as much as most kernels do: the caller must write every byte that it passes on.
     pub fn alloc(&self, len: usize) -> Result<BufferMut> {
@@ -34,21 +36,27 @@ impl Memory {
         Ok(buffer)
     }
 
+    /// Exactly the bytes that [`alloc`](Self::alloc) charges for a buffer of `len` bytes.
+    pub fn footprint(len: usize) -> usize {
+        if len < BLOCK_UNIT { len } else { len.checked_next_multiple_of(BLOCK_UNIT).unwrap_or(usize::MAX) }
+    }
+
     fn take_block(&self, len: usize) -> Result<BufferMut> {
-        if len < MAPPED {
-            let charge = self.charge(len)?;
+        if len < BLOCK_UNIT {
+            let charge = self.charge(len)?.into();
             return Ok(BufferMut { block: Block::Heap(vec![0; len.div_ceil(16)]), len, charge });
         }
-        let capacity = capacity_for(len);
-        let (block, charge) = match self.reuse(capacity) {
-            Some(pooled) => pooled,
+        let capacity = Self::footprint(len);
+        let idle = self.0.charge_block(capacity)?;
+        let charge = self.counted(capacity).into();
+        let block = match idle {
+            Some(block) => block,
             None => {
-                let charge = self.charge(capacity)?;
                 let block = MmapMut::map_anon(capacity).map_err(|cause| refused(len, &cause))?;
                 // Only advice: a kernel without huge pages declines it, and all still works.
                 #[cfg(target_os = "linux")]
                 let _ = block.advise(memmap2::Advice::HugePage);
-                (block, charge)
+                block
             }
         };
         Ok(BufferMut { block: Block::Mapped(block), len, charge })
@@ -62,17 +70,13 @@ impl Memory {
     }
 }
 
-fn capacity_for(len: usize) -> usize {
-    len.checked_next_multiple_of(MAPPED).unwrap_or(usize::MAX)
-}
-
 fn refused(len: usize, cause: &std::io::Error) -> crate::Error {
     error!(Unavailable, "the system refused {} of memory: {cause}", ByteCount(len))
 }
 
 impl BufferMut {
     /// Changes the length and keeps the bytes that remain; new bytes are as from
-    /// [`Memory::alloc`]. Appending piece by piece takes linear time, and at most an eighth more
+    /// [`Allocator::alloc`]. Appending piece by piece takes linear time, and at most an eighth more
     /// memory than the bytes need, unless a larger block lies idle.
     pub fn resize(&mut self, len: usize) -> Result<()> {
         let (capacity, kept) = (self.capacity(), self.len.min(len));
@@ -99,18 +103,22 @@ impl BufferMut {
         if self.is_too_roomy(self.len) {
             // A borrowed block goes back whole, if little of it was used.
             if self.len < self.capacity() / 4
-                && let Ok(copy) = self.charge.memory().copy(&self)
+                && let Ok(copy) = self.allocator().copy(&self)
             {
                 return Buffer::new(copy);
             }
-            // Failing this, it keeps a block that is charged already.
+            // If shrinking fails, the buffer stays in its larger block, which is charged already.
             let _ = self.reallocate(self.len);
         }
         Buffer::new(self)
     }
 
-    pub(crate) fn disown(&mut self) {
-        self.charge.disown();
+    pub(crate) fn charge(&self) -> &Mutex<Charge> {
+        &self.charge
+    }
+
+    fn allocator(&mut self) -> Allocator {
+        self.charge.get_mut().allocator().clone()
     }
 
     fn capacity(&self) -> usize {
@@ -122,15 +130,18 @@ impl BufferMut {
 
     /// Whether the block has more to spare than `len` bytes, which it holds, may keep.
     fn is_too_roomy(&self, len: usize) -> bool {
-        self.capacity() - len > len / 8 + MAPPED
+        self.capacity() - len > len / 8 + BLOCK_UNIT
     }
 
     /// Growing into fresh pages costs more than filling them, so an upload of unknown length borrows the block
     /// that an earlier one left. Only a short start is worth copying for that.
     fn move_to_idle_block(&mut self, len: usize) -> bool {
-        let memory = self.charge.memory();
-        let idle = (GROWING.contains(&len) && self.len > 0).then(|| memory.reuse_roomy(4 * len)).flatten();
-        let Some((mut block, charge)) = idle else { return false };
+        if !GROWING.contains(&len) || self.len == 0 {
+            return false;
+        }
+        let allocator = self.allocator();
+        let Some(mut block) = allocator.0.lend_block(4 * len) else { return false };
+        let charge = allocator.counted(block.len()).into();
         block[..self.len].copy_from_slice(self);
         *self = Self { block: Block::Mapped(block), len: self.len, charge };
         true
@@ -140,15 +151,15 @@ impl BufferMut {
     fn reallocate(&mut self, capacity: usize) -> Result<()> {
         // Moving page tables spares the copy, and the moment when both blocks are held.
         #[cfg(target_os = "linux")]
-        if let (Block::Mapped(block), true) = (&mut self.block, capacity >= MAPPED) {
-            let capacity = capacity_for(capacity);
-            self.charge.resize(capacity.max(block.len()))?;
+        if let (Block::Mapped(block), true) = (&mut self.block, capacity >= BLOCK_UNIT) {
+            let capacity = Allocator::footprint(capacity);
+            self.charge.get_mut().resize(capacity.max(block.len()))?;
             // SAFETY: the mapping is anonymous, so there is no file whose end it could pass.
             let moved = unsafe { block.remap(capacity, memmap2::RemapOptions::new().may_move(true)) };
-            self.charge.resize(block.len())?;
+            self.charge.get_mut().resize(block.len())?;
             return moved.map_err(|cause| refused(capacity, &cause));
         }
-        let mut moved = self.charge.memory().take_block(capacity)?;
+        let mut moved = self.allocator().take_block(capacity)?;
         let kept = self.len.min(capacity);
         moved[..kept].copy_from_slice(&self[..kept]);
         *self = moved;
@@ -159,7 +170,7 @@ impl BufferMut {
 impl Drop for BufferMut {
     fn drop(&mut self) {
         if let Block::Mapped(block) = std::mem::replace(&mut self.block, Block::Heap(Vec::new())) {
-            self.charge.recycle(block);
+            self.charge.get_mut().recycle(block);
         }
     }
 }
@@ -189,50 +200,5 @@ impl DerefMut for BufferMut {
 impl fmt::Debug for BufferMut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{}>", ByteCount(self.len))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_buffer_keeps_its_bytes_as_it_grows_and_shrinks() {
-        let memory = Memory::new(8 << 20);
-        let bytes: Vec<u8> = (0..3_000_000u32).map(|i| (i % 251) as u8).collect();
-        let mut buffer = memory.alloc(0).unwrap();
-        bytes.chunks(1000).try_for_each(|piece| buffer.extend_from_slice(piece)).unwrap();
-        assert!(buffer[..] == bytes[..]);
-        assert!(memory.used() <= bytes.len() + bytes.len() / 8 + MAPPED);
-        buffer.resize(100).unwrap();
-        assert_eq!(buffer[..], bytes[..100]);
-        assert_eq!(memory.used(), 100);
-    }
-
-    #[test]
-    fn fresh_pooled_and_added_bytes_are_poisoned() {
-        let memory = Memory::new(8 << 20);
-        let is_poisoned = |bytes: &[u8]| bytes.iter().all(|&byte| byte == poison::BYTE);
-        // The second large buffer reuses the block that the first has cleared.
-        for len in [100, 1 << 20, 1 << 20] {
-            let mut buffer = memory.alloc(len).unwrap();
-            assert!(is_poisoned(&buffer));
-            buffer.fill(0);
-            buffer.resize(len - 7).and_then(|()| buffer.resize(len)).unwrap();
-            assert!(buffer[len - 8] == 0 && is_poisoned(&buffer[len - 7..]));
-        }
-    }
-
-    #[test]
-    fn a_growing_buffer_borrows_an_idle_block_and_keeps_only_what_it_needs() {
-        let memory = Memory::new(1 << 30);
-        let address = memory.alloc(32 << 20).unwrap().as_ptr();
-        let mut buffer = memory.alloc(0).unwrap();
-        (0..3).try_for_each(|piece| buffer.extend_from_slice(&vec![piece; 1 << 20])).unwrap();
-        assert_eq!(buffer.as_ptr(), address);
-        let frozen = buffer.freeze();
-        assert!(frozen.iter().enumerate().all(|(at, &byte)| usize::from(byte) == at >> 20));
-        assert_eq!(memory.used(), 3 << 20);
-        assert_eq!(memory.alloc(32 << 20).unwrap().as_ptr(), address);
     }
 }

@@ -4,12 +4,12 @@ use std::any::Any;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::{BufferMut, ByteCount, Memory, Result};
+use crate::{Allocator, BufferMut, ByteCount, Result};
 
 type Fill = Box<dyn Fn(&mut [u8]) -> Result<()> + Send>;
 
@@ -23,17 +23,25 @@ pub struct Buffer(Arc<Shared>);
 #[derive(Clone, Debug)]
 pub struct WeakBuffer(Weak<Shared>);
 
+/// Holds a handle on buffers, and wants to know when nobody else does, as a cache does.
+pub trait Watcher: Send + Sync {
+    /// The buffer with this [`id`](Buffer::id) had one handle left a moment ago. It may have more again by now.
+    fn on_last_handle(&self, id: usize);
+}
+
+#[derive(Default)]
 struct Shared {
     len: usize,
     bytes: OnceLock<BufferMut>,
     deferred: Mutex<Option<Box<Deferred>>>,
     /// Whether its fallback may give other bytes than its fill.
     is_provisional: AtomicBool,
-    twin: OnceLock<Box<dyn Any + Send + Sync>>,
+    device_copy: OnceLock<Box<dyn Any + Send + Sync>>,
+    watcher: OnceLock<Weak<dyn Watcher>>,
 }
 
 struct Deferred {
-    memory: Memory,
+    memory: Allocator,
     reserved: Option<BufferMut>,
     fill: Fill,
     fallback: Option<Fill>,
@@ -41,26 +49,19 @@ struct Deferred {
 
 impl Buffer {
     pub(crate) fn new(bytes: BufferMut) -> Self {
-        let (len, deferred, twin) = (bytes.len(), Mutex::new(None), OnceLock::new());
-        Self(Arc::new(Shared { len, bytes: bytes.into(), deferred, is_provisional: false.into(), twin }))
+        Self(Arc::new(Shared { len: bytes.len(), bytes: bytes.into(), ..Shared::default() }))
     }
 
     /// A buffer that takes no `memory` until it is fetched, when `fill` writes its `len` bytes.
     pub fn deferred(
         len: usize,
-        memory: &Memory,
+        memory: &Allocator,
         fill: impl Fn(&mut [u8]) -> Result<()> + Send + 'static,
     ) -> Self {
         let deferred =
             Deferred { memory: memory.clone(), reserved: None, fill: Box::new(fill), fallback: None };
         let deferred = Mutex::new(Some(Box::new(deferred)));
-        Self(Arc::new(Shared {
-            len,
-            bytes: OnceLock::new(),
-            deferred,
-            is_provisional: false.into(),
-            twin: OnceLock::new(),
-        }))
+        Self(Arc::new(Shared { len, deferred, ..Shared::default() }))
     }
 
     /// Makes sure that a deferred buffer can be fetched later: takes its memory now, and gives it
@@ -85,14 +86,24 @@ impl Buffer {
         if self.0.is_provisional.load(SeqCst) { self.fetch() } else { Ok(()) }
     }
 
-    /// Brings the bytes to hand, if they are not. That blocks.
+    /// Makes the bytes resident, if they are not. That blocks.
     pub fn fetch(&self) -> Result<()> {
-        if self.at_hand().is_some() {
+        self.fetch_with(None)
+    }
+
+    /// As [`fetch`](Self::fetch), but any memory that it takes is charged to `request`, and so may come
+    /// out of that request's reservation.
+    pub fn fetch_for(&self, request: &Allocator) -> Result<()> {
+        self.fetch_with(Some(request))
+    }
+
+    fn fetch_with(&self, request: Option<&Allocator>) -> Result<()> {
+        if self.resident().is_some() {
             return Ok(());
         }
         let mut state = self.0.deferred.lock();
         let Some(Deferred { memory, reserved, fill, fallback }) = state.as_deref_mut() else { return Ok(()) };
-        let mut bytes = reserved.take().map_or_else(|| memory.alloc(self.len()), Ok)?;
+        let mut bytes = reserved.take().map_or_else(|| request.unwrap_or(memory).alloc(self.len()), Ok)?;
         let filled = fill(&mut bytes).or_else(|error| fallback.as_ref().ok_or(error)?(&mut bytes));
         if filled.is_ok() {
             self.0.bytes.get_or_init(|| bytes);
@@ -103,18 +114,9 @@ impl Buffer {
         filled
     }
 
-    /// As [`fetch`](Self::fetch), for a request that can wait for room if there is none now.
-    pub fn fetch_for(&self, request: &Memory) -> Result<()> {
-        self.fetch().inspect_err(|_| {
-            if request.available() < self.len() {
-                request.note_shortfall(self.len());
-            }
-        })
-    }
-
     /// The bytes, unless they have yet to be fetched.
     #[inline]
-    pub fn at_hand(&self) -> Option<&[u8]> {
+    pub fn resident(&self) -> Option<&[u8]> {
         self.0.bytes.get().map(Deref::deref)
     }
 
@@ -144,18 +146,39 @@ impl Buffer {
     }
 
     /// What a device keeps about this buffer, which is dropped with it. All callers use one `T`.
-    pub fn twin<T: Any + Default + Send + Sync>(&self) -> &T {
+    pub fn device_copy<T: Any + Default + Send + Sync>(&self) -> &T {
         self.0
-            .twin
+            .device_copy
             .get_or_init(|| Box::new(T::default()))
             .downcast_ref()
             .expect("there is one kind of device")
     }
 
-    pub(crate) fn disown(&mut self) {
-        if let Some(bytes) = Arc::get_mut(&mut self.0).and_then(|shared| shared.bytes.get_mut()) {
-            bytes.disown();
+    /// The buffer for writing in place, if this is the only handle on it and its bytes are resident. It keeps
+    /// its charge and loses its device copy, and no [`WeakBuffer`] finds it again.
+    pub fn into_mut(self) -> Result<BufferMut, Self> {
+        if self.resident().is_none() || self.is_shared() {
+            return Err(self);
         }
+        let shared = self.0.clone();
+        drop(self);
+        let shared = Arc::try_unwrap(shared).map_err(Self)?;
+        Ok(shared.bytes.into_inner().expect("resident bytes stay resident"))
+    }
+
+    /// Whether its bytes are resident and charged to `allocator`.
+    pub fn is_charged_to(&self, allocator: &Allocator) -> bool {
+        self.0.bytes.get().is_some_and(|bytes| bytes.charge().lock().is_to(allocator))
+    }
+
+    /// Charges its resident bytes, if it has any, to `allocator` from now on. Returns false if that has no room.
+    pub fn move_charge(&self, allocator: &Allocator) -> bool {
+        self.0.bytes.get().is_none_or(|bytes| bytes.charge().lock().move_to(allocator))
+    }
+
+    /// Tells `watcher` whenever dropping a handle leaves just one. A buffer has one watcher at most.
+    pub fn watch(&self, watcher: Weak<dyn Watcher>) {
+        self.0.watcher.get_or_init(|| watcher);
     }
 
     /// A handle that does not keep it alive.
@@ -166,6 +189,21 @@ impl Buffer {
     /// The same bytes for the network stack, without a copy. They keep the buffer's charge alive.
     pub fn into_bytes(self) -> Bytes {
         Bytes::from_owner(self)
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        static PLACEHOLDER: LazyLock<Arc<Shared>> = LazyLock::new(Arc::default);
+        let Some(watcher) = self.0.watcher.get().and_then(Weak::upgrade) else { return };
+        let id = self.id();
+        let weak = Arc::downgrade(&self.0);
+        // The handles are counted after this one has gone. Otherwise two that go at once could each see the other.
+        self.0 = PLACEHOLDER.clone();
+        if weak.strong_count() == 1 {
+            watcher.on_last_handle(id);
+        }
     }
 }
 
@@ -186,7 +224,7 @@ impl Deref for Buffer {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        self.at_hand().expect("a deferred buffer is fetched before it is read")
+        self.resident().expect("a deferred buffer is fetched before it is read")
     }
 }
 
@@ -199,27 +237,5 @@ impl AsRef<[u8]> for Buffer {
 impl fmt::Debug for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "<{}>", ByteCount(self.len()))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Code, bail};
-
-    #[test]
-    fn a_secured_buffer_outlives_its_source_and_a_full_budget() {
-        let memory = Memory::new(4);
-        let buffer = Buffer::deferred(3, &memory, |_| bail!(Unavailable, "gone"));
-        assert_eq!((buffer.fetch().unwrap_err().code(), memory.used()), (Code::Unavailable, 0));
-        let sevens = |out: &mut [u8]| {
-            out.fill(7);
-            Ok(())
-        };
-        buffer.secure(true, sevens).unwrap();
-        let _rest = memory.charge(1).unwrap();
-        assert_eq!(buffer.at_hand(), None);
-        buffer.fetch().unwrap();
-        assert_eq!(buffer[..], [7, 7, 7]);
     }
 }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Buffer, DType, Layout, Memory, Result, Scalar, Tuple, bail, byte_size};
+use crate::{Allocator, Buffer, DType, Layout, Result, Scalar, Tuple, bail, byte_size};
 
 /// A dtype and a layout over a shared buffer of little-endian elements.
 ///
@@ -42,7 +42,12 @@ impl Tensor {
     }
 
     /// A tensor of `numbers` in C order, each converted as by [`Scalar::write`].
-    pub fn from_scalars(dtype: DType, shape: &[usize], numbers: &[Scalar], memory: &Memory) -> Result<Self> {
+    pub fn from_scalars(
+        dtype: DType,
+        shape: &[usize],
+        numbers: &[Scalar],
+        memory: &Allocator,
+    ) -> Result<Self> {
         let mut buffer = memory.alloc(numbers.len() * dtype.size())?;
         for (number, element) in numbers.iter().zip(buffer.chunks_exact_mut(dtype.size())) {
             number.write(dtype, element)?;
@@ -75,16 +80,11 @@ impl Tensor {
         &self.buffer
     }
 
-    /// Stops counting the buffer as held by the request that made it, if this is the only handle on it.
-    pub fn disown(&mut self) {
-        self.buffer.disown();
-    }
-
-    /// The elements' bytes in C order, without a copy, if that is how they lie and they are at hand.
+    /// The elements' bytes in C order, without a copy, if that is how they lie and they are resident.
     pub fn dense_bytes(&self) -> Option<Bytes> {
         let start = self.layout.offset * self.dtype.size();
         let range = start..start + self.size() * self.dtype.size();
-        (self.layout.is_dense() && self.buffer.at_hand().is_some())
+        (self.layout.is_dense() && self.buffer.resident().is_some())
             .then(|| self.buffer.clone().into_bytes().slice(range))
     }
 

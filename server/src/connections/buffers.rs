@@ -7,7 +7,8 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use arrayd_tensor::{Charge, Memory, Result};
+use arrayd_memory::{Charge, Memory};
+use arrayd_tensor::Result;
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 

@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_engine::Engine;
-use arrayd_tensor::{Charge, Result, bail};
+use arrayd_memory::Charge;
+use arrayd_tensor::{Result, bail};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Notify;

@@ -2,9 +2,10 @@
 //!
 //! A change is reported whatever the budget holds, since a refusal would say that none was made.
 
+use arrayd_memory::Memory;
 use arrayd_proto::flight::{self, Action, ActionType, PutResult};
 use arrayd_request::did_you_mean;
-use arrayd_tensor::{Memory, Result, bail};
+use arrayd_tensor::{Result, bail};
 use axum::response::Response;
 
 use super::call::Call;

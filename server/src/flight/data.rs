@@ -1,7 +1,8 @@
 //! Tensors as `FlightData`: the messages of their Arrow streams, one to each.
 
 use arrayd_formats::{Decoder, ipc};
-use arrayd_tensor::{Memory, Result, Tensor, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Result, Tensor, bail, error};
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use prost::{encode_length_delimiter, length_delimiter_len};

@@ -1,8 +1,9 @@
 //! Reads a call's messages as their bytes arrive, whole or field by field.
 
 use arrayd_formats::MAX_JSON;
+use arrayd_memory::Memory;
 use arrayd_proto::decode;
-use arrayd_tensor::{ByteCount, Error, Memory, Result, bail, error};
+use arrayd_tensor::{ByteCount, Error, Result, bail, error};
 use bytes::Bytes;
 use prost::Message;
 

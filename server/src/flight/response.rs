@@ -4,7 +4,8 @@ use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use arrayd_tensor::{ByteCount, Cancel, Memory, Result, bail};
+use arrayd_memory::Memory;
+use arrayd_tensor::{ByteCount, Cancel, Result, bail};
 use axum::body::{Body, HttpBody};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use arrayd_memory::Charge;
 use arrayd_request::Device;
-use arrayd_tensor::{Charge, Code};
+use arrayd_tensor::Code;
 use axum::response::Response;
 use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_engine::Engine;
+use arrayd_memory::Charge;
 use arrayd_proto::from_status;
 use arrayd_store::Caller;
-use arrayd_tensor::{ByteCount, Charge, Result, bail, error};
+use arrayd_tensor::{ByteCount, Result, bail, error};
 use axum::body::Body;
 use futures_util::{TryStreamExt, stream};
 use hyper::Request;
@@ -133,7 +134,7 @@ impl Frames {
 
 #[cfg(test)]
 mod tests {
-    use arrayd_tensor::Memory;
+    use arrayd_memory::Memory;
 
     use super::*;
 

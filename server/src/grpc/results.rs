@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_engine::{Engine, Output, Reply, Terms};
+use arrayd_memory::Charge;
 use arrayd_proto::{read_encoding, v1, write_shape};
-use arrayd_tensor::{ByteCount, Charge, Result, bail};
+use arrayd_tensor::{ByteCount, Result, bail};
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};

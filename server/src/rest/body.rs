@@ -2,8 +2,9 @@
 
 use arrayd_formats::json::Reader;
 use arrayd_formats::{Decoder, Format, MAX_JSON, SNIFF_LEN};
+use arrayd_memory::Memory;
 use arrayd_request::Arg;
-use arrayd_tensor::{BufferMut, ByteCount, DType, Memory, Result, Shape, Tensor, bail, byte_size, error};
+use arrayd_tensor::{Allocator, BufferMut, ByteCount, DType, Result, Shape, Tensor, bail, byte_size, error};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 
@@ -92,7 +93,7 @@ impl<P: Pieces> Content<P> {
     }
 
     /// Collects it, and has `parse` read it.
-    pub async fn parse<T>(mut self, parse: impl FnOnce(&[u8], &Memory) -> Result<T>) -> Result<T> {
+    pub async fn parse<T>(mut self, parse: impl FnOnce(&[u8], &Allocator) -> Result<T>) -> Result<T> {
         check_text_len(self.length.unwrap_or(0))?;
         let mut text: BufferMut = self.memory.alloc(0)?;
         while let Some(piece) = self.next().await? {
@@ -134,10 +135,10 @@ fn raw_layout(headers: &HeaderMap) -> Result<Option<(DType, Shape)>> {
 }
 
 /// One of the ways to read a value from JSON.
-pub type FromJson = fn(&[u8], &Memory) -> Result<Arg>;
+pub type FromJson = fn(&[u8], &Allocator) -> Result<Arg>;
 
 /// A value as someone types it into a URL or a form: JSON, a Python literal, or else a bare string.
-pub fn typed_value(text: &str, from_json: FromJson, memory: &Memory) -> Result<Arg> {
+pub fn typed_value(text: &str, from_json: FromJson, memory: &Allocator) -> Result<Arg> {
     let not_json = match from_json(text.as_bytes(), memory) {
         Ok(value) => return Ok(value),
         Err(error) => error,

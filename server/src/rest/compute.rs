@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrayd_engine::Terms;
 use arrayd_formats::Format;
 use arrayd_request::{Arg, Device, Program, Request};
-use arrayd_tensor::{Error, Memory, Result, bail, error};
+use arrayd_tensor::{Allocator, Error, Result, bail, error};
 
 use super::body::{Content, Pieces, utf8};
 use super::call::Call;
@@ -202,7 +202,7 @@ impl Draft {
     }
 
     async fn read_parts(&mut self, mut parts: Parts<impl Pieces>) -> Result<()> {
-        let expr = |text: &[u8], _: &Memory| Ok(Request::new(Program::Expr(utf8(text)?.to_owned())));
+        let expr = |text: &[u8], _: &Allocator| Ok(Request::new(Program::Expr(utf8(text)?.to_owned())));
         while let Some(part) = parts.next().await? {
             match part.name.as_str() {
                 "request" => self.set(part.content.parse(Request::from_json).await?)?,

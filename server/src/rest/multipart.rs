@@ -3,8 +3,9 @@
 use std::convert::Infallible;
 use std::pin::pin;
 
+use arrayd_memory::Memory;
 use arrayd_request::Arg;
-use arrayd_tensor::{ByteCount, Memory, Result, bail, error};
+use arrayd_tensor::{Allocator, ByteCount, Result, bail, error};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures_channel::mpsc::{UnboundedSender, unbounded};
@@ -92,7 +93,7 @@ impl<P: Pieces> Part<'_, P> {
     async fn value(self, role: &str, from_json: FromJson) -> Result<(String, Arg)> {
         let Self { name, content, is_file } = self;
         // A file in some other format must be refused, not taken for a string.
-        let parse = |text: &[u8], memory: &Memory| {
+        let parse = |text: &[u8], memory: &Allocator| {
             if is_file { from_json(text, memory) } else { typed_value(utf8(text)?, from_json, memory) }
         };
         let value = if content.is_binary() {

@@ -1,8 +1,9 @@
 //! `/v1/ops`: the catalogue, and calls of a single op.
 
 use arrayd_engine::{Op, Param, catalogue, find_op};
+use arrayd_memory::Memory;
 use arrayd_request::{Arg, arguments_from_json};
-use arrayd_tensor::{Code, Error, Memory, Result, bail};
+use arrayd_tensor::{Code, Error, Result, bail};
 
 use super::body::{Content, typed_value};
 use super::call::{Call, Named};

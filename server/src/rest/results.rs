@@ -2,7 +2,8 @@
 
 use arrayd_engine::{Output, Reply, Terms};
 use arrayd_formats::{Format, MAX_JSON};
-use arrayd_tensor::{Code, Memory, Result, bail};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Code, Result, bail};
 use axum::Extension;
 use axum::body::Body;
 use axum::http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, VARY};

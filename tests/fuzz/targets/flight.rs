@@ -10,7 +10,8 @@ extern crate self as arrayd_proto;
 #[path = "../../../server/src/flight/reader.rs"]
 mod reader;
 
-use arrayd_tensor::{Code, Memory, Result, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Code, Result, error};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use prost::Message;

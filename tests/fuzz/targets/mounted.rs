@@ -4,8 +4,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use arrayd_memory::Memory;
 use arrayd_mounts::{Fetched, Mount, Mounted, Mounts};
-use arrayd_tensor::{Cancel, Code, Memory, Result};
+use arrayd_tensor::{Cancel, Code, Result};
 
 /// The folder of the mount `m`. Each process has its own.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -2,8 +2,9 @@
 
 #![no_main]
 
+use arrayd_memory::Memory;
 use arrayd_request::{Request, arguments_from_json};
-use arrayd_tensor::{Code, Memory};
+use arrayd_tensor::Code;
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let memory = Memory::new(4 << 20);

@@ -3,7 +3,8 @@
 #![no_main]
 
 use arrayd_formats::Decoder;
-use arrayd_tensor::{Code, DType, Memory};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Code, DType};
 
 type Contents = (DType, Vec<usize>, Vec<u8>);
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use arrayd_tensor::{BufferMut, ByteCount, Charge, DType, Error, Kind, Memory, Result, bail, error};
+use arrayd_tensor::{Allocator, BufferMut, ByteCount, Charge, DType, Error, Kind, Result, bail, error};
 use arrow_ipc::RecordBatch;
 
 use super::codec::{Codec, Contents};
@@ -57,7 +57,7 @@ pub struct BatchReader {
 }
 
 impl BatchReader {
-    pub fn new(batch: RecordBatch, body_len: usize, table: &Table, memory: &Memory) -> Result<Self> {
+    pub fn new(batch: RecordBatch, body_len: usize, table: &Table, memory: &Allocator) -> Result<Self> {
         let (nodes, buffers) = (batch.nodes().unwrap_or_default(), batch.buffers().unwrap_or_default());
         let parts_charge = memory.charge(buffers.len() * size_of::<Part>())?;
         let mut parts = Vec::with_capacity(buffers.len());
@@ -133,7 +133,7 @@ impl BatchReader {
     }
 
     /// Reads from `input` up to the end of the body, and says whether that was reached.
-    pub fn push(&mut self, input: &mut &[u8], table: &mut Table, memory: &Memory) -> Result<bool> {
+    pub fn push(&mut self, input: &mut &[u8], table: &mut Table, memory: &Allocator) -> Result<bool> {
         loop {
             let part = match self.current.take() {
                 Some(part) => part,
@@ -164,7 +164,7 @@ impl BatchReader {
     }
 
     /// Moves `used` to the array of `part`, and makes room for the batch at its first values.
-    fn enter(&mut self, part: Part, table: &mut Table, memory: &Memory) -> Result<Part> {
+    fn enter(&mut self, part: Part, table: &mut Table, memory: &Allocator) -> Result<Part> {
         match part.role {
             Role::Validity { .. } if part.depth == 0 => self.used = 0..self.rows,
             Role::Validity { .. } => {
@@ -189,7 +189,13 @@ impl BatchReader {
     }
 
     /// Reads from `input` up to the end of `part`, and says whether that was reached.
-    fn read(&mut self, part: &Part, input: &mut &[u8], table: &mut Table, memory: &Memory) -> Result<bool> {
+    fn read(
+        &mut self,
+        part: &Part,
+        input: &mut &[u8],
+        table: &mut Table,
+        memory: &Allocator,
+    ) -> Result<bool> {
         match part.role {
             Role::Validity { has_nulls: false } => Ok(true),
             Role::Values if self.codec.is_none() && part.stored != DType::Bool => {
@@ -212,7 +218,7 @@ impl BatchReader {
         part: &Part,
         input: &mut &[u8],
         table: &mut Table,
-        memory: &Memory,
+        memory: &Allocator,
     ) -> Result<bool> {
         let size = part.stored.size();
         let start = part.place.start + self.used.start * size;
@@ -232,7 +238,13 @@ impl BatchReader {
         Ok(true)
     }
 
-    fn read_whole(&mut self, part: &Part, buffer: &[u8], table: &mut Table, memory: &Memory) -> Result<()> {
+    fn read_whole(
+        &mut self,
+        part: &Part,
+        buffer: &[u8],
+        table: &mut Table,
+        memory: &Allocator,
+    ) -> Result<()> {
         if self.used.is_empty() {
             self.used = 0..0;
             return Ok(());
@@ -287,7 +299,7 @@ impl BatchReader {
     }
 
     /// Keeps the bitmap of values whose nulls become NaN, and refuses any other null.
-    fn read_validity(&mut self, part: &Part, bitmap: &[u8], table: &Table, memory: &Memory) -> Result<()> {
+    fn read_validity(&mut self, part: &Part, bitmap: &[u8], table: &Table, memory: &Allocator) -> Result<()> {
         let Some(slot) = nulls(bitmap, self.used.clone()).next() else {
             if self.used.len() == part.slots {
                 return Err(damaged("an array counts nulls that it does not have"));

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use arrayd_tensor::{Charge, DType, Kind, Memory, Result, bail};
+use arrayd_tensor::{Allocator, Charge, DType, Kind, Result, bail};
 use arrow_ipc::{Field, Schema, Type, UnionMode};
 
 use super::column::ColumnType;
@@ -39,7 +39,7 @@ pub struct Extent {
 }
 
 impl Columns {
-    pub fn of(schema: Schema, memory: &Memory) -> Result<Self> {
+    pub fn of(schema: Schema, memory: &Allocator) -> Result<Self> {
         let fields = schema.fields().unwrap_or_default();
         let name_bytes: usize = fields.iter().map(|field| field.name().unwrap_or_default().len()).sum();
         let charge = memory.charge(name_bytes + fields.len() * size_of::<(Column, Option<Extent>)>())?;

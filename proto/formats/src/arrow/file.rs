@@ -3,7 +3,7 @@
 //! The footer is the only guide. What lies before it should be a stream, but writers variously pad
 //! its start, leave out the framing of its schema, or do not mark its end.
 
-use arrayd_tensor::{Memory, Result, Tensor, bail};
+use arrayd_tensor::{Allocator, Result, Tensor, bail};
 
 use super::batch::BatchReader;
 use super::message::{MARKER, read_footer, read_message};
@@ -12,7 +12,7 @@ use super::{damaged, unsigned};
 
 pub const FILE_MAGIC: &[u8] = b"ARROW1";
 
-pub fn read_file(file: &[u8], memory: &Memory) -> Result<Tensor> {
+pub fn read_file(file: &[u8], memory: &Allocator) -> Result<Tensor> {
     let Some((rest, footer_len)) = file.strip_suffix(FILE_MAGIC).and_then(<[u8]>::split_last_chunk) else {
         bail!(
             InvalidArgument,

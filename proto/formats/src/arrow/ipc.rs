@@ -1,6 +1,6 @@
 //! The parts of an Arrow stream, for a transport that carries its messages one by one.
 
-use arrayd_tensor::{Memory, Result, byte_size};
+use arrayd_tensor::{Allocator, Result, byte_size};
 use bytes::Bytes;
 
 use super::column::declared_shape;
@@ -41,7 +41,7 @@ pub struct Outline {
 
 impl Outline {
     /// The outline of what an [`Encoder`](crate::Encoder) writes for `header`, unless asked for `flat`.
-    pub fn of(header: &Header, memory: &Memory) -> Result<Self> {
+    pub fn of(header: &Header, memory: &Allocator) -> Result<Self> {
         byte_size(header.dtype, &header.shape)?;
         let (schema, writer) = StreamWriter::new(header, false, memory);
         Ok(Self { rows: writer.rows, len: schema.len() as u64 + writer.encoded_len(), schema })

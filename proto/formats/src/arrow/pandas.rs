@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use arrayd_tensor::{Memory, Result};
+use arrayd_tensor::{Allocator, Result};
 use arrow_ipc::Schema;
 
 use super::metadata;
@@ -15,7 +15,7 @@ const PANDAS_KEY: &str = "pandas";
 ///
 /// The metadata outlives the fields that `Table.select` drops, so it may name some that are absent.
 /// A level may also have the name of a column, in which case the later field is the level.
-pub fn index_fields(schema: Schema, memory: &Memory) -> Result<Vec<bool>> {
+pub fn index_fields(schema: Schema, memory: &Allocator) -> Result<Vec<bool>> {
     let fields = schema.fields().unwrap_or_default();
     let mut is_index = vec![false; fields.len()];
     let Some(text) = metadata(schema.custom_metadata(), PANDAS_KEY) else { return Ok(is_index) };

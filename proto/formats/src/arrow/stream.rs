@@ -1,6 +1,6 @@
 //! Reads an IPC stream, message by message as it arrives: a schema and batches, or one tensor.
 
-use arrayd_tensor::{Memory, Result, Tensor, bail};
+use arrayd_tensor::{Allocator, Result, Tensor, bail};
 use arrow_ipc::MessageHeader;
 
 use super::batch::BatchReader;
@@ -37,7 +37,7 @@ impl StreamReader {
         Self { next, contents: Contents::Unknown, joiner: Joiner::default(), size_hint }
     }
 
-    pub fn push(&mut self, mut input: &[u8], memory: &Memory) -> Result<()> {
+    pub fn push(&mut self, mut input: &[u8], memory: &Allocator) -> Result<()> {
         loop {
             self.next = match self.next {
                 Next::Length { after_marker } => {
@@ -82,7 +82,7 @@ impl StreamReader {
     }
 
     /// Reads the metadata of a message, and says what to do with its body.
-    fn open_message(&mut self, metadata: &[u8], memory: &Memory) -> Result<Next> {
+    fn open_message(&mut self, metadata: &[u8], memory: &Allocator) -> Result<Next> {
         let mut spare = Vec::new();
         let message = read_message(metadata, &mut spare)?;
         let body_len = unsigned(message.bodyLength(), "the length of a body")?;
@@ -112,7 +112,7 @@ impl StreamReader {
         Ok(Next::Body)
     }
 
-    fn read_body(&mut self, input: &mut &[u8], memory: &Memory) -> Result<bool> {
+    fn read_body(&mut self, input: &mut &[u8], memory: &Allocator) -> Result<bool> {
         match &mut self.contents {
             Contents::Table(table, Some(batch)) => batch.push(input, table, memory),
             Contents::Tensor(tensor) => tensor.push(input),

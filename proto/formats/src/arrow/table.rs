@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrayd_tensor::{Layout, Memory, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error};
+use arrayd_tensor::{Allocator, Layout, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error};
 use arrow_ipc::{Endianness, Schema};
 
 use super::SHAPE_KEY;
@@ -27,7 +27,7 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(schema: Schema, size_hint: Option<usize>, memory: &Memory) -> Result<Self> {
+    pub fn new(schema: Schema, size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
         if schema.endianness() != Endianness::Little {
             bail!(InvalidArgument, "big-endian Arrow data is not read");
         }
@@ -40,7 +40,7 @@ impl Table {
     }
 
     /// Makes room for a batch of `rows` more, once the lengths of its lists are known.
-    pub fn grow(&mut self, rows: usize, memory: &Memory) -> Result<()> {
+    pub fn grow(&mut self, rows: usize, memory: &Allocator) -> Result<()> {
         let rows =
             self.rows.checked_add(rows).ok_or_else(|| error!(TooLarge, "there are over 2**63 rows"))?;
         let len = byte_size(self.columns.common.dtype, &self.axes(rows).0)?;

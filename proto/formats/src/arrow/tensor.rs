@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrayd_tensor::{ByteCount, DType, Layout, Memory, Result, Shape, Tensor, Tuple, bail, byte_size};
+use arrayd_tensor::{Allocator, ByteCount, DType, Layout, Result, Shape, Tensor, Tuple, bail, byte_size};
 
 use super::column::number_type;
 use super::{damaged, unsigned};
@@ -20,7 +20,7 @@ pub struct TensorReader {
 }
 
 impl TensorReader {
-    pub fn new(tensor: arrow_ipc::Tensor, body_len: usize, memory: &Memory) -> Result<Self> {
+    pub fn new(tensor: arrow_ipc::Tensor, body_len: usize, memory: &Allocator) -> Result<Self> {
         let dtype = number_type(tensor.type_type(), tensor.type_as_int(), tensor.type_as_floating_point())?;
         let lengths = tensor.shape().iter().map(|axis| unsigned(axis.size(), "the length of an axis"));
         let shape: Shape = lengths.collect::<Result<_>>()?;

@@ -1,7 +1,7 @@
 //! Writes a tensor as an IPC stream. A batch's body is the elements themselves, so chunks pass
 //! through between the headers, however they are cut and however long a row is.
 
-use arrayd_tensor::{DType, Kind, Memory, Result};
+use arrayd_tensor::{Allocator, DType, Kind, Result};
 use arrow_ipc::{Buffer, FieldNode, MessageHeader, RecordBatch, RecordBatchArgs};
 use bytes::Bytes;
 use flatbuffers::FlatBufferBuilder;
@@ -39,7 +39,7 @@ struct Run {
 
 impl StreamWriter {
     /// The schema message, and the writer of all that follows it.
-    pub fn new(header: &Header, flat: bool, memory: &Memory) -> (Bytes, Self) {
+    pub fn new(header: &Header, flat: bool, memory: &Allocator) -> (Bytes, Self) {
         let Header { dtype, shape, .. } = header;
         let row_len: usize = shape.iter().skip(1).product();
         let is_tensor = shape.len() >= 2 && !flat && row_len * dtype.size() < MAX_ROW;
@@ -133,7 +133,7 @@ fn batch_header(builder: &mut FlatBufferBuilder, rows: usize, levels: &[usize], 
 struct Packer {
     /// The booleans that do not fill a byte yet.
     carried: SmallVec<[u8; 8]>,
-    memory: Memory,
+    memory: Allocator,
 }
 
 impl Packer {

@@ -4,7 +4,7 @@
 use std::slice::ChunksExactMut;
 
 use arrayd_tensor::{
-    DType, Kind, MAX_RANK, Memory, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
+    Allocator, DType, Kind, MAX_RANK, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
 };
 use smallvec::SmallVec;
 
@@ -118,7 +118,7 @@ impl<'a> Data<'a> {
         reader: &mut Reader<'a>,
         dtype: Option<DType>,
         shape: Option<Shape>,
-        memory: &Memory,
+        memory: &Allocator,
     ) -> Result<Tensor> {
         if dtype.is_none() && self.has_huge {
             bail!(UnsupportedDtype, "an integer fits neither int64 nor uint64; give a float dtype");

@@ -1,6 +1,6 @@
 //! Reads tensors from JSON: objects with `dtype`, `shape` and `data`, and bare lists.
 
-use arrayd_tensor::{DType, Memory, Result, Shape, Tensor, bail};
+use arrayd_tensor::{Allocator, DType, Result, Shape, Tensor, bail};
 
 use super::data::Data;
 use super::{Reader, Token};
@@ -34,7 +34,7 @@ impl<'a> TensorObject<'a> {
     }
 
     /// Makes the tensor, once `reader` is past the object.
-    pub fn finish(self, reader: &mut Reader<'a>, memory: &Memory) -> Result<Tensor> {
+    pub fn finish(self, reader: &mut Reader<'a>, memory: &Allocator) -> Result<Tensor> {
         let Some(data) = self.data else { bail!(InvalidArgument, "a tensor needs the field \"data\"") };
         data.into_tensor(reader, self.dtype, self.shape, memory)
     }
@@ -42,7 +42,7 @@ impl<'a> TensorObject<'a> {
 
 impl Reader<'_> {
     /// Reads a tensor object, nested lists or a single number as a tensor.
-    pub fn tensor(&mut self, memory: &Memory) -> Result<Tensor> {
+    pub fn tensor(&mut self, memory: &Allocator) -> Result<Tensor> {
         let mut object = TensorObject::default();
         match self.peek()? {
             Token::Object => self.object(|reader, key| object.field(reader, key))?,

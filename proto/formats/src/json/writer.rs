@@ -1,6 +1,6 @@
 //! Writes a tensor as a JSON object with nested data.
 
-use arrayd_tensor::{DType, Memory, Result, Shape};
+use arrayd_tensor::{Allocator, DType, Result, Shape};
 use bytes::Bytes;
 use half::{bf16, f16};
 
@@ -22,11 +22,11 @@ pub struct TensorWriter {
     text: Vec<u8>,
     /// The length of the text that has been passed on.
     written: usize,
-    memory: Memory,
+    memory: Allocator,
 }
 
 impl TensorWriter {
-    pub fn new(header: &Header, memory: &Memory) -> Result<Self> {
+    pub fn new(header: &Header, memory: &Allocator) -> Result<Self> {
         let Header { name, dtype, shape: whole } = header;
         let shape: Shape = whole.iter().copied().take_while(|&len| len > 0).collect();
         let is_empty = shape.len() < whole.len();

@@ -4,7 +4,7 @@ mod header;
 
 use std::ops::Range;
 
-use arrayd_tensor::{ByteCount, DType, Layout, Memory, Result, Tensor, Tuple, bail};
+use arrayd_tensor::{Allocator, ByteCount, DType, Layout, Result, Tensor, Tuple, bail};
 use bytes::Bytes;
 
 pub use self::header::NpyHeader;
@@ -36,7 +36,7 @@ enum Part {
 }
 
 impl NpyReader {
-    pub fn push(&mut self, mut input: &[u8], memory: &Memory) -> Result<()> {
+    pub fn push(&mut self, mut input: &[u8], memory: &Allocator) -> Result<()> {
         loop {
             let len = match &mut self.next {
                 Part::Version => MAGIC.len() + 2,

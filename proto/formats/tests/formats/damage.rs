@@ -1,7 +1,8 @@
 //! Damaged and lying input is refused, or read as some tensor, and never panics or leaks memory.
 
 use arrayd_formats::Decoder;
-use arrayd_tensor::{Code, DType, Memory};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Code, DType};
 use fastrand::Rng;
 
 use crate::pieces::{contents, decode, decode_whole};

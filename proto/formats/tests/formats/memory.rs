@@ -1,7 +1,8 @@
 //! What decoding and encoding cost in memory.
 
 use arrayd_formats::{Decoder, Encoder, Format, Header};
-use arrayd_tensor::{Code, DType, Memory};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Code, DType};
 use bytes::Bytes;
 use fastrand::Rng;
 

@@ -1,7 +1,8 @@
 //! Feeds decoders and encoders in pieces.
 
 use arrayd_formats::{Decoder, Encoder, Format, Header};
-use arrayd_tensor::{DType, Memory, Result, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{DType, Result, Tensor};
 use bytes::Bytes;
 
 /// A tensor's dtype, shape and elements in C order.

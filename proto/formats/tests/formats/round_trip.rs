@@ -1,7 +1,8 @@
 //! Good input gives the same tensor, and a tensor the same output, wherever they are cut.
 
 use arrayd_formats::Format;
-use arrayd_tensor::{DType, Memory, Scalar};
+use arrayd_memory::Memory;
+use arrayd_tensor::{DType, Scalar};
 use arrow_ipc::reader::StreamReader;
 use fastrand::Rng;
 

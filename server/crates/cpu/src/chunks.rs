@@ -4,11 +4,12 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use arrayd_graph::{Needs, Node, Region, Span};
 use arrayd_kernels::copy;
-use arrayd_tensor::{Cancel, Layout, Memory, Result, Shape, Source, Tensor, error};
+use arrayd_memory::Memory;
+use arrayd_source::Source;
+use arrayd_tensor::{Cancel, Layout, Result, Shape, Tensor, error};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::Pool;
 use crate::stages::Worker;
 
 /// One chunk, which the first thread to want it reads.
@@ -26,9 +27,9 @@ impl Chunk {
     }
 
     /// Has it read by another thread, unless it is dropped before its turn.
-    pub fn prefetch(self: &Arc<Self>, pool: &Pool, memory: &Memory, cancel: &Cancel) -> Result<()> {
+    pub fn prefetch(self: &Arc<Self>, memory: &Memory, cancel: &Cancel) -> Result<()> {
         let (chunk, memory, cancel) = (Arc::downgrade(self), memory.clone(), cancel.clone());
-        pool.for_storage(self.source.is_remote())?.spawn_fifo(move || {
+        self.source.threads()?.spawn(move || {
             // Whoever needs it hears of a failure.
             chunk.upgrade().inspect(|chunk| drop(chunk.get(&memory, &cancel)));
         });
@@ -46,8 +47,8 @@ impl Chunk {
         self.tensor.get().and_then(|tensor| tensor.as_ref().ok()).map_or(0, |tensor| tensor.buffer().len())
     }
 
-    pub fn is_remote(&self) -> bool {
-        self.source.is_remote()
+    pub fn readers(&self) -> Result<usize> {
+        Ok(self.source.threads()?.count())
     }
 }
 

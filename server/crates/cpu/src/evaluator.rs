@@ -1,7 +1,8 @@
 //! One request's way into the pool: computes regions of its values, and remembers what is dear.
 
 use arrayd_graph::{Computed, Goal, Needs, Node, Plan, Region, Slabs, shared_goals, slab_of_chunks};
-use arrayd_tensor::{Cancel, Code, Memory, Result, Shape, Tensor, bail};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Code, Result, Shape, Tensor, bail};
 
 use crate::Pool;
 use crate::tiles::Job;
@@ -63,7 +64,7 @@ impl Evaluator {
     /// All of `node`, compact and at hand. One that is so already is not copied.
     pub fn whole(&mut self, node: &Node) -> Result<Tensor> {
         if let Some(tensor) = node.resident().filter(|tensor| tensor.is_compact())
-            && (self.allowance.is_none() || tensor.buffer().at_hand().is_some())
+            && (self.allowance.is_none() || tensor.buffer().resident().is_some())
         {
             return tensor.buffer().fetch_for(&self.job.memory).map(|()| tensor.clone());
         }
@@ -180,7 +181,7 @@ impl Evaluator {
             return Tensor::dense(node.dtype(), &region.shape(), tensors[0].buffer().clone());
         }
         if let Some(left) = allowance {
-            *outgrown = plan.total_work() > *left || plan.buffers().any(|buffer| buffer.at_hand().is_none());
+            *outgrown = plan.total_work() > *left || plan.buffers().any(|buffer| buffer.resident().is_none());
             if *outgrown {
                 bail!(Unavailable, "too much work to do without the pool");
             }

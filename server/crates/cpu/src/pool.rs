@@ -1,13 +1,12 @@
 //! The worker threads that all requests share.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrayd_kernels::Level;
 use arrayd_tensor::{Result, error};
 use parking_lot::Mutex;
-use rayon::prelude::*;
 
 use crate::cores::Cores;
 
@@ -20,9 +19,6 @@ const SPIN: Duration = Duration::from_micros(200);
 /// A worker that waits for a tile's pins takes up other tiles meanwhile, on the same stack.
 const STACK_BYTES: usize = 16 << 20;
 
-/// The fewest requests to a remote store that can be under way at once.
-const FETCHERS: usize = 16;
-
 /// The rayon pool, and the SIMD level of its kernels. Clones share the threads.
 #[derive(Clone, Debug)]
 pub struct Pool(Arc<Threads>);
@@ -32,8 +28,6 @@ struct Threads {
     workers: rayon::ThreadPool,
     /// As many again, for long stages that cannot stop after a turn. The system takes turns for them.
     long: rayon::ThreadPool,
-    /// Those that read and write local chunks, and remote ones. They start when they are first needed.
-    storage: [OnceLock<Result<rayon::ThreadPool>>; 2],
     /// The number of calls of [`Pool::share`] that are under way.
     sharing: AtomicUsize,
     level: Level,
@@ -43,7 +37,7 @@ impl Pool {
     /// Starts `threads` workers.
     pub fn new(threads: usize, level: Level) -> Result<Self> {
         let (workers, long) = (start("cpu", threads)?, start("long", threads)?);
-        Ok(Self(Arc::new(Threads { workers, long, storage: Default::default(), sharing: 0.into(), level })))
+        Ok(Self(Arc::new(Threads { workers, long, sharing: 0.into(), level })))
     }
 
     pub(crate) fn level(&self) -> Level {
@@ -58,26 +52,6 @@ impl Pool {
     /// The number of workers.
     pub fn size(&self) -> usize {
         self.0.workers.current_num_threads()
-    }
-
-    /// The threads that may wait for storage. A remote store that is down holds up no local one.
-    pub(crate) fn for_storage(&self, is_remote: bool) -> Result<&rayon::ThreadPool> {
-        let (name, threads) =
-            if is_remote { ("net", FETCHERS.max(2 * self.size())) } else { ("disk", self.size()) };
-        self.0.storage[usize::from(is_remote)]
-            .get_or_init(|| start(name, threads))
-            .as_ref()
-            .map_err(Clone::clone)
-    }
-
-    /// Runs `work` for each of `items` on the threads that may wait for storage, until one fails.
-    pub fn store_each<T: Send>(
-        &self,
-        is_remote: bool,
-        items: impl Iterator<Item = T> + Send,
-        work: impl Fn(T) -> Result<()> + Send + Sync,
-    ) -> Result<()> {
-        self.for_storage(is_remote)?.install(|| items.par_bridge().try_for_each(work))
     }
 
     /// Whether the current thread is one of the workers.
@@ -161,7 +135,6 @@ impl Drop for Counted<'_> {
 
 fn start(name: &'static str, threads: usize) -> Result<rayon::ThreadPool> {
     let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
-    // Nothing waits for a chunk that is read ahead, so a panic there would otherwise end the process.
-    let builder = builder.thread_name(move |index| format!("arrayd-{name}-{index}")).panic_handler(drop);
+    let builder = builder.thread_name(move |index| format!("arrayd-{name}-{index}"));
     builder.build().map_err(|cause| error!(Internal, "cannot start {threads} worker threads: {cause}"))
 }

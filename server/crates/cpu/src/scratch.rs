@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::ops::{Deref, DerefMut};
 
-use arrayd_tensor::{BufferMut, Memory, Result, poison};
+use arrayd_memory::Memory;
+use arrayd_tensor::{BufferMut, Result, poison};
 
 pub(crate) struct Scratch<'m> {
     pub memory: &'m Memory,

@@ -200,7 +200,8 @@ impl<'g> Sweep<'_, 'g> {
         let (room, bytes) = (self.room(), needs.bytes());
         let [all, new] = chunks.hold(&needs, self.worth_keeping || task.shares_chunks)?;
         // One task runs while the others keep every reader busy.
-        let readers = pool.for_storage(all.iter().any(|chunk| chunk.is_remote()))?.current_num_threads();
+        let readers =
+            all.iter().try_fold(pool.size(), |most, chunk| chunk.readers().map(|count| count.max(most)))?;
         loop {
             let held = self.waiting.iter().map(|task| task.needs.bytes()).fold(bytes, usize::saturating_add);
             let ahead: usize = self.waiting.iter().skip(1).map(|task| task.chunks.len().max(1)).sum();
@@ -210,7 +211,7 @@ impl<'g> Sweep<'_, 'g> {
             self.run_oldest()?;
         }
         self.previous.clear();
-        new.iter().try_for_each(|chunk| chunk.prefetch(pool, memory, cancel))?;
+        new.iter().try_for_each(|chunk| chunk.prefetch(memory, cancel))?;
         self.waiting.push_back(Waiting { pieces: task.pieces, needs, chunks: all });
         Ok(())
     }

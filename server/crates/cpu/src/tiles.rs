@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use arrayd_graph::{Computed, Node, PinPolicy, Plan, Region};
 use arrayd_kernels::Stores;
-use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{BufferMut, Cancel, Result, Tensor};
 
 use crate::Pool;
 use crate::chunks::Chunks;

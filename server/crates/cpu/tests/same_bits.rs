@@ -2,7 +2,8 @@
 
 use arrayd_cpu::{Evaluator, Level, Pool};
 use arrayd_graph::{Builder, Function, Host, Node, Origin, Reducer, Save, Slice, Value, Window};
-use arrayd_tensor::{Cancel, DType, Kind, Memory, Result, Scalar, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, DType, Kind, Result, Scalar, Tensor};
 
 struct Bare(Evaluator);
 
@@ -27,7 +28,7 @@ impl Host for Bare {
         Ok(())
     }
 
-    fn load(&mut self, _: &str, _: Option<u64>) -> Result<arrayd_tensor::Loaded> {
+    fn load(&mut self, _: &str, _: Option<u64>) -> Result<arrayd_source::Loaded> {
         unreachable!("these graphs load nothing")
     }
 

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use arrayd_cpu::{Level, Pool};
 use arrayd_graph::Accelerator;
+use arrayd_memory::Memory;
 use arrayd_request::{Arg, Device, Program, Request};
+use arrayd_source::Io;
 use arrayd_store::{Caller, Mount, Mounts, Store};
-use arrayd_tensor::{Cancel, Code, Memory, Result, error};
+use arrayd_tensor::{Cancel, Code, Result, error};
 use tokio::task::{JoinError, spawn_blocking};
 
-use crate::admission::{Admission, PATIENCE, Ticket};
+use crate::admission::{Admission, PATIENCE, Reservation};
 use crate::reply::batch_bytes;
 use crate::write_behind::WriteBehind;
 
@@ -117,7 +119,7 @@ pub(crate) struct Running {
     pub memory: Memory,
     pub guard: StopOnDrop,
     /// A request that is small enough for an async thread needs none.
-    pub ticket: Option<Ticket>,
+    pub ticket: Option<Reservation>,
 }
 
 impl Engine {
@@ -130,10 +132,11 @@ impl Engine {
         };
         let memory = Memory::with_heap(config.memory, config.release_heap);
         let mounts = Mounts::new(&config.mounts, config.s3_instance_credentials)?;
+        let io = Io::new(config.threads);
         let store = match &config.data_dir {
-            Some(path) => Store::open(path, config.max_stored, &memory)
+            Some(path) => Store::open(path, config.max_stored, &memory, &io)
                 .map_err(|error| error.about(format_args!("--data-dir {path:?}")))?,
-            None => Store::new(config.max_stored, &memory),
+            None => Store::new(config.max_stored, &memory, &io),
         };
         let shared = Arc::new(Shared {
             pool: Pool::new(config.threads, Level::best())?,
@@ -193,8 +196,11 @@ impl Engine {
     }
 
     /// Waits for room for an upload of `bytes`, or refuses it as `unavailable`.
-    pub async fn admit(&self, bytes: usize, cancel: &Cancel) -> Result<Ticket> {
-        self.0.admission.admit(self.memory(), bytes, Instant::now() + PATIENCE, cancel).await
+    pub async fn admit(&self, bytes: usize, cancel: &Cancel) -> Result<Reservation> {
+        self.0
+            .admission
+            .reserve(&self.memory().for_request(0), bytes, Instant::now() + PATIENCE, cancel)
+            .await
     }
 
     /// Drops expired arrays, unused files and idle pooled memory. Call it about once a second.
@@ -245,14 +251,14 @@ impl Engine {
         let (mut bytes, mut patience) = (memory.held() + 3 * batch_bytes(memory.limit()), PATIENCE);
         loop {
             let asked = Instant::now();
-            let ticket = self.0.admission.admit(&memory, bytes, asked + patience, &guard.0).await?;
+            let ticket = self.0.admission.reserve(&memory, bytes, asked + patience, &guard.0).await?;
             patience = patience.saturating_sub(asked.elapsed().max(PATIENCE / MOST_ATTEMPTS));
             // The ticket goes with the work, which may outlive this future.
             let work = work.clone();
             let (prepared, ticket) = finish(spawn_blocking(move || Ok((work(), ticket))), &guard.0).await?;
             match (prepared, memory.take_shortfall()) {
                 (Err(error), Some(wanted)) if error.code() == Code::Unavailable && !patience.is_zero() => {
-                    if ticket.is_alone && wanted <= bytes {
+                    if ticket.is_alone() && wanted <= bytes {
                         return Err(error);
                     }
                     // It got no further than that, and may need more.
@@ -261,7 +267,7 @@ impl Engine {
                 (prepared, _) => {
                     let prepared =
                         prepared?.ok_or_else(|| error!(Internal, "a blocking thread gave a request up"))?;
-                    ticket.redeem();
+                    ticket.try_resize(0);
                     return Ok((
                         prepared,
                         Running { shared: self.0.clone(), memory, guard, ticket: Some(ticket) },

@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use arrayd_graph::{Host, Node, Save, Value, ZarrOptions};
+use arrayd_memory::Memory;
 use arrayd_request::Device;
+use arrayd_source::Loaded;
 use arrayd_store::{Caller, Store};
-use arrayd_tensor::{Buffer, ByteCount, Cancel, Code, Error, Loaded, Memory, Result, Tensor, bail, error};
+use arrayd_tensor::{Buffer, ByteCount, Cancel, Code, Error, Result, Tensor, bail, error};
 
 use crate::engine::{Attempt, Shared, Thread};
 use crate::placement::Placement;
@@ -108,7 +110,7 @@ impl<'e> RequestHost<'e> {
                 .values()
                 .filter_map(|(loaded, _)| if let Loaded::Whole(x) = loaded { Some(x.buffer()) } else { None })
         };
-        let at_hand = buffers().filter_map(Buffer::at_hand).map(<[u8]>::len);
+        let at_hand = buffers().filter_map(Buffer::resident).map(<[u8]>::len);
         let all = buffers().map(Buffer::len).fold(0, usize::saturating_add);
         let needed = at_hand.fold(self.memory.shortfall(), usize::saturating_add).max(all);
         if error.code() != Code::Unavailable || needed <= self.memory.limit() {

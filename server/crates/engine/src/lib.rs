@@ -11,7 +11,7 @@ mod run;
 mod saver;
 mod write_behind;
 
-pub use admission::Ticket;
+pub use admission::Reservation;
 pub use arrayd_graph::Entry as PlannedStage;
 pub use arrayd_ops::{Op, Param, catalogue, find_op};
 pub use engine::{Config, Engine};

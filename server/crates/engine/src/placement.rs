@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use arrayd_cpu::Pool;
 use arrayd_graph::{Accelerator, Evaluator, Node, Primitive, Reader, Region};
+use arrayd_memory::Memory;
 use arrayd_request::Device;
-use arrayd_tensor::{Cancel, Error, Kind, Memory, Result, Tensor};
+use arrayd_tensor::{Cancel, Error, Kind, Result, Tensor};
 
 use crate::engine::Shared;
 

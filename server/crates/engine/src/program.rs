@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use arrayd_graph::{Builder, Value};
+use arrayd_memory::Charge;
 use arrayd_ops::{Scope, Stop, check_steps};
 use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
-use arrayd_tensor::{Cancel, Charge, Error, Result, bail, error};
+use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use foldhash::HashSet;
 
 use crate::host::RequestHost;

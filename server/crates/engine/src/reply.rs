@@ -7,13 +7,13 @@ use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use arrayd_graph::Value;
+use arrayd_memory::Charge;
 use arrayd_request::Device;
 use arrayd_store::Metadata;
-use arrayd_tensor::{Cancel, Charge, Code, DType, Result, Shape};
+use arrayd_tensor::{Cancel, Code, DType, Result, Shape};
 use bytes::Bytes;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::Ticket;
 use crate::engine::{Running, finish};
 use crate::placement::Placement;
 
@@ -174,19 +174,19 @@ impl Reply {
             let computed = finish(coming, &guard.0).await;
             self.coming = None;
             let (producer, batch) = computed?;
-            ticket.iter().for_each(Ticket::redeem);
+            ticket.iter().for_each(|ticket| _ = ticket.try_resize(0));
             match (batch, memory.take_shortfall()) {
                 // It is too late to refuse, so the reply waits for memory, ahead of all new work.
                 (Err(error), Some(wanted)) if error.code() == Code::Unavailable => {
                     let is_alone =
-                        short_since.is_some() && ticket.as_ref().is_some_and(|ticket| ticket.is_alone);
+                        short_since.is_some() && ticket.as_ref().is_some_and(|ticket| ticket.is_alone());
                     let until = *short_since.get_or_insert_with(Instant::now)
                         + if is_alone { PATIENCE_ALONE } else { PATIENCE };
                     if Instant::now() >= until {
                         return Err(error);
                     }
                     *ticket = None;
-                    *ticket = Some(shared.admission.readmit(memory, wanted, until, &guard.0).await?);
+                    *ticket = Some(shared.admission.reserve(memory, wanted, until, &guard.0).await?);
                     self.coming = Some(producer.start());
                 }
                 (batch, _) => self.take(producer, batch?),

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrayd_memory::Charge;
 use arrayd_request::{Device, Request};
 use arrayd_store::{Caller, Write, ZarrBatch};
-use arrayd_tensor::{ByteCount, Charge, Code, Result, bail};
+use arrayd_tensor::{ByteCount, Code, Result, bail};
 
 use crate::engine::{Attempt, Thread};
 use crate::host::{RequestHost, Saving};

@@ -1,8 +1,9 @@
 //! Computes the values of a request's saves: whole, or a part at a time into the files that they are to be.
 
 use arrayd_graph::{Node, Region, Save, ZarrOptions};
+use arrayd_source::Grid;
 use arrayd_store::{Content, FileDraft, NewZarr, Write, ZarrBatch};
-use arrayd_tensor::{ByteCount, Error, Grid, Result, Shape, Tensor, Tuple, bail, error};
+use arrayd_tensor::{ByteCount, Error, Result, Shape, Tensor, Tuple, bail, error};
 
 use crate::engine::Attempt;
 use crate::host::RequestHost;
@@ -139,14 +140,14 @@ fn write_chunks(
     batch: &ZarrBatch,
     array: usize,
 ) -> Result<()> {
-    let Attempt { shared, memory, cancel, .. } = attempt;
+    let Attempt { memory, cancel, .. } = attempt;
     if x.size() == 0 {
         return Ok(());
     }
     let slab_shape = host.placement.cpu.slab_of_chunks(x, chunk)?;
     for (_, region) in Region::whole(x.shape()).by_chunks(&slab_shape) {
         let slab = host.placement.region(x, &region)?;
-        shared.pool.store_each(batch.is_remote(array), region.by_chunks(chunk), |(index, part)| {
+        batch.threads(array)?.for_each(region.by_chunks(chunk), |(index, part)| {
             let elements = Tensor::strided(x.dtype(), part.over(slab.layout()), slab.buffer().clone())?;
             batch.write(array, &index, &elements, memory, cancel)
         })?;

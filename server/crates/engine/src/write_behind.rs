@@ -47,13 +47,13 @@ impl WriteBehind {
         let Self { waiting, arrived } = &shared.write_behind;
         let has_room = || {
             let mut waiting = waiting.lock();
-            waiting.retain(|(_, buffer)| buffer.upgrade().is_some_and(|buffer| buffer.at_hand().is_none()));
+            waiting.retain(|(_, buffer)| buffer.upgrade().is_some_and(|buffer| buffer.resident().is_none()));
             let bytes: usize = waiting.iter().filter_map(|(_, buffer)| Some(buffer.upgrade()?.len())).sum();
             waiting.len() < MOST_WAITING && bytes <= shared.memory.available() / 4
         };
         let is_exact = host.placement.has_same_bits();
         let may_wait = host.is_repeatable && (is_exact || !host.placement.has_several_results());
-        if buffer.at_hand().is_some() || buffer.len() < LEAST_BYTES || !may_wait || !has_room() {
+        if buffer.resident().is_some() || buffer.len() < LEAST_BYTES || !may_wait || !has_room() {
             return buffer.fetch();
         }
         let (shared, request, loaded) = (shared.clone(), request.clone(), host.loaded.clone());

@@ -77,7 +77,7 @@ impl Rates {
                 continue;
             } else if device.copy_of(buffer).is_none() {
                 gpu += buffer.len() as f64 / self.upload;
-            } else if buffer.at_hand().is_none() {
+            } else if buffer.resident().is_none() {
                 cpu += buffer.len() as f64 / self.download;
             }
         }

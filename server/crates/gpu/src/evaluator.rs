@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrayd_graph::{Computed, Evaluator, Node, Plan, Reader, Region};
-use arrayd_tensor::{Buffer, Cancel, Layout, Memory, Result, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Buffer, Cancel, Layout, Result, Tensor};
 
 use crate::device::Device;
 use crate::tiles::Job;

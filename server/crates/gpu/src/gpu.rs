@@ -5,7 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrayd_graph::{Accelerator, Evaluator, Node, Reader};
-use arrayd_tensor::{ByteCount, Cancel, Memory, Result, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{ByteCount, Cancel, Result, error};
 use parking_lot::Mutex;
 
 use crate::adapter::{self, Limits, SHARED_MEMORY};

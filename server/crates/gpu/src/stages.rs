@@ -57,7 +57,7 @@ impl Batch {
                 let Operand { place, dtype, layout } = operand;
                 let term = match *place {
                     Place::Memory(ref buffer, _) => {
-                        match buffer.at_hand().filter(|_| layout.extent().len() == 1) {
+                        match buffer.resident().filter(|_| layout.extent().len() == 1) {
                             Some(bytes) => {
                                 let mut element = [0; 16];
                                 element[..dtype.size()]

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Computed, Kernel, Node, Operand, PinPolicy, Place, Plan, Reader, Region, Stage};
-use arrayd_tensor::{ByteCount, Cancel, Layout, Memory, Result, Tensor, bail};
+use arrayd_memory::Memory;
+use arrayd_tensor::{ByteCount, Cancel, Layout, Result, Tensor, bail};
 
 use crate::device::{Array, Batch, Device, Strided};
 use crate::stages::{MOST_ELEMENTS, elements};

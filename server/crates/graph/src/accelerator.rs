@@ -3,7 +3,8 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, Memory, Result, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Result, Tensor};
 
 use crate::{Node, Region};
 

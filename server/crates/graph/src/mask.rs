@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::{Buffer, Memory, Result, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Buffer, Result, Tensor};
 
 use crate::Value;
 

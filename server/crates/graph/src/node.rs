@@ -3,7 +3,8 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use arrayd_tensor::{DType, Kind, Layout, Shape, Source, Tensor};
+use arrayd_source::Source;
+use arrayd_tensor::{DType, Kind, Layout, Shape, Tensor};
 use smallvec::SmallVec;
 
 use crate::grain::Grain;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::{Shape, Source};
+use arrayd_source::Source;
+use arrayd_tensor::Shape;
 
 use crate::function::Function;
 use crate::mask::Ranks;

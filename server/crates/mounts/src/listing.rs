@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrayd_tensor::{Cancel, Charge, Code, Memory, Result, error};
+use arrayd_memory::{Charge, Memory};
+use arrayd_tensor::{Cancel, Code, Result, error};
 use parking_lot::RwLock;
 
 use crate::npy::{Archive, Npy};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use arrayd_formats::to_little_endian;
-use arrayd_tensor::{
-    BufferMut, Cancel, Code, DType, Grid, Layout, Memory, Packing, Result, Shape, Tensor, Tuple, bail, error,
-};
+use arrayd_memory::Memory;
+use arrayd_source::{Grid, Packing};
+use arrayd_tensor::{BufferMut, Cancel, Code, DType, Layout, Result, Shape, Tensor, Tuple, bail, error};
 
 use crate::Stamp;
 use crate::mounts::about;

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrayd_tensor::{Cancel, Code, Error, Memory, Result, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Code, Error, Result, bail, error};
 
 use crate::npy::{Archive, Npy};
 use crate::storage::{Bucket, Folder, Network, Storage};

@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use arrayd_formats::NpyHeader;
 use arrayd_formats::npz::{self, Member};
-use arrayd_tensor::{BufferMut, Cancel, Charge, Error, Grid, Memory, Result, Tuple, bail, byte_size, error};
+use arrayd_memory::{Charge, Memory};
+use arrayd_source::Grid;
+use arrayd_tensor::{BufferMut, Cancel, Error, Result, Tuple, bail, byte_size, error};
 
 use crate::mounted::{Arrangement, Reader};
 use crate::storage::{Object, Pinned, Span, Storage, most_stored, version};

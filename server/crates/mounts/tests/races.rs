@@ -4,8 +4,10 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
+use arrayd_memory::Memory;
 use arrayd_mounts::{Batch, Description, Fetched, Mount, Mounts, NewArray, Writer};
-use arrayd_tensor::{Cancel, Code, DType, Grid, Memory, Tensor};
+use arrayd_source::{Grid, Io};
+use arrayd_tensor::{Cancel, Code, DType, Tensor};
 use tempfile::TempDir;
 
 fn mount() -> (TempDir, Mounts) {
@@ -19,7 +21,8 @@ fn draft(mounts: &Mounts, name: &str) -> Batch {
     let (memory, cancel) = (Memory::unlimited(), Cancel::default());
     let grid = Grid::runs(DType::Int8, &[4], 2);
     let array = NewArray { name: name.into(), grid, dims: None, attrs: None, packed: None };
-    let draft = Batch::begin(&Writer::start(mounts, None).unwrap(), &[array], &memory, &cancel).unwrap();
+    let draft =
+        Batch::begin(&Writer::start(mounts, None).unwrap(), &[array], &Io::new(1), &memory, &cancel).unwrap();
     let chunk = Tensor::dense(DType::Int8, &[2], memory.copy(&[1, 2]).unwrap().freeze()).unwrap();
     draft.write(0, &[0], &chunk, &memory, &cancel).unwrap();
     draft

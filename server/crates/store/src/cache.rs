@@ -1,9 +1,11 @@
-//! Keeps durable arrays and decoded chunks in memory until any other charge wants the room.
+//! Holds durable arrays and decoded chunks in memory until any other charge wants the room.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use arrayd_tensor::{Buffer, Memory, Reclaim};
+use arrayd_memory::{Memory, Reclaim};
+use arrayd_tensor::{Allocator, Buffer, Watcher};
 use parking_lot::Mutex;
 
 /// Smaller buffers come from the heap, which is slow to give their pages back. So idle ones may
@@ -17,15 +19,19 @@ const LEAST_WEIGHT: usize = 4 << 10;
 /// Each larger buffer is a mapping, of which Linux allows a process 65,530 by default.
 const MOST_IDLE: usize = 32 << 10;
 
-/// No buffer ends under its lock, since that takes other locks.
+/// A cached buffer is either lent, and charged to one of its readers or to the server, or idle, and charged to an
+/// account that takes no room from anyone. It turns idle when its last reader drops it.
+///
+/// No handle on a buffer may be dropped under the cache's lock, since that calls back into the cache.
 #[derive(Debug)]
 pub(crate) struct Cache {
     buffers: Mutex<Buffers>,
     heap_room: usize,
+    /// The server's own account.
+    shared: Memory,
+    idle_account: Allocator,
 }
 
-/// A buffer is either lent or idle. Nothing announces that its last reader has gone, so the few
-/// that are lent are looked over whenever that matters.
 #[derive(Debug, Default)]
 struct Buffers {
     /// By their ids.
@@ -38,55 +44,91 @@ struct Buffers {
     small: BTreeSet<u64>,
     small_weight: usize,
     last_turn: u64,
-    idle_bytes: usize,
 }
 
 impl Cache {
     /// An empty cache that `memory` may reclaim from.
     pub fn within(memory: &Memory) -> Arc<Self> {
-        let heap_room = (memory.limit() / HEAP_PARTS).max(16 * LEAST_WEIGHT);
-        let cache = Arc::new(Self { buffers: Mutex::default(), heap_room });
+        let cache = Arc::new(Self {
+            buffers: Mutex::default(),
+            heap_room: (memory.limit() / HEAP_PARTS).max(16 * LEAST_WEIGHT),
+            shared: memory.clone(),
+            idle_account: memory.idle_account(),
+        });
         memory.reclaim_from(Arc::<Self>::downgrade(&cache));
         cache
     }
 
-    /// Keeps a buffer that is in use.
-    pub fn touch(&self, buffer: &Buffer) {
+    /// Lends out a whole array, and caches it if it is new. If it was idle, the server is charged for it from now on.
+    /// Returns false, and changes nothing, if there is no room for that.
+    pub fn lend_array(self: &Arc<Self>, buffer: &Buffer) -> bool {
+        self.lend(buffer, || !buffer.is_charged_to(&self.idle_account) || buffer.move_charge(&self.shared))
+    }
+
+    /// The same for a chunk, which is charged to `reader`. One that another request is reading too is charged to
+    /// the server, so that neither request pays for a chunk that it has let go of.
+    pub fn lend_chunk(self: &Arc<Self>, buffer: &Buffer, reader: &Memory) -> bool {
+        self.lend(buffer, || {
+            let is_only_reader = buffer.is_charged_to(&self.idle_account) || buffer.is_charged_to(reader);
+            buffer.move_charge(if is_only_reader { reader } else { &self.shared })
+        })
+    }
+
+    fn lend(self: &Arc<Self>, buffer: &Buffer, charge: impl FnOnce() -> bool) -> bool {
+        buffer.watch(Arc::<Self>::downgrade(self));
         let mut buffers = self.buffers.lock();
-        buffers.take_idle(buffer.id());
-        // Not every time, or a request that loads many arrays would take quadratic time.
-        if buffers.lent.insert(buffer.id(), buffer.clone()).is_none() && buffers.lent.len().is_power_of_two()
-        {
-            buffers.settle();
+        if !charge() {
+            return false;
         }
-        let _evicted: Vec<_> = std::iter::from_fn(|| buffers.take_excess(self.heap_room)).collect();
-        drop(buffers);
+        if !buffers.lent.contains_key(&buffer.id()) {
+            let handle = buffers.take_idle(buffer.id()).map_or_else(|| buffer.clone(), |(handle, _)| handle);
+            buffers.lent.insert(buffer.id(), handle);
+        }
+        true
     }
 
     pub fn forget(&self, buffer: &Buffer) {
         let mut buffers = self.buffers.lock();
-        buffers.take_idle(buffer.id());
-        buffers.lent.remove(&buffer.id());
+        let _handles = (buffers.take_idle(buffer.id()), buffers.lent.remove(&buffer.id()));
+        drop(buffers);
+    }
+
+    /// Makes idle any buffer whose last reader went unnoticed, by dropping it just as it entered the cache.
+    pub fn collect_unread(&self) {
+        let mut buffers = self.buffers.lock();
+        let room = 4 * buffers.lent.len() + 16;
+        buffers.lent.shrink_to(room);
+        let unread: Vec<_> =
+            buffers.lent.values().filter(|buffer| !buffer.is_shared()).map(Buffer::id).collect();
+        drop(buffers);
+        unread.into_iter().for_each(|id| self.on_last_handle(id));
+    }
+}
+
+impl Watcher for Cache {
+    fn on_last_handle(&self, id: usize) {
+        let mut buffers = self.buffers.lock();
+        let buffer = match buffers.lent.entry(id) {
+            Entry::Occupied(lent) if !lent.get().is_shared() => lent.remove(),
+            _ => return,
+        };
+        buffer.move_charge(&self.idle_account);
+        buffers.add_idle(buffer);
+        let _evicted: Vec<_> = std::iter::from_fn(|| buffers.take_excess(self.heap_room)).collect();
+        drop(buffers);
     }
 }
 
 impl Buffers {
-    /// Makes idle the buffers that have no reader.
-    fn settle(&mut self) -> &mut Self {
-        for (id, buffer) in self.lent.extract_if(|_, buffer| !buffer.is_shared()) {
-            let bytes = buffer.at_hand().map_or(0, <[u8]>::len);
-            self.last_turn += 1;
-            self.idle_bytes += bytes;
-            self.idle.insert(self.last_turn, (buffer, bytes));
-            self.turns.insert(id, self.last_turn);
-            if bytes < SMALL {
-                self.small.insert(self.last_turn);
-                self.small_weight += bytes.max(LEAST_WEIGHT);
-            }
+    fn add_idle(&mut self, buffer: Buffer) {
+        let bytes = buffer.resident().map_or(0, <[u8]>::len);
+        self.last_turn += 1;
+        self.turns.insert(buffer.id(), self.last_turn);
+        self.idle.insert(self.last_turn, (buffer, bytes));
+        if bytes < SMALL {
+            self.small.insert(self.last_turn);
+            self.small_weight += bytes.max(LEAST_WEIGHT);
         }
-        // Looking them over takes as long as the map is large, whatever it holds.
-        self.lent.shrink_to(4 * self.lent.len() + 16);
-        self
     }
 
     fn take_idle(&mut self, id: usize) -> Option<(Buffer, usize)> {
@@ -95,7 +137,6 @@ impl Buffers {
         if self.small.remove(&turn) {
             self.small_weight -= bytes.max(LEAST_WEIGHT);
         }
-        self.idle_bytes -= bytes;
         Some((buffer, bytes))
     }
 
@@ -113,13 +154,9 @@ impl Buffers {
 }
 
 impl Reclaim for Cache {
-    fn reclaimable(&self) -> usize {
-        self.buffers.lock().settle().idle_bytes
-    }
-
     fn reclaim(&self) -> bool {
-        // Named, so that it ends after the lock.
-        let evicted = self.buffers.lock().settle().take_oldest();
+        // Named, so that it is dropped after the lock is released.
+        let evicted = self.buffers.lock().take_oldest();
         evicted.is_some()
     }
 }
@@ -133,9 +170,9 @@ mod tests {
         let memory = Memory::new(300);
         let cache = Cache::within(&memory);
         let [held, older, newer] = [(); 3].map(|()| memory.alloc(100).unwrap().freeze());
-        cache.touch(&held);
+        assert!(cache.lend_array(&held));
         let [older, newer] = [(older, 100), (newer, 200)].map(|(buffer, available)| {
-            cache.touch(&buffer);
+            assert!(cache.lend_array(&buffer));
             let weak = buffer.downgrade();
             drop(buffer);
             assert_eq!(memory.available(), available);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use arrayd_memory::Memory;
 use arrayd_mounts::Stamp;
 use arrayd_tensor::{DType, Layout, Shape, Tensor, WeakBuffer};
 use parking_lot::Mutex;
@@ -33,7 +34,7 @@ pub(crate) struct Chunks {
 
 #[derive(Debug, Default)]
 struct Index {
-    entries: HashMap<Key, Kept>,
+    entries: HashMap<Key, Cached>,
     /// How many were left by the last pruning. At twice that it is time for the next.
     alive: usize,
 }
@@ -42,7 +43,7 @@ struct Index {
 type Key = (Arc<str>, u64, Shape);
 
 #[derive(Debug)]
-struct Kept {
+struct Cached {
     dtype: DType,
     layout: Layout,
     buffer: WeakBuffer,
@@ -82,15 +83,16 @@ impl ArrayChunks {
     /// The chunk, if it is cached, and the stamp that its source had.
     pub fn find(&self, index: &[usize]) -> Option<(Tensor, Option<Stamp>)> {
         let known = self.all.index.lock();
-        let Kept { dtype, layout, buffer, stamp } = known.entries.get(&self.key(index))?;
+        let Cached { dtype, layout, buffer, stamp } = known.entries.get(&self.key(index))?;
         Some((Tensor::strided(*dtype, layout.clone(), buffer.upgrade()?).ok()?, stamp.clone()))
     }
 
-    /// Notes the use of a chunk that was found.
-    pub fn reuse(&self, chunk: Tensor) -> Tensor {
-        self.all.reused.fetch_add(1, Relaxed);
-        self.all.cache.touch(chunk.buffer());
-        chunk
+    /// Lends a chunk that was found to `reader`, unless there is no room to charge for it.
+    pub fn reuse(&self, chunk: Tensor, reader: &Memory) -> Option<Tensor> {
+        self.all.cache.lend_chunk(chunk.buffer(), reader).then(|| {
+            self.all.reused.fetch_add(1, Relaxed);
+            chunk
+        })
     }
 
     /// Notes that a chunk came from storage.
@@ -98,22 +100,22 @@ impl ArrayChunks {
         self.all.read.fetch_add(1, Relaxed);
     }
 
-    /// Caches a chunk that nothing else holds yet.
-    pub fn keep(&self, index: &[usize], chunk: &mut Tensor, stamp: Option<Stamp>) {
-        // Or else a request would outgrow the budget with chunks that it has long let go of.
-        chunk.disown();
-        self.all.cache.touch(chunk.buffer());
+    /// Caches a chunk that `reader` has just read.
+    pub fn insert(&self, index: &[usize], chunk: &Tensor, stamp: Option<Stamp>, reader: &Memory) {
+        if !self.all.cache.lend_chunk(chunk.buffer(), reader) {
+            return;
+        }
         let (dtype, layout, buffer) = (chunk.dtype(), chunk.layout().clone(), chunk.buffer().downgrade());
         let mut known = self.all.index.lock();
         if known.entries.len() >= FEW.max(2 * known.alive) {
-            known.entries.retain(|_, kept| kept.buffer.is_alive());
+            known.entries.retain(|_, cached| cached.buffer.is_alive());
             known.alive = known.entries.len();
             let room = 2 * known.alive;
             known.entries.shrink_to(room);
         }
-        let replaced = known.entries.insert(self.key(index), Kept { dtype, layout, buffer, stamp });
+        let replaced = known.entries.insert(self.key(index), Cached { dtype, layout, buffer, stamp });
         drop(known);
-        if let Some(stale) = replaced.and_then(|kept| kept.buffer.upgrade()) {
+        if let Some(stale) = replaced.and_then(|cached| cached.buffer.upgrade()) {
             self.all.cache.forget(&stale);
         }
     }
@@ -125,15 +127,13 @@ impl ArrayChunks {
 
 #[cfg(test)]
 mod tests {
-    use arrayd_tensor::Memory;
-
     use super::*;
 
     const MIB: usize = 1 << 20;
 
-    fn keep(chunks: &ArrayChunks, index: usize, bytes: usize, memory: &Memory) {
-        let mut chunk = Tensor::dense(DType::UInt8, &[bytes], memory.alloc(bytes).unwrap().freeze()).unwrap();
-        chunks.keep(&[index], &mut chunk, None);
+    fn insert(chunks: &ArrayChunks, index: usize, bytes: usize, memory: &Memory) {
+        let chunk = Tensor::dense(DType::UInt8, &[bytes], memory.alloc(bytes).unwrap().freeze()).unwrap();
+        chunks.insert(&[index], &chunk, None, memory);
     }
 
     #[test]
@@ -141,7 +141,7 @@ mod tests {
         let memory = Memory::new(4 * MIB);
         let (all, request) = (Chunks::new(Cache::within(&memory)), memory.for_request(0));
         let chunks = all.of("a", 1);
-        (0..10).for_each(|index| keep(&chunks, index, MIB, &request));
+        (0..10).for_each(|index| insert(&chunks, index, MIB, &request));
         assert_eq!((request.held(), memory.used()), (0, 0));
         let found: Vec<_> = (0..10).filter(|&index| chunks.find(&[index]).is_some()).collect();
         assert_eq!(found, [6, 7, 8, 9]);
@@ -152,8 +152,8 @@ mod tests {
     fn tiny_chunks_fill_neither_the_heap_nor_the_index_and_spare_large_ones() {
         let memory = Memory::new(16 * MIB);
         let chunks = Chunks::new(Cache::within(&memory)).of("a", 1);
-        keep(&chunks, 0, MIB, &memory);
-        (1..10_000).for_each(|index| keep(&chunks, index, 8, &memory));
+        insert(&chunks, 0, MIB, &memory);
+        (1..10_000).for_each(|index| insert(&chunks, index, 8, &memory));
         assert!(chunks.all.index.lock().entries.len() < 600);
         assert!(chunks.find(&[0]).is_some() && chunks.find(&[9999]).is_some() && chunks.find(&[1]).is_none());
     }

@@ -1,7 +1,9 @@
 //! Reads mounted arrays through the cache.
 
+use arrayd_memory::Memory;
 use arrayd_mounts::{Fetched, Mounted};
-use arrayd_tensor::{Cancel, Grid, Memory, Result, Source, Tensor, bail};
+use arrayd_source::{Grid, Io, IoThreads, Source};
+use arrayd_tensor::{Cancel, Result, Tensor, bail};
 
 use crate::chunks::ArrayChunks;
 
@@ -10,6 +12,7 @@ use crate::chunks::ArrayChunks;
 pub(crate) struct MountedSource {
     pub array: Mounted,
     pub chunks: ArrayChunks,
+    pub io: Io,
 }
 
 impl Source for MountedSource {
@@ -19,6 +22,14 @@ impl Source for MountedSource {
 
     fn is_remote(&self) -> bool {
         self.array.is_remote()
+    }
+
+    fn threads(&self) -> Result<&IoThreads> {
+        self.io.threads(self.is_remote())
+    }
+
+    fn read_bytes(&self) -> usize {
+        Memory::footprint(self.grid().chunk_bytes()).saturating_mul(2)
     }
 
     fn check_packing(&self) -> Result<()> {
@@ -32,22 +43,26 @@ impl Source for MountedSource {
     fn chunk(
         &self,
         index: &[usize],
-        worth_keeping: bool,
+        worth_caching: bool,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Tensor> {
         let (cached, stamp) = self.chunks.find(index).unzip();
-        match (self.array.chunk(index, stamp.flatten().as_ref(), memory, cancel)?, cached) {
-            (Fetched::Unchanged, Some(chunk)) => Ok(self.chunks.reuse(chunk)),
-            (Fetched::Unchanged, None) => bail!(Internal, "a chunk that was never read counts as unchanged"),
-            (Fetched::Fresh(mut chunk, stamp), _) => {
-                self.chunks.count_read();
-                if worth_keeping && stamp.is_some() {
-                    self.chunks.keep(index, &mut chunk, stamp);
-                }
-                Ok(chunk)
+        let mut fetched = self.array.chunk(index, stamp.flatten().as_ref(), memory, cancel)?;
+        if let (Fetched::Unchanged, Some(cached)) = (&fetched, cached) {
+            match self.chunks.reuse(cached, memory) {
+                Some(chunk) => return Ok(chunk),
+                None => fetched = self.array.chunk(index, None, memory, cancel)?,
             }
         }
+        let Fetched::Fresh(chunk, stamp) = fetched else {
+            bail!(Internal, "a chunk that was never read counts as unchanged")
+        };
+        self.chunks.count_read();
+        if worth_caching && stamp.is_some() {
+            self.chunks.insert(index, &chunk, stamp, memory);
+        }
+        Ok(chunk)
     }
 
     fn verify(&self, cancel: &Cancel) -> Result<()> {

@@ -11,8 +11,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrayd_memory::Memory;
 use arrayd_mounts::{CommitLog, Mounts, RequestId, Writer};
-use arrayd_tensor::{Cancel, Loaded, Memory, Result, bail, error};
+use arrayd_source::{Io, Loaded};
+use arrayd_tensor::{Cancel, Result, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
 pub use self::listing::{MAX_PAGE, Page, UnavailableMount};
@@ -39,6 +41,7 @@ pub struct Store {
     writer: Arc<Writer>,
     chunks: Arc<Chunks>,
     memory: Memory,
+    io: Io,
     /// Whose temporary arrays this handle sees.
     caller: Caller,
 }
@@ -48,20 +51,20 @@ type Edit = (String, Option<Entry>);
 
 impl Store {
     /// An empty store that holds up to `max_stored` bytes, and caches in whatever part of `memory` is free.
-    pub fn new(max_stored: usize, memory: &Memory) -> Self {
-        let table = Table::new(Room { stored: max_stored, index: 0 }, Versions::by_clock());
+    pub fn new(max_stored: usize, memory: &Memory, io: &Io) -> Self {
+        let table = Table::new(Room { stored: max_stored, index: 0 }, Versions::by_clock(), memory);
         let (table, chunks) = (Arc::new(Mutex::new(table)), Chunks::new(Cache::within(memory)));
         let (mounts, writer, caller) = Default::default();
-        Self { table, disk: None, mounts, writer, chunks, memory: memory.clone(), caller }
+        Self { table, disk: None, mounts, writer, chunks, memory: memory.clone(), io: io.clone(), caller }
     }
 
     /// The store in the data directory at `path`, which is made if need be. Only arrays with a ttl
     /// count against `max_stored`.
-    pub fn open(path: &Path, max_stored: usize, memory: &Memory) -> Result<Self> {
-        let empty = Self::new(max_stored, memory);
-        let (disk, contents) = Disk::open(path, empty.chunks.cache.clone(), memory)?;
+    pub fn open(path: &Path, max_stored: usize, memory: &Memory, io: &Io) -> Result<Self> {
+        let empty = Self::new(max_stored, memory, io);
+        let (disk, contents) = Disk::open(path, empty.chunks.cache.clone(), memory, io)?;
         let limits = Room { stored: max_stored, index: memory.limit() / INDEX_PARTS };
-        let mut table = Table::new(limits, Versions::above(contents.ceiling));
+        let mut table = Table::new(limits, Versions::above(contents.ceiling), memory);
         for (name, record) in contents.arrays {
             table.set(name, Some(record.into()));
         }
@@ -120,7 +123,8 @@ impl Store {
                 None => self.mounts.open(name, memory, cancel)?,
             };
             let (found, packing) = (array.description().version, array.description().packing.clone());
-            let source = Arc::new(MountedSource { array, chunks: self.chunks.of(name, found) });
+            let source =
+                Arc::new(MountedSource { array, chunks: self.chunks.of(name, found), io: self.io.clone() });
             return Ok((Loaded::Chunked { source, packing }, version.unwrap_or(found)));
         }
         let mut table = self.table();
@@ -194,6 +198,7 @@ impl Store {
     /// It blocks.
     pub fn sweep(&self) {
         drop(self.table());
+        self.chunks.cache.collect_unread();
         // The catalogue logs its own failures, and the next sweep tries again.
         let _ = self.tend_disk();
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound;
 use std::time::Instant;
 
+use arrayd_memory::Memory;
 use arrayd_tensor::{ByteCount, Result, bail, error};
 
 use crate::entry::{Entry, Room};
@@ -20,6 +21,8 @@ pub(crate) struct Table {
     pub taken: Room,
     pub versions: Versions,
     pub pending: Pending,
+    /// Is told of `taken`, which no request can wait for.
+    memory: Memory,
 }
 
 /// What has passed its checks, and will enter the table once the catalogue has it.
@@ -37,9 +40,9 @@ pub(crate) struct Claim<'a> {
 }
 
 impl Table {
-    pub fn new(limits: Room, versions: Versions) -> Self {
+    pub fn new(limits: Room, versions: Versions, memory: &Memory) -> Self {
         let (entries, expiries, taken, pending) = Default::default();
-        Self { entries, expiries, limits, taken, versions, pending }
+        Self { entries, expiries, limits, taken, versions, pending, memory: memory.clone() }
     }
 
     pub fn count(&self) -> usize {
@@ -137,7 +140,7 @@ impl Table {
     pub fn set(&mut self, name: String, entry: Option<Entry>) {
         self.remove(&name);
         let Some(entry) = entry else { return };
-        self.taken = self.taken + entry.room(&name);
+        self.set_taken(self.taken + entry.room(&name));
         let mortal = entry.ttl.map(|_| name.clone());
         self.entries.insert(name, entry);
         if let Some(name) = mortal {
@@ -147,10 +150,15 @@ impl Table {
 
     fn remove(&mut self, name: &str) {
         let Some((name, entry)) = self.entries.remove_entry(name) else { return };
-        self.taken = self.taken - entry.room(&name);
+        self.set_taken(self.taken - entry.room(&name));
         if let Some(expires) = entry.expires {
             self.expiries.remove(&(expires, name));
         }
+    }
+
+    fn set_taken(&mut self, taken: Room) {
+        self.taken = taken;
+        self.memory.set_stored(taken.stored + taken.index);
     }
 
     pub fn renew(&mut self, name: &str) {

@@ -12,7 +12,7 @@ use arrayd_client::ndarray::Array2;
 use arrayd_client::{Client, Tensor};
 use arrayd_engine::{Config, Engine, Terms};
 use arrayd_request::{Device, Request};
-use arrayd_tensor::Memory;
+use arrayd_tensor::Allocator;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -52,7 +52,7 @@ async fn engine(seconds: f64, folder: &Path) -> Result<()> {
         release_heap: || {},
     })?;
     for (index, line) in std::io::stdin().lines().enumerate() {
-        let request = Request::from_json(line?.as_bytes(), &Memory::unlimited())?;
+        let request = Request::from_json(line?.as_bytes(), &Allocator::heap())?;
         let mut chunks = Vec::new();
         let ms = median_ms(seconds, async || {
             let request = request.clone();

@@ -10,7 +10,7 @@ use std::pin::Pin;
 use anyhow::{Context, Result, bail};
 use arrayd_client::{Download, Header, Metadata};
 use arrayd_formats::{Encoder, FileIndex, Format};
-use arrayd_tensor::{Memory, byte_size};
+use arrayd_tensor::{Allocator, byte_size};
 use bytes::Bytes;
 use tempfile::{NamedTempFile, TempPath};
 use tokio::fs::File;
@@ -129,7 +129,7 @@ async fn encode(
 ) -> Result<()> {
     let (dtype, shape) = (header.dtype.name().parse()?, header.shape[..].into());
     let header = arrayd_formats::Header { name: header.name.clone(), dtype, shape };
-    let mut encoder = Encoder::new(format.encoding(), &header, false, &Memory::unlimited())?;
+    let mut encoder = Encoder::new(format.encoding(), &header, false, &Allocator::heap())?;
     let progress = Progress::new("fetching");
     progress.expect(byte_size(dtype, &header.shape)? as u64);
 

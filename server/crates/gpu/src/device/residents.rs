@@ -4,7 +4,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrayd_tensor::{Buffer, Cancel, DType, Layout, Memory, Result, Tensor, WeakBuffer};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Buffer, Cancel, DType, Layout, Result, Tensor, WeakBuffer};
 use parking_lot::Mutex;
 
 use super::{Array, Batch, Device, Strided, lose};
@@ -16,14 +17,14 @@ struct Twin(Mutex<Option<(Array, Instant)>>);
 impl Device {
     /// The copy of `buffer`, if there is one.
     pub fn copy_of(&self, buffer: &Buffer) -> Option<Array> {
-        let mut twin = buffer.twin::<Twin>().0.lock();
+        let mut twin = buffer.device_copy::<Twin>().0.lock();
         let (array, used) = twin.as_mut().filter(|(array, _)| array.is_on(self))?;
         *used = Instant::now();
         Some(array.clone())
     }
 
     fn pair(&self, buffer: &Buffer, array: Array) {
-        *buffer.twin::<Twin>().0.lock() = Some((array, Instant::now()));
+        *buffer.device_copy::<Twin>().0.lock() = Some((array, Instant::now()));
         let mut residents = self.residents.lock();
         if residents.len() == residents.capacity() {
             residents.retain(WeakBuffer::is_alive);
@@ -39,7 +40,7 @@ impl Device {
         let idle = residents.iter().enumerate().filter_map(|(index, buffer)| {
             let buffer = buffer.upgrade()?;
             // A deferred buffer holds its array a second time, and goes last since it must be read back.
-            let (deferred, twin) = (buffer.at_hand().is_none(), buffer.twin::<Twin>().0.lock());
+            let (deferred, twin) = (buffer.resident().is_none(), buffer.device_copy::<Twin>().0.lock());
             let (array, used) = twin.as_ref()?;
             (array.is_on(self) && array.holders() == 1 + usize::from(deferred))
                 .then_some((deferred, *used, index))
@@ -50,7 +51,7 @@ impl Device {
         let Some(buffer) = buffer else { return true };
         let fetched = buffer.fetch().is_ok();
         if fetched {
-            *buffer.twin::<Twin>().0.lock() = None;
+            *buffer.device_copy::<Twin>().0.lock() = None;
         } else {
             self.residents.lock().push(buffer.downgrade());
         }
@@ -60,7 +61,7 @@ impl Device {
     /// Drops all the copies, which would otherwise keep a lost device's memory.
     pub fn forget_residents(&self) {
         for buffer in self.residents.lock().drain(..).filter_map(|buffer| buffer.upgrade()) {
-            buffer.twin::<Twin>().0.lock().take_if(|(array, _)| array.is_on(self));
+            buffer.device_copy::<Twin>().0.lock().take_if(|(array, _)| array.is_on(self));
         }
     }
 }
@@ -68,13 +69,13 @@ impl Device {
 impl Batch {
     /// Whether all of `buffer` is copied when any of it is read. Otherwise each tile sends its own part.
     pub fn holds(&self, buffer: &Buffer) -> bool {
-        buffer.len() < self.least_sent || buffer.at_hand().is_none()
+        buffer.len() < self.least_sent || buffer.resident().is_none()
     }
 
     /// Stops holding the largest of these buffers, until the rest leave half of the memory for work.
     pub fn make_way_for<'b>(&mut self, buffers: impl Iterator<Item = &'b Buffer>) {
         let mut held: Vec<_> =
-            buffers.filter_map(|buffer| Some((buffer.len(), buffer.at_hand()?.as_ptr()))).collect();
+            buffers.filter_map(|buffer| Some((buffer.len(), buffer.resident()?.as_ptr()))).collect();
         held.sort_unstable();
         held.dedup();
         let mut total = 0;
@@ -113,7 +114,7 @@ impl Batch {
     /// Fills `out` with the bytes of `buffer` from `start`, wherever they are.
     pub fn read(&mut self, buffer: &Buffer, start: usize, out: &mut [u8]) -> Result<()> {
         buffer.finalise()?;
-        match self.device.copy_of(buffer).filter(|_| buffer.at_hand().is_none()) {
+        match self.device.copy_of(buffer).filter(|_| buffer.resident().is_none()) {
             Some(array) => self.download(&array, start, out),
             None => buffer.fetch().map(|()| out.copy_from_slice(&buffer[start..][..out.len()])),
         }

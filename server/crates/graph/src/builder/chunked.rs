@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrayd_tensor::{DType, Kind, Result, Shape, Source, Tensor};
+use arrayd_source::Source;
+use arrayd_tensor::{DType, Kind, Result, Shape, Tensor};
 use smallvec::SmallVec;
 
 use super::arithmetic::INNER_BLOCK;

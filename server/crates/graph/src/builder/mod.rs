@@ -13,9 +13,9 @@ mod views;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_tensor::{
-    Cancel, Charge, Code, DType, Loaded, Memory, Result, Scalar, Shape, Tensor, byte_size, error,
-};
+use arrayd_memory::{Charge, Memory};
+use arrayd_source::Loaded;
+use arrayd_tensor::{Cancel, Code, DType, Result, Scalar, Shape, Tensor, byte_size, error};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -230,7 +230,7 @@ impl<'h> Builder<'h> {
     /// The elements of `value` if they are few, at hand, and allowed to be read.
     pub fn peek(&self, value: &Value) -> Option<Tensor> {
         let readable = self.reads_data || !matches!(value.source()?.1, Origin::Stored(_));
-        value.resident().filter(|x| readable && x.size() <= SMALL && x.buffer().at_hand().is_some()).cloned()
+        value.resident().filter(|x| readable && x.size() <= SMALL && x.buffer().resident().is_some()).cloned()
     }
 
     /// Computes `value` now, because the program's shape depends on it.

@@ -221,7 +221,7 @@ fn concat<'g>(node: &'g Node, region: &Region, axis: usize, ends: &[usize]) -> (
 pub(super) fn narrow_extent(indices: &Operand<'_>, table: &Node, len: usize) -> Option<Span> {
     let Operand { place, layout, .. } = indices;
     let Place::Memory(buffer, _) = place else { return None };
-    let indices = bytemuck::cast_slice::<u8, i64>(buffer.at_hand()?);
+    let indices = bytemuck::cast_slice::<u8, i64>(buffer.resident()?);
     let (mut first, mut last) = (usize::MAX, 0);
     for i in 0..layout.size() {
         let index = indices[layout.offset.wrapping_add_signed(i as isize * layout.strides[0])];
@@ -240,7 +240,7 @@ fn locate(words: &Node, ranks: &Ranks, wanted: Span, len: usize) -> (Bits, usize
     const BLOCK: usize = 64 * BLOCK_WORDS;
     let ((first_block, skip), (last_block, before_last)) =
         (ranks.locate(wanted.start), ranks.locate(wanted.last()));
-    let Some(words) = words.resident().and_then(|words| words.buffer().at_hand()) else {
+    let Some(words) = words.resident().and_then(|words| words.buffer().resident()) else {
         return (Bits { first: first_block * BLOCK, skip }, len.min((last_block + 1) * BLOCK) - 1);
     };
     let words = bytemuck::cast_slice::<u8, u64>(words);

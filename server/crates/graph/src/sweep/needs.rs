@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use arrayd_tensor::{Grid, Shape};
+use arrayd_source::Grid;
+use arrayd_tensor::Shape;
 use smallvec::SmallVec;
 
 use crate::{Cache, Node, Plan, Region, Span, Stage};

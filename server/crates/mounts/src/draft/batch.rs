@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, Charge, Code, Memory, Result, Tensor, bail, error};
+use arrayd_memory::{Charge, Memory};
+use arrayd_source::{Io, IoThreads};
+use arrayd_tensor::{Cancel, Code, Result, Tensor, bail, error};
 use bytes::Bytes;
 
 use super::dimensions::{Dimensions, Lengths, lengths};
@@ -39,6 +41,7 @@ pub struct Batch {
     /// For the drafts, and for parsing the metadata of one of them at a time.
     charge: Charge,
     memory: Memory,
+    io: Io,
 }
 
 struct Draft {
@@ -71,6 +74,7 @@ impl Batch {
     pub fn begin(
         writer: &Arc<Writer>,
         arrays: &[NewArray],
+        io: &Io,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Self> {
@@ -95,6 +99,7 @@ impl Batch {
             is_kept: false,
             charge,
             memory: memory.clone(),
+            io: io.clone(),
         };
         writer.enter(batch.id);
         let mounts: Vec<_> = by_mount.keys().map(|&mount| mount.to_owned()).collect();
@@ -170,12 +175,12 @@ impl Batch {
         self.drafts.values().map(|draft| draft.document.len()).sum()
     }
 
-    /// Whether a write to array number `array` waits for a network.
-    pub fn is_remote(&self, array: usize) -> bool {
-        matches!(self.drafts[&array].site.storage, Storage::Bucket(_))
+    /// The threads on which the chunks of array number `array` are to be written.
+    pub fn threads(&self, array: usize) -> Result<&IoThreads> {
+        self.io.threads(matches!(self.drafts[&array].site.storage, Storage::Bucket(_)))
     }
 
-    /// Writes the elements [`inside`](arrayd_tensor::Grid::inside) the chunk at `index` of array number `array`.
+    /// Writes the elements [`inside`](arrayd_source::Grid::inside) the chunk at `index` of array number `array`.
     pub fn write(
         &self,
         array: usize,

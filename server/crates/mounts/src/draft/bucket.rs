@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use arrayd_tensor::{Cancel, Memory, Result, bail};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Result, bail};
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, checksum};
 use serde::{Deserialize, Serialize};

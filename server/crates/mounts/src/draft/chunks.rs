@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 
-use arrayd_tensor::{BufferMut, Grid, Layout, Memory, Result, Tensor, Tuple, bail, error};
+use arrayd_memory::Memory;
+use arrayd_source::Grid;
+use arrayd_tensor::{BufferMut, Layout, Result, Tensor, Tuple, bail, error};
 use bytes::Bytes;
 use zstd::zstd_safe::{self, CCtx};
 

@@ -2,7 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use arrayd_tensor::{Cancel, Code, Memory, Result};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Code, Result};
 use serde::Deserialize;
 
 use crate::name;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::{ByteCount, DType, Grid, Kind, Packing, Result, Tuple, bail, error};
+use arrayd_source::{Grid, Packing};
+use arrayd_tensor::{ByteCount, DType, Kind, Result, Tuple, bail, error};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 

@@ -1,6 +1,7 @@
 //! Decides whether an array may be made under a name, and which groups it needs above it.
 
-use arrayd_tensor::{Cancel, Error, Memory, Result, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Error, Result, bail, error};
 
 use crate::name;
 use crate::storage::{Occupant, Storage};

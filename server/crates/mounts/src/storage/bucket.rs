@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, Memory, Result, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Result, bail, error};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use object_store::list::{PaginatedListOptions, PaginatedListStore};

@@ -6,7 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use arrayd_tensor::{Cancel, Error, Memory, Result, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use rustix::fs::{Dir, FileType, Mode, OFlags, openat};
 use rustix::io::Errno;
 

@@ -10,7 +10,8 @@ mod stamp;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrayd_tensor::{BufferMut, ByteCount, Cancel, Charge, Error, Memory, Result, bail, error};
+use arrayd_memory::{Charge, Memory};
+use arrayd_tensor::{BufferMut, ByteCount, Cancel, Error, Result, bail, error};
 
 pub use self::bucket::Bucket;
 pub use self::folder::{Folder, failure};

@@ -1,6 +1,7 @@
 //! Decodes a Blosc frame with c-blosc, once the sizes that it declares have been checked and charged.
 
-use arrayd_tensor::{Memory, Result};
+use arrayd_memory::Memory;
+use arrayd_tensor::Result;
 use blosc_src::{BLOSC_MAX_BUFFERSIZE, blosc_decompress_ctx};
 
 use super::codecs::{damaged, too_long};

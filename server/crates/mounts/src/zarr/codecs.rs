@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::fmt::Display;
 use std::io::Read;
 
-use arrayd_tensor::{BufferMut, Cancel, Error, Memory, Result, Tuple, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{BufferMut, Cancel, Error, Result, Tuple, bail, error};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use zarrs_metadata::v3::MetadataV3;
 use zarrs_metadata::{Configuration, Endianness};

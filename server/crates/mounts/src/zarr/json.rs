@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 
-use arrayd_tensor::{DType, Kind, Memory, Result, Scalar, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{DType, Kind, Result, Scalar, error};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Map, Value};

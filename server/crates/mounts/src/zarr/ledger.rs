@@ -8,7 +8,8 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use arrayd_tensor::{Charge, Memory, Result};
+use arrayd_memory::{Charge, Memory};
+use arrayd_tensor::Result;
 
 use crate::storage::{changed, stable_hash};
 

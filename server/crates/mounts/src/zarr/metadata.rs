@@ -2,7 +2,8 @@
 
 use std::num::NonZeroU64;
 
-use arrayd_tensor::{DType, Grid, Packing, Result, Scalar, Shape, Tuple, bail, byte_size, error};
+use arrayd_source::{Grid, Packing};
+use arrayd_tensor::{DType, Result, Scalar, Shape, Tuple, bail, byte_size, error};
 use serde_json::{Map, Value};
 use zarrs_metadata::DimensionName;
 use zarrs_metadata::v2::{ArrayMetadataV2, ArrayMetadataV2Order};

@@ -12,7 +12,8 @@ mod shards;
 mod version;
 mod watch;
 
-use arrayd_tensor::{BufferMut, Cancel, Charge, Error, Layout, Memory, Result, Shape, Strides, Tensor};
+use arrayd_memory::{Charge, Memory};
+use arrayd_tensor::{BufferMut, Cancel, Error, Layout, Result, Shape, Strides, Tensor};
 
 pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;

@@ -1,7 +1,8 @@
 //! Works out from an array's attributes what xarray does to its numbers, with times left alone.
 //! An attribute that asks for decoding and is not understood is an error, since the values would be wrong.
 
-use arrayd_tensor::{DType, Error, Kind, Packing, Result, Scalar, bail, error};
+use arrayd_source::Packing;
+use arrayd_tensor::{DType, Error, Kind, Result, Scalar, bail, error};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Number, Value};
 

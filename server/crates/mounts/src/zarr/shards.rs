@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrayd_tensor::{BufferMut, Cancel, Memory, Result, Shape, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{BufferMut, Cancel, Result, Shape, bail, error};
 use parking_lot::Mutex;
 
 use super::Stored;

@@ -8,7 +8,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrayd_tensor::{Cancel, Code, Error, Memory, Result, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, Code, Error, Result, bail, error};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_graph::{Builder, ByProducts, Function, Node, Origin, Primitive, Save, Value, ZarrOptions};
-use arrayd_tensor::{DType, Kind, Loaded, Packing, Result, Scalar, Shape, Tensor, Tuple, bail, error};
+use arrayd_source::{Loaded, Packing};
+use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::formula::term;
 use crate::object::Object;

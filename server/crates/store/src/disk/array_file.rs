@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use arrayd_tensor::{Buffer, Charge, DType, Error, Result, Shape, Tensor, WeakBuffer, byte_size, error};
+use arrayd_memory::Charge;
+use arrayd_source::IoThreads;
+use arrayd_tensor::{Buffer, DType, Error, Result, Shape, Tensor, WeakBuffer, byte_size, error};
 use parking_lot::Mutex;
 
 use super::Home;
@@ -16,6 +18,10 @@ use crate::entry::Room;
 
 /// An array is read whole if it takes at most one of this many parts of the memory.
 const WHOLE_PARTS: usize = 4;
+
+/// What one thread reads at a time of an array that is read whole. Two parts verify the block between them twice,
+/// which this makes a small share of the work.
+const PART_BYTES: usize = 16 << 20;
 
 /// A handle on a file. Dropping it discards the file, unless the catalogue lists that.
 #[derive(Debug)]
@@ -56,23 +62,42 @@ impl ArrayFile {
     /// The array: from the cache, or else with a buffer that reads the file when it is fetched.
     /// There is none if it is not cached and too large to read whole.
     pub fn tensor(self: &Arc<Self>, name: &str) -> Result<Option<Tensor>> {
-        let (mut known, len) = (self.buffer.lock(), byte_size(self.dtype, &self.shape)?);
-        let buffer = match known.as_ref().and_then(WeakBuffer::upgrade) {
-            Some(buffer) => buffer,
-            None if len > self.home.memory.limit() / WHOLE_PARTS => return Ok(None),
-            None => {
-                let (file, name) = (self.clone(), name.to_owned());
-                Buffer::deferred(len, &self.home.memory, move |out| {
-                    file.open(&name)?.read(0, out).map_err(|cause| file.unreadable(&name, &cause))
-                })
-            }
-        };
-        *known = Some(buffer.downgrade());
+        let Home { cache, memory, .. } = &*self.home;
+        let len = byte_size(self.dtype, &self.shape)?;
+        let mut known = self.buffer.lock();
         // An unread buffer holds this file, so the cache must not hold one of a file that is unlisted.
-        if self.is_listed.load(Relaxed) {
-            self.home.cache.touch(&buffer);
+        let lend = |buffer: &Buffer| !self.is_listed.load(Relaxed) || cache.lend_array(buffer);
+        if let Some(buffer) = known.as_ref().and_then(WeakBuffer::upgrade) {
+            if lend(&buffer) {
+                return Tensor::dense(self.dtype, &self.shape, buffer).map(Some);
+            }
+            // Other requests have reserved its room, so this one must wait for room to read it again.
+            cache.forget(&buffer);
         }
+        if len > memory.limit() / WHOLE_PARTS {
+            return Ok(None);
+        }
+        let (file, name) = (self.clone(), name.to_owned());
+        let buffer = Buffer::deferred(len, memory, move |out| file.read_whole(&name, out));
+        *known = Some(buffer.downgrade());
+        lend(&buffer);
         Tensor::dense(self.dtype, &self.shape, buffer).map(Some)
+    }
+
+    /// Reads all of the elements: on several threads, if there are enough of them.
+    fn read_whole(&self, name: &str, out: &mut [u8]) -> Result<()> {
+        let reader = self.open(name)?;
+        let read =
+            |start, part: &mut [u8]| reader.read(start, part).map_err(|cause| self.unreadable(name, &cause));
+        if out.len() <= PART_BYTES {
+            return read(0, out);
+        }
+        self.threads()?
+            .for_each(out.chunks_mut(PART_BYTES).enumerate(), |(at, part)| read(at * PART_BYTES, part))
+    }
+
+    pub(super) fn threads(&self) -> Result<&IoThreads> {
+        self.home.io.threads(false)
     }
 
     /// Notes whether the catalogue lists the file. Only such a file's elements are worth caching.
@@ -80,7 +105,7 @@ impl ArrayFile {
         let known = self.buffer.lock();
         self.is_listed.store(is_listed, Relaxed);
         match known.as_ref().and_then(WeakBuffer::upgrade) {
-            Some(buffer) if is_listed => self.home.cache.touch(&buffer),
+            Some(buffer) if is_listed => _ = self.home.cache.lend_array(&buffer),
             Some(buffer) => self.home.cache.forget(&buffer),
             None => {}
         }

@@ -291,7 +291,8 @@ fn failed(cause: redb::Error) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use arrayd_tensor::{Cancel, DType, Memory, Tensor};
+    use arrayd_memory::Memory;
+    use arrayd_tensor::{Cancel, DType, Tensor};
 
     use super::*;
     use crate::cache::Cache;
@@ -299,7 +300,8 @@ mod tests {
 
     fn open_disk(root: &tempfile::TempDir) -> Result<Disk> {
         let memory = Memory::unlimited();
-        Disk::open(root.path(), Cache::within(&memory), &memory).map(|(disk, _)| disk)
+        Disk::open(root.path(), Cache::within(&memory), &memory, &arrayd_source::Io::new(2))
+            .map(|(disk, _)| disk)
     }
 
     #[test]

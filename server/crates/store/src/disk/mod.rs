@@ -17,8 +17,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use arrayd_formats::Header;
+use arrayd_memory::Memory;
 use arrayd_mounts::{CommitLog, RequestId};
-use arrayd_tensor::{Cancel, DType, Error, Memory, Result, Tensor, error};
+use arrayd_source::Io;
+use arrayd_tensor::{Cancel, DType, Error, Result, Tensor, error};
 use parking_lot::Mutex;
 
 pub(crate) use self::array_file::ArrayFile;
@@ -42,12 +44,18 @@ struct Home {
     directory: Directory,
     cache: Arc<Cache>,
     memory: Memory,
+    io: Io,
 }
 
 impl Disk {
     /// Locks the directory, reads the catalogue and deals with the files that it does not list.
-    pub fn open(path: &Path, cache: Arc<Cache>, memory: &Memory) -> Result<(Self, Contents)> {
-        let home = Arc::new(Home { directory: Directory::open(path)?, cache, memory: memory.clone() });
+    pub fn open(path: &Path, cache: Arc<Cache>, memory: &Memory, io: &Io) -> Result<(Self, Contents)> {
+        let home = Arc::new(Home {
+            directory: Directory::open(path)?,
+            cache,
+            memory: memory.clone(),
+            io: io.clone(),
+        });
         let present = home.directory.file_ids(ARRAYS)?;
         let (catalogue, mut contents) = Catalogue::open(&home, present.is_empty())?;
         let listed = contents.arrays.iter().map(|(_, record)| record.file.id).collect();

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use arrayd_tensor::{Cancel, Charge, Grid, Memory, Result, Source, Tensor, Tuple, bail, byte_size};
+use arrayd_memory::{Charge, Memory};
+use arrayd_source::{Grid, IoThreads, Source};
+use arrayd_tensor::{Cancel, Result, Tensor, Tuple, bail, byte_size};
 use parking_lot::Mutex;
 
 use super::ArrayFile;
@@ -64,6 +66,14 @@ impl Source for FileSource {
         false
     }
 
+    fn threads(&self) -> Result<&IoThreads> {
+        self.file.threads()
+    }
+
+    fn read_bytes(&self) -> usize {
+        2 * self.file.seal.len
+    }
+
     fn expect(&self, _: usize, _: &Cancel) -> Result<()> {
         Ok(())
     }
@@ -71,13 +81,13 @@ impl Source for FileSource {
     fn chunk(
         &self,
         index: &[usize],
-        worth_keeping: bool,
+        worth_caching: bool,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Tensor> {
         cancel.check()?;
-        if let Some((chunk, _)) = self.chunks.find(index) {
-            return Ok(self.chunks.reuse(chunk));
+        if let Some(chunk) = self.chunks.find(index).and_then(|(chunk, _)| self.chunks.reuse(chunk, memory)) {
+            return Ok(chunk);
         }
         let (dtype, start) = (self.grid.dtype, self.start(index)?);
         let shape = self.grid.inside(index);
@@ -85,9 +95,9 @@ impl Source for FileSource {
         let read = self.reader(memory)?.read(start * dtype.size(), &mut bytes);
         read.map_err(|cause| self.file.unreadable(&self.chunks.name, &cause))?;
         self.chunks.count_read();
-        let mut chunk = Tensor::dense(dtype, &shape, bytes.freeze())?;
-        if worth_keeping {
-            self.chunks.keep(index, &mut chunk, None);
+        let chunk = Tensor::dense(dtype, &shape, bytes.freeze())?;
+        if worth_caching {
+            self.chunks.insert(index, &chunk, None, memory);
         }
         Ok(chunk)
     }

@@ -5,7 +5,8 @@ use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use arrayd_formats::{Encoder, FileIndex, Format, Header};
-use arrayd_tensor::{Cancel, Charge, Result};
+use arrayd_memory::Charge;
+use arrayd_tensor::{Cancel, Result};
 use bytes::Bytes;
 
 use super::directory::array_path;

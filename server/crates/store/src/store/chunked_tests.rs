@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use arrayd_tensor::{Code, DType, Grid, Source, Tensor};
+use arrayd_source::{Grid, Source};
+use arrayd_tensor::{Code, DType, Tensor};
 use tempfile::{TempDir, tempdir};
 
 use super::tests::{commit, files, list, names, wait, write};
@@ -12,7 +13,7 @@ use crate::{Metadata, Mount, NewZarr};
 const MIB: usize = 1 << 20;
 
 fn open(root: &TempDir, memory: usize) -> Store {
-    Store::open(root.path(), MIB, &Memory::new(memory)).unwrap()
+    Store::open(root.path(), MIB, &Memory::new(memory), &Io::new(2)).unwrap()
 }
 
 fn mounted(store: Store, folder: &TempDir) -> Result<Store> {
@@ -178,7 +179,7 @@ fn an_abandoned_unfinished_or_oversized_draft_leaves_no_file() {
 #[test]
 fn a_tensor_saved_to_a_mount_is_read_through_the_cache_until_it_changes() {
     let (folder, shape) = (tempdir().unwrap(), [2, 600_000]);
-    let store = mounted(Store::new(MIB, &Memory::new(64 * MIB)), &folder).unwrap();
+    let store = mounted(Store::new(MIB, &Memory::new(64 * MIB), &Io::new(2)), &folder).unwrap();
     let saved = commit_with_zarr(&store, vec![write("a", 1), zarr("rw/x"), write("z", 1)], shape[1]).unwrap();
     assert_eq!(saved[1], wait(store.describe("rw/x", &Cancel::default())).unwrap());
     assert_eq!(saved[1].zarr.as_ref().unwrap().chunks[..], [1, 600_000]);
@@ -212,7 +213,7 @@ fn saves_to_mounts_and_to_the_store_fail_together() {
 #[test]
 fn pages_merge_stored_and_mounted_names() {
     let folder = tempdir().unwrap();
-    let store = mounted(Store::new(MIB, &Memory::unlimited()), &folder).unwrap();
+    let store = mounted(Store::new(MIB, &Memory::unlimited(), &Io::new(2)), &folder).unwrap();
     commit(&store, ["a", "b", "ro.x", "ro0", "z"].map(|name| write(name, 1)).into()).unwrap();
     commit_with_zarr(&store, ["rw/p", "rw/q"].map(zarr).into(), 1).unwrap();
     for size in [1, 2, 4, 9] {
@@ -226,7 +227,7 @@ fn pages_merge_stored_and_mounted_names() {
 #[test]
 fn a_mount_may_not_hide_a_stored_array() {
     for name in ["ro", "rw/a"] {
-        let store = Store::new(MIB, &Memory::unlimited());
+        let store = Store::new(MIB, &Memory::unlimited(), &Io::new(2));
         commit(&store, vec![write(name, 1), write("rw.a", 1)]).unwrap();
         assert!(
             mounted(store, &tempdir().unwrap()).unwrap_err().message().contains(&format!("array {name:?}"))

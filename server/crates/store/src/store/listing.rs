@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use arrayd_memory::Memory;
 use arrayd_mounts::{Mounts, PAGE_TEXT};
-use arrayd_tensor::{Cancel, Code, Error, Memory, Result, error};
+use arrayd_tensor::{Cancel, Code, Error, Result, error};
 use tokio::task::JoinSet;
 
 use super::Store;

@@ -7,8 +7,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use arrayd_memory::Memory;
 use arrayd_mounts::RequestId;
-use arrayd_tensor::{Cancel, DType, Memory, Result, Tensor, bail};
+use arrayd_tensor::{Cancel, DType, Result, Tensor, bail};
 
 use super::{Edit, Store, apply};
 use crate::disk::Disk;
@@ -96,7 +97,7 @@ impl Store {
     /// Begins all of a request's new arrays in mounts, which have been [admitted](Self::admit). It blocks,
     /// and so does dropping the batch.
     pub fn begin_zarr(&self, arrays: &[NewZarr], memory: &Memory, cancel: &Cancel) -> Result<ZarrBatch> {
-        ZarrBatch::begin(&self.writer, arrays, memory, cancel)
+        ZarrBatch::begin(&self.writer, arrays, &self.io, memory, cancel)
     }
 
     /// Makes all of the writes, or none. Each `if_version` is checked against the store as it was

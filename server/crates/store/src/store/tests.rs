@@ -42,7 +42,7 @@ pub(super) fn names(page: &Page) -> Vec<&str> {
 
 #[test]
 fn a_commit_with_one_conflict_changes_nothing() {
-    let store = Store::new(1 << 20, &Memory::unlimited());
+    let store = Store::new(1 << 20, &Memory::unlimited(), &Io::new(2));
     let old = commit(&store, vec![write("a", 1)]).unwrap();
     let refused = commit(&store, vec![write("b", 2), Write { if_version: Some(0), ..write("a", 2) }]);
     assert_eq!(refused.unwrap_err().code(), Code::Conflict);
@@ -51,7 +51,7 @@ fn a_commit_with_one_conflict_changes_nothing() {
 
 #[test]
 fn a_deleted_name_does_not_get_its_version_back() {
-    let store = Store::new(1 << 20, &Memory::unlimited());
+    let store = Store::new(1 << 20, &Memory::unlimited(), &Io::new(2));
     let old = commit(&store, vec![write("a", 1)]).unwrap()[0].version;
     wait(store.delete("a", Some(old))).unwrap();
     let new = commit(&store, vec![Write { if_version: Some(0), ..write("a", 1) }]).unwrap()[0].version;
@@ -61,7 +61,7 @@ fn a_deleted_name_does_not_get_its_version_back() {
 
 #[test]
 fn a_replaced_value_makes_room_and_a_refused_one_leaves_the_old() {
-    let store = Store::new(100_000, &Memory::unlimited());
+    let store = Store::new(100_000, &Memory::unlimited(), &Io::new(2));
     commit(&store, vec![write("a", 60_000)]).unwrap();
     commit(&store, vec![write("a", 80_000), write("a", 70_000)]).unwrap();
     assert_eq!(store.admit("b", 60_000, None, None).unwrap_err().code(), Code::StorageFull);
@@ -73,14 +73,14 @@ fn a_replaced_value_makes_room_and_a_refused_one_leaves_the_old() {
 
 #[test]
 fn empty_arrays_fill_the_store_too() {
-    let store = Store::new(100_000, &Memory::unlimited());
+    let store = Store::new(100_000, &Memory::unlimited(), &Io::new(2));
     let stored = (0..1000).take_while(|i| commit(&store, vec![write(&i.to_string(), 0)]).is_ok()).count();
     assert!((1..100).contains(&stored));
 }
 
 #[test]
 fn use_and_renewal_put_off_expiry_but_describing_does_not() {
-    let store = Store::new(1 << 20, &Memory::unlimited());
+    let store = Store::new(1 << 20, &Memory::unlimited(), &Io::new(2));
     let mortal = ["described", "read", "renewed"].map(|name| Write { ttl: Some(HOUR), ..write(name, 1) });
     commit(&store, mortal.into_iter().chain([write("remains", 1)]).collect()).unwrap();
     let written = Instant::now();
@@ -96,7 +96,7 @@ fn use_and_renewal_put_off_expiry_but_describing_does_not() {
 
 #[test]
 fn pages_cover_a_prefix_once() {
-    let store = Store::new(1 << 20, &Memory::unlimited());
+    let store = Store::new(1 << 20, &Memory::unlimited(), &Io::new(2));
     commit(&store, ["a", "b", "b/1", "b/2", "b/3", "c"].map(|name| write(name, 0)).into()).unwrap();
     let first = list(&store, "b", "", 2);
     assert_eq!(names(&first), ["b", "b/1"]);
@@ -108,14 +108,14 @@ fn pages_cover_a_prefix_once() {
 #[test]
 fn a_reader_keeps_an_unread_array_that_is_replaced_or_deleted() {
     let root = tempfile::tempdir().unwrap();
-    let open = || Store::open(root.path(), 0, &Memory::unlimited()).unwrap();
+    let open = || Store::open(root.path(), 0, &Memory::unlimited(), &Io::new(2)).unwrap();
     commit(&open(), vec![write("a", 3), write("b", 4)]).unwrap();
     let store = open();
     let [a, b] = ["a", "b"].map(|name| get(&store, name, None).unwrap().buffer().clone());
     commit(&store, vec![write("a", 1)]).unwrap();
     wait(store.delete("b", None)).unwrap();
     store.sweep();
-    assert_eq!((a.at_hand(), files(root.path())), (None, 3));
+    assert_eq!((a.resident(), files(root.path())), (None, 3));
     a.fetch().unwrap();
     assert_eq!(a[..], [7; 3]);
     drop(b);
@@ -126,7 +126,7 @@ fn a_reader_keeps_an_unread_array_that_is_replaced_or_deleted() {
 #[test]
 fn a_cancelled_or_refused_commit_leaves_no_file() {
     let root = tempfile::tempdir().unwrap();
-    let store = Store::open(root.path(), 0, &Memory::unlimited()).unwrap();
+    let store = Store::open(root.path(), 0, &Memory::unlimited(), &Io::new(2)).unwrap();
     let cancel = Cancel::default();
     cancel.stop();
     assert!(wait(store.commit(vec![write("a", 1)], None, &cancel)).is_err());
@@ -137,7 +137,7 @@ fn a_cancelled_or_refused_commit_leaves_no_file() {
 
 #[test]
 fn a_pending_change_keeps_its_names_and_its_room() {
-    let store = Store::new(10_000, &Memory::unlimited());
+    let store = Store::new(10_000, &Memory::unlimited(), &Io::new(2));
     let mut table = store.table();
     table.pending = Pending { names: ["a".to_owned()].into(), room: Room::in_memory("a", 5000) };
     let is_free = |name, bytes| table.is_free_to_change([name].into_iter(), Room::in_memory(name, bytes));

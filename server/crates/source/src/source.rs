@@ -3,7 +3,10 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::{Cancel, DType, Memory, Result, Scalar, Shape, Tensor};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Cancel, DType, Result, Scalar, Shape, Tensor};
+
+use crate::IoThreads;
 
 /// An array that is cut into chunks of one shape, of which the last along an axis may stick out.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +51,13 @@ pub trait Source: Debug + Send + Sync {
     /// Whether a read waits on a network, so that many should be under way at once.
     fn is_remote(&self) -> bool;
 
+    /// The threads on which its chunks are to be read.
+    fn threads(&self) -> Result<&IoThreads>;
+
+    /// The most that one call of [`chunk`](Self::chunk) charges to the request while it runs, beyond the
+    /// [`footprint`](Memory::footprint) of [`Grid::chunk_bytes`]: compressed bytes, a decoder's scratch, an index.
+    fn read_bytes(&self) -> usize;
+
     /// Fails if the stored numbers are packed in a way that is not understood, so that they give no values.
     fn check_packing(&self) -> Result<()> {
         Ok(())
@@ -56,9 +66,9 @@ pub trait Source: Debug + Send + Sync {
     /// Hears that about this many chunks are to be read.
     fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()>;
 
-    /// The elements [`inside`](Grid::inside) the chunk at `index`, in any layout. If it is `worth_keeping`,
-    /// a cache may hold it for later.
-    fn chunk(&self, index: &[usize], worth_keeping: bool, memory: &Memory, cancel: &Cancel)
+    /// The elements [`inside`](Grid::inside) the chunk at `index`, in any layout. If it is `worth_caching`,
+    /// a cache may hold it for later. Cached or not, it is charged to `memory` until it is dropped.
+    fn chunk(&self, index: &[usize], worth_caching: bool, memory: &Memory, cancel: &Cancel)
     -> Result<Tensor>;
 
     /// Fails if the chunks so far may not all be of the array as it was opened.
