@@ -121,21 +121,6 @@ impl Function {
         }
     }
 
-    /// About how many times as long as an addition it takes on the CPU, given the dtype of the last argument.
-    pub fn cost(self, argument: DType) -> usize {
-        use Function::*;
-        match self {
-            I0 => 512,
-            Exp | Log | Sin | Cos | Tanh if argument.kind() != Kind::Complex => 6,
-            Divide | Sqrt if argument.kind() != Kind::Complex => 4,
-            Absolute | Sign if argument.kind() != Kind::Complex => 1,
-            Divide | Sqrt | Absolute | Sign | FloorDivide | Remainder | Power | NextAfter | Exp | Expm1
-            | Log | Log2 | Log10 | Log1p | LogAddExp | Sin | Cos | Tan | Asin | Acos | Atan | Atan2
-            | Sinh | Cosh | Tanh | Asinh | Acosh | Atanh | Hypot => 64,
-            _ => 1,
-        }
-    }
-
     /// The dtype of the result, given that of the last argument.
     pub fn result(self, argument: DType) -> DType {
         match self {

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use arrayd_memory::Memory;
 use arrayd_source::Source;
-use arrayd_tensor::Shape;
+use arrayd_tensor::{Buffer, Result, Shape, Tensor};
 
 use crate::function::Function;
-use crate::mask::Ranks;
-use crate::node::Origin;
+use crate::region::Region;
 use crate::routine::Routine;
 use crate::view::View;
 
@@ -15,7 +15,7 @@ use crate::view::View;
 #[derive(Debug)]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Primitive {
-    /// Elements that are already in memory. If they were computed, the input says how.
+    /// Elements that are already in memory.
     Source(Origin),
     /// The stored array of this name, which is read a chunk at a time.
     Read { source: Arc<dyn Source>, name: Arc<str> },
@@ -39,6 +39,8 @@ pub enum Primitive {
     Reduce { reducer: Reducer, axis: usize, block: usize, order: Order },
     /// The inputs joined along `axis`, where input `i` ends at `ends[i]`.
     Concat { axis: usize, ends: Vec<usize> },
+    /// Input 0 with input 1 in the place of this region: `x[key] = v` for a key of integers and slices.
+    Update(Region),
     /// The input where `lower <= column - row <= upper`, and zero elsewhere.
     Band { lower: i64, upper: i64 },
     /// Input 0 along `axis` at the 1-d `int64` input 1, whose negative values count from the end.
@@ -66,6 +68,46 @@ pub enum Primitive {
     Nonzero { shape: Shape, ranks: Arc<Ranks> },
 }
 
+/// Where a tensor in memory came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// Written in the program.
+    Literal,
+    /// The request's input of this name.
+    Input(String),
+    /// The stored array of this name.
+    Stored(String),
+    /// Made by a lowering.
+    Computed,
+}
+
+/// For each block of a bitmask, the number of set bits up to its end.
+#[derive(Debug)]
+pub struct Ranks(Buffer);
+
+impl Ranks {
+    /// From a dense `uint64` tensor of each block's own count.
+    pub(crate) fn from_counts(counts: &Tensor, memory: &Memory) -> Result<Self> {
+        let mut totals = memory.copy(&counts.buffer()[..counts.size() * 8])?;
+        let mut total = 0;
+        for count in bytemuck::cast_slice_mut::<u8, u64>(&mut totals) {
+            total += *count;
+            *count = total;
+        }
+        Ok(Self(totals.freeze()))
+    }
+
+    pub(crate) fn totals(&self) -> &[u64] {
+        bytemuck::cast_slice(&self.0)
+    }
+
+    /// The block that holds set bit number `n`, and how many set bits come before it there.
+    pub fn locate(&self, n: usize) -> (usize, usize) {
+        let block = self.totals().partition_point(|&total| total <= n as u64);
+        (block, n - block.checked_sub(1).map_or(0, |before| self.totals()[before] as usize))
+    }
+}
+
 /// How the elements of one block of a reduction are taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -73,8 +115,8 @@ pub enum Order {
     Pairwise,
     /// One after another.
     InTurn,
-    /// One after another, onto the totals that the output holds already. Only a sweep asks for this,
-    /// and only as the last stage of a plan.
+    /// One after another, onto the totals that the output holds already. This is how a reduction goes on
+    /// from one group of chunks to the next, and it is only ever the last stage of a plan.
     Resumed,
 }
 

@@ -6,8 +6,6 @@ use std::ops::Range;
 use arrayd_tensor::{Layout, Shape};
 use smallvec::SmallVec;
 
-use crate::view::View;
-
 /// Evenly spaced, ascending positions along one axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span {
@@ -21,7 +19,7 @@ pub struct Span {
 
 impl Span {
     /// From `first` to `last`, both included. A `step` of 0 suits a single position.
-    pub(crate) fn between(first: usize, last: usize, step: usize) -> Self {
+    pub fn between(first: usize, last: usize, step: usize) -> Self {
         let step = if first == last { 1 } else { step };
         Self { start: first, step, len: (last - first) / step + 1 }
     }
@@ -31,17 +29,20 @@ impl Span {
         self.start + index * self.step
     }
 
-    pub(crate) fn last(self) -> usize {
+    /// The greatest position.
+    pub fn last(self) -> usize {
         self.at(self.len - 1)
     }
 
     /// The same extent without its gaps.
-    pub(crate) fn filled(self) -> Self {
+    #[must_use]
+    pub fn filled(self) -> Self {
         Self::between(self.start, self.last(), 1)
     }
 
     /// The positions at a non-empty range of indices.
-    pub(crate) fn part(self, indices: Range<usize>) -> Self {
+    #[must_use]
+    pub fn part(self, indices: Range<usize>) -> Self {
         Self::between(self.at(indices.start), self.at(indices.end - 1), self.step)
     }
 
@@ -59,6 +60,25 @@ impl Span {
         let step = gcd(gcd(self.spacing(), other.spacing()), self.start.abs_diff(other.start));
         Self::between(self.start.min(other.start), self.last().max(other.last()), step)
     }
+
+    /// The positions that lie in both, if there are any. Those of `1:20:3` and `0:20:2` are `4:20:6`.
+    fn intersection(self, other: Self) -> Option<Self> {
+        let lowest = self.start.max(other.start) as i128;
+        let highest = self.last().min(other.last()) as i128;
+        // Solves `start + i * step = other.start (mod other.step)` for `i`.
+        let divisor = gcd(self.step, other.step);
+        let distance = other.start as i128 - self.start as i128;
+        if distance % divisor as i128 != 0 {
+            return None;
+        }
+        let modulus = (other.step / divisor) as i128;
+        let inverse = modular_inverse((self.step / divisor) as i128, modulus);
+        let index = (distance / divisor as i128).rem_euclid(modulus) * inverse % modulus;
+        let step = self.step as i128 * modulus;
+        let first = lowest + (self.start as i128 + index * self.step as i128 - lowest).rem_euclid(step);
+        let last = first + (highest - first).max(0) / step * step;
+        (first <= highest).then(|| Self::between(first as usize, last as usize, step as usize))
+    }
 }
 
 impl From<Range<usize>> for Span {
@@ -72,6 +92,17 @@ pub(crate) fn gcd(mut a: usize, mut b: usize) -> usize {
         (a, b) = (b, a % b);
     }
     a
+}
+
+/// The `x` in `0..modulus` for which `x * value` is 1 modulo `modulus`, by Euclid's algorithm. The two are coprime.
+fn modular_inverse(value: i128, modulus: i128) -> i128 {
+    let (mut remainders, mut factors) = ((value, modulus), (1, 0));
+    while remainders.1 != 0 {
+        let quotient = remainders.0 / remainders.1;
+        remainders = (remainders.1, remainders.0 - quotient * remainders.1);
+        factors = (factors.1, factors.0 - quotient * factors.1);
+    }
+    i128::rem_euclid(factors.0, modulus)
 }
 
 /// One [`Span`] for each axis of a value. Computed, it is a dense tensor in C order.
@@ -121,8 +152,9 @@ impl Region {
         self.with(axis, self.0[axis].part(indices))
     }
 
+    /// The same region with `span` along `axis`.
     #[must_use]
-    pub(crate) fn with(&self, axis: usize, span: Span) -> Self {
+    pub fn with(&self, axis: usize, span: Span) -> Self {
         let mut region = self.clone();
         region.0[axis] = span;
         region
@@ -153,12 +185,34 @@ impl Region {
 
     /// Where its elements lie in a tensor of this `layout`.
     pub fn over(&self, layout: &Layout) -> Layout {
-        View::of(self).over(layout)
+        let first: isize = self.0.iter().zip(&layout.strides).map(|(span, stride)| span.start as isize * stride).sum();
+        let stride = |(span, stride): (&Span, &isize)| if span.len == 1 { 0 } else { span.step as isize * stride };
+        Layout {
+            shape: self.shape(),
+            strides: self.0.iter().zip(&layout.strides).map(stride).collect(),
+            offset: layout.offset.wrapping_add_signed(first),
+        }
     }
 
     /// The least region that holds both.
-    pub(crate) fn hull(&self, other: &Self) -> Self {
+    #[must_use]
+    pub fn hull(&self, other: &Self) -> Self {
         Self(self.0.iter().zip(&other.0).map(|(a, b)| a.hull(*b)).collect())
+    }
+
+    /// The elements that lie in both, if there are any.
+    pub fn intersection(&self, other: &Self) -> Option<Self> {
+        self.0.iter().zip(&other.0).map(|(a, b)| a.intersection(*b)).collect::<Option<_>>().map(Self)
+    }
+
+    /// The indices that its elements have in a computed region that [covers](Self::covers) it.
+    #[must_use]
+    pub fn indices_in(&self, outer: &Self) -> Self {
+        let indices = self.0.iter().zip(&outer.0).map(|(span, outer)| {
+            let index = |position: usize| (position - outer.start) / outer.step;
+            Span::between(index(span.start), index(span.last()), span.step / outer.step)
+        });
+        Self(indices.collect())
     }
 
     /// Whether every element of `other` is in this region.
@@ -192,6 +246,19 @@ mod tests {
                 position += run.size();
             }
             assert_eq!(position, 60);
+        }
+    }
+
+    #[test]
+    fn an_intersection_holds_the_positions_of_both() {
+        let spans = || {
+            let forms = (0..5).flat_map(|start| (1..7).flat_map(move |step| [1, 2, 7].map(|len| (start, step, len))));
+            forms.map(|(start, step, len)| Span::between(start, start + step * (len - 1), step))
+        };
+        let positions = |span: Span| (0..span.len).map(|index| span.at(index)).collect::<Vec<_>>();
+        for (a, b) in spans().flat_map(|a| spans().map(move |b| (a, b))) {
+            let expected: Vec<_> = positions(a).into_iter().filter(|at| positions(b).contains(at)).collect();
+            assert_eq!(a.intersection(b).map(positions).unwrap_or_default(), expected);
         }
     }
 

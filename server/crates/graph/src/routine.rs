@@ -79,13 +79,6 @@ impl Routine {
         }
     }
 
-    /// About how many passes over its data it costs, given the core shape of its first input.
-    pub(crate) fn passes(&self, core: &[usize]) -> usize {
-        match self {
-            Self::Sort(_) | Self::Fourier(_) => 32,
-            Self::Factor(_) => 32 * core.iter().copied().min().unwrap_or(1),
-        }
-    }
 }
 
 impl Factor {

@@ -24,9 +24,12 @@ impl From<std::ops::Range<usize>> for Slice {
 
 /// An axis of a view: each move along it is `step` moves along the axis `source` underneath.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Axis {
+pub struct Axis {
+    /// The number of positions.
     pub len: usize,
+    /// The axis underneath.
     pub source: usize,
+    /// The distance there between neighbours, which is 0 if they all show the same element.
     pub step: isize,
 }
 
@@ -47,8 +50,9 @@ impl Axis {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     /// The source's index of the first element.
-    pub(crate) start: Shape,
-    pub(crate) axes: SmallVec<[Axis; 4]>,
+    pub start: Shape,
+    /// The view's own axes.
+    pub axes: SmallVec<[Axis; 4]>,
 }
 
 impl View {
@@ -61,10 +65,12 @@ impl View {
         }
     }
 
+    /// Every element of a source of this shape.
     pub fn identity(shape: &[usize]) -> Self {
         Self::of(&Region::whole(shape))
     }
 
+    /// The length of each axis.
     pub fn shape(&self) -> Shape {
         self.axes.iter().map(|axis| axis.len).collect()
     }
@@ -111,7 +117,7 @@ impl View {
         Region((0..self.start.len()).map(|source| self.footprint_along(source)).collect())
     }
 
-    pub fn footprint_along(&self, source: usize) -> Span {
+    pub(crate) fn footprint_along(&self, source: usize) -> Span {
         let (mut first, mut last, mut step) = (self.start[source], self.start[source], 0);
         for axis in self.axes.iter().filter(|axis| axis.source == source) {
             let reach = (axis.len - 1) * axis.step.unsigned_abs();

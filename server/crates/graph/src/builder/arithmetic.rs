@@ -20,10 +20,12 @@ const FEW_NODES: usize = 32;
 fn maps_dense_values(x: &Value, budget: &mut usize) -> bool {
     let Some(left) = budget.checked_sub(1) else { return false };
     *budget = left;
-    match (&x.primitive, x.resident()) {
-        (_, Some(tensor)) => matches!(tensor.layout().coalesced().strides[..], [] | [0 | 1]),
-        (Primitive::Map(_), _) => x.inputs.iter().all(|input| maps_dense_values(input, budget)),
-        (primitive, _) => matches!(primitive, Primitive::Read { .. }),
+    if let Some(tensor) = x.resident() {
+        matches!(tensor.layout().coalesced().strides[..], [] | [0 | 1])
+    } else if let Primitive::Map(_) = x.primitive {
+        x.inputs.iter().all(|input| maps_dense_values(input, budget))
+    } else {
+        x.chunked().is_some()
     }
 }
 
@@ -94,14 +96,15 @@ impl Builder<'_> {
     /// A reshape, which for a few maps over dense values is made of those values. A range of the result is
     /// then one fused loop, and not one for each ragged end and a copy to join them.
     fn reshape_beneath(&mut self, x: &Value, shape: &[usize]) -> Result<Value> {
-        match x.primitive {
-            Primitive::Map(function) if x.shape() != shape && maps_dense_values(x, &mut { FEW_NODES }) => {
-                let args = x.inputs.iter().map(|input| self.reshape_beneath(input, shape));
-                let args = args.collect::<Result<Vec<_>>>()?;
-                self.map_as_given(function, &args.iter().collect::<Vec<_>>())
-            }
-            _ => self.reshape(x, shape),
+        if let Primitive::Map(function) = x.primitive
+            && x.shape() != shape
+            && maps_dense_values(x, &mut { FEW_NODES })
+        {
+            let args = x.inputs.iter().map(|input| self.reshape_beneath(input, shape));
+            let args = args.collect::<Result<Vec<_>>>()?;
+            return self.map_as_given(function, &args.iter().collect::<Vec<_>>());
         }
+        self.reshape(x, shape)
     }
 
     pub(super) fn reduce_axis(&mut self, reducer: Reducer, mut x: Value, axis: usize) -> Result<Value> {

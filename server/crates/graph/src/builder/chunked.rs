@@ -10,9 +10,9 @@ use smallvec::SmallVec;
 
 use super::arithmetic::INNER_BLOCK;
 use super::{Builder, Key};
-use crate::grain::WIDE;
+use crate::node::WIDE;
 use crate::primitive::{Primitive, Reducer};
-use crate::view::{Axis, View};
+use crate::view::{Axis, Slice, View};
 use crate::{Function, Origin, Value};
 
 /// Ragged edges multiply the parts of a flattened array. With more axes cut than this, it is taken in C order.
@@ -21,6 +21,9 @@ const MOST_CUT_AXES: usize = 6;
 /// The most slices in which a gather reads its table, and the most indices that are sorted for that.
 const MOST_SLICES: usize = 1000;
 const MOST_INDICES: usize = 4 << 20;
+
+/// The most blocks in which a diagonal is taken. One that crosses more chunks has several in each block.
+const MOST_DIAGONAL_BLOCKS: usize = 4096;
 
 impl Builder<'_> {
     /// The stored array of this name, which is read a chunk at a time.
@@ -31,29 +34,53 @@ impl Builder<'_> {
         })
     }
 
+    /// The diagonal of the last two axes of `x`, which have the same length.
+    ///
+    /// As a strided slice of the flattened matrix, it would need all chunks between its first element and its last.
+    /// So it is taken from the square blocks between one chunk boundary and the next.
+    pub fn diagonal(&mut self, x: &Value) -> Result<Value> {
+        let (rows, len) = (x.rank() - 2, x.shape[x.rank() - 1]);
+        let mut parts = Vec::new();
+        let mut start = 0;
+        loop {
+            let least_end = start + len / MOST_DIAGONAL_BLOCKS;
+            let ends = [rows, rows + 1].into_iter().filter_map(|axis| Some(x.boundaries(axis)?.end(least_end)));
+            let end = ends.fold(len, usize::min);
+            let block = self.slice(x, rows, start..end)?;
+            let block = self.slice(&block, rows + 1, start..end)?;
+            let side = end - start;
+            let flat = self.reshape(&block, &[&x.shape[..rows], &[side * side]].concat())?;
+            parts.push(self.slice(&flat, rows, Slice { start: 0, step: side as isize + 1, len: side })?);
+            if end == len {
+                return self.concat(&parts, rows);
+            }
+            start = end;
+        }
+    }
+
     /// The elements of `x` along one axis, in an order that suits the chunks of `like`, of the same shape.
     pub fn flatten_unordered(&mut self, x: &Value, like: &Value) -> Result<Value> {
         let like = unmerged(like);
-        let cut_axes = (0..like.rank()).filter(|&axis| like.is_cut(axis)).count();
+        let cut_axes = (0..like.rank()).filter(|&axis| like.has_boundary(axis)).count();
         if !like.is_tiled() || cut_axes > MOST_CUT_AXES {
             return self.flatten(x);
         }
         let x =
             if unmerged(x).shape == like.shape { unmerged(x).clone() } else { self.reshape(x, &like.shape)? };
-        // Each part is a box of equal cells: the axes that count them, then the axes within one.
+        // Each part is a box of equal chunks: the axes that count them, then the axes within one.
         let mut parts = vec![(Shape::new(), SmallVec::<[Axis; 4]>::new(), Vec::new())];
         for axis in 0..like.rank() {
-            let (len, cell) = (like.shape[axis], like.cell(axis));
-            let head = like.beat(axis).map_or(0, |beat| beat.end(0).min(len) % cell);
-            let count = (len - head) / cell;
-            let tail = head + count * cell;
-            let runs = [(0, 1, head), (head, count, cell), (tail, 1, len - tail)];
-            let runs = runs.iter().filter(|&&(_, count, cell)| count * cell > 0);
-            let extend = |&(first, count, cell): &(usize, usize, usize)| {
+            let (len, chunk) = (like.shape[axis], like.chunk_len(axis));
+            let head = like.boundaries(axis).map_or(0, |boundaries| boundaries.end(0).min(len) % chunk);
+            let count = (len - head) / chunk;
+            let tail = head + count * chunk;
+            let runs = [(0, 1, head), (head, count, chunk), (tail, 1, len - tail)];
+            let runs = runs.iter().filter(|&&(_, count, chunk)| count * chunk > 0);
+            let extend = |&(first, count, chunk): &(usize, usize, usize)| {
                 parts.iter().cloned().map(move |(mut start, mut outer, mut inner)| {
                     start.push(first);
-                    outer.extend((count > 1).then(|| Axis::new(count, axis, cell as isize)));
-                    inner.extend((cell > 1).then(|| Axis::new(cell, axis, 1)));
+                    outer.extend((count > 1).then(|| Axis::new(count, axis, chunk as isize)));
+                    inner.extend((chunk > 1).then(|| Axis::new(chunk, axis, 1)));
                     (start, outer, inner)
                 })
             };
@@ -95,15 +122,15 @@ impl Builder<'_> {
         let is_total = x.shape.iter().zip(axes).all(|(&len, &reduced)| reduced || len == 1);
         let x = if is_total { unmerged(x) } else { x };
         // Where the usual order fits with ease it is kept, and with it the bits of an array in memory.
-        let fits = x.band().saturating_mul(x.dtype.size().max(8)) <= self.memory.limit() / 8;
+        let fits = x.chunk_row_size().saturating_mul(x.dtype.size().max(8)) <= self.options.most_chunk_row_bytes;
         if !x.is_tiled() || fits || (reducer == Reducer::Product && x.dtype.kind() >= Kind::Float) {
             return Ok(None);
         }
         let mut partial = x.clone();
         for axis in (0..x.rank()).filter(|&axis| is_total || axes[axis]) {
             // A pairwise block needs all of its chunks at once. Rows that are added in turn do not.
-            let rows: usize = (0..axis).map(|outer| partial.cell(outer)).product();
-            let is_wide = rows * partial.shape[axis].min(INNER_BLOCK) > WIDE && partial.is_cut(axis);
+            let rows: usize = (0..axis).map(|outer| partial.chunk_len(outer)).product();
+            let is_wide = rows * partial.shape[axis].min(INNER_BLOCK) > WIDE && partial.has_boundary(axis);
             partial = if is_wide && partial.shape[axis + 1..].iter().all(|&len| len == 1) {
                 let order: Shape = [axis].into_iter().chain(0..axis).chain(axis + 1..x.rank()).collect();
                 let turned = self.permute(&partial, &order)?;
@@ -123,9 +150,8 @@ impl Builder<'_> {
         indices: &Value,
         axis: usize,
     ) -> Result<Option<Value>> {
-        let is_known =
-            self.reads_data && indices.resident.is_some() && (1..=MOST_INDICES).contains(&indices.size());
-        if !x.reads_chunks() || !is_known {
+        let can_read = || indices.resident.is_some() || indices.bytes() <= self.host.room() / 4;
+        if !(x.reads_chunks() && self.reads_data() && (1..=MOST_INDICES).contains(&indices.size()) && can_read()) {
             return Ok(None);
         }
         let (given, len) = (self.evaluate(indices)?, x.shape[axis] as i64);
@@ -136,6 +162,10 @@ impl Builder<'_> {
         if !is_rising {
             sorted.sort_unstable();
             sorted.dedup();
+            // A permutation skips nothing.
+            if sorted.len() == x.shape[axis] {
+                return Ok(None);
+            }
         }
 
         let (mut slices, mut places, mut joined) = (Vec::new(), self.memory.alloc(8 * sorted.len())?, 0);
@@ -173,9 +203,9 @@ fn unmerged(x: &Value) -> &Value {
 
 /// Ranges of the `sorted` positions along `axis`, apart wherever a chunk may lie unused between them.
 fn groups(x: &Value, axis: usize, sorted: &[usize]) -> Vec<Range<usize>> {
-    let beat = x.beat(axis).filter(|beat| !beat.is_mixed);
-    let skips = |&at: &usize| match beat {
-        Some(beat) => beat.end(sorted[at - 1]) < beat.start(sorted[at]),
+    let boundaries = x.boundaries(axis).filter(|boundaries| !boundaries.is_partial);
+    let skips = |&at: &usize| match boundaries {
+        Some(boundaries) => boundaries.end(sorted[at - 1]) < boundaries.start(sorted[at]),
         None => sorted[at - 1] + 1 < sorted[at],
     };
     let mut edges: Vec<usize> = (1..sorted.len()).filter(skips).collect();

@@ -6,22 +6,23 @@
 mod arithmetic;
 mod chunked;
 mod gradient;
+mod host;
 mod routines;
 mod selection;
 mod views;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::VecDeque;
 
 use arrayd_memory::{Charge, Memory};
-use arrayd_source::Loaded;
 use arrayd_tensor::{Cancel, Code, DType, Result, Scalar, Shape, Tensor, byte_size, error};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+pub use self::host::{Handles, Host};
 use crate::function::Function;
-use crate::node::{Node, Origin, Value};
-use crate::primitive::{Primitive, Reducer, Window};
+use crate::mask::Mask;
+use crate::node::{Value, WeakValue};
+use crate::primitive::{Origin, Primitive, Reducer, Window};
 use crate::view::View;
 
 /// What a node costs: itself, its entry among the shared nodes, and its stage in a plan.
@@ -30,62 +31,15 @@ const NODE_BYTES: usize = 1024;
 /// Tensors up to this many elements are read by lowerings directly, without a plan.
 const SMALL: usize = 4096;
 
-/// What a builder needs from whoever runs the graph.
-pub trait Host {
-    /// Computes all of `value`, as a compact tensor whose buffer may be deferred.
-    fn evaluate(&mut self, value: &Value) -> Result<Tensor>;
-
-    /// Computes all of `value` on the CPU, wherever the request runs.
-    fn evaluate_here(&mut self, value: &Value) -> Result<Tensor>;
-
-    /// Hears of a node that may have to be computed, and refuses it if the request's device cannot.
-    fn admit(&mut self, node: &Node) -> Result<()>;
-
-    /// The memory that is free for values on that device.
-    fn room(&self) -> usize;
-
-    /// Hears that the program now takes `bytes`, and may refuse to let it grow.
-    fn grow(&mut self, bytes: usize) -> Result<()>;
-
-    /// The stored array of this name, at this version if one is given.
-    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded>;
-
-    /// Notes that a value is to be stored when the request succeeds.
-    fn save(&mut self, save: Save) -> Result<()>;
-
-    /// As [`save`](Self::save), if the request may and there is plenty of room. Says whether it did.
-    fn offer(&mut self, save: Save) -> Result<bool>;
-
-    /// The value that this request is about to store under `name`.
-    fn saved(&self, name: &str) -> Option<Value>;
-}
-
-/// What only a save to a mount may say.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ZarrOptions {
-    /// The shape of a chunk.
-    pub chunks: Option<Shape>,
-    /// The names of the axes.
-    pub dims: Option<Vec<String>>,
-    /// The text of a JSON object.
-    pub attrs: Option<Arc<str>>,
-    /// Whether the values are packed numbers, which readers are meant to scale, if that is known.
-    pub packed: Option<bool>,
-}
-
-/// A value to store.
-#[derive(Clone, Debug)]
-pub struct Save {
-    /// Its name in the store.
-    pub name: String,
-    /// The value.
-    pub value: Value,
-    /// How long it may go unused.
-    pub ttl: Option<Duration>,
-    /// The version that it must replace; 0 if it must be new.
-    pub if_version: Option<u64>,
-    /// How it is to be written, if to a mount.
-    pub zarr: ZarrOptions,
+/// What stays fixed while one graph is built.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// False while a request is only planned. Checks that depend on data are then skipped, and building fails
+    /// where a shape depends on data.
+    pub reads_data: bool,
+    /// The most bytes of chunks that a reduction in C order may need at once. One that would need more goes axis by
+    /// axis, which adds in another order.
+    pub most_chunk_row_bytes: usize,
 }
 
 /// Identifies the nodes that are built only once, however often they are asked for.
@@ -105,14 +59,16 @@ pub struct Builder<'h> {
     host: &'h mut dyn Host,
     memory: Memory,
     cancel: Cancel,
-    /// False while a request is only planned.
-    reads_data: bool,
+    options: Options,
     wanted_data: bool,
     step: usize,
     nodes: usize,
     other_bytes: usize,
-    shared: FxHashMap<Key, Value>,
-    masks: FxHashMap<usize, crate::Mask>,
+    /// Weak, so that a node which the program has dropped no longer counts as a reader of its inputs.
+    shared: FxHashMap<Key, WeakValue>,
+    handles: Handles,
+    /// The latest masks, each with the id of the value that it was made from.
+    masks: VecDeque<(usize, Mask)>,
     /// Values that were read as plain numbers, each with the number of nodes at the time.
     escapes: Vec<(usize, Value)>,
     has_variables: bool,
@@ -121,21 +77,21 @@ pub struct Builder<'h> {
 }
 
 impl<'h> Builder<'h> {
-    /// A builder for one request. Unless it `reads_data`, it skips checks that depend on data,
-    /// and fails where a shape does.
-    pub fn new(host: &'h mut dyn Host, memory: &Memory, cancel: &Cancel, reads_data: bool) -> Result<Self> {
+    /// A builder for one request.
+    pub fn new(host: &'h mut dyn Host, memory: &Memory, cancel: &Cancel, options: Options) -> Result<Self> {
         Ok(Self {
             host,
             memory: memory.clone(),
             cancel: cancel.clone(),
-            reads_data,
+            options,
             wanted_data: false,
             step: 0,
             nodes: 0,
             other_bytes: 0,
             charge: memory.charge(0)?,
             shared: FxHashMap::default(),
-            masks: FxHashMap::default(),
+            handles: Handles::default(),
+            masks: VecDeque::new(),
             escapes: Vec::new(),
             has_variables: false,
         })
@@ -163,7 +119,7 @@ impl<'h> Builder<'h> {
 
     /// Whether values may be computed, so that checks of data can be made.
     pub fn reads_data(&self) -> bool {
-        self.reads_data
+        self.options.reads_data
     }
 
     /// Whether building failed only because it may not read data.
@@ -224,12 +180,12 @@ impl<'h> Builder<'h> {
     pub fn plain(&mut self, function: Function, dtype: DType, a: Scalar, b: Scalar) -> Result<Scalar> {
         let inputs = smallvec![self.scalar(a, dtype)?, self.scalar(b, dtype)?];
         let result = self.push(Primitive::Map(function), inputs, dtype, Shape::new(), None);
-        Ok(Scalar::read(dtype, self.host.evaluate_here(&result)?.buffer()))
+        Ok(Scalar::read(dtype, self.host.evaluate_on_cpu(&result)?.buffer()))
     }
 
-    /// The elements of `value` if they are few, at hand, and allowed to be read.
+    /// The elements of `value` if they are few, in memory, and allowed to be read.
     pub fn peek(&self, value: &Value) -> Option<Tensor> {
-        let readable = self.reads_data || !matches!(value.source()?.1, Origin::Stored(_));
+        let readable = self.reads_data() || !matches!(value.source()?.1, Origin::Stored(_));
         value.resident().filter(|x| readable && x.size() <= SMALL && x.buffer().resident().is_some()).cloned()
     }
 
@@ -247,28 +203,21 @@ impl<'h> Builder<'h> {
         item.ok_or_else(|| error!(Internal, "an empty value has no item"))
     }
 
-    /// `value`, computed now and kept if there is ample room, for a lowering that reads it twice.
-    pub fn settle(&mut self, value: &Value) -> Result<Value> {
+    /// As [`materialise`](Self::materialise) if there is ample room, for a lowering that reads `value` twice.
+    pub fn materialise_if_room(&mut self, value: &Value) -> Result<Value> {
         if value.bytes() > self.host.room() / 4 {
             return Ok(value.clone());
         }
-        self.keep(value)
+        self.materialise(value)
     }
 
-    /// `value`, computed now and kept, so that its failure is this step's. While a request is only
-    /// planned, `value` as it is.
-    pub fn keep(&mut self, value: &Value) -> Result<Value> {
-        if value.resident.is_some() || !self.reads_data {
-            return Ok(value.clone());
+    /// Has `value` computed now, so that a failure is this step's, and returns it. The host holds its elements for
+    /// as long as later steps can use them. While a request is only planned, nothing is computed.
+    pub fn materialise(&mut self, value: &Value) -> Result<Value> {
+        if value.resident.is_none() && self.reads_data() {
+            self.host.evaluate(value, &mut self.handles)?;
         }
-        let (tensor, inputs) = (self.host.evaluate(value)?, smallvec![value.clone()]);
-        Ok(self.push(
-            Primitive::Source(Origin::Computed),
-            inputs,
-            value.dtype,
-            value.shape.clone(),
-            Some(tensor),
-        ))
+        Ok(value.clone())
     }
 
     /// `x` as something that a gradient can be taken with respect to.
@@ -282,23 +231,23 @@ impl<'h> Builder<'h> {
         self.has_variables
     }
 
-    /// All of `value`, at hand.
+    /// All of `value`, in the host's memory.
     fn read(&mut self, value: &Value) -> Result<Tensor> {
-        let tensor = self.host.evaluate(value)?;
-        tensor.buffer().fetch().map(|()| tensor)
+        let tensor = self.host.evaluate(value, &mut self.handles)?;
+        tensor.buffer().fetch_for(&self.memory).map(|()| tensor)
     }
 
     fn need_data(&mut self) -> Result<()> {
-        self.wanted_data = !self.reads_data;
-        if self.reads_data { Ok(()) } else { Err(error!(InvalidArgument, "the result depends on data")) }
+        self.wanted_data = !self.reads_data();
+        if self.reads_data() { Ok(()) } else { Err(error!(InvalidArgument, "the result depends on data")) }
     }
 
     fn once(&mut self, key: Key, build: impl FnOnce(&mut Self) -> Result<Value>) -> Result<Value> {
-        if let Some(value) = self.shared.get(&key) {
-            return Ok(value.clone());
+        if let Some(value) = self.shared.get(&key).and_then(WeakValue::upgrade) {
+            return Ok(value);
         }
         let value = build(self)?;
-        self.shared.insert(key, value.clone());
+        self.shared.insert(key, value.downgrade());
         Ok(value)
     }
 
@@ -331,15 +280,10 @@ impl<'h> Builder<'h> {
         resident: Option<Tensor>,
     ) -> Value {
         self.nodes += 1;
-        Value::new(Node {
-            id: self.nodes,
-            step: self.step,
-            primitive,
-            inputs,
-            dtype,
-            shape,
-            resident,
-            grain: None,
-        })
+        let value = Value::new((self.nodes, self.step), primitive, inputs, (dtype, shape), resident);
+        if value.resident.is_none() {
+            self.handles.add(&value);
+        }
+        value
     }
 }

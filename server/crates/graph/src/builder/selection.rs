@@ -1,4 +1,4 @@
-//! Primitives that choose and move elements: joins, bands, gathers and masks.
+//! Primitives that choose and move elements: joins, updates, bands, gathers and masks.
 
 use std::sync::Arc;
 
@@ -6,9 +6,14 @@ use arrayd_tensor::{DType, Result, Scalar, Shape};
 
 use super::Builder;
 use crate::function::Function;
-use crate::mask::{BLOCK_WORDS, Mask, Ranks};
-use crate::primitive::{Order, Primitive, Reducer};
-use crate::{Origin, Value};
+use crate::mask::{BLOCK_WORDS, Mask};
+use crate::node::Value;
+use crate::primitive::{Order, Origin, Primitive, Ranks, Reducer};
+use crate::region::{Region, Span};
+use crate::view::Slice;
+
+/// The number of masks that are remembered, for a program that selects by the same one again.
+const RECENT_MASKS: usize = 8;
 
 impl Builder<'_> {
     /// Joins one or more `parts`, which differ only in their length along `axis`.
@@ -27,6 +32,28 @@ impl Builder<'_> {
         self.node(Primitive::Concat { axis, ends: ends.collect() }, filled, parts[0].dtype, shape)
     }
 
+    /// `x` with `value` in the place of `slices`, of which there is one for each axis and none is empty. `value`
+    /// has their lengths as its shape.
+    pub fn update(&mut self, x: &Value, slices: &[Slice], value: &Value) -> Result<Value> {
+        let mut value = value.clone();
+        let mut written = Region::whole(&x.shape);
+        for (axis, &Slice { start, step, len }) in slices.iter().enumerate() {
+            let end = start.wrapping_add_signed((len - 1) as isize * step);
+            written.0[axis] = Span::between(start.min(end), start.max(end), step.unsigned_abs());
+            if step < 0 {
+                value = self.flip(&value, axis)?;
+            }
+        }
+        self.update_region(x, written, &value)
+    }
+
+    pub(super) fn update_region(&mut self, x: &Value, written: Region, value: &Value) -> Result<Value> {
+        if value.shape == x.shape {
+            return Ok(value.clone());
+        }
+        self.node(Primitive::Update(written), [x, value], x.dtype, x.shape.clone())
+    }
+
     /// `x` where `lower <= column - row <= upper` in its last two axes, and zero elsewhere.
     pub fn band(&mut self, x: &Value, lower: i64, upper: i64) -> Result<Value> {
         self.node(Primitive::Band { lower, upper }, [x], x.dtype, x.shape.clone())
@@ -34,8 +61,12 @@ impl Builder<'_> {
 
     /// `x` along `axis` at the 1-d `int64` `indices`, which are in range but may be negative.
     pub fn gather(&mut self, x: &Value, indices: &Value, axis: usize) -> Result<Value> {
-        // With the indices in memory, the planner can weigh computing all of a lazy `x` against a part.
-        let indices = if x.resident.is_some() { indices.clone() } else { self.settle(indices)? };
+        let is_small = x.size() <= indices.size() && x.bytes() <= self.host.room() / 4 && !x.reads_chunks();
+        if x.resident.is_some() || is_small || self.host.holds(x) {
+            return self.gather_as_given(x, indices, axis);
+        }
+        // With the indices in memory, the planner can see which part of `x` they need.
+        let indices = self.materialise_if_room(indices)?;
         match self.gather_from_chunks(x, &indices, axis)? {
             Some(gathered) => Ok(gathered),
             None => self.gather_as_given(x, &indices, axis),
@@ -125,7 +156,7 @@ impl Builder<'_> {
 
     /// Counts where `x` is not zero, in C order.
     pub fn mask(&mut self, x: &Value) -> Result<Mask> {
-        if let Some(mask) = self.masks.get(&x.id) {
+        if let Some((_, mask)) = self.masks.iter().find(|(id, _)| *id == x.id) {
             return Ok(mask.clone());
         }
         if !matches!(x.source(), Some((_, Origin::Literal))) || self.peek(x).is_none() {
@@ -135,7 +166,8 @@ impl Builder<'_> {
         let flags = self.cast(&flat, DType::Bool)?;
         let words = self.node(Primitive::Pack, [&flags], DType::UInt64, words_for(x.size()))?;
         let mask = self.count(&words)?;
-        self.masks.insert(x.id, mask.clone());
+        self.masks.truncate(RECENT_MASKS - 1);
+        self.masks.push_front((x.id, mask.clone()));
         Ok(mask)
     }
 
@@ -166,7 +198,7 @@ impl Builder<'_> {
 
     /// Bits that are too many to keep are computed again, a part at a time, by their readers.
     fn count(&mut self, words: &Value) -> Result<Mask> {
-        let words = self.settle(words)?;
+        let words = self.materialise_if_room(words)?;
         let counts = self.map(Function::CountBits, &[&words])?;
         let primitive =
             Primitive::Reduce { reducer: Reducer::Sum, axis: 0, block: BLOCK_WORDS, order: Order::Pairwise };

@@ -36,6 +36,11 @@ impl Builder<'_> {
             Primitive::Concat { axis, ends } => {
                 self.slice(ct, *axis, ends[index] - x.shape[*axis]..ends[index])
             }
+            Primitive::Update(written) if index == 0 => {
+                let zeros = self.full(Scalar::Int(0), ct.dtype, &inputs[1].shape)?;
+                self.update_region(ct, written.clone(), &zeros)
+            }
+            Primitive::Update(written) => self.view(ct, View::of(written)),
             &Primitive::Band { lower, upper } => self.band(ct, lower, upper),
             &Primitive::Gather { axis } => self.spread(ct, &inputs[1], axis, x.shape[axis]),
             Primitive::Compress { axis, ranks } => {

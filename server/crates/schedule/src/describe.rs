@@ -1,11 +1,12 @@
 //! Describes plans for people, with sources and views as entries of their own.
 
-use arrayd_tensor::{DType, Layout, Result, Scalar, Shape, Tensor, Tuple};
+use arrayd_graph::{Node, Origin, Primitive, Region, Value, Window};
+use arrayd_tensor::{DType, Layout, Result, Scalar, Shape, Tuple};
 use rustc_hash::FxHashMap;
 
-use super::{Cache, Instruction, Kernel, Operand, Place, Plan, Slot, Stage};
-use crate::primitive::{Primitive, Window};
-use crate::{Needs, Node, Origin, Region, Value};
+use crate::chunk_set::ChunkSet;
+use crate::plan::{Instruction, Kernel, Operand, Place, Slot, Stage};
+use crate::planner::Planner;
 
 /// One line of a described plan.
 #[derive(Clone, Debug)]
@@ -24,24 +25,17 @@ pub struct Entry {
     pub shape: Shape,
 }
 
-struct NothingCached;
-
-impl Cache for NothingCached {
-    fn find(&self, _: &Node, _: &Region) -> Option<(Region, Tensor)> {
-        None
-    }
-}
-
-/// The plan of each value in turn. After each, `each` hears the number of entries, and may refuse.
-pub fn describe<'v>(
-    values: impl IntoIterator<Item = &'v Value>,
+/// The stages of all of `values`. Those that several share are listed once. After each stage, `each` is told the
+/// number of entries, and may refuse.
+pub fn describe(
+    planner: Planner<'_>,
+    values: &[&Value],
     mut each: impl FnMut(usize) -> Result<()>,
 ) -> Result<Vec<Entry>> {
+    let roots: Vec<_> = values.iter().filter(|x| x.size() > 0).map(|&x| (x, Region::whole(x.shape()))).collect();
     let mut description = Description::default();
-    for value in values.into_iter().filter(|value| value.size() > 0) {
-        let plan = Plan::new(value, &Region::whole(value.shape()), &NothingCached);
-        description.stages.clear();
-        plan.stages.iter().for_each(|stage| description.stage(stage));
+    for stage in &planner.plan_all(&roots, |_| false)?.0.stages {
+        description.stage(stage);
         each(description.entries.len())?;
     }
     Ok(description.entries)
@@ -69,7 +63,7 @@ impl Description {
         id
     }
 
-    fn stage(&mut self, stage: &Stage<'_>) {
+    fn stage(&mut self, stage: &Stage) {
         let is_map = matches!(stage.kernel, Kernel::Fused(_));
         let mut inputs = Vec::new();
         let names: Vec<String> = (stage.operands.iter())
@@ -82,21 +76,27 @@ impl Description {
                 }
             })
             .collect();
-        let (primitive, detail) = match (&stage.kernel, &stage.node.primitive) {
-            (Kernel::Assemble(_), Primitive::Merge { axis, count }) if stage.node.resident.is_none() => {
+        let (primitive, detail) = match (&stage.kernel, stage.node.primitive()) {
+            (Kernel::Assemble(_), Primitive::Merge { axis, count }) if stage.node.resident().is_none() => {
                 ("reshape", format!("axes {axis} to {} as one", axis + count - 1))
             }
             (Kernel::Assemble(parts), Primitive::Concat { axis, .. }) if parts.len() > 1 => {
                 ("concat", format!("axis {axis}"))
+            }
+            (Kernel::Assemble(parts), Primitive::Update(written)) if parts.len() > 1 => {
+                ("update", written.to_string())
             }
             (Kernel::Assemble(parts), _) if parts.len() > 1 => ("concat", "rows of a view".to_owned()),
             // The copy that makes a result dense says nothing that its view does not.
             (Kernel::Assemble(_), _) => return self.stages.push(inputs[0]),
             (Kernel::Read, _) => {
                 let name = stage.node.chunked().map_or("", |(_, name)| name);
-                ("read", format!("array {name:?}: {} in {} chunks", stage.region, Needs::of([stage]).count()))
+                ("read", format!("array {name:?}: {} in {} chunks", stage.region, ChunkSet::of([stage]).count()))
             }
-            (Kernel::Iota { start, step }, _) => ("iota", format!("start {start}, step {step}")),
+            (&Kernel::Iota { start, step }, _) => {
+                let (start, step) = stage.progression(start, step);
+                ("iota", format!("start {start}, step {step}"))
+            }
             (Kernel::Window(window), _) => {
                 let window = match window {
                     Window::Bartlett => "bartlett".to_owned(),
@@ -110,13 +110,14 @@ impl Description {
                 ("reduce", format!("{reducer:?} along axis {axis} in blocks of {block}").to_lowercase())
             }
             (Kernel::Band { lower, upper, .. }, _) => ("band", format!("diagonals {lower} to {upper}")),
-            (Kernel::Gather { axis, .. }, _) => ("gather", format!("axis {axis}")),
+            (Kernel::Gather { axis, .. } | Kernel::WindowedGather { axis }, _) => ("gather", format!("axis {axis}")),
             (Kernel::Scatter { axis, add }, _) => {
                 ("scatter", format!("{} along axis {axis}", if *add { "add" } else { "write" }))
             }
             (Kernel::Scan { reducer, axis }, _) => {
                 ("scan", format!("{reducer:?} along axis {axis}").to_lowercase())
             }
+            (Kernel::CarriedScan { axis }, _) => ("scan", format!("along axis {axis}")),
             (Kernel::Search { right }, _) => ("search", if *right { "right" } else { "left" }.to_owned()),
             (Kernel::MatMul, _) => ("matmul", String::new()),
             (Kernel::Routine { routine, batch }, _) => (routine.name(), format!("from axis {batch}")),
@@ -125,16 +126,20 @@ impl Description {
             (Kernel::Compress { axis, .. }, _) => ("compress", format!("axis {axis}")),
             (Kernel::Nonzero { shape, .. }, _) => ("nonzero", format!("indices in {}", Tuple(shape))),
         };
-        let id = self.push(primitive, detail, inputs, stage.node.dtype, stage.region.shape());
+        let id = self.push(primitive, detail, inputs, stage.node.dtype(), stage.region.shape());
         self.stages.push(id);
     }
 
-    fn operand(&mut self, operand: &Operand<'_>) -> usize {
-        let (id, whole) = match operand.place {
-            Place::Stage(index) => {
+    fn operand(&mut self, operand: &Operand) -> usize {
+        let (id, whole) = match &operand.place {
+            &Place::Stage(index) => {
                 (self.stages[index], Layout::dense(&self.entries[self.stages[index]].shape))
             }
-            Place::Memory(_, node) => self.source(node),
+            Place::Source(node) => self.source(node),
+            Place::Buffer(id) => {
+                let shape = operand.layout.shape.clone();
+                return self.push("source", format!("buffer {id}"), Vec::new(), operand.dtype, shape);
+            }
         };
         let layout = &operand.layout;
         if layout.shape == whole.shape && layout.coalesced() == whole.coalesced() {
@@ -146,26 +151,26 @@ impl Description {
 
     fn source(&mut self, node: &Node) -> (usize, Layout) {
         let (source, origin) = node.source().unwrap_or((node, &Origin::Computed));
-        let layout = source.resident().map_or_else(|| Layout::dense(&source.shape), |t| t.layout().clone());
-        if !self.sources.contains_key(&source.id) {
+        let layout = source.resident().map_or_else(|| Layout::dense(source.shape()), |t| t.layout().clone());
+        if !self.sources.contains_key(&source.id()) {
             let detail = match origin {
                 Origin::Literal => "literal".to_owned(),
                 Origin::Input(name) => format!("input {name:?}"),
                 Origin::Stored(name) => format!("array {name:?}"),
                 Origin::Computed => "computed".to_owned(),
             };
-            let id = self.push("source", detail, Vec::new(), source.dtype, source.shape.clone());
-            self.sources.insert(source.id, id);
+            let id = self.push("source", detail, Vec::new(), source.dtype(), source.shape().into());
+            self.sources.insert(source.id(), id);
         }
-        (self.sources[&source.id], layout)
+        (self.sources[&source.id()], layout)
     }
 }
 
 /// The number that an operand repeats, if the program wrote it.
-fn literal(operand: &Operand<'_>) -> Option<Scalar> {
-    let Place::Memory(buffer, node) = &operand.place else { return None };
+fn literal(operand: &Operand) -> Option<Scalar> {
+    let Place::Source(node) = &operand.place else { return None };
     let (source, origin) = node.source()?;
-    (*origin == Origin::Literal && source.size() == 1).then(|| Scalar::read(operand.dtype, buffer))
+    source.resident().filter(|x| *origin == Origin::Literal && x.size() == 1)?.scalars().next()
 }
 
 /// `t0 = multiply(#0, 2.0); add(t0, #1)`.

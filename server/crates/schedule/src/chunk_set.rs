@@ -1,42 +1,50 @@
-//! The chunks that stages read.
+//! Sets of chunks, which can be counted without being listed.
 
 use std::ops::Range;
 
+use arrayd_graph::{Region, Span, Value};
+use arrayd_memory::Memory;
 use arrayd_source::Grid;
 use arrayd_tensor::Shape;
 use smallvec::SmallVec;
 
-use crate::{Cache, Node, Plan, Region, Span, Stage};
+use crate::plan::Stage;
 
-/// The least that a chunk counts for, so that tiny ones cannot pile up without bound.
+/// The least that a chunk counts for, which covers its bookkeeping however small it is.
 const LEAST_BYTES: usize = 16 << 10;
 
 /// The steps after which boxes are no longer searched for overlaps, and are counted apart.
 const FUEL: usize = 1 << 16;
 
-/// A set of chunks, as the regions of arrays that touch them.
+/// A set of chunks, as the regions of arrays that touch them. It is sorted by array.
 #[derive(Clone, Debug, Default)]
-pub struct Needs<'g>(Vec<(&'g Node, &'g Grid, Region)>);
+pub struct ChunkSet(Vec<(Value, Region)>);
 
-impl<'g> Needs<'g> {
+impl ChunkSet {
     /// What these stages read.
-    pub fn of<'p>(stages: impl IntoIterator<Item = &'p Stage<'g>>) -> Self
-    where
-        'g: 'p,
-    {
-        let read =
-            |stage: &Stage<'g>| Some((stage.node, stage.node.chunked()?.0.grid(), stage.region.clone()));
-        stages.into_iter().filter_map(|stage| read(stage).map(|read| Self(vec![read]))).collect()
+    pub fn of<'p>(stages: impl IntoIterator<Item = &'p Stage>) -> Self {
+        let reads = stages.into_iter().filter(|stage| stage.node.chunked().is_some() && stage.operands.is_empty());
+        Self::sorted(reads.map(|stage| (stage.node.clone(), stage.region.clone())).collect())
     }
 
-    /// What the plan of a region reads.
-    pub fn for_region(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
-        Self::of(Plan::new(node, region, cache).reads())
+    /// The chunks that are in any of `sets`.
+    pub fn union<'s>(sets: impl IntoIterator<Item = &'s Self>) -> Self {
+        Self::sorted(sets.into_iter().flat_map(|set| set.0.iter().cloned()).collect())
+    }
+
+    fn sorted(mut reads: Vec<(Value, Region)>) -> Self {
+        reads.sort_unstable_by(|a, b| (a.0.id(), &a.1).cmp(&(b.0.id(), &b.1)));
+        reads.dedup_by(|a, b| (a.0.id(), &a.1) == (b.0.id(), &b.1));
+        Self(reads)
+    }
+
+    fn by_array(&self) -> impl Iterator<Item = (&Grid, &[(Value, Region)])> {
+        self.0.chunk_by(|a, b| a.0.id() == b.0.id()).filter_map(|reads| Some((reads[0].0.chunked()?.0.grid(), reads)))
     }
 
     /// Each array, with the number of its chunks.
-    pub fn arrays(&self) -> impl Iterator<Item = (&'g Node, usize)> {
-        self.0.chunk_by(|a, b| a.0.id == b.0.id).map(|reads| (reads[0].0, count(reads)))
+    pub fn arrays(&self) -> impl Iterator<Item = (&Value, usize)> {
+        self.by_array().map(|(grid, reads)| (&reads[0].0, count(grid, reads)))
     }
 
     /// The number of chunks.
@@ -44,45 +52,39 @@ impl<'g> Needs<'g> {
         self.arrays().map(|(_, count)| count).fold(0, usize::saturating_add)
     }
 
+    /// The size of the chunks once they are decoded.
+    pub fn decoded_bytes(&self) -> usize {
+        let bytes = self.by_array().map(|(grid, reads)| count(grid, reads).saturating_mul(grid.chunk_bytes()));
+        bytes.fold(0, usize::saturating_add)
+    }
+
     /// The memory that it takes to hold them all.
     pub fn bytes(&self) -> usize {
-        let arrays = self.0.chunk_by(|a, b| a.0.id == b.0.id);
-        let bytes =
-            arrays.map(|reads| count(reads).saturating_mul(reads[0].1.chunk_bytes().max(LEAST_BYTES)));
+        let bytes = self.by_array().map(|(grid, reads)| count(grid, reads).saturating_mul(held_bytes(grid)));
         bytes.fold(0, usize::saturating_add)
     }
 
     /// The memory that it takes to hold one chunk of each array.
-    pub(super) fn one_of_each(&self) -> usize {
-        let arrays = self.0.chunk_by(|a, b| a.0.id == b.0.id);
-        arrays.map(|reads| reads[0].1.chunk_bytes().max(LEAST_BYTES)).fold(0, usize::saturating_add)
+    pub(crate) fn one_of_each(&self) -> usize {
+        self.by_array().map(|(grid, _)| held_bytes(grid)).fold(0, usize::saturating_add)
     }
 
-    /// Each chunk with its array, at least once.
-    pub fn chunks(&self) -> impl Iterator<Item = (&'g Node, Shape)> {
-        self.0
-            .iter()
-            .flat_map(|(node, grid, region)| region.by_chunks(&grid.chunk).map(|(index, _)| (*node, index)))
-    }
-
-    pub(super) fn with(&self, other: &Self) -> Self {
-        [self.clone(), other.clone()].into_iter().collect()
+    /// Each chunk's array and index, at least once.
+    pub fn chunks(&self) -> impl Iterator<Item = (&Value, Shape)> {
+        self.by_array().flat_map(|(grid, reads)| {
+            reads.iter().flat_map(|(node, region)| region.by_chunks(&grid.chunk).map(move |(index, _)| (node, index)))
+        })
     }
 }
 
-impl<'g> FromIterator<Needs<'g>> for Needs<'g> {
-    fn from_iter<I: IntoIterator<Item = Self>>(all: I) -> Self {
-        let mut reads: Vec<_> = all.into_iter().flat_map(|needs| needs.0).collect();
-        reads.sort_unstable_by(|a, b| (a.0.id, &a.2).cmp(&(b.0.id, &b.2)));
-        reads.dedup_by(|a, b| (a.0.id, &a.2) == (b.0.id, &b.2));
-        Self(reads)
-    }
+fn held_bytes(grid: &Grid) -> usize {
+    Memory::footprint(grid.chunk_bytes()).max(LEAST_BYTES)
 }
 
 /// The chunks that regions of one array touch. A region that steps over chunks is counted apart.
-fn count(reads: &[(&Node, &Grid, Region)]) -> usize {
+fn count(grid: &Grid, reads: &[(Value, Region)]) -> usize {
     let (mut boxes, mut apart, mut in_boxes) = (Vec::new(), 0usize, 0usize);
-    for (_, grid, region) in reads {
+    for (_, region) in reads {
         let extent = |(span, chunk): (&Span, &usize)| span.start / chunk..span.last() / chunk + 1;
         let extents: SmallVec<[_; 4]> = region.0.iter().zip(&grid.chunk).map(extent).collect();
         let touched =
@@ -98,7 +100,7 @@ fn count(reads: &[(&Node, &Grid, Region)]) -> usize {
     volume(boxes, &mut { FUEL }).unwrap_or(in_boxes).saturating_add(apart)
 }
 
-/// The size of the union of boxes, by a sweep along each axis, unless that uses up the `fuel`.
+/// The size of the union of boxes, by a line sweep along each axis, unless that uses up the `fuel`.
 fn volume(mut boxes: Vec<&[Range<usize>]>, fuel: &mut usize) -> Option<usize> {
     match boxes[..] {
         [] => return Some(0),

@@ -1,0 +1,191 @@
+//! The materialised regions of a request's values, at which planning stops.
+
+use std::fmt;
+
+use arrayd_graph::{Node, Region};
+use arrayd_tensor::{Buffer, Shape, Tensor};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+/// Names a buffer among those of one request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct BufferId(usize);
+
+impl fmt::Display for BufferId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "b{}", self.0)
+    }
+}
+
+struct Entry {
+    node: usize,
+    region: Region,
+    bytes: usize,
+    /// `None` while a schedule is being made, for a buffer that one of its steps will fill.
+    contents: Option<Buffer>,
+}
+
+/// Buffers that each hold one region of one node in C order, perhaps laid over another such set.
+///
+/// The scheduler declares buffers in a layer of its own, and the executor fills them under the same ids. The graph
+/// is never changed, so dropping a buffer can cost time but never changes a result.
+#[derive(Default)]
+pub struct Buffers<'p> {
+    parent: Option<&'p Buffers<'p>>,
+    entries: FxHashMap<BufferId, Entry>,
+    by_node: FxHashMap<usize, SmallVec<[BufferId; 1]>>,
+    /// The chunks that have been read, by node and index. Those in C order are buffers too.
+    chunks: FxHashMap<(usize, Shape), (Tensor, Option<BufferId>)>,
+    /// The scans and gathers that are too large for tiles, each with the bytes of state that it may keep.
+    sequential: FxHashMap<usize, usize>,
+    next: usize,
+    bytes: usize,
+}
+
+impl<'p> Buffers<'p> {
+    /// An empty layer, in which all of `parent` can be found too.
+    pub fn over(parent: &'p Buffers<'p>) -> Self {
+        Self { parent: Some(parent), next: parent.next, ..Self::default() }
+    }
+
+    fn layers(&self) -> impl Iterator<Item = &Buffers<'p>> {
+        std::iter::successors(Some(self), |layer| layer.parent)
+    }
+
+    fn entry(&self, id: BufferId) -> Option<&Entry> {
+        self.layers().find_map(|layer| layer.entries.get(&id))
+    }
+
+    /// An id that no buffer in this layer or beneath it has.
+    pub fn new_id(&mut self) -> BufferId {
+        self.next += 1;
+        BufferId(self.next - 1)
+    }
+
+    /// The number of ids that have been given out.
+    pub(crate) fn ids(&self) -> usize {
+        self.next
+    }
+
+    /// Makes ready to run a schedule that has given out `ids` ids and has marked these nodes as sequential.
+    pub(crate) fn adopt(&mut self, ids: usize, sequential: &[(usize, usize)]) {
+        self.next = self.next.max(ids);
+        self.sequential = sequential.iter().copied().collect();
+    }
+
+    /// Adds a region of `node`. Without `contents`, it is only declared.
+    pub fn insert(&mut self, id: BufferId, node: &Node, region: Region, contents: Option<Buffer>) {
+        let bytes = region.size().saturating_mul(node.dtype().size());
+        self.bytes = self.bytes.saturating_add(bytes);
+        self.by_node.entry(node.id()).or_default().push(id);
+        self.entries.insert(id, Entry { node: node.id(), region, bytes, contents });
+    }
+
+    /// Takes a buffer out of this layer.
+    pub fn remove(&mut self, id: BufferId) -> Option<Buffer> {
+        let entry = self.entries.remove(&id)?;
+        self.bytes = self.bytes.saturating_sub(entry.bytes);
+        if let Some(ids) = self.by_node.get_mut(&entry.node) {
+            ids.retain(|other| *other != id);
+            if ids.is_empty() {
+                self.by_node.remove(&entry.node);
+            }
+        }
+        entry.contents
+    }
+
+    /// Drops the buffers of all nodes but those with these ids.
+    pub fn retain(&mut self, nodes: &FxHashSet<usize>) {
+        self.entries.retain(|_, entry| nodes.contains(&entry.node));
+        self.by_node.retain(|node, _| nodes.contains(node));
+        self.bytes = self.entries.values().map(|entry| entry.bytes).sum();
+    }
+
+    /// Adds the chunk at `index` of an array in storage.
+    pub fn insert_chunk(&mut self, node: &Node, index: Shape, tensor: Tensor) {
+        let Some((source, _)) = node.chunked() else { return };
+        let id = (tensor.layout().is_dense() && tensor.layout().offset == 0).then(|| self.new_id());
+        if let Some(id) = id {
+            let starts = index.iter().zip(&source.grid().chunk).map(|(at, len)| at * len);
+            let region = Region(starts.zip(tensor.shape()).map(|(start, len)| (start..start + len).into()).collect());
+            let contents = Some(tensor.buffer().clone());
+            self.entries.insert(id, Entry { node: node.id(), region, bytes: 0, contents });
+        }
+        self.chunks.insert((node.id(), index), (tensor, id));
+    }
+
+    /// The chunk at `index` of an array in storage, if it has been read.
+    pub fn chunk(&self, node: &Node, index: &[usize]) -> Option<&Tensor> {
+        let key = (node.id(), Shape::from(index));
+        self.layers().find_map(|layer| layer.chunks.get(&key)).map(|(tensor, _)| tensor)
+    }
+
+    /// A buffer that covers `region` of `node`, with the region that it holds.
+    pub(crate) fn find(&self, node: &Node, region: &Region) -> Option<(BufferId, &Region)> {
+        self.layers().find_map(|layer| {
+            let chunk = node.chunked().filter(|_| !layer.chunks.is_empty()).and_then(|(source, _)| {
+                let index = region.0.iter().zip(&source.grid().chunk).map(|(span, len)| span.start / len);
+                layer.chunks.get(&(node.id(), index.collect()))?.1
+            });
+            let others = layer.by_node.get(&node.id()).into_iter().flatten().rev().copied();
+            let mut found = chunk.into_iter().chain(others).map(|id| (id, &layer.entries[&id].region));
+            found.find(|(_, held)| held.covers(region))
+        })
+    }
+
+    /// The buffer that holds all of `node`, if there is one.
+    pub fn whole(&self, node: &Node) -> Option<BufferId> {
+        let has_any = self.layers().any(|layer| layer.by_node.contains_key(&node.id()));
+        has_any.then(|| self.find(node, &Region::whole(node.shape()))).flatten().map(|(id, _)| id)
+    }
+
+    /// The number of buffers that hold some part of the node with this id.
+    pub(crate) fn count_for(&self, node: usize) -> usize {
+        self.layers().filter_map(|layer| layer.by_node.get(&node)).map(SmallVec::len).sum()
+    }
+
+    /// The id of the node that a buffer holds a region of, and that region.
+    pub(crate) fn holds(&self, id: BufferId) -> Option<(usize, &Region)> {
+        self.entry(id).map(|entry| (entry.node, &entry.region))
+    }
+
+    /// The bytes of a buffer, once it has been filled.
+    pub fn contents(&self, id: BufferId) -> Option<&Buffer> {
+        self.entry(id)?.contents.as_ref()
+    }
+
+    /// The size of a buffer. A chunk counts for nothing here, since the step that reads it accounts for it.
+    pub(crate) fn len_of(&self, id: BufferId) -> usize {
+        self.entry(id).map_or(0, |entry| entry.bytes)
+    }
+
+    /// Whether a buffer is in this layer, and not in one beneath it.
+    pub(crate) fn owns(&self, id: BufferId) -> bool {
+        self.entries.contains_key(&id)
+    }
+
+    /// The total size of this layer's buffers.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The number of this layer's buffers.
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// Marks a scan or a gather as one that the executor goes through a block at a time.
+    pub(crate) fn mark_sequential(&mut self, node: &Node, state_bytes: usize) {
+        self.sequential.insert(node.id(), state_bytes);
+    }
+
+    /// If `node` is so marked, the bytes of state that it may keep.
+    pub fn sequential(&self, node: &Node) -> Option<usize> {
+        self.layers().find_map(|layer| layer.sequential.get(&node.id()).copied())
+    }
+
+    /// The marks of this layer.
+    pub(crate) fn marks(&self) -> Vec<(usize, usize)> {
+        self.sequential.iter().map(|(&node, &bytes)| (node, bytes)).collect()
+    }
+}

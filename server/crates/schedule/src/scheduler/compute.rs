@@ -1,0 +1,206 @@
+//! Chooses how one region is computed.
+
+use arrayd_graph::{Region, Value};
+use arrayd_tensor::{Result, error};
+
+use super::{Existing, Scheduler};
+use crate::buffers::BufferId;
+use crate::cost::{INLINE, STAGE};
+use crate::plan::{Plan, Stage};
+use crate::select::{overwrites, repeated_by};
+use crate::step::{Action, Job, Method, Output};
+
+/// The most jobs that go through their tiles together.
+const MOST_TOGETHER: usize = 4;
+
+/// What to do about a plan.
+pub(super) enum Next {
+    /// Materialise these regions, and plan again.
+    Materialise(Vec<(Value, Region)>),
+    /// A step has been added, with this output.
+    Done(Output),
+}
+
+/// Stages that are about to be materialised for one step. None is offered twice, so that planning again ends.
+#[derive(Default)]
+pub(super) struct Offered(Vec<(usize, Region)>);
+
+impl Offered {
+    pub fn is_new(&self, stage: &Stage) -> bool {
+        !self.0.iter().any(|(id, region)| *id == stage.node.id() && *region == stage.region)
+    }
+
+    pub fn add(&mut self, node: &Value, region: &Region) {
+        self.0.push((node.id(), region.clone()));
+    }
+
+    /// Those of `stages` that are new, if there are any.
+    pub fn offer<'p>(&self, stages: impl IntoIterator<Item = &'p Stage>) -> Option<Next> {
+        let new = stages.into_iter().filter(|stage| self.is_new(stage));
+        let mut regions: Vec<_> = new.map(|stage| (stage.node.clone(), stage.region.clone())).collect();
+        regions.sort_by(|a, b| (a.0.id(), &a.1).cmp(&(b.0.id(), &b.1)));
+        regions.dedup_by(|a, b| (a.0.id(), &a.1) == (b.0.id(), &b.1));
+        (!regions.is_empty()).then_some(Next::Materialise(regions))
+    }
+}
+
+impl Scheduler<'_> {
+    /// Adds the steps that compute `region` of `node` into a new buffer. `plan` is its plan, if that is known.
+    pub(super) fn materialise(&mut self, node: &Value, region: &Region, plan: Option<Plan>) -> Result<BufferId> {
+        let output = self.compute(node, region, None, plan)?;
+        output.target.buffer().ok_or_else(|| error!(Internal, "a materialised region has no buffer"))
+    }
+
+    /// The same, into the caller's slice with this number if there is one.
+    pub(super) fn compute(
+        &mut self,
+        node: &Value,
+        region: &Region,
+        caller: Option<usize>,
+        mut plan: Option<Plan>,
+    ) -> Result<Output> {
+        let mut offered = Offered::default();
+        loop {
+            let plan = plan.take().map_or_else(|| self.plan(node, region), Ok)?;
+            match self.next(plan, caller, &offered)? {
+                Next::Done(output) => return Ok(output),
+                Next::Materialise(regions) => {
+                    for (node, region) in regions {
+                        self.materialise(&node, &region, None)?;
+                        offered.add(&node, &region);
+                    }
+                }
+            }
+        }
+    }
+
+    fn next(&mut self, plan: Plan, caller: Option<usize>, offered: &Offered) -> Result<Next> {
+        let device = self.cx.device;
+        if self.is_out_of_core(&plan) || (self.must_read(&plan) && plan.stages.len() == 1) {
+            let output = self.output(&plan, caller, true)?;
+            self.add_out_of_core(vec![(output.clone(), plan)])?;
+            return Ok(Next::Done(output));
+        }
+        if plan.stages.iter().any(Stage::is_sequential) {
+            return self.sequential(plan, caller, offered);
+        }
+        if let Some(base) = self.overwritten(&plan).filter(|_| caller.is_none()) {
+            if let Some(next) = self.new_elements(&plan, base, offered) {
+                return Ok(next);
+            }
+            if plan.stages.len() == 1 && plan.last().operands[1..].iter().all(|x| x.buffer_id() != Some(base)) {
+                return self.add_overwrite(plan, base);
+            }
+        }
+
+        let Some(tile) = device.tile(&plan, &self.buffers) else { return self.add_whole(plan, caller, 1, offered) };
+        device.prepare_cut(&plan, &self.buffers)?;
+        let threads = if plan.total_work() <= INLINE { 1 } else { self.limits.threads };
+        // A product that has no room for a step of its own is here as a part, and has been cut into rows already.
+        let Some(axis) = plan.last().cut_axis(tile) else {
+            // One element of a sum, or one long line to sort: only the kernel itself can share its work.
+            let is_inline = plan.total_work() <= INLINE && device.memory().is_none();
+            return match offered.offer(heavy_operands(&plan, tile)).filter(|_| !is_inline) {
+                Some(next) => Ok(next),
+                None => self.add_whole(plan, caller, threads, offered),
+            };
+        };
+
+        let (last, len) = (plan.last(), plan.last().region.0[axis].len);
+        let rows = device.rows(&plan, axis, tile, threads).clamp(1, len.div_ceil(2));
+        let first = self.plan(&last.node, &last.region.part(axis, 0..rows))?;
+        let is_repeated = repeated_by(&first, len.div_ceil(rows));
+        // Without room, a stage that needs whole lines is refused rather than repeated without end.
+        let is_affordable = |stage: &Stage| stage.bytes() <= self.room() || stage.unit_bytes().is_some();
+        let mut earlier = plan.stages[..plan.stages.len() - 1].iter().rev();
+        let repeated = earlier.find(|stage| stage.work() > tile && is_repeated(stage) && is_affordable(stage));
+        if let Some(next) = offered.offer(repeated) {
+            self.can_economise = true;
+            return Ok(next);
+        }
+        if device.prefers_whole(&plan, &first, &self.buffers) {
+            return self.add_whole(plan, caller, threads, offered);
+        }
+        self.add_tiles(&plan, caller, (axis, rows), threads, first).map(Next::Done)
+    }
+
+    /// The buffer that the last stage of `plan` would write over, if it could do that in place.
+    fn overwritten(&self, plan: &Plan) -> Option<BufferId> {
+        let last = Some(plan.last()).filter(|last| self.cx.device.memory().is_none() && overwrites(last))?;
+        let base = last.operands[0].buffer_id().filter(|_| last.operands[0].layout.is_dense())?;
+        let is_ours = self.buffers.owns(base) || !matches!(self.existing, Existing::Shared);
+        (is_ours && self.buffers.len_of(base) == last.bytes()).then_some(base)
+    }
+
+    /// Has the elements that are written over `base` materialised first, since they may be computed from it.
+    fn new_elements(&self, plan: &Plan, base: BufferId, offered: &Offered) -> Option<Next> {
+        let last = plan.last();
+        let computed = offered.offer(last.producers().map(|read| &plan.stages[read]));
+        computed.or_else(|| {
+            // As in `x[:5] = x[3:8]`.
+            let (_, view) = last.operands.iter().zip(last.node.inputs()).skip(1).find(|(x, _)| x.buffer_id() == Some(base))?;
+            let stage = Stage { node: view.clone(), region: Region::whole(view.shape()), ..last.clone() };
+            offered.offer([&stage]).filter(|_| view.bytes() <= last.bytes() / 2)
+        })
+    }
+
+    fn add_overwrite(&mut self, plan: Plan, base: BufferId) -> Result<Next> {
+        let (output, reads) = (self.output(&plan, None, true)?, self.buffers_read(&plan)?);
+        let written = plan.last().operands[1..].iter().map(|operand| operand.bytes()).fold(STAGE, usize::saturating_add);
+        self.work = self.work.saturating_add(written);
+        let program = self.cx.device.compile(plan, 1)?;
+        let workspace = program.host_bytes();
+        self.add_job(&output, Method::Overwrite { program, base, in_place: false }, reads, workspace);
+        Ok(Next::Done(output))
+    }
+
+    fn add_whole(&mut self, plan: Plan, caller: Option<usize>, threads: usize, offered: &Offered) -> Result<Next> {
+        // A GPU gets the chunks that it needs from the host.
+        if let Some(next) = offered.offer(plan.reads()).filter(|_| self.must_read(&plan)) {
+            return Ok(next);
+        }
+        let (output, reads) = (self.output(&plan, caller, false)?, self.buffers_read(&plan)?);
+        self.work = self.work.saturating_add(plan.total_work());
+        let program = self.cx.device.compile(plan, threads)?;
+        let workspace = program.host_bytes();
+        self.add_job(&output, Method::Whole { program, threads }, reads, workspace);
+        Ok(Next::Done(output))
+    }
+
+    /// Adds a job as a step of its own, or to the last step if that has the same tiles and both are reductions.
+    pub(super) fn add_job(&mut self, output: &Output, method: Method, mut reads: Vec<BufferId>, workspace: usize) {
+        self.declare(output);
+        let job = Job { output: output.clone(), method };
+        if let Some(step) = self.steps.last_mut()
+            && let Action::Compute(jobs) = &mut step.action
+            && jobs.len() < MOST_TOGETHER
+            && self.cx.device.memory().is_none()
+            && jobs.iter().all(|other| go_together(other, &job) && other.output.target.buffer().is_none_or(|id| !reads.contains(&id)))
+        {
+            jobs.push(job);
+            step.reads.append(&mut reads);
+            step.workspace = step.workspace.saturating_add(workspace);
+            return;
+        }
+        self.push(Action::Compute(vec![job]), reads, workspace);
+    }
+}
+
+/// Whether two jobs are reductions with the same tiles, as the sum and the count of a mean are.
+fn go_together(a: &Job, b: &Job) -> bool {
+    let (Method::Tiles(ours), Method::Tiles(theirs)) = (&a.method, &b.method) else { return false };
+    let reduces = |job: &Job| matches!(job.output.node.primitive(), arrayd_graph::Primitive::Reduce { .. });
+    (ours.count, ours.threads, ours.are_parts) == (theirs.count, theirs.threads, theirs.are_parts)
+        && a.output.region.shape() == b.output.region.shape()
+        && reduces(a)
+        && reduces(b)
+}
+
+/// The stages that the last one reads, and that have a stage of more than `tile` work behind them.
+pub(super) fn heavy_operands(plan: &Plan, tile: usize) -> impl Iterator<Item = &Stage> {
+    let mut is_heavy = Vec::with_capacity(plan.stages.len());
+    for stage in &plan.stages {
+        is_heavy.push(stage.work() > tile || stage.producers().any(|read| is_heavy[read]));
+    }
+    plan.last().producers().filter(move |&read| is_heavy[read]).map(|read| &plan.stages[read])
+}

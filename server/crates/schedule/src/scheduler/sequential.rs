@@ -1,0 +1,148 @@
+//! Steps for the scans and gathers that can be neither tiled nor materialised.
+//!
+//! A tile of a scan needs all of its line up to there, and a tile of a gather may need any part of its table. When
+//! that is too large to keep, the region is cut into parts that are taken in turn. A scan carries its totals from each
+//! part to the next, and a gather goes through its table once for each part.
+
+use arrayd_graph::{Node, Region};
+use arrayd_memory::Memory;
+use arrayd_tensor::{Result, bail};
+
+use super::compute::{Next, Offered};
+use super::{Scheduler, Sink, host_bytes};
+use crate::cost::{BLOCK, LIGHT, MOST_SORTED};
+use crate::plan::{Kernel, Plan, Stage};
+use crate::planner::positions;
+use crate::step::{Limits, Method};
+
+/// The bytes that a windowed gather takes for each index: the index, and its position and place while those are sorted.
+const INDEX_BYTES: usize = 24;
+
+/// The room that a scan has for totals beyond its latest ones, from which a reader that goes backwards can start.
+const CHECKPOINT_BYTES: usize = 256 << 10;
+
+/// The bytes of one position along `axis` of a region of `node`.
+fn row_bytes(node: &Node, region: &Region, axis: usize) -> usize {
+    (region.size() / region.0[axis].len).saturating_mul(node.dtype().size())
+}
+
+impl Scheduler<'_> {
+    /// Marks the stages of `plan` that must be sequential, and says whether there were any.
+    pub(super) fn mark_sequential(&mut self, plan: &Plan) -> bool {
+        let mut has_marked = false;
+        for stage in &plan.stages {
+            let state = match stage.kernel {
+                Kernel::Scan { axis, .. } => self.carried_bytes(stage, axis),
+                Kernel::Gather { axis, len, .. } => self.is_scattered(stage, axis, len).then_some(0),
+                _ => continue,
+            };
+            self.can_economise |= stage.operands[0].stage().is_some() || stage.bytes() > LIGHT;
+            if let Some(state) = state.filter(|_| self.buffers.sequential(&stage.node).is_none()) {
+                self.buffers.mark_sequential(&stage.node, state);
+                self.overhead += state;
+                has_marked = true;
+            }
+        }
+        has_marked
+    }
+
+    /// If the lines of a scan are too long to materialise, and its totals are not too many to carry: the room for those.
+    fn carried_bytes(&self, stage: &Stage, axis: usize) -> Option<usize> {
+        let (unit, room) = (stage.unit_bytes()?, self.room());
+        // A part starts from one row of totals, and leaves another.
+        let rows = Memory::footprint(unit / stage.region.0[axis].len).saturating_mul(3);
+        let all = Memory::footprint(row_bytes(&stage.node, &stage.region, axis)).saturating_mul(3);
+        (unit > LIGHT.max(room / 2) && rows <= room / 2).then(|| all.min(room / 2) + CHECKPOINT_BYTES.min(room / 8))
+    }
+
+    /// Whether a gather's table is too large to materialise, and neighbouring indices may lie all over it.
+    fn is_scattered(&self, stage: &Stage, axis: usize, len: usize) -> bool {
+        let (table, indices) = (&stage.operands[0], &stage.operands[1]);
+        let unit = table.bytes() / table.layout.shape[..axis].iter().product::<usize>();
+        if table.stage().is_none() || unit <= LIGHT.max(self.room()) {
+            return false;
+        }
+        positions(indices, len, &self.buffers).is_none_or(|all| {
+            let extent = |count: usize| {
+                let some = all.clone().take(count);
+                some.clone().max().unwrap_or(0) - some.min().unwrap_or(0)
+            };
+            let is_in_order = all.clone().is_sorted() || all.clone().is_sorted_by(|a, b| a >= b);
+            !is_in_order && extent(all.len() / 4) > extent(all.len()) / 2
+        })
+    }
+
+    /// Decides about a plan that has a sequential stage.
+    pub(super) fn sequential(&mut self, plan: Plan, caller: Option<usize>, offered: &Offered) -> Result<Next> {
+        let last = plan.stages.len() - 1;
+        let sequential = || plan.stages.iter().enumerate().filter(|(_, stage)| stage.is_sequential());
+        let parts = sequential().map(|(at, stage)| self.parts_for(stage, at == last)).max().unwrap_or(1);
+        if parts > 1 {
+            if let Some(axis) = plan.last().cut_axis(LIGHT) {
+                let rows = plan.last().region.0[axis].len.div_ceil(parts);
+                return self.add_parts(&plan, caller, (axis, rows), 1).map(Next::Done);
+            } else if let Some(next) = offered.offer(plan.last().producers().map(|read| &plan.stages[read])) {
+                return Ok(next);
+            }
+        }
+        if let Some(next) = offered.offer(sequential().filter(|(at, _)| *at < last).map(|(_, stage)| stage)) {
+            return Ok(next);
+        }
+
+        let (output, reads) = (self.output(&plan, caller, true)?, self.buffers_read(&plan)?);
+        let spare = self.spare(&reads, host_bytes([&output]));
+        let (method, workspace) = match plan.last().kernel {
+            Kernel::CarriedScan { axis } => self.carried_scan(plan.last(), axis, spare)?,
+            Kernel::WindowedGather { axis } => self.windowed_gather(plan.last(), axis, spare)?,
+            _ => bail!(Internal, "a sequential stage was not materialised"),
+        };
+        self.work = self.work.saturating_add(plan.total_work());
+        self.add_job(&output, method, reads, workspace);
+        Ok(Next::Done(output))
+    }
+
+    fn block_bytes(&self) -> usize {
+        BLOCK.min(self.room() / 4).max(1 << 10)
+    }
+
+    /// The number of parts into which a sequential stage must be cut. The last stage has its buffer in any case.
+    fn parts_for(&self, stage: &Stage, is_last: bool) -> usize {
+        let Kernel::WindowedGather { axis } = stage.kernel else { return stage.bytes().div_ceil(self.block_bytes()) };
+        let indices = stage.region.0[axis].len;
+        let bytes = indices.saturating_mul(INDEX_BYTES).saturating_add(if is_last { 0 } else { stage.bytes() });
+        let row = row_bytes(&stage.node, &stage.region, axis);
+        bytes.div_ceil(self.room().max(1)).max(indices.div_ceil(MOST_SORTED)).max(row.div_ceil(self.block_bytes()))
+    }
+
+    fn carried_scan(&mut self, stage: &Stage, axis: usize, spare: Limits) -> Result<(Method, usize)> {
+        let Stage { node, region, .. } = stage;
+        let (input, block, row) = (&node.inputs()[0], self.block_bytes(), row_bytes(node, region, axis));
+        let rows = region.0[axis].len.max(region.0[axis].start.min(block / row));
+        // The input, the same after the totals so far, and the scan of that.
+        let copies = Memory::footprint((rows + 1).saturating_mul(row)).saturating_mul(3);
+        // The rows before the region may lie in chunks that nobody has read.
+        let limits = Limits { memory: spare.memory.saturating_sub(copies), ..spare };
+        let before = Limits { chunks_are_read: false, ..limits };
+        let mut peak = self.sample(input, region.clone(), Sink::Whole, limits)?.peak;
+        if region.0[axis].start > 0 {
+            let first = region.with(axis, (0..rows.min(region.0[axis].start)).into());
+            peak = peak.max(self.sample(input, first, Sink::Whole, before)?.peak);
+        }
+        Ok((Method::CarriedScan { axis, block, limits }, peak.saturating_add(copies)))
+    }
+
+    fn windowed_gather(&mut self, stage: &Stage, axis: usize, spare: Limits) -> Result<(Method, usize)> {
+        let Stage { node, region, .. } = stage;
+        let (table, indices) = (&node.inputs()[0], &node.inputs()[1]);
+        let len = table.shape()[axis];
+        let window = (self.block_bytes() / row_bytes(node, region, axis)).clamp(1, len);
+        let sorted = Memory::footprint(region.0[axis].len.saturating_mul(INDEX_BYTES - size_of::<i64>()));
+        let limits = Limits { memory: spare.memory.saturating_sub(sorted), chunks_are_read: false, ..spare };
+        let of_indices = self.sample(indices, Region([region.0[axis]][..].into()), Sink::Whole, limits)?;
+        let start = (len - window) / 2;
+        let of_window = self.sample(table, region.with(axis, (start..start + window).into()), Sink::Whole, limits)?;
+        self.reads.add(of_indices.reads, 1.0);
+        self.reads.add(of_window.reads, len.div_ceil(window).min(region.0[axis].len) as f64);
+        Ok((Method::WindowedGather { axis, window, limits }, sorted.saturating_add(of_indices.peak.max(of_window.peak))))
+    }
+}

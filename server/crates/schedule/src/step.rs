@@ -1,0 +1,213 @@
+//! A schedule, as a value.
+
+use std::ops::Range;
+
+use arrayd_graph::{Region, Value};
+use arrayd_tensor::Shape;
+
+use crate::buffers::{BufferId, Buffers};
+use crate::device::Program;
+use crate::plan::Place;
+use crate::template::Template;
+
+/// Steps that compute some values and deliver them in order. It prints as one line for each step.
+pub struct Schedule {
+    /// The steps, in order.
+    pub steps: Vec<Step>,
+    /// The most bytes of the host's memory that they hold at once, beyond what was held when they were scheduled.
+    pub peak: usize,
+    /// About what they read from storage.
+    pub reads: Reads,
+    /// Their [work](crate::Plan::total_work).
+    pub work: usize,
+    pub(crate) ids: usize,
+    pub(crate) sequential: Vec<(usize, usize)>,
+}
+
+impl Schedule {
+    /// Makes `buffers`, which it was scheduled over, ready for its steps.
+    pub fn install(&self, buffers: &mut Buffers<'_>) {
+        buffers.adopt(self.ids, &self.sequential);
+    }
+}
+
+/// What a schedule may use.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// The bytes of the host's memory.
+    pub memory: usize,
+    /// The CPU's threads.
+    pub threads: usize,
+    /// Whether an enclosing step has read the chunks that it needs.
+    pub chunks_are_read: bool,
+}
+
+/// A number of chunks, each counted as often as it is read, and their size once decoded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Reads {
+    /// The chunks.
+    pub chunks: f64,
+    /// Their bytes.
+    pub bytes: f64,
+}
+
+impl Reads {
+    /// Adds `other`, this many times.
+    pub(crate) fn add(&mut self, other: Self, times: f64) {
+        self.chunks += other.chunks * times;
+        self.bytes += other.bytes * times;
+    }
+}
+
+/// One thing to do, and the buffers whose lifetimes end with it.
+pub struct Step {
+    /// What is done.
+    pub action: Action,
+    /// The buffers that no later step reads.
+    pub frees: Vec<BufferId>,
+    /// The host's memory that it takes while it runs, beyond its outputs.
+    pub workspace: usize,
+    pub(crate) reads: Vec<BufferId>,
+}
+
+/// What a [`Step`] does.
+pub enum Action {
+    /// Computes values from what is in memory. If there are several, they have the same tiles, and each thread
+    /// computes the same tile of each in turn, so that what they all read passes through memory once.
+    Compute(Vec<Job>),
+    /// Computes values in one pass over the chunks that they read.
+    OutOfCore(OutOfCore),
+    /// Hands a result to the caller.
+    Deliver(Delivery),
+}
+
+/// A region that a step computes, and where it goes.
+#[derive(Clone, Debug)]
+pub struct Output {
+    /// The node.
+    pub node: Value,
+    /// The part of it.
+    pub region: Region,
+    /// Where it is written.
+    pub target: Target,
+}
+
+impl Output {
+    /// Its size.
+    pub fn bytes(&self) -> usize {
+        self.region.size().saturating_mul(self.node.dtype().size())
+    }
+}
+
+/// Where an [`Output`] is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A new buffer in the host's memory.
+    Host(BufferId),
+    /// A new buffer in the device's own memory.
+    Device(BufferId),
+    /// The slice with this number among those that the caller gives.
+    Caller(usize),
+}
+
+impl Target {
+    /// The new buffer, if it is one.
+    pub fn buffer(self) -> Option<BufferId> {
+        match self {
+            Self::Host(id) | Self::Device(id) => Some(id),
+            Self::Caller(_) => None,
+        }
+    }
+}
+
+/// How one output is computed.
+pub struct Job {
+    /// The output.
+    pub output: Output,
+    /// The way.
+    pub method: Method,
+}
+
+/// The ways to compute an output.
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Method {
+    /// By one run of `program`, whose kernels may share their work among `threads`.
+    Whole { program: Program, threads: usize },
+    /// A tile at a time.
+    Tiles(Box<Tiles>),
+    /// By writing over the buffer `base`, which is the first operand of the only stage of `program`. Unless that can
+    /// be done `in_place`, `base` is copied first.
+    Overwrite { program: Program, base: BufferId, in_place: bool },
+    /// As a [carried scan](crate::Kernel::CarriedScan). If no totals have been carried up to the region, the scan
+    /// is brought there in blocks of `block` bytes. Each block is scheduled within `limits`.
+    CarriedScan { axis: usize, block: usize, limits: Limits },
+    /// As a [windowed gather](crate::Kernel::WindowedGather), with at most `window` positions of the table at a time.
+    /// Each window is scheduled within `limits`.
+    WindowedGather { axis: usize, window: usize, limits: Limits },
+}
+
+/// A region that is cut along its outermost long axis, so that each tile is contiguous in the output.
+pub struct Tiles {
+    /// The axis.
+    pub axis: usize,
+    /// The length of a tile along it. The last may be shorter.
+    pub rows: usize,
+    /// The number of tiles.
+    pub count: usize,
+    /// How many are computed at a time.
+    pub threads: usize,
+    /// The program of the tiles that differ only in their offsets. Any other tile is planned when its turn comes.
+    pub template: Option<Template>,
+    /// Whether the tiles are too large for one program, so that each is a part with a schedule of its own.
+    pub are_parts: bool,
+    /// The scratch memory of each thread.
+    pub scratch: usize,
+    /// What each thread may allocate beyond that.
+    pub workspace: usize,
+    /// What the schedule of a part may use.
+    pub limits: Limits,
+}
+
+impl Tiles {
+    /// The indices along the axis of the tile with this number, in a region that is `len` long there.
+    pub fn rows_of(&self, tile: usize, len: usize) -> Range<usize> {
+        tile * self.rows..len.min((tile + 1) * self.rows)
+    }
+}
+
+/// A pass over chunks. Its [tasks](crate::out_of_core) are found one by one as it runs, from these figures alone.
+pub struct OutOfCore {
+    /// What it computes.
+    pub outputs: Vec<Output>,
+    /// The memory by which it is cut into tasks.
+    pub room: usize,
+    /// The most bytes of chunks that are held or being read at once, unless one task needs more.
+    pub read_ahead: usize,
+    /// About what it reads.
+    pub reads: Reads,
+    /// What the schedule of a task may use.
+    pub limits: Limits,
+}
+
+/// How a result reaches the caller.
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Delivery {
+    /// As one tensor, which is all of the buffer at `place`.
+    Whole { place: Place },
+    /// As this range of the `bytes` of the buffer at `place`. If it `copies` them, the buffer can be freed while the
+    /// last of them are still being sent.
+    Bytes { place: Place, bytes: Range<usize>, batch: usize, copies: bool },
+    /// A slab of `node` at a time, each scheduled within `limits`.
+    Slabs { node: Value, slab: Slab, limits: Limits },
+}
+
+/// The parts in which a streamed result is computed.
+#[derive(Clone, Debug)]
+#[allow(missing_docs, reason = "each variant describes its fields")]
+pub enum Slab {
+    /// [Runs](crate::next_run) of up to `elements` in C order, from position `first` on. They are sent in batches of
+    /// up to `batch` bytes, which are slices of the run unless it `copies` them.
+    Runs { first: usize, elements: usize, batch: usize, copies: bool },
+    /// Boxes of this shape.
+    Boxes(Shape),
+}
