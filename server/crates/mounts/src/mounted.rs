@@ -141,6 +141,22 @@ impl Mounted {
         matches!(storage, Storage::Bucket(_))
     }
 
+    /// See [`Source::read_bytes`](arrayd_source::Source::read_bytes).
+    pub fn read_bytes(&self) -> usize {
+        match &self.reader {
+            Reader::Npy(npy) => npy.read_bytes(),
+            Reader::Zarr(zarr) => zarr.read_bytes(),
+        }
+    }
+
+    /// See [`Source::retained_bytes`](arrayd_source::Source::retained_bytes).
+    pub fn retained_bytes(&self, chunks: usize) -> usize {
+        match &self.reader {
+            Reader::Npy(_) => 0,
+            Reader::Zarr(zarr) => zarr.retained_bytes(chunks),
+        }
+    }
+
     /// Hears that about this many more chunks are to be read.
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
         match &self.reader {

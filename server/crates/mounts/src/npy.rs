@@ -137,6 +137,12 @@ impl Npy {
         &self.file.storage
     }
 
+    /// A member that is read whole is held as it is stored, beside its header and its elements.
+    pub fn read_bytes(&self) -> usize {
+        let stored = Memory::footprint((self.stored.end - self.stored.start) as usize);
+        if self.whole.is_some() { stored.saturating_add(Memory::footprint(self.header_len)) } else { 0 }
+    }
+
     pub fn chunk(
         &self,
         index: &[usize],

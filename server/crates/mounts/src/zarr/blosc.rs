@@ -11,6 +11,11 @@ const HEADER: usize = 16;
 /// More than the state of any decoder that c-blosc makes, which is largest for zstd.
 const DECODER: usize = 256 << 10;
 
+/// What c-blosc allocates for blocks of `block_len` bytes: two of them, and a decoder.
+pub fn scratch_bytes(block_len: usize) -> usize {
+    block_len.saturating_mul(2).saturating_add(DECODER)
+}
+
 /// Returns how much of `out` it has filled.
 pub fn inflate(frame: &[u8], out: &mut [u8], memory: &Memory) -> Result<usize> {
     let cut_short = || damaged("it is not a whole blosc frame");
@@ -21,8 +26,8 @@ pub fn inflate(frame: &[u8], out: &mut [u8], memory: &Memory) -> Result<usize> {
     }
     let room = out.len();
     let out = out.get_mut(..len).ok_or_else(|| too_long(room))?;
-    // c-blosc allocates two blocks, and refuses a block that is longer than `out`.
-    let _scratch = memory.charge(2 * block_len.min(len) + DECODER)?;
+    // c-blosc refuses a block that is longer than `out`.
+    let _scratch = memory.charge(scratch_bytes(block_len.min(len)))?;
     // SAFETY: c-blosc reads no further than the length in the header, which is that of `frame`, and
     // writes at most `len` bytes. Both lengths fit its 32-bit integers. It shares no state between calls.
     #[allow(unsafe_code)]

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::io::Read;
 
 use arrayd_memory::Memory;
-use arrayd_tensor::{BufferMut, Cancel, Error, Result, Tuple, bail, error};
+use arrayd_tensor::{BLOCK_UNIT, BufferMut, Cancel, Error, Result, Tuple, bail, error};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use zarrs_metadata::v3::MetadataV3;
 use zarrs_metadata::{Configuration, Endianness};
@@ -107,6 +107,22 @@ impl Codecs {
     /// The most that `len` bytes take once encoded: exactly that, if nothing compresses them.
     pub fn most_encoded(&self, len: usize) -> usize {
         most_after(&self.stages, len)
+    }
+
+    /// The most that reading and decoding `len` bytes holds at once, beyond the footprint of those.
+    pub fn decode_bytes(&self, len: usize) -> usize {
+        let most = self.most_encoded(len);
+        let buffer = Memory::footprint(most);
+        let buffers = match self.stages.iter().rposition(|&stage| stage != Stage::Crc32c) {
+            // A checksum is cut off in place.
+            None => buffer - Memory::footprint(len),
+            // One compressor, which inflates straight into the result.
+            Some(0) => buffer,
+            // A stage's input and output, and a copy if that output proves short enough for the heap.
+            Some(_) => buffer.saturating_mul(2).saturating_add(BLOCK_UNIT),
+        };
+        let scratch = if self.stages.contains(&Stage::Blosc) { blosc::scratch_bytes(most) } else { 0 };
+        buffers.saturating_add(scratch)
     }
 
     pub fn decode(

@@ -38,6 +38,11 @@ impl Ledger {
         Ok(Self { files: HashMap::new(), is_listed: false, has_doubt: false, charge: memory.charge(0)? })
     }
 
+    /// What it is charged while it knows this many files.
+    pub fn bytes_for(files: usize) -> usize {
+        files.saturating_add(1).saturating_mul(ENTRY)
+    }
+
     /// Whether a listing has been noted. It may have lacked files that exist.
     pub fn is_listed(&self) -> bool {
         self.is_listed
@@ -95,6 +100,6 @@ impl Ledger {
     }
 
     fn reserve(&mut self) -> Result<()> {
-        self.charge.resize(ENTRY * (self.files.len() + 1))
+        self.charge.resize(Self::bytes_for(self.files.len()))
     }
 }

@@ -19,7 +19,7 @@ pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;
 pub use self::packing::mask_for_xarray;
 pub use self::seen::Seen;
-use self::shards::Shards;
+use self::shards::{Sharding, Shards};
 pub use self::version::Dating;
 use self::watch::Watch;
 use crate::mounted::Reader;
@@ -124,6 +124,19 @@ impl Zarr {
 
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
         self.watch.expect(chunks, cancel)
+    }
+
+    pub fn read_bytes(&self) -> usize {
+        let Metadata { grid, codecs, sharding, .. } = &self.metadata;
+        codecs
+            .decode_bytes(grid.chunk_bytes())
+            .saturating_add(sharding.as_ref().map_or(0, Sharding::open_bytes))
+    }
+
+    pub fn retained_bytes(&self, chunks: usize) -> usize {
+        let files = chunks.min(self.watch.files.count());
+        let indexes = self.metadata.sharding.as_ref().map_or(0, |sharding| sharding.retained_bytes(files));
+        indexes.saturating_add(self.watch.retained_bytes(chunks))
     }
 
     pub fn chunk(

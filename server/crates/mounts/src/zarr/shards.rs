@@ -33,6 +33,22 @@ impl Sharding {
         ENTRY * self.chunks.iter().product::<usize>()
     }
 
+    /// How many indexes a handle holds at most.
+    fn most_held(&self) -> usize {
+        (KEPT_BYTES / self.index_len()).clamp(1, KEPT)
+    }
+
+    /// The most that reading one index takes. A read holds its index even if the handle has let go of it.
+    pub fn open_bytes(&self) -> usize {
+        Memory::footprint(self.index_len()).saturating_add(self.index_codecs.decode_bytes(self.index_len()))
+    }
+
+    /// The most that a handle holds after reading the indexes of this many shards.
+    pub fn retained_bytes(&self, shards: usize) -> usize {
+        let index = Memory::footprint(self.index_codecs.most_encoded(self.index_len()));
+        index.saturating_mul(shards.min(self.most_held()))
+    }
+
     /// The place of a chunk in the index of its shard.
     pub fn position(&self, index: &[usize]) -> usize {
         index.iter().zip(&self.chunks).fold(0, |position, (at, count)| position * count + at % count)
@@ -80,7 +96,7 @@ impl Shards {
         cancel: &Cancel,
     ) -> Result<Arc<Shard>> {
         let (codecs, len) = (&sharding.index_codecs, sharding.index_len());
-        let slot = self.slot(file, (KEPT_BYTES / len).clamp(1, KEPT));
+        let slot = self.slot(file, sharding.most_held());
         // Held through the read, so that the threads that want one shard make one request.
         let mut slot = slot.lock();
         if let Some(shard) = &*slot

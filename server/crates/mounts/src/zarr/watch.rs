@@ -79,11 +79,21 @@ impl Watch {
         })
     }
 
+    fn is_worth_listing(&self, requests: usize) -> bool {
+        let pages = self.files.count() / Bucket::PAGE;
+        matches!(self.storage, Storage::Bucket(_)) && requests >= FEW + pages * PER_PAGE
+    }
+
+    /// The most that noting the files of `chunks` more chunks is charged.
+    pub fn retained_bytes(&self, chunks: usize) -> usize {
+        let lists = self.is_worth_listing(self.requests.load(Relaxed).saturating_add(chunks));
+        Ledger::bytes_for(if lists { self.files.count() } else { chunks.min(self.files.count()) })
+    }
+
     /// Hears that `chunks` more are to be read.
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
-        let count = self.files.count();
         let requests = self.requests.fetch_add(chunks, Relaxed).saturating_add(chunks);
-        if matches!(self.storage, Storage::Bucket(_)) && requests >= FEW + count / Bucket::PAGE * PER_PAGE {
+        if self.is_worth_listing(requests) {
             let mut ledger = self.ledger.lock();
             if !ledger.is_listed() {
                 self.list(&mut ledger, cancel)?;
