@@ -2,6 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use arrayd_tensor::{Result, bail};
+
 /// The failures that a budget's users are to pretend. A server arms none.
 #[derive(Debug, Default)]
 pub struct Faults {
@@ -9,6 +11,16 @@ pub struct Faults {
     pub charge: Fault,
     /// Fails a read of a durable array or of a mounted chunk.
     pub read: Fault,
+}
+
+impl Faults {
+    /// Counts a read from storage, and fails if it is the one to fail.
+    pub fn check_read(&self) -> Result<()> {
+        if self.read.strikes() {
+            bail!(Unavailable, "a read failed, as a test asked");
+        }
+        Ok(())
+    }
 }
 
 /// A countdown to one failure.
@@ -28,7 +40,7 @@ impl Fault {
 
     /// Counts an operation, and says whether it is the one to fail.
     #[inline]
-    pub fn strikes(&self) -> bool {
+    pub(crate) fn strikes(&self) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)) == Ok(1)
     }
 }

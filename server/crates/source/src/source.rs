@@ -58,6 +58,10 @@ pub trait Source: Debug + Send + Sync {
     /// [`footprint`](Memory::footprint) of [`Grid::chunk_bytes`]: compressed bytes, a decoder's scratch, an index.
     fn read_bytes(&self) -> usize;
 
+    /// The most that reading `chunks` chunks leaves charged to the request until this handle is dropped, however
+    /// many reads run at once: checksums, the indexes of shards, and what shows whether a file has changed.
+    fn retained_bytes(&self, chunks: usize) -> usize;
+
     /// Fails if the stored numbers are packed in a way that is not understood, so that they give no values.
     fn check_packing(&self) -> Result<()> {
         Ok(())

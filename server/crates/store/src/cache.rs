@@ -36,7 +36,8 @@ pub(crate) struct Cache {
 struct Buffers {
     /// By their ids.
     lent: HashMap<usize, Buffer>,
-    /// By their turns, so the longest unused comes first, and each with the bytes that it holds.
+    /// By their turns, which count up as buffers become idle, so the least recently used comes first. Each comes
+    /// with the bytes that it holds.
     idle: BTreeMap<u64, (Buffer, usize)>,
     /// The turn of each idle buffer, by its id.
     turns: HashMap<usize, u64>,
@@ -181,5 +182,39 @@ mod tests {
         let _charge = memory.charge(100).unwrap();
         assert!(!older.is_alive() && newer.is_alive());
         assert!(memory.charge(150).is_err());
+    }
+
+    #[test]
+    fn a_chunk_is_charged_to_its_only_reader_and_to_nobody_once_it_is_idle() {
+        let memory = Memory::new(300);
+        let cache = Cache::within(&memory);
+        let [first, second] = [(); 2].map(|()| memory.for_request(0));
+        let charged = || [first.held(), second.held(), memory.used()];
+        let chunk = first.alloc(100).unwrap().freeze();
+        let weak = chunk.downgrade();
+        assert!(cache.lend_chunk(&chunk, &first));
+        assert_eq!(charged(), [100, 0, 100]);
+        drop(chunk);
+        assert_eq!(charged(), [0, 0, 0]);
+
+        let chunk = weak.upgrade().unwrap();
+        assert!(cache.lend_chunk(&chunk, &second));
+        assert_eq!(charged(), [0, 100, 100]);
+        assert!(cache.lend_chunk(&chunk, &first));
+        assert_eq!(charged(), [0, 0, 100]);
+    }
+
+    #[test]
+    fn an_idle_array_is_not_lent_out_of_another_requests_reservation() {
+        let memory = Memory::new(300);
+        let cache = Cache::within(&memory);
+        let array = memory.alloc(100).unwrap().freeze();
+        let weak = array.downgrade();
+        assert!(cache.lend_array(&array));
+        drop(array);
+        let request = memory.for_request(0);
+        assert!(request.try_reserve(250, 0));
+        assert!(!cache.lend_array(&weak.upgrade().unwrap()));
+        assert!(request.charge(250).is_ok() && !weak.is_alive());
     }
 }

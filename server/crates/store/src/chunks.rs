@@ -23,7 +23,7 @@ pub struct ChunkCounts {
     pub reused: u64,
 }
 
-/// The chunks of all arrays. Only the cache keeps one alive.
+/// An index of the cached chunks of all arrays. It holds weak handles, so the cache alone decides what stays.
 #[derive(Debug)]
 pub(crate) struct Chunks {
     pub cache: Arc<Cache>,
@@ -35,7 +35,7 @@ pub(crate) struct Chunks {
 #[derive(Debug, Default)]
 struct Index {
     entries: HashMap<Key, Cached>,
-    /// How many were left by the last pruning. At twice that it is time for the next.
+    /// How many entries the last pruning left. The next is due at twice that, so pruning takes amortised constant time.
     alive: usize,
 }
 
@@ -56,7 +56,7 @@ impl Chunks {
         Arc::new(Self { cache, index, read, reused })
     }
 
-    /// Those of one version of an array.
+    /// The chunks of one version of an array.
     pub fn of(self: &Arc<Self>, name: &str, version: u64) -> ArrayChunks {
         ArrayChunks { all: self.clone(), name: name.into(), version }
     }
@@ -80,7 +80,7 @@ impl std::fmt::Debug for ArrayChunks {
 }
 
 impl ArrayChunks {
-    /// The chunk, if it is cached, and the stamp that its source had.
+    /// The chunk, if it is cached, and the version token that its file had.
     pub fn find(&self, index: &[usize]) -> Option<(Tensor, Option<Stamp>)> {
         let known = self.all.index.lock();
         let Cached { dtype, layout, buffer, stamp } = known.entries.get(&self.key(index))?;

@@ -58,16 +58,16 @@ impl Entry {
         }
     }
 
-    pub fn room(&self, name: &str) -> Room {
-        self.elements.room(name)
+    pub fn usage(&self, name: &str) -> Usage {
+        self.elements.usage(name)
     }
 }
 
 impl Elements {
-    pub fn room(&self, name: &str) -> Room {
+    pub fn usage(&self, name: &str) -> Usage {
         match self {
-            Self::InMemory(tensor) => Room::in_memory(name, tensor.buffer().len()),
-            Self::OnDisk(_) => Room::on_disk(name),
+            Self::InMemory(tensor) => Usage::in_memory(name, tensor.buffer().len()),
+            Self::OnDisk(_) => Usage::on_disk(name),
         }
     }
 }
@@ -80,14 +80,14 @@ impl From<Record> for Entry {
 
 /// Bytes of memory that nothing but a deletion or an expiry gives back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Room {
+pub(crate) struct Usage {
     /// For arrays that are only in memory.
     pub stored: usize,
     /// For the entries of durable arrays.
     pub index: usize,
 }
 
-impl Room {
+impl Usage {
     /// The name is held twice: in the entries and in the expiries.
     pub fn in_memory(name: &str, bytes: usize) -> Self {
         Self { stored: bytes.saturating_add(2 * name.len() + ENTRY_BYTES), index: 0 }
@@ -99,7 +99,7 @@ impl Room {
     }
 }
 
-impl Add for Room {
+impl Add for Usage {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -107,7 +107,7 @@ impl Add for Room {
     }
 }
 
-impl Sub for Room {
+impl Sub for Usage {
     type Output = Self;
 
     fn sub(self, other: Self) -> Self {
@@ -115,7 +115,7 @@ impl Sub for Room {
     }
 }
 
-impl Sum for Room {
+impl Sum for Usage {
     fn sum<I: Iterator<Item = Self>>(rooms: I) -> Self {
         rooms.fold(Self::default(), Add::add)
     }

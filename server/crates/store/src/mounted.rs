@@ -7,7 +7,7 @@ use arrayd_tensor::{Cancel, Result, Tensor, bail};
 
 use crate::chunks::ArrayChunks;
 
-/// A mounted array, whose cached chunks count only while their stamps hold.
+/// A mounted array, whose cached chunks are used only while their files have the same version tokens.
 #[derive(Debug)]
 pub(crate) struct MountedSource {
     pub array: Mounted,
@@ -29,7 +29,11 @@ impl Source for MountedSource {
     }
 
     fn read_bytes(&self) -> usize {
-        Memory::footprint(self.grid().chunk_bytes()).saturating_mul(2)
+        self.array.read_bytes()
+    }
+
+    fn retained_bytes(&self, chunks: usize) -> usize {
+        self.array.retained_bytes(chunks)
     }
 
     fn check_packing(&self) -> Result<()> {
@@ -47,6 +51,7 @@ impl Source for MountedSource {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Tensor> {
+        memory.faults().check_read()?;
         let (cached, stamp) = self.chunks.find(index).unzip();
         let mut fetched = self.array.chunk(index, stamp.flatten().as_ref(), memory, cancel)?;
         if let (Fetched::Unchanged, Some(cached)) = (&fetched, cached) {

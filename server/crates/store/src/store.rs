@@ -22,7 +22,7 @@ pub use self::saving::{Content, Write};
 use crate::cache::Cache;
 use crate::chunks::{ChunkCounts, Chunks};
 use crate::disk::{Catalogue, Change, Disk, FileSource};
-use crate::entry::{Elements, Entry, Room};
+use crate::entry::{Elements, Entry, Usage};
 use crate::mounted::MountedSource;
 use crate::table::{Pending, Table};
 use crate::version::Versions;
@@ -52,7 +52,7 @@ type Edit = (String, Option<Entry>);
 impl Store {
     /// An empty store that holds up to `max_stored` bytes, and caches in whatever part of `memory` is free.
     pub fn new(max_stored: usize, memory: &Memory, io: &Io) -> Self {
-        let table = Table::new(Room { stored: max_stored, index: 0 }, Versions::by_clock(), memory);
+        let table = Table::new(Usage { stored: max_stored, index: 0 }, Versions::by_clock(), memory);
         let (table, chunks) = (Arc::new(Mutex::new(table)), Chunks::new(Cache::within(memory)));
         let (mounts, writer, caller) = Default::default();
         Self { table, disk: None, mounts, writer, chunks, memory: memory.clone(), io: io.clone(), caller }
@@ -63,17 +63,17 @@ impl Store {
     pub fn open(path: &Path, max_stored: usize, memory: &Memory, io: &Io) -> Result<Self> {
         let empty = Self::new(max_stored, memory, io);
         let (disk, contents) = Disk::open(path, empty.chunks.cache.clone(), memory, io)?;
-        let limits = Room { stored: max_stored, index: memory.limit() / INDEX_PARTS };
+        let limits = Usage { stored: max_stored, index: memory.limit() / INDEX_PARTS };
         let mut table = Table::new(limits, Versions::above(contents.ceiling), memory);
         for (name, record) in contents.arrays {
             table.set(name, Some(record.into()));
         }
         let store = Self { table: Arc::new(Mutex::new(table)), disk: Some(Arc::new(disk)), ..empty };
-        store.tend_disk().map(|()| store)
+        store.maintain_disk().map(|()| store)
     }
 
     /// The same store with these mounts, unless one would hide a stored array. Saves that a crash left
-    /// unfinished there are kept or removed.
+    /// unfinished there are completed or removed.
     pub fn with_mounts(self, mounts: Mounts) -> Result<Self> {
         for mount in mounts.names() {
             let (table, inside) = (self.table(), format!("{mount}/"));
@@ -101,7 +101,7 @@ impl Store {
         self.mounts.covers(name)
     }
 
-    /// Whether an array with this ttl would be kept on disk.
+    /// Whether an array with this ttl would be stored on disk.
     pub fn is_durable(&self, ttl: Option<Duration>) -> bool {
         self.disk.is_some() && ttl.is_none()
     }
@@ -118,6 +118,7 @@ impl Store {
         self.writer.catch_up(name, cancel)?;
         if self.is_mounted(name) {
             check_name(name)?;
+            memory.faults().check_read()?;
             let array = match version {
                 Some(version) => self.mounts.open_at(name, version, memory, cancel)?,
                 None => self.mounts.open(name, memory, cancel)?,
@@ -146,8 +147,8 @@ impl Store {
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
     pub fn renew(&self, prefix: &str) -> usize {
         let mut table = self.table();
-        let mortal = table.reached(prefix, "", self.caller).filter(|(_, entry)| entry.ttl.is_some());
-        let names: Vec<_> = mortal.map(|(name, _)| name.clone()).collect();
+        let expiring = table.visible_under(prefix, "", self.caller).filter(|(_, entry)| entry.ttl.is_some());
+        let names: Vec<_> = expiring.map(|(name, _)| name.clone()).collect();
         for name in &names {
             table.renew(name);
         }
@@ -174,7 +175,7 @@ impl Store {
         }
         let (prefix, caller) = (prefix.to_owned(), self.caller);
         self.remove(move |table| {
-            Ok(table.reached(&prefix, "", caller).map(|(name, _)| name.clone()).collect())
+            Ok(table.visible_under(&prefix, "", caller).map(|(name, _)| name.clone()).collect())
         })
         .await
     }
@@ -196,18 +197,18 @@ impl Store {
 
     /// Frees the memory of expired arrays, and the files that their last readers have let go of.
     /// It blocks.
-    pub fn sweep(&self) {
+    pub fn maintain(&self) {
         drop(self.table());
         self.chunks.cache.collect_unread();
-        // The catalogue logs its own failures, and the next sweep tries again.
-        let _ = self.tend_disk();
+        // The catalogue logs its own failures, and the next call tries again.
+        let _ = self.maintain_disk();
     }
 
-    fn tend_disk(&self) -> Result<()> {
+    fn maintain_disk(&self) -> Result<()> {
         let Some(disk) = &self.disk else { return Ok(()) };
         disk.remove_unused_files();
         let Some(mut catalogue) = disk.catalogue.try_lock() else { return Ok(()) };
-        catalogue.settle()?;
+        catalogue.undo_failed_commit()?;
         catalogue.remove_forgotten_requests()?;
         let Some(ceiling) = self.table().versions.wanted() else { return Ok(()) };
         catalogue.reserve_versions(ceiling)?;
@@ -231,7 +232,7 @@ impl Store {
         {
             let mut table = self.table();
             let names = select(&table)?;
-            if table.is_free_to_change(names.iter().map(String::as_str), Room::default()) {
+            if table.is_free_to_change(names.iter().map(String::as_str), Usage::default()) {
                 let count = names.len();
                 names.into_iter().for_each(|name| table.set(name, None));
                 return Ok(count);
@@ -279,7 +280,7 @@ fn apply(
     let changes = edits.iter().map(change).collect();
     table.pending = Pending {
         names: edits.iter().map(|(name, _)| name.clone()).collect(),
-        room: edits.iter().filter_map(|(name, entry)| Some(entry.as_ref()?.room(name))).sum(),
+        usage: edits.iter().filter_map(|(name, entry)| Some(entry.as_ref()?.usage(name))).sum(),
     };
     let committed = MutexGuard::unlocked(&mut table, || catalogue.commit(changes, request));
     table.pending = Pending::default();

@@ -7,7 +7,7 @@ use std::time::Instant;
 use arrayd_memory::Memory;
 use arrayd_tensor::{ByteCount, Result, bail, error};
 
-use crate::entry::{Entry, Room};
+use crate::entry::{Entry, Usage};
 use crate::version::Versions;
 use crate::{Caller, check_name, temporary};
 
@@ -16,12 +16,12 @@ pub(crate) struct Table {
     entries: BTreeMap<String, Entry>,
     /// The entries that will expire, soonest first.
     expiries: BTreeSet<(Instant, String)>,
-    limits: Room,
+    limits: Usage,
     /// The sum over the entries.
-    pub taken: Room,
+    pub taken: Usage,
     pub versions: Versions,
     pub pending: Pending,
-    /// Is told of `taken`, which no request can wait for.
+    /// The budget is told of `taken`, since those bytes do not come free for a request that waits.
     memory: Memory,
 }
 
@@ -29,18 +29,18 @@ pub(crate) struct Table {
 #[derive(Debug, Default)]
 pub(crate) struct Pending {
     pub names: HashSet<String>,
-    pub room: Room,
+    pub usage: Usage,
 }
 
 /// What a write asks of the table.
 pub(crate) struct Claim<'a> {
     pub name: &'a str,
-    pub room: Room,
+    pub usage: Usage,
     pub if_version: Option<u64>,
 }
 
 impl Table {
-    pub fn new(limits: Room, versions: Versions, memory: &Memory) -> Self {
+    pub fn new(limits: Usage, versions: Versions, memory: &Memory) -> Self {
         let (entries, expiries, taken, pending) = Default::default();
         Self { entries, expiries, limits, taken, versions, pending, memory: memory.clone() }
     }
@@ -72,7 +72,7 @@ impl Table {
     }
 
     /// Those of the entries [`under`](Self::under) a prefix that `caller` may list, renew or delete by it.
-    pub fn reached<'a>(
+    pub fn visible_under<'a>(
         &'a self,
         prefix: &'a str,
         after: &'a str,
@@ -98,15 +98,15 @@ impl Table {
 
     /// Refuses writes that `caller` could not all make now.
     pub fn check<'a>(&self, claims: impl IntoIterator<Item = Claim<'a>>, caller: Caller) -> Result<()> {
-        let mut rooms = BTreeMap::new();
-        for Claim { name, room, if_version } in claims {
+        let mut usages = BTreeMap::new();
+        for Claim { name, usage, if_version } in claims {
             check_name(name)?;
             self.check_owner(name, caller)?;
             check_version(name, if_version, self.entry(name).map(|entry| entry.version))?;
-            rooms.insert(name, room);
+            usages.insert(name, usage);
         }
-        let freed: Room = rooms.keys().filter_map(|name| Some(self.entry(name)?.room(name))).sum();
-        let (needed, others) = (rooms.into_values().sum::<Room>(), self.taken - freed);
+        let freed: Usage = usages.keys().filter_map(|name| Some(self.entry(name)?.usage(name))).sum();
+        let (needed, others) = (usages.into_values().sum::<Usage>(), self.taken - freed);
 
         let free = self.limits.stored.saturating_sub(others.stored);
         if needed.stored > free {
@@ -127,12 +127,12 @@ impl Table {
         Ok(())
     }
 
-    /// Whether these names can change at once, to entries in memory that take `room`: the catalogue
+    /// Whether these names can change at once, to entries in memory that take `usage`: the catalogue
     /// has none of them, and what is pending stays valid.
-    pub fn is_free_to_change<'a>(&self, mut names: impl Iterator<Item = &'a str>, room: Room) -> bool {
-        let Pending { names: pending, room: promised } = &self.pending;
+    pub fn is_free_to_change<'a>(&self, mut names: impl Iterator<Item = &'a str>, usage: Usage) -> bool {
+        let Pending { names: pending, usage: pending_usage } = &self.pending;
         let is_durable = |name| self.entry(name).and_then(Entry::record).is_some();
-        (promised.stored == 0 || (self.taken + *promised + room).stored <= self.limits.stored)
+        (pending_usage.stored == 0 || (self.taken + *pending_usage + usage).stored <= self.limits.stored)
             && !names.any(|name| pending.contains(name) || is_durable(name))
     }
 
@@ -140,23 +140,23 @@ impl Table {
     pub fn set(&mut self, name: String, entry: Option<Entry>) {
         self.remove(&name);
         let Some(entry) = entry else { return };
-        self.set_taken(self.taken + entry.room(&name));
-        let mortal = entry.ttl.map(|_| name.clone());
+        self.set_taken(self.taken + entry.usage(&name));
+        let expiring = entry.ttl.map(|_| name.clone());
         self.entries.insert(name, entry);
-        if let Some(name) = mortal {
+        if let Some(name) = expiring {
             self.renew(&name);
         }
     }
 
     fn remove(&mut self, name: &str) {
         let Some((name, entry)) = self.entries.remove_entry(name) else { return };
-        self.set_taken(self.taken - entry.room(&name));
+        self.set_taken(self.taken - entry.usage(&name));
         if let Some(expires) = entry.expires {
             self.expiries.remove(&(expires, name));
         }
     }
 
-    fn set_taken(&mut self, taken: Room) {
+    fn set_taken(&mut self, taken: Usage) {
         self.taken = taken;
         self.memory.set_stored(taken.stored + taken.index);
     }

@@ -1,4 +1,4 @@
-//! The life of one array's file, which outlasts its name for as long as a request may yet read it.
+//! One array's file. It stays on disk after its array is replaced or deleted, for as long as a request may read it.
 
 use std::fs::File;
 use std::io;
@@ -10,11 +10,11 @@ use arrayd_source::IoThreads;
 use arrayd_tensor::{Buffer, DType, Error, Result, Shape, Tensor, WeakBuffer, byte_size, error};
 use parking_lot::Mutex;
 
-use super::Home;
+use super::DiskContext;
 use super::directory::array_path;
-use super::encoding::Seal;
+use super::encoding::Footer;
 use super::reader::Reader;
-use crate::entry::Room;
+use crate::entry::Usage;
 
 /// An array is read whole if it takes at most one of this many parts of the memory.
 const WHOLE_PARTS: usize = 4;
@@ -23,37 +23,37 @@ const WHOLE_PARTS: usize = 4;
 /// which this makes a small share of the work.
 const PART_BYTES: usize = 16 << 20;
 
-/// A handle on a file. Dropping it discards the file, unless the catalogue lists that.
+/// A handle on a file. Dropping it discards the file, unless the catalogue lists the file.
 #[derive(Debug)]
 pub(crate) struct ArrayFile {
     pub dtype: DType,
     pub shape: Shape,
     pub(super) id: u64,
-    pub(super) seal: Seal,
+    pub(super) footer: Footer,
     is_listed: AtomicBool,
     /// The elements, while the cache or a request has them.
     buffer: Mutex<Option<WeakBuffer>>,
-    home: Arc<Home>,
-    /// For this, and for its entries in the table and the cache.
+    context: Arc<DiskContext>,
+    /// Covers this handle, and the array's entries in the table and the cache.
     _charge: Charge,
 }
 
 impl ArrayFile {
     /// A file that the catalogue lists.
     pub(super) fn listed(
-        home: &Arc<Home>,
+        context: &Arc<DiskContext>,
         id: u64,
         name: &str,
         dtype: DType,
         shape: Shape,
-        seal: Seal,
+        footer: Footer,
     ) -> Result<Self> {
-        let _charge = home.memory.charge(Room::on_disk(name).index)?;
-        let (is_listed, buffer, home) = (true.into(), Mutex::default(), home.clone());
-        Ok(Self { dtype, shape, id, seal, is_listed, buffer, home, _charge })
+        let _charge = context.memory.charge(Usage::on_disk(name).index)?;
+        let (is_listed, buffer, context) = (true.into(), Mutex::default(), context.clone());
+        Ok(Self { dtype, shape, id, footer, is_listed, buffer, context, _charge })
     }
 
-    /// The same file, which has the elements of `buffer`.
+    /// Notes that `buffer` has the file's elements, so that it can be cached and no read is needed.
     pub(super) fn holding(mut self, buffer: &Buffer) -> Self {
         *self.buffer.get_mut() = Some(buffer.downgrade());
         self
@@ -62,7 +62,7 @@ impl ArrayFile {
     /// The array: from the cache, or else with a buffer that reads the file when it is fetched.
     /// There is none if it is not cached and too large to read whole.
     pub fn tensor(self: &Arc<Self>, name: &str) -> Result<Option<Tensor>> {
-        let Home { cache, memory, .. } = &*self.home;
+        let DiskContext { cache, memory, .. } = &*self.context;
         let len = byte_size(self.dtype, &self.shape)?;
         let mut known = self.buffer.lock();
         // An unread buffer holds this file, so the cache must not hold one of a file that is unlisted.
@@ -77,7 +77,8 @@ impl ArrayFile {
         if len > memory.limit() / WHOLE_PARTS {
             return Ok(None);
         }
-        let (file, name) = (self.clone(), name.to_owned());
+        let file = self.clone();
+        let name = name.to_owned();
         let buffer = Buffer::deferred(len, memory, move |out| file.read_whole(&name, out));
         *known = Some(buffer.downgrade());
         lend(&buffer);
@@ -87,17 +88,21 @@ impl ArrayFile {
     /// Reads all of the elements: on several threads, if there are enough of them.
     fn read_whole(&self, name: &str, out: &mut [u8]) -> Result<()> {
         let reader = self.open(name)?;
-        let read =
-            |start, part: &mut [u8]| reader.read(start, part).map_err(|cause| self.unreadable(name, &cause));
         if out.len() <= PART_BYTES {
-            return read(0, out);
+            return self.read(name, &reader, 0, out);
         }
-        self.threads()?
-            .for_each(out.chunks_mut(PART_BYTES).enumerate(), |(at, part)| read(at * PART_BYTES, part))
+        let parts = out.chunks_mut(PART_BYTES).enumerate();
+        self.threads()?.for_each(parts, |(at, part)| self.read(name, &reader, at * PART_BYTES, part))
+    }
+
+    /// Fills `out` with the elements from byte `start` on.
+    pub(super) fn read(&self, name: &str, reader: &Reader, start: usize, out: &mut [u8]) -> Result<()> {
+        self.context.memory.faults().check_read()?;
+        reader.read(start, out).map_err(|cause| self.unreadable(name, &cause))
     }
 
     pub(super) fn threads(&self) -> Result<&IoThreads> {
-        self.home.io.threads(false)
+        self.context.io.threads(false)
     }
 
     /// Notes whether the catalogue lists the file. Only such a file's elements are worth caching.
@@ -105,21 +110,21 @@ impl ArrayFile {
         let known = self.buffer.lock();
         self.is_listed.store(is_listed, Relaxed);
         match known.as_ref().and_then(WeakBuffer::upgrade) {
-            Some(buffer) if is_listed => _ = self.home.cache.lend_array(&buffer),
-            Some(buffer) => self.home.cache.forget(&buffer),
+            Some(buffer) if is_listed => _ = self.context.cache.lend_array(&buffer),
+            Some(buffer) => self.context.cache.forget(&buffer),
             None => {}
         }
     }
 
     pub(super) fn open(&self, name: &str) -> Result<Reader> {
         let len = byte_size(self.dtype, &self.shape)?;
-        let file = File::open(self.home.directory.join(&array_path(self.id)));
-        let opened = file.and_then(|file| Reader::open(file, self.seal, self.dtype, len));
+        let file = File::open(self.context.directory.join(&array_path(self.id)));
+        let opened = file.and_then(|file| Reader::open(file, self.footer, self.dtype, len));
         opened.map_err(|cause| self.unreadable(name, &cause))
     }
 
     /// Logs a failed read, and gives the error for it.
-    pub(super) fn unreadable(&self, name: &str, cause: &io::Error) -> Error {
+    fn unreadable(&self, name: &str, cause: &io::Error) -> Error {
         let path = array_path(self.id);
         tracing::error!(array = name, file = path, "an array cannot be read: {cause}");
         error!(Unavailable, "its file {path} cannot be read: {cause}").about(format_args!("array {name:?}"))
@@ -129,7 +134,7 @@ impl ArrayFile {
 impl Drop for ArrayFile {
     fn drop(&mut self) {
         if !*self.is_listed.get_mut() {
-            self.home.directory.discard(self.id);
+            self.context.directory.discard(self.id);
         }
     }
 }

@@ -11,8 +11,8 @@ use redb::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::encoding::Seal;
-use super::{ArrayFile, Home, unwritable};
+use super::encoding::Footer;
+use super::{ArrayFile, DiskContext, unwritable};
 
 /// Goes up with any change to the directory that an older server would misread.
 const FORMAT: u64 = 1;
@@ -32,7 +32,7 @@ const ARRAYS: TableDefinition<&str, &str> = TableDefinition::new("arrays");
 /// A catalogue has no such table until it needs one.
 const REQUESTS: TableDefinition<u128, bool> = TableDefinition::new("requests");
 
-/// It is read once, and then only written.
+/// redb's page cache. It can be small, since the catalogue is read only at the start.
 const CACHE_BYTES: usize = 2 << 20;
 
 #[derive(Deserialize, Serialize)]
@@ -41,7 +41,7 @@ struct Row<'a> {
     file: u64,
     dtype: &'a str,
     shape: Vec<usize>,
-    footer: Seal,
+    footer: Footer,
 }
 
 /// A durable array.
@@ -72,41 +72,43 @@ pub(crate) struct Catalogue {
     database: Option<Database>,
     /// The changes of a transaction that failed. They may have reached the disk all the same, so
     /// their files stay until they are undone.
-    doubtful: Vec<Change>,
-    /// The request that those were to commit.
-    doubtful_request: Option<RequestId>,
-    /// What the table of requests holds, and those of its rows that are no longer needed.
+    in_doubt: Vec<Change>,
+    /// The request whose saves to mounts that transaction was to commit.
+    in_doubt_request: Option<RequestId>,
+    /// A copy of the table of requests.
     requests: HashMap<RequestId, bool>,
+    /// The rows of that table that are no longer needed, and have yet to be removed.
     forgotten: Vec<RequestId>,
-    home: Arc<Home>,
+    context: Arc<DiskContext>,
 }
 
 impl Catalogue {
     /// Opens the catalogue. If there is none, it makes one only if the directory `is_empty` of arrays.
-    pub(super) fn open(home: &Arc<Home>, is_empty: bool) -> Result<(Self, Contents)> {
-        let path = home.directory.join(FILE);
+    pub(super) fn open(context: &Arc<DiskContext>, is_empty: bool) -> Result<(Self, Contents)> {
+        let path = context.directory.join(FILE);
         if !path.try_exists().map_err(unreadable)? {
             if !is_empty {
                 bail!(Unavailable, "it has arrays' files but no {FILE}; restore that, or move them away");
             }
-            create(home).map_err(failed)?;
+            create(context).map_err(failed)?;
         }
-        let opened = home.directory.with_spare(|| {
+        let opened = context.directory.with_spare(|| {
             let mut database = builder().open(&path)?;
             // Files that it does not list are about to be removed, so it must be right.
             database.check_integrity().map(|_| database)
         });
         let database = opened.map_err(unreadable)?;
-        let contents = read(&database, home)?;
+        let contents = read(&database, context)?;
         let requests = read_requests(&database).map_err(unreadable)?;
-        let (doubtful, doubtful_request, forgotten) = Default::default();
-        let (database, home) = (Some(database), home.clone());
-        Ok((Self { database, doubtful, doubtful_request, requests, forgotten, home }, contents))
+        let (in_doubt, in_doubt_request, forgotten) = Default::default();
+        let (database, context) = (Some(database), context.clone());
+        Ok((Self { database, in_doubt, in_doubt_request, requests, forgotten, context }, contents))
     }
 
-    /// Refuses to let more be stored while that could leave no room to delete it again.
+    /// Call this before writing an array's file. It fails unless the spare file is in place, since a disk that filled
+    /// up without that would have no room to record a deletion.
     pub fn prepare(&mut self) -> Result<()> {
-        self.settle().and_then(|()| self.home.directory.hold_spare())
+        self.undo_failed_commit().and_then(|()| self.context.directory.hold_spare())
     }
 
     /// Makes all of the changes durable, and commits `request` with them, or does none of that.
@@ -114,18 +116,18 @@ impl Catalogue {
         if request.is_none() && changes.iter().all(|change| change.old.is_none() && change.new.is_none()) {
             return Ok(());
         }
-        self.settle()?;
-        let home = self.home.clone();
+        self.undo_failed_commit()?;
+        let context = self.context.clone();
         let old_files = || changes.iter().flat_map(|change| &change.old).map(|record| record.file.id);
-        old_files().for_each(|id| home.directory.mark(id));
+        old_files().for_each(|id| context.directory.mark(id));
         let rows = || changes.iter().map(|change| (&*change.name, &change.new));
         let committed = self.transact(|transaction| {
             write_rows(transaction, rows()).and_then(|()| write_request(transaction, request, true))
         });
         if let Err(error) = committed {
-            home.directory.unmark(old_files());
-            (self.doubtful, self.doubtful_request) = (changes, request);
-            return self.settle().and(Err(error));
+            context.directory.unmark(old_files());
+            (self.in_doubt, self.in_doubt_request) = (changes, request);
+            return self.undo_failed_commit().and(Err(error));
         }
         self.requests.extend(request.map(|id| (id, true)));
         // Of several changes to one name, only the last has left its file listed.
@@ -135,21 +137,21 @@ impl Catalogue {
             new.iter().for_each(|record| record.file.set_listed(true));
             listed.extend(new.iter().map(|record| record.file.id));
         }
-        home.directory.unmark(listed);
+        context.directory.unmark(listed);
         Ok(())
     }
 
     /// Undoes whatever a failed transaction may have done.
-    pub fn settle(&mut self) -> Result<()> {
-        if self.doubtful.is_empty() {
+    pub fn undo_failed_commit(&mut self) -> Result<()> {
+        if self.in_doubt.is_empty() {
             return Ok(());
         }
-        let (doubtful, request) = (std::mem::take(&mut self.doubtful), self.doubtful_request.take());
-        let rows = || doubtful.iter().map(|change| (&*change.name, &change.old));
+        let (in_doubt, request) = (std::mem::take(&mut self.in_doubt), self.in_doubt_request.take());
+        let rows = || in_doubt.iter().map(|change| (&*change.name, &change.old));
         let undone = self.transact(|transaction| {
             write_rows(transaction, rows()).and_then(|()| write_request(transaction, request, false))
         });
-        undone.inspect_err(|_| (self.doubtful, self.doubtful_request) = (doubtful, request))
+        undone.inspect_err(|_| (self.in_doubt, self.in_doubt_request) = (in_doubt, request))
     }
 
     /// Notes a request that has not committed yet, and whose saves to mounts depend on this catalogue.
@@ -160,7 +162,7 @@ impl Catalogue {
 
     /// Whether the request has committed, if it was added and that is not in doubt.
     pub fn has_committed(&self, id: RequestId) -> Option<bool> {
-        self.requests.get(&id).copied().filter(|_| self.doubtful_request != Some(id))
+        self.requests.get(&id).copied().filter(|_| self.in_doubt_request != Some(id))
     }
 
     pub fn forget_request(&mut self, id: RequestId) {
@@ -188,9 +190,9 @@ impl Catalogue {
 
     /// Commits `edit`, which must be harmless to repeat: a second try has the spare room.
     fn transact(&mut self, edit: impl Fn(&WriteTransaction) -> Result<(), redb::Error>) -> Result<()> {
-        let Self { database, home, .. } = self;
-        let committed = home.directory.with_spare(|| {
-            let open = database.take().map_or_else(|| builder().open(home.directory.join(FILE)), Ok)?;
+        let Self { database, context, .. } = self;
+        let committed = context.directory.with_spare(|| {
+            let open = database.take().map_or_else(|| builder().open(context.directory.join(FILE)), Ok)?;
             commit(&open, &edit).map(|()| *database = Some(open))
         });
         committed.inspect_err(|cause| tracing::error!("{FILE} cannot be written: {cause}")).map_err(failed)
@@ -215,16 +217,16 @@ fn commit(
     Ok(transaction.commit()?)
 }
 
-fn create(home: &Home) -> Result<(), redb::Error> {
-    home.directory.remove(NEW_FILE);
-    commit(&builder().create(home.directory.join(NEW_FILE))?, |transaction| {
+fn create(context: &DiskContext) -> Result<(), redb::Error> {
+    context.directory.remove(NEW_FILE);
+    commit(&builder().create(context.directory.join(NEW_FILE))?, |transaction| {
         transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT)?;
         Ok(transaction.open_table(ARRAYS).map(drop)?)
     })?;
-    Ok(home.directory.rename(NEW_FILE, FILE)?)
+    Ok(context.directory.rename(NEW_FILE, FILE)?)
 }
 
-fn read(database: &Database, home: &Arc<Home>) -> Result<Contents> {
+fn read(database: &Database, context: &Arc<DiskContext>) -> Result<Contents> {
     let transaction = database.begin_read().map_err(unreadable)?;
     let settings = transaction.open_table(SETTINGS).map_err(unreadable)?;
     let setting =
@@ -238,7 +240,7 @@ fn read(database: &Database, home: &Arc<Home>) -> Result<Contents> {
         let (name, row) = pair.map_err(unreadable)?;
         let Row { version, file, dtype, shape, footer } =
             serde_json::from_str(row.value()).map_err(unreadable)?;
-        let file = ArrayFile::listed(home, file, name.value(), dtype.parse()?, shape.into(), footer)
+        let file = ArrayFile::listed(context, file, name.value(), dtype.parse()?, shape.into(), footer)
             .map_err(|error| error.about("the index of its arrays does not fit in memory"))?;
         arrays.push((name.value().to_owned(), Record { version, file: Arc::new(file) }));
     }
@@ -272,7 +274,7 @@ fn write_rows<'a>(
         match record {
             Some(Record { version, file }) => {
                 let (dtype, shape) = (file.dtype.name(), file.shape.to_vec());
-                let row = Row { version: *version, file: file.id, dtype, shape, footer: file.seal };
+                let row = Row { version: *version, file: file.id, dtype, shape, footer: file.footer };
                 arrays.insert(name, &*serde_json::to_string(&row).map_err(io::Error::from)?)?
             }
             None => arrays.remove(name)?,
@@ -323,14 +325,14 @@ mod tests {
         let new = Some(Record { version: 2, file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap() });
         let files = || {
             disk.remove_unused_files();
-            disk.home.directory.file_ids("arrays").unwrap().len()
+            disk.context.directory.file_ids("arrays").unwrap().len()
         };
         let mut catalogue = disk.catalogue.lock();
         catalogue.transact(|transaction| write_rows(transaction, [("a", &new)].into_iter())).unwrap();
-        (catalogue.database, catalogue.doubtful) = (None, vec![Change { name: "a".into(), old: None, new }]);
+        (catalogue.database, catalogue.in_doubt) = (None, vec![Change { name: "a".into(), old: None, new }]);
         assert_eq!(files(), 1);
-        catalogue.settle().unwrap();
+        catalogue.undo_failed_commit().unwrap();
         assert_eq!(files(), 0);
-        assert!(read(catalogue.database.as_ref().unwrap(), &disk.home).unwrap().arrays.is_empty());
+        assert!(read(catalogue.database.as_ref().unwrap(), &disk.context).unwrap().arrays.is_empty());
     }
 }

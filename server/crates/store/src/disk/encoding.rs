@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 pub(super) const CHECKSUMS_KEY: &str = "arrayd:crc32";
 pub(super) const BLOCK: usize = 1 << 20;
 
-/// What the catalogue keeps to recognise a file by: the place and the checksum of its footer.
+/// The place and the checksum of a file's footer, by which the catalogue recognises the file.
 #[derive(Clone, Copy, Debug, Default, Deserialize, Serialize)]
-pub(super) struct Seal {
+pub(super) struct Footer {
     pub offset: usize,
     pub len: usize,
     pub crc32: u32,

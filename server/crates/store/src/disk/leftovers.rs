@@ -20,7 +20,7 @@ const MAGIC: &[u8; 6] = b"ARROW1";
 
 /// Sorts out the `present` files, and brings back the `listed` ones that were set aside. Gives the highest
 /// number of a file that stays aside.
-pub(super) fn sort_out(
+pub(super) fn reconcile(
     directory: &Directory,
     present: &HashSet<u64>,
     listed: &HashSet<u64>,

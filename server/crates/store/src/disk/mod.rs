@@ -35,12 +35,12 @@ use crate::version::RESERVE;
 pub(crate) struct Disk {
     /// Its lock puts changes in order, and is taken before the table's.
     pub catalogue: Mutex<Catalogue>,
-    home: Arc<Home>,
+    context: Arc<DiskContext>,
 }
 
 /// What the files of arrays share.
 #[derive(Debug)]
-struct Home {
+struct DiskContext {
     directory: Directory,
     cache: Arc<Cache>,
     memory: Memory,
@@ -50,28 +50,28 @@ struct Home {
 impl Disk {
     /// Locks the directory, reads the catalogue and deals with the files that it does not list.
     pub fn open(path: &Path, cache: Arc<Cache>, memory: &Memory, io: &Io) -> Result<(Self, Contents)> {
-        let home = Arc::new(Home {
+        let context = Arc::new(DiskContext {
             directory: Directory::open(path)?,
             cache,
             memory: memory.clone(),
             io: io.clone(),
         });
-        let present = home.directory.file_ids(ARRAYS)?;
-        let (catalogue, mut contents) = Catalogue::open(&home, present.is_empty())?;
+        let present = context.directory.file_ids(ARRAYS)?;
+        let (catalogue, mut contents) = Catalogue::open(&context, present.is_empty())?;
         let listed = contents.arrays.iter().map(|(_, record)| record.file.id).collect();
         // A later catalogue gave these files their numbers, and may have given versions up to its own ceiling.
-        if let Some(newest) = leftovers::sort_out(&home.directory, &present, &listed)? {
+        if let Some(newest) = leftovers::reconcile(&context.directory, &present, &listed)? {
             contents.ceiling = contents.ceiling.max(newest.min(1 << 52) + RESERVE);
         }
         tracing::info!("{} durable arrays in {path:?}", contents.arrays.len());
-        Ok((Self { catalogue: Mutex::new(catalogue), home }, contents))
+        Ok((Self { catalogue: Mutex::new(catalogue), context }, contents))
     }
 
     pub fn begin(&self, id: u64, name: &str, dtype: DType, shape: &[usize]) -> Result<FileDraft> {
-        FileDraft::begin(&self.home, id, Header { name: name.to_owned(), dtype, shape: shape.into() })
+        FileDraft::begin(&self.context, id, Header { name: name.to_owned(), dtype, shape: shape.into() })
     }
 
-    /// Writes and syncs the file of a compact tensor, and keeps that as its cached elements.
+    /// Writes and syncs the file of a compact tensor, whose buffer then serves as the array's cached elements.
     pub fn write(&self, id: u64, name: &str, tensor: &Tensor, cancel: &Cancel) -> Result<Arc<ArrayFile>> {
         tensor.buffer().fetch()?;
         let mut draft = self.begin(id, name, tensor.dtype(), tensor.shape())?;
@@ -81,11 +81,11 @@ impl Disk {
 
     /// Makes the names of new files as durable as their contents.
     pub fn sync_files(&self) -> Result<()> {
-        self.home.directory.sync_files()
+        self.context.directory.sync_files()
     }
 
     pub fn remove_unused_files(&self) {
-        self.home.directory.remove_discarded();
+        self.context.directory.remove_discarded();
     }
 }
 

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use arrayd_formats::FileMap;
 use arrayd_tensor::DType;
 
-use super::encoding::{BLOCK, CHECKSUMS_KEY, Seal};
+use super::encoding::{BLOCK, CHECKSUMS_KEY, Footer};
 
 /// An open file whose footer has been verified. Any number of threads may read it at once.
 #[derive(Debug)]
@@ -27,25 +27,26 @@ pub(super) struct Reader {
 
 impl Reader {
     /// Opens a file that holds `len` bytes of elements.
-    pub fn open(file: File, seal: Seal, dtype: DType, len: usize) -> io::Result<Self> {
-        let (found, written) = (file.metadata()?.len(), seal.offset as u64 + seal.len as u64);
+    pub fn open(file: File, place: Footer, dtype: DType, len: usize) -> io::Result<Self> {
+        let (found, written) = (file.metadata()?.len(), place.offset as u64 + place.len as u64);
         if found != written {
             return Err(corrupt(format_args!("it has {found} bytes, and {written} were written")));
         }
-        let mut footer = vec![0; seal.len];
-        file.read_exact_at(&mut footer, seal.offset as u64)?;
-        if crc32fast::hash(&footer) != seal.crc32 {
+        let mut footer = vec![0; place.len];
+        file.read_exact_at(&mut footer, place.offset as u64)?;
+        if crc32fast::hash(&footer) != place.crc32 {
             return Err(corrupt("its footer does not match its checksum"));
         }
         let map = FileMap::new(&footer).map_err(corrupt)?;
         let digits = map.metadata(CHECKSUMS_KEY).unwrap_or_default();
         let checksum = |block: usize| u32::from_str_radix(digits.get(8 * block..8 * block + 8)?, 16).ok();
-        let checksums = (0..seal.offset.div_ceil(BLOCK)).map(checksum).collect::<Option<_>>();
+        let checksums = (0..place.offset.div_ceil(BLOCK)).map(checksum).collect::<Option<_>>();
         let checksums = checksums.ok_or_else(|| corrupt("it lacks checksums"))?;
         let batches =
-            map.headers().map(|place| Ok(place.map_err(corrupt)?.end)).collect::<io::Result<_>>()?;
+            map.headers().map(|header| Ok(header.map_err(corrupt)?.end)).collect::<io::Result<_>>()?;
 
-        let (end, is_packed) = (seal.offset, dtype == DType::Bool);
+        let end = place.offset;
+        let is_packed = dtype == DType::Bool;
         let mut reader = Self { file, end, checksums, batches, batch_len: len, len, is_packed };
         if let Some(Ok(first)) = map.headers().next().filter(|_| reader.batches.len() > 1) {
             let (mut scan, mut header) = (Scan::around(first.start, &reader), vec![0; first.len()]);
@@ -85,7 +86,8 @@ impl Reader {
     }
 }
 
-/// A pass over whole blocks. What it has read counts only once their ends are reached.
+/// A forward pass over the file that checks each block's checksum at the block's end. So bytes that it has read are
+/// verified only after [`finish_block`](Self::finish_block).
 struct Scan<'a> {
     reader: &'a Reader,
     at: usize,

@@ -39,7 +39,7 @@ impl FileSource {
         if let Some((reader, _)) = &*opened {
             return Ok(reader.clone());
         }
-        let charge = memory.charge(2 * self.file.seal.len)?;
+        let charge = memory.charge(self.retained_bytes(1))?;
         Ok(opened.insert((Arc::new(self.file.open(&self.chunks.name)?), charge)).0.clone())
     }
 
@@ -71,7 +71,12 @@ impl Source for FileSource {
     }
 
     fn read_bytes(&self) -> usize {
-        2 * self.file.seal.len
+        0
+    }
+
+    /// The footer, and the checksums and offsets that are parsed from it.
+    fn retained_bytes(&self, _: usize) -> usize {
+        2 * self.file.footer.len
     }
 
     fn expect(&self, _: usize, _: &Cancel) -> Result<()> {
@@ -89,11 +94,11 @@ impl Source for FileSource {
         if let Some(chunk) = self.chunks.find(index).and_then(|(chunk, _)| self.chunks.reuse(chunk, memory)) {
             return Ok(chunk);
         }
-        let (dtype, start) = (self.grid.dtype, self.start(index)?);
+        let dtype = self.grid.dtype;
+        let start = self.start(index)?;
         let shape = self.grid.inside(index);
         let mut bytes = memory.alloc(byte_size(dtype, &shape)?)?;
-        let read = self.reader(memory)?.read(start * dtype.size(), &mut bytes);
-        read.map_err(|cause| self.file.unreadable(&self.chunks.name, &cause))?;
+        self.file.read(&self.chunks.name, &*self.reader(memory)?, start * dtype.size(), &mut bytes)?;
         self.chunks.count_read();
         let chunk = Tensor::dense(dtype, &shape, bytes.freeze())?;
         if worth_caching {
@@ -102,7 +107,7 @@ impl Source for FileSource {
         Ok(chunk)
     }
 
-    /// Each chunk has been held to its checksums already.
+    /// Each chunk was verified against its checksums as it was read.
     fn verify(&self, _: &Cancel) -> Result<()> {
         Ok(())
     }

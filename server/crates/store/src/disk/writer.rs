@@ -10,10 +10,10 @@ use arrayd_tensor::{Cancel, Result};
 use bytes::Bytes;
 
 use super::directory::array_path;
-use super::encoding::{BLOCK, CHECKSUMS_KEY, Seal};
-use super::{ArrayFile, Home, unwritable};
+use super::encoding::{BLOCK, CHECKSUMS_KEY, Footer};
+use super::{ArrayFile, DiskContext, unwritable};
 
-/// A sync cannot be cancelled and holds up those of other requests, so none is left more than this.
+/// A sync cannot be cancelled and holds up those of other requests, so a file is synced after this many blocks.
 const BLOCKS_PER_SYNC: usize = 32;
 
 /// The memory that each block takes by the time that the footer is built.
@@ -40,16 +40,17 @@ impl std::fmt::Debug for FileDraft {
 }
 
 impl FileDraft {
-    pub(super) fn begin(home: &Arc<Home>, id: u64, header: Header) -> Result<Self> {
-        let encoder = Encoder::new(Format::Arrow, &header, false, &home.memory)?;
+    pub(super) fn begin(context: &Arc<DiskContext>, id: u64, header: Header) -> Result<Self> {
+        let encoder = Encoder::new(Format::Arrow, &header, false, &context.memory)?;
         let len = encoder.encoded_len().unwrap_or_default() as usize;
-        home.directory.check_room(len)?;
-        let _footer = home.memory.charge(len / BLOCK * FOOTER_PER_BLOCK)?;
-        let array = ArrayFile::listed(home, id, &header.name, header.dtype, header.shape, Seal::default())?;
-        let file = File::create_new(home.directory.join(&array_path(id))).map_err(unwritable)?;
+        context.directory.check_room(len)?;
+        let _footer = context.memory.charge(len / BLOCK * FOOTER_PER_BLOCK)?;
+        let array =
+            ArrayFile::listed(context, id, &header.name, header.dtype, header.shape, Footer::default())?;
+        let file = File::create_new(context.directory.join(&array_path(id))).map_err(unwritable)?;
         array.set_listed(false);
         // Until it has its footer, the file shows by itself that it is unfinished.
-        home.directory.mark(id);
+        context.directory.mark(id);
         let (index, len, block, checksums) = Default::default();
         let mut sink = Sink { file: BufWriter::new(file), index, len, block, checksums };
         sink.write(FileIndex::OPENING)?;
@@ -79,7 +80,7 @@ impl FileDraft {
         let mut pieces = Vec::new();
         encoder.finish(&mut pieces)?;
         sink.pass(&mut pieces)?;
-        array.seal = sink.seal()?;
+        array.footer = sink.finish()?;
         Ok(array)
     }
 }
@@ -119,13 +120,13 @@ impl Sink {
         self.checksums += &format!("{:08x}", std::mem::take(&mut self.block).finalize());
     }
 
-    fn seal(mut self) -> Result<Seal> {
+    fn finish(mut self) -> Result<Footer> {
         if !self.len.is_multiple_of(BLOCK) {
             self.end_block();
         }
         let (footer, file) = (self.index.footer(&[(CHECKSUMS_KEY, &self.checksums)])?, &mut self.file);
         let written = file.write_all(&footer).and_then(|()| file.flush());
         written.and_then(|()| file.get_ref().sync_all()).map_err(unwritable)?;
-        Ok(Seal { offset: self.len, len: footer.len(), crc32: crc32fast::hash(&footer) })
+        Ok(Footer { offset: self.len, len: footer.len(), crc32: crc32fast::hash(&footer) })
     }
 }

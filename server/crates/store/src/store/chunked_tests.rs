@@ -77,14 +77,14 @@ fn source(store: &Store, name: &str) -> Arc<dyn Source> {
 }
 
 /// The bytes of each chunk, in C order.
-fn chunks(source: &dyn Source, worth_keeping: bool, memory: &Memory) -> Vec<Result<Vec<u8>>> {
+fn chunks(source: &dyn Source, worth_caching: bool, memory: &Memory) -> Vec<Result<Vec<u8>>> {
     let Grid { shape, chunk, .. } = source.grid();
     let indices = shape.iter().zip(chunk).fold(vec![vec![]], |starts, (len, &chunk)| {
         let longer = |start: Vec<usize>| (0..len.div_ceil(chunk)).map(move |at| [&start[..], &[at]].concat());
         starts.into_iter().flat_map(longer).collect()
     });
     let read = |index: Vec<usize>| {
-        let chunk = source.chunk(&index, worth_keeping, memory, &Cancel::default())?;
+        let chunk = source.chunk(&index, worth_caching, memory, &Cancel::default())?;
         Ok(chunk.dense_bytes().unwrap().to_vec())
     };
     indices.into_iter().map(read).collect()
@@ -134,6 +134,49 @@ fn small_and_empty_streamed_arrays_load_whole() {
 }
 
 #[test]
+fn an_array_that_is_read_whole_in_parts_is_verified_to_its_last_part() {
+    for dtype in [DType::Bool, DType::Int16] {
+        let (root, shape) = (tempdir().unwrap(), [3, 11_500_003 / dtype.size()]);
+        let store = open(&root, 256 * MIB);
+        commit(&store, vec![streamed(&store, "a", dtype, &shape)]).unwrap();
+        let request = store.memory.for_request(0);
+        let tensor = tests::get(&store, "a", None).unwrap();
+        tensor.buffer().fetch_for(&request).unwrap();
+        assert!(tensor.buffer()[..] == sample(dtype, &shape));
+        assert_eq!(request.held(), Memory::footprint(tensor.buffer().len()));
+        drop((tensor, store));
+
+        let mut bytes = fs::read(only_file(&root)).unwrap();
+        let near_end = bytes.len() / 200 * 199;
+        bytes[near_end] ^= 1;
+        fs::write(only_file(&root), bytes).unwrap();
+        let tensor = tests::get(&open(&root, 256 * MIB), "a", None).unwrap();
+        assert!(tensor.buffer().fetch().unwrap_err().message().contains("do not match their checksums"));
+    }
+}
+
+#[test]
+fn a_read_takes_no_more_than_its_source_says() {
+    let (root, folder) = (tempdir().unwrap(), tempdir().unwrap());
+    let store = mounted(open(&root, 8 * MIB), &folder).unwrap();
+    commit(&store, vec![streamed(&store, "a", DType::UInt8, &[5 * MIB])]).unwrap();
+    commit_with_zarr(&store, vec![zarr("rw/x")], 100_000).unwrap();
+    for name in ["a", "ro/x"] {
+        let request = store.memory.for_request(0);
+        let Loaded::Chunked { source, .. } = store.load(name, None, &request, &Cancel::default()).unwrap().0
+        else {
+            panic!("{name} is whole")
+        };
+        let opened = request.held();
+        let count = chunks(&*source, true, &request).into_iter().map(Result::unwrap).count();
+        let chunk = Memory::footprint(source.grid().chunk_bytes());
+        assert!(request.held() <= opened + source.retained_bytes(count));
+        let most = opened + source.retained_bytes(count) + chunk + source.read_bytes();
+        assert!((chunk..=most).contains(&request.peak()), "{name}");
+    }
+}
+
+#[test]
 fn a_corrupt_block_fails_only_the_chunks_that_touch_it() {
     let root = tempdir().unwrap();
     let store = open(&root, 8 * MIB);
@@ -154,12 +197,12 @@ fn a_source_outlives_its_name_and_keeps_only_what_is_worth_it() {
     commit(&store, vec![streamed(&store, "a", DType::UInt8, &[4 * MIB])]).unwrap();
     let source = source(&store, "a");
     wait(store.delete("a", None)).unwrap();
-    for (worth_keeping, read, reused) in [(false, 2, 0), (true, 4, 0), (false, 4, 2)] {
-        assert!(joined(chunks(&*source, worth_keeping, &store.memory)) == sample(DType::UInt8, &[4 * MIB]));
+    for (worth_caching, read, reused) in [(false, 2, 0), (true, 4, 0), (false, 4, 2)] {
+        assert!(joined(chunks(&*source, worth_caching, &store.memory)) == sample(DType::UInt8, &[4 * MIB]));
         assert_eq!(store.chunk_counts(), ChunkCounts { read, reused });
     }
     drop(source);
-    store.sweep();
+    store.maintain();
     assert_eq!(files(root.path()), 0);
 }
 

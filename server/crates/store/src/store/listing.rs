@@ -74,7 +74,7 @@ impl Store {
         // One more than the page holds shows whether another follows.
         let mut arrays: Vec<_> = self
             .table()
-            .reached(prefix, after, self.caller)
+            .visible_under(prefix, after, self.caller)
             .take(size + 1)
             .map(|(name, entry)| entry.metadata(name))
             .collect();
@@ -144,7 +144,7 @@ impl Store {
         .await
     }
 
-    /// Waits until no request that a crash interrupted stands in part in the mount of `name`.
+    /// Waits until every save that a crash interrupted in the mount of `name` has been completed or removed.
     async fn catch_up(&self, name: &str, cancel: &Cancel) -> Result<()> {
         if !self.mounts.is_writable(name) {
             return Ok(());
@@ -161,12 +161,12 @@ impl Store {
     ) -> Result<T> {
         let (mounts, memory, token) = (self.mounts.clone(), self.memory.for_request(0), cancel.clone());
         let task = tokio::task::spawn_blocking(move || look(&mounts, &memory, &token));
-        let mut waiter = Waiter(Some(cancel));
+        let mut guard = StopOnDrop(Some(cancel));
         let finished = match cancel.deadline() {
             Some(deadline) => tokio::time::timeout_at(deadline.into(), task).await.ok(),
             None => Some(task.await),
         };
-        waiter.0.take();
+        guard.0.take();
         match finished {
             Some(Ok(result)) => result,
             // The panic hook has logged why.
@@ -192,10 +192,10 @@ fn share(cancel: &Cancel, at_most: Duration) -> Cancel {
     Cancel::after(now, at_most.min(left - left / 4))
 }
 
-/// Stops the work that it is still waiting for when it is dropped.
-struct Waiter<'a>(Option<&'a Cancel>);
+/// Stops the token, if it still has it when it is dropped.
+struct StopOnDrop<'a>(Option<&'a Cancel>);
 
-impl Drop for Waiter<'_> {
+impl Drop for StopOnDrop<'_> {
     fn drop(&mut self) {
         self.0.inspect(|cancel| cancel.stop());
     }

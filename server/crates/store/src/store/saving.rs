@@ -13,7 +13,7 @@ use arrayd_tensor::{Cancel, DType, Result, Tensor, bail};
 
 use super::{Edit, Store, apply};
 use crate::disk::Disk;
-use crate::entry::{Elements, Entry, Room};
+use crate::entry::{Elements, Entry, Usage};
 use crate::table::{Claim, Table};
 use crate::{Caller, FileDraft, Metadata, NewZarr, ZarrBatch, check_name, temporary};
 
@@ -24,7 +24,7 @@ pub struct Write {
     pub name: String,
     /// The value.
     pub content: Content,
-    /// How long to keep it without use.
+    /// How long it lasts without being used.
     pub ttl: Option<Duration>,
     /// The version that it must replace; 0 if the name must be new.
     pub if_version: Option<u64>,
@@ -60,8 +60,9 @@ impl Store {
         if_version: Option<u64>,
     ) -> Result<()> {
         if !self.is_mounted(name) {
-            let room = if self.is_durable(ttl) { Room::on_disk(name) } else { Room::in_memory(name, bytes) };
-            return self.table().check([Claim { name, room, if_version }], self.caller);
+            let usage =
+                if self.is_durable(ttl) { Usage::on_disk(name) } else { Usage::in_memory(name, bytes) };
+            return self.table().check([Claim { name, usage, if_version }], self.caller);
         }
         check_name(name)?;
         if !self.mounts.is_writable(name) {
@@ -119,16 +120,16 @@ impl Store {
         };
         if let Some(placed) = writes.iter().map(in_memory).collect::<Option<Vec<_>>>() {
             let mut table = self.table();
-            let room = placed.iter().map(|write| write.claim().room).sum();
-            if table.is_free_to_change(placed.iter().map(|write| &*write.name), room) {
+            let usage = placed.iter().map(|write| write.claim().usage).sum();
+            if table.is_free_to_change(placed.iter().map(|write| &*write.name), usage) {
                 return set_in_memory(&mut table, placed, self.caller);
             }
         }
         let cancel = cancel.clone();
-        self.blocking(move |store| store.commit_slowly(writes, batch, &cancel)).await
+        self.blocking(move |store| store.commit_blocking(writes, batch, &cancel)).await
     }
 
-    fn commit_slowly(
+    fn commit_blocking(
         &self,
         writes: Vec<Write>,
         batch: Option<ZarrBatch>,
@@ -149,20 +150,20 @@ impl Store {
             placed.push(Placed { name, elements, ttl, if_version });
         }
         disk.map_or(Ok(()), Disk::sync_files)?;
-        let Some(mut batch) = batch else { return self.enter(placed, None, cancel) };
+        let Some(mut batch) = batch else { return self.commit_to_table(placed, None, cancel) };
 
-        // So that a Zarr array seldom shows for a moment, only to be taken back.
+        // The check is repeated at the commit. Made here too, it spares publishing Zarr arrays only to take them back.
         self.table().check(placed.iter().map(Placed::claim), self.caller)?;
         let published = batch.publish(cancel)?;
         let mut saved = match self.disk.as_deref().filter(|_| !placed.is_empty()) {
             Some(disk) => {
                 disk.catalogue.lock().add_request(batch.id())?;
                 batch.follow_commit_log(cancel)?;
-                self.enter(placed, Some(batch.id()), cancel)?
+                self.commit_to_table(placed, Some(batch.id()), cancel)?
             }
             None => {
                 batch.commit(cancel)?;
-                if placed.is_empty() { Vec::new() } else { self.enter(placed, None, cancel)? }
+                if placed.is_empty() { Vec::new() } else { self.commit_to_table(placed, None, cancel)? }
             }
         };
         batch.keep();
@@ -196,7 +197,7 @@ impl Store {
     }
 
     /// Makes the writes in the catalogue, if there is one, and in the table.
-    fn enter(
+    fn commit_to_table(
         &self,
         placed: Vec<Placed>,
         request: Option<RequestId>,
@@ -213,7 +214,7 @@ impl Store {
 
 impl Placed {
     fn claim(&self) -> Claim<'_> {
-        Claim { name: &self.name, room: self.elements.room(&self.name), if_version: self.if_version }
+        Claim { name: &self.name, usage: self.elements.usage(&self.name), if_version: self.if_version }
     }
 }
 

@@ -68,7 +68,7 @@ fn a_replaced_value_makes_room_and_a_refused_one_leaves_the_old() {
     assert_eq!(commit(&store, vec![write("a", 100_001)]).unwrap_err().code(), Code::StorageFull);
     assert_eq!(wait(store.describe("a", &Cancel::default())).unwrap().shape[..], [70_000]);
     wait(store.delete("a", None)).unwrap();
-    assert_eq!(store.table().taken, Room::default());
+    assert_eq!(store.table().taken, Usage::default());
 }
 
 #[test]
@@ -81,8 +81,8 @@ fn empty_arrays_fill_the_store_too() {
 #[test]
 fn use_and_renewal_put_off_expiry_but_describing_does_not() {
     let store = Store::new(1 << 20, &Memory::unlimited(), &Io::new(2));
-    let mortal = ["described", "read", "renewed"].map(|name| Write { ttl: Some(HOUR), ..write(name, 1) });
-    commit(&store, mortal.into_iter().chain([write("remains", 1)]).collect()).unwrap();
+    let expiring = ["described", "read", "renewed"].map(|name| Write { ttl: Some(HOUR), ..write(name, 1) });
+    commit(&store, expiring.into_iter().chain([write("remains", 1)]).collect()).unwrap();
     let written = Instant::now();
     while Instant::now() == written {}
     wait(store.describe("described", &Cancel::default())).unwrap();
@@ -114,12 +114,12 @@ fn a_reader_keeps_an_unread_array_that_is_replaced_or_deleted() {
     let [a, b] = ["a", "b"].map(|name| get(&store, name, None).unwrap().buffer().clone());
     commit(&store, vec![write("a", 1)]).unwrap();
     wait(store.delete("b", None)).unwrap();
-    store.sweep();
+    store.maintain();
     assert_eq!((a.resident(), files(root.path())), (None, 3));
     a.fetch().unwrap();
     assert_eq!(a[..], [7; 3]);
     drop(b);
-    store.sweep();
+    store.maintain();
     assert_eq!(files(root.path()), 1);
 }
 
@@ -139,7 +139,7 @@ fn a_cancelled_or_refused_commit_leaves_no_file() {
 fn a_pending_change_keeps_its_names_and_its_room() {
     let store = Store::new(10_000, &Memory::unlimited(), &Io::new(2));
     let mut table = store.table();
-    table.pending = Pending { names: ["a".to_owned()].into(), room: Room::in_memory("a", 5000) };
-    let is_free = |name, bytes| table.is_free_to_change([name].into_iter(), Room::in_memory(name, bytes));
+    table.pending = Pending { names: ["a".to_owned()].into(), usage: Usage::in_memory("a", 5000) };
+    let is_free = |name, bytes| table.is_free_to_change([name].into_iter(), Usage::in_memory(name, bytes));
     assert_eq!([is_free("a", 0), is_free("b", 5000), is_free("b", 100)], [false, false, true]);
 }
