@@ -5,7 +5,6 @@ use std::time::Instant;
 use arrayd_engine::{Engine, catalogue, find_op};
 use arrayd_proto::{read_request, tensor_decoder, v1};
 use arrayd_request::{Arg, Request};
-use arrayd_store::Caller;
 use arrayd_tensor::{Error, Result, bail};
 use tonic::{Response, Status, Streaming};
 
@@ -18,7 +17,7 @@ use crate::tasks::bulk;
 use crate::upload::{Inputs, Upload};
 
 /// Runs and plans programs.
-pub struct Compute(pub Engine);
+pub struct Compute;
 
 #[tonic::async_trait]
 impl v1::compute_server::Compute for Compute {
@@ -41,8 +40,8 @@ impl v1::compute_server::Compute for Compute {
         request: tonic::Request<v1::RunRequest>,
     ) -> Result<Response<v1::PlanResponse>, Status> {
         let plan = async {
-            let Job { request, received, caller, .. } = self.read_unary(request)?;
-            messages::plan(self.0.for_caller(caller).plan(request, received).await?)
+            let Job { request, received, engine, .. } = self.read_unary(request)?;
+            messages::plan(engine.plan(request, received).await?)
         };
         finish(plan.await)
     }
@@ -71,25 +70,24 @@ struct Job {
     request: Request,
     style: Style,
     received: Instant,
-    caller: Caller,
+    engine: Engine,
     right: Right,
 }
 
 impl Compute {
     async fn start(
         &self,
-        Job { request, style, received, caller, right }: Job,
+        Job { request, style, received, engine, right }: Job,
     ) -> Result<Response<Responses>> {
-        let reply =
-            self.0.for_caller(caller).run(request, results::terms(style, received, right, &self.0)).await?;
-        results::respond(reply, None, style, received, &self.0).await
+        let reply = engine.run(request, results::terms(style, received, right, &engine)).await?;
+        results::respond(reply, None, style, received, &engine).await
     }
 
     fn read(&self, call: &Call, message: v1::RunRequest) -> Result<Job> {
         let style = results::style(message.encoding, message.flat)?;
-        let mut request = bulk(call.longest_message() / 4, || read_request(message, self.0.memory()))?;
+        let mut request = bulk(call.longest_message() / 4, || read_request(message, call.engine.memory()))?;
         request.timeout = request.timeout.into_iter().chain(call.timeout).min();
-        Ok(Job { request, style, received: call.received, caller: call.caller, right: call.right })
+        Ok(Job { request, style, received: call.received, engine: call.engine.clone(), right: call.right })
     }
 
     fn read_unary(&self, request: tonic::Request<v1::RunRequest>) -> Result<Job> {
@@ -104,7 +102,7 @@ impl Compute {
             bail!(InvalidArgument, "the first message of an exchange must have the \"request\"")
         };
         let mut job = self.read(&call, first)?;
-        let mut inputs = Inputs::new(self.0.memory())?;
+        let mut inputs = Inputs::new(call.engine.memory())?;
         inputs.extend(std::mem::take(&mut job.request.inputs))?;
 
         let mut open: Option<Input> = None;
@@ -115,7 +113,7 @@ impl Compute {
             if !input.is_empty() && open.as_ref().is_none_or(|open| open.name != input) {
                 open.take().map_or(Ok(()), |ended| ended.finish(&mut inputs))?;
                 let decoder =
-                    tensor_decoder(encoding, &dtype, &shape, self.0.memory()).map_err(about(&input))?;
+                    tensor_decoder(encoding, &dtype, &shape, call.engine.memory()).map_err(about(&input))?;
                 open = Some(Input { name: input, upload: Upload::new(decoder) });
             }
             match &mut open {

@@ -57,12 +57,11 @@ impl Grpc {
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         };
         // `call` limits the size of messages, so that the refusal is one of arrayd's own.
-        let routes =
-            Routes::new(ComputeServer::new(Compute(engine.clone())).max_decoding_message_size(usize::MAX))
-                .add_service(ArraysServer::new(Arrays(engine.clone())).max_decoding_message_size(usize::MAX))
-                .add_service(health.max_decoding_message_size(MAX_QUESTION))
-                .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_QUESTION))
-                .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_QUESTION));
+        let routes = Routes::new(ComputeServer::new(Compute).max_decoding_message_size(usize::MAX))
+            .add_service(ArraysServer::new(Arrays).max_decoding_message_size(usize::MAX))
+            .add_service(health.max_decoding_message_size(MAX_QUESTION))
+            .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_QUESTION))
+            .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_QUESTION));
         Ok(Self { routes: routes.prepare(), engine: engine.clone(), reporter })
     }
 

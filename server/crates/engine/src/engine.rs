@@ -59,7 +59,7 @@ pub struct Config {
 
 /// The worker pool, the memory budget and the store. Clones share them, and each acts for one caller.
 #[derive(Clone)]
-pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Caller);
+pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Caller, Memory);
 
 pub(crate) struct Shared {
     pub config: Config,
@@ -72,12 +72,6 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    /// A handle on the budget for a request, which holds its inputs already.
-    pub fn memory_for(&self, request: &Request) -> Memory {
-        let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
-        self.memory.for_request(request.inputs.iter().map(bytes).sum())
-    }
-
     /// The device that a request asks for, or else the server's.
     pub fn device_of(&self, request: &Request) -> Device {
         if request.device == Device::Auto { self.config.device } else { request.device }
@@ -151,13 +145,14 @@ impl Engine {
             let shared = shared.clone();
             std::thread::spawn(move || shared.write_behind.run());
         }
-        Ok(Self(shared, Caller::default()))
+        let memory = shared.memory.clone();
+        Ok(Self(shared, Caller::default(), memory))
     }
 
-    /// A handle whose requests see the temporary arrays of `caller`, and no others.
+    /// A handle for one request, which sees the temporary arrays of `caller` and has its own account in the budget.
     #[must_use]
     pub fn for_caller(&self, caller: Caller) -> Self {
-        Self(self.0.clone(), caller)
+        Self(self.0.clone(), caller, self.0.memory.for_request(0))
     }
 
     /// The GPU, or why there is none.
@@ -165,9 +160,9 @@ impl Engine {
         self.0.gpu.clone().map(|gpu| gpu.to_string())
     }
 
-    /// The budget that request bodies are charged to as well.
+    /// The account that the request's body and reply are charged to, or the server's own outside any request.
     pub fn memory(&self) -> &Memory {
-        &self.0.memory
+        &self.2
     }
 
     /// The stored arrays, as this handle's caller sees them.
@@ -199,13 +194,13 @@ impl Engine {
     pub async fn admit(&self, bytes: usize, cancel: &Cancel) -> Result<Reservation> {
         self.0
             .admission
-            .reserve(&self.memory().for_request(0), bytes, Instant::now() + PATIENCE, cancel)
+            .reserve(self.memory(), self.memory().held() + bytes, Instant::now() + PATIENCE, cancel)
             .await
     }
 
     /// Drops expired arrays, unused files and idle pooled memory. Call it about once a second.
     pub fn sweep(&self) {
-        self.store().sweep();
+        self.store().maintain();
         self.memory().trim(POOL_IDLE);
         self.0.gpu.iter().for_each(|gpu| gpu.trim(POOL_IDLE));
     }
@@ -221,7 +216,9 @@ impl Engine {
         prepare: impl Fn(Attempt<'_>) -> Result<Option<T>> + Send + Sync + 'static,
     ) -> Result<(T, Running)> {
         let (shared, guard) = (self.0.clone(), StopOnDrop(self.deadline(received, request.timeout)));
-        let (memory, cancel) = (shared.memory_for(&request), guard.0.clone());
+        let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
+        let memory = self.memory().for_request(request.inputs.iter().map(bytes).sum());
+        let cancel = guard.0.clone();
         if is_short(&request) {
             let attempt = Attempt {
                 shared: &shared,
@@ -267,7 +264,7 @@ impl Engine {
                 (prepared, _) => {
                     let prepared =
                         prepared?.ok_or_else(|| error!(Internal, "a blocking thread gave a request up"))?;
-                    ticket.try_resize(0);
+                    ticket.try_resize(bytes.min(3 * batch_bytes(memory.limit())));
                     return Ok((
                         prepared,
                         Running { shared: self.0.clone(), memory, guard, ticket: Some(ticket) },

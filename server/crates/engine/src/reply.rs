@@ -174,7 +174,6 @@ impl Reply {
             let computed = finish(coming, &guard.0).await;
             self.coming = None;
             let (producer, batch) = computed?;
-            ticket.iter().for_each(|ticket| _ = ticket.try_resize(0));
             match (batch, memory.take_shortfall()) {
                 // It is too late to refuse, so the reply waits for memory, ahead of all new work.
                 (Err(error), Some(wanted)) if error.code() == Code::Unavailable => {

@@ -94,7 +94,7 @@ fn replay(
     device: Device,
     out: &mut [u8],
 ) -> Result<()> {
-    let (memory, cancel) = (shared.memory_for(request), Cancel::default());
+    let (memory, cancel) = (shared.memory.for_request(0), Cancel::default());
     let attempt = Attempt { shared, request, memory: &memory, cancel: &cancel, thread: Thread::Blocking };
     let mut host = RequestHost::new(attempt, device, Saving::Replayed)?;
     host.loaded = loaded.clone();
