@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Reservation};
+use arrayd_memory::Memory;
 use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use axum::body::{Body, BodyDataStream, HttpBody};
 use bytes::Bytes;
@@ -13,13 +14,16 @@ use hyper::http::request::Parts;
 /// How long the rest of a refused upload is read and thrown away.
 const LINGER: Duration = Duration::from_secs(30);
 
-/// While others want memory, an upload must be on course to end within so many laps. One of unknown
-/// length must bring so many bytes in each.
-const LAP: Duration = Duration::from_secs(1);
-const LAPS_TO_FINISH: usize = 5;
-const LEAST_LAP: usize = 256 << 10;
+/// An upload's rate is measured over each period of this much waiting for the client.
+const PERIOD: Duration = Duration::from_secs(1);
 
-/// A body from this length needs to be admitted.
+/// While others want memory, an upload must be on course to end within this many periods.
+const PERIODS_TO_FINISH: usize = 5;
+
+/// The bytes that an upload of unknown length must then bring in each period.
+const LEAST_PER_PERIOD: usize = 256 << 10;
+
+/// A body of at least this length waits for a reservation before it is read.
 const LONG: usize = 1 << 20;
 
 /// By this many bytes, a decoder has seen its header and taken its memory.
@@ -34,11 +38,12 @@ pub struct Incoming {
     pieces: Option<BodyDataStream>,
     length: Option<usize>,
     received: usize,
-    lap: Lap,
+    period: Period,
     engine: Engine,
-    ticket: Option<Reservation>,
+    /// Lasts until the body ends, so that other requests wait for this one's memory and do not count as alone.
+    reservation: Option<Reservation>,
     cancel: Cancel,
-    /// The client sends nothing until the body is first read.
+    /// Whether the client waits for `100 Continue`, and so sends nothing until the body is first read.
     held_back: bool,
 }
 
@@ -49,9 +54,9 @@ impl Incoming {
             length: body.size_hint().exact().and_then(|length| length.try_into().ok()),
             pieces: (!body.is_end_stream()).then(|| body.into_data_stream()),
             received: 0,
-            lap: Lap::new(0, engine),
+            period: Period::new(0, engine),
             engine: engine.clone(),
-            ticket: None,
+            reservation: None,
             cancel,
             held_back: head.headers.contains_key(EXPECT),
         }
@@ -67,18 +72,20 @@ impl Incoming {
         if self.pieces.is_none() {
             return Ok(None);
         }
-        // One that could never fit is left for its decoder to refuse by name.
-        let limit = self.engine.memory().limit();
-        if let (None, Some(length @ LONG..)) = (&self.ticket, self.length.filter(|&length| length <= limit)) {
-            self.ticket = Some(self.engine.admit(length, &self.cancel).await?);
-        } else if self.received >= HEADER {
-            self.ticket.iter().for_each(|ticket| _ = ticket.try_resize(0));
+        if self.received >= HEADER {
+            // The decoder has charged what the header announced, so the rest of the reservation is not needed.
+            self.reservation.iter().for_each(|reservation| _ = reservation.try_resize(0));
+        } else if let (None, Some(length @ LONG..)) = (&self.reservation, self.length)
+            // A body that could never fit is left for its decoder to refuse, which can say why.
+            && length <= self.engine.memory().capacity()
+        {
+            self.reservation = Some(self.engine.admit(Memory::footprint(length), &self.cancel).await?);
         }
         self.held_back = false;
         let piece = self.receive().await?;
         match &piece {
             Some(Ok(bytes)) => self.received += bytes.len(),
-            _ => (self.pieces, self.ticket) = (None, None),
+            _ => (self.pieces, self.reservation) = (None, None),
         }
         piece.transpose().map_err(|cause| error!(InvalidArgument, "the upload was cut short: {cause}"))
     }
@@ -91,31 +98,32 @@ impl Incoming {
             self.cancel.check()?;
             let Some(pieces) = &mut self.pieces else { return Ok(None) };
             let asked = Instant::now();
-            let look = (asked + LAP.saturating_sub(self.lap.waited)).min(began + self.engine.stall());
-            let look = self.cancel.deadline().map_or(look, |deadline| deadline.min(look));
-            let piece = tokio::time::timeout_at(look.into(), pieces.next()).await;
-            self.lap.waited += asked.elapsed();
+            let wake_at =
+                (asked + PERIOD.saturating_sub(self.period.waited)).min(began + self.engine.stall());
+            let wake_at = self.cancel.deadline().map_or(wake_at, |deadline| deadline.min(wake_at));
+            let piece = tokio::time::timeout_at(wake_at.into(), pieces.next()).await;
+            self.period.waited += asked.elapsed();
             match piece {
                 Ok(piece) => return Ok(piece),
                 Err(_) if began.elapsed() >= self.engine.stall() => {
                     self.pieces = None;
                     bail!(DeadlineExceeded, "the upload stalled: nothing came for {:?}", self.engine.stall());
                 }
-                Err(_) => self.cancel.check().and_then(|()| self.end_lap())?,
+                Err(_) => self.cancel.check().and_then(|()| self.end_period())?,
             }
         }
     }
 
-    /// Refuses an upload whose last lap was too slow for the others who want memory.
-    fn end_lap(&mut self) -> Result<()> {
-        let lap = std::mem::replace(&mut self.lap, Lap::new(self.received, &self.engine));
+    /// Refuses an upload whose last period was too slow for the others who want memory.
+    fn end_period(&mut self) -> Result<()> {
+        let period = std::mem::replace(&mut self.period, Period::new(self.received, &self.engine));
         let least = match self.length {
             Some(..LONG) => 0,
-            Some(length) => length.saturating_sub(lap.received) / LAPS_TO_FINISH,
-            None => LEAST_LAP,
+            Some(length) => length.saturating_sub(period.received) / PERIODS_TO_FINISH,
+            None => LEAST_PER_PERIOD,
         };
-        let is_crowded = self.engine.queued() > 0 || self.lap.shortages > lap.shortages;
-        if is_crowded && self.received - lap.received < least {
+        let is_crowded = self.engine.queued() > 0 || self.period.shortages > period.shortages;
+        if is_crowded && self.received - period.received < least {
             bail!(Unavailable, "the upload was too slow while other requests were waiting for memory");
         }
         Ok(())
@@ -135,13 +143,13 @@ pub fn blame_absent_x(error: Error, cause: &str) -> Error {
 }
 
 /// A second of waiting for the client, and the counts at its start.
-struct Lap {
+struct Period {
     waited: Duration,
     received: usize,
     shortages: usize,
 }
 
-impl Lap {
+impl Period {
     fn new(received: usize, engine: &Engine) -> Self {
         Self { waited: Duration::ZERO, received, shortages: engine.memory().shortages() }
     }

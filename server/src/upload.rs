@@ -12,8 +12,8 @@ use crate::tasks::bulk;
 /// What an input costs beyond its name and its value: its place in two tables, and a layout.
 const INPUT_BYTES: usize = 1024;
 
-/// What a byte counts for if it may be compressed. Only a kilobyte or two then count as light, which
-/// no ratio can make into long work.
+/// How many bytes of work a byte counts for if it may be compressed. So only 2 KiB of such input are decoded on an
+/// async worker, which is too little for any compression ratio to make into long work.
 const INFLATION: usize = 32;
 
 /// A tensor on its way in.

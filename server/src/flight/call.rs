@@ -35,8 +35,9 @@ impl Call {
         let (received, (head, body)) = (Instant::now(), request.into_parts());
         let timeout = client_timeout(&head.headers)?;
         let cancel = engine.deadline(received, timeout);
-        let messages = Reader::new(Incoming::new(&head, body, engine, cancel.clone()), engine.memory());
-        let (engine, right) = (engine.for_caller(caller(&head.extensions)), Right::of(&head.extensions));
+        let engine = engine.for_caller(caller(&head.extensions));
+        let messages = Reader::new(Incoming::new(&head, body, &engine, cancel.clone()), engine.memory());
+        let right = Right::of(&head.extensions);
         Ok(Self { engine, received, timeout, cancel, right, messages })
     }
 

@@ -1,6 +1,5 @@
 //! The `Arrays` service.
 
-use arrayd_engine::Engine;
 use arrayd_proto::v1::delete_request::Target;
 use arrayd_proto::{read_seconds, tensor_decoder, v1};
 use arrayd_store::{MAX_PAGE, UnavailableMount};
@@ -14,7 +13,7 @@ use crate::arrays::{Destination, Selection};
 use crate::upload::Upload;
 
 /// Stores and fetches arrays.
-pub struct Arrays(pub Engine);
+pub struct Arrays;
 
 #[tonic::async_trait]
 impl v1::arrays_server::Arrays for Arrays {
@@ -24,39 +23,39 @@ impl v1::arrays_server::Arrays for Arrays {
         &self,
         request: Request<Streaming<v1::PutRequest>>,
     ) -> Result<Response<v1::Metadata>, Status> {
-        finish(put(&self.0, request).await)
+        finish(put(request).await)
     }
 
     async fn get(&self, request: Request<v1::GetRequest>) -> Result<Response<Responses>, Status> {
-        get(&self.0, request).await.map_err(status)
+        get(request).await.map_err(status)
     }
 
     async fn describe(
         &self,
         request: Request<v1::DescribeRequest>,
     ) -> Result<Response<v1::Metadata>, Status> {
-        finish(describe(&self.0, request).await)
+        finish(describe(request).await)
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Result<Response<v1::ListResponse>, Status> {
-        finish(list(&self.0, request).await)
+        finish(list(request).await)
     }
 
     async fn renew(&self, request: Request<v1::RenewRequest>) -> Result<Response<v1::RenewResponse>, Status> {
-        finish(renew(&self.0, request))
+        finish(renew(request))
     }
 
     async fn delete(
         &self,
         request: Request<v1::DeleteRequest>,
     ) -> Result<Response<v1::DeleteResponse>, Status> {
-        finish(delete(&self.0, request).await.map(|count| v1::DeleteResponse { deleted: count as u64 }))
+        finish(delete(request).await.map(|count| v1::DeleteResponse { deleted: count as u64 }))
     }
 }
 
-async fn put(engine: &Engine, request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
+async fn put(request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
     let (call, mut stream) = Call::of(request)?;
-    let engine = &engine.for_caller(call.caller);
+    let engine = &call.engine;
     let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data }) =
         next_message(&mut stream).await?
     else {
@@ -79,12 +78,12 @@ async fn put(engine: &Engine, request: Request<Streaming<v1::PutRequest>>) -> Re
     Ok(messages::metadata(&stored))
 }
 
-async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Response<Responses>> {
+async fn get(request: Request<v1::GetRequest>) -> Result<Response<Responses>> {
     let (
-        Call { received, timeout, caller, right, .. },
+        Call { received, timeout, engine, right, .. },
         v1::GetRequest { name, slice, version, encoding, flat },
     ) = Call::of(request)?;
-    let engine = &engine.for_caller(caller);
+    let engine = &engine;
     let style = results::style(encoding, flat)?;
     let selection = Selection { name: &name, slice: &slice, version };
     let (reply, version) =
@@ -92,17 +91,17 @@ async fn get(engine: &Engine, request: Request<v1::GetRequest>) -> Result<Respon
     results::respond(reply, Some(version), style, received, engine).await
 }
 
-async fn describe(engine: &Engine, request: Request<v1::DescribeRequest>) -> Result<v1::Metadata> {
+async fn describe(request: Request<v1::DescribeRequest>) -> Result<v1::Metadata> {
     let (call, v1::DescribeRequest { name }) = Call::of(request)?;
-    let cancel = engine.deadline(call.received, call.timeout);
-    Ok(messages::metadata(&engine.for_caller(call.caller).store().describe(&name, &cancel).await?))
+    let cancel = call.engine.deadline(call.received, call.timeout);
+    Ok(messages::metadata(&call.engine.store().describe(&name, &cancel).await?))
 }
 
-async fn list(engine: &Engine, request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
+async fn list(request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
     let (call, v1::ListRequest { prefix, page_size, page_token }) = Call::of(request)?;
     let size = if page_size == 0 { MAX_PAGE } else { page_size as usize };
-    let cancel = engine.deadline(call.received, call.timeout);
-    let page = engine.for_caller(call.caller).store().list(&prefix, &page_token, size, &cancel).await?;
+    let cancel = call.engine.deadline(call.received, call.timeout);
+    let page = call.engine.store().list(&prefix, &page_token, size, &cancel).await?;
     let arrays = page.arrays.iter().map(messages::metadata).collect();
     let unavailable = |UnavailableMount { mount, cause }| v1::UnavailableMount {
         mount,
@@ -113,14 +112,14 @@ async fn list(engine: &Engine, request: Request<v1::ListRequest>) -> Result<v1::
     Ok(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default(), unavailable_mounts })
 }
 
-fn renew(engine: &Engine, request: Request<v1::RenewRequest>) -> Result<v1::RenewResponse> {
+fn renew(request: Request<v1::RenewRequest>) -> Result<v1::RenewResponse> {
     let (call, v1::RenewRequest { prefix }) = Call::of(request)?;
-    Ok(v1::RenewResponse { renewed: engine.for_caller(call.caller).store().renew(&prefix) as u64 })
+    Ok(v1::RenewResponse { renewed: call.engine.store().renew(&prefix) as u64 })
 }
 
-async fn delete(engine: &Engine, request: Request<v1::DeleteRequest>) -> Result<usize> {
+async fn delete(request: Request<v1::DeleteRequest>) -> Result<usize> {
     let (call, v1::DeleteRequest { target, if_version }) = Call::of(request)?;
-    let store = engine.for_caller(call.caller).store();
+    let store = call.engine.store();
     match (target, if_version) {
         (Some(Target::Name(name)), _) => store.delete(&name, if_version).await.map(|()| 1),
         (Some(Target::Prefix(prefix)), None) => store.delete_prefix(&prefix).await,

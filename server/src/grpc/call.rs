@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use arrayd_engine::Engine;
 use arrayd_memory::Charge;
 use arrayd_proto::from_status;
-use arrayd_store::Caller;
 use arrayd_tensor::{ByteCount, Result, bail, error};
 use axum::body::Body;
 use futures_util::{TryStreamExt, stream};
@@ -35,8 +34,8 @@ pub struct Call {
     pub received: Instant,
     /// The client's deadline.
     pub timeout: Option<Duration>,
-    /// Whom it comes from.
-    pub caller: Caller,
+    /// The engine, which acts for the caller.
+    pub engine: Engine,
     /// What the caller may do.
     pub right: Right,
     /// Covers tonic's buffer, which grows to the longest message and which decoded messages share.
@@ -63,19 +62,20 @@ impl Call {
 pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
     let (received, (mut head, body)) = (Instant::now(), request.into_parts());
     let timeout = client_timeout(&head.headers)?;
+    let engine = engine.for_caller(caller(&head.extensions));
     let cancel = engine.deadline(received, timeout);
     let buffer = Arc::new(Mutex::new(engine.memory().charge(0)?));
     let frames = Frames { prefix: Vec::new(), unread: 0, buffer: buffer.clone() };
     let pieces = stream::try_unfold(
-        (Incoming::new(&head, body, engine, cancel), frames),
+        (Incoming::new(&head, body, &engine, cancel), frames),
         async |(mut body, mut frames)| {
             let Some(piece) = body.next().await? else { return frames.end().map(|()| None) };
             frames.scan(&piece)?;
             Ok(Some((piece, (body, frames))))
         },
     );
-    let (caller, right) = (caller(&head.extensions), Right::of(&head.extensions));
-    head.extensions.insert(Call { received, timeout, caller, right, buffer });
+    let right = Right::of(&head.extensions);
+    head.extensions.insert(Call { received, timeout, engine, right, buffer });
     Ok(Request::from_parts(head, Body::from_stream(pieces.map_err(status))))
 }
 

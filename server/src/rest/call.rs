@@ -35,8 +35,9 @@ impl FromRequest<Engine> for Call {
     async fn from_request(request: Request, engine: &Engine) -> Result<Self, Infallible> {
         let received = Instant::now();
         let (head, body) = request.into_parts();
-        let body = Incoming::new(&head, body, engine, engine.deadline(received, None));
-        let (engine, right) = (engine.for_caller(caller(&head.extensions)), Right::of(&head.extensions));
+        let engine = engine.for_caller(caller(&head.extensions));
+        let body = Incoming::new(&head, body, &engine, engine.deadline(received, None));
+        let right = Right::of(&head.extensions);
         Ok(Self { engine, received, uri: head.uri, headers: head.headers, body, right })
     }
 }
