@@ -121,6 +121,17 @@ impl Flags {
     }
 }
 
+/// Limits how long mimalloc holds on to freed pages, which lie outside the budget of `memory` bytes.
+///
+/// By default that is four seconds, in which a busy server frees tens of megabytes. A large budget can afford those,
+/// and saves page faults by them. A small one cannot, so the delay is in proportion, and none below 256 MiB.
+pub fn limit_purge_delay(memory: usize) {
+    const DEFAULT_MILLIS: usize = 1000;
+    // mimalloc waits four times as long as this option says.
+    let millis = if memory < 256 << 20 { 0 } else { (memory / (8 << 20)).min(DEFAULT_MILLIS) };
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, millis as std::ffi::c_long);
+}
+
 /// Gives free pages back to the system. c-blosc and zstd have theirs from the C library, and not from mimalloc.
 fn release_heap() {
     mimalloc::collect(true);

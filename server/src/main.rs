@@ -58,6 +58,7 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
     let access = flags.access.load(address)?;
     let config = flags.engine()?;
     let (threads, memory, max_stored) = (config.threads, config.memory, config.max_stored);
+    config::limit_purge_delay(memory);
     let mounts = config.mounts.clone();
     let engine = Engine::new(config)?;
     tracing::info!(
