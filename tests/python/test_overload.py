@@ -4,15 +4,16 @@ import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
+import grpc
 import httpx
 import numpy as np
 import psutil
 import pytest
 
 from harness import Refusal, assert_same, rpc, wire
-from harness.drills import MIB, SMALL, assert_recovered
+from harness.drills import MIB, SMALL, assert_recovered, peak_rss
 from harness.rpc import compute_pb
 from harness.waiting import eventually
 
@@ -79,7 +80,7 @@ def test_uploaded_programs_go_before_new_uploads(start_server):
     assert len(sums) > 48
 
 
-def test_a_reply_under_way_waits_for_memory(start_server):
+def test_a_reply_under_way_keeps_its_memory(start_server):
     server = start_server("--memory", "32MiB", "--max-stored", "32MiB", "--threads", "2")
     params = {"expr": f"arange({ROWS}) + 0", "format": "raw"}
     with server.http.stream("GET", "/v1/run", params=params) as reply, ThreadPoolExecutor() as pool:
@@ -87,6 +88,75 @@ def test_a_reply_under_way_waits_for_memory(start_server):
         for index, size in enumerate([16 * MIB, 8 * MIB, 4 * MIB, 2 * MIB, MIB, MIB // 2, MIB // 4]):
             server.http.put(f"/v1/arrays/filler/{index}?ttl=2", content=wire.encode(np.zeros(size, np.uint8)))
         assert pool.submit(reply.read).result() == ASCENDING
+
+
+def test_a_lone_request_with_too_many_inputs_is_too_large(start_server):
+    server, names = start_server("--memory", "128MiB"), [f"x{index}" for index in range(300_000)]
+    for value in (1, [1, 2]):
+        reply = server.http.post("/v1/run", json={"expr": "x0", "inputs": dict.fromkeys(names, value)})
+        assert reply.json()["code"] == "too_large"
+    part = '--cut\r\nContent-Disposition: form-data; name="{}"\r\n\r\n1\r\n'
+    body = "".join(map(part.format, names)) + "--cut--\r\n"
+    headers = {"Content-Type": "multipart/form-data; boundary=cut"}
+    assert server.http.post("/v1/run?expr=x0", content=body, headers=headers).json()["code"] == "too_large"
+
+
+def exchange(server, **inputs):
+    """The status of a gRPC exchange that uploads each input in pieces of 1 MiB."""
+    messages = [compute_pb.ExchangeRequest(request=compute_pb.RunRequest(expr="a.sum()"))]
+    for name, array in inputs.items():
+        body = wire.encode(array)
+        for start in range(0, len(body), MIB):
+            messages.append(compute_pb.ExchangeRequest(input=name, data=body[start : start + MIB]))
+    with rpc.connect(server) as stubs:
+        responses = stubs.compute.Exchange(iter(messages))
+        with suppress(grpc.RpcError):
+            list(responses)
+        return responses.code().name
+
+
+@pytest.mark.parametrize("stored", [0, 24])
+def test_a_lone_request_is_never_told_to_come_back(start_server, stored):
+    server = start_server("--memory", "64MiB")
+    server.put("stored", np.zeros(stored * MIB, np.uint8))
+    # Each fits, but not both.
+    a = b = np.ones((64 - stored) * MIB * 3 // 5, np.uint8)
+    assert server.run("a.sum()", a=a) == a.size
+    assert exchange(server, a=a) == "OK"
+    assert exchange(server, a=a, b=b) == "RESOURCE_EXHAUSTED"
+    for expr, inputs in [
+        ("a.sum()", {"a": a, "b": b}),
+        ("sort(a)[0]", {"a": a}),
+        (f"sort(arange({(68 - stored) * MIB // 8}) % 1000)[0]", {}),
+    ]:
+        with pytest.raises(Refusal, match="too_large"):
+            server.run(expr, **inputs)
+    whole = wire.encode(np.ones((65 - stored) * MIB, np.uint8))
+    for content in (whole, iter([whole])):
+        assert server.http.post("/v1/run?expr=x.sum()", content=content).json()["code"] == "too_large"
+
+
+def test_mixed_work_stays_within_a_small_memory(start_server, tmp_path):
+    server = start_server("--memory", "128MiB", "--threads", "2", "--data-dir", str(tmp_path))
+    server.run("save('whole', arange(2e6)); save('chunked', arange(6e6)); 0")
+    programs = [
+        "sort(arange(3 * 10**6) * 7919 % 1000003)[-1]",
+        "arange(300000)",
+        "load('whole').sum() + load('chunked').max()",
+        "a = sin(arange(360000.0)).reshape(600, 600); linalg.solve(a @ a.T + eye(600), a).sum()",
+        "abs(fft.fft(arange(400009.0))).max()",
+        "x = arange(100.0)\n" + "x = x * 0.5 + 1\n" * 4000 + "x",
+    ]
+    calls = [("/v1/run", json.dumps({"expr": expr})) for expr in programs]
+    calls += [
+        ("/v1/run?expr=x.sum()", body) for body in (wire.encode(X[: 2 * MIB]), str(list(range(200_000))))
+    ]
+    with ThreadPoolExecutor(24) as pool:
+        statuses = list(
+            pool.map(lambda call: server.http.post(call[0], content=call[1]).status_code, calls * 8)
+        )
+    assert {200} <= set(statuses) <= {200, 503}
+    assert peak_rss(server) < (128 + 64) * MIB
 
 
 def stall_upload(server, stack, size):
