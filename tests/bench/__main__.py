@@ -3,9 +3,10 @@
 import argparse
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import bench
-from bench import calls, chart, console, measure, mounts, report, sizes, transports, wire
+from bench import calls, chart, compare, console, measure, mounts, report, sizes, transports, wire
 from bench.rows import CORE, GENERAL, ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
 
@@ -36,7 +37,17 @@ def _options() -> argparse.Namespace:
     add("--seconds", type=float, default=1, help="how long to repeat each measurement")
     add("--python", action="append", default=[], metavar="PEER=PATH", help="a Python that has this peer")
     add("--write", action="store_true", help="put the figures in docs/benchmarks.md")
+    add(
+        "--against",
+        type=Path,
+        metavar="DIR",
+        help="time only this build and DIR/arrayd, in turn; ROW may then be zarr too",
+    )
     options = parser.parse_args()
+    if options.against and (options.section or options.skip or options.python or options.write):
+        parser.error("--against times no peer and no section, and writes nothing")
+    if options.against and not (options.against / "arrayd").is_file():
+        parser.error(f"{options.against} holds no arrayd")
     options.section = options.section or (["ops"] if options.rows else list(_SECTIONS))
     options.python = dict(pair.partition("=")[::2] for pair in options.python)
     if not all(peer in measure.PEERS and path for peer, path in options.python.items()):
@@ -58,10 +69,9 @@ def _pythons(options: argparse.Namespace) -> dict[str, str]:
 
 
 def _ops(options: argparse.Namespace) -> str:
-    rows, pythons, arrays = starting_with(options.rows, ROWS), _pythons(options), make_inputs(options.scale)
-    arrayd = measure.arrayd(rows, arrays, options.seconds)
-    floor = measure.floor(rows, arrays, options.seconds)
-    peers = [measure.peer(peer, python, rows, arrays, options.seconds) for peer, python in pythons.items()]
+    rows = starting_with(options.rows, ROWS)
+    pythons = _pythons(options)
+    arrayd, floor, *peers = measure.columns(rows, make_inputs(options.scale), pythons, options.seconds)
     chosen = {heading: [row for row in table if row in rows] for heading, table in TABLES.items()}
     tables = [report.table(heading, some, arrayd, floor, peers) for heading, some in chosen.items() if some]
     figures = "\n".join([*tables, measure.hardware()])
@@ -74,6 +84,9 @@ def _ops(options: argparse.Namespace) -> str:
 
 def main() -> None:
     options = _options()
+    if options.against:
+        compare.run(options.against.resolve() / "arrayd", options.rows, options.scale, options.seconds)
+        return
     for name in options.section:
         print(f"Measuring the section {name}", file=sys.stderr)
         figures = _SECTIONS[name](options)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -275,7 +275,15 @@ TABLES = {"Core op": CORE, "General op": GENERAL, "Other shapes and dtypes": OTH
 ROWS = CORE + GENERAL + OTHER
 
 
-def starting_with(starts: Sequence[str], rows: Sequence[Row]) -> list[Row]:
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_AnyRow = TypeVar("_AnyRow", bound=_Named)
+
+
+def starting_with(starts: Sequence[str], rows: Sequence[_AnyRow]) -> list[_AnyRow]:
     """The rows whose names start in any of these ways, or all if there are none."""
     for start in starts:
         if not any(row.name.startswith(start) for row in rows):

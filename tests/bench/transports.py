@@ -11,7 +11,7 @@ import arrayd
 from bench import report
 from bench.measure import hardware
 from bench.rows import Array
-from bench.timing import median_ms
+from bench.timing import interleaved_ms
 from harness import Server, rpc
 
 _LARGE = 16 << 20
@@ -51,5 +51,6 @@ def section(seconds: float) -> str:
         for title, count in {"4 elements": 4, "64 MiB": _LARGE}.items():
             for way in ways:
                 np.testing.assert_array_equal(way(count), x[:count])
-            lines.append([title, *(report.figure(median_ms(partial(way, count), seconds)) for way in ways)])
+            times = interleaved_ms([partial(way, count) for way in ways], seconds)
+            lines.append([title, *map(report.figure, times)])
     return f"{report.markdown(lines)}\n{hardware()}"

@@ -50,9 +50,16 @@ class Server:
     """A server process. Leaving it as a context stops it, and fails if it misbehaved meanwhile.
 
     Programs are sent with `device`, and must run there unless it is `auto`. With `cpu`, no adapter is opened.
+    `program` is the executable of another build, to run instead of the one under test.
     """
 
-    def __init__(self, *flags: str, env: Mapping[str, str] | None = None, device: str = "cpu") -> None:
+    def __init__(
+        self,
+        *flags: str,
+        env: Mapping[str, str] | None = None,
+        device: str = "cpu",
+        program: Path | None = None,
+    ) -> None:
         inherited = {name: value for name, value in os.environ.items() if not _WITHHELD.fullmatch(name)}
         if device == "cpu":
             inherited["ARRAYD_DEVICE"] = "cpu"
@@ -61,7 +68,7 @@ class Server:
         self._was_killed = False
         self._log_file = tempfile.NamedTemporaryFile(prefix="arrayd-", suffix=".log")  # noqa: SIM115
         self._process = subprocess.Popen(
-            [binary("arrayd"), "--listen", "127.0.0.1:0", *flags],
+            [program or binary("arrayd"), "--listen", "127.0.0.1:0", *flags],
             env={**inherited, **(env or {})},
             stdin=subprocess.DEVNULL,
             stdout=self._log_file,
