@@ -98,8 +98,8 @@ class Cell:
             if self._depth % _LONGEST_CHAIN == 0:
                 self._drop_unreachable_bases()
 
-    def notice(self, session: Session, node: Node) -> None:
-        """Once its value has been computed, lets go of a base that it turns out not to need."""
+    def on_computed(self, session: Session, node: Node) -> None:
+        """Lets go of its base, if the computed value shows that this is a copy and not a view."""
         self.layout.learn(node.meta)
         if self._base and not isinstance(node.source, Call):
             if not self._is_decided and (is_view := self._is_view(session)) is not None:
@@ -108,7 +108,7 @@ class Cell:
                 self._drop_unreachable_bases()
 
     def release(self) -> None:
-        """Hears that its array is gone. It may run on any thread at any point, so it takes no lock."""
+        """Called when its array is gone. That can be on any thread at any point, so it takes no lock."""
         self._is_in_use, self._hold = False, None
 
     def read(self) -> Node:
@@ -181,7 +181,10 @@ class Cell:
         return values[::-1]
 
     def _outdated_by_a_write(self) -> Iterator["Cell"]:
-        """Each after its base. Those of a cell that meanwhile becomes an owner are left out."""
+        """The views that a write to this cell outdates, each after its base.
+
+        If a view becomes an owner during the iteration, the views of it are left out.
+        """
         stack = list(self._read_views or ())
         while stack:
             yield (cell := stack.pop())
@@ -263,7 +266,7 @@ class Cell:
         self._record_decision(bool(is_view))
 
     def _is_view(self, session: Session) -> bool | None:
-        """None if that cannot be told."""
+        """Whether NumPy would have made this a view of its base, or None if that cannot be told."""
         base, view = self._base, self._view
         if not base or not view:
             return False
@@ -292,7 +295,7 @@ class Cell:
             cell, *between, owner = chain[-_LONGEST_CHAIN - 1 :]
             views = [link._view for link in (*reversed(between), cell) if link._view]
             shape = session.meta(owner._values()[0]).shape
-            # Half of a complex number has no position.
+            # The real or imaginary part of an element has no position of its own in the owner.
             if math.prod(shape) > _MOST_POSITIONS or any(view.call.op in ("real", "imag") for view in views):
                 return
             positions = _views.positions(shape)

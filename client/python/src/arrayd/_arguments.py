@@ -15,7 +15,8 @@ from arrayd._tensors import Host, name_of
 
 # A longer list of numbers is sent as an array.
 _LONG_LIST = 4096
-# But not to these ops. They convert a list to a given dtype, and refuse a number that a cast would wrap.
+# The ops that always get a list. They convert it to a given dtype and refuse a number that does not fit,
+# whereas casting an array would wrap it.
 _CONVERTING = {"asarray", "setitem", "setattr", "insert", "full", "full_like"}
 # A subclass of NumPy's array that has its own version of one of these does not compute as an array does.
 _BEHAVIOUR = ("__mul__", "__array_ufunc__", "__array_function__")
@@ -97,7 +98,7 @@ def host(value: Any, dtype: Any = None) -> Host:
 
 
 def operand(value: Any) -> Host:
-    """As `host`, for a value that NumPy would leave to apply the op in its own way."""
+    """As `host`, but refuses a subclass of NumPy's array that has its own arithmetic."""
     x, kind = host(value), type(value)
     if issubclass(kind, np.ndarray) and any(
         getattr(kind, at) is not getattr(np.ndarray, at) for at in _BEHAVIOUR

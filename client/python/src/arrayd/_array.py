@@ -1,30 +1,68 @@
-"""The lazy remote array."""
+"""The lazy remote array, its `flat`, and what it needs from the namespace that made it."""
 
 import math
 import operator
 import secrets
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
 from arrayd import _dispatch, _libraries
 from arrayd._aliasing import Cell
-from arrayd._flat import Flat
+from arrayd._catalogue import Op
 from arrayd._graph import Meta, Node
 from arrayd._inspection import Device
 from arrayd._layout import Layout
 from arrayd._results import is_basic
+from arrayd._session import Session
 from arrayd._strides import Strided
 from arrayd._tensors import Host
-
-if TYPE_CHECKING:
-    from arrayd._namespace import Namespace
+from arrayd._views import View
 
 _VERSIONS = (None, "2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 _DLPACK_CPU = (1, 0)
 # A repr shows up to this many values.
 _MOST_SHOWN = 1000
+
+
+class Recorder(Protocol):
+    """What records ops on arrays. `Namespace` implements it, and documents each method.
+
+    An array and the functions that are built from ops depend on this interface, and not on the namespace,
+    which imports them all.
+    """
+
+    _session: Session
+    _device: Device
+
+    @property
+    def _ops(self) -> dict[str, Op]: ...
+
+    def __getattr__(self, name: str) -> Any:
+        """The function that records the op of this name."""
+
+    def asarray(
+        self, obj: Any, /, dtype: Any = None, *, device: Device | None = None, copy: bool | None = None
+    ) -> "Array": ...
+
+    def _has(self, name: str) -> bool: ...
+
+    def _call(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+    def _apply(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any: ...
+
+    def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> "Array": ...
+
+    def _node(self, op: str, /, *args: Any) -> Node: ...
+
+    def _as_view(self, op: str, /, *args: Any) -> View: ...
+
+    def _uploaded(self, value: Any, target: "Array | None" = None) -> Any: ...
+
+    def _owner(self, node: Node, layout: Layout) -> "Array": ...
+
+    def _check(self, node: Node) -> None: ...
 
 
 def _unary(symbol: str) -> Callable[["Array"], "Array"]:
@@ -47,7 +85,7 @@ def _arithmetic(symbol: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
     """An operator's plain, reflected and in-place methods."""
 
     def in_place(self: "Array", other: Any, /) -> Any:
-        # A wrapper such as xarray's would make a new array, and the write would be lost.
+        # Left to a wrapper such as xarray's, the op would make a new array, and the write would be lost.
         is_wrapper = hasattr(other, "__array__") and getattr(other, "__array_ufunc__", True) is not None
         if not (is_wrapper or _dispatch.is_operand(other, Array)) or self._is_scalar():
             return NotImplemented
@@ -100,7 +138,7 @@ class Array:
     __slots__ = ("__weakref__", "_cell", "_xp")
     __hash__ = None  # type: ignore[assignment]
 
-    def __init__(self, namespace: "Namespace", cell: Cell) -> None:
+    def __init__(self, namespace: Recorder, cell: Cell) -> None:
         self._xp, self._cell = namespace, cell
 
     def __del__(self) -> None:
@@ -116,7 +154,7 @@ class Array:
         self[...] = value
 
     def _refuse_scalar(self) -> None:
-        """Guards `fill`, `out=` and their kin. `s[...] = v` is allowed, as the Array API standard asks."""
+        """Refuses `fill`, `out=` and the like on a scalar. The Array API standard does allow `s[...] = v`."""
         if self._is_scalar():
             raise TypeError("a scalar cannot be changed in place; make it an array with asarray")
 
@@ -181,7 +219,7 @@ class Array:
     real, imag = _part("real"), _part("imag")
 
     @property
-    def flat(self) -> Flat:
+    def flat(self) -> "Flat":
         return Flat(self)
 
     @flat.setter
@@ -293,21 +331,21 @@ class Array:
         return self._xp.asarray(self, device=device)
 
     @property
-    def __array_namespace__(self) -> Callable[..., "Namespace"]:
+    def __array_namespace__(self) -> Callable[..., Recorder]:
         # xarray looks this up just before it chooses how to index an array.
         _libraries.adapt_xarray(Array)
         return self._namespace
 
-    def _namespace(self, /, *, api_version: str | None = None) -> "Namespace":
+    def _namespace(self, /, *, api_version: str | None = None) -> Recorder:
         if api_version not in _VERSIONS:
             raise ValueError(f"version {api_version!r} of the Array API standard is not supported")
         return self._xp
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        return _dispatch.ufunc(self, ufunc, method, inputs, kwargs)
+        return _dispatch.ufunc(self._xp, type(self), ufunc, method, inputs, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return _dispatch.function(self, function, types, args, kwargs)
+        return _dispatch.function(self._xp, type(self), function, types, args, kwargs)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
         """Read-only wherever NumPy would give the array itself, since a write to it would be lost."""
@@ -343,7 +381,11 @@ class Array:
         return self.__array__().tolist()
 
     def _single(self) -> Host:
-        """The array if it has one element. NumPy refuses any other as it would the real one."""
+        """The values, if there is only one.
+
+        A larger array is not fetched. Zeros of its shape stand in for it, so that NumPy raises its usual
+        error.
+        """
         return self._xp._session.fetch(self._cell.read(), most_bytes=16)
 
     def item(self) -> Any:
@@ -388,3 +430,49 @@ class Array:
         if values is None or not values.size:
             return f"Array(shape={meta.shape}, dtype={meta.dtype})"
         return f"Array({np.array2string(values, separator=', ', prefix='Array(')}, dtype={meta.dtype})"
+
+
+def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[["Flat", Any], Any]:
+    return lambda flat, other: compare(flat[:], other[:] if isinstance(other, Flat) else other)
+
+
+class Flat:
+    """The elements of an array in C order, to read and to assign by one index, whatever its layout."""
+
+    def __init__(self, base: Array) -> None:
+        self.base = base
+
+    __lt__, __le__, __gt__, __ge__ = map(_comparison, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__ = map(_comparison, (operator.eq, operator.ne))
+
+    def __len__(self) -> int:
+        return self.base.size
+
+    def __iter__(self) -> Iterator[Array]:
+        return (self[index] for index in range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
+        return self.base.reshape(-1).__array__(dtype, copy)
+
+    def __getitem__(self, key: Any, /) -> Array:
+        return self.base.flatten()[key].copy()
+
+    def __setitem__(self, key: Any, value: Any, /) -> None:
+        """As in NumPy, the values are repeated or cut to the number of places."""
+        x, xp = self.base, self.base._xp
+        x._refuse_scalar()
+        values = xp.asarray(value, x.dtype).flatten()
+        if values.size > 1:
+            places = self[key]
+            if not places.ndim:
+                raise ValueError("one element cannot be given several values")
+            values = xp.take(values, xp.arange(places.size), mode="wrap").reshape(places.shape)
+        elif values.size:
+            values = values[0]
+        else:
+            return
+
+        def changed(old: Array) -> Node:
+            return xp.setitem(old.ravel(), values, key).reshape(x.shape)._cell.read()  # type: ignore[no-any-return]
+
+        x._change(changed)

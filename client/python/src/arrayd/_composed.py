@@ -3,16 +3,13 @@
 import operator
 from collections.abc import Callable
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from arrayd import _options
-from arrayd._array import Array
-
-if TYPE_CHECKING:
-    from arrayd._namespace import Namespace
+from arrayd._array import Array, Recorder
 
 # Each takes the namespace, and then the parameters of the op of its name, if there is one.
 FUNCTIONS: dict[str, Callable[..., Any]] = {}
@@ -23,7 +20,7 @@ def _function(name: str = "") -> Callable[[Callable[..., Any]], Callable[..., An
 
 
 @_function()
-def reshape(xp: "Namespace", x: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
+def reshape(xp: Recorder, x: Any, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Array:
     x = _array(xp, x)
     result = xp._tensor("reshape", x, shape, _index_order(x, order), **({"copy": True} if copy else {}))
     if copy is False and not result._cell.layout.is_view(xp._session) and result.size:
@@ -32,7 +29,7 @@ def reshape(xp: "Namespace", x: Any, shape: Any, order: Any = "C", *, copy: bool
 
 
 @_function()
-def ravel(xp: "Namespace", x: Any, order: Any = "C") -> Array:
+def ravel(xp: Recorder, x: Any, order: Any = "C") -> Array:
     x = _array(xp, x)
     if order in ("K", "k"):
         layout = x._cell.layout
@@ -46,7 +43,7 @@ def _index_order(x: Array, order: Any) -> Any:
 
 
 @_function()
-def array_split(xp: "Namespace", x: Any, indices_or_sections: Any, axis: int = 0) -> tuple[Array, ...]:
+def array_split(xp: Recorder, x: Any, indices_or_sections: Any, axis: int = 0) -> tuple[Array, ...]:
     x, cuts = _array(xp, x), np.asarray(indices_or_sections).tolist()
     axis = normalize_axis_index(axis, x.ndim)
     if not isinstance(cuts, list):
@@ -58,7 +55,7 @@ def array_split(xp: "Namespace", x: Any, indices_or_sections: Any, axis: int = 0
 
 
 @_function()
-def split(xp: "Namespace", x: Any, indices_or_sections: Any, axis: int = 0) -> tuple[Array, ...]:
+def split(xp: Recorder, x: Any, indices_or_sections: Any, axis: int = 0) -> tuple[Array, ...]:
     x, cuts = _array(xp, x), np.asarray(indices_or_sections)
     if not cuts.ndim and x.shape[normalize_axis_index(axis, x.ndim)] % cuts.item():
         raise ValueError("this split does not give equal parts")
@@ -66,7 +63,7 @@ def split(xp: "Namespace", x: Any, indices_or_sections: Any, axis: int = 0) -> t
 
 
 @_function()
-def unstack(xp: "Namespace", x: Any, *, axis: int = 0) -> tuple[Array, ...]:
+def unstack(xp: Recorder, x: Any, *, axis: int = 0) -> tuple[Array, ...]:
     x = _array(xp, x)
     axis = normalize_axis_index(axis, x.ndim)
     return tuple(_along(x, axis, index) for index in range(x.shape[axis]))
@@ -77,7 +74,7 @@ def _along(x: Array, axis: int, key: int | slice) -> Array:
 
 
 def _at_least(rank: int) -> Callable[..., Any]:
-    def function(xp: "Namespace", *arrays: Any) -> Array | tuple[Array, ...]:
+    def function(xp: Recorder, *arrays: Any) -> Array | tuple[Array, ...]:
         found = [x if x.ndim >= rank else x[(None,) * (rank - x.ndim)] for x in map(xp.asarray, arrays)]
         return found[0] if len(found) == 1 else tuple(found)
 
@@ -88,7 +85,7 @@ FUNCTIONS.update(atleast_1d=_at_least(1), atleast_2d=_at_least(2))
 
 
 @_function()
-def broadcast_arrays(xp: "Namespace", *arrays: Any) -> tuple[Array, ...]:
+def broadcast_arrays(xp: Recorder, *arrays: Any) -> tuple[Array, ...]:
     given = [xp.asarray(x) for x in arrays]
     shape = np.broadcast_shapes(*(x.shape for x in given))
     return tuple(x if x.shape == shape else xp.broadcast_to(x, shape) for x in given)
@@ -96,7 +93,7 @@ def broadcast_arrays(xp: "Namespace", *arrays: Any) -> tuple[Array, ...]:
 
 @_function()
 def meshgrid(
-    xp: "Namespace", *arrays: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True
+    xp: Recorder, *arrays: Any, indexing: str = "xy", sparse: bool = False, copy: bool = True
 ) -> tuple[Array, ...]:
     if indexing not in ("xy", "ij"):
         raise ValueError(f'indexing must be "xy" or "ij", not {indexing!r}')
@@ -108,25 +105,25 @@ def meshgrid(
 
 
 @_function()
-def diff(xp: "Namespace", x: Any, n: Any = 1, *args: Any, **options: Any) -> Any:
+def diff(xp: Recorder, x: Any, n: Any = 1, *args: Any, **options: Any) -> Any:
     is_itself = isinstance(x, Array) and operator.index(n) == 0
     return x if is_itself else xp._tensor("diff", x, n, *args, **options)
 
 
 @_function("linalg.matrix_power")
-def matrix_power(xp: "Namespace", x: Any, n: Any) -> Any:
+def matrix_power(xp: Recorder, x: Any, n: Any) -> Any:
     is_itself = isinstance(x, Array) and operator.index(n) == 1 and x.ndim > 1 and x.shape[-1] == x.shape[-2]
     return x if is_itself else xp._tensor("linalg.matrix_power", x, n)
 
 
 @_function()
-def histogram(xp: "Namespace", x: Any, bins: Any = 10, *args: Any, **options: Any) -> Any:
+def histogram(xp: Recorder, x: Any, bins: Any = 10, *args: Any, **options: Any) -> Any:
     result = xp._apply(xp._ops["histogram"], (x, bins, *args), options)
     return type(result)(result[0], bins) if isinstance(bins, Array) and bins.ndim else result
 
 
 @_function()
-def nan_to_num(xp: "Namespace", x: Any, copy: bool | None = True, *args: Any, **options: Any) -> Any:
+def nan_to_num(xp: Recorder, x: Any, copy: bool | None = True, *args: Any, **options: Any) -> Any:
     result = xp._tensor("nan_to_num", x, True, *args, **options)
     if copy or not isinstance(x, Array | np.ndarray) or (isinstance(x, Array) and x._is_scalar()):
         return result
@@ -136,7 +133,7 @@ def nan_to_num(xp: "Namespace", x: Any, copy: bool | None = True, *args: Any, **
 
 
 @_function()
-def copyto(xp: "Namespace", dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
+def copyto(xp: Recorder, dst: Any, src: Any, casting: str = "same_kind", where: Any = True) -> None:
     """Writes `src` into the array `dst`, where `where` is true."""
     is_weak = type(src) in (int, float, complex)
     _options.store(
@@ -145,7 +142,7 @@ def copyto(xp: "Namespace", dst: Any, src: Any, casting: str = "same_kind", wher
 
 
 @_function()
-def put(xp: "Namespace", a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+def put(xp: Recorder, a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     """Writes the values `v`, repeated as needed, at the positions `ind` of the flattened array `a`."""
     if not isinstance(a, Array):
         raise TypeError("put writes to a remote array; fetch the indices and values for one of NumPy's")
@@ -153,23 +150,23 @@ def put(xp: "Namespace", a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 
 @_function()
-def may_share_memory(xp: "Namespace", a: Any, b: Any, /, max_work: int | None = None) -> bool:
+def may_share_memory(xp: Recorder, a: Any, b: Any, /, max_work: int | None = None) -> bool:
     """False if a write to `a` cannot change `b`. As in NumPy, True does not mean that it will."""
     return isinstance(a, Array) and isinstance(b, Array) and a._cell.may_overlap(b._cell)
 
 
 @_function()
-def iscomplexobj(xp: "Namespace", x: Any) -> bool:
+def iscomplexobj(xp: Recorder, x: Any) -> bool:
     """Whether the dtype of `x` is complex."""
     return bool(x.dtype.kind == "c" if isinstance(x, Array) else np.iscomplexobj(x))
 
 
 @_function()
-def isrealobj(xp: "Namespace", x: Any) -> bool:
+def isrealobj(xp: Recorder, x: Any) -> bool:
     """Whether the dtype of `x` is not complex."""
     return not iscomplexobj(xp, x)
 
 
-def _array(xp: "Namespace", x: Any) -> Array:
+def _array(xp: Recorder, x: Any) -> Array:
     """As `asarray`, but a scalar stays one."""
     return x if isinstance(x, Array) else xp.asarray(x)

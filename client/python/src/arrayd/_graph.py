@@ -40,20 +40,20 @@ class Meta(NamedTuple):
 
 
 class Observer(Protocol):
-    def notice(self, session: Any, node: "Node") -> None:
-        """Hears that a program has run through `node`, whose dtype and shape are now known."""
+    def on_computed(self, session: Any, node: "Node") -> None:
+        """Called once a program has computed `node`, whose dtype and shape are now known."""
 
 
 class Node:
-    """A value. Its `source` is replaced once it has been computed, which lets go of its past.
+    """An immutable value: a recorded call, an array on the server, or an array in this process.
 
-    Any source that a node ever had stays valid for whoever holds it, so threads need no lock.
+    Once a call has been computed, the result replaces it as the `source`, which frees the nodes behind it. An
+    earlier source stays valid for whoever holds it, so threads need no lock.
     """
 
     __slots__ = (
         "__weakref__",
         "depth",
-        "heft",
         "holders",
         "is_tuple",
         "items",
@@ -63,21 +63,22 @@ class Node:
         "readers",
         "source",
         "token",
+        "weight",
         "written_keys",
     )
 
     def __init__(self, source: Call | Lease | Host, meta: Meta | None = None) -> None:
         self.source, self.meta = source, meta
-        # The arrays that stand for it, and the calls that are still to read it.
+        # How many arrays have it as their value, and how many uncomputed calls read it.
         self.holders = self.readers = 0
         # The length of the chain of calls behind it, and what it adds to that of a call which reads it.
-        self.depth = self.heft = 0
+        self.depth = self.weight = 0
         self.is_tuple = False
-        # Those of its items that cost little more together than one of them does.
+        # If it is a tuple, the items that are computed together, since all cost little more than one.
         self.items: Sequence[weakref.ref[Node]] = ()
-        # Those who hold on to it only until they know its shape.
+        # The objects that refer to it only until its shape is known.
         self.observers: Sequence[weakref.ref[Observer]] = ()
-        # If it is a slice that was written back into its base, the keys of that slice.
+        # If it is the result of writing a slice back into its base, the keys of that slice.
         self.written_keys: Sequence[Any] | None = None
         # Tells this value from all others, once Dask has asked.
         self.token: str | None = None
@@ -87,7 +88,7 @@ class Node:
             for read in source.reads:
                 read.readers += 1
             behind = max((read.depth for read in source.reads), default=0)
-            self.depth = 1 + behind + sum(read.heft for read in source.reads)
+            self.depth = 1 + behind + sum(read.weight for read in source.reads)
 
     @staticmethod
     def of(x: Host) -> "Node":
@@ -102,7 +103,7 @@ class Node:
     def live_observers(self) -> list[Observer]:
         return [observer for known in self.observers if (observer := known())]
 
-    def settle(self, source: Lease | Host) -> None:
+    def set_computed(self, source: Lease | Host) -> None:
         self._stop_reading()
         self.source, self.depth = source, 0
 
@@ -116,7 +117,7 @@ class Node:
 
 
 def _callers_line() -> tuple[str, int] | None:
-    """The nearest line that is in no library, or else the outermost."""
+    """The user's line of code: the innermost frame that is not in a library, or else the outermost."""
     frame: FrameType | None = sys._getframe(2)
     while frame and frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back

@@ -1,19 +1,17 @@
 """The standard's devices, and its questions about a library."""
 
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import Any
 
 import numpy as np
 
 from arrayd._tensors import DTYPES, dtype_of
 
-if TYPE_CHECKING:
-    from arrayd._namespace import Namespace
-
 
 class Device:
     """One connection to a server. Whether that computes on its CPU or its GPU is no concern of an array's."""
 
-    def __init__(self, namespace: "Namespace", url: str) -> None:
+    def __init__(self, namespace: ModuleType, url: str) -> None:
         self._xp, self._url = namespace, url
 
     def __repr__(self) -> str:

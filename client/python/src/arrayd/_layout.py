@@ -35,7 +35,7 @@ class Recipe(NamedTuple):
 
 
 class Layout:
-    """One array's. Without a recipe, the array is contiguous in `order`."""
+    """The memory layout of one array. Without a recipe, the array is contiguous in `order`."""
 
     __slots__ = (
         "__weakref__",
@@ -82,7 +82,7 @@ class Layout:
         return layout
 
     def follow(self, session: Session, recipe: Recipe, is_in_c_order: bool) -> None:
-        """Takes a recipe in place of the order that it was made with."""
+        """Makes the layout follow from `recipe`, in place of the order that it was created with."""
         self._recipe, self.is_in_c_order, self._order = recipe, is_in_c_order, ""
         for layout in (self, *recipe.operands):
             if node := layout.node:
@@ -95,14 +95,14 @@ class Layout:
             self._depth = 1
 
     def copied(self, session: Session, node: Node, order: str) -> "Layout":
-        """That of a copy in the order C, F or K, which is the order of this one's axes."""
+        """The layout of a copy in the order C, F or K. With K the axes have the order that they have here."""
         layout = Layout(node, self.rank, self.may_be_scalar, "F" if order == "F" else "C")
         if order == "K" and not self.is_in_c_order:
             layout.follow(session, Recipe("copy", [self], {}, [self]), is_in_c_order=False)
         return layout
 
     def rewritten(self, node: Node) -> None:
-        """Hears of the array's new value, which has the dtype and the shape of the old."""
+        """Notes the array's new value after a write. It has the dtype and the shape of the old one."""
         old = self.node
         node.meta = node.meta or self.meta or (old.meta if old else None)
         self.learn(node.meta)
@@ -111,7 +111,7 @@ class Layout:
             if self._is_awaited:
                 node.observe(self)
 
-    def notice(self, session: Session, node: Node) -> None:
+    def on_computed(self, session: Session, node: Node) -> None:
         self.learn(node.meta)
 
     def ndim(self, session: Session) -> int:
@@ -130,7 +130,7 @@ class Layout:
         return rule
 
     def strided(self, session: Session) -> Strided | None:
-        """None if it is not known how NumPy would lay out an array behind this one."""
+        """The shape and strides, or None if NumPy's layout of an array behind this one is unknown."""
         _work_out(session, [self])
         return self._strided
 
@@ -144,7 +144,7 @@ class Layout:
             self.meta, self.rank, self.node = meta, len(meta.shape), None
 
     def _finish(self, session: Session) -> None:
-        """Works it out, once its operands have been."""
+        """Computes the strides from the recipe. The operands' layouts must be finished already."""
         recipe = self._recipe
         if recipe:
             self._is_view = self._finish_view(session, recipe, recipe.view) if recipe.view else False

@@ -16,9 +16,9 @@ from arrayd._errors import Error
 from arrayd._transport import Transport
 
 # How often arrays that nothing refers to are dropped.
-_TIDY_SECONDS = 0.5
+_DROP_SECONDS = 0.5
 # Renewing and dropping are tried again later, and must not hold up the process's exit.
-_UPKEEP: dict[str, Any] = {"retries": 0, "patience": 5}
+_MAINTENANCE_OPTIONS: dict[str, Any] = {"retries": 0, "patience": 5}
 
 
 class _Folder:
@@ -32,7 +32,7 @@ class _Folder:
         self.is_used = False
         # Names that hold an array which is no longer needed. Writing over one spares a request.
         self.free: deque[str] = deque()
-        # Names that a request of unknown fate may yet write to.
+        # Names that a request may still write to, since its outcome is unknown.
         self.doubtful: deque[str] = deque()
 
 
@@ -61,28 +61,28 @@ class Leases:
         self._folders = weakref.WeakSet[_Folder]()
         self._open_folder()
         self._lock = threading.Lock()
-        self._is_tended = False
+        self._is_maintained = False
         _ALL.add(self)
 
     def take(self) -> Lease:
         return Lease(self._folder)
 
-    def in_use(self) -> None:
-        """Hears that an array has been stored, or may have been."""
+    def start_maintenance(self) -> None:
+        """Starts the thread that renews and drops leases. Called once an array may have been stored."""
         with self._lock:
-            if not self._is_tended:
-                self._is_tended = True
+            if not self._is_maintained:
+                self._is_maintained = True
                 args = weakref.ref(self), self._transport, self._folder
-                threading.Thread(target=_tend, args=args, name="arrayd", daemon=True).start()
+                threading.Thread(target=_maintain, args=args, name="arrayd", daemon=True).start()
 
-    def tidy(self) -> None:
+    def drop_unused(self) -> None:
         """Drops the arrays that are no longer needed."""
         folder = self._folder
         for names in (folder.free, folder.doubtful):
             with contextlib.suppress(IndexError):
                 while name := names.popleft():
                     try:
-                        self._transport.json("DELETE", f"/v1/arrays/{name}", **_UPKEEP)
+                        self._transport.json("DELETE", f"/v1/arrays/{name}", **_MAINTENANCE_OPTIONS)
                     except Error as failure:
                         if failure.code in ("unavailable", "deadline_exceeded"):
                             folder.doubtful.append(name)
@@ -92,10 +92,10 @@ class Leases:
         with self._lock:
             folders = [folder for folder in self._folders if folder.is_used]
         for folder in folders:
-            self._transport.json("PATCH", f"/v1/arrays?prefix={folder.prefix}", **_UPKEEP)
+            self._transport.json("PATCH", f"/v1/arrays?prefix={folder.prefix}", **_MAINTENANCE_OPTIONS)
 
     def drop_all(self) -> None:
-        if self._is_tended:
+        if self._is_maintained:
             _drop(self._transport, self._folder)
 
     def _open_folder(self) -> None:
@@ -103,38 +103,38 @@ class Leases:
         self._folders.add(self._folder)
 
     def share(self) -> None:
-        """Leaves the arrays so far to both sides of a fork that is about to happen."""
+        """Called before a fork. Both processes may need the arrays so far, so neither drops them."""
         self._folder.is_shared = True
 
     def resume(self, is_child: bool) -> None:
-        was_tended = self._is_tended
+        was_maintained = self._is_maintained
         if is_child:
-            self._lock, self._is_tended = threading.Lock(), False
+            self._lock, self._is_maintained = threading.Lock(), False
         with self._lock:
             free = [] if is_child else [*self._folder.free, *self._folder.doubtful]
             self._folder.free.clear()
             self._open_folder()
             self._folder.doubtful.extend(free)
-        if is_child and was_tended:
-            self.in_use()
+        if is_child and was_maintained:
+            self.start_maintenance()
 
 
 def _drop(transport: Transport, folder: _Folder) -> None:
     if folder.is_used and not folder.is_shared:
         with contextlib.suppress(Error):
-            transport.json("DELETE", f"/v1/arrays?prefix={folder.prefix}", **_UPKEEP)
+            transport.json("DELETE", f"/v1/arrays?prefix={folder.prefix}", **_MAINTENANCE_OPTIONS)
 
 
-def _tend(reference: weakref.ref[Leases], transport: Transport, folder: _Folder) -> None:
-    """Renews and tidies, until nothing else refers to the leases."""
+def _maintain(reference: weakref.ref[Leases], transport: Transport, folder: _Folder) -> None:
+    """Renews leases and drops unused arrays, until nothing else refers to the leases."""
     renewed = time.monotonic()
     while leases := reference():
-        leases.tidy()
+        leases.drop_unused()
         if time.monotonic() - renewed >= leases.ttl / 4:
             with contextlib.suppress(Error):
                 leases.renew()
                 renewed = time.monotonic()
-        pause, folder = min(_TIDY_SECONDS, leases.ttl / 8), leases._folder
+        pause, folder = min(_DROP_SECONDS, leases.ttl / 8), leases._folder
         del leases
         time.sleep(pause)
     _drop(transport, folder)

@@ -1,4 +1,4 @@
-"""Where another library would go wrong with a remote array and say nothing, and offers no hook against it."""
+"""Guards against libraries that would silently mishandle a remote array, and offer no hook to prevent it."""
 
 import sys
 from dis import opname

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 import numpy as np
@@ -118,7 +118,8 @@ class Namespace(_Functions):
         xp = self._on(device)
         if isinstance(obj, Array) and obj._xp is xp:
             if dtype is None or (not copy and obj.dtype == dtype):
-                # A scalar becomes an array, and a view of all of it does that without asking which it is.
+                # A scalar must become an array. A view of all of it does that, with no need to ask the server
+                # whether it is a scalar.
                 layout = obj._cell.layout
                 x = xp._tensor("let", obj) if layout.may_be_scalar and not layout.rank else obj
                 return x.copy("K") if copy else x
@@ -174,9 +175,10 @@ class Namespace(_Functions):
     def _on(self, device: Any) -> "Namespace":
         if device is not None and not isinstance(device, Device):
             raise ValueError(f"{device!r} is not the device of an arrayd connection")
-        return self if device is None else device._xp
+        return self if device is None else cast("Namespace", device._xp)
 
     def _has(self, name: str) -> bool:
+        """Whether the server or the client has a function of this name."""
         return name in self._ops or name in _composed.FUNCTIONS
 
     def _function(self, name: str) -> Callable[..., Any]:
@@ -213,11 +215,12 @@ class Namespace(_Functions):
         return xp._apply(op, args, kwargs)
 
     def _apply(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Records or runs a call whose arguments already fit the op's parameters."""
         if op.gives_one_tensor(args, kwargs):
             return self._tensor(op.name, *args, **kwargs)
         if op.family == _ABOUT_DTYPES and not kwargs:
             given = [x.dtype if isinstance(x, Array | np.ndarray | np.generic) else x for x in args]
-            # By name, since a dtype equals too many other things to be a key.
+            # Dtypes are cached by name, since a dtype compares equal to too many other things to be a key.
             given = [np.dtype(x).name if isinstance(x, np.dtype | type) else x for x in given]
             if not any(isinstance(x, list) for x in given):
                 return self._about_dtypes(op, *given)
@@ -229,7 +232,7 @@ class Namespace(_Functions):
         if op.yields == "nothing":
             return self._session.save(node, call.reads)
         if op.yields == "tensors":
-            self._settle_shapes(call)
+            self._resolve_shapes(call)
         count = len(op.fields) if op.yields == "tuple" else self._session.count_items(node)
         if count is None:
             node.is_tuple = False
@@ -242,6 +245,7 @@ class Namespace(_Functions):
         return op.pack(arrays)
 
     def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> Array:
+        """Records a call that gives one array, and links that to its base if it may be a view."""
         call, recipe = _arguments.call(self._session, op, args, kwargs)
         view = _results.view_of(call, recipe)
         node = view.read(call.args[view.position]) if view else Node(call)
@@ -260,6 +264,7 @@ class Namespace(_Functions):
         return Node(_arguments.call(self._session, op, args, {})[0])
 
     def _as_view(self, op: str, /, *args: Any) -> View:
+        """A call as a view of its first argument, without recording it."""
         return View.of(_arguments.call(self._session, op, args, {})[0], 0)
 
     def _uploaded(self, value: Any, target: Array | None = None) -> Any:
@@ -274,7 +279,7 @@ class Namespace(_Functions):
         return value
 
     def _owner(self, node: Node, layout: Layout) -> Array:
-        """An array that is no view."""
+        """A new array that owns the value of `node`, and is not a view."""
         return Array(self, Cell(node, layout))
 
     def _result(self, node: Node, recipe: Recipe) -> Array:
@@ -285,19 +290,24 @@ class Namespace(_Functions):
         return x
 
     def _check(self, node: Node) -> None:
+        """Computes a new node at once if the namespace is eager, or if its chain of calls is too long."""
         if self._eager:
             self._session.check(node)
         self._session.shorten(node)
 
-    def _settle_shapes(self, call: Call) -> None:
-        """Has the arguments whose shapes data decides computed and kept, or a question would waste that."""
+    def _resolve_shapes(self, call: Call) -> None:
+        """Finds the shapes of a call's arguments first.
+
+        Where data decides a shape, this has the server store the value. A question about the call would
+        compute that value and then throw it away.
+        """
         for read in call.reads:
             self._session.meta(read)
 
     def _plain(self, op: Op, /, *args: Any, **kwargs: Any) -> Any:
         """Runs an op that gives numbers or dtypes."""
         call, _ = _arguments.call(self._session, op.name, args, kwargs)
-        self._settle_shapes(call)
+        self._resolve_shapes(call)
         program = Program([node := Node(call)])
         name = program.ids[node]
         parts = {field: f"{name}.{index}" for index, field in enumerate(op.fields)} or {op.yields: name}

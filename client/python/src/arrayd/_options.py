@@ -4,15 +4,12 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from arrayd._array import Array
+from arrayd._array import Array, Recorder
 from arrayd._catalogue import Op
-
-if TYPE_CHECKING:
-    from arrayd._namespace import Namespace
 
 # Options that change nothing at these values.
 _WITHOUT_EFFECT = {
@@ -30,7 +27,7 @@ _ORDERED = {
 
 
 def call(
-    xp: "Namespace", op: Op, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    xp: Recorder, op: Op, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Calls `run` with the arguments that `op` has, and carries out NumPy's other options."""
     if not kwargs and len(args) <= (op.most_positional or len(args)):
@@ -77,7 +74,7 @@ def call(
     return out
 
 
-def store(xp: "Namespace", out: Any, value: Array, casting: Any, where: Any = True) -> None:
+def store(xp: Recorder, out: Any, value: Array, casting: Any, where: Any = True) -> None:
     """NumPy's `copyto`, into a remote array or one of NumPy's."""
     if not np.can_cast(value.dtype, out.dtype, casting):
         raise TypeError(f"cannot keep a result of {value.dtype} in an array of {out.dtype}")
@@ -99,7 +96,7 @@ def _check_casts(args: Sequence[Any], dtype: np.dtype[Any], casting: Any) -> Non
             raise TypeError(f"cannot cast from {x.dtype} to {dtype} by the rule {casting!r}")
 
 
-def _mask(xp: "Namespace", where: Any) -> Array:
+def _mask(xp: Recorder, where: Any) -> Array:
     mask = xp.asarray(where, None if isinstance(where, Array | np.ndarray) else bool)
     if mask.dtype != bool:
         raise TypeError(f"where must be of booleans, not {mask.dtype}")
@@ -135,7 +132,7 @@ def _positional_names(name: str) -> list[str]:
 
 
 def _cast_for_loop(
-    xp: "Namespace", ufunc: np.ufunc, args: Sequence[Any], dtype: Any, casting: Any
+    xp: Recorder, ufunc: np.ufunc, args: Sequence[Any], dtype: Any, casting: Any
 ) -> Sequence[Any]:
     """The inputs in the dtypes of the loop that NumPy picks. `dtype` is the result's, not the inputs'."""
     inputs = [x if type(x) in (int, float, complex) else xp.asarray(x) for x in args]
@@ -155,7 +152,7 @@ def _default_result(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> str:
 
 
 def _in_order(result: Array, order: str, args: Sequence[Any]) -> Array:
-    """`result` as NumPy would lay it out. Only which reshapes of it are views depends on that."""
+    """`result` in the memory order that NumPy would give it, which decides which reshapes are views."""
     arrays = [x for x in args if isinstance(x, Array | np.ndarray)]
     order = order.upper()
     if order == "A":

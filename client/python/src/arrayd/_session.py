@@ -18,16 +18,17 @@ T = TypeVar("T")
 
 # An array of up to this many bytes stays here, and travels with each request that reads it.
 _SMALL = 4096
-# A chain of this many calls is computed, so that a loop needs bounded memory. A MiB uploaded counts as one.
+# A chain of this many recorded calls is computed, so that a loop needs bounded memory. Each MiB of an
+# uploaded array counts as one more call.
 _LONGEST_CHAIN = 256
-# What cannot be kept on the server to end such a chain is fetched instead, up to this size.
+# If the server cannot store the end of such a chain, the value is fetched instead, up to this size.
 _MOST_FETCHED = 64 << 20
 # The most arrays that one request offers the server to keep.
 _MOST_KEPT = 32
 
 
 class Session:
-    """With no `ttl`, it keeps nothing on the server."""
+    """One connection's requests and leases. With no `ttl`, it leaves nothing on the server."""
 
     def __init__(self, transport: Transport, ttl: float | None, settings: dict[str, Any]) -> None:
         self.transport, self.settings = transport, settings
@@ -38,11 +39,11 @@ class Session:
         node = Node.of(x)
         if not self._send(node):
             node.source = x.copy()
-        node.heft = min(x.nbytes >> 20, _LONGEST_CHAIN // 4)
+        node.weight = min(x.nbytes >> 20, _LONGEST_CHAIN // 4)
         return node
 
     def _send(self, node: Node) -> bool:
-        """Moves a large array that is here to the server, if that takes it."""
+        """Uploads a large local array. Returns whether the server has stored it."""
         x, leases = node.source, self._leases
         if not isinstance(x, np.ndarray) or x.nbytes <= _SMALL or not leases:
             return False
@@ -59,18 +60,18 @@ class Session:
                 if failure.code != "storage_full":
                     raise
                 del lease
-                leases.tidy()
+                leases.drop_unused()
                 continue
             finally:
                 if self._leases:
-                    leases.in_use()
+                    leases.start_maintenance()
             lease.is_filled, lease.is_doubtful = True, False
-            node.settle(lease)
+            node.set_computed(lease)
             return True
         return False
 
     def shorten(self, node: Node) -> None:
-        """Computes a node that has too long a past."""
+        """Computes a node whose chain of recorded calls is too long, which lets go of the chain."""
         if node.depth < _LONGEST_CHAIN or node.is_tuple:
             return
         node.depth = 0
@@ -78,10 +79,10 @@ class Session:
         if isinstance(node.source, Call):
             dtype, shape = self.meta(node)
             if math.prod(shape) * dtype.itemsize <= _MOST_FETCHED:
-                node.settle(self.fetch(node))
+                node.set_computed(self.fetch(node))
 
     def meta(self, node: Node) -> Meta:
-        """From the plan, or where data decides, by computing that far."""
+        """The dtype and shape: from the server's plan, or by computing the node if data decides them."""
         if meta := self.planned(node):
             return meta
         self.compute(node)
@@ -92,7 +93,10 @@ class Session:
         return node.meta
 
     def planned(self, node: Node) -> Meta | None:
-        """The dtype and shape, unless data decides. Those of the arrays on the way are noted too."""
+        """The dtype and shape from the server's plan, unless data decides them.
+
+        The same request finds those of the intermediate arrays that are still in use.
+        """
         self._plan([node])
         return node.meta
 
@@ -117,7 +121,7 @@ class Session:
                     asked[output["name"]].meta = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
 
     def _measure(self, nodes: Sequence[Node]) -> None:
-        """Computes as much as decides the shapes."""
+        """Finds the dtypes and shapes of `nodes` by running only the steps that decide them."""
         if unknown := [node for node in nodes if not node.meta]:
             program, asked = self._program(unknown), list[str]()
             for node in unknown:
@@ -209,10 +213,10 @@ class Session:
         for node, x in zip(outputs, arrays[len(probes) :], strict=True):
             node.meta = Meta(x.dtype, x.shape)
             if x.nbytes <= _SMALL and x.flags.owndata:
-                node.settle(x.copy())
+                node.set_computed(x.copy())
         for node in observed:
             for observer in node.live_observers():
-                observer.notice(self, node)
+                observer.on_computed(self, node)
         return arrays[len(probes) :]
 
     def _run_and_keep(
@@ -231,7 +235,7 @@ class Session:
             items = (item() for node in program.ids for item in node.items)
             results += [item for item in items if item and item.holders and item not in program.ids]
             program.include(results)
-            # A single value stays here.
+            # A single value is cached in this process, so the server need not store it.
             wanted = [node for node in program.wanted_later() if not (most_bytes and node in outputs)]
             wanted = wanted[-_MOST_KEPT:]
         if not leases or not wanted:
@@ -245,13 +249,14 @@ class Session:
             (kept, *arrays), versions = send([keep, *names], most_bytes and max(most_bytes, _MOST_KEPT))
         except BaseException as failure:
             if not isinstance(failure, Error) or failure.code in ("unavailable", "deadline_exceeded"):
-                leases.in_use()
+                leases.start_maintenance()
                 for lease in taken:
                     lease.is_doubtful = True
             elif failure.code in ("storage_full", "too_large") and not (
                 failure.step or failure.foreign_status
             ):
-                # Others took the room meanwhile, or it only fits if it streams.
+                # Run again without `keep`: other clients have filled the store, or the program fits in memory
+                # only if it streams.
                 program.steps.pop()
                 return send(names, most_bytes).arrays
             raise
@@ -259,8 +264,8 @@ class Session:
         for node, lease, is_kept in reversed([*zip(wanted, taken, kept, strict=True)]):
             if is_kept:
                 lease.is_filled, lease.version = True, versions.pop()
-                node.settle(lease)
-                leases.in_use()
+                node.set_computed(lease)
+                leases.start_maintenance()
         return arrays
 
     def values(self, program: Program, outputs: Sequence[str]) -> list[dict[str, Any]]:
