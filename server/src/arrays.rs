@@ -1,4 +1,5 @@
-//! Storing and fetching arrays, as the small programs that they are.
+//! Stores and fetches arrays by running small programs: an upload is a `save`, and a download is a `load` and
+//! a subscript.
 
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,11 @@ use arrayd_source::Loaded;
 use arrayd_store::{Metadata, ReadVersion};
 use arrayd_tensor::{Code, Result, Scalar, Tensor, bail, error};
 
-/// How often a fetch starts afresh because a chunked array has changed since its version was read.
+/// How many times a fetch is tried, when a chunked array keeps changing between the read of its version and
+/// the read of its chunks.
 const MOST_READS: usize = 4;
 
-/// Where an upload is to be stored, and on what terms.
+/// The name under which an upload is to be stored, and the options of that save.
 pub struct Destination {
     /// The array's name.
     pub name: String,
@@ -68,7 +70,8 @@ impl Selection<'_> {
         let (store, cancel) = (engine.store(), engine.deadline(terms.received, timeout));
         for attempt in 0..MOST_READS {
             let mut is_pinned = true;
-            // A stored tensor comes together with its version, whatever writers do meanwhile.
+            // An array in memory is returned together with its version, so a concurrent write cannot separate
+            // them. A chunked or mounted array is loaded later, by the program.
             let (tensor, version) = match (store.is_mounted(self.name), self.version) {
                 (true, Some(version)) => (None, version),
                 (true, None) => match store.version_of_read(self.name, attempt > 0, &cancel).await? {

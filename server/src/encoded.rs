@@ -54,7 +54,7 @@ impl Style {
 
 /// Some of an output's encoded bytes.
 pub struct Piece {
-    /// The output's index, on its first piece. Every output has one, if only an empty one.
+    /// The output's index, if this is its first piece. Every output has a first piece, which may be empty.
     pub opens: Option<usize>,
     /// The bytes.
     pub bytes: Bytes,
@@ -155,7 +155,7 @@ impl Encoded {
 
     fn encode(&mut self, elements: Bytes) -> Result<()> {
         let Some(encoder) = &mut self.encoder else { bail!(Internal, "a chunk came before any output") };
-        // The other formats pass the elements on, or pack bits.
+        // Only JSON and PNG take real time to encode. The other formats pass the elements on, or pack bits.
         let work = if matches!(self.style.format, Format::Json | Format::Png) { elements.len() } else { 0 };
         let mut pieces = Vec::new();
         bulk(work, || encoder.push(elements, &mut pieces))?;
@@ -164,7 +164,8 @@ impl Encoded {
 
     fn close(&mut self) -> Result<()> {
         let Some(encoder) = self.encoder.take() else { return Ok(()) };
-        // Without elements, all of the JSON's brackets are written now.
+        // The JSON of an empty array is all brackets, which are written here: shape (1000, 0) has 1,000
+        // pairs.
         let shape = &self.reply.outputs[self.opened - 1].shape;
         let work = if shape.contains(&0) { shape.iter().take_while(|&&len| len > 0).product() } else { 0 };
         let mut pieces = Vec::new();

@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_rustls::TlsAcceptor;
 
 use crate::access::Access;
-use crate::connections::{Connections, Hangup, Seat, narrowed};
+use crate::connections::{ConnectionGuard, Connections, TaskHandle, narrowed};
 use crate::gate::Gate;
 
 /// How long running requests get to finish after a signal. Kubernetes kills a process after 30 s.
@@ -29,12 +29,12 @@ const BACKLOG: u32 = 1024;
 /// The least time between two warnings that accepting fails.
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
-const SWEEP_PERIOD: Duration = Duration::from_secs(1);
+const CLEAN_UP_PERIOD: Duration = Duration::from_secs(1);
 
 /// A socket, with or without TLS.
-trait Wire: AsyncRead + AsyncWrite + Send + Unpin {}
+trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Wire for T {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 struct Server {
     tls: Option<TlsAcceptor>,
@@ -52,14 +52,15 @@ pub async fn serve(address: SocketAddr, access: Access, engine: Engine) -> Resul
         }
     };
     let listener = bind(address).map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
-    let (tls, connections) = (access.tls.clone(), Arc::new(Connections::new(&engine)));
+    let tls = access.tls.clone();
+    let connections = Arc::new(Connections::new(&engine));
     let gate = Gate::new(&engine, access, &connections).await?;
     let scheme = if tls.is_some() { "https" } else { "http" };
     tracing::info!("listening on {scheme}://{}", listener.local_addr()?);
 
     let server = Arc::new(Server { tls, connections: connections.clone(), gate });
-    tokio::spawn(sweep(engine));
-    tokio::spawn(connections.clone().patrol());
+    tokio::spawn(clean_up_regularly(engine));
+    tokio::spawn(connections.clone().reap());
     let stop = async {
         signalled().await;
         server.gate.close().await;
@@ -78,7 +79,7 @@ pub async fn serve(address: SocketAddr, access: Access, engine: Engine) -> Resul
     if let running @ 1.. = connections.running() {
         tracing::warn!(running, "giving up on requests that have not finished");
     }
-    connections.dismiss().await;
+    connections.close_gracefully().await;
     Ok(())
 }
 
@@ -89,9 +90,10 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-async fn sweep(engine: Engine) {
+/// Drops expired arrays, and gives unused memory back to the system.
+async fn clean_up_regularly(engine: Engine) {
     loop {
-        tokio::time::sleep(SWEEP_PERIOD).await;
+        tokio::time::sleep(CLEAN_UP_PERIOD).await;
         // Unmapping gigabytes takes a while.
         tokio::task::block_in_place(|| engine.sweep());
     }
@@ -103,8 +105,8 @@ impl Server {
         loop {
             match listener.accept().await {
                 Ok((socket, peer)) => {
-                    Hangup::spawn(|hangup| {
-                        self.clone().converse(socket, peer, self.connections.seat(hangup))
+                    TaskHandle::spawn(|task| {
+                        self.clone().serve_connection(socket, peer, self.connections.register(task))
                     });
                     self.connections.make_room().await;
                 }
@@ -121,33 +123,38 @@ impl Server {
         }
     }
 
-    /// Clients drop connections at will, so no error here is worth a line in the log.
-    async fn converse(self: Arc<Self>, socket: TcpStream, peer: SocketAddr, seat: Arc<Seat>) {
+    /// Serves one connection until it closes. Clients drop connections at will, so errors are not logged.
+    async fn serve_connection(
+        self: Arc<Self>,
+        socket: TcpStream,
+        peer: SocketAddr,
+        guard: Arc<ConnectionGuard>,
+    ) {
         let opened = tokio::select! {
             opened = self.open(socket) => opened,
-            () = seat.dismissed() => return,
+            () = guard.close_requested() => return,
         };
-        let Ok((wire, is_http2)) = opened else { return };
+        let Ok((transport, is_http2)) = opened else { return };
         let (http, share) = self.connections.buffers.for_connection(is_http2);
-        let wire = if share.is_some() { wire } else { Box::new(narrowed(wire)) };
+        let transport = if share.is_some() { transport } else { Box::new(narrowed(transport)) };
         let service = service_fn(|request| {
-            let (server, seat) = (self.clone(), seat.clone());
-            async move { Ok::<_, Infallible>(server.gate.answer(request, peer, seat).await) }
+            let (server, guard) = (self.clone(), guard.clone());
+            async move { Ok::<_, Infallible>(server.gate.answer(request, peer, guard).await) }
         });
-        let mut connection = pin!(http.serve_connection(TokioIo::new(wire), service));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(transport), service));
         tokio::select! {
             biased;
             _ = &mut connection => return,
-            () = seat.dismissed() => connection.as_mut().graceful_shutdown(),
+            () = guard.close_requested() => connection.as_mut().graceful_shutdown(),
         }
         connection.await.unwrap_or_default();
     }
 
     /// Waits for the handshake or the first bytes, and says whether they announce HTTP/2.
-    async fn open(&self, socket: TcpStream) -> io::Result<(Box<dyn Wire>, bool)> {
+    async fn open(&self, socket: TcpStream) -> io::Result<(Box<dyn Transport>, bool)> {
         socket.set_nodelay(true)?;
-        // Otherwise the kernel takes megabytes, and a slow reader looks stalled while it works through them.
-        // Where a sandbox lacks the option, that is all that is lost.
+        // Limit the unsent bytes in the kernel. Otherwise it accepts megabytes at once, and a slow reader
+        // looks stalled while it works through them. A sandbox may lack the option, which does no other harm.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10).unwrap_or_default();
         if let Some(tls) = &self.tls {

@@ -1,5 +1,5 @@
-//! Keeps one request from harming the others on the async runtime: by hogging a worker, by
-//! panicking, or by outstaying its deadline.
+//! Stops one request from harming the others on the async runtime: by blocking a worker thread, by panicking,
+//! or by running past its deadline.
 
 use std::panic::AssertUnwindSafe;
 use std::time::Instant;

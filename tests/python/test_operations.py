@@ -201,8 +201,10 @@ def test_connections_without_work_do_not_delay_the_stop(start_server):
         assert server.run("1") == 1
         os.kill(server.pid, signal.SIGTERM)
         assert server.exit_status() == 0
-    # The client can have its reply a moment before the request is counted as ended, so the count is not checked.
-    assert "stopping" in server.log and "giving up" not in server.log
+    # The client can have its reply a moment before the request is counted as ended, so the count is not
+    # checked.
+    assert "stopping" in server.log
+    assert "giving up" not in server.log
 
 
 def test_a_second_signal_gives_up_on_running_requests(start_server):

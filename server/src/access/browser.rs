@@ -50,15 +50,17 @@ impl FromStr for Origin {
 pub struct Browsers {
     /// The origins of `--cors-origin`.
     pub(super) allowed: Vec<Origin>,
-    /// A page can point its own name at loopback, and is then of the same origin as the server. With
-    /// no token to stop it, only that name in `Host` gives it away.
+    /// Whether to refuse a `Host` that is not local, as a guard against DNS rebinding.
+    ///
+    /// A page can point its own domain at loopback, and then has the same origin as the server. If no token
+    /// is required, only that domain in `Host` gives it away.
     pub(super) only_local_hosts: bool,
     /// Whether the server speaks TLS.
     pub(super) is_secure: bool,
 }
 
 impl Browsers {
-    /// Refuses a request for a name that only a page from elsewhere would give this server.
+    /// Refuses a request whose `Host` is not local, if [`only_local_hosts`](Self::only_local_hosts) is set.
     pub fn check_host(&self, request: &Parts) -> Result<()> {
         if self.only_local_hosts
             && let Some(host) = hosts(request).find(|host| !is_local(host))
@@ -91,7 +93,8 @@ impl Browsers {
                 bail!(PermissionDenied, "pages from {origin:?} may not call this server; see --cors-origin");
             }
         }
-        // Links and images come without an origin. Another port of the same host is `same-site`.
+        // Requests for links and images have no `Origin`, so `Sec-Fetch-Site` decides. Its value `same-site`
+        // is refused too, since another port of the same host counts as that.
         match site {
             None | Some("same-origin" | "none") => Ok(()),
             Some(_) => {
@@ -116,7 +119,8 @@ impl Browsers {
         self.allowed.iter().any(|allowed| *allowed == Origin::Any || Some(allowed) == origin.as_ref())
     }
 
-    /// A server without TLS may stand behind a proxy that has it, so its own pages may be either.
+    /// Whether `origin` is this server's own. A server without TLS may stand behind a proxy that has it, so
+    /// its own pages may be either http or https.
     fn is_own(&self, origin: &str, request: &Parts) -> bool {
         let schemes: &[&str] = if self.is_secure { &["https"] } else { &["https", "http"] };
         Origin::parse(origin).zip(hosts(request).next()).is_some_and(|(origin, host)| {
@@ -156,7 +160,7 @@ fn hosts(request: &Parts) -> impl Iterator<Item = &str> {
     request.uri.authority().map(Authority::as_str).into_iter().chain(named)
 }
 
-/// A value that is not ASCII matches nothing.
+/// A header's value as text. One that is not ASCII becomes `?`, which matches no host or origin.
 fn text(value: &HeaderValue) -> &str {
     value.to_str().unwrap_or("?")
 }
@@ -168,7 +172,8 @@ fn is_local(authority: &str) -> bool {
     })
 }
 
-/// `Authority` alone would also take a user's name, a wildcard, or a port that is no number.
+/// Splits `host[:port]`. This is stricter than `Authority`, which also accepts a user's name, a wildcard, or
+/// a port that is not a number.
 fn host_and_port(text: &str) -> Option<(String, Option<u16>)> {
     let authority = text.parse::<Authority>().ok().filter(|_| !text.contains(['@', '*']))?;
     let (host, port) = (authority.host(), authority.port_u16());

@@ -1,6 +1,7 @@
 //! Who may do what: tokens, the rules for web pages, and TLS.
 
 mod browser;
+mod right;
 mod tls;
 mod tokens;
 
@@ -9,7 +10,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use arrayd_store::Caller;
-use arrayd_tensor::{Result, bail};
+use arrayd_tensor::Result;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 use hyper::HeaderMap;
@@ -18,31 +19,8 @@ use tokio_rustls::TlsAcceptor;
 
 use self::browser::Origin;
 pub use self::browser::{Browsers, is_navigation, is_preflight, preflight};
+pub use self::right::Right;
 use self::tokens::Tokens;
-
-/// What a caller may do. Each right includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Right {
-    /// To compute, and to look at named arrays.
-    Read,
-    /// To change named arrays too.
-    Write,
-}
-
-impl Right {
-    /// The right that a request was found to have. One that was never checked may not write.
-    pub fn of(request: &Extensions) -> Self {
-        request.get().copied().unwrap_or(Self::Read)
-    }
-
-    /// Refuses what needs more than this right.
-    pub fn allows(self, needed: Self) -> Result<()> {
-        if self < needed {
-            bail!(PermissionDenied, "a read token cannot change named arrays; this needs a write token");
-        }
-        Ok(())
-    }
-}
 
 /// Whom a request was found to come from. One that was never checked comes from no token.
 pub fn caller(request: &Extensions) -> Caller {
@@ -104,7 +82,7 @@ pub struct Access {
     tokens: Option<Tokens>,
     /// Which web pages may call it.
     pub browsers: Browsers,
-    /// What opens its connections, if they are encrypted.
+    /// Performs the TLS handshake of each connection, if the server speaks TLS.
     pub tls: Option<TlsAcceptor>,
 }
 

@@ -33,7 +33,8 @@ pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
     Ok(Arc::new(config).into())
 }
 
-/// The parser's own messages may quote a line, which could be part of a key.
+/// Describes a failure to read a PEM file. The parser's own message is not used, since it may quote a line of
+/// a private key.
 fn explain(cause: pem::Error, wanted: &str) -> String {
     match cause {
         pem::Error::Io(cause) => cause.to_string(),

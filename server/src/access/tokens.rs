@@ -9,9 +9,10 @@ use hyper::header::AUTHORIZATION;
 use ring::digest::{Digest, SHA256, digest};
 use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
 
-use super::Right;
+use super::right::Right;
 
-/// The tokens, as digests: those have one length, so a comparison does not reveal a token's.
+/// The known tokens and their rights. Only SHA-256 digests are stored: they all have the same length, so the
+/// time of a comparison does not reveal the length of a token.
 pub struct Tokens(Vec<(Digest, Right)>);
 
 impl Tokens {
@@ -47,8 +48,8 @@ impl Tokens {
         if tokens.is_empty() { Err("it holds no token".into()) } else { Ok(Self(tokens)) }
     }
 
-    /// The caller that the token in `headers` stands for, which is its number from 1, and its right. The time
-    /// that this takes says nothing about the known tokens.
+    /// The caller and the right of the token in `headers`. A caller is its token's position in the file,
+    /// counted from 1. The comparison takes constant time, so it reveals nothing about the known tokens.
     pub fn authenticate(&self, headers: &HeaderMap) -> Result<(Caller, Right)> {
         let offered = digest(&SHA256, bearer(headers)?.as_bytes());
         let (mut caller, mut may_write) = (0, Choice::from(0));
@@ -72,8 +73,8 @@ fn bearer(headers: &HeaderMap) -> Result<&str> {
         })
 }
 
-/// Windows PowerShell writes UTF-16. In any other file, bytes that are not UTF-8 can only be in a
-/// comment, since tokens are ASCII.
+/// Decodes the token file, which is UTF-16 if Windows PowerShell wrote it, and otherwise UTF-8. Tokens are
+/// ASCII, so invalid bytes matter only in comments, and are replaced.
 fn decode(bytes: &[u8]) -> String {
     let unit = match bytes {
         [0xFF, 0xFE, ..] => u16::from_le_bytes,

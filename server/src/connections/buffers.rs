@@ -1,7 +1,7 @@
-//! Bounds what all connections together can buffer.
+//! Bounds the memory that all connections together use for buffers.
 //!
-//! Fast transfers need megabytes of buffers, which hundreds of connections cannot all have. So each
-//! gets the widest that a common pool can spare when it opens, and narrow ones once that is used up.
+//! A fast transfer needs megabytes of buffers, which hundreds of connections cannot all have. So a new
+//! connection gets the widest buffers that a shared pool can spare, and narrow ones once the pool is used up.
 
 use std::io;
 use std::pin::{Pin, pin};
@@ -12,25 +12,25 @@ use arrayd_tensor::Result;
 use hyper_util::server::conn::auto::Builder;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
-use super::hangup::Streams;
+use super::task::Streams;
 
-/// The pool is this part of `--memory`, and at least [`SPARE_FOR_POOL`].
+/// The pool is `--memory` divided by this, and at least [`SPARE_FOR_POOL`].
 const POOL_SHARE: usize = 16;
 
-/// These two lie outside the budget, so that a few clients take nothing from it. All beyond them is
-/// charged.
+/// Allowances outside `--memory`, for wide buffers and for running requests, so that a few clients take
+/// nothing from the budget. Whatever exceeds them is charged to it.
 const SPARE_FOR_POOL: usize = 16 << 20;
 const SPARE_FOR_REQUESTS: usize = 4 << 20;
 
 /// What any request may hold: its head, a narrow connection's buffers, and a small reply.
 const REQUEST: usize = 128 << 10;
 
-/// HTTP/1's buffer. The narrow one still holds a head with the longest URL.
+/// The sizes of HTTP/1's read buffer. The narrow one still holds a request head with the longest URL.
 const NARROW_BUFFER: usize = 72 << 10;
 const WIDE_BUFFER: usize = 400 << 10;
 
-/// hyper doubles its buffer whenever a read fills it, and an idle connection keeps it. Reads of this
-/// size hold it to 16 KiB, unless a head needs more.
+/// The longest read on a narrow connection. hyper doubles its buffer whenever a read fills it, and an idle
+/// connection does not shrink it. Reads of this size hold it to 16 KiB, unless a head needs more.
 const NARROW_READ: u64 = (16 << 10) - 1;
 
 /// The window of an HTTP/2 stream. A frame is a quarter of it: with the default frames of 16 KiB,
@@ -38,7 +38,8 @@ const NARROW_READ: u64 = (16 << 10) - 1;
 const NARROW_WINDOW: usize = 64 << 10;
 const WIDE_WINDOWS: [usize; 5] = [4 << 20, 2 << 20, 1 << 20, 512 << 10, 256 << 10];
 
-/// The fewest that RFC 9113 recommends. Clients queue any further calls.
+/// The most concurrent streams on one connection: the lowest limit that RFC 9113 recommends. Clients queue
+/// any further calls.
 const MAX_STREAMS: u32 = 100;
 
 /// The memory for connections.
@@ -49,7 +50,7 @@ pub struct Buffers {
     spare_for_requests: Memory,
 }
 
-/// A connection's part of the pool.
+/// A connection's part of the pool: its charge to the pool, and its charge to the allowance or the budget.
 pub type Share = [Charge; 2];
 
 impl Buffers {
@@ -63,14 +64,14 @@ impl Buffers {
         }
     }
 
-    /// Covers one running request.
+    /// Charges for the buffers of one running request.
     pub fn for_request(&self) -> Result<Charge> {
         self.spare_for_requests.charge(REQUEST).or_else(|_| self.budget.charge(REQUEST))
     }
 
     /// The settings of a new connection, and the share that must be kept while it lasts.
     pub fn for_connection(&self, is_http2: bool) -> (Builder<Streams>, Option<Share>) {
-        // A read buffer, of a frame or of HTTP/1, can be there twice while it is replaced.
+        // A read buffer counts twice, since the old and the new one both exist while hyper replaces it.
         let (buffer, window, share) = if is_http2 {
             let share = |window| Some((window, self.share(2 * window + 2 * (window / 4))?));
             let (window, share) = WIDE_WINDOWS.into_iter().find_map(share).unzip();
@@ -101,9 +102,9 @@ impl Buffers {
     }
 }
 
-/// `wire`, for a connection without a share of the pool.
-pub fn narrowed(wire: impl AsyncRead + AsyncWrite) -> impl AsyncRead + AsyncWrite {
-    let (reader, writer) = tokio::io::split(wire);
+/// Wraps the socket of a connection that has no share of the pool, so that its read buffer stays small.
+pub fn narrowed(socket: impl AsyncRead + AsyncWrite) -> impl AsyncRead + AsyncWrite {
+    let (reader, writer) = tokio::io::split(socket);
     tokio::io::join(ShortReads(reader), writer)
 }
 

@@ -1,21 +1,24 @@
-//! What is known about one open connection, and when it has outstayed its welcome.
+//! The state of one open connection, and the rules for closing it when it is idle or stalled.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
-use super::{FAREWELL, Hangup, Transfer};
+use super::{TaskHandle, Transfer};
 
 /// Between requests, a connection may be silent for this many times the limit on a stall. That
 /// outlasts the minute after which load balancers close their own side.
 const IDLE_STALLS: u32 = 4;
 
+/// How long a graceful close may take before the connection is aborted.
+pub const CLOSE_GRACE_PERIOD: Duration = Duration::from_secs(1);
+
 /// A connection in the table.
 pub struct Entry {
-    pub hangup: Hangup,
-    /// Asks it to close in good order.
-    pub dismissal: Arc<Notify>,
+    pub task: TaskHandle,
+    /// Notified to ask the connection to close gracefully.
+    pub graceful_close: Arc<Notify>,
     pub opened: Instant,
     /// When its last request ended.
     last_used: Option<Instant>,
@@ -31,10 +34,10 @@ struct Request {
 }
 
 impl Entry {
-    pub fn new(hangup: Hangup) -> Self {
+    pub fn new(task: TaskHandle) -> Self {
         Self {
-            hangup,
-            dismissal: Arc::default(),
+            task,
+            graceful_close: Arc::default(),
             opened: Instant::now(),
             last_used: None,
             requests: Vec::new(),
@@ -55,7 +58,8 @@ impl Entry {
         self.last_used = Some(Instant::now());
     }
 
-    /// Whether it carries work. Probes and refusals are none, so they cannot hold a place.
+    /// Whether any admitted request runs on it. Health checks and refused requests do not count, so they
+    /// cannot protect a connection from being shed.
     pub fn is_busy(&self) -> bool {
         self.work().next().is_some()
     }
@@ -64,36 +68,39 @@ impl Entry {
         (!self.is_busy()).then(|| self.last_used.unwrap_or(self.opened))
     }
 
-    /// Since when all of its work has waited for the client.
+    /// The time since which every admitted request on it has been waiting for the client. `None` if it has no
+    /// such request, or if one of them is making progress.
     pub fn stalled_since(&self) -> Option<Instant> {
         let since = self.work().map(|request| request.waiting.map(|(_, since)| since));
         since.reduce(|one, other| Some(one?.max(other?)))?
     }
 
-    /// How long the bytes of its last reply may still be on their way.
-    pub fn farewell(&self) -> Duration {
+    /// How much longer a graceful close should wait for the bytes of its last reply to reach the client.
+    pub fn remaining_grace_period(&self) -> Duration {
         let unused = if self.requests.is_empty() {
             self.last_used.map(|at| at.elapsed())
         } else {
             Some(Duration::ZERO)
         };
-        unused.map_or(Duration::ZERO, |unused| FAREWELL.saturating_sub(unused))
+        unused.map_or(Duration::ZERO, |unused| CLOSE_GRACE_PERIOD.saturating_sub(unused))
     }
 
-    /// Ends the replies that have stood still for `stall`, and the connection if it is of no more use.
-    pub fn patrol(&mut self, now: Instant, stall: Duration) {
-        // A stream that was hung up on is still here if its bytes are stuck in the connection itself.
-        let is_stuck = |request: &Request| request.transfer.hangup.is_wanted();
+    /// Aborts each reply that has made no progress for `stall`, and closes the connection if it has been idle
+    /// too long. An idle connection is first asked to close gracefully, and aborted after the grace period.
+    pub fn reap(&mut self, now: Instant, stall: Duration) {
+        // An aborted stream is still listed if its bytes are stuck in the connection's own buffer. Only
+        // aborting the connection frees them, which is done once no healthy request would be lost.
+        let is_stuck = |request: &Request| request.transfer.task.is_aborted();
         if self.requests.iter().any(is_stuck) && self.work().all(is_stuck) {
-            self.hangup.now();
+            self.task.abort();
         }
-        self.requests.iter_mut().for_each(|request| request.patrol(now, stall));
+        self.requests.iter_mut().for_each(|request| request.reap(now, stall));
 
         let allowed = if self.last_used.is_some() { stall.saturating_mul(IDLE_STALLS) } else { stall };
         if self.requests.is_empty()
             && let Some(overdue) = (now - self.last_used.unwrap_or(self.opened)).checked_sub(allowed)
         {
-            if overdue < FAREWELL { self.dismissal.notify_one() } else { self.hangup.now() }
+            if overdue < CLOSE_GRACE_PERIOD { self.graceful_close.notify_one() } else { self.task.abort() }
         }
     }
 
@@ -103,12 +110,12 @@ impl Entry {
 }
 
 impl Request {
-    fn patrol(&mut self, now: Instant, stall: Duration) {
+    fn reap(&mut self, now: Instant, stall: Duration) {
         let moved = self.transfer.received() + self.transfer.sent();
         let since = self.waiting.filter(|&(before, _)| before == moved).map_or(now, |(_, since)| since);
         self.waiting = self.transfer.awaits_client().then_some((moved, since));
         if self.transfer.awaits_reader() && now - since >= stall {
-            self.transfer.hangup.now();
+            self.transfer.task.abort();
         }
     }
 }

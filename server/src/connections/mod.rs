@@ -1,12 +1,14 @@
-//! The table of open connections: their cap, who makes way at it, and what still runs at shutdown.
+//! The table of open connections. It enforces their cap, chooses which to shed at the cap, and tracks the
+//! requests that a shutdown must wait for.
 //!
-//! A few places are never given to work. So a full table always has an idle connection to shed, and
-//! a newcomer always gets an answer: to its probe, or else `unavailable`.
+//! A connection is *busy* while an admitted request runs on it, and at most seven eighths of the cap may be
+//! busy. So a full table always has an idle connection to shed, and a new client always gets an answer: its
+//! health check succeeds, and any other request is told `unavailable`.
 
 mod buffers;
 mod cutoff;
 mod entry;
-mod hangup;
+mod task;
 mod transfer;
 
 use std::collections::HashMap;
@@ -24,7 +26,7 @@ use self::buffers::Buffers;
 pub use self::buffers::narrowed;
 pub use self::cutoff::Cutoff;
 use self::entry::Entry;
-pub use self::hangup::Hangup;
+pub use self::task::TaskHandle;
 pub use self::transfer::Transfer;
 
 /// The cap is one connection for this much of `--memory`, within these bounds.
@@ -35,15 +37,12 @@ const CAP: (usize, usize) = (1024, 16_384);
 const OTHER_FILES: (usize, usize) = (24, 256);
 
 /// A new connection is not shed before it has had this long to send its request.
-const GRACE: Duration = Duration::from_millis(100);
+const NEW_CONNECTION_GRACE: Duration = Duration::from_millis(100);
 
-/// At the cap, a connection whose client has kept it waiting this long makes way for one that has work.
+/// At the cap, a busy connection may be shed once it has waited this long for its client.
 const CROWDED_STALL: Duration = Duration::from_secs(1);
 
-/// How long a connection gets to close in good order.
-const FAREWELL: Duration = Duration::from_secs(1);
-
-const PATROL_PERIOD: Duration = Duration::from_millis(250);
+const REAP_PERIOD: Duration = Duration::from_millis(250);
 
 /// The longest wait before another try at shedding.
 const SHED_PAUSE: Duration = Duration::from_millis(10);
@@ -53,7 +52,7 @@ pub struct Connections {
     /// Their memory.
     pub buffers: Buffers,
     table: Mutex<Table>,
-    /// Told when a connection closes, and when the last work of a drain ends.
+    /// Notified when a connection closes, and when the last request ends during a drain.
     changed: Notify,
     cap_for_memory: usize,
     stall: Duration,
@@ -64,7 +63,7 @@ struct Table {
     entries: HashMap<u64, Entry>,
     last_id: u64,
     cap: usize,
-    /// The entries that carry work, and the requests that are that work.
+    /// The number of busy connections, and of admitted requests that have not ended.
     busy: usize,
     running: usize,
     is_draining: bool,
@@ -104,13 +103,18 @@ impl Connections {
         self.table.lock().running
     }
 
-    /// Enters a new connection, which `hangup` ends.
-    pub fn seat(self: &Arc<Self>, hangup: Hangup) -> Arc<Seat> {
-        let (entry, mut table) = (Entry::new(hangup), self.table.lock());
+    /// Adds a new connection, which `task` serves, to the table.
+    pub fn register(self: &Arc<Self>, task: TaskHandle) -> Arc<ConnectionGuard> {
+        let entry = Entry::new(task);
+        let mut table = self.table.lock();
         table.last_id += 1;
-        let seat = Seat { connections: self.clone(), id: table.last_id, dismissal: entry.dismissal.clone() };
-        table.entries.insert(seat.id, entry);
-        Arc::new(seat)
+        let connection = ConnectionGuard {
+            connections: self.clone(),
+            id: table.last_id,
+            graceful_close: entry.graceful_close.clone(),
+        };
+        table.entries.insert(connection.id, entry);
+        Arc::new(connection)
     }
 
     /// Sheds connections until there are no more than the cap.
@@ -124,21 +128,22 @@ impl Connections {
     /// it to close.
     pub async fn shed(&self) {
         let closed = self.changed.notified();
-        if let Some(entry) = self.table.lock().most_dispensable() {
-            entry.hangup.now();
+        if let Some(entry) = self.table.lock().next_to_shed() {
+            entry.task.abort();
         }
         tokio::time::timeout(SHED_PAUSE, closed).await.unwrap_or_default();
     }
 
-    /// Keeps ending stalled replies and idle connections.
-    pub async fn patrol(self: Arc<Self>) {
+    /// The reaper: an endless loop that aborts stalled replies and closes idle connections.
+    pub async fn reap(self: Arc<Self>) {
         loop {
-            tokio::time::sleep(PATROL_PERIOD).await;
+            tokio::time::sleep(REAP_PERIOD).await;
             // The limit on files can be changed from outside.
-            let (now, cap) = (Instant::now(), self.cap_for_memory.min(cap_for_files()));
+            let cap = self.cap_for_memory.min(cap_for_files());
+            let now = Instant::now();
             let mut table = self.table.lock();
             table.cap = cap;
-            table.entries.values_mut().for_each(|entry| entry.patrol(now, self.stall));
+            table.entries.values_mut().for_each(|entry| entry.reap(now, self.stall));
         }
     }
 
@@ -157,12 +162,13 @@ impl Connections {
         self.until(|table| table.running == 0).await;
     }
 
-    /// Asks every connection to close, and gives those that were just in use a moment for their last bytes.
-    pub async fn dismiss(&self) {
+    /// Asks every connection to close gracefully, and waits up to the grace period for those that may still
+    /// be sending the end of a reply.
+    pub async fn close_gracefully(&self) {
         let mut wait = Duration::ZERO;
         for entry in self.table.lock().entries.values() {
-            entry.dismissal.notify_one();
-            wait = wait.max(entry.farewell());
+            entry.graceful_close.notify_one();
+            wait = wait.max(entry.remaining_grace_period());
         }
         tokio::time::timeout(wait, self.until(|table| table.entries.is_empty())).await.unwrap_or_default();
     }
@@ -185,8 +191,8 @@ fn cap_for_files() -> usize {
 }
 
 impl Table {
-    fn entry(&mut self, seat: &Seat) -> &mut Entry {
-        self.entries.get_mut(&seat.id).expect("an entry lasts as long as its seat")
+    fn entry(&mut self, connection: &ConnectionGuard) -> &mut Entry {
+        self.entries.get_mut(&connection.id).expect("an entry lasts as long as its guard")
     }
 
     fn check_ready(&self) -> Result<()> {
@@ -196,98 +202,99 @@ impl Table {
         Ok(())
     }
 
-    fn most_dispensable(&self) -> Option<&Entry> {
-        let settled = self.entries.values().filter(|entry| entry.opened.elapsed() >= GRACE);
-        let idle = settled.filter_map(|entry| Some((entry.idle_since()?, entry)));
+    fn next_to_shed(&self) -> Option<&Entry> {
+        let old_enough = self.entries.values().filter(|entry| entry.opened.elapsed() >= NEW_CONNECTION_GRACE);
+        let idle = old_enough.filter_map(|entry| Some((entry.idle_since()?, entry)));
         idle.min_by_key(|&(since, _)| since).map(|(_, entry)| entry).or_else(|| self.longest_stalled())
     }
 
     fn longest_stalled(&self) -> Option<&Entry> {
-        let spared = self.entries.values().filter(|entry| !entry.hangup.is_wanted());
-        let stalled = spared.filter_map(|entry| Some((entry.stalled_since()?, entry)));
+        let alive = self.entries.values().filter(|entry| !entry.task.is_aborted());
+        let stalled = alive.filter_map(|entry| Some((entry.stalled_since()?, entry)));
         let (since, entry) = stalled.min_by_key(|&(since, _)| since)?;
         (since.elapsed() >= CROWDED_STALL).then_some(entry)
     }
 
-    /// Counts one more connection as busy, in place of a stalled one if need be.
-    fn occupy(&mut self) -> Result<()> {
+    /// Counts one more connection as busy. At the limit, this aborts the connection that has stalled longest,
+    /// or refuses if none has stalled.
+    fn count_as_busy(&mut self) -> Result<()> {
         let most = self.cap - self.cap.div_ceil(8);
         if self.busy >= most {
             let Some(stalled) = self.longest_stalled() else {
                 bail!(Unavailable, "the server is at its limit of {most} connections with running requests")
             };
-            stalled.hangup.now();
+            stalled.task.abort();
         }
         self.busy += 1;
         Ok(())
     }
 }
 
-/// A connection's place in the table, which it keeps until this is dropped.
-pub struct Seat {
+/// Holds a connection's entry in the table, and removes it when dropped.
+pub struct ConnectionGuard {
     connections: Arc<Connections>,
     id: u64,
-    dismissal: Arc<Notify>,
+    graceful_close: Arc<Notify>,
 }
 
-impl Seat {
-    /// Waits until the connection is asked to close in good order.
-    pub async fn dismissed(&self) {
-        self.dismissal.notified().await;
+impl ConnectionGuard {
+    /// Waits until the connection is asked to close gracefully.
+    pub async fn close_requested(&self) {
+        self.graceful_close.notified().await;
     }
 
-    /// Enters the request that is being answered.
-    pub fn visit(self: Arc<Self>) -> Visit {
+    /// Adds the request that is being answered to the connection's entry.
+    pub fn begin_request(self: Arc<Self>) -> RequestGuard {
         let transfer = Arc::new(Transfer::current());
         self.connections.table.lock().entry(&self).begin(transfer.clone());
-        Visit { seat: self, transfer, work: None }
+        RequestGuard { connection: self, transfer, work: None }
     }
 }
 
-impl Drop for Seat {
+impl Drop for ConnectionGuard {
     fn drop(&mut self) {
         self.connections.table.lock().entries.remove(&self.id);
         self.connections.changed.notify_waiters();
     }
 }
 
-/// A request's place on its connection, which it keeps until this is dropped.
-pub struct Visit {
+/// Holds a request in its connection's entry, and removes it when dropped.
+pub struct RequestGuard {
     /// How far its bytes have got.
     pub transfer: Arc<Transfer>,
-    seat: Arc<Seat>,
-    /// Covers its buffers, once it is admitted.
+    connection: Arc<ConnectionGuard>,
+    /// The charge for its buffers, once it is admitted.
     work: Option<Charge>,
 }
 
-impl Visit {
+impl RequestGuard {
     /// Lets the request run, unless the server is full or shutting down.
     pub fn admit(&mut self) -> Result<()> {
-        let charge = self.seat.connections.buffers.for_request()?;
-        let mut table = self.seat.connections.table.lock();
+        let charge = self.connection.connections.buffers.for_request()?;
+        let mut table = self.connection.connections.table.lock();
         table.check_ready()?;
-        if table.entry(&self.seat).hangup.is_wanted() {
+        if table.entry(&self.connection).task.is_aborted() {
             bail!(Unavailable, "this connection is being closed");
         }
-        if !table.entry(&self.seat).is_busy() {
-            table.occupy()?;
+        if !table.entry(&self.connection).is_busy() {
+            table.count_as_busy()?;
         }
-        table.entry(&self.seat).mark_as_work(&self.transfer);
+        table.entry(&self.connection).mark_as_work(&self.transfer);
         table.running += 1;
         self.work = Some(charge);
         Ok(())
     }
 }
 
-impl Drop for Visit {
+impl Drop for RequestGuard {
     fn drop(&mut self) {
-        let mut table = self.seat.connections.table.lock();
-        table.entry(&self.seat).end(&self.transfer);
+        let mut table = self.connection.connections.table.lock();
+        table.entry(&self.connection).end(&self.transfer);
         if self.work.is_some() {
             table.running -= 1;
-            table.busy -= usize::from(!table.entry(&self.seat).is_busy());
+            table.busy -= usize::from(!table.entry(&self.connection).is_busy());
             if table.is_draining && table.running == 0 {
-                self.seat.connections.changed.notify_waiters();
+                self.connection.connections.changed.notify_waiters();
             }
         }
     }

@@ -6,12 +6,12 @@ use std::task::{Context, Poll};
 
 use futures_util::task::AtomicWaker;
 
-use super::Hangup;
+use super::TaskHandle;
 
-/// Counts that the two bodies keep up, and that the patrol reads.
+/// Byte counts that the request's body and the reply's body update, and that the reaper reads.
 pub struct Transfer {
-    /// Ends the transfer.
-    pub hangup: Hangup,
+    /// The task that performs the transfer.
+    pub task: TaskHandle,
     received: AtomicU64,
     /// The bytes of the reply that hyper has been given.
     queued: AtomicU64,
@@ -25,7 +25,7 @@ impl Transfer {
     /// The transfer of the request that is being answered.
     pub fn current() -> Self {
         let (received, queued, sent, awaits_upload, flushed) = Default::default();
-        Self { hangup: Hangup::current(), received, queued, sent, awaits_upload, flushed }
+        Self { task: TaskHandle::current(), received, queued, sent, awaits_upload, flushed }
     }
 
     /// Notes whether the last read of the upload found nothing.
@@ -71,7 +71,7 @@ impl Transfer {
         self.sent() < self.queued()
     }
 
-    /// Whether the next move is the client's.
+    /// Whether the transfer waits for the client, to send more of the upload or to read more of the reply.
     pub fn awaits_client(&self) -> bool {
         self.awaits_upload.load(Relaxed) || self.awaits_reader()
     }

@@ -60,7 +60,8 @@ pub struct Outbound {
     /// `None` once only the trailers are left.
     body: Option<Body>,
     trailers: Option<HeaderMap>,
-    /// hyper asks for nothing beyond a declared length, not even for the end.
+    /// The reply's `Content-Length`. hyper stops polling a body once it has that many bytes, so the end must
+    /// be recognised by counting.
     declared: Option<u64>,
     record: Arc<Record>,
 }
@@ -77,7 +78,7 @@ impl Outbound {
     }
 
     fn transfer(&self) -> &Transfer {
-        &self.record.visit.transfer
+        &self.record.guard.transfer
     }
 
     fn piece(&self, bytes: Bytes) -> Piece {
@@ -149,6 +150,6 @@ impl Buf for Piece {
 
     fn advance(&mut self, count: usize) {
         self.bytes.advance(count);
-        self.record.visit.transfer.send(count);
+        self.record.guard.transfer.send(count);
     }
 }

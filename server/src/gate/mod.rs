@@ -21,7 +21,7 @@ use self::bodies::{Inbound, Outbound};
 use self::record::Record;
 use self::routes::{Kind, Route};
 use crate::access::{self, Access};
-use crate::connections::{Connections, Seat, Visit};
+use crate::connections::{ConnectionGuard, Connections, RequestGuard};
 use crate::flight;
 use crate::grpc::{self, Grpc};
 use crate::incoming::Incoming;
@@ -57,26 +57,27 @@ impl Gate {
         self.grpc.stop_serving().await;
     }
 
-    /// The response to `request`, which `peer` sent over the connection at `seat`.
+    /// The response to `request`, which `peer` sent over `connection`.
     pub async fn answer(
         &self,
         request: Request<hyper::body::Incoming>,
         peer: SocketAddr,
-        seat: Arc<Seat>,
+        connection: Arc<ConnectionGuard>,
     ) -> Response<Outbound> {
         let route = match grpc::is_call(&request) {
             true => Route::of_call(request.uri().path()),
             false => Route::of_rest(request.method(), request.uri().path()),
         };
         let (mut head, body) = request.into_parts();
-        let mut record = Record::new(&head, route, peer, seat.visit(), self.metrics.clone());
-        let body = Body::new(Inbound { body, transfer: record.visit.transfer.clone() });
+        let mut record = Record::new(&head, route, peer, connection.begin_request(), self.metrics.clone());
+        let body = Body::new(Inbound { body, transfer: record.guard.transfer.clone() });
         let origin = head.headers.get(ORIGIN).cloned();
 
-        let answered = match self.screen(&mut head, route, &mut record.visit).transpose() {
+        let answered = match self.check_and_admit(&mut head, route, &mut record.guard).transpose() {
             None => self.forward(Request::from_parts(head, body), route).await,
             Some(answered) => {
-                // Dropped as an upload, the body is read on, so that its sender gets to see the answer.
+                // Dropping an `Incoming` drains the body, so that a client that is still sending sees the
+                // answer.
                 drop(Incoming::new(
                     &head,
                     body,
@@ -95,8 +96,15 @@ impl Gate {
         Outbound::wrap(response, record)
     }
 
-    /// Refuses the request, answers it here, or gives it its caller and its [`Right`](access::Right) and lets it pass.
-    fn screen(&self, request: &mut Parts, route: Route, visit: &mut Visit) -> Result<Option<Response>> {
+    /// Checks a request's host, origin and token, and admits it. Returns the response if the request is a
+    /// CORS preflight. Otherwise it goes on to a front end, with its caller and its [`Right`](access::Right)
+    /// in its extensions.
+    fn check_and_admit(
+        &self,
+        request: &mut Parts,
+        route: Route,
+        guard: &mut RequestGuard,
+    ) -> Result<Option<Response>> {
         self.access.browsers.check_host(request)?;
         // A link from anywhere may open the console, which does nothing until its user acts.
         if !(route.kind == Kind::Page && access::is_navigation(&request.headers)) {
@@ -112,7 +120,7 @@ impl Gate {
             Kind::Work(needed) => {
                 let (caller, right) = self.access.authenticate(&request.headers)?;
                 right.allows(needed)?;
-                visit.admit()?;
+                guard.admit()?;
                 request.extensions.insert(caller);
                 request.extensions.insert(right);
             }

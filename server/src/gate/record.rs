@@ -1,4 +1,4 @@
-//! The account of one request, which goes to the log and the metrics once its last byte has left.
+//! The record of one request, which goes to the log and the metrics once its last byte has been sent.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -14,7 +14,7 @@ use hyper::http::request::Parts;
 use tonic::Status;
 
 use super::routes::{Kind, Route, method_name};
-use crate::connections::Visit;
+use crate::connections::RequestGuard;
 use crate::metrics::{Finished, Metrics};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -22,10 +22,11 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// A client's own id is taken only up to this length.
 const MAX_ID: usize = 64;
 
-/// Of the client's own text, this holds only the two ids, and those are checked.
+/// What is logged and counted about a request, when this is dropped. The only text from the client in it is
+/// the request id and the trace id, and both are validated.
 pub struct Record {
-    /// The request's place on its connection.
-    pub visit: Visit,
+    /// Holds the request in the table of connections.
+    pub guard: RequestGuard,
     metrics: Arc<Metrics>,
     started: Instant,
     peer: SocketAddr,
@@ -42,12 +43,18 @@ pub struct Record {
 }
 
 impl Record {
-    /// Opens the account of `request`.
-    pub fn new(request: &Parts, route: Route, peer: SocketAddr, visit: Visit, metrics: Arc<Metrics>) -> Self {
+    /// Starts the record of `request`.
+    pub fn new(
+        request: &Parts,
+        route: Route,
+        peer: SocketAddr,
+        guard: RequestGuard,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let text = |name: &str| request.headers.get(name)?.to_str().ok();
         let id = text(REQUEST_ID.as_str()).filter(|id| is_plain(id));
         Self {
-            visit,
+            guard,
             metrics,
             started: Instant::now(),
             peer,
@@ -62,7 +69,8 @@ impl Record {
         }
     }
 
-    /// Takes what the front end has noted in the extensions of `response`, and gives that the request's id.
+    /// Records the status, device and error code that the front end put in `response`, and adds the request's
+    /// id to its headers.
     pub fn answer(&mut self, response: &mut Response) {
         self.status = Some(response.status().as_u16());
         self.device = response.extensions().get().copied();
@@ -74,17 +82,17 @@ impl Record {
         response.headers_mut().insert(REQUEST_ID, id);
     }
 
-    /// Notes that the reply has no more to come, and how it failed if it did. The first word counts.
+    /// Notes that the reply has ended, and how it failed if it did. Only the first call has an effect.
     pub fn end(&self, failure: Option<Code>) {
         self.ending.get_or_init(|| failure);
     }
 
     fn outcome(&self) -> &'static str {
-        let transfer = &self.visit.transfer;
+        let transfer = &self.guard.transfer;
         match self.ending.get() {
             Some(Some(code)) => code.name(),
             Some(None) if !transfer.awaits_reader() => "ok",
-            _ if transfer.hangup.is_wanted() => "dropped",
+            _ if transfer.task.is_aborted() => "dropped",
             _ => "cancelled",
         }
     }
@@ -92,7 +100,7 @@ impl Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let (elapsed, transfer) = (self.started.elapsed(), &self.visit.transfer);
+        let (elapsed, transfer) = (self.started.elapsed(), &self.guard.transfer);
         let finished = Finished {
             protocol: self.route.protocol(),
             method: self.method,

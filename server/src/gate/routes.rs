@@ -23,7 +23,7 @@ pub enum Kind {
     Work(Right),
 }
 
-/// The name of all that is not listed, since a client must not be able to make up labels.
+/// The name of every unlisted route or method, so that a client cannot create new labels in the metrics.
 const OTHER: &str = "other";
 
 /// Each route, with what it takes to `POST` or `PUT` there.

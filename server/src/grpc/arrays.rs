@@ -8,8 +8,9 @@ use arrayd_tensor::{Result, bail};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Call, next_message};
+use super::errors::{finish, status};
+use super::messages;
 use super::results::{self, Responses};
-use super::{finish, messages, status};
 use crate::arrays::{Destination, Selection};
 use crate::upload::Upload;
 

@@ -15,14 +15,15 @@ use hyper::Request;
 use parking_lot::Mutex;
 use tonic::Streaming;
 
-use super::{client_timeout, status};
+use super::client_timeout;
+use super::errors::status;
 use crate::access::{Right, caller};
 use crate::incoming::Incoming;
 
 /// The largest message that is read. It is held whole, so larger inputs must come in pieces.
 const MAX_MESSAGE: usize = 256 << 20;
 
-/// The most that arrives beyond the end of a message before tonic takes that: a stream's window.
+/// The most bytes of the next message that can arrive before tonic takes the current one: a stream's window.
 const OVERRUN: usize = 4 << 20;
 
 /// A message opens with a flag and its length.
@@ -56,10 +57,11 @@ impl Call {
     }
 }
 
-/// Gives `request` its [`Call`], and a body that is watched.
+/// Adds a [`Call`] to the extensions of `request`, and wraps its body to enforce the deadline and the size of
+/// messages.
 ///
-/// tonic takes a stream that the client cancelled for one that ended. It does so by the error's
-/// code, and the errors of this body never have that code.
+/// tonic treats a stream that fails with the code `Cancelled` as one that ended cleanly. The wrapped body
+/// never fails with that code, so a cancelled upload is never mistaken for a whole one.
 pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
     let (received, (mut head, body)) = (Instant::now(), request.into_parts());
     let timeout = client_timeout(&head.headers)?;

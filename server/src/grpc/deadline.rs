@@ -12,7 +12,7 @@ use hyper::HeaderMap;
 use parking_lot::Mutex;
 use tonic::Status;
 
-use super::status;
+use super::errors::status;
 use crate::tasks::Alarm;
 
 type Messages<T> = BoxStream<'static, Result<T, Status>>;

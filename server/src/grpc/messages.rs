@@ -6,10 +6,11 @@ use arrayd_store::Metadata;
 use arrayd_tensor::{ByteCount, Result, bail};
 use prost::Message;
 
-use super::MAX_REPLY;
-
 /// The most that a field's tag and length add to it.
 pub const FIELD_OVERHEAD: usize = 11;
+
+/// The most that a stock client takes in one message.
+pub const MAX_REPLY: usize = 4 << 20;
 
 /// The most that a message holds of Zarr's attributes, and of its names for the axes.
 const MAX_ZARR_TEXT: usize = MAX_REPLY / 16;

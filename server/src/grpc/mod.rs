@@ -4,6 +4,7 @@ mod arrays;
 mod call;
 mod compute;
 mod deadline;
+mod errors;
 mod messages;
 mod protocol;
 mod results;
@@ -12,12 +13,10 @@ use arrayd_engine::Engine;
 use arrayd_proto::flight;
 use arrayd_proto::v1::arrays_server::ArraysServer;
 use arrayd_proto::v1::compute_server::ComputeServer;
-use arrayd_tensor::Error;
 use axum::body::Body;
 use axum::response::Response;
 use hyper::Request;
 use hyper::header::CONTENT_TYPE;
-use tonic::Status;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::HealthReporter;
@@ -26,14 +25,12 @@ use tower_service::Service;
 use self::arrays::Arrays;
 use self::compute::Compute;
 pub use self::deadline::{UntilDeadline, client_timeout};
+pub use self::errors::{refusal, status};
 pub use self::protocol::refuse_unsupported;
-use crate::tasks::log_if_bug;
 
-/// The most that a stock client takes in one message.
-const MAX_REPLY: usize = 4 << 20;
-
-/// The longest message to health or reflection, which hold just a name and are not charged for.
-const MAX_QUESTION: usize = 16 << 10;
+/// The longest message to the health or reflection service. These hold just a name, and are not charged to
+/// the budget.
+const MAX_BUILT_IN_MESSAGE: usize = 16 << 10;
 
 /// Answers gRPC calls.
 pub struct Grpc {
@@ -60,9 +57,9 @@ impl Grpc {
         let routes =
             Routes::new(ComputeServer::new(Compute(engine.clone())).max_decoding_message_size(usize::MAX))
                 .add_service(ArraysServer::new(Arrays(engine.clone())).max_decoding_message_size(usize::MAX))
-                .add_service(health.max_decoding_message_size(MAX_QUESTION))
-                .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_QUESTION))
-                .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_QUESTION));
+                .add_service(health.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
+                .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
+                .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE));
         Ok(Self { routes: routes.prepare(), engine: engine.clone(), reporter })
     }
 
@@ -98,20 +95,4 @@ impl Grpc {
 /// Whether `request` is a gRPC call, which may be of a variant that is not served, such as gRPC-Web.
 pub fn is_call<B>(request: &Request<B>) -> bool {
     request.headers().get(CONTENT_TYPE).is_some_and(|media| media.as_bytes().starts_with(b"application/grpc"))
-}
-
-/// The response that refuses a call before any service has seen it.
-pub fn refusal(error: Error) -> Response {
-    status(error).into_http()
-}
-
-/// The status that ends a call which failed with `error`.
-pub fn status(error: Error) -> Status {
-    log_if_bug(&error);
-    arrayd_proto::to_status(error)
-}
-
-/// Ends a call with what its handler gave.
-fn finish<T>(result: arrayd_tensor::Result<T>) -> Result<tonic::Response<T>, Status> {
-    result.map(tonic::Response::new).map_err(status)
 }

@@ -19,7 +19,7 @@ const MEDIA_TYPES: [&str; 2] = ["application/grpc", "application/grpc+proto"];
 pub fn refuse_unsupported(request: Request<Body>, engine: &Engine) -> Result<Request<Body>, Box<Response>> {
     let Some((http_status, message)) = unsupported(&request) else { return Ok(request) };
     let (head, body) = request.into_parts();
-    // Dropped as an upload, the body is read on, so that its sender gets to see the answer.
+    // Dropping an `Incoming` drains the body, so that a client that is still sending sees the answer.
     drop(Incoming::new(&head, body, engine, engine.deadline(Instant::now(), None)));
 
     let mut response: Response = Status::unimplemented(message).into_http();
@@ -29,7 +29,8 @@ pub fn refuse_unsupported(request: Request<Body>, engine: &Engine) -> Result<Req
     Err(Box::new(response))
 }
 
-/// A client that does not speak gRPC itself reads no trailers, so it is told by the HTTP status too.
+/// The HTTP status and the message that refuse `request`, if it is unsupported. A client that does not speak
+/// gRPC itself reads no trailers, so the HTTP status must show the failure too.
 fn unsupported(request: &Request<Body>) -> Option<(StatusCode, String)> {
     let header = |name: &str| request.headers().get(name).map(|value| value.to_str().unwrap_or("?"));
     let media_type = header(CONTENT_TYPE.as_str())?.split(';').next()?.trim();

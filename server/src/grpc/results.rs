@@ -13,14 +13,15 @@ use futures_util::{StreamExt, TryStreamExt};
 use prost::Message;
 use tonic::{Response, Status};
 
-use super::messages::{self, FIELD_OVERHEAD};
-use super::{MAX_REPLY, UntilDeadline, status};
+use super::UntilDeadline;
+use super::errors::status;
+use super::messages::{self, FIELD_OVERHEAD, MAX_REPLY};
 use crate::access::Right;
 use crate::encoded::{Encoded, Piece, Style};
 use crate::tasks::contain_panic;
 
-/// The most that a message holds of each of three things: chunks, one header's name beyond those,
-/// and saved arrays.
+/// A message has three parts, each of at most this size: its chunks, the name in one further header, and its
+/// list of saved arrays.
 const PORTION: usize = MAX_REPLY / 4;
 
 /// The most that waits to be written, between tonic and the connection's send buffer.
@@ -75,7 +76,7 @@ pub async fn respond(
     Ok(response)
 }
 
-/// tonic copies each message, and a few of them then wait for the reader.
+/// Charges for tonic's copies of a large reply: it copies each message, and a few wait for the client.
 fn charge_for_copies(reply: &Reply, engine: &Engine) -> Result<Option<Charge>> {
     let size = |output: &Output| output.shape.iter().product::<usize>().saturating_mul(output.dtype.size());
     let bytes = reply.outputs.iter().map(size).fold(0, usize::saturating_add);

@@ -8,7 +8,7 @@ use std::thread;
 /// A longer line becomes several events.
 const LONGEST_LINE: u64 = 4096;
 
-/// Leads standard output and standard error into the log. Returns where standard error led before.
+/// Redirects standard output and standard error into the log. Returns the original standard error.
 #[allow(unsafe_code)]
 pub(super) fn start() -> io::Result<File> {
     let original = io::stderr().as_fd().try_clone_to_owned()?;

@@ -46,7 +46,7 @@ struct Queue {
 #[derive(Default)]
 struct Lines {
     waiting: Vec<u8>,
-    /// These bytes and those that are being written.
+    /// The length of `waiting`, plus that of the lines that are being written.
     unwritten: usize,
 }
 

@@ -52,7 +52,7 @@ pub async fn put(Named(name, mut call): Named) -> Answer {
 
     let (engine, length) = (&call.engine, call.body.length());
     let destination = |if_version| Destination { name: name.clone(), ttl, if_version };
-    // Asked before the first read too, so that a client awaiting `100 Continue` sends nothing.
+    // Checked before the body is read too, so that a client awaiting `100 Continue` sends nothing.
     destination(conditions.version).admit(engine, 0)?;
     if let Err(refusal) = version_to_change(engine, call.received, &name, &conditions).await? {
         return Ok(refusal);
@@ -123,7 +123,8 @@ pub async fn delete(Named(name, call): Named) -> Answer {
     let conditions = conditions(&mut query, "if_version", &call.headers)?;
     query.finish()?;
     let (store, name) = (&call.engine.store(), &name);
-    // Conditions do not count for a request that would be refused without them.
+    // RFC 9110 ignores conditions if the request would fail without them, so look for such a failure first: a
+    // mounted array cannot be deleted, and a missing one is not found.
     if store.is_mounted(name) {
         store.delete(name, None).await?;
     } else if conditions.need_checking() {
@@ -262,7 +263,8 @@ async fn change<F: Future<Output = Result<Response>>>(
             Ok(if_version) => if_version,
             Err(refusal) => return Ok(refusal),
         };
-        // A stored array's conflict can only be another version. A mounted one's has other causes too.
+        // A stored array conflicts only if its version has changed, so another try may succeed unless the
+        // client chose the version. A mounted array conflicts for lasting reasons too.
         let is_final = |tried: &Option<u64>| *tried == conditions.version || engine.store().is_mounted(name);
         if let Some((_, conflict)) = last.filter(|(tried, _)| is_final(tried)) {
             return Err(conflict.into());

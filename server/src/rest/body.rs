@@ -145,7 +145,7 @@ pub fn typed_value(text: &str, from_json: FromJson, memory: &Allocator) -> Resul
     };
     match (arrayd_expr::parse_literal(text), text.trim_start().chars().next()) {
         (Ok(value), _) => Ok(value),
-        // What opens a bracket or a quote, or is a number out of range, was not meant as a word.
+        // Text that opens a bracket or a quote, or is a number out of range, is a mistake and not a string.
         (Err(not_python), Some('(' | '\'')) => Err(not_python),
         (Err(_), Some('[' | '{' | '"')) => Err(not_json),
         (Err(_), _) if text.parse::<f64>().is_ok_and(f64::is_finite) => Err(not_json),

@@ -49,7 +49,7 @@ impl FromRequest<Engine> for Named {
 
     async fn from_request(mut request: Request, engine: &Engine) -> Result<Self, Problem> {
         let name = request.extract_parts::<Path<String>>().await;
-        // Made even if the name is bad, so that the body is seen to.
+        // The `Call` is made even if the name is bad, since dropping it drains the body.
         let Ok(call) = Call::from_request(request, engine).await;
         let Path(name) = name.map_err(|cause| error!(InvalidArgument, "{}", cause.body_text()))?;
         Ok(Self(name, call))

@@ -102,8 +102,8 @@ impl Tags {
     }
 }
 
-/// A tag may hold commas. A version may go without its quotes. An empty list is refused, since it is most
-/// likely a variable that was never set.
+/// Parses a list of entity tags. A quoted tag may hold commas, and a version may go without its quotes. An
+/// empty list is refused, since it most likely comes from a shell variable that was never set.
 fn parse(mut list: &[u8]) -> Option<Vec<Tag>> {
     let mut tags = Vec::new();
     while let Some(start) = list.iter().position(|byte| !b", \t".contains(byte)) {

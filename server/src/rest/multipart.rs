@@ -48,8 +48,8 @@ pub struct PartPieces<'a, P> {
     feed: &'a mut Feed<P>,
 }
 
-/// Left to itself, the parser would buffer all that the body has ready. So it gets the body through
-/// a channel, a piece at a time, and only when it cannot go on.
+/// Feeds the multipart parser through a channel, one piece at a time, and only when it needs more. Given the
+/// body itself, the parser would buffer everything that has arrived.
 struct Feed<P> {
     body: P,
     parser: Option<UnboundedSender<Result<Bytes, Infallible>>>,

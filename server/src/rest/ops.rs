@@ -94,8 +94,8 @@ async fn read_arguments(call: &mut Call, query: Query) -> Result<(Vec<Arg>, Vec<
     Ok((args, kwargs.finish()))
 }
 
-/// Here every argument has a name, but `*keys` takes none. So a list under that name is spread out,
-/// behind the arguments that come before it.
+/// Passes a variadic parameter such as `*keys` by position. In this route every argument has a name, but a
+/// variadic one cannot be bound by name. So its list is spread out after the arguments that precede it.
 fn spread_variadic(
     op: &Op,
     args: &mut Vec<Arg>,

@@ -69,7 +69,8 @@ impl Query {
     }
 }
 
-/// Form decoders replace bad UTF-8, which could turn one array's name into another's.
+/// Decodes a name or a value, and refuses invalid UTF-8. The usual form decoders replace it, which could turn
+/// one array's name into another's.
 fn decode(text: &str) -> Result<String> {
     let decoded = percent_decode_str(&text.replace('+', " ")).decode_utf8().map(String::from);
     decoded.map_err(|_| error!(InvalidArgument, "{text:?} in the query is not UTF-8"))

@@ -89,7 +89,7 @@ fn total(outputs: &[Output], weight: impl Fn(usize) -> usize) -> usize {
 pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     let memory = call.engine.memory();
     let (mut headers, device) = (describe(&reply, style.format), Extension(reply.device));
-    let (deadline, turn) = (reply.cancel().deadline(), hold_back(&reply, style.format, memory));
+    let (deadline, turn) = (reply.cancel().deadline(), permit_to_buffer(&reply, style.format, memory));
     let (has_saved, mut body) = (!reply.saved.is_empty(), Framed::new(reply, style, memory));
     let whole_if_small = async {
         if !body.outputs.fill(SMALL).await? {
@@ -104,7 +104,7 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     match whole_if_small.await {
         Ok(Some(whole)) => return Ok((headers, device, Body::from(whole)).into_response()),
         Ok(None) => {}
-        // A 503 would invite the client to make its saves again.
+        // The saves have been made, and a 503 would invite the client to repeat them. Abort the body instead.
         Err(error) if has_saved && error.code() == Code::Unavailable => {
             let aborted = Body::from_stream(stream::iter([Err::<Bytes, _>(error)]));
             return Ok((headers, device, aborted).into_response());
@@ -124,10 +124,12 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     Ok((headers, device, Body::from_stream(pieces.inspect_err(log_if_bug))).into_response())
 }
 
-/// Leave to encode all of a reply before its status is sent. Whether JSON passes its limit can depend
-/// on the values, and where it might, a proper refusal is worth more than an early start. That takes
-/// much memory outside admission, so only one reply at a time may, and only if there is plenty.
-fn hold_back(reply: &Reply, format: Format, memory: &Memory) -> Option<SemaphorePermit<'static>> {
+/// A permit to encode a whole JSON reply before its status is sent.
+///
+/// Whether JSON exceeds its size limit can depend on the values. Where it might, encoding first allows a
+/// proper error in place of a broken stream. That takes much memory outside admission, so only one reply at a
+/// time gets the permit, and only while plenty of memory is free.
+fn permit_to_buffer(reply: &Reply, format: Format, memory: &Memory) -> Option<SemaphorePermit<'static>> {
     static TURN: Semaphore = Semaphore::const_new(1);
     let might_not_fit = format == Format::Json && total(&reply.outputs, |size| 3 * size + 4) > MAX_JSON;
     (might_not_fit && MAX_JSON <= memory.available() / 2).then(|| TURN.try_acquire().ok()).flatten()
@@ -143,7 +145,7 @@ fn describe(reply: &Reply, format: Format) -> HeaderMap {
         let versions = HeaderValue::try_from(versions.join(", ")).expect("a list of numbers is ASCII");
         headers.insert("arrayd-saved", versions);
     }
-    // These formats have no place for it, and it tells a tuple of one from a tensor.
+    // Raw and npy bodies have no place for the output's name, which tells a tuple of one from a tensor.
     if let (Format::Raw | Format::Npy, [output]) = (format, &reply.outputs[..])
         && output.name.len() <= LONGEST_NAME
         && let Ok(name) = HeaderValue::try_from(utf8_percent_encode(&output.name, ESCAPED).to_string())
