@@ -2,6 +2,8 @@
 //!
 //! Every method blocks, so none may be called from async code.
 
+mod chunk;
+mod description;
 mod draft;
 mod listing;
 mod mounted;
@@ -11,9 +13,11 @@ mod npy;
 mod storage;
 mod zarr;
 
+pub use chunk::Fetched;
+pub use description::{Description, Header, ZarrDetails};
 pub use draft::{Batch, CommitLog, NewArray, RequestId, Writer};
 pub use listing::PAGE_TEXT;
-pub use mounted::{Description, Fetched, Mounted, ReadVersion, ZarrDetails};
+pub use mounted::{Mounted, ReadVersion};
 pub use mounts::{Mount, Mounts};
 pub use name::MAX_NAME;
-pub use storage::Stamp;
+pub use storage::VersionToken;

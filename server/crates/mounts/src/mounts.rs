@@ -6,10 +6,11 @@ use std::sync::Arc;
 use arrayd_memory::Memory;
 use arrayd_tensor::{Cancel, Code, Error, Result, bail, error};
 
+use crate::name::{self, about};
 use crate::npy::{Archive, Npy};
 use crate::storage::{Bucket, Folder, Network, Storage};
-use crate::zarr::{Node, Seen, Zarr};
-use crate::{Description, Mounted, listing, name};
+use crate::zarr::{Node, ReadHistory, Zarr};
+use crate::{Description, Mounted, listing};
 
 /// How many of its arrays the error for a whole group or npz file names.
 const EXAMPLES: usize = 5;
@@ -50,7 +51,7 @@ pub struct Mounts(BTreeMap<String, Place>);
 #[derive(Debug)]
 struct Place {
     storage: Storage,
-    seen: Arc<Seen>,
+    history: Arc<ReadHistory>,
     writable: bool,
 }
 
@@ -77,7 +78,7 @@ impl Mounts {
                 )),
             };
             let storage = storage.map_err(|error| error.about(format_args!("mount {name:?}")))?;
-            let place = Place { storage, seen: Arc::default(), writable: *writable };
+            let place = Place { storage, history: Arc::default(), writable: *writable };
             if places.insert(name.clone(), place).is_some() {
                 bail!(InvalidArgument, "two mounts are named {name:?}");
             }
@@ -108,33 +109,21 @@ impl Mounts {
     /// Opens an array whose chunks must be those that it had at `version`.
     pub fn open_at(&self, name: &str, version: u64, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
         let mut array = self.open(name, memory, cancel)?;
-        array.pin(version, &self.place(name)?.seen, cancel)?;
+        array.pin(version, &self.place(name)?.history, cancel)?;
         Ok(array)
     }
 
-    /// Up to `size` arrays whose names start with `prefix` and sort after `after`, in order.
+    /// Up to `size` arrays of `mount` whose names start with `prefix` and sort after `after`, in order.
     pub fn list(
         &self,
+        mount: &str,
         prefix: &str,
         after: &str,
         size: usize,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Vec<Description>> {
-        let roots = self.0.iter().map(|(name, place)| (name.as_str(), &place.storage));
-        listing::list(roots, prefix, after, size, memory, cancel)
-    }
-
-    /// As [`list`](Self::list), in one mount alone.
-    pub fn list_one(
-        &self,
-        mount: &str,
-        [prefix, after]: [&str; 2],
-        size: usize,
-        memory: &Memory,
-        cancel: &Cancel,
-    ) -> Result<Vec<Description>> {
-        listing::list([(mount, &self.place(mount)?.storage)].into_iter(), prefix, after, size, memory, cancel)
+        listing::list(mount, &self.place(mount)?.storage, prefix, after, size, memory, cancel)
     }
 
     /// Fails unless the mount's storage answers. It asks as little of it as it can.
@@ -161,28 +150,28 @@ impl Mounts {
         if key.ends_with(".npy")
             && let Some(npy) = unless_folder(Npy::open(storage, key, memory, cancel))?
         {
-            return Ok(npy.mounted(name));
+            return Ok(Mounted::npy(name, npy));
         }
         for file in name::ancestors(key).chain([key]).filter(|file| file.ends_with(".npz")) {
             let Some(archive) = unless_folder(Archive::open(storage, file, memory, cancel))? else {
                 continue;
             };
             return match key[file.len()..].strip_prefix('/') {
-                Some(member) => Ok(archive.member(member, memory, cancel)?.mounted(name)),
+                Some(member) => Ok(Mounted::npy(name, archive.member(member, memory, cancel)?)),
                 None => {
                     Err(not_an_array("an npz file", archive.names().map(|member| name::join(name, member))))
                 }
             };
         }
         match Zarr::open(storage, name, memory, cancel)? {
-            Node::Array(mounted) => return Ok(*mounted),
+            Node::Array(zarr, header) => return Ok(Mounted::zarr(zarr, *header)),
             Node::Other if !storage.has(&name::join(key, ".zgroup"), cancel)? => {
                 storage.check_root()?;
                 bail!(NotFound, "there is no such array")
             }
             Node::Group | Node::Other => {}
         }
-        let arrays = self.list(&format!("{name}/"), "", EXAMPLES + 1, memory, cancel)?;
+        let arrays = self.list(name::split(name).0, &format!("{name}/"), "", EXAMPLES + 1, memory, cancel)?;
         Err(not_an_array("a Zarr group", arrays.into_iter().map(|array| array.name)))
     }
 }
@@ -196,8 +185,4 @@ fn not_an_array(what: &str, mut names: impl Iterator<Item = String>) -> Error {
     let some = if some.is_empty() { "none that can be read".into() } else { some.join(", ") };
     let more = if names.next().is_some() { " and more" } else { "" };
     error!(InvalidArgument, "it is {what}, not an array; of arrays it holds {some}{more}")
-}
-
-pub fn about(name: &str) -> impl Fn(Error) -> Error {
-    move |error| error.about(format_args!("array {name:?}"))
 }

@@ -1,5 +1,7 @@
 //! Names, and the keys that they have inside a mount. The key of a mount's root is empty.
 
+use arrayd_tensor::Error;
+
 /// The most bytes in the name of an array.
 pub const MAX_NAME: usize = 1024;
 
@@ -32,4 +34,9 @@ pub fn ancestors(key: &str) -> impl DoubleEndedIterator<Item = &str> {
 
 pub fn join(folder: &str, rest: &str) -> String {
     if folder.is_empty() { rest.to_owned() } else { format!("{folder}/{rest}") }
+}
+
+/// Adds the name of an array to an error.
+pub fn about(name: &str) -> impl Fn(Error) -> Error {
+    move |error| error.about(format_args!("array {name:?}"))
 }

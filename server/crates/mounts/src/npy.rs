@@ -10,9 +10,8 @@ use arrayd_memory::{Charge, Memory};
 use arrayd_source::Grid;
 use arrayd_tensor::{BufferMut, Cancel, Error, Result, Tuple, bail, byte_size, error};
 
-use crate::mounted::{Arrangement, Reader};
-use crate::storage::{Object, Pinned, Span, Storage, most_stored, version};
-use crate::{Description, Fetched, Mounted, Stamp};
+use crate::chunk::{Arrangement, Fetched};
+use crate::storage::{Object, Pinned, Span, Storage, VersionToken, most_stored, version};
 
 const CHUNK: usize = 1 << 20;
 
@@ -40,7 +39,7 @@ struct Window<'a> {
 
 impl Window<'_> {
     fn read(&self, range: Range<u64>, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
-        if range.end > self.file.stamp.size() {
+        if range.end > self.file.token.size() {
             bail!(InvalidArgument, "the file is cut short");
         }
         let held = range
@@ -62,7 +61,7 @@ impl Npy {
         let Some(head) = storage.read(key, Span::First(HEAD), memory, cancel)? else { return Ok(None) };
         let file = Pinned::new(storage, key, &head);
         let window = Window { file: &file, start: 0, bytes: &head.bytes };
-        Self::within(&window, 0..file.stamp.size(), None, memory, cancel).map(Some)
+        Self::within(&window, 0..file.token.size(), None, memory, cancel).map(Some)
     }
 
     fn within(
@@ -85,7 +84,7 @@ impl Npy {
             if count as u64 > len {
                 bail!(InvalidArgument, "the npy file is cut short inside its header");
             }
-            // Deflate's tables come before its first byte.
+            // A deflate stream starts with its Huffman tables, so allow for those.
             let needed =
                 if deflated.is_some() { stored_len.min(2 * count as u64 + 1024) } else { count as u64 };
             let bytes = window.read(stored.start..stored.start + needed, memory, cancel)?;
@@ -127,10 +126,13 @@ impl Npy {
         })
     }
 
-    pub fn mounted(self, name: &str) -> Mounted {
-        let (grid, version) = (self.grid.clone(), version([&self.file.stamp]));
-        let description = Description { name: name.into(), grid, packing: None, version, zarr: None };
-        Mounted { description, reader: Reader::Npy(self.into()) }
+    pub fn grid(&self) -> &Grid {
+        &self.grid
+    }
+
+    /// A number that changes whenever the file does.
+    pub fn version(&self) -> u64 {
+        version([&self.file.token])
     }
 
     pub fn storage(&self) -> &Storage {
@@ -140,11 +142,11 @@ impl Npy {
     pub fn chunk(
         &self,
         index: &[usize],
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Fetched> {
-        if known == Some(&self.file.stamp) {
+        if known == Some(&self.file.token) {
             return Ok(Fetched::Unchanged);
         }
         let (Grid { dtype, shape, chunk }, inside) = (&self.grid, self.grid.inside(index));
@@ -164,7 +166,7 @@ impl Npy {
         // operating system caches the file's bytes anyway.
         let may_be_mapped = matches!(self.storage(), Storage::Folder(_))
             && !self.whole.as_ref().is_some_and(Member::is_deflated);
-        Ok(Fetched::Fresh(tensor, self.file.lasting_stamp().filter(|_| !may_be_mapped)))
+        Ok(Fetched::Fresh(tensor, self.file.reliable_token().filter(|_| !may_be_mapped)))
     }
 
     fn read_whole(&self, member: &Member, len: usize, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
@@ -199,7 +201,7 @@ impl Archive {
         let Some(tail) = storage.read(key, Span::Last(npz::TAIL), memory, cancel)? else { return Ok(None) };
         let file = Pinned::new(storage, key, &tail);
         let directory = Self::window(&file, &tail).read(
-            npz::directory(&tail.bytes, file.stamp.size())?,
+            npz::directory(&tail.bytes, file.token.size())?,
             memory,
             cancel,
         )?;
@@ -208,7 +210,7 @@ impl Archive {
     }
 
     fn window<'a>(file: &'a Pinned, tail: &'a Object) -> Window<'a> {
-        Window { file, start: file.stamp.size().saturating_sub(tail.bytes.len() as u64), bytes: &tail.bytes }
+        Window { file, start: file.token.size().saturating_sub(tail.bytes.len() as u64), bytes: &tail.bytes }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -218,7 +220,7 @@ impl Archive {
     pub fn member(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Npy> {
         let member =
             self.members.get(name).ok_or_else(|| error!(NotFound, "the npz file has no such member"))?;
-        let (file, size) = (&self.file, self.file.stamp.size());
+        let (file, size) = (&self.file, self.file.token.size());
         let start = member.offset.min(size);
         let head =
             Self::window(file, &self.tail).read(start..size.min(start + HEAD as u64), memory, cancel)?;

@@ -44,7 +44,7 @@ fn the_second_of_two_drafts_is_a_conflict_and_spares_the_first() {
     let [mut first, mut second] = [(); 2].map(|()| draft(&mounts, "m/d.zarr/t"));
     first.publish::<Description>(&Cancel::default()).unwrap();
     first.commit(&Cancel::default()).unwrap();
-    first.keep();
+    first.finish();
     assert_eq!(second.publish::<Description>(&Cancel::default()).unwrap_err().code(), Code::Conflict);
     drop(second);
     assert!(["d.zarr/zarr.json", "d.zarr/t/c/0"].iter().all(|file| folder.path().join(file).exists()));
@@ -56,7 +56,7 @@ fn a_chunk_removed_after_opening_is_not_taken_for_a_missing_one() {
     let mut draft = draft(&mounts, "m/a.zarr");
     draft.publish::<Description>(&cancel).unwrap();
     draft.commit(&cancel).unwrap();
-    draft.keep();
+    draft.finish();
     let array = mounts.open("m/a.zarr", &memory, &cancel).unwrap();
     assert!(matches!(array.chunk(&[1], None, &memory, &cancel), Ok(Fetched::Fresh(_, None))));
 

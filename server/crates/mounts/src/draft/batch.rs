@@ -1,4 +1,5 @@
-//! The new arrays of one request, from their records to their commit.
+//! The new arrays of one request, from the writing of its records to its commit. The steps are listed in [the
+//! parent module](super).
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, mpsc};
@@ -9,35 +10,36 @@ use arrayd_source::{Io, IoThreads};
 use arrayd_tensor::{Cancel, Code, Result, Tensor, bail, error};
 use bytes::Bytes;
 
+use super::concurrent::ConcurrentSaves;
 use super::dimensions::{Dimensions, Lengths, lengths};
 use super::record::{Outcome, Plan, PlannedArray, RequestId};
-use super::recovery::{Names, Part, Writer};
-use super::rivals::Rivals;
-use super::site::{Site, taken};
-use super::stage::{self, Stage};
+use super::recovery::{Names, Part, Writer, staging_area};
+use super::staging::Staging;
+use super::target::{Target, taken};
 use super::{NewArray, chunks};
-use crate::mounts::about;
+use crate::name::{self, about};
 use crate::storage::Storage;
 use crate::zarr::{Metadata, Node, Zarr};
-use crate::{Description, name};
+use crate::{Description, Mounted};
 
-/// How long a request waits to be closed, which then goes on behind it.
+/// How long dropping a batch waits for its clean-up. After that the clean-up goes on in the background.
 const CLOSING: Duration = Duration::from_secs(2);
 
 /// What a draft takes in memory, besides its metadata and the copies of its name.
 const DRAFT_BYTES: usize = 2048;
 
-/// The arrays that a request is writing. Unless it commits, dropping it removes them all, and blocks.
+/// The arrays that a request is writing. Dropping it blocks for the clean-up, which removes them all unless
+/// the request has committed.
 pub struct Batch {
     writer: Arc<Writer>,
     id: RequestId,
     parts: Vec<Part>,
-    /// In the order in which the arrays were given.
+    /// The drafts, by each array's position in the call of [`begin`](Self::begin).
     drafts: BTreeMap<usize, Draft>,
     groups: Vec<Group>,
-    /// What the first record may have been told.
+    /// The outcome that this request has tried to write to its first record. The write may have failed.
     decided: Option<Outcome>,
-    is_kept: bool,
+    is_finished: bool,
     /// For the drafts, and for parsing the metadata of one of them at a time.
     charge: Charge,
     memory: Memory,
@@ -47,8 +49,8 @@ pub struct Batch {
 struct Draft {
     name: String,
     part: usize,
-    site: Site,
-    stage: Box<dyn Stage>,
+    target: Target,
+    staging: Box<dyn Staging>,
     document: Bytes,
     metadata: Metadata,
 }
@@ -57,9 +59,9 @@ struct Draft {
 struct Group {
     storage: Storage,
     key: String,
-    /// What its arrays have.
+    /// The dimensions of the arrays that are in the group already.
     dimensions: Dimensions,
-    /// The names of the new arrays, and what they need.
+    /// The name of each new array, and the lengths that it gives its dimensions.
     new: Vec<(String, Lengths)>,
 }
 
@@ -70,7 +72,7 @@ impl std::fmt::Debug for Batch {
 }
 
 impl Batch {
-    /// Begins at least one array, or refuses them all.
+    /// Starts a draft for each of `arrays`, of which there is at least one. If any is refused, all are.
     pub fn begin(
         writer: &Arc<Writer>,
         arrays: &[NewArray],
@@ -96,7 +98,7 @@ impl Batch {
             drafts: BTreeMap::new(),
             groups: Vec::new(),
             decided: None,
-            is_kept: false,
+            is_finished: false,
             charge,
             memory: memory.clone(),
             io: io.clone(),
@@ -111,8 +113,8 @@ impl Batch {
             batch.parts.push(Part { mount: mount.into(), record, plan });
         }
         by_mount.values().enumerate().try_for_each(|(part, arrays)| batch.prepare(part, arrays, cancel))?;
-        for Draft { name, site, stage, document, .. } in batch.drafts.values_mut() {
-            stage.begin(site, document, cancel).map_err(about(name))?;
+        for Draft { name, target, staging, document, .. } in batch.drafts.values_mut() {
+            staging.begin(target, document, cancel).map_err(about(name))?;
         }
         Ok(batch)
     }
@@ -131,20 +133,20 @@ impl Batch {
     fn prepare(&mut self, part: usize, arrays: &[(usize, &NewArray)], cancel: &Cancel) -> Result<()> {
         let Part { mount, plan, .. } = &self.parts[part];
         let storage = &self.writer.mounts[mount].records.storage;
-        let rivals = Rivals::find(&self.writer, mount, self.id, cancel)?;
+        let concurrent = ConcurrentSaves::find(&self.writer, mount, self.id, cancel)?;
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (position, (&(index, array), PlannedArray { key, lengths })) in
             arrays.iter().zip(&plan.arrays).enumerate()
         {
             let name = array.name.clone();
-            let site = survey(storage, key, &rivals, cancel).map_err(about(&name))?;
-            let (document, metadata) = array.document(site.in_group).map_err(about(&name))?;
+            let target = inspect(storage, key, &concurrent, cancel).map_err(about(&name))?;
+            let (document, metadata) = array.document(target.in_group).map_err(about(&name))?;
             self.charge.resize(self.charge.bytes() + document.len())?;
-            if site.in_group {
+            if target.in_group {
                 groups.entry(name::parent(key).0).or_default().push((name.clone(), lengths.clone()));
             }
-            let stage = stage::of(storage, self.id, position, key);
-            self.drafts.insert(index, Draft { name, part, site, stage, document, metadata });
+            let staging = staging_area(storage, self.id, position, key);
+            self.drafts.insert(index, Draft { name, part, target, staging, document, metadata });
         }
         for (key, new) in groups {
             let mut wanted = Dimensions::default();
@@ -157,7 +159,7 @@ impl Batch {
             let mut group =
                 Group { storage: storage.clone(), key: key.into(), dimensions: Dimensions::default(), new };
             group.check(&self.memory, cancel)?;
-            if rivals.contest_lengths(key, &wanted, &group.dimensions, cancel)? {
+            if concurrent.resolve_length_conflicts(key, &wanted, &group.dimensions, cancel)? {
                 group.check(&self.memory, cancel)?;
             }
             self.groups.push(group);
@@ -165,7 +167,7 @@ impl Batch {
         Ok(())
     }
 
-    /// What tells the request from all others.
+    /// The request's id, which is unique across servers.
     pub fn id(&self) -> RequestId {
         self.id
     }
@@ -177,7 +179,7 @@ impl Batch {
 
     /// The threads on which the chunks of array number `array` are to be written.
     pub fn threads(&self, array: usize) -> Result<&IoThreads> {
-        self.io.threads(matches!(self.drafts[&array].site.storage, Storage::Bucket(_)))
+        self.io.threads(matches!(self.drafts[&array].target.storage, Storage::Bucket(_)))
     }
 
     /// Writes the elements [`inside`](arrayd_source::Grid::inside) the chunk at `index` of array number `array`.
@@ -189,46 +191,47 @@ impl Batch {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<()> {
-        let Draft { name, part, stage, metadata: Metadata { grid, keys, .. }, .. } = &self.drafts[&array];
+        let Draft { name, part, staging, metadata: Metadata { grid, keys, .. }, .. } = &self.drafts[&array];
         cancel.check()?;
         let encoded = chunks::encode(grid, index, chunk, memory)?;
         self.parts[*part]
             .record
             .check()
-            .and_then(|()| stage.put(&keys.of(index), encoded, cancel))
+            .and_then(|()| staging.put(&keys.of(index), encoded, cancel))
             .map_err(about(name))
     }
 
     /// Makes the arrays visible, unless a name or a dimension has been taken meanwhile, and describes them.
     pub fn publish<T: From<Description>>(&mut self, cancel: &Cancel) -> Result<Vec<T>> {
         self.groups.iter_mut().try_for_each(|group| group.check(&self.memory, cancel))?;
-        for Draft { name, part, site, stage, document, .. } in self.drafts.values() {
+        for Draft { name, part, target, staging, document, .. } in self.drafts.values() {
             cancel.check()?;
             self.parts[*part].record.check()?;
-            stage.publish(site, document.clone(), cancel).map_err(about(name))?;
+            staging.publish(target, document.clone(), cancel).map_err(about(name))?;
         }
         // The batch's charge covers the parsing.
-        let describe = |Draft { name, site, .. }: &Draft| match Zarr::open(
-            &site.storage,
+        let describe = |Draft { name, target, .. }: &Draft| match Zarr::open(
+            &target.storage,
             name,
             &Memory::unlimited(),
             cancel,
         )
         .map_err(about(name))?
         {
-            Node::Array(array) => Ok(array.describe(cancel)?.into()),
+            Node::Array(zarr, header) => Ok(Mounted::zarr(zarr, *header).describe(cancel)?.into()),
             _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
         };
         self.drafts.values().map(describe).collect()
     }
 
-    /// Records that the published arrays are to stay after a crash. Only [`keep`](Self::keep) makes that final.
+    /// Records that the published arrays are to stay after a crash. Dropping the batch still removes them,
+    /// unless it ends with [`finish`](Self::finish).
     pub fn commit(&mut self, cancel: &Cancel) -> Result<()> {
         self.decide(Outcome::Committed, cancel)
     }
 
-    /// Records that the published arrays are to stay if the [`CommitLog`](super::CommitLog) says so. That
-    /// must know of the request by now.
+    /// Records that the [`CommitLog`](super::CommitLog) decides whether the published arrays stay. The log
+    /// must already know of the request.
     pub fn follow_commit_log(&mut self, cancel: &Cancel) -> Result<()> {
         self.decide(Outcome::InCatalogue, cancel)
     }
@@ -239,16 +242,16 @@ impl Batch {
         self.parts.first().map_or(Ok(()), |first| first.record.decide(outcome, cancel))
     }
 
-    /// Ends a request that has committed.
-    pub fn keep(mut self) {
-        self.is_kept = true;
+    /// Ends a request that has committed, and leaves its arrays in place.
+    pub fn finish(mut self) {
+        self.is_finished = true;
     }
 }
 
 impl Drop for Batch {
     fn drop(&mut self) {
         let (outcome, revokes) = match self.decided {
-            Some(Outcome::Committed) if !self.is_kept => (Outcome::Aborted, true),
+            Some(Outcome::Committed) if !self.is_finished => (Outcome::Aborted, true),
             decided => (decided.unwrap_or(Outcome::Aborted), false),
         };
         let (writer, id, parts) = (self.writer.clone(), self.id, std::mem::take(&mut self.parts));
@@ -260,7 +263,7 @@ impl Drop for Batch {
         });
         if thread.is_err() {
             self.writer.leave(id, false, outcome == Outcome::Aborted);
-        } else if closed.recv_timeout(CLOSING) == Err(mpsc::RecvTimeoutError::Timeout) && !self.is_kept {
+        } else if closed.recv_timeout(CLOSING) == Err(mpsc::RecvTimeoutError::Timeout) && !self.is_finished {
             tracing::warn!("removing the draft of {names} is slow, and goes on after its request has failed");
         }
     }
@@ -287,13 +290,18 @@ fn check_name(writer: &Writer, name: &str) -> Result<()> {
     if key.is_empty() { Err(taken()) } else { Ok(()) }
 }
 
-/// Looks at the place of a new array, once the drafts of requests that have ended are out of its way.
-fn survey(storage: &Storage, key: &str, rivals: &Rivals<'_>, cancel: &Cancel) -> Result<Site> {
-    rivals.clear(key, cancel)?;
-    match Site::survey(storage, key, cancel) {
-        Err(error) if error.code() == Code::Conflict && rivals.clear_unrecorded(key, cancel)? => {
-            Site::survey(storage, key, cancel)
+/// Checks the target of a new array, after removing any drafts that ended requests have left there.
+fn inspect(
+    storage: &Storage,
+    key: &str,
+    concurrent: &ConcurrentSaves<'_>,
+    cancel: &Cancel,
+) -> Result<Target> {
+    concurrent.clear(key, cancel)?;
+    match Target::inspect(storage, key, cancel) {
+        Err(error) if error.code() == Code::Conflict && concurrent.clear_unrecorded(key, cancel)? => {
+            Target::inspect(storage, key, cancel)
         }
-        site => site,
+        target => target,
     }
 }

@@ -1,20 +1,20 @@
-//! Builds an array on S3, which has no rename: whoever creates the claim in the array's folder owns its keys.
+//! Builds an array on S3, which has no rename. The chunks go straight to their final keys, and the request
+//! that creates the claim object in the array's folder owns those keys.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use arrayd_memory::Memory;
 use arrayd_tensor::{Cancel, Result, bail};
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, checksum};
 use serde::{Deserialize, Serialize};
 
+use super::objects::{put_new, read};
 use super::record::{Record, RequestId, to_json};
-use super::site::{Site, check_group, taken};
-use super::stage::{GROUP, Stage};
+use super::staging::{GROUP, Staging};
+use super::target::{Target, check_group, taken};
 use crate::name::{self, DRAFT};
-use crate::storage::{Bucket, Span, Storage};
-use crate::zarr::MAX_METADATA;
+use crate::storage::Bucket;
 
 /// How long an upload is still waited for after its request's deadline.
 const GRACE: Duration = Duration::from_secs(5);
@@ -25,45 +25,33 @@ const IDLE: Duration = Duration::from_secs(300);
 #[derive(Deserialize, Serialize)]
 struct Claim {
     request: RequestId,
-    /// The array's key in the writer's mount, which tells whether that has the same root as the reader's.
+    /// The array's key in the writer's mount. If a reader finds the claim under the same key, the two mounts
+    /// have the same root, and so the reader would see the writer's record.
     key: String,
     owns: Owns,
 }
 
-/// What belongs to a claim's request in the array's folder.
+/// What the claim's request may remove from the array's folder, if it does not commit.
 #[derive(Clone, Copy, Deserialize, Serialize)]
 #[serde(rename_all = "snake_case")]
 enum Owns {
     Nothing,
-    /// The chunks, unless there is metadata.
+    /// The chunks, but only while the folder has no `zarr.json`.
     Chunks,
-    /// The chunks and the metadata with this checksum. Any other is from a writer that ignores claims.
+    /// The chunks, and a `zarr.json` with this checksum. Any other `zarr.json` comes from a writer that
+    /// ignores claims, and then nothing is removed.
     Array(u64),
 }
 
-pub struct BucketStage {
+pub struct BucketStaging {
     bucket: Arc<Bucket>,
     id: RequestId,
     /// The array's key.
     key: String,
 }
 
-/// A small object, if there is one.
-pub fn read(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Option<Vec<u8>>> {
-    let storage = Storage::Bucket(bucket.clone());
-    let found = storage.read(key, Span::AtMost(MAX_METADATA), &Memory::unlimited(), cancel)?;
-    Ok(found.map(|found| found.bytes.to_vec()))
-}
-
-/// Writes an object unless there is one, and says whether it now holds `bytes`. A request that is sent
-/// again can find what it wrote the first time.
-pub fn put_new(bucket: &Arc<Bucket>, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<bool> {
-    Ok(bucket.put_new(key, bytes.clone(), cancel)?
-        || read(bucket, key, cancel)?.is_some_and(|found| found == bytes))
-}
-
-/// The token for an upload. One that was broken off could still arrive after its draft had been removed,
-/// so it is given time to end.
+/// A cancellation token for an upload, which allows it [`GRACE`] beyond the request's deadline. An upload
+/// that was broken off could still arrive after its draft had been removed.
 fn uninterrupted(cancel: &Cancel) -> Result<Cancel> {
     cancel.check()?;
     let now = Instant::now();
@@ -88,7 +76,8 @@ fn read_claim(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Option
     Ok(text.and_then(|text| serde_json::from_slice(&text).ok().or_else(|| bare(&text))))
 }
 
-/// The request whose unpublished draft is at `key`, if that is abandoned unless this mount has its record.
+/// The request that claims an unpublished draft at `key`, if the draft may be abandoned. The caller must
+/// still check that this mount has no record of that request.
 pub fn claimant(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Option<RequestId>> {
     let Some(claim) = read_claim(bucket, key, cancel)? else { return Ok(None) };
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -102,7 +91,7 @@ pub fn claimant(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Opti
     Ok(is_abandoned.then_some(claim.request))
 }
 
-impl BucketStage {
+impl BucketStaging {
     pub fn new(bucket: &Arc<Bucket>, id: RequestId, key: &str) -> Self {
         Self { bucket: bucket.clone(), id, key: key.into() }
     }
@@ -140,10 +129,10 @@ impl BucketStage {
     }
 }
 
-impl Stage for BucketStage {
-    fn begin(&mut self, _: &Site, metadata: &[u8], cancel: &Cancel) -> Result<()> {
-        // Another writer may have come and gone since the name was found free. So at first the claim
-        // gives no right to remove anything but itself.
+impl Staging for BucketStaging {
+    fn begin(&mut self, _: &Target, metadata: &[u8], cancel: &Cancel) -> Result<()> {
+        // Another writer may have created an array here since the name was found free. So the claim owns
+        // nothing until the folder has been seen to hold only the claim.
         let mut claim = Claim { request: self.id, key: self.key.clone(), owns: Owns::Nothing };
         if !put_new(&self.bucket, &self.key(DRAFT), to_json(&claim), &uninterrupted(cancel)?)? {
             bail!(Conflict, "another request is writing it");
@@ -159,20 +148,20 @@ impl Stage for BucketStage {
         self.bucket.put(&self.key(key), bytes, &uninterrupted(cancel)?)
     }
 
-    fn publish(&self, site: &Site, metadata: Bytes, cancel: &Cancel) -> Result<()> {
+    fn publish(&self, target: &Target, metadata: Bytes, cancel: &Cancel) -> Result<()> {
         if self.own_claim(cancel)?.is_none() {
             bail!(Conflict, "its folder was cleared or taken over while it was being written");
         }
-        for group in &site.groups {
+        for group in &target.groups {
             if !self.bucket.put_new(&name::join(group, "zarr.json"), Bytes::from_static(GROUP), cancel)? {
-                check_group(&site.storage, group, cancel)?;
+                check_group(&target.storage, group, cancel)?;
             }
         }
         let is_published = put_new(&self.bucket, &self.key("zarr.json"), metadata, &uninterrupted(cancel)?)?;
         if is_published { Ok(()) } else { Err(taken()) }
     }
 
-    fn keep(&self, cancel: &Cancel) -> Result<()> {
+    fn remove_claim(&self, cancel: &Cancel) -> Result<()> {
         self.bucket.delete(self.own_claim(cancel)?.map(|_| self.key(DRAFT)), cancel)
     }
 

@@ -8,7 +8,7 @@ use arrayd_tensor::{BufferMut, Layout, Result, Tensor, Tuple, bail, error};
 use bytes::Bytes;
 use zstd::zstd_safe::{self, CCtx};
 
-use crate::mounted::check_index;
+use crate::chunk::check_index;
 
 /// The level of zstd's compression.
 pub const LEVEL: i32 = 1;

@@ -13,8 +13,8 @@ use crate::zarr::{MAX_METADATA, parse_json};
 /// How many arrays' metadata are fetched at once.
 const AT_ONCE: usize = 16;
 
-/// The length that an array gives each name. A 0-d array gives its own name none, since it must not
-/// be named like a dimension.
+/// The length that an array gives each of its dimensions' names. A 0-d array has one entry, its own name with
+/// `None`, since xarray refuses a 0-d array that is named like a dimension.
 pub type Lengths = Vec<(String, Option<usize>)>;
 
 /// The [`Lengths`] of the array at `key`.
@@ -28,7 +28,8 @@ pub fn lengths(key: &str, shape: &[usize], dims: impl IntoIterator<Item = Option
 /// The lengths that some arrays of one group give its dimensions.
 #[derive(Default)]
 pub struct Dimensions {
-    /// Each length of a name, with the key of an array that gives it.
+    /// For each dimension's name, the lengths that it has been given, each with the key of an array that
+    /// gives it.
     known: HashMap<String, Vec<(Option<usize>, String)>>,
     /// The arrays that have been read from storage.
     read: HashSet<String>,
@@ -96,7 +97,7 @@ impl Dimensions {
     }
 }
 
-/// The metadata of each array. One whose file can never be read has none.
+/// Reads the `zarr.json` of each array. A file that is absent or can never be read gives `None`.
 fn fetch(
     storage: &Storage,
     arrays: &[String],

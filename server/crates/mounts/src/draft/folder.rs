@@ -8,26 +8,27 @@ use std::sync::Arc;
 use arrayd_tensor::{Cancel, Code, Result};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, openat, renameat, unlinkat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, renameat, unlinkat};
 use rustix::io::Errno;
 
+use super::files::{open, sync};
 use super::record::{Record, RequestId};
-use super::site::{Site, check_group, taken};
-use super::stage::{GROUP, Stage};
+use super::staging::{GROUP, Staging};
+use super::target::{Target, check_group, taken};
 use crate::name::{self, DRAFT};
 use crate::storage::{Folder, failure};
 
 /// How much is written between looks at the deadline.
 const PIECE: usize = 4 << 20;
 
-pub struct FolderStage {
+pub struct FolderStaging {
     root: Arc<Folder>,
     /// The array's key.
     key: String,
     claim: Bytes,
     /// The name of the hidden folder.
     hidden: String,
-    /// The key of the folder that holds that, once the draft has begun.
+    /// The key of the hidden folder's parent, once the draft has begun.
     base: String,
     /// The folders inside the hidden one.
     inner: Mutex<BTreeSet<String>>,
@@ -40,15 +41,6 @@ fn make_folder(parent: &File, name: &str) -> Result<()> {
     }
 }
 
-pub fn open(parent: &File, name: &str, flags: OFlags) -> Result<File, Errno> {
-    openat(parent, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))
-        .map(File::from)
-}
-
-pub fn sync(file: &File) -> Result<()> {
-    file.sync_all().map_err(failure)
-}
-
 /// Moves a folder, and says whether it did. A folder replaces nothing but an empty folder.
 fn move_folder(from: &File, name: &str, to: &File, new_name: &str) -> Result<bool> {
     match renameat(from, name, to, new_name) {
@@ -58,7 +50,7 @@ fn move_folder(from: &File, name: &str, to: &File, new_name: &str) -> Result<boo
     }
 }
 
-impl FolderStage {
+impl FolderStaging {
     pub fn new(root: &Arc<Folder>, id: RequestId, position: usize, key: &str) -> Self {
         Self {
             root: root.clone(),
@@ -74,7 +66,8 @@ impl FolderStage {
         self.root.open_folder(&name::join(&self.base, &self.hidden))
     }
 
-    /// Opens `key` if it is there. Nothing of a draft is where the request was not allowed to go.
+    /// Opens `key` if it exists. A key that may not be opened counts as absent, since the request cannot have
+    /// put a draft there.
     fn find(&self, key: &str) -> Result<Option<File>> {
         self.root
             .open(key)
@@ -91,11 +84,12 @@ impl FolderStage {
         if found == bytes { self.find(key) } else { Ok(None) }
     }
 
-    /// The group is made inside the draft and moved out, so a crash leaves no folder without metadata.
-    fn make_group(&self, site: &Site, key: &str, cancel: &Cancel) -> Result<()> {
+    /// Makes the folder at `key` a Zarr group. The group is built inside the draft and renamed into place, so
+    /// that a crash leaves no folder without metadata.
+    fn make_group(&self, target: &Target, key: &str, cancel: &Cancel) -> Result<()> {
         let metadata = name::join(key, "zarr.json");
-        if self.root.stamp(&metadata)?.is_some() {
-            return check_group(&site.storage, key, cancel);
+        if self.root.version_token(&metadata)?.is_some() {
+            return check_group(&target.storage, key, cancel);
         }
         let hidden = self.open_hidden()?;
         make_folder(&hidden, "group")?;
@@ -103,14 +97,14 @@ impl FolderStage {
         write(&made, "zarr.json", GROUP, cancel).and_then(|()| sync(&made))?;
         let (parent, name) = name::parent(key);
         let parent = self.root.open_folder(parent)?;
-        if self.root.stamp(key)?.is_none() && move_folder(&hidden, "group", &parent, name)? {
+        if self.root.version_token(key)?.is_none() && move_folder(&hidden, "group", &parent, name)? {
             return Ok(());
         }
-        if self.root.stamp(&metadata)?.is_some() {
-            check_group(&site.storage, key, cancel)?;
+        if self.root.version_token(&metadata)?.is_some() {
+            check_group(&target.storage, key, cancel)?;
             unlinkat(&made, "zarr.json", AtFlags::empty()).map_err(failure)?;
         } else {
-            // What a racing writer could have put there meanwhile is the same.
+            // This may replace the file of a racing writer, which has the same contents.
             let group = self.root.open_folder(key)?;
             renameat(&made, "zarr.json", &group, "zarr.json").map_err(failure)?;
             sync(&group)?;
@@ -128,9 +122,9 @@ fn write(folder: &File, key: &str, bytes: &[u8], cancel: &Cancel) -> Result<()> 
     file.sync_data().map_err(failure)
 }
 
-impl Stage for FolderStage {
-    fn begin(&mut self, site: &Site, _: &[u8], cancel: &Cancel) -> Result<()> {
-        self.base.clone_from(&site.base);
+impl Staging for FolderStaging {
+    fn begin(&mut self, target: &Target, _: &[u8], cancel: &Cancel) -> Result<()> {
+        self.base.clone_from(&target.base);
         make_folder(&self.root.open_folder(&self.base)?, &self.hidden)?;
         self.put(DRAFT, self.claim.clone(), cancel)
     }
@@ -147,13 +141,13 @@ impl Stage for FolderStage {
         write(&hidden, key, &bytes, cancel)
     }
 
-    fn publish(&self, site: &Site, metadata: Bytes, cancel: &Cancel) -> Result<()> {
+    fn publish(&self, target: &Target, metadata: Bytes, cancel: &Cancel) -> Result<()> {
         let hidden = self.open_hidden()?;
         for inner in &*self.inner.lock() {
             cancel.check()?;
             sync(&open(&hidden, inner, OFlags::DIRECTORY).map_err(failure)?)?;
         }
-        site.groups.iter().try_for_each(|group| self.make_group(site, group, cancel))?;
+        target.groups.iter().try_for_each(|group| self.make_group(target, group, cancel))?;
         self.put("zarr.json", metadata, cancel)?;
         sync(&hidden)?;
         let (parent, name) = name::parent(&self.key);
@@ -161,7 +155,7 @@ impl Stage for FolderStage {
         if move_folder(&base, &self.hidden, &parent, name)? { Ok(()) } else { Err(taken()) }
     }
 
-    fn keep(&self, _: &Cancel) -> Result<()> {
+    fn remove_claim(&self, _: &Cancel) -> Result<()> {
         let Some(array) = self.folder_with(&self.key, DRAFT, &self.claim)? else { return Ok(()) };
         unlinkat(array, DRAFT, AtFlags::empty()).map_err(failure)
     }
@@ -184,11 +178,11 @@ impl Stage for FolderStage {
 
     fn remove_empty_group(&self, key: &str, _: &Cancel) -> Result<()> {
         let Some(group) = self.folder_with(key, "zarr.json", GROUP)? else { return Ok(()) };
-        // The others are `.` and `..`.
+        // The group is empty if it has only three entries: `zarr.json`, `.` and `..`.
         if Dir::read_from(&group).map_err(failure)?.nth(3).is_none() {
             unlinkat(&group, "zarr.json", AtFlags::empty()).map_err(failure)?;
             let (parent, name) = name::parent(key);
-            // It stays if it has come to hold something else, or is reached through a link.
+            // The folder stays if something else has been put in it, or if it is reached through a link.
             unlinkat(self.root.open_folder(parent)?, name, AtFlags::REMOVEDIR).unwrap_or_default();
         }
         Ok(())

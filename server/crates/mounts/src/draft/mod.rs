@@ -14,14 +14,16 @@
 mod batch;
 mod bucket;
 mod chunks;
+mod concurrent;
 mod dimensions;
 mod document;
+mod files;
 mod folder;
+mod objects;
 mod record;
 mod recovery;
-mod rivals;
-mod site;
-mod stage;
+mod staging;
+mod target;
 
 pub use self::batch::Batch;
 pub use self::document::NewArray;

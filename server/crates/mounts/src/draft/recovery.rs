@@ -2,18 +2,22 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak, mpsc};
 use std::time::{Duration, Instant};
 
 use arrayd_tensor::{Cancel, Code, Error, Result, error};
 use parking_lot::Mutex;
 
+use super::bucket::BucketStaging;
+use super::folder::FolderStaging;
 use super::record::{Outcome, Plan, Record, Records, RequestId, Takeover};
-use super::stage;
+use super::staging::Staging;
+use crate::storage::Storage;
 use crate::{Mounts, name};
 
-/// How long one try at closing a request may take. The next goes on where it ended.
+/// How long one try at closing a request may take. The next try continues where it stopped.
 const CLOSING: Duration = Duration::from_secs(60);
 
 /// How long the start waits for the first search of the mounts.
@@ -31,7 +35,7 @@ pub trait CommitLog: Send + Sync {
     /// Whether the request has committed, if it is one of this log's and that is certain.
     fn has_committed(&self, id: RequestId) -> Option<bool>;
 
-    /// Hears that nothing will ask about the request again.
+    /// Tells the log that nothing will ask about the request again.
     fn forget(&self, id: RequestId);
 }
 
@@ -45,7 +49,7 @@ pub struct Writer {
 
 pub(super) struct WritableMount {
     pub records: Records,
-    /// Whether the requests that were unfinished at the start have ceased to stand in part.
+    /// Whether every half-published request that was found at start-up has been closed.
     has_caught_up: AtomicBool,
     needs_search: AtomicBool,
 }
@@ -55,7 +59,8 @@ pub(super) struct WritableMount {
 enum State {
     Writing,
     Closing,
-    /// It could not be closed. If `failed`, its client was told so, whatever its record says.
+    /// Closing it failed, and must be tried again. If `failed`, its client was given an error, so its arrays
+    /// must be removed even if its record says that it committed.
     Unfinished {
         failed: bool,
     },
@@ -111,7 +116,8 @@ impl Writer {
         Ok(writer)
     }
 
-    /// Waits until no request that was unfinished at the start stands in part in the mount of `name`.
+    /// Waits until the mount of `name` has no half-published request from before this server started, so that
+    /// a reader sees all of a request's arrays or none.
     pub fn catch_up(&self, name: &str, cancel: &Cancel) -> Result<()> {
         let name = name::split(name).0;
         let Some(mount) = self.mounts.get(name).filter(|mount| !mount.has_caught_up.load(Relaxed)) else {
@@ -126,7 +132,8 @@ impl Writer {
             }
             Ok(())
         };
-        // A failure that will not pass must not keep readers out for ever. The searches log it.
+        // Only a temporary failure is reported. A permanent one would block readers for ever, so it is left
+        // to the background searches, which log it.
         let may_pass = |error: &Error| matches!(error.code(), Code::Unavailable | Code::DeadlineExceeded);
         let ids = mount
             .records
@@ -150,8 +157,9 @@ impl Writer {
         self.requests.lock().insert(id, State::Closing);
     }
 
-    /// Closes one of this server's requests. If it `revokes`, the record may say that it has committed.
-    /// What cannot be done now is left to the searches.
+    /// Closes one of this server's requests. `revokes` means that the request failed after its record may
+    /// have been marked as committed, so the mark is undone first. If closing fails, the background searches
+    /// retry it.
     pub(super) fn close_own(&self, id: RequestId, parts: Vec<Part>, outcome: Outcome, revokes: bool) {
         let cancel = Cancel::after(Instant::now(), CLOSING);
         let revoked = parts.first().filter(|_| revokes).map_or(Ok(()), |first| first.record.abort(&cancel));
@@ -166,7 +174,7 @@ impl Writer {
         self.leave(id, matches!(closed, Ok(Some(_))), outcome == Outcome::Aborted);
     }
 
-    /// Notes that this server has let go of a request's records.
+    /// Notes that this server no longer holds a request's records.
     pub(super) fn leave(&self, id: RequestId, is_closed: bool, failed: bool) {
         let mut requests = self.requests.lock();
         if is_closed {
@@ -221,7 +229,8 @@ impl Writer {
         }
         let outcome = match parts.first() {
             None => return Ok(Progress::Closed),
-            // The first record is made first and removed last, so it must be in some other server's mount.
+            // The first record is created first and removed last, so it still exists. It must be in another
+            // server's mount of the same name, and only that server knows the outcome.
             Some(first) if first.plan.part > 0 => return Ok(Progress::NotOurs),
             Some(first) if failed => first.record.abort(cancel).map(|()| Outcome::Aborted)?,
             Some(first) => first.record.outcome(cancel)?,
@@ -236,8 +245,8 @@ impl Writer {
         Ok(Progress::Closed)
     }
 
-    /// Keeps or removes the request's arrays, and says whether it kept them. It does nothing, and gives
-    /// `None`, if the outcome is in a catalogue that cannot tell it now.
+    /// Leaves the request's arrays in place if it committed, and otherwise removes them. Returns whether it
+    /// committed. If that depends on a catalogue that cannot tell now, this does nothing and returns `None`.
     fn close(
         &self,
         id: RequestId,
@@ -245,28 +254,28 @@ impl Writer {
         outcome: Outcome,
         cancel: &Cancel,
     ) -> Result<Option<bool>> {
-        let keep = match outcome {
+        let has_committed = match outcome {
             Outcome::InCatalogue => self.log.as_ref().and_then(|log| log.has_committed(id)),
             outcome => Some(outcome == Outcome::Committed),
         };
-        let Some(keep) = keep else { return Ok(None) };
+        let Some(has_committed) = has_committed else { return Ok(None) };
         for Part { mount, record, plan } in parts {
             let records = &self.mounts[mount].records;
             for (position, array) in plan.arrays.iter().enumerate() {
                 record.check()?;
-                let stage = stage::of(&records.storage, id, position, &array.key);
-                if keep {
-                    stage.keep(cancel)?;
-                } else if stage.remove(&**record, cancel)? {
+                let staging = staging_area(&records.storage, id, position, &array.key);
+                if has_committed {
+                    staging.remove_claim(cancel)?;
+                } else if staging.remove(&**record, cancel)? {
                     for group in unshared_folders(records, id, &array.key, cancel)? {
-                        stage.remove_empty_group(group, cancel)?;
+                        staging.remove_empty_group(group, cancel)?;
                     }
                 }
             }
         }
         parts.iter().rev().try_for_each(|part| part.record.remove(cancel))?;
         self.log.iter().for_each(|log| log.forget(id));
-        Ok(Some(keep))
+        Ok(Some(has_committed))
     }
 
     /// Closes what it can in `mount`, and says whether to look again soon.
@@ -340,5 +349,13 @@ impl fmt::Display for Names<'_> {
         let (shown, rest) = names.split_at(names.len().min(5));
         write!(f, "{shown:?}")?;
         if rest.is_empty() { Ok(()) } else { write!(f, " and {} more", rest.len()) }
+    }
+}
+
+/// The staging area of the array at `key`, which has this `position` in the record of request `id`.
+pub(super) fn staging_area(storage: &Storage, id: RequestId, position: usize, key: &str) -> Box<dyn Staging> {
+    match storage {
+        Storage::Folder(root) => Box::new(FolderStaging::new(root, id, position, key)),
+        Storage::Bucket(bucket) => Box::new(BucketStaging::new(bucket, id, key)),
     }
 }

@@ -16,9 +16,11 @@ use object_store::{
 use tokio::time::timeout;
 
 use super::client::{Client, SLOW};
+use super::entries::{Entries, Occupant};
 use super::network::Network;
+use super::object::{Got, Object, Span, changed};
 use super::replies::{Sent, Truncated, failure, is_absent};
-use super::{Entries, Got, Object, Occupant, Span, Stamp, changed, now};
+use super::version_token::{VersionToken, now};
 use crate::name;
 
 const MAX_KEY: usize = 1024;
@@ -29,7 +31,7 @@ pub struct Bucket {
     network: Arc<Network>,
 }
 
-// The clients hold keys.
+// Prints no fields, since the clients hold credentials.
 impl std::fmt::Debug for Bucket {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("Bucket")
@@ -61,7 +63,13 @@ impl Bucket {
         path.ok_or_else(|| error!(InvalidArgument, "S3 cannot have such a key"))
     }
 
-    pub async fn get(&self, key: &str, span: &Span, known: Option<&Stamp>, memory: &Memory) -> Result<Got> {
+    pub async fn get(
+        &self,
+        key: &str,
+        span: &Span,
+        known: Option<&VersionToken>,
+        memory: &Memory,
+    ) -> Result<Got> {
         let Ok(path) = self.path(key) else { return Ok(Got::Absent) };
         let range = match span {
             Span::AtMost(_) => None,
@@ -71,10 +79,10 @@ impl Bucket {
         };
         let options = GetOptions {
             range,
-            if_none_match: known.and_then(Stamp::etag).map(String::from),
+            if_none_match: known.and_then(VersionToken::etag).map(String::from),
             ..Default::default()
         };
-        // A body that stalls or breaks is fetched once more, and is then waited for.
+        // A body that stalls or breaks is fetched once more, and the second try waits until the deadline.
         for patience in [SLOW, Duration::MAX] {
             let reply = self.client.read(async |s3| s3.store.get_opts(&path, options.clone()).await).await;
             let reply = match (reply, known) {
@@ -90,10 +98,10 @@ impl Bucket {
         bail!(Unavailable, "the reply from S3 stalled or was cut short")
     }
 
-    pub async fn stamp(&self, key: &str) -> Result<Option<Stamp>> {
+    pub async fn version_token(&self, key: &str) -> Result<Option<VersionToken>> {
         let Ok(path) = self.path(key) else { return Ok(None) };
         match self.client.read(async |s3| s3.store.head(&path).await).await {
-            Ok(object) => Ok(Some(Stamp::of_object(&object))),
+            Ok(object) => Ok(Some(VersionToken::of_object(&object))),
             Err(cause) if is_absent(&cause) => Ok(None),
             Err(cause) => Err(failure(cause)),
         }
@@ -123,7 +131,8 @@ impl Bucket {
             let page = self.client.read(async |s3| s3.store.list_paginated(prefix, options.clone()).await);
             let page = match self.wait(async { Ok(page.await) }, cancel)? {
                 Ok(page) => page,
-                // object_store drops a whole page for one key such as `a//b`: close in on it, and step over.
+                // object_store rejects a whole page for one invalid key, such as `a//b`. Halve the page until
+                // it holds only that key, and then continue after it.
                 Err(S3Error::InvalidPath { .. }) if size > 1 => {
                     size /= 2;
                     continue;
@@ -174,8 +183,8 @@ impl Bucket {
         entries: &mut Entries,
         cancel: &Cancel,
     ) -> Result<()> {
-        // SeaweedFS compares a folder's name without its slash. So the listing starts early enough
-        // that no wanted folder is named by `from` or by a beginning of it.
+        // SeaweedFS compares the start of a listing with a folder's name without its slash, and would skip a
+        // folder whose name is a prefix of `from`. So start a little earlier: for `run5.b`, at `run`.
         let mut stem = from.split(|c| c <= '/').next().unwrap_or_default().chars();
         stem.next_back();
         self.scan(key, [prefix, stem.as_str()], false, cancel, |name, object| {
@@ -191,7 +200,7 @@ impl Bucket {
         })?;
         let is_file = occupant == Occupant::Nothing
             && !key.is_empty()
-            && self.wait(self.stamp(key), cancel)?.is_some_and(|stamp| stamp.size() > 0);
+            && self.wait(self.version_token(key), cancel)?.is_some_and(|token| token.size() > 0);
         Ok(if is_file { Occupant::File } else { occupant })
     }
 
@@ -231,14 +240,14 @@ async fn receive(
     patience: Duration,
     memory: &Memory,
 ) -> Result<Option<Object>> {
-    let stamp = Stamp::of_object(&reply.meta);
+    let token = VersionToken::of_object(&reply.meta);
     let read_at = reply.extensions.get::<Sent>().map_or_else(now, |sent| sent.0);
-    let range = span.within(stamp.size())?;
+    let range = span.within(token.size())?;
     let mut bytes = memory.alloc((range.end - range.start) as usize)?;
     let (mut body, mut rest) = (reply.into_stream(), &mut bytes[..]);
     while let Ok(Ok(Some(piece))) = timeout(patience, body.try_next()).await {
         rest.split_off_mut(..piece.len()).ok_or_else(changed)?.copy_from_slice(&piece);
     }
     let is_whole = rest.is_empty();
-    Ok(is_whole.then(|| Object { bytes, lasting: stamp.is_lasting(), stamp, read_at }))
+    Ok(is_whole.then(|| Object { bytes, is_reliable: token.is_reliable(), token, read_at }))
 }

@@ -1,4 +1,4 @@
-//! A local folder, out of which no symbolic link leads.
+//! A mounted local folder. Symbolic links are followed only if they stay inside it.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -11,7 +11,9 @@ use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use rustix::fs::{Dir, FileType, Mode, OFlags, openat};
 use rustix::io::Errno;
 
-use super::{Entries, Got, Object, Occupant, Span, Stamp, changed, now};
+use super::entries::{Entries, Occupant};
+use super::object::{Got, Object, Span, changed};
+use super::version_token::{VersionToken, now};
 use crate::name;
 
 /// Without `NONBLOCK`, opening a FIFO would wait for a writer.
@@ -22,7 +24,7 @@ const PIECE: usize = 16 << 20;
 
 #[derive(Debug)]
 pub struct Folder {
-    /// Free of links.
+    /// The canonical path, which has no symbolic links.
     root: PathBuf,
 }
 
@@ -53,8 +55,10 @@ impl Folder {
         self.root.join(key)
     }
 
-    /// Links are resolved by name, and the result is opened without following any. So a link that is
-    /// swapped in meanwhile makes it fail.
+    /// Opens the file or folder at `key`, if there is one.
+    ///
+    /// Links are first resolved by name, and the result is opened without following any. So if a link is
+    /// swapped in between the two steps, the open fails and does not leave the mount.
     pub fn open(&self, key: &str) -> Result<Option<File>> {
         let opened = match self.open_without_links(Path::new(key)) {
             Err(Errno::LOOP | Errno::NOTDIR) => match self.resolve(key)? {
@@ -91,8 +95,8 @@ impl Folder {
             .map(File::from)
     }
 
-    /// The key without links, if there is such a file. A link to nothing is refused as an outward one
-    /// is, so that the answer tells nothing of what lies outside.
+    /// Resolves the links in `key`, if there is such a file. A dangling link gets the same error as one that
+    /// leaves the mount, so that the answer reveals nothing about files outside it.
     fn resolve(&self, key: &str) -> Result<Option<PathBuf>> {
         let mut path = self.root.clone();
         for segment in key.split('/') {
@@ -120,7 +124,7 @@ impl Folder {
         &self,
         key: &str,
         span: &Span,
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Got> {
@@ -130,12 +134,12 @@ impl Folder {
         if !metadata.is_file() {
             return Err(not_a_file());
         }
-        let stamp = Stamp::of_file(&metadata);
-        if known == Some(&stamp) {
-            return Ok(Got::Unchanged(stamp));
+        let token = VersionToken::of_file(&metadata);
+        if known == Some(&token) {
+            return Ok(Got::Unchanged(token));
         }
-        stamp.settle();
-        let (range, lasting) = (span.within(stamp.size())?, stamp.is_lasting());
+        token.wait_for_next_tick();
+        let (range, is_reliable) = (span.within(token.size())?, token.is_reliable());
         let mut bytes = memory.alloc((range.end - range.start) as usize)?;
         for (piece, at) in bytes.chunks_mut(PIECE).zip(range.step_by(PIECE)) {
             cancel.check()?;
@@ -144,15 +148,15 @@ impl Folder {
             };
             file.read_exact_at(piece, at).map_err(cut_short)?;
         }
-        if Stamp::of_file(&file.metadata().map_err(failure)?) != stamp {
+        if VersionToken::of_file(&file.metadata().map_err(failure)?) != token {
             return Err(changed());
         }
-        Ok(Got::Object(Object { bytes, stamp, lasting, read_at }))
+        Ok(Got::Object(Object { bytes, token, is_reliable, read_at }))
     }
 
-    /// The stamp of a file or a folder.
-    pub fn stamp(&self, key: &str) -> Result<Option<Stamp>> {
-        self.open(key)?.map(|file| Ok(Stamp::of_file(&file.metadata().map_err(failure)?))).transpose()
+    /// The version token of a file or a folder.
+    pub fn version_token(&self, key: &str) -> Result<Option<VersionToken>> {
+        self.open(key)?.map(|file| Ok(VersionToken::of_file(&file.metadata().map_err(failure)?))).transpose()
     }
 
     pub fn occupant(&self, key: &str) -> Result<Occupant> {

@@ -2,21 +2,25 @@
 
 mod bucket;
 mod client;
+mod entries;
 mod folder;
 mod network;
+mod object;
 mod replies;
-mod stamp;
+mod version_token;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrayd_memory::{Charge, Memory};
-use arrayd_tensor::{BufferMut, ByteCount, Cancel, Error, Result, bail, error};
+use arrayd_memory::Memory;
+use arrayd_tensor::{BufferMut, Cancel, Result};
 
 pub use self::bucket::Bucket;
+pub use self::entries::{Entries, Entry, Occupant};
 pub use self::folder::{Folder, failure};
 pub use self::network::Network;
-pub use self::stamp::{SECOND, Stamp, now, stable_hash, version};
+pub use self::object::{Got, Object, Span, changed};
+pub use self::version_token::{SECOND, VersionToken, now, stable_hash, version};
 
 #[derive(Clone, Debug)]
 pub enum Storage {
@@ -24,95 +28,18 @@ pub enum Storage {
     Bucket(Arc<Bucket>),
 }
 
-/// The part of a file that is wanted. What lies past its end is left out.
-#[derive(Clone, Debug)]
-pub enum Span {
-    /// All of it, which must be no longer than this.
-    AtMost(usize),
-    First(usize),
-    Last(usize),
-    Range(Range<u64>),
-}
-
-impl Span {
-    fn within(&self, size: u64) -> Result<Range<u64>> {
-        Ok(match *self {
-            Self::AtMost(most) if size > most as u64 => {
-                let (size, most) = (ByteCount(size as usize), ByteCount(most));
-                bail!(InvalidArgument, "a file of {size} is past the limit of {most} for what it holds")
-            }
-            Self::AtMost(_) => 0..size,
-            Self::First(len) => 0..size.min(len as u64),
-            Self::Last(len) => size.saturating_sub(len as u64)..size,
-            Self::Range(Range { start, end }) => start.min(size)..end.min(size),
-        })
-    }
-}
-
-/// Bytes of one version of a file.
-#[derive(Debug)]
-pub struct Object {
-    pub bytes: BufferMut,
-    pub stamp: Stamp,
-    /// Whether any later version is sure to have another stamp.
-    pub lasting: bool,
-    /// When it was read, by the clock of its storage.
-    pub read_at: i128,
-}
-
-pub enum Got {
-    Absent,
-    Unchanged(Stamp),
-    Object(Object),
-}
-
-/// What is directly inside a folder.
-pub struct Entries {
-    /// What tells a local folder from every other.
-    pub identity: Option<(u64, u64)>,
-    pub entries: Vec<Entry>,
-    pub charge: Charge,
-}
-
-pub struct Entry {
-    pub name: String,
-    pub is_folder: bool,
-    pub is_link: bool,
-}
-
-impl Entries {
-    fn push(&mut self, name: &str, is_folder: bool, is_link: bool) -> Result<()> {
-        self.charge.resize(self.charge.bytes() + 2 * size_of::<Entry>() + name.len())?;
-        self.entries.push(Entry { name: name.into(), is_folder, is_link });
-        Ok(())
-    }
-}
-
-/// What has a key.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Occupant {
-    Nothing,
-    File,
-    EmptyFolder,
-    Folder,
-}
-
-/// More than any compressor makes of `len` bytes.
+/// An upper bound on the compressed size of `len` bytes, for any compressor.
 pub fn most_stored(len: usize) -> usize {
     len.saturating_add(len / 4).saturating_add(4096)
 }
 
-pub fn changed() -> Error {
-    error!(Unavailable, "it was changed or removed while it was being read")
-}
-
 impl Storage {
-    /// Reads a file, unless its stamp is `known`. Something other than a file is `NotFound`.
+    /// Reads a file, unless it has the version token `known`. Something other than a file is `NotFound`.
     pub fn get(
         &self,
         key: &str,
         span: Span,
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Got> {
@@ -148,15 +75,15 @@ impl Storage {
         Ok(std::array::from_fn(|_| all.next().and_then(Got::object)))
     }
 
-    pub fn stamp(&self, key: &str, cancel: &Cancel) -> Result<Option<Stamp>> {
+    pub fn version_token(&self, key: &str, cancel: &Cancel) -> Result<Option<VersionToken>> {
         match self {
-            Self::Folder(folder) => folder.stamp(key),
-            Self::Bucket(bucket) => bucket.wait(bucket.stamp(key), cancel),
+            Self::Folder(folder) => folder.version_token(key),
+            Self::Bucket(bucket) => bucket.wait(bucket.version_token(key), cancel),
         }
     }
 
     pub fn has(&self, key: &str, cancel: &Cancel) -> Result<bool> {
-        Ok(self.stamp(key, cancel)?.is_some())
+        Ok(self.version_token(key, cancel)?.is_some())
     }
 
     pub fn occupant(&self, key: &str, cancel: &Cancel) -> Result<Occupant> {
@@ -193,19 +120,13 @@ impl Storage {
     }
 }
 
-impl Got {
-    fn object(self) -> Option<Object> {
-        if let Self::Object(object) = self { Some(object) } else { None }
-    }
-}
-
 /// One version of a file. A read of any other fails.
 #[derive(Clone, Debug)]
 pub struct Pinned {
     pub storage: Storage,
     key: String,
-    pub stamp: Stamp,
-    lasting: bool,
+    pub token: VersionToken,
+    is_reliable: bool,
 }
 
 impl Pinned {
@@ -213,13 +134,13 @@ impl Pinned {
         Self {
             storage: storage.clone(),
             key: key.into(),
-            stamp: object.stamp.clone(),
-            lasting: object.lasting,
+            token: object.token.clone(),
+            is_reliable: object.is_reliable,
         }
     }
 
-    pub fn lasting_stamp(&self) -> Option<Stamp> {
-        self.lasting.then(|| self.stamp.clone())
+    pub fn reliable_token(&self) -> Option<VersionToken> {
+        self.is_reliable.then(|| self.token.clone())
     }
 
     pub fn read(&self, range: Range<u64>, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
@@ -228,12 +149,12 @@ impl Pinned {
             return memory.alloc(0);
         }
         let object = self.storage.read(&self.key, Span::Range(range), memory, cancel)?;
-        let object = object.filter(|object| object.stamp == self.stamp && object.bytes.len() == len);
+        let object = object.filter(|object| object.token == self.token && object.bytes.len() == len);
         Ok(object.ok_or_else(changed)?.bytes)
     }
 
     pub fn verify(&self, cancel: &Cancel) -> Result<()> {
-        let stamp = self.storage.stamp(&self.key, cancel)?;
-        if stamp.as_ref() == Some(&self.stamp) { Ok(()) } else { Err(changed()) }
+        let token = self.storage.version_token(&self.key, cancel)?;
+        if token.as_ref() == Some(&self.token) { Ok(()) } else { Err(changed()) }
     }
 }

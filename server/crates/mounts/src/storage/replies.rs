@@ -9,7 +9,7 @@ use object_store::client::{
 };
 use parking_lot::Mutex;
 
-use super::stamp::nanoseconds;
+use super::version_token::nanoseconds;
 
 /// An extension of a reply: when S3 sent it, by S3's clock.
 #[derive(Clone)]

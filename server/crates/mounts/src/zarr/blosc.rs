@@ -4,7 +4,7 @@ use arrayd_memory::Memory;
 use arrayd_tensor::Result;
 use blosc_src::{BLOSC_MAX_BUFFERSIZE, blosc_decompress_ctx};
 
-use super::codecs::{damaged, too_long};
+use super::errors::{damaged, too_long};
 
 const HEADER: usize = 16;
 

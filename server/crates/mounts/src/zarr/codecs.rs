@@ -1,11 +1,10 @@
 //! Decodes a chunk into a buffer of the size that its metadata gives, and never a larger one.
 
 use std::cell::RefCell;
-use std::fmt::Display;
 use std::io::Read;
 
 use arrayd_memory::Memory;
-use arrayd_tensor::{BufferMut, Cancel, Error, Result, Tuple, bail, error};
+use arrayd_tensor::{BufferMut, Cancel, Result, Tuple, bail, error};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 use zarrs_metadata::v3::MetadataV3;
 use zarrs_metadata::{Configuration, Endianness};
@@ -13,8 +12,9 @@ use zarrs_metadata_ext::codec::bytes::BytesCodecConfigurationV1;
 use zarrs_metadata_ext::codec::transpose::TransposeCodecConfigurationV1;
 use zstd::zstd_safe::{self, DCtx};
 
+use super::errors::{damaged, too_long, unsupported};
 use super::{blosc, json};
-use crate::mounted::Arrangement;
+use crate::chunk::Arrangement;
 use crate::storage::most_stored;
 
 const MOST_CODECS: usize = 8;
@@ -29,12 +29,12 @@ const PIECE: usize = 4 << 20;
 pub struct Codecs {
     pub arrangement: Arrangement,
     /// In the order of encoding.
-    pub stages: Vec<Stage>,
+    pub bytes_codecs: Vec<BytesCodec>,
 }
 
 /// A codec from bytes to bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum BytesCodec {
     Crc32c,
     Blosc,
     Gzip,
@@ -42,19 +42,9 @@ pub enum Stage {
     Zstd,
 }
 
-pub fn unsupported(codec: impl Display) -> Error {
-    error!(
-        InvalidArgument,
-        "the codec {codec} is not supported; bytes, transpose, zstd, gzip, zlib, blosc and crc32c are, in shards or not"
-    )
-}
-
-pub fn damaged(fault: impl Display) -> Error {
-    error!(Unavailable, "it is damaged: {fault}")
-}
-
-impl Stage {
-    /// A frame says all that decoding needs, so the settings matter only for what they rule out.
+impl BytesCodec {
+    /// The compressor called `name`. A compressed frame describes itself, so the settings are read only to
+    /// refuse what is unsupported.
     pub fn compressor(name: &str, settings: Option<&Configuration>) -> Result<Self> {
         let is_snappy =
             settings.and_then(|settings| settings.get("cname")).is_some_and(|name| name == "snappy");
@@ -76,11 +66,11 @@ impl Codecs {
         }
         let disordered =
             || error!(InvalidArgument, "its codecs are not any transposes, then \"bytes\", then the others");
-        let (mut arrangement, mut stages, mut is_bytes) =
+        let (mut arrangement, mut bytes_codecs, mut is_bytes) =
             (Arrangement::new(rank, false, false), Vec::new(), false);
         for codec in codecs {
             match codec.name() {
-                "transpose" | "bytes" if is_bytes || !stages.is_empty() => return Err(disordered()),
+                "transpose" | "bytes" if is_bytes || !bytes_codecs.is_empty() => return Err(disordered()),
                 // zarrs refuses an order of no axes, which zarr-python writes.
                 "transpose" if rank == 0 => {}
                 "transpose" => {
@@ -97,16 +87,16 @@ impl Codecs {
                 "sharding_indexed" => {
                     return Err(unsupported("\"sharding_indexed\" beside or inside another"));
                 }
-                "crc32c" => stages.push(Stage::Crc32c),
-                name => stages.push(Stage::compressor(name, codec.configuration())?),
+                "crc32c" => bytes_codecs.push(BytesCodec::Crc32c),
+                name => bytes_codecs.push(BytesCodec::compressor(name, codec.configuration())?),
             }
         }
-        if is_bytes { Ok(Self { arrangement, stages }) } else { Err(disordered()) }
+        if is_bytes { Ok(Self { arrangement, bytes_codecs }) } else { Err(disordered()) }
     }
 
     /// The most that `len` bytes take once encoded: exactly that, if nothing compresses them.
     pub fn most_encoded(&self, len: usize) -> usize {
-        most_after(&self.stages, len)
+        most_after(&self.bytes_codecs, len)
     }
 
     pub fn decode(
@@ -116,19 +106,19 @@ impl Codecs {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<BufferMut> {
-        for (at, &stage) in self.stages.iter().enumerate().rev() {
-            let room = || memory.alloc(most_after(&self.stages[..at], len));
+        for (at, &bytes_codec) in self.bytes_codecs.iter().enumerate().rev() {
+            let room = || memory.alloc(most_after(&self.bytes_codecs[..at], len));
             let inflated = |inflate: &dyn Fn(&mut [u8]) -> Result<usize>| {
                 let mut out = room()?;
                 inflate(&mut out).map(|len| (len, out))
             };
             let found;
-            (found, bytes) = match stage {
-                Stage::Crc32c => (without_checksum(&bytes)?, bytes),
-                Stage::Blosc => inflated(&|out| blosc::inflate(&bytes, out, memory))?,
-                Stage::Gzip => inflated(&|out| drain(MultiGzDecoder::new(&bytes[..]), out, cancel))?,
-                Stage::Zlib => inflated(&|out| drain(ZlibDecoder::new(&bytes[..]), out, cancel))?,
-                Stage::Zstd => inflated(&|out| inflate_zstd(&bytes, out))?,
+            (found, bytes) = match bytes_codec {
+                BytesCodec::Crc32c => (without_checksum(&bytes)?, bytes),
+                BytesCodec::Blosc => inflated(&|out| blosc::inflate(&bytes, out, memory))?,
+                BytesCodec::Gzip => inflated(&|out| drain(MultiGzDecoder::new(&bytes[..]), out, cancel))?,
+                BytesCodec::Zlib => inflated(&|out| drain(ZlibDecoder::new(&bytes[..]), out, cancel))?,
+                BytesCodec::Zstd => inflated(&|out| inflate_zstd(&bytes, out))?,
             };
             bytes.resize(found)?;
         }
@@ -139,11 +129,10 @@ impl Codecs {
     }
 }
 
-fn most_after(stages: &[Stage], len: usize) -> usize {
-    stages.iter().fold(
-        len,
-        |len, stage| if *stage == Stage::Crc32c { len.saturating_add(4) } else { most_stored(len) },
-    )
+fn most_after(bytes_codecs: &[BytesCodec], len: usize) -> usize {
+    bytes_codecs.iter().fold(len, |len, bytes_codec| {
+        if *bytes_codec == BytesCodec::Crc32c { len.saturating_add(4) } else { most_stored(len) }
+    })
 }
 
 fn without_checksum(bytes: &[u8]) -> Result<usize> {
@@ -151,10 +140,6 @@ fn without_checksum(bytes: &[u8]) -> Result<usize> {
         Some((body, sum)) if crc_fast::crc32_iscsi(body) == u32::from_le_bytes(*sum) => Ok(body.len()),
         _ => Err(damaged("its crc32c checksum is wrong")),
     }
-}
-
-pub fn too_long(len: usize) -> Error {
-    damaged(format_args!("it inflates past its declared size of {len} bytes"))
 }
 
 fn drain(mut decoder: impl Read, out: &mut [u8], cancel: &Cancel) -> Result<usize> {

@@ -128,7 +128,7 @@ fn write(value: &Value, dtype: DType, out: &mut [u8]) -> Option<()> {
         Value::String(_) if dtype == DType::Bool => None,
         _ => match number(value).or_else(|| number_in_text(value))? {
             Scalar::Float(number) if dtype.is_integer() && number.fract() != 0.0 => None,
-            // An integer has no sign at zero, and "-0" has.
+            // The text "-0" parses as the integer 0, but a float must have the sign.
             Scalar::Int(0)
                 if !dtype.is_integer() && value.as_str().is_some_and(|text| text.contains('-')) =>
             {

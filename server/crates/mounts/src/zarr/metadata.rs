@@ -13,13 +13,14 @@ use zarrs_metadata_ext::chunk_key_encoding::default::DefaultChunkKeyEncodingConf
 use zarrs_metadata_ext::chunk_key_encoding::v2::V2ChunkKeyEncodingConfiguration;
 use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, ShardingIndexLocation};
 
-use super::codecs::{Codecs, Stage, unsupported};
+use super::codecs::{BytesCodec, Codecs};
+use super::errors::unsupported;
 use super::files::{Files, Keys};
-use super::packing::Masking;
+use super::json;
+use super::packing::{self, Masking};
 use super::shards::{ENTRY, Sharding};
-use super::{json, packing};
 use crate::ZarrDetails;
-use crate::mounted::Arrangement;
+use crate::chunk::Arrangement;
 
 #[derive(Debug)]
 pub struct Metadata {
@@ -54,16 +55,18 @@ impl Metadata {
         if let Some(filter) = array.filters.iter().flatten().next() {
             bail!(InvalidArgument, "the filter {:?} is not supported, nor is any other", filter.id());
         }
-        let stage = array.compressor.map(|codec| Stage::compressor(codec.id(), Some(codec.configuration())));
+        let bytes_codec =
+            array.compressor.map(|codec| BytesCodec::compressor(codec.id(), Some(codec.configuration())));
         let fortran_order = array.order == ArrayMetadataV2Order::F;
         let arrangement = Arrangement::new(grid.shape.len(), fortran_order, code.starts_with('>'));
-        let codecs = Codecs { arrangement, stages: Vec::from_iter(stage.transpose()?) };
+        let codecs = Codecs { arrangement, bytes_codecs: Vec::from_iter(bytes_codec.transpose()?) };
 
         let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
         let names =
             attrs.shift_remove("_ARRAY_DIMENSIONS").and_then(|names| serde_json::from_value(names).ok());
         let dims = dims(names, &grid);
-        // Only to xarray is the fill value a mask.
+        // xarray treats the fill value as a mask, and zarr-python does not. Named dimensions show that xarray
+        // wrote the array.
         let mask = (dims.is_some() && !array.fill_value.is_null()).then(|| Scalar::read(dtype, &fill));
         let packing =
             if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V2(mask)) };
@@ -197,7 +200,7 @@ fn sharding(grid: &mut Grid, settings: &ShardingCodecConfigurationV1) -> Result<
     }
     let index_codecs = Codecs::v3(&settings.index_codecs, chunks.len() + 1)?;
     if !index_codecs.arrangement.order.is_sorted()
-        || index_codecs.stages.iter().any(|stage| *stage != Stage::Crc32c)
+        || index_codecs.bytes_codecs.iter().any(|bytes_codec| *bytes_codec != BytesCodec::Crc32c)
     {
         return Err(unsupported("of a shard's index, other than bytes and crc32c,"));
     }

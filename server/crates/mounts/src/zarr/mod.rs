@@ -2,29 +2,31 @@
 
 mod blosc;
 mod codecs;
+mod errors;
+mod etag_map;
 mod files;
+mod history;
 mod json;
-mod ledger;
 mod metadata;
 mod packing;
-mod seen;
 mod shards;
+mod snapshot;
 mod version;
-mod watch;
 
 use arrayd_memory::{Charge, Memory};
-use arrayd_tensor::{BufferMut, Cancel, Error, Layout, Result, Shape, Strides, Tensor};
+use arrayd_tensor::{Cancel, Error, Layout, Result, Shape, Strides, Tensor};
 
+pub use self::history::ReadHistory;
 pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;
 pub use self::packing::mask_for_xarray;
-pub use self::seen::Seen;
-use self::shards::Shards;
+use self::shards::{Shards, Stored};
+use self::snapshot::Snapshot;
 pub use self::version::Dating;
-use self::watch::Watch;
-use crate::mounted::Reader;
-use crate::storage::{self, Got, Pinned, Span, Storage};
-use crate::{Description, Fetched, Mounted, Stamp, name};
+use crate::chunk::Fetched;
+use crate::description::Header;
+use crate::name;
+use crate::storage::{self, Got, Pinned, Span, Storage, VersionToken};
 
 /// The most bytes in a file of metadata.
 pub const MAX_METADATA: usize = 16 << 20;
@@ -37,7 +39,7 @@ const HANDLE: usize = 1024;
 
 /// What a folder is to Zarr. A v2 group is `Other`, which spares a request.
 pub enum Node {
-    Array(Box<Mounted>),
+    Array(Box<Zarr>, Box<Header>),
     Group,
     Other,
 }
@@ -48,16 +50,9 @@ pub struct Zarr {
     /// Why the attributes do not tell how the stored numbers become values, if they do not.
     packing_error: Option<Error>,
     documents: Vec<Pinned>,
-    watch: Watch,
+    snapshot: Snapshot,
     shards: Shards,
     _charge: Charge,
-}
-
-/// What storage has for a chunk.
-enum Stored {
-    Missing,
-    Unchanged,
-    Encoded(BufferMut, Option<Stamp>),
 }
 
 impl Zarr {
@@ -86,25 +81,26 @@ impl Zarr {
             .filter_map(|(key, object)| Some(Pinned::new(storage, key, object.as_ref()?)));
         let documents: Vec<_> = pinned.collect();
         let opened = objects.iter().flatten().map(|object| object.read_at).min().unwrap_or_default();
-        let watch = Watch::new(storage, folder, metadata.files(), opened, memory)?;
+        let snapshot = Snapshot::new(storage, folder, metadata.files(), opened, memory)?;
         let packing_error = packing.as_ref().err().cloned();
-        let zarr = Self { metadata, packing_error, documents, watch, shards: Shards::default(), _charge };
-        let description = Description {
+        let zarr = Self { metadata, packing_error, documents, snapshot, shards: Shards::default(), _charge };
+        let header = Header {
             name: name.into(),
             grid: zarr.metadata.grid.clone(),
             packing: packing.unwrap_or_default(),
-            version: zarr.metadata_version(),
+
             zarr: Some(details),
         };
-        Ok(Node::Array(Mounted { description, reader: Reader::Zarr(zarr.into()) }.into()))
+        Ok(Node::Array(zarr.into(), header.into()))
     }
 
     pub fn storage(&self) -> &Storage {
-        &self.watch.storage
+        &self.snapshot.storage
     }
 
-    fn metadata_version(&self) -> u64 {
-        storage::version(self.documents.iter().map(|document| &document.stamp))
+    /// A number that changes whenever the array's metadata files do.
+    pub fn metadata_version(&self) -> u64 {
+        storage::version(self.documents.iter().map(|document| &document.token))
     }
 
     pub fn check_packing(&self) -> Result<()> {
@@ -123,28 +119,30 @@ impl Zarr {
     }
 
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
-        self.watch.expect(chunks, cancel)
+        self.snapshot.expect(chunks, cancel)
     }
 
     pub fn chunk(
         &self,
         index: &[usize],
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Fetched> {
         let Metadata { grid, codecs, sharding, fill, .. } = &self.metadata;
-        let (file, inside) = (self.watch.files.number(&self.file_index(index)), grid.inside(index));
+        let (file, inside) = (self.snapshot.files.number(&self.file_index(index)), grid.inside(index));
         let most = codecs.most_encoded(grid.chunk_bytes());
         let stored = match sharding {
             Some(sharding) => {
-                let shard = self.shards.open(&self.watch, file, sharding, known, memory, cancel)?;
+                let shard = self.shards.open(&self.snapshot, file, sharding, known, memory, cancel)?;
                 shard.chunk(sharding.position(index), most, known, memory, cancel)?
             }
-            None => match self.watch.get(file, Span::AtMost(most), known, memory, cancel)?.1 {
+            None => match self.snapshot.get(file, Span::AtMost(most), known, memory, cancel)?.1 {
                 Got::Absent => Stored::Missing,
                 Got::Unchanged(_) => Stored::Unchanged,
-                Got::Object(object) => Stored::Encoded(object.bytes, object.lasting.then_some(object.stamp)),
+                Got::Object(object) => {
+                    Stored::Encoded(object.bytes, object.is_reliable.then_some(object.token))
+                }
             },
         };
         Ok(match stored {
@@ -155,15 +153,15 @@ impl Zarr {
                 Fetched::Fresh(Tensor::strided(grid.dtype, layout, element.freeze())?, None)
             }
             Stored::Unchanged => Fetched::Unchanged,
-            Stored::Encoded(bytes, stamp) => {
+            Stored::Encoded(bytes, token) => {
                 let bytes = codecs.decode(bytes, grid.chunk_bytes(), memory, cancel)?;
-                Fetched::Fresh(codecs.arrangement.tensor(grid.dtype, &grid.chunk, inside, bytes)?, stamp)
+                Fetched::Fresh(codecs.arrangement.tensor(grid.dtype, &grid.chunk, inside, bytes)?, token)
             }
         })
     }
 
     pub fn verify(&self, cancel: &Cancel) -> Result<()> {
-        self.watch.verify(cancel)?;
+        self.snapshot.verify(cancel)?;
         self.documents.iter().try_for_each(|document| document.verify(cancel))
     }
 }

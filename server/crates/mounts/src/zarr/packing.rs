@@ -87,7 +87,7 @@ fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<P
             DType::Bool
         }
         Kind::Complex => stored,
-        // With a mask of NaN, xarray takes the dtype to have been chosen already.
+        // If a float array's only mask is NaN, xarray leaves its dtype as it is, even when it scales it.
         Kind::Float if !is_scaled || (has_nan_mask && masks.is_empty()) => stored,
         _ if matches!((scale, offset), (Some(Scalar::Int(_)), None)) && masks.is_empty() => DType::Int64,
         _ if is_scaled => DType::Float64,

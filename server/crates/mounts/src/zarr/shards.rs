@@ -7,18 +7,17 @@ use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result, Shape, bail, error};
 use parking_lot::Mutex;
 
-use super::Stored;
 use super::codecs::Codecs;
-use super::watch::Watch;
-use crate::Stamp;
+use super::snapshot::Snapshot;
+use crate::VersionToken;
 use crate::storage::{Got, Pinned, Span, changed};
 
 /// The bytes of an offset and a length.
 pub const ENTRY: usize = 16;
 
-/// A handle keeps this many indexes, or as many as fit these bytes, and at least one.
-const KEPT: usize = 256;
-const KEPT_BYTES: usize = 4 << 20;
+/// An open array caches this many shard indexes, or as many as fit these bytes, and at least one.
+const MOST_CACHED: usize = 256;
+const MOST_CACHED_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct Sharding {
@@ -42,13 +41,20 @@ impl Sharding {
 #[derive(Debug)]
 pub enum Shard {
     Absent,
-    /// Known to have this stamp, and not read.
-    Stamped(Stamp),
+    /// The shard has this version token, which the caller knew, so its index was not read.
+    TokenOnly(VersionToken),
     Indexed {
         file: Pinned,
         index: BufferMut,
         big_endian: bool,
     },
+}
+
+/// What storage has for a chunk.
+pub enum Stored {
+    Missing,
+    Unchanged,
+    Encoded(BufferMut, Option<VersionToken>),
 }
 
 type Slot = Arc<Mutex<Option<Arc<Shard>>>>;
@@ -69,34 +75,34 @@ impl Shards {
         slot
     }
 
-    /// Reads a shard's index, unless it is at hand or the shard's stamp is `known`.
+    /// Reads a shard's index, unless that is cached or the shard has the version token `known`.
     pub fn open(
         &self,
-        watch: &Watch,
+        snapshot: &Snapshot,
         file: usize,
         sharding: &Sharding,
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Arc<Shard>> {
         let (codecs, len) = (&sharding.index_codecs, sharding.index_len());
-        let slot = self.slot(file, (KEPT_BYTES / len).clamp(1, KEPT));
+        let slot = self.slot(file, (MOST_CACHED_BYTES / len).clamp(1, MOST_CACHED));
         // Held through the read, so that the threads that want one shard make one request.
         let mut slot = slot.lock();
         if let Some(shard) = &*slot
-            && !matches!(&**shard, Shard::Stamped(stamp) if known != Some(stamp))
+            && !matches!(&**shard, Shard::TokenOnly(token) if known != Some(token))
         {
             return Ok(shard.clone());
         }
         cancel.check()?;
         let encoded = codecs.most_encoded(len);
         let span = if sharding.index_first { Span::First(encoded) } else { Span::Last(encoded) };
-        let (key, got) = watch.get(file, span, known, memory, cancel)?;
+        let (key, got) = snapshot.get(file, span, known, memory, cancel)?;
         let shard = match got {
             Got::Absent => Shard::Absent,
-            Got::Unchanged(stamp) => Shard::Stamped(stamp),
+            Got::Unchanged(token) => Shard::TokenOnly(token),
             Got::Object(object) => {
-                let file = Pinned::new(&watch.storage, &key, &object);
+                let file = Pinned::new(&snapshot.storage, &key, &object);
                 let index = codecs
                     .decode(object.bytes, len, memory, cancel)
                     .map_err(|error| error.about("the shard's index"))?;
@@ -113,18 +119,18 @@ impl Shard {
         &self,
         position: usize,
         most: usize,
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Stored> {
         let (file, index, big_endian) = match self {
             Self::Absent => return Ok(Stored::Missing),
-            Self::Stamped(stamp) | Self::Indexed { file: Pinned { stamp, .. }, .. }
-                if known == Some(stamp) =>
+            Self::TokenOnly(token) | Self::Indexed { file: Pinned { token, .. }, .. }
+                if known == Some(token) =>
             {
                 return Ok(Stored::Unchanged);
             }
-            Self::Stamped(_) => return Err(changed()),
+            Self::TokenOnly(_) => return Err(changed()),
             Self::Indexed { file, index, big_endian } => (file, index.as_chunks().0, *big_endian),
         };
         let number = if big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
@@ -132,11 +138,11 @@ impl Shard {
         if (start, len) == (u64::MAX, u64::MAX) {
             return Ok(Stored::Missing);
         }
-        let end = start.checked_add(len).filter(|&end| end <= file.stamp.size());
+        let end = start.checked_add(len).filter(|&end| end <= file.token.size());
         let end = end.ok_or_else(|| error!(Unavailable, "the shard's index points past its end"))?;
         if len > most as u64 {
             bail!(Unavailable, "the shard's index gives {len} bytes to a chunk that needs at most {most}");
         }
-        Ok(Stored::Encoded(file.read(start..end, memory, cancel)?, file.lasting_stamp()))
+        Ok(Stored::Encoded(file.read(start..end, memory, cancel)?, file.reliable_token()))
     }
 }

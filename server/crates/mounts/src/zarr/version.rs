@@ -1,8 +1,9 @@
-//! Versions of Zarr arrays, which change when a chunk does, although no single file says so.
+//! Versions of Zarr arrays. A version must change when any chunk does, although no single file records that.
 //!
-//! An array of few files gets a *hashed* version: a hash of its metadata and of all its files' stamps, which
-//! a pinned load works out again. That would cost too much for a large array, which gets a *dated* version:
-//! the time at which it was described. A pinned load then refuses each file that it reads and finds newer.
+//! An array of few files gets a *hashed* version: a hash of its metadata and of all its files' version
+//! tokens, which a pinned load computes again. That would cost too much for a large array, which gets a
+//! *dated* version: the time at which it was described. A pinned load then refuses each file that it reads
+//! and finds newer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,15 +11,15 @@ use std::time::Duration;
 
 use arrayd_tensor::{Cancel, Result, bail};
 
-use super::watch::Pin;
-use super::{Seen, Zarr};
+use super::snapshot::Pin;
+use super::{ReadHistory, Zarr};
 use crate::storage::{SECOND, stable_hash};
 
 /// The most files of an array whose version is hashed. On S3 they make two pages of a listing.
 const MOST_HASHED: usize = 2000;
 
-/// The bit that marks a dated version. Below it lie a time, a serial number and a check, from the top down.
-/// So any version is below 2⁵³, and JSON carries it exactly.
+/// The bit that marks a dated version. From the top down, the bits are this one, 28 of time, 6 of a serial
+/// number and 18 of a checksum. So any version is below 2⁵³, and JSON carries it exactly.
 const DATED: u64 = 1 << 52;
 const TIME_BITS: u32 = 28;
 const SERIAL_BITS: u32 = 6;
@@ -40,13 +41,13 @@ pub enum Dating {
     /// The present. The description waits until any later write is sure to have a later time.
     Exact,
     /// The latest time that needs no wait. A file that has only just been written is too new for it.
-    Prompt,
+    Immediate,
 }
 
 impl Zarr {
     /// How many files a hashed version would look at, unless they are too many.
     pub fn hashed_files(&self) -> Option<usize> {
-        Some(self.watch.files.count()).filter(|&count| count <= MOST_HASHED)
+        Some(self.snapshot.files.count()).filter(|&count| count <= MOST_HASHED)
     }
 
     /// The array's version for clients.
@@ -54,20 +55,21 @@ impl Zarr {
         self.hashed_version(cancel)?.map_or_else(|| self.dated_version(dating, cancel), Ok)
     }
 
-    /// `None` if the files are too many, or one of them could change and keep its stamp.
+    /// The hashed version. `None` if the files are too many, or one of them could change without getting
+    /// another version token.
     pub fn hashed_version(&self, cancel: &Cancel) -> Result<Option<u64>> {
-        let files = if self.hashed_files().is_some() { self.watch.digest(cancel)? } else { None };
+        let files = if self.hashed_files().is_some() { self.snapshot.digest(cancel)? } else { None };
         Ok(files.map(|files| (stable_hash([self.metadata_version(), files]) % DATED).max(1)))
     }
 
     /// A version that looks at no chunk. Each call gives another, since a chunk may have changed.
     pub fn dated_version(&self, dating: Dating, cancel: &Cancel) -> Result<u64> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
-        let opened = self.watch.opened;
-        let resolution = self.documents.iter().map(|document| document.stamp.resolution()).max().unwrap_or(0);
+        let opened = self.snapshot.opened;
+        let resolution = self.documents.iter().map(|document| document.token.resolution()).max().unwrap_or(0);
         let time = match dating {
             Dating::Exact => (opened + UNIT - 1) / UNIT,
-            Dating::Prompt => (opened - resolution) / UNIT,
+            Dating::Immediate => (opened - resolution) / UNIT,
         };
         let wait = time * UNIT + resolution - opened;
         for waited in (0..wait).step_by(POLL as usize) {
@@ -78,21 +80,21 @@ impl Zarr {
     }
 
     /// Holds all later reads to `version`, or fails if the array is known to have another already.
-    pub fn pin(&mut self, version: u64, seen: &Arc<Seen>, cancel: &Cancel) -> Result<()> {
-        let is_before = |time: &i128| self.documents.iter().all(|document| document.stamp.time() <= *time);
+    pub fn pin(&mut self, version: u64, history: &Arc<ReadHistory>, cancel: &Cancel) -> Result<()> {
+        let is_before = |time: &i128| self.documents.iter().all(|document| document.token.time() <= *time);
         let pin = if version < DATED {
             (self.hashed_version(cancel)? == Some(version)).then_some(Pin::Hashed)
         } else {
             self.decode(version).filter(is_before).map(|time| Pin::Dated {
                 version,
                 time,
-                seen: seen.clone(),
+                history: history.clone(),
             })
         };
         if pin.is_none() {
             bail!(Conflict, "it does not have version {version}, or has changed since it had");
         }
-        self.watch.pin = pin;
+        self.snapshot.pin = pin;
         Ok(())
     }
 
@@ -104,7 +106,7 @@ impl Zarr {
     /// The time of a dated version in nanoseconds, if it is one of an array with this metadata.
     fn decode(&self, version: u64) -> Option<i128> {
         let serial = (version >> CHECK_BITS) % (1 << SERIAL_BITS);
-        let latest = (self.watch.opened / UNIT) as u64 + SKEW;
+        let latest = (self.snapshot.opened / UNIT) as u64 + SKEW;
         let age = latest.wrapping_sub(version >> (CHECK_BITS + SERIAL_BITS)) % (1 << TIME_BITS);
         let time = latest.checked_sub(age)?;
         (self.encode(time, serial) == version).then_some(i128::from(time) * UNIT)

@@ -1,8 +1,8 @@
-//! A record on S3, which has no locks: its holder renews it, and loses it if it does not.
+//! A record on S3, which has no locks. It is a lease: its holder must renew it, or lose it.
 //!
 //! The request writes the object `….0`. A server takes over from holder `n` by creating `….n+1`, which only
-//! one can do. The outcome is an object of its own, which whoever comes first creates. No two clocks
-//! are compared: a lease has run out when one server has seen it unchanged for long enough.
+//! one server can do. The outcome is a separate object, and the first server to create it decides. No two
+//! clocks are compared: a lease has expired when one server has seen it unchanged for [`EXPIRY`].
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,18 +14,18 @@ use arrayd_tensor::{Cancel, Result, bail, error};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::contents::{Outcome, Plan, Record, RequestId, Takeover, from_json, to_json};
 use super::process::Process;
-use super::{Outcome, Plan, Record, RequestId, Takeover, from_json, to_json};
-use crate::draft::bucket::{put_new, read};
+use crate::draft::objects::{put_new, read};
 use crate::name::DRAFT;
 use crate::storage::Bucket;
 
 const RENEWAL: Duration = Duration::from_secs(5);
 
-/// A holder that has not renewed for this long begins nothing more.
+/// A holder that has not renewed its lease for this long starts no further write.
 const LAPSE: Duration = Duration::from_secs(20);
 
-/// Others wait longer than that, for what it had begun.
+/// Other servers wait this long before they take over, so that the holder's last writes have ended.
 const EXPIRY: Duration = Duration::from_secs(30);
 
 const OUTCOME: &str = "outcome";
@@ -43,10 +43,10 @@ struct Document {
 pub struct Leases {
     id: RequestId,
     process: Option<Process>,
-    seen: Mutex<HashMap<RequestId, Sighting>>,
+    seen: Mutex<HashMap<RequestId, Observation>>,
 }
 
-struct Sighting {
+struct Observation {
     /// The holder's number, and its count of renewals.
     state: (u64, u64),
     since: Instant,
@@ -121,12 +121,12 @@ impl Leases {
     pub fn take_over(&self, bucket: &Arc<Bucket>, id: RequestId, cancel: &Cancel) -> Result<Takeover> {
         let asked = Instant::now();
         let Some((number, Document { holder, process, renewals, plan })) = latest(bucket, id, cancel)? else {
-            // The outcome is removed last, so a crash can leave it alone.
+            // The outcome is removed last, so a crash can leave it behind without its lease.
             let is_left = read(bucket, &id.file(OUTCOME), cancel)?.is_some();
             return bucket.delete(is_left.then(|| id.file(OUTCOME)), cancel).map(|()| Takeover::Gone);
         };
         let is_running = self.process.as_ref().zip(process).and_then(|(own, other)| own.sees_running(&other));
-        let (unchanged_since, has_changed) = self.sight(id, (number, renewals));
+        let (unchanged_since, has_changed) = self.observe(id, (number, renewals));
         let has_ended = holder == self.id || is_running == Some(false) || asked >= unchanged_since + EXPIRY;
         if !has_ended {
             return Ok(if is_running.is_some() || has_changed { Takeover::Held } else { Takeover::Unknown });
@@ -136,15 +136,16 @@ impl Leases {
         Ok(lease.map_or(Takeover::Unknown, |lease| Takeover::Taken(lease, plan)))
     }
 
-    /// Notes the state of a lease. Gives the time when that was first seen, and whether another ever was.
-    fn sight(&self, id: RequestId, state: (u64, u64)) -> (Instant, bool) {
+    /// Notes the state of a lease. Returns when that state was first seen, and whether the lease has ever
+    /// been seen to change.
+    fn observe(&self, id: RequestId, state: (u64, u64)) -> (Instant, bool) {
         let mut seen = self.seen.lock();
-        let sighting =
-            seen.entry(id).or_insert(Sighting { state, since: Instant::now(), has_changed: false });
-        if sighting.state != state {
-            *sighting = Sighting { state, since: Instant::now(), has_changed: true };
+        let observation =
+            seen.entry(id).or_insert(Observation { state, since: Instant::now(), has_changed: false });
+        if observation.state != state {
+            *observation = Observation { state, since: Instant::now(), has_changed: true };
         }
-        (sighting.since, sighting.has_changed)
+        (observation.since, observation.has_changed)
     }
 }
 

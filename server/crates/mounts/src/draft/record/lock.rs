@@ -1,6 +1,7 @@
-//! A record in a folder: one file, which its holder has locked. The system lets go when that process ends.
+//! A record in a folder: one file, which its holder has locked. The operating system releases the lock when
+//! that process ends.
 //!
-//! Its first line is the plan, and its second the outcome.
+//! The file's first line is the plan, and its second the outcome.
 
 use std::fs::{File, TryLockError};
 use std::io::Read;
@@ -10,8 +11,8 @@ use arrayd_tensor::{Cancel, Result};
 use rustix::fs::{AtFlags, Dir, OFlags, unlinkat};
 use rustix::io::Errno;
 
-use super::{Outcome, Plan, Record, RequestId, Takeover, from_json, to_json};
-use crate::draft::folder::{open, sync};
+use super::contents::{Outcome, Plan, Record, RequestId, Takeover, from_json, to_json};
+use crate::draft::files::{open, sync};
 use crate::storage::{Folder, failure};
 use crate::zarr::MAX_METADATA;
 
@@ -23,7 +24,7 @@ struct Locked {
     file: File,
     /// Where the second line starts.
     plan_len: u64,
-    /// What that said when the record was taken over.
+    /// The outcome that the second line had when the record was taken over.
     outcome: Outcome,
 }
 
@@ -38,7 +39,8 @@ pub fn create(root: &Folder, id: RequestId, plan: &Plan) -> Result<Option<Box<dy
             unlinkat(&root, &name, AtFlags::empty()).map_err(failure)?;
             return Err(failure(cause));
         }
-        // Before it was locked, another server may have removed it as the empty file of a crash.
+        // Between its creation and the lock, another server may have taken the empty file for the remains of
+        // a crash, and removed it.
         if is_linked(&file)? {
             break file;
         }
@@ -95,7 +97,7 @@ fn is_linked(file: &File) -> Result<bool> {
     Ok(file.metadata().map_err(failure)?.nlink() > 0)
 }
 
-/// The first two lines, as far as they have their ends.
+/// The file's first two lines. A line without its newline was cut short by a crash, and is left out.
 fn whole_lines(file: &File) -> Result<Vec<Vec<u8>>> {
     let mut text = Vec::new();
     file.take(MAX_METADATA as u64).read_to_end(&mut text).map_err(failure)?;

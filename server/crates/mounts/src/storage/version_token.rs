@@ -1,4 +1,4 @@
-//! What tells one version of a file or an object from another.
+//! Version tokens, which tell one version of a file or an object from another without reading it.
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -13,9 +13,9 @@ pub const SECOND: i128 = 1_000_000_000;
 /// More than one step of the clock from which the kernel takes a file's times.
 const TICK: i128 = SECOND / 50;
 
-/// Identifies the contents of a file or an object.
+/// Identifies the contents of a file by its size, inode and times, or of an object by its ETag.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct VersionToken {
     size: u64,
     origin: Origin,
 }
@@ -42,21 +42,21 @@ pub fn stable_hash(numbers: impl IntoIterator<Item = u64>) -> u64 {
     digest.finalize()
 }
 
-/// A number that stays the same while these stamps do, and that JSON carries exactly.
-pub fn version<'a>(stamps: impl IntoIterator<Item = &'a Stamp>) -> u64 {
+/// A version number that stays the same while these tokens do. It is below 2⁵³, so JSON carries it exactly.
+pub fn version<'a>(tokens: impl IntoIterator<Item = &'a VersionToken>) -> u64 {
     let mut digest = Digest::new(CrcAlgorithm::Crc64Nvme);
-    for stamp in stamps {
-        let numbers = match stamp.origin {
-            Origin::File { inode, modified, changed } => [inode.into(), modified, changed, stamp.size.into()],
-            Origin::Object { modified, .. } => [0, modified.into(), 0, stamp.size.into()],
+    for token in tokens {
+        let numbers = match token.origin {
+            Origin::File { inode, modified, changed } => [inode.into(), modified, changed, token.size.into()],
+            Origin::Object { modified, .. } => [0, modified.into(), 0, token.size.into()],
         };
         digest.update(numbers.map(i128::to_le_bytes).as_flattened());
-        digest.update(stamp.etag().unwrap_or_default().as_bytes());
+        digest.update(token.etag().unwrap_or_default().as_bytes());
     }
     (digest.finalize() >> 11).max(1)
 }
 
-impl Stamp {
+impl VersionToken {
     pub(crate) fn of_file(file: &Metadata) -> Self {
         let time = |seconds: i64, nanos: i64| i128::from(seconds) * SECOND + i128::from(nanos);
         let (modified, changed) =
@@ -79,7 +79,8 @@ impl Stamp {
         if let Origin::Object { etag, .. } = &self.origin { etag.as_deref() } else { None }
     }
 
-    /// A hash that is never 0. An ETag stands alone, since a listing and a `GET` may round times differently.
+    /// A hash of the token that is never 0. If there is an ETag, only that is hashed, since a listing and a
+    /// `GET` may round times differently.
     pub(crate) fn fingerprint(&self) -> u64 {
         match self.etag() {
             Some(etag) => crc_fast::checksum(CrcAlgorithm::Crc64Nvme, etag.as_bytes()).max(1),
@@ -95,7 +96,7 @@ impl Stamp {
         }
     }
 
-    /// How much earlier than a change its [`time`](Self::time) can be.
+    /// The granularity of its [`time`](Self::time): a change may have happened up to this much later.
     pub(crate) fn resolution(&self) -> i128 {
         match self.origin {
             // Some file systems count whole seconds, or pairs of them.
@@ -105,18 +106,19 @@ impl Stamp {
         }
     }
 
-    /// Whether a change from now on would give another stamp.
-    pub(crate) fn is_lasting(&self) -> bool {
+    /// Whether any change from now on is sure to give another token. That is false for a file written within
+    /// the current step of the clock, and for an object without an ETag.
+    pub(crate) fn is_reliable(&self) -> bool {
         match &self.origin {
             Origin::File { changed, .. } => now() - changed > self.resolution(),
             Origin::Object { etag, .. } => etag.is_some(),
         }
     }
 
-    /// Waits, for a [`TICK`] at most, until a file that has just been written cannot be written again
-    /// under the same stamp.
+    /// If the file was written within the last [`TICK`], sleeps until that tick has passed. A further write
+    /// is then sure to give another token.
     #[allow(unexpected_cfgs, reason = "cargo-fuzz sets `fuzzing`, and a fuzzer writes a file for each input")]
-    pub(crate) fn settle(&self) {
+    pub(crate) fn wait_for_next_tick(&self) {
         if !cfg!(fuzzing)
             && let Origin::File { changed, .. } = self.origin
             && let left @ 0..=TICK = changed + TICK - now()
@@ -125,13 +127,14 @@ impl Stamp {
         }
     }
 
-    /// Whether a local file has changed since `time`. Its clock lags, so it is never accused falsely.
-    /// A time far in the future is from another machine's clock, and says nothing.
+    /// Whether a local file has changed since `time`. File times lag behind the clock, so there are no false
+    /// positives. A time far in the future comes from another machine's clock, and is ignored.
     pub(crate) fn changed_since(&self, time: i128) -> bool {
         matches!(self.origin, Origin::File { changed, .. } if changed > time && changed < now() + SECOND)
     }
 
-    /// Whether a local folder has been renamed since `time`. A new entry would have set both of its times.
+    /// Whether a local folder has been renamed since `time`. A rename sets only its ctime, whereas adding an
+    /// entry sets its mtime too.
     pub(crate) fn moved_since(&self, time: i128) -> bool {
         self.changed_since(time)
             && matches!(self.origin, Origin::File { modified, changed, .. } if modified != changed)

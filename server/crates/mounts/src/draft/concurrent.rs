@@ -1,4 +1,5 @@
-//! Deals with the other requests that want the same names, or other lengths for the same dimensions.
+//! Resolves conflicts with concurrent requests that save to the same names, or that give the same dimensions
+//! other lengths.
 //!
 //! A request writes its record before it reads the others', and removes it only after its arrays are
 //! published. So of two requests that overlap in time, at least one sees the other.
@@ -13,14 +14,14 @@ use crate::name;
 use crate::storage::Storage;
 
 /// The other requests that are saving to one mount.
-pub struct Rivals<'a> {
+pub struct ConcurrentSaves<'a> {
     writer: &'a Writer,
     mount: &'a str,
     own: RequestId,
     plans: Vec<(RequestId, Plan)>,
 }
 
-impl<'a> Rivals<'a> {
+impl<'a> ConcurrentSaves<'a> {
     pub fn find(writer: &'a Writer, mount: &'a str, own: RequestId, cancel: &Cancel) -> Result<Self> {
         Ok(Self { writer, mount, own, plans: writer.mounts[mount].records.others(own, cancel)? })
     }
@@ -51,10 +52,13 @@ impl<'a> Rivals<'a> {
         Ok(true)
     }
 
-    /// Refuses or waits, if another request would give a dimension of `group` another length than
-    /// `wanted` does. Dimensions that the group has `already` are not in dispute. Of two such requests
-    /// the one with the lower id waits, so that they do not both give up. Says whether any has ended.
-    pub fn contest_lengths(
+    /// Resolves conflicts with requests that would give a dimension of `group` another length than `wanted`
+    /// does. Dimensions that the group has `already` are fixed by its existing arrays, and are skipped.
+    ///
+    /// Of two conflicting requests, the one with the lower id waits and the other is refused, so that they do
+    /// not both give up. Returns whether a conflicting request has ended, in which case the group must be
+    /// read again.
+    pub fn resolve_length_conflicts(
         &self,
         group: &str,
         wanted: &Dimensions,

@@ -9,14 +9,15 @@ use crate::zarr::{MAX_METADATA, Outline};
 
 const METADATA: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
 
+/// The place where a new array is to be created.
 #[derive(Clone, Debug)]
-pub struct Site {
+pub struct Target {
     pub storage: Storage,
-    /// The key of the deepest folder above it that exists.
+    /// The key of the deepest existing folder above the new array.
     pub base: String,
     /// The keys of the folders that are to become groups, from the top down.
     pub groups: Vec<String>,
-    /// Whether its own folder will be in a group.
+    /// Whether the new array will be a member of a group.
     pub in_group: bool,
 }
 
@@ -24,13 +25,13 @@ pub fn taken() -> Error {
     error!(Conflict, "the name is taken, and nothing in a mount is replaced")
 }
 
-impl Site {
-    pub fn survey(storage: &Storage, key: &str, cancel: &Cancel) -> Result<Self> {
+impl Target {
+    pub fn inspect(storage: &Storage, key: &str, cancel: &Cancel) -> Result<Self> {
         storage.check_root()?;
         if matches!(storage.occupant(key, cancel)?, Occupant::File | Occupant::Folder) {
             return Err(taken());
         }
-        let mut site =
+        let mut target =
             Self { storage: storage.clone(), base: String::new(), groups: Vec::new(), in_group: false };
         let mut exists = true;
         for folder in name::ancestors(key) {
@@ -41,15 +42,15 @@ impl Site {
             };
             exists = occupant != Occupant::Nothing;
             if exists {
-                site.base = folder.into();
+                target.base = folder.into();
             }
             if occupant == Occupant::File {
                 bail!(Conflict, "{folder:?} in its mount is a file");
             } else if occupant == Occupant::Folder && is_group(storage, folder, cancel)? {
-                site.in_group = true;
-            } else if site.in_group || !exists || folder.ends_with(".zarr") {
-                site.in_group = true;
-                site.groups.push(folder.into());
+                target.in_group = true;
+            } else if target.in_group || !exists || folder.ends_with(".zarr") {
+                target.in_group = true;
+                target.groups.push(folder.into());
             }
         }
         if let Some(segment) = key.split('/').find(|segment| METADATA.contains(segment)) {
@@ -58,11 +59,12 @@ impl Site {
         if key.ends_with(".npy") || key.ends_with(".npz") {
             bail!(InvalidArgument, "only Zarr is written to a mount, not npy or npz");
         }
-        Ok(site)
+        Ok(target)
     }
 }
 
-/// Refuses a folder in which a new array would do harm, or not be seen.
+/// Whether `folder` is a Zarr v3 group. Fails if a new array below it would damage another array, or would be
+/// hidden from readers.
 fn is_group(storage: &Storage, folder: &str, cancel: &Cancel) -> Result<bool> {
     let memory = Memory::unlimited();
     let keys = ["zarr.json", ".zarray", ".zgroup", name::DRAFT].map(|file| name::join(folder, file));

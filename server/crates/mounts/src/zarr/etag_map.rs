@@ -1,9 +1,12 @@
-//! What one request knows of an array's files, and whether they are known to have coexisted.
+//! The ETag of each of an array's files that one request has listed or read, and whether those versions are
+//! known to have existed at the same time.
 //!
-//! Reads happen one after another, so a writer can come between them. The invariant is that there was one
-//! instant at which every file was as it has been read. A read keeps it if the file agrees with an earlier
-//! listing, or was last written before the request began. Any other read raises a doubt, which ends when
-//! all the files that were read have been found unchanged: they then coexisted when that check began.
+//! A request reads files one after another, so a writer can come between two reads. The invariant is that
+//! there was one instant at which every file had the contents that were read.
+//!
+//! A read preserves the invariant if the file matches an earlier listing, or was last written before the
+//! request began. After any other read, all the files read so far must be checked again. If none has changed,
+//! they all existed together when that check began.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -20,10 +23,10 @@ pub const ABSENT: u64 = 0;
 const ENTRY: usize = 96;
 
 #[derive(Debug)]
-pub struct Ledger {
+pub struct EtagMap {
     files: HashMap<usize, Known>,
     is_listed: bool,
-    has_doubt: bool,
+    needs_recheck: bool,
     charge: Charge,
 }
 
@@ -33,9 +36,9 @@ struct Known {
     is_read: bool,
 }
 
-impl Ledger {
+impl EtagMap {
     pub fn new(memory: &Memory) -> Result<Self> {
-        Ok(Self { files: HashMap::new(), is_listed: false, has_doubt: false, charge: memory.charge(0)? })
+        Ok(Self { files: HashMap::new(), is_listed: false, needs_recheck: false, charge: memory.charge(0)? })
     }
 
     /// Whether a listing has been noted. It may have lacked files that exist.
@@ -57,7 +60,7 @@ impl Ledger {
     /// Notes that the listing has ended. What was read before it may have changed during it.
     pub fn end_listing(&mut self) {
         self.is_listed = true;
-        self.has_doubt = self.files.values().any(|known| known.is_read);
+        self.needs_recheck = self.files.values().any(|known| known.is_read);
     }
 
     /// Notes a read. `is_old` says that the file was last written before the request began.
@@ -69,15 +72,16 @@ impl Ledger {
             Entry::Vacant(place) => {
                 place.insert(Known { fingerprint, is_read: true });
                 let is_as_listed = self.is_listed && fingerprint == ABSENT;
-                self.has_doubt |= !is_old && !is_as_listed;
+                self.needs_recheck |= !is_old && !is_as_listed;
             }
         }
         Ok(())
     }
 
-    /// The files that must still have these fingerprints for the invariant to hold.
-    pub fn take_doubts(&mut self) -> Vec<(usize, u64)> {
-        if !std::mem::take(&mut self.has_doubt) {
+    /// The files to check again, each with the fingerprint that it must still have. Empty if the invariant is
+    /// already known to hold.
+    pub fn take_rechecks(&mut self) -> Vec<(usize, u64)> {
+        if !std::mem::take(&mut self.needs_recheck) {
             return Vec::new();
         }
         let read = self.files.iter().filter(|(_, known)| known.is_read);

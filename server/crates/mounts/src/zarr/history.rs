@@ -1,8 +1,8 @@
-//! Remembers, across requests, which chunks on S3 were found under a dated version.
+//! Remembers, across requests, which chunks on S3 were read under each dated version.
 //!
-//! An object tells when its upload began, but not when that ended, and nothing on S3 tells when one was deleted.
-//! So only this can tell that a chunk which an earlier request read has been deleted, or replaced by an upload
-//! that was under way at the version's time.
+//! An object's time is when its upload began, not when it ended, and a deleted object leaves no time at all.
+//! So times cannot show that a chunk has been deleted since an earlier request read it, or replaced by an
+//! upload that was under way at the version's time. This history can.
 
 use std::collections::HashMap;
 
@@ -13,18 +13,19 @@ const ENTRIES: usize = 56_000;
 
 /// Two generations, the newer first. When that is full, the older is forgotten.
 #[derive(Debug, Default)]
-pub struct Seen(Mutex<[HashMap<Key, u64>; 2]>);
+pub struct ReadHistory(Mutex<[HashMap<Key, u64>; 2]>);
 
-/// A version, which has a hash of its array's metadata in it, and what is remembered of it.
+/// The key of one remembered value. Its first field is a dated version, which includes a hash of the array's
+/// metadata and so also identifies the array.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Key {
-    /// A bit for each of the 64 files whose numbers over 64 are this.
+    /// The value is a bitmap of which files exist among 64: `Run(v, 2)` covers the files 128..192.
     Run(u64, usize),
-    /// The fingerprint of the file with this number.
+    /// The value is the fingerprint of the file with this number.
     File(u64, usize),
 }
 
-impl Seen {
+impl ReadHistory {
     pub fn insert(&self, version: u64, file: usize) {
         self.update(Key::Run(version, file / 64), |bits| bits.unwrap_or(0) | 1 << (file % 64));
     }
@@ -36,7 +37,7 @@ impl Seen {
         self.0.lock().iter().any(has)
     }
 
-    /// Whether the file had this fingerprint when it was first shown here.
+    /// Whether the file has the same fingerprint as in the first call for this version and file.
     pub fn is_unchanged(&self, version: u64, file: usize, fingerprint: u64) -> bool {
         self.update(Key::File(version, file), |first| first.unwrap_or(fingerprint)) == fingerprint
     }

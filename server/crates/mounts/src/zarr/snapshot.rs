@@ -1,8 +1,9 @@
-//! Holds the reads of an array's files to one state of the array, and to its version if that is pinned.
+//! Makes sure that all the files which a request reads belong to one state of the array, and to the pinned
+//! version if there is one.
 //!
-//! A local file tells when it last changed, and a folder when it last lost an entry. S3 tells neither finely
-//! enough, so there a [`Ledger`] compares ETags. A listing saves it work, but never stands in for a read: it may
-//! lag behind the objects, or be cut short.
+//! A local file's time shows when it last changed, and a folder's when it last lost an entry. S3's times are
+//! too coarse for either, so there an [`EtagMap`] compares ETags. A listing saves requests, but never
+//! replaces a read: it may lag behind the objects, or be cut short.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,21 +14,22 @@ use arrayd_tensor::{Cancel, Code, Error, Result, bail, error};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::Seen;
+use super::ReadHistory;
+use super::etag_map::{ABSENT, EtagMap};
 use super::files::Files;
-use super::ledger::{ABSENT, Ledger};
 use crate::storage::{Bucket, Folder, Got, Object, SECOND, Span, Storage, changed, now};
-use crate::{Stamp, name};
+use crate::{VersionToken, name};
 
-/// A listing is made for this many requests, and for so many more with each further page that it may take.
+/// An array on S3 is listed once `FEW` requests for single objects are expected, plus `PER_PAGE` for each
+/// further page that its listing may take.
 const FEW: usize = 4;
 const PER_PAGE: usize = 32;
 
-/// How many of the folders that lacked a chunk are looked at again by `verify`.
-const WITNESSES: usize = 64;
+/// The most folders that are remembered as lacking a chunk, for `verify` to check again.
+const MOST_CHECKED_FOLDERS: usize = 64;
 
-/// How many folders that chunks were read from may wait to be checked.
-const UNCHECKED: usize = 1024;
+/// How many folders that chunks were read from are collected before they are checked for a rename.
+const MOST_SOURCE_FOLDERS: usize = 1024;
 
 /// S3 dates an object from the start of its upload. One that is older than this was whole when the array was opened.
 const LONGEST_UPLOAD: i128 = 15 * 60 * SECOND;
@@ -36,17 +38,18 @@ const LONGEST_UPLOAD: i128 = 15 * 60 * SECOND;
 const AT_ONCE: usize = 32;
 
 #[derive(Debug)]
-pub struct Watch {
+pub struct Snapshot {
     pub storage: Storage,
     pub files: Files,
     /// When the metadata was read, by the clock of the storage.
     pub opened: i128,
     pub pin: Option<Pin>,
     folder: String,
-    witnesses: Mutex<BTreeSet<String>>,
+    /// The local folders that lacked a chunk, and were unchanged when they were checked.
+    checked_folders: Mutex<BTreeSet<String>>,
     /// The local folders that chunks have come from since the last check that none was moved.
-    unchecked: Mutex<BTreeSet<String>>,
-    ledger: Mutex<Ledger>,
+    source_folders: Mutex<BTreeSet<String>>,
+    etags: Mutex<EtagMap>,
     /// About how many requests for single objects have been made, or are about to be.
     requests: AtomicUsize,
 }
@@ -54,17 +57,17 @@ pub struct Watch {
 /// What the files must be to belong to the version that a client asked for.
 #[derive(Debug)]
 pub enum Pin {
-    /// As the ledger has them listed.
+    /// They must match the listing in the ETag map, from which the version was hashed.
     Hashed,
     /// No newer than `time`.
-    Dated { version: u64, time: i128, seen: Arc<Seen> },
+    Dated { version: u64, time: i128, history: Arc<ReadHistory> },
 }
 
 fn changed_since(version: u64) -> Error {
     error!(Conflict, "the array has changed since it had version {version}")
 }
 
-impl Watch {
+impl Snapshot {
     pub fn new(storage: &Storage, folder: &str, files: Files, opened: i128, memory: &Memory) -> Result<Self> {
         Ok(Self {
             storage: storage.clone(),
@@ -72,53 +75,56 @@ impl Watch {
             opened,
             pin: None,
             folder: folder.into(),
-            witnesses: Mutex::default(),
-            unchecked: Mutex::default(),
-            ledger: Ledger::new(memory)?.into(),
+            checked_folders: Mutex::default(),
+            source_folders: Mutex::default(),
+            etags: EtagMap::new(memory)?.into(),
             requests: AtomicUsize::new(0),
         })
     }
 
-    /// Hears that `chunks` more are to be read.
+    /// Announces that `chunks` more will be read, and lists an array on S3 if that has become worthwhile.
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
         let count = self.files.count();
         let requests = self.requests.fetch_add(chunks, Relaxed).saturating_add(chunks);
         if matches!(self.storage, Storage::Bucket(_)) && requests >= FEW + count / Bucket::PAGE * PER_PAGE {
-            let mut ledger = self.ledger.lock();
-            if !ledger.is_listed() {
-                self.list(&mut ledger, cancel)?;
+            let mut etags = self.etags.lock();
+            if !etags.is_listed() {
+                self.list(&mut etags, cancel)?;
             }
         }
         Ok(())
     }
 
-    /// Lists the files, before any is read. Gives a hash of them, unless one could change and keep its stamp.
+    /// Lists the files, before any is read, and returns a hash of their version tokens. `None` if a file
+    /// could change without getting another token.
     pub fn digest(&self, cancel: &Cancel) -> Result<Option<u64>> {
-        let mut ledger = self.ledger.lock();
-        Ok(self.list(&mut ledger, cancel)?.then(|| ledger.digest()))
+        let mut etags = self.etags.lock();
+        Ok(self.list(&mut etags, cancel)?.then(|| etags.digest()))
     }
 
-    /// Notes every file in the ledger, and says whether a change to any of them would give it another stamp.
-    fn list(&self, ledger: &mut Ledger, cancel: &Cancel) -> Result<bool> {
-        let mut are_lasting = true;
-        let mut note = |file, stamp: Stamp| {
-            stamp.settle();
-            // A time in the future is from another machine's clock, which has moved on as well.
-            are_lasting &= stamp.is_lasting() || stamp.time() > now() + SECOND;
-            ledger.note_listed(file, stamp.fingerprint())
+    /// Adds every file to the ETag map. Returns whether a change to any of them is sure to give it another
+    /// version token.
+    fn list(&self, etags: &mut EtagMap, cancel: &Cancel) -> Result<bool> {
+        let mut are_reliable = true;
+        let mut note = |file, token: VersionToken| {
+            token.wait_for_next_tick();
+            // A time in the future comes from another machine's clock, which will have advanced by the next
+            // write too.
+            are_reliable &= token.is_reliable() || token.time() > now() + SECOND;
+            etags.note_listed(file, token.fingerprint())
         };
         match &self.storage {
             Storage::Bucket(bucket) => bucket.scan(&self.folder, ["", ""], true, cancel, |key, object| {
                 if let (Some(file), Some(object)) = (self.files.number_of(key), object) {
-                    note(file, Stamp::of_object(object))?;
+                    note(file, VersionToken::of_object(object))?;
                 }
                 Ok(true)
             })?,
             Storage::Folder(root) => {
                 for file in 0..self.files.count() {
                     cancel.check()?;
-                    match self.keys(file).find_map(|key| root.stamp(&key).transpose()) {
-                        Some(Ok(stamp)) => note(file, stamp)?,
+                    match self.keys(file).find_map(|key| root.version_token(&key).transpose()) {
+                        Some(Ok(token)) => note(file, token)?,
                         Some(Err(error)) if error.code() == Code::Unavailable => return Err(error),
                         // A file that may not be opened fails only the requests that need it.
                         Some(Err(_)) | None => {}
@@ -126,8 +132,8 @@ impl Watch {
                 }
             }
         }
-        ledger.end_listing();
-        Ok(are_lasting)
+        etags.end_listing();
+        Ok(are_reliable)
     }
 
     /// The keys in the mount that a file may have.
@@ -140,7 +146,7 @@ impl Watch {
         &self,
         file: usize,
         span: Span,
-        known: Option<&Stamp>,
+        known: Option<&VersionToken>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<(String, Got)> {
@@ -152,57 +158,61 @@ impl Watch {
                 break;
             }
         }
-        let stamp = match &got {
+        let token = match &got {
             Got::Absent => None,
-            Got::Unchanged(stamp) | Got::Object(Object { stamp, .. }) => Some(stamp),
+            Got::Unchanged(token) | Got::Object(Object { token, .. }) => Some(token),
         };
-        self.check_pin(file, stamp)?;
-        match (&self.storage, stamp) {
-            (Storage::Folder(_), Some(stamp)) if stamp.changed_since(self.opened) => return Err(changed()),
+        self.check_pin(file, token)?;
+        match (&self.storage, token) {
+            (Storage::Folder(_), Some(token)) if token.changed_since(self.opened) => return Err(changed()),
             (Storage::Folder(root), Some(_)) => self.note_folders(root, &key)?,
             (Storage::Folder(root), None) => {
                 self.files.keys(file).try_for_each(|key| self.check_absence(root, &key))?
             }
-            (Storage::Bucket(_), _) => self.note_read(file, stamp)?,
+            (Storage::Bucket(_), _) => self.note_read(file, token)?,
         }
         Ok((key, got))
     }
 
-    /// Notes the folders between the array's own and a file, whose key in the mount this is.
+    /// Remembers the folders between the array's own and the file at `key`, to check later that none was
+    /// renamed.
     fn note_folders(&self, root: &Folder, key: &str) -> Result<()> {
-        let mut unchecked = self.unchecked.lock();
-        unchecked
+        let mut source_folders = self.source_folders.lock();
+        source_folders
             .extend(name::ancestors(key).filter(|above| above.len() > self.folder.len()).map(String::from));
-        let is_full = unchecked.len() >= UNCHECKED;
-        drop(unchecked);
+        let is_full = source_folders.len() >= MOST_SOURCE_FOLDERS;
+        drop(source_folders);
         if is_full { self.check_unmoved(root) } else { Ok(()) }
     }
 
-    /// The files in a folder that is moved into place keep their old times, so only the folder shows the change.
+    /// Fails if a folder that chunks came from has been renamed since the array was opened. The files in such
+    /// a folder still have their old times, so only the folder shows the change.
     fn check_unmoved(&self, root: &Folder) -> Result<()> {
-        let folders = std::mem::take(&mut *self.unchecked.lock());
+        let folders = std::mem::take(&mut *self.source_folders.lock());
         for folder in folders {
-            root.stamp(&folder)?.filter(|stamp| !stamp.moved_since(self.opened)).ok_or_else(changed)?;
+            root.version_token(&folder)?
+                .filter(|token| !token.moved_since(self.opened))
+                .ok_or_else(changed)?;
         }
         Ok(())
     }
 
-    fn note_read(&self, file: usize, stamp: Option<&Stamp>) -> Result<()> {
-        let is_old = stamp.is_some_and(|stamp| stamp.time() < self.opened - LONGEST_UPLOAD);
-        self.ledger.lock().note_read(file, stamp.map_or(ABSENT, Stamp::fingerprint), is_old)
+    fn note_read(&self, file: usize, token: Option<&VersionToken>) -> Result<()> {
+        let is_old = token.is_some_and(|token| token.time() < self.opened - LONGEST_UPLOAD);
+        self.etags.lock().note_read(file, token.map_or(ABSENT, VersionToken::fingerprint), is_old)
     }
 
-    fn check_pin(&self, file: usize, stamp: Option<&Stamp>) -> Result<()> {
-        match (&self.pin, &self.storage, stamp) {
+    fn check_pin(&self, file: usize, token: Option<&VersionToken>) -> Result<()> {
+        match (&self.pin, &self.storage, token) {
             (None, ..) => Ok(()),
-            (Some(Pin::Hashed), _, Some(_)) if !self.ledger.lock().knows(file) => {
+            (Some(Pin::Hashed), _, Some(_)) if !self.etags.lock().knows(file) => {
                 bail!(
                     Unavailable,
                     "it is not in the listing that the array's version is a hash of: it is new, or the listing lags"
                 )
             }
-            (Some(Pin::Hashed), ..) => self.note_read(file, stamp),
-            (Some(Pin::Dated { version, time, .. }), _, Some(stamp)) if stamp.time() > *time => {
+            (Some(Pin::Hashed), ..) => self.note_read(file, token),
+            (Some(Pin::Dated { version, time, .. }), _, Some(token)) if token.time() > *time => {
                 Err(changed_since(*version))
             }
             (Some(Pin::Dated { version, time, .. }), Storage::Folder(root), _) => {
@@ -213,23 +223,24 @@ impl Watch {
                 }
                 Ok(())
             }
-            (Some(Pin::Dated { version, time, seen }), Storage::Bucket(_), Some(stamp)) => {
-                seen.insert(*version, file);
-                let was_whole = stamp.time() < *time - LONGEST_UPLOAD;
-                let is_same = was_whole || seen.is_unchanged(*version, file, stamp.fingerprint());
+            (Some(Pin::Dated { version, time, history }), Storage::Bucket(_), Some(token)) => {
+                history.insert(*version, file);
+                let was_whole = token.time() < *time - LONGEST_UPLOAD;
+                let is_same = was_whole || history.is_unchanged(*version, file, token.fingerprint());
                 if is_same { Ok(()) } else { Err(changed_since(*version)) }
             }
-            (Some(Pin::Dated { version, seen, .. }), Storage::Bucket(_), None) => {
-                if seen.contains(*version, file) { Err(changed_since(*version)) } else { Ok(()) }
+            (Some(Pin::Dated { version, history, .. }), Storage::Bucket(_), None) => {
+                if history.contains(*version, file) { Err(changed_since(*version)) } else { Ok(()) }
             }
         }
     }
 
-    /// A file that was removed, or came with a folder that was moved in, shows in the folders above it.
+    /// Whether a folder above `key` has changed since `time`. That is the only sign that a file was removed,
+    /// or arrived with a renamed folder.
     fn has_newer_folder(&self, root: &Folder, key: &str, time: i128) -> Result<bool> {
         let mut below: Option<String> = None;
         for above in self.folders_above(key) {
-            let Some(folder) = root.stamp(&above)? else { continue };
+            let Some(folder) = root.version_token(&above)? else { continue };
             // The array's own folder also holds files that are no chunks, such as the marker of a draft. It
             // need not be looked at if a real folder inside it has been.
             if above == self.folder && below.is_some_and(|below| !root.path(&below).is_symlink()) {
@@ -250,16 +261,17 @@ impl Watch {
             .map(|above| name::join(&self.folder, above).trim_end_matches('/').to_owned())
     }
 
-    /// A file was missing from the start if the nearest folder above it has not changed since.
+    /// Fails unless a missing file was already missing when the array was opened. That is so if the nearest
+    /// existing folder above it has not changed since.
     fn check_absence(&self, root: &Folder, key: &str) -> Result<()> {
         for above in self.folders_above(key) {
-            let Some(stamp) = root.stamp(&above)? else { continue };
-            if stamp.changed_since(self.opened) {
+            let Some(token) = root.version_token(&above)? else { continue };
+            if token.changed_since(self.opened) {
                 break;
             }
-            let mut witnesses = self.witnesses.lock();
-            if witnesses.len() < WITNESSES {
-                witnesses.insert(above);
+            let mut checked_folders = self.checked_folders.lock();
+            if checked_folders.len() < MOST_CHECKED_FOLDERS {
+                checked_folders.insert(above);
             }
             return Ok(());
         }
@@ -271,19 +283,20 @@ impl Watch {
         match &self.storage {
             // This catches a removal that had begun when the array was opened, and has gone on.
             Storage::Folder(root) => {
-                for folder in std::mem::take(&mut *self.witnesses.lock()) {
-                    root.stamp(&folder)?
-                        .filter(|stamp| !stamp.changed_since(self.opened))
+                for folder in std::mem::take(&mut *self.checked_folders.lock()) {
+                    root.version_token(&folder)?
+                        .filter(|token| !token.changed_since(self.opened))
                         .ok_or_else(changed)?;
                 }
                 self.check_unmoved(root)
             }
             Storage::Bucket(bucket) => {
-                let doubts = self.ledger.lock().take_doubts();
-                // So a long reply that keeps raising doubts soon makes a listing, which ends them.
-                self.requests.fetch_add(doubts.len(), Relaxed);
+                let rechecks = self.etags.lock().take_rechecks();
+                // Rechecks count as requests, so a long reply that needs many soon makes a listing, after
+                // which it needs none.
+                self.requests.fetch_add(rechecks.len(), Relaxed);
                 let check = |(file, fingerprint)| self.check_again(bucket, file, fingerprint);
-                bucket.wait(stream::iter(doubts).map(Ok).try_for_each_concurrent(AT_ONCE, check), cancel)
+                bucket.wait(stream::iter(rechecks).map(Ok).try_for_each_concurrent(AT_ONCE, check), cancel)
             }
         }
     }
@@ -291,8 +304,8 @@ impl Watch {
     async fn check_again(&self, bucket: &Bucket, file: usize, fingerprint: u64) -> Result<()> {
         let mut found = ABSENT;
         for key in self.keys(file) {
-            if let Some(stamp) = bucket.stamp(&key).await? {
-                found = stamp.fingerprint();
+            if let Some(token) = bucket.version_token(&key).await? {
+                found = token.fingerprint();
                 break;
             }
         }
