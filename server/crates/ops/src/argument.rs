@@ -9,7 +9,8 @@ use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::promotion::Operand;
 
-/// No list of axes, lengths or bounds is valid beyond this, so a longer one is not computed.
+/// The longest list of axes, lengths or bounds that can be valid. A longer one is refused without being
+/// computed.
 const LONGEST_PER_AXIS: usize = 64;
 
 pub(crate) trait Argument: Sized {
@@ -17,6 +18,11 @@ pub(crate) trait Argument: Sized {
     const IS_PER_AXIS: bool = false;
 
     fn from_object(g: &mut Builder, object: &Object) -> Result<Self>;
+}
+
+/// Converts the argument for the parameter `name`, which an error then mentions.
+pub(crate) fn named_argument<T: Argument>(g: &mut Builder, name: &str, object: &Object) -> Result<T> {
+    T::from_object(g, object).map_err(|error| error.about(name))
 }
 
 impl Argument for Object {
@@ -50,7 +56,8 @@ impl Argument for Scalar {
     }
 }
 
-/// A number that is about to be rounded or tested, so that no gradient is lost with it.
+/// Converts a number that the caller will round or test for truth. Such a result has no gradient anyway, so
+/// this does not record that the value has escaped from the graph.
 pub(crate) fn rounded_number(g: &mut Builder, object: &Object) -> Result<Scalar> {
     match object {
         Object::Tensor(x) if x.rank() == 0 => g.item(x),
@@ -165,7 +172,7 @@ impl<T: Argument> Argument for Vec<T> {
     }
 }
 
-/// An item may become a node, so a long list is charged for those as it goes.
+/// Converts one item of a list. Converting may create a node, so a long list is charged after each item.
 fn convert_item<T: Argument>(g: &mut Builder, index: usize, item: &Object) -> Result<T> {
     if index >= LONGEST_PER_AXIS {
         g.account(0)?;

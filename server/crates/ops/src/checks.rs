@@ -1,4 +1,5 @@
-//! Checks of arguments and of data. A request that is only planned passes those of data.
+//! Checks of arguments and of data. A request that is only planned reads no data, so it passes every check of
+//! data.
 
 use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};

@@ -3,7 +3,8 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar};
 
-use crate::elementwise::{combine, conjugated};
+use crate::elementwise::{binary, conjugated};
+use crate::formula::term;
 use crate::views::{lengths, others, transposed};
 
 /// Two operands in their common dtype.
@@ -12,7 +13,7 @@ pub(crate) fn promoted(g: &mut Builder, a: &Value, b: &Value) -> Result<(Value, 
     Ok((g.cast(a, dtype)?, g.cast(b, dtype)?))
 }
 
-/// `x` reduced along `axes`, which are dropped, keeping its dtype. Nothing reduces to zero.
+/// `x` reduced along `axes`, which are dropped. The dtype stays the same, and an empty reduction gives zero.
 pub(crate) fn reduced(g: &mut Builder, reducer: Reducer, x: &Value, axes: &[usize]) -> Result<Value> {
     let marks: Vec<bool> = (0..x.rank()).map(|axis| axes.contains(&axis)).collect();
     let shape = lengths(x, &others(x.rank(), axes));
@@ -24,7 +25,7 @@ pub(crate) fn reduced(g: &mut Builder, reducer: Reducer, x: &Value, axes: &[usiz
     let mut result = g.reduce(reducer, &terms, &marks)?;
     if reducer == Reducer::Sum && x.dtype().kind() >= Kind::Float {
         // NumPy starts from 0.0, which turns a sum of negative zeros positive.
-        result = g.map_with(Function::Add, &result, Scalar::Int(0))?;
+        result = binary(g, Function::Add, &result, Scalar::Int(0))?;
     }
     let result = g.cast(&result, x.dtype())?;
     g.reshape(&result, &shape)
@@ -33,14 +34,15 @@ pub(crate) fn reduced(g: &mut Builder, reducer: Reducer, x: &Value, axes: &[usiz
 /// The sum of `a * b` along the last axis, which streams. Both have one dtype.
 pub(crate) fn sum_of_products(g: &mut Builder, a: &Value, b: &Value) -> Result<Value> {
     let (left, right) = (g.cast(a, a.dtype().working())?, g.cast(b, a.dtype().working())?);
-    let terms = combine(g, Function::Multiply, &left, &right)?;
+    let terms = (term(&left) * &right).value(g)?;
     let total = reduced(g, Reducer::Sum, &terms, &[terms.rank() - 1])?;
     g.cast(&total, a.dtype())
 }
 
 /// The dtype in which matrices of `dtype` are multiplied.
 pub(crate) fn product_type(dtype: DType) -> DType {
-    // A float count of true terms may round, but never wraps to zero.
+    // Booleans are multiplied as floats: a count of true terms may round, but unlike an integer's it never
+    // wraps to zero.
     if dtype == DType::Bool { DType::Float32 } else { dtype.working() }
 }
 
@@ -58,8 +60,10 @@ pub(crate) fn matrix_product(g: &mut Builder, a: &Value, b: &Value) -> Result<Va
     g.cast(&product, a.dtype())
 }
 
-/// The sum of products along the `summed` axes, for each index of the `batch` axes. Each pair of
-/// lists is for `a` and for `b`. The result has the batch axes, the rest of `a`'s, then `b`'s.
+/// The sum of products along the `summed` axes, for each index of the `batch` axes. Each pair of lists gives
+/// the axes of `a` and of `b`. The result has the batch axes, then the rest of `a`'s, then the rest of `b`'s.
+///
+/// `"bij,bjk->bik"` has the batch axes `[[0], [0]]` and the summed axes `[[2], [1]]`.
 pub(crate) fn contract(
     g: &mut Builder,
     [a, b]: [&Value; 2],
@@ -73,7 +77,7 @@ pub(crate) fn contract(
     let right = as_matrices(g, &b, batch[1], summed[1], &b_free)?;
     let shape = [&lengths(&a, batch[0])[..], &lengths(&a, &a_free), &lengths(&b, &b_free)].concat();
     let product = match summed[0] {
-        [] => combine(g, Function::Multiply, &left, &right)?,
+        [] => (term(&left) * &right).value(g)?,
         _ => matrix_product(g, &left, &right)?,
     };
     g.reshape(&product, &shape)

@@ -1,4 +1,13 @@
-//! What element-wise ops share: promotion, broadcasting, and the working precision.
+//! Typed element-wise arithmetic, and the dtypes in which element-wise ops are computed.
+//!
+//! A lowering writes arithmetic in one of two ways:
+//!
+//! - *Typed*, with [`unary`], [`binary`], [`choose`] or [`apply`], when it has already chosen the dtype.
+//!   Nothing is promoted.
+//! - *NumPy-promoting*, with a [`Formula`](crate::formula::Formula), when the dtype must follow from the
+//!   operands as it would in a user's program.
+//!
+//! Both broadcast their operands, and compute 16-bit floats in `float32`.
 
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Error, Kind, Result, Scalar, error};
@@ -25,21 +34,13 @@ pub(crate) fn apply(
 }
 
 /// `function` of `x`, in its dtype.
-pub(crate) fn single(g: &mut Builder, function: Function, x: &Value) -> Result<Value> {
+pub(crate) fn unary(g: &mut Builder, function: Function, x: &Value) -> Result<Value> {
     apply(g, function, x.dtype(), &[&x.into()])
 }
 
 /// `function` of `a` and a tensor or a number, in the dtype of `a`.
-pub(crate) fn pair(g: &mut Builder, function: Function, a: &Value, b: impl Into<Operand>) -> Result<Value> {
+pub(crate) fn binary(g: &mut Builder, function: Function, a: &Value, b: impl Into<Operand>) -> Result<Value> {
     apply(g, function, a.dtype(), &[&a.into(), &b.into()])
-}
-
-/// `function` of `a` and `b`, in their promoted dtype. A product of `bool` is their conjunction.
-pub(crate) fn combine(g: &mut Builder, function: Function, a: &Value, b: &Value) -> Result<Value> {
-    let dtype = a.dtype().promote(b.dtype());
-    let function =
-        if dtype == DType::Bool && function == Function::Multiply { Function::And } else { function };
-    apply(g, function, dtype, &[&a.into(), &b.into()])
 }
 
 /// `yes` where `flags` hold, and elsewhere `no`, in the dtype of `no`.
@@ -51,7 +52,7 @@ pub(crate) fn choose(g: &mut Builder, flags: &Value, yes: impl Into<Operand>, no
 
 pub(crate) fn is_nan(g: &mut Builder, x: &Value) -> Result<Value> {
     match x.dtype().kind() {
-        Kind::Float | Kind::Complex => pair(g, Function::NotEqual, x, x),
+        Kind::Float | Kind::Complex => binary(g, Function::NotEqual, x, x),
         _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
     }
 }
@@ -72,7 +73,8 @@ pub(crate) fn numeric_type(a: &Operand, b: &Operand) -> DType {
 pub(crate) fn float_type(operands: &[&Operand]) -> DType {
     match result_type(operands.iter().copied()) {
         dtype if dtype.kind() >= Kind::Float => dtype,
-        // `int8` and `uint8` need a wider integer, but no wider float.
+        // Promote each operand by itself: `int8` and `uint8` together would need `int16` and so `float32`,
+        // but NumPy gives `float16`, which holds both.
         _ if operands.iter().all(|x| matches!(x, Operand::Strong(_))) => {
             let each = operands.iter().map(|&x| result_type([x]).promote(DType::Float16));
             each.fold(DType::Float16, DType::promote)

@@ -3,20 +3,21 @@
 use std::ops::{Add, Div, Mul, Sub};
 use std::rc::Rc;
 
-use arrayd_graph::{Builder, Value};
-use arrayd_tensor::{Result, Scalar};
+use arrayd_graph::{Builder, Function, Value};
+use arrayd_tensor::Result;
 
-use crate::argument::Argument;
-use crate::families::operator_name;
-use crate::object::Object;
-use crate::{find_op, weak};
+use crate::literal::to_tensor;
+use crate::operator::Operator;
+use crate::promotion::Operand;
+use crate::{ufuncs, weak};
 
 /// An expression that promotes and broadcasts as it would in a program. Plain numbers are weak.
+///
+/// `(term(&x) * 0.5 - &low).value(g)` lowers as `x * 0.5 - low` would.
 #[derive(Clone)]
 pub(crate) enum Formula {
-    Leaf(Object),
-    /// An operator's symbol or an op's name, and its two operands.
-    Binary(&'static str, Rc<[Formula; 2]>),
+    Leaf(Operand),
+    Binary(Function, Rc<[Formula; 2]>),
 }
 
 pub(crate) fn term(value: impl Into<Formula>) -> Formula {
@@ -24,30 +25,49 @@ pub(crate) fn term(value: impl Into<Formula>) -> Formula {
 }
 
 impl Formula {
-    /// The element-wise `op` of this and `other`.
-    pub fn with(self, op: &'static str, other: impl Into<Self>) -> Self {
-        Self::Binary(op, Rc::new([self, other.into()]))
+    /// The element-wise `function` of this and `other`.
+    pub fn with(self, function: Function, other: impl Into<Self>) -> Self {
+        Self::Binary(function, Rc::new([self, other.into()]))
     }
 
+    /// Adds the expression's nodes to the graph.
     pub fn value(&self, g: &mut Builder) -> Result<Value> {
-        let object = self.object(g)?;
-        Value::from_object(g, &object)
+        match self.operand(g)? {
+            Operand::Strong(value) => Ok(value),
+            Operand::Weak(number) => to_tensor(g, &number.into(), None),
+        }
     }
 
-    fn object(&self, g: &mut Builder) -> Result<Object> {
-        match self {
-            Self::Leaf(object) => Ok(object.clone()),
-            Self::Binary(op, operands) => match (operands[0].object(g)?, operands[1].object(g)?) {
-                (Object::Number(a), Object::Number(b)) => weak::binary(g, op, a, b).map(Object::Number),
-                (a, b) => find_op(operator_name(op, 2).unwrap_or(op))?.call(g, &[a, b]),
-            },
+    fn operand(&self, g: &mut Builder) -> Result<Operand> {
+        let (function, [a, b]) = match self {
+            Self::Leaf(operand) => return Ok(operand.clone()),
+            Self::Binary(function, operands) => (*function, &**operands),
+        };
+        let a = a.operand(g)?;
+        let b = b.operand(g)?;
+        match (python_operator(function), &a, &b) {
+            (Some(operator), Operand::Weak(a), Operand::Weak(b)) => {
+                weak::binary(g, operator, *a, *b).map(Operand::Weak)
+            }
+            _ => ufuncs::call(g, function, &a, &b).map(Operand::Strong),
         }
+    }
+}
+
+/// The arithmetic operator that is `function`. On two plain numbers, it gives a plain number.
+fn python_operator(function: Function) -> Option<Operator> {
+    match function {
+        Function::Add => Some(Operator::Add),
+        Function::Subtract => Some(Operator::Subtract),
+        Function::Multiply => Some(Operator::Multiply),
+        Function::Divide => Some(Operator::Divide),
+        _ => None,
     }
 }
 
 impl From<&Value> for Formula {
     fn from(value: &Value) -> Self {
-        Self::Leaf(value.clone().into())
+        Self::Leaf(value.into())
     }
 }
 
@@ -59,23 +79,23 @@ impl From<&Formula> for Formula {
 
 impl From<f64> for Formula {
     fn from(number: f64) -> Self {
-        Self::Leaf(Scalar::Float(number).into())
+        Self::Leaf(number.into())
     }
 }
 
 impl From<usize> for Formula {
     fn from(number: usize) -> Self {
-        Self::Leaf(Object::int(number))
+        Self::Leaf(number.into())
     }
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident $symbol:literal,)*) => {$(
+    ($($trait:ident $method:ident $function:ident,)*) => {$(
         impl<T: Into<Formula>> $trait<T> for Formula {
             type Output = Formula;
 
             fn $method(self, other: T) -> Formula {
-                self.with($symbol, other)
+                self.with(Function::$function, other)
             }
         }
 
@@ -83,15 +103,15 @@ macro_rules! operators {
             type Output = Formula;
 
             fn $method(self, other: T) -> Formula {
-                self.clone().with($symbol, other)
+                self.clone().with(Function::$function, other)
             }
         }
     )*};
 }
 
 operators! {
-    Add add "+",
-    Sub sub "-",
-    Mul mul "*",
-    Div div "/",
+    Add add Add,
+    Sub sub Subtract,
+    Mul mul Multiply,
+    Div div Divide,
 }

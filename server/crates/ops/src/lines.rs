@@ -5,7 +5,8 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Routine, Sort, Value};
 use arrayd_tensor::{DType, Result, Scalar};
 
-/// Ascending and distinct positions that must be as in the sorted line, or `None` for all.
+/// The positions that must hold what a full sort would put there, ascending and distinct. `None` means a full
+/// sort.
 pub(crate) type Kth = Option<Arc<[usize]>>;
 
 /// `positions` in any order, each less than `len`.

@@ -3,8 +3,7 @@
 use arrayd_graph::{Builder, Origin, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size};
 
-use crate::object::Object;
-use crate::sequence::{NUMBERS_PER_CHECK, each_number};
+use crate::object::{NUMBERS_PER_CHECK, Object, each_number};
 
 /// `object` as a tensor of `dtype`, or of the dtype that NumPy would infer.
 pub(crate) fn to_tensor(g: &mut Builder, object: &Object, dtype: Option<DType>) -> Result<Value> {

@@ -47,6 +47,12 @@ impl From<&Value> for Operand {
     }
 }
 
+impl From<Scalar> for Operand {
+    fn from(number: Scalar) -> Self {
+        Self::Weak(number)
+    }
+}
+
 impl From<f64> for Operand {
     fn from(number: f64) -> Self {
         Self::Weak(Scalar::Float(number))

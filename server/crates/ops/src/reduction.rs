@@ -4,6 +4,7 @@ use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, bail};
 
 use crate::argument::Argument;
+use crate::elementwise::{binary, choose};
 use crate::object::Object;
 use crate::shapes;
 
@@ -47,7 +48,7 @@ impl Nan {
             return Ok(None);
         }
         let x = g.cast(x, x.dtype().working())?;
-        g.map(Function::Equal, &[&x, &x]).map(Some)
+        binary(g, Function::Equal, &x, &x).map(Some)
     }
 
     /// `x` with `fill` in the place of each NaN that is left out.
@@ -61,7 +62,7 @@ impl Nan {
 pub(crate) fn or_fill(g: &mut Builder, flags: Option<&Value>, x: &Value, fill: Scalar) -> Result<Value> {
     let Some(flags) = flags else { return Ok(x.clone()) };
     let fill = g.full(fill, x.dtype(), x.shape())?;
-    g.map(Function::Select, &[flags, x, &fill])
+    choose(g, flags, x, &fill)
 }
 
 /// A sum or a product.
@@ -103,33 +104,34 @@ pub(crate) fn counting_type(most: usize) -> DType {
     [DType::UInt8, DType::UInt16, DType::UInt32].into_iter().find(holds).unwrap_or(DType::Int64)
 }
 
-/// One reduction of tensors of one shape. Its results keep their rank until they are finished.
+/// A reduction over some axes of one shape. Its intermediate results have length 1 along those axes, and
+/// [`finish`](Self::finish) gives them their final shape.
 pub(crate) struct Reduction {
     reduced: Vec<bool>,
     kept: Shape,
     finished: Shape,
-    /// The number of elements behind each of the result, chosen or not.
+    /// How many elements are reduced into each element of the result, including any that are left out.
     pub len: usize,
     /// The elements that take part, unless all do.
     pub chosen: Option<Value>,
 }
 
 impl Reduction {
-    pub fn new(x: &Value, axes: Axes, keep: bool) -> Result<Self> {
+    pub fn new(x: &Value, axes: Axes, keepdims: bool) -> Result<Self> {
         let axes: Shape = match axes.as_deref() {
             Some([0 | -1]) if x.rank() == 0 => Shape::new(),
             Some(axes) => shapes::axes(axes, x.rank())?,
             None => (0..x.rank()).collect(),
         };
         let reduced: Vec<bool> = (0..x.rank()).map(|axis| axes.contains(&axis)).collect();
-        let shape = |keep: bool| {
+        let shape = |keepdims: bool| {
             let lengths = x.shape().iter().zip(&reduced);
             lengths
-                .filter_map(|(&len, &reduced)| if reduced { keep.then_some(1) } else { Some(len) })
+                .filter_map(|(&len, &reduced)| if reduced { keepdims.then_some(1) } else { Some(len) })
                 .collect()
         };
         let len = axes.iter().map(|&axis| x.shape()[axis]).product();
-        Ok(Self { kept: shape(true), finished: shape(keep), reduced, len, chosen: None })
+        Ok(Self { kept: shape(true), finished: shape(keepdims), reduced, len, chosen: None })
     }
 
     /// The same reduction, of a tensor that has length 1 along some of the axes that stay.
@@ -145,7 +147,7 @@ impl Reduction {
     pub fn only(self, g: &mut Builder, x: &Value, Chosen(chosen): Chosen, nan: Nan) -> Result<Self> {
         let chosen = chosen.map(|chosen| shapes::broadcast_to(g, &chosen, x.shape())).transpose()?;
         let chosen = match (chosen, nan.valid(g, x)?) {
-            (Some(chosen), Some(valid)) => Some(g.map(Function::And, &[&chosen, &valid])?),
+            (Some(chosen), Some(valid)) => Some(binary(g, Function::And, &chosen, &valid)?),
             (chosen, valid) => chosen.or(valid),
         };
         Ok(Self { chosen, ..self })
@@ -174,7 +176,7 @@ impl Reduction {
         let terms = g.cast(x, dtype)?;
         let sum = self.fold(g, Total::Sum.reducer(dtype), &terms, Scalar::Int(0))?;
         // NumPy starts from 0.0, which turns a sum of negative zeros positive.
-        if dtype.kind() < Kind::Float { Ok(sum) } else { g.map_with(Function::Add, &sum, Scalar::Int(0)) }
+        if dtype.kind() < Kind::Float { Ok(sum) } else { binary(g, Function::Add, &sum, Scalar::Int(0)) }
     }
 
     /// How many elements are chosen, as some integer dtype.

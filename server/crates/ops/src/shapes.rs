@@ -87,7 +87,7 @@ pub(crate) fn common_shape(values: &[Value]) -> Result<Shape> {
 pub(crate) fn broadcast_together(g: &mut Builder, values: &[Value]) -> Result<SmallVec<[Value; 3]>> {
     let shape = common_shape(values)?;
     let broadcast = |(index, x)| {
-        // Only a variadic op has so many, and its client decides how many.
+        // Only a variadic op has more than three operands. The client decides how many, so charge for each.
         if index >= 3 {
             g.account(0)?;
         }

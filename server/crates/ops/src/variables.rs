@@ -28,7 +28,7 @@ impl<'p> Variables<'p> {
                 match (step.op.as_str(), step.args.first()) {
                     ("let" | "tuple" | "unpack", Some(alias @ (Arg::Ref(_) | Arg::List(_)))) => {
                         names(alias, &mut found.inputs);
-                        // The rows of a tensor come into being here.
+                        // Unpacking a tensor creates its rows, so they must be marked at this step.
                         found.steps.extend((step.op == "unpack").then_some(index));
                         if step.op != "tuple"
                             || !step.id.starts_with('%')
@@ -37,7 +37,8 @@ impl<'p> Variables<'p> {
                             names(alias, &mut aliased);
                         }
                     }
-                    // An expression written in the call itself cannot have been used before.
+                    // A temporary that is written in the call of `grad` itself has no earlier use, and needs
+                    // no mark.
                     _ if step.origin.is_some()
                         && step.id.starts_with('%')
                         && !aliased.contains(step.id.as_str()) => {}

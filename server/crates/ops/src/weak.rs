@@ -3,50 +3,56 @@
 use std::cmp::Ordering;
 
 use arrayd_graph::{Builder, Function};
-use arrayd_tensor::{DType, Error, Result, Scalar, bail, error};
+use arrayd_tensor::Scalar::{self, Bool, Complex, Float, Int};
+use arrayd_tensor::{DType, Error, Result, bail, error};
 
-use Scalar::{Bool, Complex, Float, Int};
+use crate::operator::Operator::{
+    self, Abs, Add, And, Divide, Equal, FloorDivide, Greater, GreaterEqual, Invert, Less, LessEqual,
+    Multiply, Negative, NotEqual, Or, Positive, Power, Remainder, Round, ShiftLeft, ShiftRight, Subtract,
+    Xor,
+};
 
-pub(crate) fn unary(symbol: &str, a: Scalar) -> Result<Scalar> {
-    Ok(match (symbol, integer(a).map_or(a, Int)) {
-        ("+", a) => a,
-        ("-", Int(a)) => Int(a.checked_neg().ok_or_else(overflow)?),
-        ("-", Float(a)) => Float(-a),
-        ("-", Complex(re, im)) => Complex(-re, -im),
-        ("abs", Int(a)) => Int(a.checked_abs().ok_or_else(overflow)?),
-        ("abs", a) => Float(a.parts().0.hypot(a.parts().1)),
-        ("round", Int(a)) => Int(a),
-        ("round", Float(a)) if a.abs() < 2f64.powi(127) => Int(a.round_ties_even() as i128),
-        ("round", Float(_)) => bail!(InvalidArgument, "cannot round {a} to an integer of 128 bits"),
-        ("~", Int(a)) => Int(!a),
-        _ => bail!(UnsupportedDtype, "{symbol} does not apply to {a}"),
+pub(crate) fn unary(operator: Operator, a: Scalar) -> Result<Scalar> {
+    Ok(match (operator, integer(a).map_or(a, Int)) {
+        (Positive, a) => a,
+        (Negative, Int(a)) => Int(a.checked_neg().ok_or_else(overflow)?),
+        (Negative, Float(a)) => Float(-a),
+        (Negative, Complex(re, im)) => Complex(-re, -im),
+        (Abs, Int(a)) => Int(a.checked_abs().ok_or_else(overflow)?),
+        (Abs, a) => Float(a.parts().0.hypot(a.parts().1)),
+        (Round, Int(a)) => Int(a),
+        (Round, Float(a)) if a.abs() < 2f64.powi(127) => Int(a.round_ties_even() as i128),
+        (Round, Float(_)) => bail!(InvalidArgument, "cannot round {a} to an integer of 128 bits"),
+        (Invert, Int(a)) => Int(!a),
+        _ => bail!(UnsupportedDtype, "{operator} does not apply to {a}"),
     })
 }
 
-pub(crate) fn binary(g: &mut Builder, symbol: &str, a: Scalar, b: Scalar) -> Result<Scalar> {
+pub(crate) fn binary(g: &mut Builder, operator: Operator, a: Scalar, b: Scalar) -> Result<Scalar> {
     let is_complex = matches!(a, Complex(..)) || matches!(b, Complex(..));
-    let divides =
-        matches!(symbol, "/" | "//" | "%") && b.parts() == (0.0, 0.0) && (symbol == "/" || !is_complex);
-    let inverts = symbol == "**" && a.parts() == (0.0, 0.0) && (b.parts().0 < 0.0 || b.parts().1 != 0.0);
+    let divides = matches!(operator, Divide | FloorDivide | Remainder)
+        && b.parts() == (0.0, 0.0)
+        && (operator == Divide || !is_complex);
+    let inverts = operator == Power && a.parts() == (0.0, 0.0) && (b.parts().0 < 0.0 || b.parts().1 != 0.0);
     if divides || inverts {
-        bail!(InvalidArgument, "division by zero in {a} {symbol} {b}");
+        bail!(InvalidArgument, "division by zero in {a} {operator} {b}");
     }
-    let result = match (symbol, integer(a).zip(integer(b))) {
-        ("==", _) => Some(Bool(order(a, b) == Some(Ordering::Equal) && a.parts().1 == b.parts().1)),
-        ("!=", _) => Some(Bool(order(a, b) != Some(Ordering::Equal) || a.parts().1 != b.parts().1)),
-        _ if is_complex => complex(g, symbol, a.parts(), b.parts())?,
-        ("<", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_lt))),
-        ("<=", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_le))),
-        (">", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_gt))),
-        (">=", _) => Some(Bool(order(a, b).is_some_and(Ordering::is_ge))),
-        ("/", Some((x, y))) => Some(Float(ratio(x, y))),
-        ("&" | "|" | "^", Some((x, y))) if matches!((a, b), (Bool(_), Bool(_))) => {
-            integers(symbol, x, y)?.map(|result| Bool(result != 0))
+    let result = match (operator, integer(a).zip(integer(b))) {
+        (Equal, _) => Some(Bool(order(a, b) == Some(Ordering::Equal) && a.parts().1 == b.parts().1)),
+        (NotEqual, _) => Some(Bool(order(a, b) != Some(Ordering::Equal) || a.parts().1 != b.parts().1)),
+        _ if is_complex => complex(g, operator, a.parts(), b.parts())?,
+        (Less, _) => Some(Bool(order(a, b).is_some_and(Ordering::is_lt))),
+        (LessEqual, _) => Some(Bool(order(a, b).is_some_and(Ordering::is_le))),
+        (Greater, _) => Some(Bool(order(a, b).is_some_and(Ordering::is_gt))),
+        (GreaterEqual, _) => Some(Bool(order(a, b).is_some_and(Ordering::is_ge))),
+        (Divide, Some((x, y))) => Some(Float(ratio(x, y))),
+        (And | Or | Xor, Some((x, y))) if matches!((a, b), (Bool(_), Bool(_))) => {
+            integers(operator, x, y)?.map(|result| Bool(result != 0))
         }
-        (_, Some((x, y))) if symbol != "**" || y >= 0 => integers(symbol, x, y)?.map(Int),
-        _ => floats(g, symbol, a.parts().0, b.parts().0)?,
+        (_, Some((x, y))) if operator != Power || y >= 0 => integers(operator, x, y)?.map(Int),
+        _ => floats(g, operator, a.parts().0, b.parts().0)?,
     };
-    result.ok_or_else(|| error!(UnsupportedDtype, "{symbol} does not apply to {a} and {b}"))
+    result.ok_or_else(|| error!(UnsupportedDtype, "{operator} does not apply to {a} and {b}"))
 }
 
 fn integer(number: Scalar) -> Option<i128> {
@@ -88,55 +94,60 @@ fn ratio(a: i128, b: i128) -> f64 {
     if (a < 0) == (b < 0) { magnitude } else { -magnitude }
 }
 
-fn integers(symbol: &str, a: i128, b: i128) -> Result<Option<i128>> {
+fn integers(operator: Operator, a: i128, b: i128) -> Result<Option<i128>> {
     let rounds_down = || a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
     let count = u32::try_from(b).ok();
-    let result = match symbol {
-        "+" => a.checked_add(b),
-        "-" => a.checked_sub(b),
-        "*" => a.checked_mul(b),
-        "//" => a.checked_div(b).map(|quotient| quotient - i128::from(rounds_down())),
-        "%" => Some(a.wrapping_rem(b) + if rounds_down() { b } else { 0 }),
+    let result = match operator {
+        Add => a.checked_add(b),
+        Subtract => a.checked_sub(b),
+        Multiply => a.checked_mul(b),
+        FloorDivide => a.checked_div(b).map(|quotient| quotient - i128::from(rounds_down())),
+        Remainder => Some(a.wrapping_rem(b) + if rounds_down() { b } else { 0 }),
         // Only 0, 1 and -1 survive a huge exponent, and for them its parity is all that counts.
-        "**" => a.checked_pow(count.unwrap_or(256 + (b % 2) as u32)),
-        "&" => Some(a & b),
-        "|" => Some(a | b),
-        "^" => Some(a ^ b),
-        "<<" | ">>" if b < 0 => bail!(InvalidArgument, "cannot shift by {b} bits"),
-        "<<" if a == 0 => Some(0),
-        "<<" => count.and_then(|count| a.checked_shl(count)).filter(|shifted| shifted >> b == a),
-        ">>" => Some(a >> b.min(127)),
+        Power => a.checked_pow(count.unwrap_or(256 + (b % 2) as u32)),
+        And => Some(a & b),
+        Or => Some(a | b),
+        Xor => Some(a ^ b),
+        ShiftLeft | ShiftRight if b < 0 => bail!(InvalidArgument, "cannot shift by {b} bits"),
+        ShiftLeft if a == 0 => Some(0),
+        ShiftLeft => count.and_then(|count| a.checked_shl(count)).filter(|shifted| shifted >> b == a),
+        ShiftRight => Some(a >> b.min(127)),
         _ => return Ok(None),
     };
     result.map(Some).ok_or_else(overflow)
 }
 
-fn floats(g: &mut Builder, symbol: &str, a: f64, b: f64) -> Result<Option<Scalar>> {
+fn floats(g: &mut Builder, operator: Operator, a: f64, b: f64) -> Result<Option<Scalar>> {
     let finite = a.is_finite() && b.is_finite();
-    Ok(Some(match symbol {
-        "+" => Float(a + b),
-        "-" => Float(a - b),
-        "*" => Float(a * b),
-        "/" => Float(a / b),
-        "//" => g.plain(Function::FloorDivide, DType::Float64, Float(a), Float(b))?,
-        "%" => g.plain(Function::Remainder, DType::Float64, Float(a), Float(b))?,
-        "**" if finite && a < 0.0 && b.fract() != 0.0 => return complex(g, symbol, (a, 0.0), (b, 0.0)),
-        "**" if finite && a.powf(b).is_infinite() => bail!(InvalidArgument, "{a:?} ** {b:?} overflows"),
-        "**" => Float(a.powf(b)),
+    Ok(Some(match operator {
+        Add => Float(a + b),
+        Subtract => Float(a - b),
+        Multiply => Float(a * b),
+        Divide => Float(a / b),
+        FloorDivide => g.plain(Function::FloorDivide, DType::Float64, Float(a), Float(b))?,
+        Remainder => g.plain(Function::Remainder, DType::Float64, Float(a), Float(b))?,
+        Power if finite && a < 0.0 && b.fract() != 0.0 => return complex(g, operator, (a, 0.0), (b, 0.0)),
+        Power if finite && a.powf(b).is_infinite() => bail!(InvalidArgument, "{a:?} ** {b:?} overflows"),
+        Power => Float(a.powf(b)),
         _ => return Ok(None),
     }))
 }
 
-fn complex(g: &mut Builder, symbol: &str, (a, b): (f64, f64), (c, d): (f64, f64)) -> Result<Option<Scalar>> {
-    Ok(Some(match symbol {
-        "+" => Complex(a + c, b + d),
-        "-" => Complex(a - c, b - d),
-        "*" => Complex(a * c - b * d, a * d + b * c),
-        "/" if c.abs() >= d.abs() => {
+fn complex(
+    g: &mut Builder,
+    operator: Operator,
+    (a, b): (f64, f64),
+    (c, d): (f64, f64),
+) -> Result<Option<Scalar>> {
+    Ok(Some(match operator {
+        Add => Complex(a + c, b + d),
+        Subtract => Complex(a - c, b - d),
+        Multiply => Complex(a * c - b * d, a * d + b * c),
+        Divide if c.abs() >= d.abs() => {
             Complex((a + b * (d / c)) / (c + d * (d / c)), (b - a * (d / c)) / (c + d * (d / c)))
         }
-        "/" => Complex((a * (c / d) + b) / (c * (c / d) + d), (b * (c / d) - a) / (c * (c / d) + d)),
-        "**" => g.plain(Function::Power, DType::Complex128, Complex(a, b), Complex(c, d))?,
+        Divide => Complex((a * (c / d) + b) / (c * (c / d) + d), (b * (c / d) - a) / (c * (c / d) + d)),
+        Power => g.plain(Function::Power, DType::Complex128, Complex(a, b), Complex(c, d))?,
         _ => return Ok(None),
     }))
 }

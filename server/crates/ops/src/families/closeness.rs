@@ -3,13 +3,13 @@
 use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::logic::compare;
-use crate::Op;
-use crate::elementwise::{apply, by_parts, choose, combine, is_nan, pair, parts, real_type, single};
+use crate::elementwise::{binary, by_parts, choose, is_nan, parts, real_type, unary};
+use crate::formula::term;
 use crate::limits::Limits;
 use crate::promotion::{Operand, result_type};
 use crate::reduction::overall;
 use crate::shapes::broadcast_to;
+use crate::{Op, ufuncs};
 
 pub(super) fn ops() -> Vec<Op> {
     let close = |whole: bool| {
@@ -65,12 +65,12 @@ fn against_infinity(g: &mut Builder, x: &Value, comparison: Function, join: Func
     match x.dtype().kind() {
         Kind::Complex => {
             let [re, im] = parts(g, x)?.map(|part| against_infinity(g, &part, comparison, join));
-            g.map(join, &[&re?, &im?])
+            binary(g, join, &re?, &im?)
         }
         Kind::Float => {
             let x = g.cast(x, x.dtype().working())?;
-            let size = g.map(Function::Absolute, &[&x])?;
-            pair(g, comparison, &size, f64::INFINITY)
+            let size = unary(g, Function::Absolute, &x)?;
+            binary(g, comparison, &size, f64::INFINITY)
         }
         _ => g.full(Scalar::Bool(comparison == Function::Less), DType::Bool, x.shape()),
     }
@@ -78,7 +78,7 @@ fn against_infinity(g: &mut Builder, x: &Value, comparison: Function, join: Func
 
 fn is_infinity(infinity: f64) -> impl Fn(&mut Builder, Value) -> Result<Value> {
     move |g, x| match real_type(x.dtype())?.kind() {
-        Kind::Float => pair(g, Function::Equal, &x, infinity),
+        Kind::Float => binary(g, Function::Equal, &x, infinity),
         _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
     }
 }
@@ -100,8 +100,8 @@ fn nan_to_num(
     by_parts(g, &x, |g, part| {
         let places = [
             is_nan(g, part)?,
-            pair(g, Function::Equal, part, f64::INFINITY)?,
-            pair(g, Function::Equal, part, f64::NEG_INFINITY)?,
+            binary(g, Function::Equal, part, f64::INFINITY)?,
+            binary(g, Function::Equal, part, f64::NEG_INFINITY)?,
         ];
         places.iter().zip([&nan, &posinf, &neginf]).try_fold(part.clone(), |kept, (place, replacement)| {
             if result_type([replacement]).kind() == Kind::Complex {
@@ -120,28 +120,26 @@ fn is_close(
     [rtol, atol]: [Operand; 2],
     equal_nan: bool,
 ) -> Result<Value> {
-    let promoted = |g: &mut Builder, function, x: &Operand, y: &Operand| {
-        apply(g, function, result_type([x, y]), &[x, y])
-    };
-    // An inexact `b` keeps the difference from wrapping.
+    // `b` is made a float, so that the difference of two integers cannot wrap.
     let exact = b.to(g, result_type([&b, &Operand::Weak(Scalar::Float(1.0))]))?;
     let b = match b {
         Operand::Weak(Scalar::Complex(..)) => b,
         Operand::Weak(number) => Operand::Weak(Scalar::Float(number.parts().0)),
         Operand::Strong(_) => Operand::Strong(exact.clone()),
     };
-    let difference = promoted(g, Function::Subtract, &a, &b)?;
-    let distance = single(g, Function::Absolute, &difference)?;
-    let size = Operand::Strong(single(g, Function::Absolute, &exact)?);
-    let relative = Operand::Strong(promoted(g, Function::Multiply, &rtol, &size)?);
-    let mut tolerance = promoted(g, Function::Add, &atol, &relative)?;
+    let difference = ufuncs::call(g, Function::Subtract, &a, &b)?;
+    let distance = unary(g, Function::Absolute, &difference)?;
+    let size = Operand::Strong(unary(g, Function::Absolute, &exact)?);
+    let relative = Operand::Strong(ufuncs::call(g, Function::Multiply, &rtol, &size)?);
+    let mut tolerance = ufuncs::call(g, Function::Add, &atol, &relative)?;
     if [&b, &rtol, &atol].iter().all(|operand| matches!(operand, Operand::Weak(_))) {
         tolerance = g.cast(&tolerance, distance.dtype())?;
     }
-    let (within, finite) = (combine(g, Function::LessEqual, &distance, &tolerance)?, is_finite(g, &exact)?);
-    let (within, equal) =
-        (combine(g, Function::And, &within, &finite)?, compare(g, Function::Equal, &a, &b)?);
-    let close = combine(g, Function::Or, &within, &equal)?;
+    let within = term(&distance).with(Function::LessEqual, &tolerance).value(g)?;
+    let finite = is_finite(g, &exact)?;
+    let within = binary(g, Function::And, &within, &finite)?;
+    let equal = ufuncs::call(g, Function::Equal, &a, &b)?;
+    let close = binary(g, Function::Or, &within, &equal)?;
     if !equal_nan {
         return Ok(close);
     }
@@ -153,15 +151,15 @@ fn array_equal(g: &mut Builder, a: Value, b: Value, equal_nan: bool) -> Result<V
     if a.shape() != b.shape() {
         return g.scalar(Scalar::Bool(false), DType::Bool);
     }
-    let equal = compare(g, Function::Equal, &Operand::Strong(a.clone()), &Operand::Strong(b.clone()))?;
+    let equal = ufuncs::call(g, Function::Equal, &Operand::Strong(a.clone()), &Operand::Strong(b.clone()))?;
     let equal = if equal_nan { or_both_nan(g, &equal, &a, &b)? } else { equal };
     everywhere(g, &equal)
 }
 
 fn or_both_nan(g: &mut Builder, flags: &Value, a: &Value, b: &Value) -> Result<Value> {
     let (a, b) = (is_nan(g, a)?, is_nan(g, b)?);
-    let both = combine(g, Function::And, &a, &b)?;
-    combine(g, Function::Or, flags, &both)
+    let both = binary(g, Function::And, &a, &b)?;
+    binary(g, Function::Or, flags, &both)
 }
 
 fn everywhere(g: &mut Builder, flags: &Value) -> Result<Value> {

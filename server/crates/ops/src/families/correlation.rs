@@ -8,11 +8,13 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 use crate::Op;
 use crate::checks::finds_any;
 use crate::contraction::{adjoint, matrix_product, product_type, promoted, reduced, sum_of_products};
-use crate::elementwise::{by_parts, choose, combine, conjugated, unsupported};
+use crate::elementwise::{binary, by_parts, choose, conjugated, unary, unsupported};
+use crate::formula::term;
 use crate::promotion::{Operand, result_type};
 use crate::views::{diagonal, transposed, with_axis, zero_padded};
 
-/// With more taps, a tile holds too few windows for a matrix product, and each is summed by itself.
+/// The most taps for which a convolution is a matrix product. With more, a tile holds too few windows, so
+/// each window is summed by itself.
 const FEW_TAPS: usize = 256;
 
 pub(super) fn ops() -> Vec<Op> {
@@ -63,7 +65,8 @@ fn check_vectors(a: &Value, v: &Value) -> Result<()> {
     Ok(())
 }
 
-/// Each window of `x` times `taps`, which is no longer. The windows are only a view.
+/// The dot product of `taps` with each sliding window of `x`, which is at least as long. The windows are a
+/// view, and are never stored.
 fn slide(g: &mut Builder, x: &Value, taps: &Value, mode: &str) -> Result<Value> {
     let ((x, taps), len) = (promoted(g, x, taps)?, taps.size());
     let margins = match mode {
@@ -76,12 +79,12 @@ fn slide(g: &mut Builder, x: &Value, taps: &Value, mode: &str) -> Result<Value> 
         let padded = zero_padded(g, &x, 0, margins)?;
         g.windows(&padded, 0, len)
     };
-    // Casting first keeps the copies that a cast makes from overlapping.
+    // Cast before taking windows, or each element would be cast once for every window that holds it.
     let working = product_type(x.dtype());
     let (signal, taps) = (g.cast(&x, working)?, g.cast(&taps, working)?);
     let frames = windows(g, signal)?;
     let sums = if margins[0] > 0 && !is_finite(g, &taps)? {
-        // The zeros of the margins must not meet such taps, or they would make NaN.
+        // An infinite or NaN tap times a zero of the padding would give NaN, so such taps are masked there.
         let inside = g.full(Scalar::Bool(true), DType::Bool, x.shape())?;
         let (inside, zeros) = (windows(g, inside)?, g.full(Scalar::Int(0), working, frames.shape())?);
         let taps = choose(g, &inside, &taps, &zeros)?;
@@ -100,7 +103,7 @@ fn is_finite(g: &mut Builder, x: &Value) -> Result<bool> {
     if x.dtype().kind() < Kind::Float {
         return Ok(true);
     }
-    let zeros = g.map(Function::Subtract, &[x, x])?;
+    let zeros = binary(g, Function::Subtract, x, x)?;
     Ok(!finds_any(g, &zeros)?)
 }
 
@@ -140,7 +143,7 @@ fn cov(
     let fweights = fweights.map(|w| weights(g, &w, count, true)).transpose()?;
     let aweights = aweights.map(|w| weights(g, &w, count, false)).transpose()?;
     let w = match (fweights, &aweights) {
-        (Some(f), Some(a)) => Some(g.map(Function::Multiply, &[&f, a])?),
+        (Some(f), Some(a)) => Some(binary(g, Function::Multiply, &f, a)?),
         (f, a) => f.or(a.clone()),
     };
     let total = match &w {
@@ -154,28 +157,27 @@ fn cov(
         }
         if let Some(a) = &aweights {
             let squares = sum_of_products(g, w, a)?;
-            let share = g.map(Function::Divide, &[&squares, &total])?;
-            lost = g.map(Function::Multiply, &[&lost, &share])?;
+            let share = binary(g, Function::Divide, &squares, &total)?;
+            lost = binary(g, Function::Multiply, &lost, &share)?;
         }
     }
-    let freedom = g.map(Function::Subtract, &[&total, &lost])?;
-    let freedom = g.map_with(Function::Maximum, &freedom, Scalar::Int(0))?;
+    let freedom = binary(g, Function::Subtract, &total, &lost)?;
+    let freedom = binary(g, Function::Maximum, &freedom, Scalar::Int(0))?;
     let c = weighted_products(g, &x, w.as_ref(), &total)?;
     let freedom = g.cast(&freedom, c.dtype().real())?;
-    let c = combine(g, Function::Divide, &c, &freedom)?;
+    let c = (term(&c) / &freedom).value(g)?;
     let c = g.cast(&c, if w.is_some() { c.dtype() } else { dtype })?;
     g.reshape(&c, &c.shape().iter().copied().filter(|&len| len != 1).collect::<Shape>())
 }
 
 /// The weighted sums of products of the rows of `x`, about their means.
 fn weighted_products(g: &mut Builder, x: &Value, w: Option<&Value>, total: &Value) -> Result<Value> {
-    let weigh =
-        |g: &mut Builder, x: &Value| w.map_or(Ok(x.clone()), |w| combine(g, Function::Multiply, x, w));
+    let weigh = |g: &mut Builder, x: &Value| w.map_or(Ok(x.clone()), |w| (term(x) * w).value(g));
     let terms = weigh(g, x)?;
     let (sums, total) = (reduced(g, Reducer::Sum, &terms, &[1])?, g.cast(total, terms.dtype().real())?);
-    let means = combine(g, Function::Divide, &sums, &total)?;
+    let means = (term(&sums) / &total).value(g)?;
     let means = with_axis(g, &means, 1)?;
-    let centred = combine(g, Function::Subtract, x, &means)?;
+    let centred = (term(x) - &means).value(g)?;
     let weighted = weigh(g, &centred)?;
     let right = adjoint(g, &weighted)?;
     matrix_product(g, &centred, &right)
@@ -198,12 +200,12 @@ fn weights(g: &mut Builder, w: &Value, count: usize, whole: bool) -> Result<Valu
         bail!(InvalidArgument, "weights of shape {} do not fit {count} observations", Tuple(w.shape()));
     }
     let w = g.cast(w, DType::Float64)?;
-    let rounded = g.map(Function::Rint, &[&w])?;
-    let fractional = g.map(Function::NotEqual, &[&w, &rounded])?;
+    let rounded = unary(g, Function::Rint, &w)?;
+    let fractional = binary(g, Function::NotEqual, &w, &rounded)?;
     if whole && finds_any(g, &fractional)? {
         bail!(UnsupportedDtype, "fweights must be whole numbers");
     }
-    let negative = g.map_with(Function::Less, &w, Scalar::Int(0))?;
+    let negative = binary(g, Function::Less, &w, Scalar::Int(0))?;
     if finds_any(g, &negative)? {
         bail!(InvalidArgument, "weights cannot be negative");
     }
@@ -219,18 +221,18 @@ fn corrcoef(
 ) -> Result<Value> {
     let c = cov(g, x, y, rowvar, false, None, None, None, dtype)?;
     if c.rank() == 0 {
-        return combine(g, Function::Divide, &c, &c);
+        return (term(&c) / &c).value(g);
     }
     let (dtype, c) = (c.dtype(), g.cast(&c, c.dtype().working())?);
     let variances = diagonal(g, &c, 0, [0, 1])?;
     let variances = g.cast(&variances, c.dtype().real())?;
-    let deviations = g.map(Function::Sqrt, &[&variances])?;
+    let deviations = unary(g, Function::Sqrt, &variances)?;
     let column = with_axis(g, &deviations, 1)?;
     let r = by_parts(g, &c, |g, part| {
-        let r = combine(g, Function::Divide, part, &column)?;
-        let r = combine(g, Function::Divide, &r, &deviations)?;
-        let r = g.map_with(Function::Minimum, &r, Scalar::Int(1))?;
-        g.map_with(Function::Maximum, &r, Scalar::Int(-1))
+        let r = (term(part) / &column).value(g)?;
+        let r = (term(&r) / &deviations).value(g)?;
+        let r = binary(g, Function::Minimum, &r, Scalar::Int(1))?;
+        binary(g, Function::Maximum, &r, Scalar::Int(-1))
     })?;
     g.cast(&r, dtype)
 }

@@ -6,18 +6,17 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
 use crate::argument::{Argument, rounded_number};
 use crate::checks::{check_real, check_vector, first_where};
-use crate::elementwise::{choose, inexact_type, pair};
+use crate::elementwise::{binary, choose, inexact_type};
 use crate::lines::search;
 use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::reduction::overall;
 use crate::selection::is_untyped;
-use crate::shapes;
 use crate::views::neighbours;
-use crate::{Op, Yields};
+use crate::{Op, Yields, shapes};
 
-/// The elements that are counted into one row of bins: a tile's worth of indices.
+/// How many elements are counted into one partial histogram: about a tile's worth of indices.
 const BLOCK: usize = 1 << 15;
 
 pub(super) fn ops() -> Vec<Op> {
@@ -42,8 +41,8 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-/// For each of `bins`, the sum of the `weights` at which the 1-d `indices` name it, or else their number.
-/// Blocks are counted apart and then added, so that the work streams and is shared.
+/// A histogram of the 1-d `indices` over `bins`: the sum of the `weights` in each bin, or without weights the
+/// count. Blocks are counted separately and then added, so that the work streams and runs in parallel.
 fn count(g: &mut Builder, indices: &Value, weights: Option<&Value>, bins: usize) -> Result<Value> {
     let weights =
         weights.cloned().map_or_else(|| g.full(Scalar::Int(1), DType::Int64, indices.shape()), Ok)?;
@@ -64,7 +63,7 @@ fn count(g: &mut Builder, indices: &Value, weights: Option<&Value>, bins: usize)
     g.scatter_add(&totals, &indices, &weights, 0)
 }
 
-/// `weights` for the elements of `x`, flat, in the order that suits `x`.
+/// `weights`, flattened in the same order as `flatten_unordered` gives the elements of `x`.
 fn flat_weights(g: &mut Builder, weights: Value, x: &Value) -> Result<Value> {
     if weights.shape() != x.shape() {
         let (given, wanted) = (Tuple(weights.shape()), Tuple(x.shape()));
@@ -92,7 +91,8 @@ fn bincount(g: &mut Builder, given: Object, weights: Option<Value>, least: i128)
         return g.full(Scalar::Int(0), DType::Int64, &[least]);
     }
     let (weights, indices) = (real_weights(g, weights, &x)?, g.cast(&x, DType::Int64)?);
-    // Without a sign, a negative element is the greatest, so that one pass finds either.
+    // As an unsigned integer, a negative element is the greatest. So one maximum finds both the number of
+    // bins and any negative element.
     let unsigned = g.cast(&indices, DType::UInt64)?;
     let greatest = overall(g, Reducer::Max, &unsigned)?;
     let greatest = i128::from_object(g, &greatest.into())? as i64;
@@ -105,7 +105,7 @@ fn bincount(g: &mut Builder, given: Object, weights: Option<Value>, least: i128)
 /// The edges of the bins along one axis.
 struct Edges {
     values: Value,
-    /// If they are evenly spaced: the dtype in which their ends meet the data.
+    /// Set if the edges are evenly spaced: the promoted dtype of their ends and the data.
     common: Option<DType>,
 }
 
@@ -122,7 +122,7 @@ impl Edges {
             check_vector("bins", &given)?;
             check_real("bins", given.dtype())?;
             let (earlier, later) = neighbours(g, &given)?;
-            let falls = pair(g, Less, &later, &earlier)?;
+            let falls = binary(g, Less, &later, &earlier)?;
             if let Some(edge) = first_where(g, &earlier, &falls)? {
                 bail!(InvalidArgument, "the edges in bins must rise, but they fall after {edge}");
             }
@@ -151,7 +151,7 @@ impl Edges {
         let edges = g.cast(&self.values, x.dtype().promote(self.values.dtype()))?;
         let (starts, last) = (neighbours(g, &edges)?.0, g.slice(&edges, 0, self.bins()..self.bins() + 1)?);
         let x = g.cast(x, edges.dtype())?;
-        let (bin, inside) = (search(g, &starts, &x, true)?, pair(g, LessEqual, &x, &last)?);
+        let (bin, inside) = (search(g, &starts, &x, true)?, binary(g, LessEqual, &x, &last)?);
         let outside = g.scalar(Scalar::Int(0), DType::Int64)?;
         choose(g, &inside, &bin, &outside)
     }
@@ -159,7 +159,7 @@ impl Edges {
     fn widths(&self, g: &mut Builder) -> Result<Value> {
         let edges = g.cast(&self.values, numeric(self.values.dtype()))?;
         let (starts, ends) = neighbours(g, &edges)?;
-        let widths = pair(g, Subtract, &ends, &starts)?;
+        let widths = binary(g, Subtract, &ends, &starts)?;
         g.cast(&widths, DType::Float64)
     }
 }
@@ -181,7 +181,7 @@ fn outer_edges(g: &mut Builder, x: &Value, range: &Object) -> Result<[Operand; 2
     let ends = match range {
         Object::None if x.size() == 0 => [Object::int(0), Object::int(1)],
         Object::None => {
-            // As one value, so that chunks are read once for both.
+            // Both ends are joined in one value, so that stored chunks are read once for both.
             let mut end = |reducer| overall(g, reducer, x).and_then(|end| g.flatten(&end));
             let ends = [end(Reducer::Min)?, end(Reducer::Max)?];
             let ends = g.concat(&ends, 0).and_then(|ends| g.keep(&ends))?;
@@ -206,12 +206,12 @@ fn outer_edges(g: &mut Builder, x: &Value, range: &Object) -> Result<[Operand; 2
 /// NumPy's `linspace` for the edges of `bins`. Ends that are equal move apart by a half each.
 fn evenly_spaced(g: &mut Builder, first: &Value, last: &Value, bins: usize) -> Result<Value> {
     let (same, lower, higher) =
-        (pair(g, Equal, first, last)?, pair(g, Subtract, first, 0.5)?, pair(g, Add, last, 0.5)?);
+        (binary(g, Equal, first, last)?, binary(g, Subtract, first, 0.5)?, binary(g, Add, last, 0.5)?);
     let (first, last) = (choose(g, &same, &lower, first)?, choose(g, &same, &higher, last)?);
-    let span = pair(g, Subtract, &last, &first)?;
-    let (step, index) = (pair(g, Divide, &span, bins)?, g.iota(0, 1, bins)?);
-    let offsets = pair(g, Multiply, &step, &index)?;
-    let parts = [pair(g, Add, &offsets, &first)?, g.flatten(&last)?];
+    let span = binary(g, Subtract, &last, &first)?;
+    let (step, index) = (binary(g, Divide, &span, bins)?, g.iota(0, 1, bins)?);
+    let offsets = binary(g, Multiply, &step, &index)?;
+    let parts = [binary(g, Add, &offsets, &first)?, g.flatten(&last)?];
     g.concat(&parts, 0)
 }
 
@@ -231,7 +231,7 @@ fn histogram(
     if let Some(common) = edges.common {
         edges.values = g.cast(&edges.values, common).and_then(|values| g.settle(&values))?;
         let (starts, ends) = neighbours(g, &edges.values)?;
-        let collapsed = pair(g, LessEqual, &ends, &starts)?;
+        let collapsed = binary(g, LessEqual, &ends, &starts)?;
         if let Some(edge) = first_where(g, &starts, &collapsed)? {
             bail!(
                 InvalidArgument,
@@ -243,12 +243,13 @@ fn histogram(
     let dtype = weights.as_ref().map_or(DType::Int64, |weights| weights.dtype());
     let wide = if dtype.kind() < Kind::Float { DType::Int64 } else { dtype.promote(DType::Float64) };
     let mut weights = weights.map(|weights| g.cast(&weights, wide)).transpose()?;
-    // Pixels and samples take few values. Those are counted first, and only then put in bins.
+    // Narrow integers, such as pixels, take few distinct values. Count each value first, and then put only
+    // those counts in bins.
     if let Some((least, most)) =
         x.dtype().integer_range().filter(|(least, most)| most - least < x.size() as i128 / 16)
     {
         let (values, indices) = ((most - least + 1) as usize, g.cast(&x, DType::Int64)?);
-        let indices = pair(g, Add, &indices, least.unsigned_abs() as usize)?;
+        let indices = binary(g, Add, &indices, least.unsigned_abs() as usize)?;
         weights = Some(count(g, &indices, weights.as_ref(), values)?);
         x = g.iota(least as i64, 1, values).and_then(|values| g.cast(&values, x.dtype()))?;
     }
@@ -271,7 +272,7 @@ fn per_area(g: &mut Builder, counts: &Value, widths: &[Value]) -> Result<Value> 
     }
     let total = overall(g, Reducer::Sum, &density)?;
     for divisor in widths.iter().chain([&total]) {
-        density = pair(g, Divide, &density, divisor)?;
+        density = binary(g, Divide, &density, divisor)?;
     }
     Ok(density)
 }
@@ -307,8 +308,8 @@ fn histogram2d(
     let (rows, columns) = (Edges::new(g, &x, &bins[0], &range[0])?, Edges::new(g, &y, &bins[1], &range[1])?);
     let (weights, shape) = (real_weights(g, weights, &x)?, [rows.bins() + 1, columns.bins() + 1]);
     let (row, column) = (rows.locate(g, &x)?, columns.locate(g, &y)?);
-    let start = pair(g, Multiply, &row, shape[1])?;
-    let indices = pair(g, Add, &start, &column)?;
+    let start = binary(g, Multiply, &row, shape[1])?;
+    let indices = binary(g, Add, &start, &column)?;
     let counts = count(g, &indices, weights.as_ref(), shape[0].saturating_mul(shape[1]))?;
     let counts = g.reshape(&counts, &shape)?;
     let counts = g.slice(&counts, 0, 1..shape[0]).and_then(|counts| g.slice(&counts, 1, 1..shape[1]))?;

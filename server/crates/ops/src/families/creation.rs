@@ -3,11 +3,12 @@
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use crate::Op;
 use crate::argument::Argument;
+use crate::elementwise::binary;
 use crate::literal::{to_tensor, to_tensor_unchecked};
 use crate::object::Object;
-use crate::shapes;
+use crate::operator::Operator;
+use crate::{Op, shapes, weak};
 
 pub(super) fn ops() -> Vec<Op> {
     let constant = |number: usize| {
@@ -66,7 +67,7 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-/// The argument `device`, which places nothing: a whole request runs on one device.
+/// The argument `device`. It is checked and then ignored, since a whole request runs on one device.
 pub(super) struct Device;
 
 impl Argument for Device {
@@ -151,15 +152,15 @@ fn arange(
         }
     };
     let (start, stop, step) = (number(&start)?, number(&stop)?, number(&step.unwrap_or(Object::int(1)))?);
-    let distance = crate::weak::binary(g, "-", stop, start)?;
-    let steps = crate::weak::binary(g, "/", distance, step)?.parts().0;
+    let distance = weak::binary(g, Operator::Subtract, stop, start)?;
+    let steps = weak::binary(g, Operator::Divide, distance, step)?.parts().0;
     if !steps.is_finite() && steps != f64::NEG_INFINITY {
         bail!(InvalidArgument, "there is no counting from {start} to {stop} in steps of {step}");
     }
     // A step so long that the quotient underflows still yields the start.
     let underflows = steps == 0.0 && steps.is_sign_positive() && distance.parts().0 != 0.0;
     let len = shapes::length((steps.ceil() as i128).max(underflows.into()))?;
-    let second = if len > 1 { crate::weak::binary(g, "+", start, step)? } else { start };
+    let second = if len > 1 { weak::binary(g, Operator::Add, start, step)? } else { start };
     progression(g, [start, second], len, dtype.unwrap_or(inferred))
 }
 
@@ -185,8 +186,8 @@ fn progression(g: &mut Builder, leading: [Scalar; 2], len: usize, dtype: DType) 
     let step = round(Scalar::Float(second.parts().0 - first.parts().0), working)?;
     let counts = g.iota(2, 1, len.saturating_sub(2))?;
     let counts = g.cast(&counts, working)?;
-    let distances = g.map_with(Function::Multiply, &counts, step)?;
-    let rest = g.map_with(Function::Add, &distances, first)?;
+    let distances = binary(g, Function::Multiply, &counts, step)?;
+    let rest = binary(g, Function::Add, &distances, first)?;
     let parts =
         [g.full(first, dtype, &[1])?, g.full(second, dtype, &[len.min(2) - 1])?, g.cast(&rest, dtype)?];
     g.concat(&parts, 0)

@@ -5,12 +5,11 @@ use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
 use super::manipulation::join;
 use crate::checks::finds_any;
-use crate::elementwise::{inexact_type, pair};
+use crate::elementwise::{binary, inexact_type};
 use crate::formula::{Formula, term};
 use crate::object::Object;
 use crate::promotion::Operand;
-use crate::shapes;
-use crate::{Op, Yields};
+use crate::{Op, Yields, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -58,7 +57,7 @@ fn diff(
         g.account(0)?;
         let len = x.shape()[axis];
         let (later, earlier) = (g.slice(&x, axis, 1..len)?, g.slice(&x, axis, 0..len - 1)?);
-        x = pair(g, function, &later, &earlier)?;
+        x = binary(g, function, &later, &earlier)?;
     }
     Ok(x)
 }
@@ -89,7 +88,7 @@ impl Spacing {
         let gaps = diff(g, places, 1, 0, None, None)?;
         let first = g.slice(&gaps, 0, 0..1)?;
         // The formula for even gaps leaves out the sample itself, so a NaN there does not spread.
-        let differs = term(&gaps).with("!=", &first).value(g)?;
+        let differs = term(&gaps).with(Function::NotEqual, &first).value(g)?;
         if !finds_any(g, &differs)? {
             return Ok(Self::Even(term(&first)));
         }
@@ -149,7 +148,8 @@ fn gradient(
     if let [only] = &slopes[..] { Ok(only.clone().into()) } else { Object::tuple(g, slopes) }
 }
 
-/// `N` runs of `len` entries along `axis`, each starting one later than the last.
+/// `N` slices of `len` entries along `axis`, each starting one later than the last. For a three-point stencil
+/// they are `x[:-2]`, `x[1:-1]` and `x[2:]`.
 fn runs<const N: usize>(
     g: &mut Builder,
     x: &Value,

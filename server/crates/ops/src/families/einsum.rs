@@ -10,7 +10,8 @@ use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::views::{diagonal, lengths, others};
 
-/// A label is a position in this, or past its end for an axis of the ellipsis, counted from the last.
+/// A label is a number. A letter's is its position in this string, and the axes of the ellipsis have those
+/// that follow, counted from the last axis.
 const LETTERS: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
 
 const LABELS: usize = LETTERS.len() + MAX_RANK;
@@ -176,7 +177,8 @@ fn labels_of(subscripts: &Subscripts, x: &Value) -> Result<Shape> {
     Ok(labels)
 }
 
-/// Unless they are `given`: the ellipsis, then the letters that occur once, in order.
+/// The output's labels: those `given`, or by default the ellipsis and then the letters that occur once, in
+/// alphabetical order.
 fn output_labels(given: Option<Subscripts>, inputs: &[Subscripts], used: Set) -> Result<Shape> {
     let is_single =
         |label: &Option<usize>| inputs.iter().flatten().filter(|&other| other == label).count() == 1;
@@ -195,7 +197,8 @@ fn output_labels(given: Option<Subscripts>, inputs: &[Subscripts], used: Set) ->
     Ok(labels)
 }
 
-/// Contracts pairs greedily: of those that share a label, the one whose result saves the most room.
+/// Contracts pairs greedily. Of the pairs that share a label, it takes the one whose result is smallest
+/// relative to its operands.
 fn contract_all(g: &mut Builder, mut terms: Vec<Term>, output: Set, sizes: &[usize]) -> Result<Term> {
     let size =
         |set: Set| (0..LABELS).filter(|at| set & 1 << at != 0).map(|at| sizes[at] as f64).product::<f64>();

@@ -7,7 +7,7 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
 use crate::Op;
 use crate::checks::finds_any;
-use crate::elementwise::is_nan;
+use crate::elementwise::{binary, is_nan, unary};
 use crate::formula::term;
 use crate::reduction::{Axes, Chosen, Nan, Reduction, counting_type, or_fill};
 use crate::shapes::{axis_or_flattened, replace_axis};
@@ -49,8 +49,8 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-/// The value of `dtype` that every other beats or equals.
-fn worst(reducer: Reducer, dtype: DType) -> Scalar {
+/// The identity of a minimum or a maximum in `dtype`: the value that every other beats or equals.
+fn identity(reducer: Reducer, dtype: DType) -> Scalar {
     let is_min = reducer == Reducer::Min;
     let infinity = if is_min { f64::INFINITY } else { f64::NEG_INFINITY };
     match (dtype.kind(), dtype.integer_range()) {
@@ -65,8 +65,8 @@ fn extreme(
     reducer: Reducer,
     nan: Nan,
 ) -> impl Fn(&mut Builder, Value, Axes, bool, Option<Scalar>, Chosen) -> Result<Value> {
-    move |g, x, axes, keep, initial, chosen| {
-        let reduction = Reduction::new(&x, axes, keep)?;
+    move |g, x, axes, keepdims, initial, chosen| {
+        let reduction = Reduction::new(&x, axes, keepdims)?;
         if initial.is_none() {
             if !chosen.is_everything() {
                 bail!(InvalidArgument, "where needs an initial, since there is no extreme of nothing");
@@ -74,14 +74,17 @@ fn extreme(
             reduction.require_elements()?;
         }
         let reduction = reduction.only(g, &x, chosen, nan)?;
-        let best = reduction.fold(g, reducer, &x, worst(reducer, x.dtype()))?;
+        let best = reduction.fold(g, reducer, &x, identity(reducer, x.dtype()))?;
         let skips = nan == Nan::Skipped && x.dtype().kind() >= Kind::Float;
         let is_nan = |number: &Scalar| number.parts().0.is_nan() || number.parts().1.is_nan();
         let best = match (initial.filter(|initial| !(skips && is_nan(initial))), &reduction.chosen) {
             (Some(initial), _) => {
                 let initial = g.scalar(initial, x.dtype())?;
                 term(&best)
-                    .with(if reducer == Reducer::Min { "minimum" } else { "maximum" }, &initial)
+                    .with(
+                        if reducer == Reducer::Min { Function::Minimum } else { Function::Maximum },
+                        &initial,
+                    )
                     .value(g)?
             }
             (None, Some(chosen)) => {
@@ -94,27 +97,32 @@ fn extreme(
     }
 }
 
-fn range(g: &mut Builder, x: Value, axes: Axes, keep: bool) -> Result<Value> {
-    let reduction = Reduction::new(&x, axes, keep)?;
+/// `min(x, axis)` or `max(x, axis)`, for other lowerings.
+pub(super) fn along(g: &mut Builder, reducer: Reducer, x: Value, axes: Axes) -> Result<Value> {
+    extreme(reducer, Nan::Counts)(g, x, axes, false, None, Chosen::EVERYTHING)
+}
+
+fn range(g: &mut Builder, x: Value, axes: Axes, keepdims: bool) -> Result<Value> {
+    let reduction = Reduction::new(&x, axes, keepdims)?;
     reduction.require_elements()?;
-    let mut end = |reducer| reduction.fold(g, reducer, &x, worst(reducer, x.dtype()));
+    let mut end = |reducer| reduction.fold(g, reducer, &x, identity(reducer, x.dtype()));
     let range = (term(&end(Reducer::Max)?) - &end(Reducer::Min)?).value(g)?;
     reduction.finish(g, &range, x.dtype())
 }
 
 fn position(reducer: Reducer, nan: Nan) -> impl Fn(&mut Builder, Value, Option<i128>, bool) -> Result<Value> {
-    move |g, x, axis, keep| {
-        let reduction = Reduction::new(&x, axis.map(|axis| vec![axis]), keep)?;
+    move |g, x, axis, keepdims| {
+        let reduction = Reduction::new(&x, axis.map(|axis| vec![axis]), keepdims)?;
         reduction.require_elements()?;
         if let Some(valid) = nan.valid(g, &x)? {
             let found = reduction.fold(g, Reducer::Max, &valid, Scalar::Bool(false))?;
-            let missing = g.map(Function::Invert, &[&found])?;
+            let missing = unary(g, Function::Invert, &found)?;
             if finds_any(g, &missing)? {
                 bail!(InvalidArgument, "a line holds nothing but NaN, so it has no extreme");
             }
         }
         let x = g.cast(&x, x.dtype().working())?;
-        let x = nan.replace(g, &x, worst(reducer, DType::Float64))?;
+        let x = nan.replace(g, &x, identity(reducer, DType::Float64))?;
         let axis = axis.filter(|_| x.size() != reduction.len);
         if axis.is_none() && x.is_tiled() {
             let index = first(g, reducer, &x, 0..x.rank())?;
@@ -130,16 +138,17 @@ fn position(reducer: Reducer, nan: Nan) -> impl Fn(&mut Builder, Value, Option<i
     }
 }
 
-/// The least index along `axes`, taken as one, that holds the extreme. Where there is a NaN, nothing equals that.
+/// The first index that holds the extreme, with `axes` flattened into one. If there is a NaN, the extreme is
+/// NaN and equals nothing, so the first NaN counts.
 fn first(g: &mut Builder, reducer: Reducer, x: &Value, axes: Range<usize>) -> Result<Value> {
     let len: usize = x.shape()[axes.clone()].iter().product();
     let along: Vec<_> = (0..x.rank()).map(|axis| axes.contains(&axis)).collect();
     let best = g.reduce(reducer, x, &along)?;
     let best = g.broadcast(&best, x.shape())?;
-    let mut hits = g.map(Function::Equal, &[x, &best])?;
+    let mut hits = binary(g, Function::Equal, x, &best)?;
     if x.dtype().kind() >= Kind::Float {
         let nans = is_nan(g, x)?;
-        hits = g.map(Function::Or, &[&hits, &nans])?;
+        hits = binary(g, Function::Or, &hits, &nans)?;
     }
     let offsets = |g: &mut Builder, axis: usize| {
         let (count, step) = (x.shape()[axis], x.shape()[axis + 1..axes.end].iter().product::<usize>());
@@ -151,7 +160,7 @@ fn first(g: &mut Builder, reducer: Reducer, x: &Value, axes: Range<usize>) -> Re
     let mut indices = offsets(g, axes.start)?;
     for axis in axes.start + 1..axes.end {
         let more = offsets(g, axis)?;
-        indices = g.map(Function::Add, &[&indices, &more])?;
+        indices = binary(g, Function::Add, &indices, &more)?;
     }
     let candidates = or_fill(g, Some(&hits), &indices, Scalar::Int(len as i128 - 1))?;
     let index = g.reduce(Reducer::Min, &candidates, &along)?;
@@ -167,7 +176,7 @@ fn first_by_blocks(g: &mut Builder, reducer: Reducer, x: &Value) -> Result<Value
     let bests = [g.flatten(&bests)?, g.reduce(reducer, &rest, &[true])?];
     let bests = g.concat(&bests, 0)?;
     let start = term(&first(g, reducer, &bests, 0..1)?) * BLOCK;
-    let places = (start.clone() + &g.iota(0, 1, BLOCK)?).with("minimum", len - 1).value(g)?;
+    let places = (start.clone() + &g.iota(0, 1, BLOCK)?).with(Function::Minimum, len - 1).value(g)?;
     let block = g.gather(x, &places, 0)?;
     (start + &first(g, reducer, &block, 0..1)?).value(g)
 }

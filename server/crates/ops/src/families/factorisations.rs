@@ -6,12 +6,13 @@ use arrayd_graph::{Builder, Factor, Function, Reducer, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
 use crate::contraction::{adjoint, reduced};
-use crate::elementwise::{combine, unsupported};
+use crate::elementwise::{binary, unary, unsupported};
+use crate::formula::term;
 use crate::object::Object;
 use crate::views::zero_padded;
 use crate::{Op, Yields};
 
-/// The most operations in one factorisation, which nothing can interrupt: about a minute's.
+/// The most arithmetic operations in one factorisation, which is about a minute's work.
 const MOST_WORK: f64 = 2.5e12;
 
 pub(super) fn ops() -> Vec<Op> {
@@ -90,8 +91,8 @@ pub(super) fn identities(g: &mut Builder, x: &Value, rows: usize, columns: usize
     g.broadcast(&identity, &[&x.shape()[..x.rank() - 2], &[rows, columns]].concat())
 }
 
-/// Runs `factor` now, so that it runs once and its failure is this step's. The first input is not empty
-/// unless the result is.
+/// Computes `factor` at once, so that it runs only once and a failure is reported for this step. The first
+/// input is not empty unless the result is.
 pub(super) fn factorise(g: &mut Builder, factor: Factor, inputs: &[&Value], core: &[usize]) -> Result<Value> {
     let (a, (rows, columns)) = (inputs[0], matrix_shape(inputs[0])?);
     let (dtype, passes) = match factor {
@@ -146,8 +147,8 @@ pub(super) fn mirrored(g: &mut Builder, x: &Value) -> Result<Value> {
     let (n, x) = (side(x)? as i64, g.cast(x, result_dtype(x)?)?);
     let (below, real) = (g.band(&x, -n, -1)?, g.cast(&x, x.dtype().real())?);
     let (above, diagonal) = (adjoint(g, &below)?, g.band(&real, 0, 0)?);
-    let sides = combine(g, Function::Add, &below, &above)?;
-    combine(g, Function::Add, &sides, &diagonal)
+    let sides = (term(&below) + &above).value(g)?;
+    (term(&sides) + &diagonal).value(g)
 }
 
 fn cholesky(g: &mut Builder, x: Value, upper: bool) -> Result<Value> {
@@ -235,8 +236,8 @@ fn eig(g: &mut Builder, x: &Value, vectors: bool) -> Result<Object> {
     let parts = results(g, Factor::Eig { vectors }, &a, [&[n], &[n, n * usize::from(vectors)]])?;
     if dtype.kind() != Kind::Complex {
         let (values, zero) = (g.flatten(&parts[0])?, Scalar::Int(0));
-        let imag = g.map(Function::Imag, &[&values])?;
-        let is_complex = g.map_with(Function::NotEqual, &imag, zero)?;
+        let imag = unary(g, Function::Imag, &values)?;
+        let is_complex = binary(g, Function::NotEqual, &imag, zero)?;
         let any_complex = reduced(g, Reducer::Max, &is_complex, &[0])?;
         if g.item(&any_complex)? == Scalar::Bool(true) {
             dtype = dtype.promote(DType::Complex64);

@@ -7,7 +7,8 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
 use super::creation::Device;
 use crate::argument::Repeatable;
-use crate::elementwise::{by_parts, combine, conjugated, inexact_type, unsupported};
+use crate::elementwise::{binary, by_parts, conjugated, inexact_type, unsupported};
+use crate::formula::term;
 use crate::views::{move_axis, moved_last, rotated, zero_padded};
 use crate::{Op, shapes};
 
@@ -133,7 +134,7 @@ fn transform(
     if power != 0.0 {
         // Each part is scaled by itself, so that an infinite one does not spoil the other.
         let factor = Scalar::Float((n as f64).powf(-power));
-        result = by_parts(g, &result, |g, part| g.map_with(Function::Multiply, part, factor))?;
+        result = by_parts(g, &result, |g, part| binary(g, Function::Multiply, part, factor))?;
     }
     let result = g.cast(&result, if kind == Fourier::RealInverse { real } else { complex })?;
     move_axis(g, &result, last, axis)
@@ -180,7 +181,7 @@ fn transform_axes(
         };
         steps.push((kind, n, axis));
     }
-    // The real side of a transform comes first on the way there, and last on the way back.
+    // A forward real transform must come first, while the data is real. An inverse one must come last.
     if kind != Fourier::RealInverse {
         steps.reverse();
     }
@@ -204,10 +205,10 @@ fn frequencies(g: &mut Builder, n: Scalar, d: &Value, dtype: Option<DType>, half
     let (rising, falling) = if half { (n / 2 + 1, 0) } else { (n.div_ceil(2), n / 2) };
     let parts = [g.iota(0, 1, rising)?, g.iota(-(falling as i64), 1, falling)?];
     let (cycles, d) = (g.concat(&parts, 0)?, g.cast(d, natural)?);
-    let duration = g.map_with(Function::Multiply, &d, Scalar::Float(n as f64))?;
+    let duration = binary(g, Function::Multiply, &d, Scalar::Float(n as f64))?;
     let one = g.scalar(Scalar::Int(1), natural)?;
-    let step = combine(g, Function::Divide, &one, &duration)?;
-    let frequencies = combine(g, Function::Multiply, &cycles, &step)?;
+    let step = (term(&one) / &duration).value(g)?;
+    let frequencies = (term(&cycles) * &step).value(g)?;
     g.cast(&frequencies, dtype)
 }
 

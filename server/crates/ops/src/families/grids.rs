@@ -7,6 +7,7 @@ use arrayd_tensor::{DType, MAX_RANK, Result, Scalar, bail};
 
 use super::creation::Device;
 use crate::checks::finds_any;
+use crate::elementwise::unary;
 use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
@@ -66,7 +67,7 @@ pub(super) fn spaced(
         (counts * &distance, Scalar::Float(f64::NAN).into())
     } else {
         let step = (term(&distance) / gaps).value(g)?;
-        let underflows = term(&step).with("==", 0.0).value(g)?;
+        let underflows = term(&step).with(Function::Equal, 0.0).value(g)?;
         (if finds_any(g, &underflows)? { counts / gaps * &distance } else { counts * &step }, step.into())
     };
     let offsets = (offsets + &start).value(g)?;
@@ -78,7 +79,7 @@ pub(super) fn spaced(
             bail!(UnsupportedDtype, "cannot round {inexact} down to {dtype}");
         }
         samples = g.cast(&samples, inexact.working())?;
-        samples = g.map(Function::Floor, &[&samples])?;
+        samples = unary(g, Function::Floor, &samples)?;
     }
     Ok((g.cast(&samples, dtype)?, step))
 }

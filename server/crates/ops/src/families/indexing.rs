@@ -9,14 +9,13 @@ use smallvec::SmallVec;
 
 use crate::Op;
 use crate::argument::Argument;
-use crate::elementwise::choose;
+use crate::elementwise::{binary, choose, unary};
 use crate::formula::term;
 use crate::literal::{to_tensor, to_tensor_unchecked};
-use crate::object::Object;
+use crate::object::{Object, Sequence};
 use crate::selection::{
     Key, Selection, check_indices, is_untyped, position, rows_between, slice_bounds, slice_of, take_checked,
 };
-use crate::sequence::Sequence;
 use crate::shapes::{self, axis_or_flattened, replace_axis};
 
 /// Deleting few positions leaves long runs, which are joined as views without a mask over the axis.
@@ -66,7 +65,8 @@ fn getitem(g: &mut Builder, x: Object, subscript: Object) -> Result<Object> {
         {
             Ok(items.item(list_position(g, &x, items, index)?))
         }
-        // A list is how `steps` writes a tensor, so it takes the keys that only a tensor can.
+        // In `steps`, a list is also the way to write a tensor. So a list accepts a tensor's keys, such as a
+        // mask.
         (Object::List(_), _) => {
             let tensor = to_tensor(g, &x, None)?;
             getitem(g, tensor.into(), subscript)
@@ -118,7 +118,8 @@ fn list_position(g: &mut Builder, x: &Object, items: &Sequence, index: &Object) 
     position(index, items.len(), 0).map_err(|_| error!(OutOfBounds, "index {index} is out of range for {x}"))
 }
 
-/// Python's assignment to a slice of a list. Only one without a step `may_resize` the list.
+/// Python's assignment to a slice of a list. `may_resize` is set for a slice without a step, which may be
+/// given another number of items than it has.
 fn replace_in_list(
     g: &mut Builder,
     items: &Sequence,
@@ -159,10 +160,11 @@ fn take(
     let indices = to_tensor(g, &indices, Some(DType::Int64)).map_err(|error| error.about("indices"))?;
     let len = x.shape()[axis];
     let indices = match &*mode {
-        // NumPy looks at the indices once for each index of the axes before, so perhaps never.
+        // NumPy checks the indices once for each index of the earlier axes. If one of those is empty, it
+        // checks nothing.
         "raise" if x.shape()[..axis].contains(&0) => indices,
         "raise" => check_indices(g, &indices, len, axis).map(|()| indices)?,
-        "wrap" => g.map_with(Function::Remainder, &indices, Scalar::Int(len as i128))?,
+        "wrap" => binary(g, Function::Remainder, &indices, Scalar::Int(len as i128))?,
         "clip" => clip(g, &indices, 0, len)?,
         "fill" => return take_or_fill(g, &x, &indices, axis, fill),
         _ => bail!(
@@ -176,8 +178,8 @@ fn take(
 
 /// `indices` held to the range from `least` up to the end of an axis of `len`.
 fn clip(g: &mut Builder, indices: &Value, least: i128, len: usize) -> Result<Value> {
-    let raised = g.map_with(Function::Maximum, indices, Scalar::Int(least))?;
-    g.map_with(Function::Minimum, &raised, Scalar::Int(len as i128 - 1))
+    let raised = binary(g, Function::Maximum, indices, Scalar::Int(least))?;
+    binary(g, Function::Minimum, &raised, Scalar::Int(len as i128 - 1))
 }
 
 fn take_or_fill(
@@ -201,7 +203,7 @@ fn take_or_fill(
     let len = x.shape()[axis];
     let clipped = clip(g, indices, -(len as i128), len)?;
     let taken = take_checked(g, x, &clipped, axis)?;
-    let inside = g.map(Function::Equal, &[indices, &clipped])?;
+    let inside = binary(g, Function::Equal, indices, &clipped)?;
     let inside = g.reshape(&inside, &replace_axis(&vec![1; x.rank()], axis, indices.shape()))?;
     choose(g, &inside, &taken, &fill)
 }
@@ -282,39 +284,39 @@ fn delete(g: &mut Builder, x: Value, obj: Object, axis: Option<i128>) -> Result<
             let kept = g.mask_without(&indices, len)?;
             g.compress(&x, &kept, axis)
         }
-        Key::Mask(doomed) if doomed.shape() == [len] => {
-            let kept = g.map(Function::Invert, &[&doomed])?;
+        Key::Mask(deleted) if deleted.shape() == [len] => {
+            let kept = unary(g, Function::Invert, &deleted)?;
             let kept = g.mask(&kept)?;
             g.compress(&x, &kept, axis)
         }
-        Key::Mask(doomed) => {
+        Key::Mask(deleted) => {
             bail!(
                 InvalidArgument,
                 "a mask must have the shape ({len},) of axis {axis}, not {}",
-                Tuple(doomed.shape())
+                Tuple(deleted.shape())
             )
         }
         Key::NewAxis | Key::Ellipsis(_) => bail!(OutOfBounds, "{obj} selects nothing to delete"),
     }
 }
 
-fn without_positions(g: &mut Builder, x: &Value, axis: usize, mut doomed: Vec<usize>) -> Result<Value> {
-    doomed.sort_unstable();
-    let starts = std::iter::once(0).chain(doomed.iter().map(|position| position + 1));
-    let ends = doomed.iter().copied().chain([x.shape()[axis]]);
+fn without_positions(g: &mut Builder, x: &Value, axis: usize, mut deleted: Vec<usize>) -> Result<Value> {
+    deleted.sort_unstable();
+    let starts = std::iter::once(0).chain(deleted.iter().map(|position| position + 1));
+    let ends = deleted.iter().copied().chain([x.shape()[axis]]);
     let runs =
         starts.zip(ends).map(|(start, end)| g.slice(x, axis, start..end)).collect::<Result<Vec<_>>>()?;
     g.concat(&runs, axis)
 }
 
-fn without_slice(g: &mut Builder, x: &Value, axis: usize, doomed: Slice) -> Result<Value> {
-    if doomed.len == 0 {
+fn without_slice(g: &mut Builder, x: &Value, axis: usize, deleted: Slice) -> Result<Value> {
+    if deleted.len == 0 {
         return Ok(x.clone());
     }
-    let (first, gaps, rows) = rows_between(g, x, axis, doomed)?;
+    let (first, gaps, rows) = rows_between(g, x, axis, deleted)?;
     let len = gaps * rows.shape()[axis + 1];
     let kept = g.reshape(&rows, &replace_axis(x.shape(), axis, &[len]))?;
     let parts =
-        [g.slice(x, axis, 0..first)?, kept, g.slice(x, axis, first + len + doomed.len..x.shape()[axis])?];
+        [g.slice(x, axis, 0..first)?, kept, g.slice(x, axis, first + len + deleted.len..x.shape()[axis])?];
     g.concat(&parts, axis)
 }

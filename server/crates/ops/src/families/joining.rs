@@ -6,6 +6,7 @@ use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 use super::manipulation::join;
 use crate::argument::Argument;
 use crate::checks::finds_any;
+use crate::elementwise::binary;
 use crate::formula::term;
 use crate::literal::to_tensor;
 use crate::object::Object;
@@ -152,7 +153,10 @@ fn interleave(g: &mut Builder, x: &Value, indices: &Value, values: &Value, axis:
         return Ok(x.clone());
     }
     let positions = g.positions(indices, len)?;
-    let outside = term(&positions).with("<", 0).with("|", term(&positions).with(">", len)).value(g)?;
+    let outside = term(&positions)
+        .with(Function::Less, 0)
+        .with(Function::Or, term(len).with(Function::Less, &positions))
+        .value(g)?;
     if finds_any(g, &outside)? {
         bail!(OutOfBounds, "an index is out of bounds for axis {axis} with size {len}");
     }
@@ -168,7 +172,7 @@ fn interleave(g: &mut Builder, x: &Value, indices: &Value, values: &Value, axis:
     let is_new = g.scatter(&zeros, &places, &ones, 0)?;
     let moved = g.scan(Reducer::Sum, &is_new, 0)?;
     let old = (term(&g.iota(0, 1, len + count)?) - &moved).value(g)?;
-    let new = g.map_with(Function::Add, &order, Scalar::Int(len as i128))?;
+    let new = binary(g, Function::Add, &order, Scalar::Int(len as i128))?;
     let sources = g.scatter(&old, &places, &new, 0)?;
     g.gather(&both, &sources, axis)
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::Function::{Add, And, Divide, Equal, Less, LessEqual, Multiply, NotEqual, Or, Subtract};
-use arrayd_graph::{Builder, Function, Value};
+use arrayd_graph::Function::{
+    self, Add, And, Divide, Equal, Less, LessEqual, Multiply, NotEqual, Or, Subtract,
+};
+use arrayd_graph::{Builder, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
 use crate::Op;
 use crate::checks::{check_real, check_vector, finds_any, first_where};
-use crate::elementwise::{by_parts, choose, is_nan, pair};
+use crate::elementwise::{binary, by_parts, choose, is_nan, unary};
 use crate::lines::{argsorted, search};
 use crate::views::neighbours;
 
@@ -56,8 +58,8 @@ fn searchsorted(
     }
     // A negative index becomes a huge one.
     let unsigned = g.cast(&sorter, DType::UInt64)?;
-    let inside = pair(g, Less, &unsigned, len)?;
-    let outside = g.map(Function::Invert, &[&inside])?;
+    let inside = binary(g, Less, &unsigned, len)?;
+    let outside = unary(g, Function::Invert, &inside)?;
     if let Some(index) = first_where(g, &sorter, &outside)? {
         bail!(InvalidArgument, "sorter holds {index}, which is out of bounds for size {len}");
     }
@@ -72,8 +74,8 @@ fn digitize(g: &mut Builder, x: Value, bins: Value, right: bool) -> Result<Value
     check_vector("bins", &bins)?;
     let edges = g.cast(&bins, DType::Float64)?;
     let (earlier, later) = neighbours(g, &edges)?;
-    let (rises, falls) = (pair(g, Less, &earlier, &later)?, pair(g, Less, &later, &earlier)?);
-    let differs = pair(g, NotEqual, &earlier, &later)?;
+    let (rises, falls) = (binary(g, Less, &earlier, &later)?, binary(g, Less, &later, &earlier)?);
+    let differs = binary(g, NotEqual, &earlier, &later)?;
     let falling = matches!(first_where(g, &rises, &differs)?, Some(Scalar::Bool(false)));
     if let Some(edge) = first_where(g, &earlier, if falling { &rises } else { &falls })? {
         bail!(InvalidArgument, "bins must only rise or only fall, but they turn at {edge}");
@@ -84,7 +86,7 @@ fn digitize(g: &mut Builder, x: Value, bins: Value, right: bool) -> Result<Value
     let rising = g.flip(&bins, 0)?;
     let (below, len) =
         (search(g, &rising, &x, !right)?, g.scalar(Scalar::Int(bins.size() as i128), DType::Int64)?);
-    pair(g, Subtract, &len, &below)
+    binary(g, Subtract, &len, &below)
 }
 
 fn interp(
@@ -115,17 +117,17 @@ fn interp(
     let (mut x, mut xp, mut fp) =
         (g.cast(&x, DType::Float64)?, g.cast(&xp, DType::Float64)?, g.cast(&fp, dtype)?);
     if let Some(period) = period {
-        x = pair(g, Function::Remainder, &x, period.abs())?;
+        x = binary(g, Function::Remainder, &x, period.abs())?;
         (xp, fp) = one_period(g, &xp, &fp, period.abs())?;
     }
     let (len, xp, fp) = (xp.size(), g.settle(&xp)?, g.settle(&fp)?);
     let (below, above) = (end(g, &xp, 0)?, end(g, &xp, len - 1)?);
-    let (below, above) = (pair(g, Less, &x, &below)?, pair(g, Less, &above, &x)?);
+    let (below, above) = (binary(g, Less, &x, &below)?, binary(g, Less, &above, &x)?);
     let mut result = if len == 1 {
         end(g, &fp, 0)?
     } else {
         // An infinite `x` would turn the gradients of the table into NaN.
-        let outside = pair(g, Or, &below, &above)?;
+        let outside = binary(g, Or, &below, &above)?;
         let inside = choose(g, &outside, 0.0, &x)?;
         between(g, &inside, &xp, &fp)?
     };
@@ -153,11 +155,11 @@ fn end(g: &mut Builder, x: &Value, index: usize) -> Result<Value> {
 
 /// The points and their values from 0 to `period`, and one more on each side.
 fn one_period(g: &mut Builder, xp: &Value, fp: &Value, period: f64) -> Result<(Value, Value)> {
-    let (len, xp) = (xp.size(), pair(g, Function::Remainder, xp, period)?);
+    let (len, xp) = (xp.size(), binary(g, Function::Remainder, xp, period)?);
     let order = argsorted(g, &xp)?;
     let (xp, fp) = (g.gather(&xp, &order, 0)?, g.gather(fp, &order, 0)?);
     let (last, first) = (g.slice(&xp, 0, len - 1..len)?, g.slice(&xp, 0, 0..1)?);
-    let points = [pair(g, Subtract, &last, period)?, xp, pair(g, Add, &first, period)?];
+    let points = [binary(g, Subtract, &last, period)?, xp, binary(g, Add, &first, period)?];
     let values = [g.slice(&fp, 0, len - 1..len)?, fp.clone(), g.slice(&fp, 0, 0..1)?];
     Ok((g.concat(&points, 0)?, g.concat(&values, 0)?))
 }
@@ -167,10 +169,10 @@ fn between(g: &mut Builder, x: &Value, xp: &Value, fp: &Value) -> Result<Value> 
     let (flat, (starts, ends)) = (g.flatten(x)?, neighbours(g, xp)?);
     let inner = g.slice(&ends, 0, 0..ends.size() - 1)?;
     let segments = Segments { index: g.search(&inner, &flat, true)?, x: flat, starts, ends };
-    let widths = pair(g, Subtract, &segments.ends, &segments.starts)?;
+    let widths = binary(g, Subtract, &segments.ends, &segments.starts)?;
     let result = if fp.dtype().kind() == Kind::Complex {
         let one = g.scalar(Scalar::Int(1), DType::Float64)?;
-        let scales = pair(g, Divide, &one, &widths)?;
+        let scales = binary(g, Divide, &one, &widths)?;
         by_parts(g, fp, |g, part| segments.follow(g, part, Multiply, &scales))?
     } else {
         segments.follow(g, fp, Divide, &widths)?
@@ -189,42 +191,44 @@ struct Segments {
 }
 
 impl Segments {
-    /// The line through real `values` at each `x`. A slope is `scale` of a rise and its `run`.
+    /// Interpolates the real `values` at each `x`. A segment's slope is `scale(rise, run)`: a quotient, or a
+    /// product if `runs` holds reciprocals.
     fn follow(&self, g: &mut Builder, values: &Value, scale: Function, runs: &Value) -> Result<Value> {
         let values = g.settle(values)?;
         let (firsts, seconds) = neighbours(g, &values)?;
-        let rises = pair(g, Subtract, &seconds, &firsts)?;
-        let slopes = pair(g, scale, &rises, runs)?;
+        let rises = binary(g, Subtract, &seconds, &firsts)?;
+        let slopes = binary(g, scale, &rises, runs)?;
         let slopes = g.settle(&slopes)?;
         let (slope, first) = (g.gather(&slopes, &self.index, 0)?, g.gather(&firsts, &self.index, 0)?);
         let from = |g: &mut Builder, point: &Value, value: &Value| {
-            let run = pair(g, Subtract, &self.x, point)?;
-            let rise = pair(g, Multiply, &slope, &run)?;
-            pair(g, Add, &rise, value)
+            let run = binary(g, Subtract, &self.x, point)?;
+            let rise = binary(g, Multiply, &slope, &run)?;
+            binary(g, Add, &rise, value)
         };
         let start = g.gather(&self.starts, &self.index, 0)?;
         let mut result = from(g, &start, &first)?;
         if self.may_give_nan(g, &slopes)? {
-            // NumPy then tries from the other end, and at last takes a flat stretch at its word.
+            // Where the result is NaN, NumPy interpolates from the segment's other end. If that is NaN too
+            // and both ends have the same value, it gives that value.
             let (end, second) = (g.gather(&self.ends, &self.index, 0)?, g.gather(&seconds, &self.index, 0)?);
             let (failed, again) = (is_nan(g, &result)?, from(g, &end, &second)?);
             result = choose(g, &failed, &again, &result)?;
-            let (failed, flat) = (is_nan(g, &result)?, pair(g, Equal, &first, &second)?);
-            let rescued = pair(g, And, &failed, &flat)?;
+            let (failed, flat) = (is_nan(g, &result)?, binary(g, Equal, &first, &second)?);
+            let rescued = binary(g, And, &failed, &flat)?;
             result = choose(g, &rescued, &first, &result)?;
         }
-        let on_start = pair(g, Equal, &self.x, &start)?;
+        let on_start = binary(g, Equal, &self.x, &start)?;
         let result = choose(g, &on_start, &first, &result)?;
         let (last, value) = (end(g, &self.ends, self.ends.size() - 1)?, end(g, &values, values.size() - 1)?);
-        let on_last = pair(g, LessEqual, &last, &self.x)?;
+        let on_last = binary(g, LessEqual, &last, &self.x)?;
         choose(g, &on_last, &value, &result)
     }
 
     /// Whether some slope or width is not finite.
     fn may_give_nan(&self, g: &mut Builder, slopes: &Value) -> Result<bool> {
-        let widths = pair(g, Subtract, &self.ends, &self.starts)?;
-        let sums = pair(g, Add, slopes, &widths)?;
-        let zeros = pair(g, Multiply, &sums, 0.0)?;
+        let widths = binary(g, Subtract, &self.ends, &self.starts)?;
+        let sums = binary(g, Add, slopes, &widths)?;
+        let zeros = binary(g, Multiply, &sums, 0.0)?;
         let flags = is_nan(g, &zeros)?;
         finds_any(g, &flags)
     }

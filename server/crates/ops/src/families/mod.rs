@@ -39,51 +39,51 @@ mod totals;
 mod triangles;
 mod windows;
 
-pub(crate) use operators::operator_name;
-
-use crate::Op;
-
-type Family = (&'static str, fn() -> Vec<Op>);
+use crate::op::{FindOp, Op};
 
 /// Each family's heading and its ops, in the order of the reference. The headings are public: the catalogue gives
 /// them, and the Python client goes by some.
-pub(crate) const FAMILIES: &[Family] = &[
-    ("Creation", creation::ops),
-    ("Grids", grids::ops),
-    ("Dtypes", dtypes::ops),
-    ("Windows", windows::ops),
-    ("Indexing", indexing::ops),
-    ("Searching", searching::ops),
-    ("Sorting", sorting::ops),
-    ("Sorted tables", lookup::ops),
-    ("Sets", sets::ops),
-    ("Quantiles", quantiles::ops),
-    ("Histograms", counting::ops),
-    ("Shapes", manipulation::ops),
-    ("Axes", axes::ops),
-    ("Joining and splitting", joining::ops),
-    ("Repetition", repetition::ops),
-    ("Padding", padding::ops),
-    ("Triangles", triangles::ops),
-    ("Differences", differences::ops),
-    ("Arithmetic", arithmetic::ops),
-    ("Elementary functions", elementary::ops),
-    ("Rounding and signs", rounding::ops),
-    ("Comparisons and logic", logic::ops),
-    ("NaN, infinity and closeness", closeness::ops),
-    ("Sums and products", totals::ops),
-    ("Extremes", extremes::ops),
-    ("Means and variances", moments::ops),
-    ("Products", products::ops),
-    ("Einstein summation", einsum::ops),
-    ("Correlation", correlation::ops),
-    ("Norms", norms::ops),
-    ("Factorisations", factorisations::ops),
-    ("Linear systems", solvers::ops),
-    ("Fourier transforms", fourier::ops),
-    ("Pictures", pictures::ops),
-    ("Gradients", gradients::ops),
-    ("Stored arrays", storage::ops),
-    ("Python values", python::ops),
-    ("Python operators", operators::ops),
-];
+///
+/// `find_op` is for `block_reduce`, whose argument is the name of another op.
+pub(crate) fn all(find_op: FindOp) -> Vec<(&'static str, Vec<Op>)> {
+    vec![
+        ("Creation", creation::ops()),
+        ("Grids", grids::ops()),
+        ("Dtypes", dtypes::ops()),
+        ("Windows", windows::ops()),
+        ("Indexing", indexing::ops()),
+        ("Searching", searching::ops()),
+        ("Sorting", sorting::ops()),
+        ("Sorted tables", lookup::ops()),
+        ("Sets", sets::ops()),
+        ("Quantiles", quantiles::ops()),
+        ("Histograms", counting::ops()),
+        ("Shapes", manipulation::ops()),
+        ("Axes", axes::ops()),
+        ("Joining and splitting", joining::ops()),
+        ("Repetition", repetition::ops()),
+        ("Padding", padding::ops()),
+        ("Triangles", triangles::ops()),
+        ("Differences", differences::ops()),
+        ("Arithmetic", arithmetic::ops()),
+        ("Elementary functions", elementary::ops()),
+        ("Rounding and signs", rounding::ops()),
+        ("Comparisons and logic", logic::ops()),
+        ("NaN, infinity and closeness", closeness::ops()),
+        ("Sums and products", totals::ops(find_op)),
+        ("Extremes", extremes::ops()),
+        ("Means and variances", moments::ops()),
+        ("Products", products::ops()),
+        ("Einstein summation", einsum::ops()),
+        ("Correlation", correlation::ops()),
+        ("Norms", norms::ops()),
+        ("Factorisations", factorisations::ops()),
+        ("Linear systems", solvers::ops()),
+        ("Fourier transforms", fourier::ops()),
+        ("Pictures", pictures::ops()),
+        ("Gradients", gradients::ops()),
+        ("Stored arrays", storage::ops()),
+        ("Python values", python::ops()),
+        ("Python operators", operators::ops()),
+    ]
+}

@@ -4,19 +4,18 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 
 use crate::checks::finds_any;
-use crate::elementwise::inexact_type;
+use crate::elementwise::{inexact_type, unary};
 use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::reduction::{Axes, Chosen, Nan, Reduction, or_fill};
-use crate::shapes;
-use crate::{Op, Yields};
+use crate::{Op, Yields, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
     use Nan::{Counts, Skipped};
     let mean = |nan: Nan| {
-        move |g: &mut Builder, x: Value, axes: Axes, dtype: Option<DType>, keep: bool, chosen: Chosen| {
-            let sample = Sample::new(g, x, (axes, keep), dtype, chosen, nan)?;
+        move |g: &mut Builder, x: Value, axes: Axes, dtype: Option<DType>, keepdims: bool, chosen: Chosen| {
+            let sample = Sample::new(g, x, (axes, keepdims), dtype, chosen, nan)?;
             let mean = sample.mean(g)?;
             sample.reduction.finish(g, &mean, sample.dtype)
         }
@@ -27,15 +26,15 @@ pub(super) fn ops() -> Vec<Op> {
               axes: Axes,
               dtype: Option<DType>,
               correction: f64,
-              keep: bool,
+              keepdims: bool,
               chosen: Chosen,
               mean: Option<Operand>| {
-            let sample = Sample::new(g, x, (axes, keep), dtype, chosen, nan)?;
+            let sample = Sample::new(g, x, (axes, keepdims), dtype, chosen, nan)?;
             let variance = sample.variance(g, mean, correction)?;
             let dtype = dtype.unwrap_or(sample.dtype.real());
             let spread = if root { square_root(g, &variance)? } else { variance };
             let spread = sample.reduction.finish(g, &spread, dtype)?;
-            // NumPy cuts the fraction off a single root, and refuses to do so in an array.
+            // With an integer dtype, NumPy truncates a single root, but refuses an array of them.
             if root && dtype.kind() < Kind::Float && spread.rank() > 0 {
                 bail!(UnsupportedDtype, "the dtype must be able to hold a square root, and {dtype} is not");
             }
@@ -71,6 +70,13 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
+/// `mean(x, axis)`, for other lowerings.
+pub(super) fn mean_along(g: &mut Builder, x: Value, axes: Axes) -> Result<Value> {
+    let sample = Sample::new(g, x, (axes, false), None, Chosen::EVERYTHING, Nan::Counts)?;
+    let mean = sample.mean(g)?;
+    sample.reduction.finish(g, &mean, sample.dtype)
+}
+
 /// The elements that a moment is taken of.
 struct Sample {
     x: Value,
@@ -86,7 +92,7 @@ impl Sample {
     fn new(
         g: &mut Builder,
         x: Value,
-        (axes, keep): (Axes, bool),
+        (axes, keepdims): (Axes, bool),
         asked: Option<DType>,
         chosen: Chosen,
         nan: Nan,
@@ -96,11 +102,11 @@ impl Sample {
         if skips_nan && dtype.kind() < Kind::Float {
             bail!(UnsupportedDtype, "the dtype must be able to hold NaN, and {dtype} is not");
         }
-        // Unlike a sum, a mean does not let a single number have an axis.
+        // `mean` refuses an axis for a 0-d tensor, although `sum` accepts 0 and -1.
         if let Some(axes) = axes.as_ref().filter(|_| !skips_nan) {
             shapes::axes(axes, x.rank())?;
         }
-        let reduction = Reduction::new(&x, axes, keep)?.only(g, &x, chosen, nan)?;
+        let reduction = Reduction::new(&x, axes, keepdims)?.only(g, &x, chosen, nan)?;
         Ok(Self { x, reduction, dtype, asked, skips_nan })
     }
 
@@ -111,7 +117,8 @@ impl Sample {
         quotient(g, &sum, &count)
     }
 
-    /// NumPy divides in float64, which rounds as float32 does while that holds the corrected count.
+    /// The dtype in which `sum` is divided by the count. NumPy divides in `float64`. Dividing in `float32`
+    /// gives the same result, as long as `float32` holds the corrected count exactly.
     fn divisor_type(&self, sum: &Value, correction: f64) -> DType {
         let is_short = self.reduction.len as f64 + correction.abs() <= f64::from(1 << f32::MANTISSA_DIGITS);
         if sum.dtype() == DType::Float32 && is_short && correction.fract() == 0.0 {
@@ -130,25 +137,25 @@ impl Sample {
         };
         let mean = shapes::broadcast_to(g, &mean, x.shape())?;
         let distances = (term(x) - &mean).value(g)?;
-        // Chosen before they are squared, so that a NaN that is left out stays out of gradients.
+        // Mask the distances before squaring them, so that a skipped NaN cannot reach a gradient.
         let distances = or_fill(g, reduction.chosen.as_ref(), &distances, Scalar::Int(0))?;
         let real = g.cast(&distances, distances.dtype().real())?;
         let mut squares = term(&real) * &real;
         if distances.dtype().kind() == Kind::Complex {
-            let imag = g.map(Function::Imag, &[&distances])?;
+            let imag = unary(g, Function::Imag, &distances)?;
             squares = squares + term(&imag) * &imag;
         }
         let squares = squares.value(g)?;
         let sum = reduction.sum(g, &squares, self.asked.map_or(squares.dtype(), DType::working))?;
         let count = reduction.count(g)?;
         let freedom = (term(&g.cast(&count, self.divisor_type(&sum, correction))?) - correction)
-            .with("maximum", 0.0)
+            .with(Function::Maximum, 0.0)
             .value(g)?;
         let variance = quotient(g, &sum, &freedom)?;
         if !self.skips_nan {
             return Ok(variance);
         }
-        let is_defined = term(&freedom).with(">", 0.0).value(g)?;
+        let is_defined = term(0.0).with(Function::Less, &freedom).value(g)?;
         or_fill(g, Some(&is_defined), &variance, Scalar::Float(f64::NAN))
     }
 }
@@ -162,7 +169,7 @@ fn quotient(g: &mut Builder, sum: &Value, count: &Value) -> Result<Value> {
 fn square_root(g: &mut Builder, variance: &Value) -> Result<Value> {
     // A variance is real, whatever dtype was asked for.
     let variance = g.cast(variance, inexact_type(variance.dtype()).real())?;
-    g.map(Function::Sqrt, &[&variance])
+    unary(g, Function::Sqrt, &variance)
 }
 
 fn average(
@@ -171,10 +178,10 @@ fn average(
     axes: Axes,
     weights: Option<Value>,
     returned: bool,
-    keep: bool,
+    keepdims: bool,
 ) -> Result<Object> {
     let listed = axes.as_ref().map(|axes| shapes::axes(axes, x.rank())).transpose()?;
-    let mut sample = Sample::new(g, x.clone(), (axes, keep), None, Chosen::EVERYTHING, Nan::Counts)?;
+    let mut sample = Sample::new(g, x.clone(), (axes, keepdims), None, Chosen::EVERYTHING, Nan::Counts)?;
     let (mean, total) = match weights {
         None => (sample.mean(g)?, sample.reduction.count(g)?),
         Some(weights) => {
@@ -184,7 +191,7 @@ fn average(
             // Weights that are shared by all lines are summed once.
             let of_weights = sample.reduction.like(&weights)?;
             let total = of_weights.sum(g, &weights, working)?;
-            let cancels = term(&total).with("==", 0.0).value(g)?;
+            let cancels = term(&total).with(Function::Equal, 0.0).value(g)?;
             if finds_any(g, &cancels)? {
                 bail!(InvalidArgument, "the weights sum to zero");
             }

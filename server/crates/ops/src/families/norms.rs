@@ -6,14 +6,14 @@ use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, bail};
 use super::factorisations::singular_values;
 use crate::argument::Argument;
 use crate::contraction::reduced;
-use crate::elementwise::{inexact, parts};
+use crate::elementwise::{binary, inexact, parts, unary};
 use crate::object::Object;
 use crate::views::moved_last;
 use crate::{Op, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
-    let matrix = |g: &mut Builder, x: Value, keep: bool, order: Order| {
-        norm(g, x, Some(order), Some(vec![-2, -1]), keep)
+    let matrix = |g: &mut Builder, x: Value, keepdims: bool, order: Order| {
+        norm(g, x, Some(order), Some(vec![-2, -1]), keepdims)
     };
     vec![
         Op::new("linalg.norm(x, ord=None, axis=None, keepdims=False)", norm)
@@ -51,20 +51,20 @@ fn norm(
     x: Value,
     order: Option<Order>,
     axes: Option<Vec<i128>>,
-    keep: bool,
+    keepdims: bool,
 ) -> Result<Value> {
     if axes.is_none() && order.is_none() {
-        return vector_norm(g, x, None, keep, None);
+        return vector_norm(g, x, None, keepdims, None);
     }
     let axes = axes.unwrap_or_else(|| (0..x.rank() as i128).collect());
     match (axes.len(), order) {
-        (1, _) => vector_norm(g, x, Some(axes), keep, order),
-        (2, None | Some(Order::Frobenius)) => vector_norm(g, x, Some(axes), keep, None),
+        (1, _) => vector_norm(g, x, Some(axes), keepdims, order),
+        (2, None | Some(Order::Frobenius)) => vector_norm(g, x, Some(axes), keepdims, None),
         (2, Some(order)) => {
             let (axes, x) = (shapes::axes(&axes, x.rank())?, inexact(g, &x)?);
             let matrices = moved_last(g, &x, &axes)?;
             let norms = matrix_norm(g, &matrices, order)?;
-            finished(g, &norms, &x, &axes, keep)
+            finished(g, &norms, &x, &axes, keepdims)
         }
         (count, _) => bail!(InvalidArgument, "a norm of this order takes 1 or 2 axes, not {count}"),
     }
@@ -74,7 +74,7 @@ fn vector_norm(
     g: &mut Builder,
     x: Value,
     axes: Option<Vec<i128>>,
-    keep: bool,
+    keepdims: bool,
     order: Option<Order>,
 ) -> Result<Value> {
     let axes = shapes::axes_or_all(axes, x.rank())?;
@@ -86,7 +86,7 @@ fn vector_norm(
     };
     let x = inexact(g, &x)?;
     let wide = g.cast(&x, x.dtype().working())?;
-    let sizes = g.map(Function::Absolute, &[&wide])?;
+    let sizes = unary(g, Function::Absolute, &wide)?;
     let norms = match power {
         f64::INFINITY | f64::NEG_INFINITY => extreme(g, &sizes, &axes, power)?,
         0.0 => {
@@ -98,15 +98,15 @@ fn vector_norm(
         2.0 => {
             let squares = squared_magnitudes(g, &wide)?;
             let total = reduced(g, Reducer::Sum, &squares, &axes)?;
-            g.map(Function::Sqrt, &[&total])?
+            unary(g, Function::Sqrt, &total)?
         }
         _ => {
-            let terms = g.map_with(Function::Power, &sizes, Scalar::Float(power))?;
+            let terms = binary(g, Function::Power, &sizes, Scalar::Float(power))?;
             let total = reduced(g, Reducer::Sum, &terms, &axes)?;
-            g.map_with(Function::Power, &total, Scalar::Float(1.0 / power))?
+            binary(g, Function::Power, &total, Scalar::Float(1.0 / power))?
         }
     };
-    finished(g, &norms, &x, &axes, keep)
+    finished(g, &norms, &x, &axes, keepdims)
 }
 
 /// A norm of the last two axes, other than Frobenius's.
@@ -116,7 +116,7 @@ fn matrix_norm(g: &mut Builder, x: &Value, order: Order) -> Result<Value> {
         Order::Power(sign @ (2.0 | -2.0)) => (singular_values(g, x)?, sign),
         Order::Power(sign @ (1.0 | -1.0 | f64::INFINITY | f64::NEG_INFINITY)) => {
             let wide = g.cast(x, x.dtype().working())?;
-            let sizes = g.map(Function::Absolute, &[&wide])?;
+            let sizes = unary(g, Function::Absolute, &wide)?;
             (reduced(g, Reducer::Sum, &sizes, &[rows + usize::from(sign.is_infinite())])?, sign)
         }
         Order::Power(power) => bail!(InvalidArgument, "there is no matrix norm of order {power}"),
@@ -138,17 +138,17 @@ fn extreme(g: &mut Builder, sizes: &Value, axes: &[usize], sign: f64) -> Result<
 
 pub(super) fn squared_magnitudes(g: &mut Builder, x: &Value) -> Result<Value> {
     if x.dtype().kind() != Kind::Complex {
-        return g.map(Function::Multiply, &[x, x]);
+        return binary(g, Function::Multiply, x, x);
     }
     let [real, imag] = parts(g, x)?;
     let (real, imag) = (squared_magnitudes(g, &real)?, squared_magnitudes(g, &imag)?);
-    g.map(Function::Add, &[&real, &imag])
+    binary(g, Function::Add, &real, &imag)
 }
 
 /// The norms of `x` along `axes` in its real dtype, and with those axes if they are to be kept.
-fn finished(g: &mut Builder, norms: &Value, x: &Value, axes: &[usize], keep: bool) -> Result<Value> {
+fn finished(g: &mut Builder, norms: &Value, x: &Value, axes: &[usize], keepdims: bool) -> Result<Value> {
     let norms = g.cast(norms, x.dtype().real())?;
     let kept: Shape =
         (0..x.rank()).map(|axis| if axes.contains(&axis) { 1 } else { x.shape()[axis] }).collect();
-    if keep { g.reshape(&norms, &kept) } else { Ok(norms) }
+    if keepdims { g.reshape(&norms, &kept) } else { Ok(norms) }
 }

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::{Builder, Value};
+use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail, error};
 
-use crate::argument::Argument;
-use crate::object::Object;
-use crate::sequence::Sequence;
-use crate::{Op, find_op, weak};
+use super::{arithmetic, extremes, logic, products, rounding};
+use crate::argument::{Argument, named_argument};
+use crate::object::{Object, Sequence};
+use crate::operator::{Operator, in_place};
+use crate::promotion::Operand;
+use crate::{Op, ufuncs, weak};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -21,97 +23,113 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-/// The op that an operator with this many operands stands for on tensors.
-pub(crate) fn operator_name(symbol: &str, operands: usize) -> Option<&'static str> {
-    Some(match (in_place(symbol).filter(|_| operands == 2).unwrap_or(symbol), operands) {
-        ("+", 1) => "positive",
-        ("-", 1) => "negative",
-        ("~", 1) => "bitwise_invert",
-        ("abs", 1) => "abs",
-        ("round", 1) => "round",
-        ("+", 2) => "add",
-        ("-", 2) => "subtract",
-        ("*", 2) => "multiply",
-        ("/", 2) => "divide",
-        ("//", 2) => "floor_divide",
-        ("%", 2) => "remainder",
-        ("**", 2) => "pow",
-        ("@", 2) => "matmul",
-        ("&", 2) => "bitwise_and",
-        ("|", 2) => "bitwise_or",
-        ("^", 2) => "bitwise_xor",
-        ("<<", 2) => "bitwise_left_shift",
-        (">>", 2) => "bitwise_right_shift",
-        ("min", 1 | 2) => "min",
-        ("max", 1 | 2) => "max",
-        ("==", 2) => "equal",
-        ("!=", 2) => "not_equal",
-        ("<", 2) => "less",
-        ("<=", 2) => "less_equal",
-        (">", 2) => "greater",
-        (">=", 2) => "greater_equal",
-        _ => return None,
-    })
-}
-
-/// The operator that `symbol` applies in place, if it is one such as `+=`.
-fn in_place(symbol: &str) -> Option<&str> {
-    symbol
-        .strip_suffix('=')
-        .filter(|plain| !matches!(*plain, "min" | "max" | "=" | "!" | "<" | ">") && !plain.ends_with('='))
-}
-
 fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<Object> {
-    let name = operator_name(&symbol, operands.len())
+    let operator = Operator::parse(&symbol, operands.len())
         .ok_or_else(|| error!(InvalidArgument, "no operator {symbol:?} takes {} operands", operands.len()))?;
-    let plain = in_place(&symbol).unwrap_or(&symbol);
     match &operands[..] {
+        [Object::Tensor(x), _] if in_place(&symbol).is_some() => {
+            let result = on_tensors(g, operator, &operands)?;
+            assign(g, x, &result).map(Object::Tensor)
+        }
+        operands => apply(g, operator, operands),
+    }
+}
+
+/// Applies `operator` to as many operands as it takes, by the rules that their types call for.
+fn apply(g: &mut Builder, operator: Operator, operands: &[Object]) -> Result<Object> {
+    let is_extreme = matches!(operator, Operator::Min | Operator::Max);
+    let is_number = |item: &Object| matches!(item, Object::Number(_));
+    let is_single = |item: &Object| is_number(item) || matches!(item, Object::Tensor(x) if x.rank() == 0);
+    match operands {
         [Object::Tuple(items) | Object::List(items)]
-            if matches!(plain, "min" | "max")
-                && items.iter().all(|item| matches!(item, Object::Number(_)))
-                && items.len() > 0 =>
+            if is_extreme && items.iter().all(|item| is_number(&item)) && items.len() > 0 =>
         {
             items.account_walk(g)?;
             items.iter().skip(1).try_fold(items.item(0), |best, next| {
                 g.account(0)?;
-                extreme(g, name, &best, &next)
+                extreme_of_two(g, operator, &best, &next)
             })
         }
-        [a] if matches!(plain, "min" | "max") => extreme(g, name, a, &Object::None),
-        [a, b] if matches!(plain, "min" | "max") => extreme(g, name, a, b),
-        [Object::Tensor(x), other] if plain != &*symbol => {
-            let result = on_tensors(g, name, x, other)?;
-            assign(g, x, &result).map(Object::Tensor)
+        [a, b] if is_extreme && is_single(a) && is_single(b) => extreme_of_two(g, operator, a, b),
+        _ if is_extreme => on_tensors(g, operator, operands).map(Object::Tensor),
+        [Object::List(_) | Object::Tuple(_)] if operator == Operator::Round => {
+            on_tensors(g, operator, operands).map(Object::Tensor)
         }
-        [Object::Tensor(x), other] => on_tensors(g, name, x, other).map(Object::Tensor),
-        [Object::List(_) | Object::Tuple(_)] if plain == "round" => find_op(name)?.call(g, &operands),
-        [.., Object::Tensor(_)] => find_op(name)?.call(g, &operands),
-        [Object::Number(a)] => weak::unary(plain, *a).map(Object::Number),
-        [Object::Number(a), Object::Number(b)] => weak::binary(g, plain, *a, *b).map(Object::Number),
-        [a, b] => on_objects(g, plain, a, b),
-        _ => bail!(UnsupportedDtype, "{symbol} does not apply to {}", operands[0]),
+        [Object::Tensor(_), _] | [.., Object::Tensor(_)] => {
+            on_tensors(g, operator, operands).map(Object::Tensor)
+        }
+        [Object::Number(a)] => weak::unary(operator, *a).map(Object::Number),
+        [Object::Number(a), Object::Number(b)] => weak::binary(g, operator, *a, *b).map(Object::Number),
+        [a, b] => on_objects(g, operator, a, b),
+        _ => bail!(UnsupportedDtype, "{operator} does not apply to {}", operands[0]),
     }
 }
 
-/// Python's `min(a, b)` or `max(a, b)` of two numbers, which is one of them, weak or not. Python has
-/// no answer for an array, so there it is NumPy's function with an axis.
-fn extreme(g: &mut Builder, name: &str, a: &Object, b: &Object) -> Result<Object> {
-    let is_number =
-        |x: &Object| matches!(x, Object::Number(_)) || matches!(x, Object::Tensor(x) if x.rank() == 0);
-    if !is_number(a) || !is_number(b) {
-        return find_op(name)?.call(g, &[a.clone(), b.clone(), Scalar::Bool(false).into()]);
-    }
-    let beats = operator(g, if name == "min" { "<" } else { ">" }.into(), vec![b.clone(), a.clone()])?;
+/// Python's `min(a, b)` or `max(a, b)` of two single numbers. It gives one of them as it is, weak or not.
+fn extreme_of_two(g: &mut Builder, operator: Operator, a: &Object, b: &Object) -> Result<Object> {
+    let comparison = if operator == Operator::Min { Operator::Less } else { Operator::Greater };
+    let beats = apply(g, comparison, &[b.clone(), a.clone()])?;
     Ok(if bool::from_object(g, &beats)? { b } else { a }.clone())
 }
 
-fn on_tensors(g: &mut Builder, name: &str, x: &Value, other: &Object) -> Result<Value> {
-    // NumPy's `**` squares with `square`, whose loop for `bool` is that of `int8`.
-    let squares_bool =
-        name == "pow" && x.dtype() == DType::Bool && matches!(other, Object::Number(Scalar::Int(2)));
-    let x = if squares_bool { g.cast(x, DType::Int8)? } else { x.clone() };
-    let result = find_op(name)?.call(g, &[x.into(), other.clone()])?;
-    Value::from_object(g, &result)
+/// Lowers `operator` as NumPy's function. An error names an operand as that function's parameter.
+fn on_tensors(g: &mut Builder, operator: Operator, operands: &[Object]) -> Result<Value> {
+    let first = &operands[0];
+    let second = operands.get(1).unwrap_or(&Object::None);
+    let unary = |g: &mut Builder, lower: fn(&mut Builder, Value) -> Result<Value>| {
+        let x = named_argument(g, "x", first)?;
+        lower(g, x)
+    };
+    let both = |g: &mut Builder| -> Result<[Operand; 2]> {
+        Ok([named_argument(g, "x1", first)?, named_argument(g, "x2", second)?])
+    };
+    let ufunc = |g: &mut Builder, function| both(g).and_then(|[a, b]| ufuncs::call(g, function, &a, &b));
+    let swapped = |g: &mut Builder, function| both(g).and_then(|[a, b]| ufuncs::call(g, function, &b, &a));
+    // Python has no `min` of an array, so it is NumPy's, whose second argument is the axis.
+    let extreme = |g: &mut Builder, reducer| {
+        let x = named_argument(g, "x", first)?;
+        let axes = named_argument(g, "axis", second)?;
+        extremes::along(g, reducer, x, axes)
+    };
+    match operator {
+        Operator::Positive => unary(g, arithmetic::positive),
+        Operator::Negative => unary(g, arithmetic::negative),
+        Operator::Invert => unary(g, logic::invert),
+        Operator::Abs => unary(g, arithmetic::absolute),
+        Operator::Round => unary(g, |g, x| rounding::round(g, x, 0)),
+        Operator::Add => ufunc(g, Function::Add),
+        Operator::Subtract => ufunc(g, Function::Subtract),
+        Operator::Multiply => ufunc(g, Function::Multiply),
+        Operator::Divide => ufunc(g, Function::Divide),
+        Operator::FloorDivide => ufunc(g, Function::FloorDivide),
+        Operator::Remainder => ufunc(g, Function::Remainder),
+        Operator::And => ufunc(g, Function::And),
+        Operator::Or => ufunc(g, Function::Or),
+        Operator::Xor => ufunc(g, Function::Xor),
+        Operator::ShiftLeft => ufunc(g, Function::ShiftLeft),
+        Operator::ShiftRight => ufunc(g, Function::ShiftRight),
+        Operator::Equal => ufunc(g, Function::Equal),
+        Operator::NotEqual => ufunc(g, Function::NotEqual),
+        Operator::Less => ufunc(g, Function::Less),
+        Operator::LessEqual => ufunc(g, Function::LessEqual),
+        Operator::Greater => swapped(g, Function::Less),
+        Operator::GreaterEqual => swapped(g, Function::LessEqual),
+        Operator::Power => match (first, second) {
+            // NumPy's `**` squares with `square`, which computes `bool` in `int8`.
+            (Object::Tensor(x), Object::Number(two @ Scalar::Int(2))) if x.dtype() == DType::Bool => {
+                let x = g.cast(x, DType::Int8)?;
+                ufuncs::call(g, Function::Power, &Operand::Strong(x), &Operand::Weak(*two))
+            }
+            _ => ufunc(g, Function::Power),
+        },
+        Operator::MatMul => {
+            let a = named_argument(g, "x1", first)?;
+            let b = named_argument(g, "x2", second)?;
+            products::matmul(g, a, b)
+        }
+        Operator::Min => extreme(g, Reducer::Min),
+        Operator::Max => extreme(g, Reducer::Max),
+    }
 }
 
 /// `result` as the new value of `x`, whose dtype and shape it must take.
@@ -126,20 +144,22 @@ fn assign(g: &mut Builder, x: &Value, result: &Value) -> Result<Value> {
     g.cast(result, x.dtype())
 }
 
-fn on_objects(g: &mut Builder, symbol: &str, a: &Object, b: &Object) -> Result<Object> {
+fn on_objects(g: &mut Builder, operator: Operator, a: &Object, b: &Object) -> Result<Object> {
     use Object::{List, Number, Tuple};
-    let (like, items) = match (symbol, a, b) {
-        ("==" | "!=", ..) => return Ok(Scalar::Bool(equal(g, a, b)? == (symbol == "==")).into()),
-        ("+", Tuple(x), Tuple(y)) | ("+", List(x), List(y)) => {
+    let (like, items) = match (operator, a, b) {
+        (Operator::Equal | Operator::NotEqual, ..) => {
+            return Ok(Scalar::Bool(equal(g, a, b)? == (operator == Operator::Equal)).into());
+        }
+        (Operator::Add, Tuple(x), Tuple(y)) | (Operator::Add, List(x), List(y)) => {
             let item = |index: usize| x.get(index).unwrap_or_else(|| y.item(index - x.len()));
             (a, Sequence::picked(g, &[x, y], x.len() + y.len(), item)?)
         }
-        ("*", like @ (Tuple(x) | List(x)), times @ Number(_))
-        | ("*", times @ Number(_), like @ (Tuple(x) | List(x))) => {
+        (Operator::Multiply, like @ (Tuple(x) | List(x)), times @ Number(_))
+        | (Operator::Multiply, times @ Number(_), like @ (Tuple(x) | List(x))) => {
             let times = i128::from_object(g, times)?.clamp(0, isize::MAX as i128) as usize;
             (like, Sequence::picked(g, &[x], x.len().saturating_mul(times), |index| x.item(index % x.len()))?)
         }
-        _ => bail!(UnsupportedDtype, "{symbol} does not apply to {a} and {b}"),
+        _ => bail!(UnsupportedDtype, "{operator} does not apply to {a} and {b}"),
     };
     Ok(if matches!(like, Tuple(_)) { Tuple(items) } else { List(items) })
 }
@@ -150,7 +170,9 @@ fn equal(g: &mut Builder, a: &Object, b: &Object) -> Result<bool> {
         (Object::Tensor(_), _) | (_, Object::Tensor(_)) => {
             bail!(InvalidArgument, "cannot compare lists or tuples that hold tensors; compare the tensors")
         }
-        (Object::Number(a), Object::Number(b)) => weak::binary(g, "==", *a, *b)? == Scalar::Bool(true),
+        (Object::Number(a), Object::Number(b)) => {
+            weak::binary(g, Operator::Equal, *a, *b)? == Scalar::Bool(true)
+        }
         (Object::Tuple(a), Object::Tuple(b)) | (Object::List(a), Object::List(b)) if a.len() == b.len() => {
             g.account(a.len())?;
             for (a, b) in a.iter().zip(b.iter()) {

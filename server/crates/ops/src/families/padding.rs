@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use arrayd_graph::{Builder, Function, Value};
+use arrayd_graph::{Builder, Function, Reducer, Value};
 use arrayd_request::hint_or_choices;
 use arrayd_tensor::{Kind, Result, Scalar, Shape, bail};
 
 use super::grids::spaced;
+use super::{extremes, moments, quantiles};
+use crate::Op;
 use crate::argument::Argument;
+use crate::elementwise::unary;
 use crate::formula::term;
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::shapes::{self, replace_axis};
 use crate::views::move_axis;
-use crate::{Op, find_op};
 
 /// Each mode, and the option that it takes.
 const MODES: [(&str, Option<&str>); 11] = [
@@ -197,11 +199,16 @@ fn pad(
 
 /// The statistic that `mode` names along `axis`, rounded if `x` is of integers.
 fn statistic(g: &mut Builder, x: &Value, axis: usize, mode: &str) -> Result<Value> {
-    let op = find_op(mode.strip_suffix("imum").unwrap_or(mode))?;
-    let statistic = op.call(g, &[x.clone().into(), Object::int(axis)])?;
-    let mut statistic = Value::from_object(g, &statistic)?;
+    let axes = Some(vec![axis as i128]);
+    let mut statistic = match mode {
+        "minimum" => extremes::along(g, Reducer::Min, x.clone(), axes)?,
+        "maximum" => extremes::along(g, Reducer::Max, x.clone(), axes)?,
+        "mean" => moments::mean_along(g, x.clone(), axes)?,
+        "median" => quantiles::median_along(g, x, axes)?,
+        _ => bail!(Internal, "the mode {mode:?} is not a statistic"),
+    };
     if x.dtype().is_integer() && statistic.dtype().kind() == Kind::Float {
-        statistic = g.map(Function::Rint, &[&statistic])?;
+        statistic = unary(g, Function::Rint, &statistic)?;
     }
     g.reshape(&statistic, &replace_axis(x.shape(), axis, &[1]))
 }

@@ -7,7 +7,7 @@ use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tensor, Tuple, bail};
 
 use crate::Op;
-use crate::elementwise::{choose, is_nan, single};
+use crate::elementwise::{choose, is_nan, unary};
 use crate::formula::term;
 
 const TABLES: &str = include_str!("colours.txt");
@@ -46,15 +46,18 @@ fn colormap(
     if x.size() == 0 {
         return g.full(Scalar::Int(0), DType::UInt8, &shape);
     }
-    let x = if x.dtype().kind() == Kind::Complex { single(g, Function::Absolute, &x)? } else { x };
+    let x = if x.dtype().kind() == Kind::Complex { unary(g, Function::Absolute, &x)? } else { x };
     let x = g.cast(&x, DType::Float64)?;
     // Everything is halved, so that the difference of two finite values is finite.
     let low = term(&limit(g, &x, vmin, Reducer::Min)?) * 0.5;
     let span = term(&limit(g, &x, vmax, Reducer::Max)?) * 0.5 - &low;
     let count = table.shape()[0] - 1;
-    let place = ((term(&x) * 0.5 - low) / &span * count).with("maximum", 0.0).with("minimum", count - 1);
+    let place = ((term(&x) * 0.5 - low) / &span * count)
+        .with(Function::Maximum, 0.0)
+        .with(Function::Minimum, count - 1);
 
-    let (place, is_flat, is_nan) = (place.value(g)?, span.with("<=", 0.0).value(g)?, is_nan(g, &x)?);
+    let (place, is_flat, is_nan) =
+        (place.value(g)?, span.with(Function::LessEqual, 0.0).value(g)?, is_nan(g, &x)?);
     let place = choose(g, &is_flat, 0.0, &place)?;
     let place = choose(g, &is_nan, count, &place)?;
     let indices = g.cast(&place, DType::Int64)?;
@@ -68,8 +71,8 @@ fn limit(g: &mut Builder, x: &Value, given: Option<f64>, extreme: Reducer) -> Re
     if let Some(limit) = given {
         return g.scalar(Scalar::Float(limit), DType::Float64);
     }
-    let magnitude = single(g, Function::Absolute, x)?;
-    let is_finite = term(&magnitude).with("<", f64::INFINITY).value(g)?;
+    let magnitude = unary(g, Function::Absolute, x)?;
+    let is_finite = term(&magnitude).with(Function::Less, f64::INFINITY).value(g)?;
     let never = if extreme == Reducer::Min { f64::MAX } else { f64::MIN };
     let never = g.scalar(Scalar::Float(never), DType::Float64)?;
     let finite = choose(g, &is_finite, x, &never)?;

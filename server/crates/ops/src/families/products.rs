@@ -5,7 +5,8 @@ use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
 use crate::argument::Argument;
 use crate::contraction::{contract, matrix_product, promoted, reduced, sum_of_products};
-use crate::elementwise::{combine, conjugated, single, unsupported};
+use crate::elementwise::{conjugated, unary, unsupported};
+use crate::formula::term;
 use crate::object::Object;
 use crate::reduction::Total;
 use crate::views::{self, lengths, move_axis, moved_last, transposed, with_axis};
@@ -81,7 +82,7 @@ fn check_aligned(a: &Value, a_axes: &[usize], b: &Value, b_axes: &[usize]) -> Re
     Ok(())
 }
 
-fn matmul(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
+pub(super) fn matmul(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
     at_least(&a, 1).and(at_least(&b, 1))?;
     // A stack times one matrix is one tall product.
     if b.rank() <= 2 {
@@ -110,7 +111,7 @@ pub(super) fn stacked_alike(g: &mut Builder, a: &Value, b: &Value) -> Result<(Va
 /// Sums along the last axis of `a` and `axis` of `b`. A single number only scales.
 fn along_last(g: &mut Builder, a: &Value, b: &Value, axis: usize) -> Result<Value> {
     if a.rank() == 0 || b.rank() == 0 {
-        return combine(g, Function::Multiply, a, b);
+        return (term(a) * b).value(g);
     }
     check_aligned(a, &[a.rank() - 1], b, &[axis])?;
     contract(g, [a, b], [&[], &[]], [&[a.rank() - 1], &[axis]])
@@ -133,7 +134,7 @@ fn vecdot(g: &mut Builder, a: Value, b: Value, axis: i128) -> Result<Value> {
 
 fn outer(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
     let (column, row) = (g.reshape(&a, &[a.size(), 1])?, g.flatten(&b)?);
-    combine(g, Function::Multiply, &column, &row)
+    (term(&column) * &row).value(g)
 }
 
 fn vector_outer(g: &mut Builder, a: Value, b: Value) -> Result<Value> {
@@ -180,13 +181,13 @@ fn cross(
     }
     // A missing component gives no term at all, since zero times an infinity would be NaN.
     let mut component = |i: usize, j: usize| {
-        let mut term = |i, j| a.get(i).zip(b.get(j)).map(|(x, y)| combine(g, Function::Multiply, x, y));
-        match (term(i, j), term(j, i)) {
-            (Some(plus), Some(minus)) => combine(g, Function::Subtract, &plus?, &minus?),
+        let mut product = |i, j| a.get(i).zip(b.get(j)).map(|(x, y)| (term(x) * y).value(g));
+        match (product(i, j), product(j, i)) {
+            (Some(plus), Some(minus)) => (term(&plus?) - &minus?).value(g),
             (Some(plus), None) => plus,
             (None, minus) => {
                 let minus = minus.expect("one of the vectors has three components")?;
-                single(g, Function::Negative, &minus)
+                unary(g, Function::Negative, &minus)
             }
         }
     };

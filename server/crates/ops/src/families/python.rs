@@ -7,11 +7,9 @@ use arrayd_request::{did_you_mean, hint_or_choices};
 use arrayd_tensor::{Kind, Result, Scalar, bail, error};
 
 use crate::argument::{Argument, rounded_number};
-use crate::elementwise::parts;
-use crate::object::Object;
-use crate::sequence::Sequence;
-use crate::shapes;
-use crate::{Op, Yields};
+use crate::elementwise::{binary, parts};
+use crate::object::{Object, Sequence};
+use crate::{Op, Yields, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -105,7 +103,8 @@ fn dtype(g: &mut Builder, x: Object) -> Result<Object> {
     }))
 }
 
-/// The only element, of which more than its truth `escapes` into the program or not.
+/// The only element of `x`. `escapes` says that its value, and not just its truth, goes on into the program,
+/// which gradients must know.
 fn item(g: &mut Builder, x: Object, escapes: bool) -> Result<Scalar> {
     match x {
         Object::Number(number) => Ok(number),
@@ -187,7 +186,7 @@ fn set_attribute(g: &mut Builder, x: Value, name: Arc<str>, value: Value) -> Res
     }
     let mut both = parts(g, &x)?;
     both[index] = value;
-    g.map(Function::Complex, &[&both[0], &both[1]])
+    binary(g, Function::Complex, &both[0], &both[1])
 }
 
 fn unpack(g: &mut Builder, x: Object, expected: i128) -> Result<Object> {

@@ -10,30 +10,30 @@ use arrayd_graph::{Builder, Reducer, Value};
 use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail, error};
 
-use crate::Op;
 use crate::checks::{check_real, first_where};
-use crate::elementwise::{choose, inexact_type, is_nan, pair, single};
+use crate::elementwise::{binary, choose, inexact_type, is_nan, unary};
 use crate::lines::{self, arrange};
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::reduction::Axes;
-use crate::shapes;
+use crate::{Op, shapes};
 
-/// Lines longer than this, of which at most this many positions are read, are not sorted whole.
+/// A quantile uses selection in place of a full sort if its lines are longer than this, and at most this many
+/// positions are read.
 const SELECTED: usize = 256;
 
 pub(super) fn ops() -> Vec<Op> {
     let middle = |skip_nan| {
-        move |g: &mut Builder, x: Value, axes: Axes, _: bool, keep: bool| {
-            let samples = Samples::new(g, &x, axes, keep, skip_nan)?;
+        move |g: &mut Builder, x: Value, axes: Axes, _: bool, keepdims: bool| {
+            let samples = Samples::new(g, &x, axes, keepdims, skip_nan)?;
             median(g, &samples)
         }
     };
     let share = |whole, skip_nan| {
-        move |g: &mut Builder, x: Value, q: Object, axes: Axes, _: bool, method: Arc<str>, keep: bool| {
+        move |g: &mut Builder, x: Value, q: Object, axes: Axes, _: bool, method: Arc<str>, keepdims: bool| {
             check_real("x", x.dtype())?;
             let (fractions, is_weak) = fractions(g, &q, whole)?;
-            let samples = Samples::new(g, &x, axes, keep, skip_nan)?;
+            let samples = Samples::new(g, &x, axes, keepdims, skip_nan)?;
             quantile(g, &samples, &fractions, is_weak, &method)
         }
     };
@@ -85,15 +85,15 @@ struct Samples {
 }
 
 impl Samples {
-    fn new(g: &mut Builder, x: &Value, axes: Axes, keep: bool, skip_nan: bool) -> Result<Self> {
+    fn new(g: &mut Builder, x: &Value, axes: Axes, keepdims: bool, skip_nan: bool) -> Result<Self> {
         let axes = shapes::axes_or_all(axes, x.rank())?;
         let (reduced, kept): (Shape, Shape) = (0..x.rank()).partition(|axis| axes.contains(axis));
         let size = |axes: &[usize]| axes.iter().map(|&axis| x.shape()[axis]).fold(1, usize::saturating_mul);
-        let length = |axis| if axes.contains(&axis) { keep.then_some(1) } else { Some(x.shape()[axis]) };
+        let length = |axis| if axes.contains(&axis) { keepdims.then_some(1) } else { Some(x.shape()[axis]) };
         let rows = g.permute(x, &[&kept[..], &reduced[..]].concat())?;
         let rows = g.reshape(&rows, &[size(&kept), size(&reduced)])?;
         let count = if skip_nan && x.dtype().kind() >= Kind::Float && x.size() > 0 {
-            let numbers = pair(g, Equal, &rows, &rows)?;
+            let numbers = binary(g, Equal, &rows, &rows)?;
             let numbers = g.cast(&numbers, DType::Int64)?;
             g.reduce(Reducer::Sum, &numbers, &[false, true])?
         } else {
@@ -102,8 +102,9 @@ impl Samples {
         Ok(Self { rows, count, shape: (0..x.rank()).filter_map(length).collect(), skip_nan })
     }
 
-    /// `combine` of the elements at two matrices of positions in the sorted rows, which are clamped
-    /// to those that count. It is NaN for a row with a NaN that counts.
+    /// Picks the elements at two matrices of positions in the sorted rows, and applies `combine` to them.
+    /// Positions are clamped to the elements that count. A row that holds a NaN gives NaN, unless NaN is
+    /// skipped.
     fn combine(
         &self,
         g: &mut Builder,
@@ -111,12 +112,12 @@ impl Samples {
         combine: impl FnOnce(&mut Builder, &Value, &Value) -> Result<Value>,
     ) -> Result<Value> {
         let (rows, len, width) = (self.rows.shape()[0], self.rows.shape()[1], positions[0].shape()[1]);
-        let last = pair(g, Subtract, &self.count, 1)?;
-        let poisons = !self.skip_nan && self.rows.dtype().kind() >= Kind::Float;
-        let all: Vec<_> = positions.into_iter().chain(poisons.then_some(&last)).cloned().collect();
+        let last = binary(g, Subtract, &self.count, 1)?;
+        let propagates_nan = !self.skip_nan && self.rows.dtype().kind() >= Kind::Float;
+        let all: Vec<_> = positions.into_iter().chain(propagates_nan.then_some(&last)).cloned().collect();
         let all = g.concat(&all, 1)?;
-        let all = pair(g, Minimum, &all, &last)?;
-        let mut all = pair(g, Maximum, &all, 0)?;
+        let all = binary(g, Minimum, &all, &last)?;
+        let mut all = binary(g, Maximum, &all, 0)?;
         let mut kth = None;
         if g.reads_data() && len > SELECTED && all.size() <= SELECTED {
             all = g.keep(&all)?;
@@ -133,7 +134,7 @@ impl Samples {
         let picked = g.settle(&picked)?;
         let (a, b) = (g.slice(&picked, 1, 0..width)?, g.slice(&picked, 1, width..2 * width)?);
         let mut result = combine(g, &a, &b)?;
-        if poisons {
+        if propagates_nan {
             let greatest = g.slice(&picked, 1, 2 * width..2 * width + 1)?;
             let has_nan = is_nan(g, &greatest)?;
             result = choose(g, &has_nan, &greatest, &result)?;
@@ -153,19 +154,25 @@ impl Samples {
     }
 }
 
+/// `median(x, axis)`, for other lowerings.
+pub(super) fn median_along(g: &mut Builder, x: &Value, axes: Axes) -> Result<Value> {
+    let samples = Samples::new(g, x, axes, false, false)?;
+    median(g, &samples)
+}
+
 fn median(g: &mut Builder, samples: &Samples) -> Result<Value> {
     if samples.rows.size() == 0 {
         return samples.undefined(g);
     }
-    let (dtype, last) = (inexact_type(samples.rows.dtype()), pair(g, Subtract, &samples.count, 1)?);
-    let (low, high) = (pair(g, ShiftRight, &last, 1)?, pair(g, ShiftRight, &samples.count, 1)?);
+    let (dtype, last) = (inexact_type(samples.rows.dtype()), binary(g, Subtract, &samples.count, 1)?);
+    let (low, high) = (binary(g, ShiftRight, &last, 1)?, binary(g, ShiftRight, &samples.count, 1)?);
     let result = samples.combine(g, [&low, &high], |g, a, b| {
-        let (is_odd, two) = (pair(g, Equal, &low, &high)?, g.scalar(Scalar::Int(2), dtype.working())?);
+        let (is_odd, two) = (binary(g, Equal, &low, &high)?, g.scalar(Scalar::Int(2), dtype.working())?);
         let (a, b) = (g.cast(a, dtype.working())?, g.cast(b, dtype.working())?);
         // NumPy's sum starts from 0.0, which turns a negative zero positive.
-        let (a, b) = (pair(g, Add, &a, 0)?, choose(g, &is_odd, 0, &b)?);
-        let (sum, terms) = (pair(g, Add, &a, &b)?, choose(g, &is_odd, 1, &two)?);
-        let mean = pair(g, Divide, &sum, &terms)?;
+        let (a, b) = (binary(g, Add, &a, 0)?, choose(g, &is_odd, 0, &b)?);
+        let (sum, terms) = (binary(g, Add, &a, &b)?, choose(g, &is_odd, 1, &two)?);
+        let mean = binary(g, Divide, &sum, &terms)?;
         g.cast(&mean, dtype)
     })?;
     g.reshape(&result, &samples.shape)
@@ -182,12 +189,12 @@ fn fractions(g: &mut Builder, q: &Object, whole: usize) -> Result<(Value, bool)>
     let mut q = given.clone();
     if whole != 1 {
         q = g.cast(&q, inexact_type(q.dtype()))?;
-        q = pair(g, Divide, &q, whole)?;
+        q = binary(g, Divide, &q, whole)?;
     }
     let zero = g.scalar(Scalar::Int(0), q.dtype())?;
-    let (low, high) = (pair(g, LessEqual, &zero, &q)?, pair(g, LessEqual, &q, 1)?);
-    let inside = pair(g, And, &low, &high)?;
-    let outside = single(g, Invert, &inside)?;
+    let (low, high) = (binary(g, LessEqual, &zero, &q)?, binary(g, LessEqual, &q, 1)?);
+    let inside = binary(g, And, &low, &high)?;
+    let outside = unary(g, Invert, &inside)?;
     if let Some(q) = first_where(g, &given, &outside)? {
         bail!(InvalidArgument, "q must be from 0 to {whole}, not {q}");
     }
@@ -246,33 +253,33 @@ impl Method {
 
     /// The position of each `q` among `count` sorted elements, in the float dtype of `q`.
     fn position(self, g: &mut Builder, q: &Value, count: &Value) -> Result<Value> {
-        let last = pair(g, Subtract, count, 1)?;
-        let (linear, scaled) = (pair(g, Multiply, q, &last)?, pair(g, Multiply, q, count)?);
-        let stepped = pair(g, Subtract, &scaled, 1)?;
+        let last = binary(g, Subtract, count, 1)?;
+        let (linear, scaled) = (binary(g, Multiply, q, &last)?, binary(g, Multiply, q, count)?);
+        let stepped = binary(g, Subtract, &scaled, 1)?;
         match self {
             Self::Linear => Ok(linear),
-            Self::Lower => single(g, Floor, &linear),
-            Self::Higher => single(g, Ceil, &linear),
-            Self::Nearest => single(g, Rint, &linear),
+            Self::Lower => unary(g, Floor, &linear),
+            Self::Higher => unary(g, Ceil, &linear),
+            Self::Nearest => unary(g, Rint, &linear),
             Self::Midpoint => {
-                let (lower, higher) = (single(g, Floor, &linear)?, single(g, Ceil, &linear)?);
-                let sum = pair(g, Add, &lower, &higher)?;
-                pair(g, Multiply, &sum, 0.5)
+                let (lower, higher) = (unary(g, Floor, &linear)?, unary(g, Ceil, &linear)?);
+                let sum = binary(g, Add, &lower, &higher)?;
+                binary(g, Multiply, &sum, 0.5)
             }
             Self::AveragedInvertedCdf => Ok(stepped),
-            Self::InvertedCdf => single(g, Ceil, &stepped),
+            Self::InvertedCdf => unary(g, Ceil, &stepped),
             // A tie goes to the even observation, which has the odd position.
             Self::ClosestObservation => {
-                let position = pair(g, Subtract, &stepped, 0.5)?;
-                let (lower, parity) = (single(g, Floor, &position)?, pair(g, Remainder, &position, 2)?);
-                let (stays, higher) = (pair(g, Equal, &parity, 1)?, pair(g, Add, &lower, 1)?);
+                let position = binary(g, Subtract, &stepped, 0.5)?;
+                let (lower, parity) = (unary(g, Floor, &position)?, binary(g, Remainder, &position, 2)?);
+                let (stays, higher) = (binary(g, Equal, &parity, 1)?, binary(g, Add, &lower, 1)?);
                 choose(g, &stays, &lower, &higher)
             }
             Self::Continuous(alpha, beta) => {
-                let shift = pair(g, Multiply, q, 1.0 - alpha - beta)?;
-                let shift = pair(g, Add, &shift, alpha)?;
-                let position = pair(g, Add, &scaled, &shift)?;
-                pair(g, Subtract, &position, 1)
+                let shift = binary(g, Multiply, q, 1.0 - alpha - beta)?;
+                let shift = binary(g, Add, &shift, alpha)?;
+                let position = binary(g, Add, &scaled, &shift)?;
+                binary(g, Subtract, &position, 1)
             }
         }
     }
@@ -310,20 +317,20 @@ fn interpolate(
     method: Method,
     dtype: DType,
 ) -> Result<Value> {
-    let floor = single(g, Floor, position)?;
+    let floor = unary(g, Floor, position)?;
     let low = g.cast(&floor, DType::Int64)?;
-    let (high, mut weight) = (pair(g, Add, &low, 1)?, pair(g, Subtract, position, &floor)?);
+    let (high, mut weight) = (binary(g, Add, &low, 1)?, binary(g, Subtract, position, &floor)?);
     if method == Method::AveragedInvertedCdf {
-        let (on_step, one) = (pair(g, Equal, &weight, 0)?, g.scalar(Scalar::Int(1), weight.dtype())?);
+        let (on_step, one) = (binary(g, Equal, &weight, 0)?, g.scalar(Scalar::Int(1), weight.dtype())?);
         weight = choose(g, &on_step, 0.5, &one)?;
     }
-    let (minus, near_low) = (single(g, Negative, &weight)?, pair(g, Less, &weight, 0.5)?);
-    let rest = pair(g, Add, &minus, 1)?;
+    let (minus, near_low) = (unary(g, Negative, &weight)?, binary(g, Less, &weight, 0.5)?);
+    let rest = binary(g, Add, &minus, 1)?;
     samples.combine(g, [&low, &high], |g, a, b| {
-        let gap = pair(g, Subtract, b, a)?;
+        let gap = binary(g, Subtract, b, a)?;
         let (a, b, gap) = (g.cast(a, dtype)?, g.cast(b, dtype)?, g.cast(&gap, dtype)?);
-        let (up, down) = (pair(g, Multiply, &gap, &weight)?, pair(g, Multiply, &gap, &rest)?);
-        let (from_low, from_high) = (pair(g, Add, &a, &up)?, pair(g, Subtract, &b, &down)?);
+        let (up, down) = (binary(g, Multiply, &gap, &weight)?, binary(g, Multiply, &gap, &rest)?);
+        let (from_low, from_high) = (binary(g, Add, &a, &up)?, binary(g, Subtract, &b, &down)?);
         choose(g, &near_low, &from_low, &from_high)
     })
 }

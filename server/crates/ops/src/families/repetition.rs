@@ -28,7 +28,8 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-/// `x` with `axis` made `times` as long, by a new axis before it (`0`) or after it (`1`).
+/// Repeats `x` along `axis`. With `side` 0 the whole axis repeats, so `ab` becomes `abab`. With `side` 1 each
+/// entry does, giving `aabb`.
 fn stretch(g: &mut Builder, x: &Value, axis: usize, side: usize, times: usize) -> Result<Value> {
     let len = x.shape()[axis];
     let with = |times| replace_axis(x.shape(), axis, &if side == 0 { [times, len] } else { [len, times] });
@@ -63,7 +64,8 @@ fn repeat(g: &mut Builder, x: Value, counts: Object, axis: Option<i128>) -> Resu
     }
 }
 
-/// The index to read goes up by one wherever the copies of an entry end.
+/// Repeats each entry by its own count, as a gather. The index to read rises by one wherever the copies of an
+/// entry end: the counts `[2, 0, 1]` give the indices `[0, 0, 2]`.
 fn repeat_each(g: &mut Builder, x: &Value, counts: &Value, axis: usize) -> Result<Value> {
     let (zero, counts) = (Scalar::Int(0), g.settle(counts)?);
     let all = Reduction::new(&counts, None, false)?;

@@ -3,13 +3,11 @@
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use super::elementary::real_binary;
 use crate::Op;
-use crate::elementwise::{
-    apply, by_parts, choose, combine, float_type, pair, real_type, single, unsupported,
-};
+use crate::elementwise::{apply, binary, by_parts, choose, float_type, real_type, unary, unsupported};
 use crate::limits::Limits;
 use crate::promotion::{Operand, result_type};
+use crate::ufuncs::ufunc;
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -37,7 +35,7 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("signbit(x)", signbit)
             .summary("Where the sign bit is set, as it is in `-0.0`.")
             .example("signbit([-1, -0.0, 0, 1])"),
-        Op::new("copysign(x1, x2)", real_binary(Function::CopySign))
+        Op::new("copysign(x1, x2)", ufunc(Function::CopySign))
             .summary("The magnitude of `x1` with the sign of `x2`.")
             .example("copysign([1, -2], [-0.0, 1])"),
         Op::new("nextafter(x1, x2)", next_after)
@@ -48,7 +46,7 @@ pub(super) fn ops() -> Vec<Op> {
 
 fn to_whole(function: Function) -> impl Fn(&mut Builder, Value) -> Result<Value> {
     move |g, x| match real_type(x.dtype())?.kind() {
-        Kind::Float => single(g, function, &x),
+        Kind::Float => unary(g, function, &x),
         _ => Ok(x),
     }
 }
@@ -58,7 +56,7 @@ fn rint(g: &mut Builder, x: Operand) -> Result<Value> {
 }
 
 /// Scales, rounds and scales back, with each step rounded to the dtype as it is in NumPy.
-fn round(g: &mut Builder, x: Value, decimals: i128) -> Result<Value> {
+pub(super) fn round(g: &mut Builder, x: Value, decimals: i128) -> Result<Value> {
     let dtype = x.dtype();
     if i32::try_from(decimals).is_err() {
         bail!(InvalidArgument, "decimals is {decimals}, which does not fit int32");
@@ -77,15 +75,15 @@ fn round(g: &mut Builder, x: Value, decimals: i128) -> Result<Value> {
     };
     let floats = if dtype.is_integer() { g.cast(&x, DType::Float64)? } else { x };
     let rounded = by_parts(g, &floats, |g, part| {
-        let scaled = pair(g, there, part, scale)?;
-        let whole = single(g, Function::Rint, &scaled)?;
-        pair(g, back, &whole, scale)
+        let scaled = binary(g, there, part, scale)?;
+        let whole = unary(g, Function::Rint, &scaled)?;
+        binary(g, back, &whole, scale)
     })?;
     g.cast(&rounded, dtype)
 }
 
 fn clip(g: &mut Builder, x: Value, mut min: Option<Operand>, mut max: Option<Operand>) -> Result<Value> {
-    // A plain integer that cannot bind need not fit.
+    // A plain integer bound that lies outside the dtype's range clips nothing, so NumPy ignores it.
     if let Some((least, greatest)) = x.dtype().integer_range() {
         min.take_if(|bound| matches!(bound, Operand::Weak(Scalar::Int(n)) if *n <= least));
         max.take_if(|bound| matches!(bound, Operand::Weak(Scalar::Int(n)) if *n >= greatest));
@@ -107,18 +105,18 @@ fn clip(g: &mut Builder, x: Value, mut min: Option<Operand>, mut max: Option<Ope
 }
 
 fn sign(g: &mut Builder, x: Value) -> Result<Value> {
-    if x.dtype() == DType::Bool { Err(unsupported(DType::Bool)) } else { single(g, Function::Sign, &x) }
+    if x.dtype() == DType::Bool { Err(unsupported(DType::Bool)) } else { unary(g, Function::Sign, &x) }
 }
 
 fn signbit(g: &mut Builder, x: Value) -> Result<Value> {
     let signed = match real_type(x.dtype())?.kind() {
         Kind::Float => {
             let one = g.scalar(Scalar::Int(1), x.dtype().working())?;
-            combine(g, Function::CopySign, &one, &x)?
+            binary(g, Function::CopySign, &one, &x)?
         }
         _ => x,
     };
-    g.map_with(Function::Less, &signed, Scalar::Int(0))
+    binary(g, Function::Less, &signed, Scalar::Int(0))
 }
 
 fn next_after(g: &mut Builder, from: Operand, to: Operand) -> Result<Value> {
@@ -127,26 +125,27 @@ fn next_after(g: &mut Builder, from: Operand, to: Operand) -> Result<Value> {
     if dtype == dtype.working() {
         return Ok(next);
     }
-    // A step of `float32` rounds away in 16 bits, so `next` is right only for NaN and equal values.
-    // Elsewhere, 5/8 of the relative spacing is over half a step and under one and a half.
+    // For 16-bit floats, `next` took a `float32` step, which rounds away. So it is right only for NaN and for
+    // equal values. Elsewhere, add 5/8 of the relative spacing: that is always more than half a step and less
+    // than one and a half, so it rounds to the next float.
     let Limits { epsilon, least, greatest, .. } = Limits::of(dtype);
     let (from, to) = (from.to(g, dtype)?, to.to(g, dtype)?);
     let (from, to) = (g.cast(&from, DType::Float32)?, g.cast(&to, DType::Float32)?);
-    let size = g.map(Function::Absolute, &[&from])?;
-    let step = pair(g, Function::Multiply, &size, 0.625 * epsilon)?;
-    let step = pair(g, Function::Maximum, &step, least)?;
-    let gap = combine(g, Function::Subtract, &to, &from)?;
-    let step = combine(g, Function::CopySign, &step, &gap)?;
-    let moved = combine(g, Function::Add, &from, &step)?;
-    let is_infinite = pair(g, Function::Equal, &size, f64::INFINITY)?;
+    let size = unary(g, Function::Absolute, &from)?;
+    let step = binary(g, Function::Multiply, &size, 0.625 * epsilon)?;
+    let step = binary(g, Function::Maximum, &step, least)?;
+    let gap = binary(g, Function::Subtract, &to, &from)?;
+    let step = binary(g, Function::CopySign, &step, &gap)?;
+    let moved = binary(g, Function::Add, &from, &step)?;
+    let is_infinite = binary(g, Function::Equal, &size, f64::INFINITY)?;
     let greatest = g.scalar(Scalar::Float(greatest), DType::Float32)?;
     let moved = choose(g, &is_infinite, &greatest, &moved)?;
     // Only a step from zero changes the sign. One to zero keeps it.
-    let is_zero = pair(g, Function::Equal, &size, 0.0)?;
+    let is_zero = binary(g, Function::Equal, &size, 0.0)?;
     let side = choose(g, &is_zero, &gap, &from)?;
-    let moved = combine(g, Function::CopySign, &moved, &side)?;
+    let moved = binary(g, Function::CopySign, &moved, &side)?;
     let moved = g.cast(&moved, dtype)?;
-    let (below, above) = (combine(g, Function::Less, &from, &to)?, combine(g, Function::Less, &to, &from)?);
-    let differs = g.map(Function::Or, &[&below, &above])?;
+    let (below, above) = (binary(g, Function::Less, &from, &to)?, binary(g, Function::Less, &to, &from)?);
+    let differs = binary(g, Function::Or, &below, &above)?;
     choose(g, &differs, &moved, &next)
 }

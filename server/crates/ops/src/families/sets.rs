@@ -6,12 +6,11 @@ use arrayd_graph::Function::{Add, And, Equal, Invert, Less, Multiply, NotEqual, 
 use arrayd_graph::{Builder, Mask, Reducer, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use crate::elementwise::{is_nan, pair};
+use crate::elementwise::{binary, is_nan, unary};
 use crate::lines::{argsorted, search, sorted};
 use crate::object::Object;
-use crate::shapes;
 use crate::views::{move_axis, neighbours, zero_padded};
-use crate::{Op, Yields};
+use crate::{Op, Yields, shapes};
 
 /// Up to this many members, comparing with each is faster than a search.
 const FEW: usize = 8;
@@ -96,7 +95,8 @@ fn distinct(
     if inverse {
         let steps = g.cast(&starts, DType::Int64)?;
         let groups = g.scan(Reducer::Sum, &steps, 0)?;
-        let (groups, zeros) = (pair(g, Subtract, &groups, 1)?, g.full(Scalar::Int(0), DType::Int64, &[len])?);
+        let (groups, zeros) =
+            (binary(g, Subtract, &groups, 1)?, g.full(Scalar::Int(0), DType::Int64, &[len])?);
         let inverse = g.scatter(&zeros, &order, &groups, 0)?;
         results.push(if axis.is_some() { inverse } else { g.reshape(&inverse, x.shape())? });
     }
@@ -111,7 +111,7 @@ fn run_lengths(g: &mut Builder, starts: &Mask, len: usize) -> Result<Value> {
     let bounds = [g.flatten(&starts)?, g.iota(len as i64, 1, 1)?];
     let bounds = g.concat(&bounds, 0)?;
     let (starts, ends) = neighbours(g, &bounds)?;
-    pair(g, Subtract, &ends, &starts)
+    binary(g, Subtract, &ends, &starts)
 }
 
 /// Items in order, the indices that order them, and a flag on the first of each run of equals.
@@ -127,11 +127,11 @@ impl Groups {
         let (sorted, order) = (sorted(g, &flat)?, argsorted(g, &flat)?);
         let sorted = g.settle(&sorted)?;
         let (earlier, later) = neighbours(g, &sorted)?;
-        let mut differs = pair(g, NotEqual, &earlier, &later)?;
+        let mut differs = binary(g, NotEqual, &earlier, &later)?;
         if equal_nan && x.dtype().kind() >= Kind::Float {
             // Only NaNs follow a NaN.
-            let is_number = pair(g, Equal, &earlier, &earlier)?;
-            differs = pair(g, And, &differs, &is_number)?;
+            let is_number = binary(g, Equal, &earlier, &earlier)?;
+            differs = binary(g, And, &differs, &is_number)?;
         }
         Self::new(g, sorted, order, differs)
     }
@@ -154,8 +154,8 @@ impl Groups {
         let nans = g.flatten(&nans)?;
         let (ranks, nans) = (g.gather(&ranks, &order, 0)?, g.gather(&nans, &order, 0)?);
         let ((earlier, later), (nans, _)) = (neighbours(g, &ranks)?, neighbours(g, &nans)?);
-        let differs = pair(g, NotEqual, &earlier, &later)?;
-        let (differs, sorted) = (pair(g, Or, &differs, &nans)?, g.gather(x, &order, axis)?);
+        let differs = binary(g, NotEqual, &earlier, &later)?;
+        let (differs, sorted) = (binary(g, Or, &differs, &nans)?, g.gather(x, &order, axis)?);
         Self::new(g, sorted, order, differs)
     }
 
@@ -166,8 +166,8 @@ impl Groups {
     }
 }
 
-/// A number for each row that orders as the rows do in a dictionary. Each round replaces the
-/// elements by their ranks and joins those in pairs, which halves the columns.
+/// A rank for each row, which orders the rows lexicographically. Each round replaces the elements by their
+/// ranks and packs those in pairs, which halves the number of columns.
 fn row_ranks(g: &mut Builder, rows: &Value) -> Result<Value> {
     let (len, size, mut ranks) = (rows.shape()[0], rows.size(), rows.clone());
     if size > 1 << 31 {
@@ -180,8 +180,8 @@ fn row_ranks(g: &mut Builder, rows: &Value) -> Result<Value> {
         let padded = zero_padded(g, &places, 1, [0, columns % 2])?;
         let pairs = g.reshape(&padded, &[len, columns.div_ceil(2), 2])?;
         let (high, low) = (g.slice(&pairs, 2, 0..1)?, g.slice(&pairs, 2, 1..2)?);
-        let high = pair(g, Multiply, &high, size)?;
-        let joined = pair(g, Add, &high, &low)?;
+        let high = binary(g, Multiply, &high, size)?;
+        let joined = binary(g, Add, &high, &low)?;
         let joined = g.settle(&joined)?;
         ranks = g.reshape(&joined, &[len, columns.div_ceil(2)])?;
     }
@@ -204,7 +204,8 @@ fn isin(
             bail!(InvalidArgument, "kind must be None, \"sort\" or, for integers, \"table\", not {kind:?}")
         }
     }
-    // No dtype holds both `uint64` and a signed integer. Those are equal if their bits are, the top one clear.
+    // No dtype holds both `uint64` and a signed integer. Two such values are equal if they have the same bits
+    // and the top bit is clear.
     let promoted = x.dtype().promote(members.dtype());
     let is_mixed = are_integers && promoted.kind() == Kind::Float;
     let dtype = if is_mixed { DType::UInt64 } else { promoted.working() };
@@ -214,8 +215,8 @@ fn isin(
     if members.size() <= FEW {
         for index in 0..members.size() {
             let member = g.slice(&members, 0, index..index + 1)?;
-            let equal = pair(g, Equal, &flat, &member)?;
-            found = pair(g, Or, &found, &equal)?;
+            let equal = binary(g, Equal, &flat, &member)?;
+            found = binary(g, Or, &found, &equal)?;
         }
     } else {
         let table = sorted(g, &members)?;
@@ -223,12 +224,12 @@ fn isin(
         let (but_last, _) = neighbours(g, &table)?;
         let places = g.search(&but_last, &flat, false)?;
         let nearest = g.gather(&table, &places, 0)?;
-        found = pair(g, Equal, &flat, &nearest)?;
+        found = binary(g, Equal, &flat, &nearest)?;
     }
     if is_mixed {
-        let fits = pair(g, Less, &flat, 1 << 63)?;
-        found = pair(g, And, &found, &fits)?;
+        let fits = binary(g, Less, &flat, 1 << 63)?;
+        found = binary(g, And, &found, &fits)?;
     }
-    let found = if invert { g.map(Invert, &[&found])? } else { found };
+    let found = if invert { unary(g, Invert, &found)? } else { found };
     g.reshape(&found, x.shape())
 }

@@ -11,7 +11,8 @@ use super::norms::squared_magnitudes;
 use super::products::stacked_alike;
 use crate::argument::Argument;
 use crate::contraction::{adjoint, matrix_product, reduced};
-use crate::elementwise::{choose, combine};
+use crate::elementwise::{binary, choose};
+use crate::formula::term;
 use crate::limits::Limits;
 use crate::object::Object;
 use crate::views::with_axis;
@@ -82,7 +83,7 @@ fn matrix_power(g: &mut Builder, x: Value, n: i128) -> Result<Value> {
 }
 
 /// The default relative tolerance for the singular values of `x`, computed in `dtype`.
-fn noise(x: &Value, dtype: DType) -> Result<f64> {
+fn default_tolerance(x: &Value, dtype: DType) -> Result<f64> {
     let (rows, columns) = matrix_shape(x)?;
     Ok(rows.max(columns) as f64 * Limits::of(dtype).epsilon)
 }
@@ -92,10 +93,10 @@ fn significant(g: &mut Builder, s: &Value, tolerance: &Value, relative: bool) ->
     let mut bound = g.cast(tolerance, DType::Float64)?;
     if relative {
         let largest = reduced(g, Reducer::Max, s, &[s.rank() - 1])?;
-        bound = combine(g, Function::Multiply, &largest, &bound)?;
+        bound = (term(&largest) * &bound).value(g)?;
     }
     let bound = with_axis(g, &bound, bound.rank())?;
-    combine(g, Function::Less, &bound, s)
+    term(&bound).with(Function::Less, s).value(g)
 }
 
 fn count(g: &mut Builder, flags: &Value, dtype: DType) -> Result<Value> {
@@ -107,9 +108,9 @@ fn count(g: &mut Builder, flags: &Value, dtype: DType) -> Result<Value> {
 fn divided_back(g: &mut Builder, vh: &Value, s: &Value, kept: &Value, rows: &Value) -> Result<Value> {
     let infinite = g.scalar(Scalar::Float(f64::INFINITY), s.dtype())?;
     let (divisors, one) = (choose(g, kept, s, &infinite)?, g.scalar(Scalar::Int(1), s.dtype())?);
-    let factors = combine(g, Function::Divide, &one, &divisors)?;
+    let factors = (term(&one) / &divisors).value(g)?;
     let factors = with_axis(g, &factors, factors.rank())?;
-    let (v, scaled) = (adjoint(g, vh)?, combine(g, Function::Multiply, &factors, rows)?);
+    let (v, scaled) = (adjoint(g, vh)?, (term(&factors) * rows).value(g)?);
     let (v, scaled) = stacked_alike(g, &v, &scaled)?;
     matrix_product(g, &v, &scaled)
 }
@@ -118,7 +119,7 @@ fn pinv(g: &mut Builder, x: Value, rcond: Option<Value>, hermitian: bool, rtol: 
     let tolerance = match (rcond, rtol) {
         (Some(rcond), Object::Number(Scalar::Float(PINV_RTOL))) => rcond,
         (Some(_), _) => bail!(InvalidArgument, "takes rcond or rtol, not both"),
-        (None, Object::None) => g.scalar(Scalar::Float(noise(&x, x.dtype())?), DType::Float64)?,
+        (None, Object::None) => g.scalar(Scalar::Float(default_tolerance(&x, x.dtype())?), DType::Float64)?,
         (None, rtol) => Value::from_object(g, &rtol)?,
     };
     if matrix_shape(&x).is_ok_and(|(rows, columns)| rows * columns == 0) {
@@ -147,7 +148,7 @@ fn matrix_rank(
     }
     let x = if hermitian { mirrored(g, &x)? } else { x };
     let (s, relative) = (singular_values(g, &x)?, tol.is_none());
-    let default = g.scalar(Scalar::Float(noise(&x, s.dtype())?), DType::Float64)?;
+    let default = g.scalar(Scalar::Float(default_tolerance(&x, s.dtype())?), DType::Float64)?;
     let kept = significant(g, &s, &tol.or(rtol).unwrap_or(default), relative)?;
     count(g, &kept, DType::Int64)
 }
@@ -168,7 +169,7 @@ fn lstsq(g: &mut Builder, a: Value, b: Value, rcond: Option<f64>) -> Result<Obje
     let columns = doubled(g, &columns)?;
     // LAPACK reads a tolerance outside (0, 1) as the rounding error.
     let rcond = match rcond {
-        None => noise(&a, DType::Float64)?,
+        None => default_tolerance(&a, DType::Float64)?,
         Some(rcond) if rcond > 0.0 && rcond < 1.0 => rcond,
         Some(_) => f64::EPSILON / 2.0,
     };
@@ -179,7 +180,7 @@ fn lstsq(g: &mut Builder, a: Value, b: Value, rcond: Option<f64>) -> Result<Obje
     let x = divided_back(g, &vh, &s, &kept, &projected)?;
     let residuals = if m > n && g.item(&rank)? == Scalar::Int(n as i128) {
         let fitted = matrix_product(g, &a, &x)?;
-        let errors = g.map(Function::Subtract, &[&columns, &fitted])?;
+        let errors = binary(g, Function::Subtract, &columns, &fitted)?;
         let squares = squared_magnitudes(g, &errors)?;
         reduced(g, Reducer::Sum, &squares, &[0])?
     } else {

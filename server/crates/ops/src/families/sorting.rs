@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
+use crate::elementwise::binary;
 use crate::lines::{self, Kth, arrange};
 use crate::object::Object;
 use crate::selection::position;
-use crate::shapes;
 use crate::views::swap_last;
-use crate::{Op, Yields};
+use crate::{Op, Yields, shapes};
 
 type Name = Option<Arc<str>>;
 
@@ -89,7 +89,8 @@ fn along(
     swap_last(g, &lines, axis)
 }
 
-/// As [`arrange`], in either direction. Reversing both before and after leaves ties in their order.
+/// As [`arrange`], ascending or descending. A descending sort reverses its input and its result, which leaves
+/// equal elements in their original order.
 fn directed(g: &mut Builder, x: &Value, indices: bool, descending: bool, kth: Kth) -> Result<Value> {
     if !descending {
         return arrange(g, x, indices, kth);
@@ -102,7 +103,7 @@ fn directed(g: &mut Builder, x: &Value, indices: bool, descending: bool, kth: Kt
         return Ok(result);
     }
     let last = g.full(Scalar::Int(x.shape()[axis] as i128 - 1), DType::Int64, x.shape())?;
-    g.map(Function::Subtract, &[&last, &result])
+    binary(g, Function::Subtract, &last, &result)
 }
 
 fn partition(g: &mut Builder, x: &Value, kth: &Value, indices: bool) -> Result<Value> {

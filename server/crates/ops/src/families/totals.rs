@@ -6,19 +6,24 @@ use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail};
 
 use super::padding::pad_with_constants;
+use crate::Op;
+use crate::elementwise::binary;
 use crate::object::Object;
+use crate::op::FindOp;
 use crate::reduction::{Axes, Chosen, Nan, Reduction, Total};
 use crate::shapes::{self, axis_or_flattened, replace_axis};
-use crate::{Op, find_op};
 
-pub(super) fn ops() -> Vec<Op> {
+pub(super) fn ops(find_op: FindOp) -> Vec<Op> {
     use Nan::{Counts, Skipped};
     use Total::{Product, Sum};
     let truth = |total: Total| {
-        move |g: &mut Builder, x: Value, axes: Axes, keep: bool, chosen: Chosen| {
-            let reduction = Reduction::new(&x, axes, keep)?.only(g, &x, chosen, Counts)?;
+        move |g: &mut Builder, x: Value, axes: Axes, keepdims: bool, chosen: Chosen| {
+            let reduction = Reduction::new(&x, axes, keepdims)?.only(g, &x, chosen, Counts)?;
             total_of(g, total, &reduction, &x, DType::Bool, None)
         }
+    };
+    let reduce_blocks = move |g: &mut Builder, x: Value, block: Object, func: Arc<str>, fill: Value| {
+        block_reduce(g, x, block, &func, find_op(&func)?, fill)
     };
     vec![
         Op::new("sum(x|a, axis=None, dtype=None, *, keepdims=False, initial=None, where=True)", total(Sum, Counts))
@@ -60,7 +65,7 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("nancumprod(x|a, axis=None, dtype=None)", flat_cumulative(Product, Skipped))
             .summary("As `cumprod`, with NaN taken as one.")
             .example("nancumprod([2, nan, 3])"),
-        Op::new("block_reduce(x|image, block|block_size=2, func=\"sum\", cval=0)", block_reduce)
+        Op::new("block_reduce(x|image, block|block_size=2, func=\"sum\", cval=0)", reduce_blocks)
             .summary(
                 "Each block of `x` reduced to one element by the reduction that `func` names, as in scikit-image. `block` is \
                  one length for all axes or one for each, and blocks that stick out are filled with `cval`.",
@@ -73,8 +78,8 @@ fn total(
     total: Total,
     nan: Nan,
 ) -> impl Fn(&mut Builder, Value, Axes, Option<DType>, bool, Option<Scalar>, Chosen) -> Result<Value> {
-    move |g, x, axes, dtype, keep, initial, chosen| {
-        let reduction = Reduction::new(&x, axes, keep)?.only(g, &x, chosen, nan)?;
+    move |g, x, axes, dtype, keepdims, initial, chosen| {
+        let reduction = Reduction::new(&x, axes, keepdims)?.only(g, &x, chosen, nan)?;
         total_of(g, total, &reduction, &x, dtype.unwrap_or(Total::dtype(&x)), initial)
     }
 }
@@ -99,13 +104,13 @@ fn total_of(
         };
         let initial = g.full(initial, dtype, result.shape())?;
         let initial = g.cast(&initial, result.dtype())?;
-        result = g.map(function, &[&initial, &result])?;
+        result = binary(g, function, &initial, &result)?;
     }
     reduction.finish(g, &result, dtype)
 }
 
-fn count_nonzero(g: &mut Builder, x: Value, axes: Axes, keep: bool) -> Result<Value> {
-    let mut reduction = Reduction::new(&x, axes, keep)?;
+fn count_nonzero(g: &mut Builder, x: Value, axes: Axes, keepdims: bool) -> Result<Value> {
+    let mut reduction = Reduction::new(&x, axes, keepdims)?;
     reduction.chosen = Some(g.cast(&x, DType::Bool)?);
     let count = reduction.count(g)?;
     reduction.finish(g, &count, DType::Int64)
@@ -154,8 +159,14 @@ fn running(
     Ok((g.cast(&totals, dtype)?, axis))
 }
 
-fn block_reduce(g: &mut Builder, x: Value, block: Object, func: Arc<str>, fill: Value) -> Result<Object> {
-    let op = find_op(&func)?;
+fn block_reduce(
+    g: &mut Builder,
+    x: Value,
+    block: Object,
+    func: &str,
+    op: &Op,
+    fill: Value,
+) -> Result<Object> {
     let takes_axis = op.params.get(1).is_some_and(|param| param.name == "axis");
     if !takes_axis || !op.params.iter().any(|param| param.name == "keepdims") {
         bail!(InvalidArgument, "func must name a reduction such as \"mean\", and {func:?} is none");

@@ -1,0 +1,143 @@
+//! One op: its signature, its documentation, and the function that lowers it.
+
+use std::borrow::Cow;
+
+use arrayd_graph::Builder;
+use arrayd_tensor::Result;
+
+use crate::argument::{Argument, named_argument};
+use crate::object::Object;
+use crate::signature::{self, Param};
+
+/// Finds the op that a program names.
+pub(crate) type FindOp = fn(&str) -> Result<&'static Op>;
+
+type Lower = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
+
+/// What an op gives when it is called with tensors, which a lazy client must know without asking.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Yields {
+    /// One tensor.
+    Tensor,
+    /// A tensor for each of the op's fields.
+    Tuple,
+    /// One tensor or a tuple of them, as its arguments decide.
+    Tensors,
+    /// A plain number, or a tuple of those and dtypes.
+    Plain,
+    /// A dtype.
+    Dtype,
+    /// Nothing.
+    Nothing,
+}
+
+impl Yields {
+    /// Its name in the catalogue.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Tensor => "tensor",
+            Self::Tuple => "tuple",
+            Self::Tensors => "tensors",
+            Self::Plain => "plain",
+            Self::Dtype => "dtype",
+            Self::Nothing => "nothing",
+        }
+    }
+}
+
+/// An op in the catalogue.
+pub struct Op {
+    /// The Array API standard's name for it, where the standard has one.
+    pub name: &'static str,
+    /// NumPy's other names for it.
+    pub aliases: Vec<&'static str>,
+    /// The heading that it stands under.
+    pub family: &'static str,
+    /// What it does.
+    pub summary: &'static str,
+    /// Its parameters, in positional order.
+    pub params: Vec<Param>,
+    /// A program that uses it, and needs no inputs.
+    pub example: &'static str,
+    /// What it gives.
+    pub yields: Yields,
+    /// The names of the items, where that is a tuple which has some.
+    pub fields: &'static [&'static str],
+    lower: Lower,
+}
+
+impl Op {
+    /// An op with a header such as `concat|concatenate(arrays, axis=0)`. The lowering takes a
+    /// builder and then one [`Argument`] for each parameter.
+    pub(crate) fn new<Args, F: Lowering<Args>>(header: &'static str, lowering: F) -> Self {
+        let (names, params) = header[..header.len() - 1].split_once('(').expect("a header has parameters");
+        let (mut aliases, params) = (names.split('|').collect::<Vec<_>>(), signature::parse(params));
+        assert_eq!(params.len(), F::ARITY, "{header} does not match its lowering");
+        let lower = Box::new(move |g: &mut Builder, params: &[Param], args: &[Object]| {
+            lowering.call(g, params, args)
+        });
+        let (name, yields) = (aliases.remove(0), Yields::Tensor);
+        Self { name, aliases, family: "", summary: "", params, example: "", yields, fields: &[], lower }
+    }
+
+    pub(crate) fn in_family(self, family: &'static str) -> Self {
+        Self { family, ..self }
+    }
+
+    pub(crate) fn summary(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    pub(crate) fn example(self, example: &'static str) -> Self {
+        Self { example, ..self }
+    }
+
+    pub(crate) fn yields(self, yields: Yields, fields: &'static [&'static str]) -> Self {
+        Self { yields, fields, ..self }
+    }
+
+    /// Lowers a call with one object for each of the first parameters. The rest take their defaults.
+    pub(crate) fn call(&self, g: &mut Builder, args: &[Object]) -> Result<Object> {
+        let mut args = Cow::Borrowed(args);
+        for param in self.params.iter().skip(args.len()) {
+            args.to_mut().push(param.default_object(g)?);
+        }
+        (self.lower)(g, &self.params, &args)
+    }
+}
+
+/// A function that can be called with objects, each converted to the type that it declares.
+pub(crate) trait Lowering<Args>: Send + Sync + 'static {
+    const ARITY: usize;
+
+    fn call(&self, g: &mut Builder, params: &[Param], args: &[Object]) -> Result<Object>;
+}
+
+macro_rules! lowerings {
+    ($($arity:literal: $($index:literal $arg:ident)+;)+) => {$(
+        impl<Function, Output: Into<Object>, $($arg: Argument),+> Lowering<($($arg,)+)> for Function
+        where
+            Function: Fn(&mut Builder, $($arg),+) -> Result<Output> + Send + Sync + 'static,
+        {
+            const ARITY: usize = $arity;
+
+            #[allow(non_snake_case)]
+            fn call(&self, g: &mut Builder, params: &[Param], args: &[Object]) -> Result<Object> {
+                $(let $arg = named_argument::<$arg>(g, params[$index].name, &args[$index])?;)+
+                self(g, $($arg),+).map(Into::into)
+            }
+        }
+    )+};
+}
+
+lowerings! {
+    1: 0 A;
+    2: 0 A 1 B;
+    3: 0 A 1 B 2 C;
+    4: 0 A 1 B 2 C 3 D;
+    5: 0 A 1 B 2 C 3 D 4 E;
+    6: 0 A 1 B 2 C 3 D 4 E 5 F;
+    7: 0 A 1 B 2 C 3 D 4 E 5 F 6 G;
+    8: 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H;
+    9: 0 A 1 B 2 C 3 D 4 E 5 F 6 G 7 H 8 I;
+}
