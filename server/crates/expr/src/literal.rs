@@ -39,7 +39,7 @@ fn values(items: Vec<Expr>) -> Result<Vec<Arg>> {
     Ok(values)
 }
 
-/// The formulas that only spell a number: `+1`, `-inf` and `1 + 2j`.
+/// The value of a formula that only spells a number, such as `+1`, `-inf` or `1 + 2j`.
 fn signed_number(terms: Vec<Term>, position: Position) -> Result<Scalar> {
     let number = |expr| match value(expr)? {
         Arg::Number(number) => Ok(number),

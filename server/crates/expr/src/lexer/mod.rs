@@ -3,15 +3,15 @@
 mod cursor;
 mod number;
 mod string;
+mod token;
 mod unsupported;
-
-use std::fmt;
 
 use arrayd_request::MAX_TEXT;
 use arrayd_tensor::{ByteCount, Cancel, Position, Result, Scalar, error};
 use unicode_ident::{is_xid_continue, is_xid_start};
 
 use self::cursor::Cursor;
+pub use self::token::Token;
 
 /// The deepest that brackets may nest. Only brackets make the later stages recurse, so this
 /// bounds their stacks.
@@ -19,49 +19,18 @@ const MAX_NESTING: usize = 200;
 
 const TOKENS_PER_CHECK: usize = 4096;
 
-/// Each symbol comes before those that it starts with.
+/// Python's symbols. Each comes before its own prefixes, so that the first match is the longest.
 const SYMBOLS: &[&str] = &[
     ",", "(", ")", "[", "]", ";", "~", "...", ".", ":=", ":", "==", "=", "!=", "+=", "+", "-=", "-", "**=",
     "**", "*=", "*", "//=", "//", "/=", "/", "%=", "%", "@=", "@", "&=", "&", "|=", "|", "^=", "^", "<<=",
     "<<", "<=", "<", ">>=", ">>", ">=", ">",
 ];
 
-/// The smallest piece of a program.
-#[derive(Debug, PartialEq)]
-pub enum Token<'a> {
-    Name(&'a str),
-    /// An integer, which has no sign yet.
-    Integer(u128),
-    /// Any other number, or a boolean.
-    Number(Scalar),
-    Str(String),
-    None,
-    Symbol(&'static str),
-    /// The end of a line that holds a statement and leaves no bracket open.
-    Newline,
-    End,
-}
-
-impl fmt::Display for Token<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => write!(f, "the name {name:?}"),
-            Self::Integer(value) => write!(f, "`{value}`"),
-            Self::Number(value) => write!(f, "`{value}`"),
-            Self::Str(_) => f.write_str("a string"),
-            Self::None => f.write_str("`None`"),
-            Self::Symbol(symbol) => write!(f, "`{symbol}`"),
-            Self::Newline => f.write_str("the end of the line"),
-            Self::End => f.write_str("the end of the text"),
-        }
-    }
-}
-
 /// Yields the tokens of a text one at a time.
 pub struct Lexer<'a> {
     cursor: Cursor<'a>,
     open_brackets: Vec<(&'static str, Position)>,
-    /// That of the first statement. There are no blocks, so every other must have the same.
+    /// The indentation of the first statement. There are no blocks, so every other must have the same.
     indentation: Option<&'a str>,
     at_line_start: bool,
     tokens: usize,

@@ -3,8 +3,8 @@
 use arrayd_tensor::{Position, Result, Scalar};
 use unicode_ident::is_xid_continue;
 
-use super::Token;
 use super::cursor::Cursor;
+use super::token::Token;
 use crate::syntax::past_128_bits;
 
 const RADIXES: [(&str, u32); 6] = [("0x", 16), ("0X", 16), ("0o", 8), ("0O", 8), ("0b", 2), ("0B", 2)];

@@ -24,7 +24,7 @@ const ATTRIBUTES: [(&str, &str); 8] = [
 
 type Suffixes<'a> = Peekable<vec::IntoIter<Suffix<'a>>>;
 
-/// What a chain has come to so far.
+/// The part of a chain such as `np.linalg.inv(x).T` that has been lowered so far.
 enum Link<'a> {
     Value(Arg),
     /// A bare name that is called. Variables are never functions, so they do not shadow it.
@@ -188,7 +188,7 @@ impl<'a> Lowering<'a> {
     fn builtin(&mut self, name: &str, call: Call, position: Position) -> Result<Arg> {
         match (name, call.args.len(), call.kwargs.is_empty()) {
             ("int" | "float" | "bool" | "complex", ..) => self.step(name, call, position),
-            // Python's keeps a weak number weak, but only NumPy's takes a list.
+            // Python's `abs` leaves a weak number weak, but only NumPy's takes a list.
             ("abs", 1, true) if !matches!(call.args[0], Arg::List(_)) => {
                 self.operator(Operator { symbol: "abs", position }, call.args)
             }

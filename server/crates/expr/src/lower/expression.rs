@@ -71,7 +71,8 @@ impl<'a> Lowering<'a> {
         let position = key.position;
         let Form::Tuple(keys) = key.form else { return self.expressions(vec![key]) };
         let keys = self.expressions(keys)?;
-        // Those ops spread a sole key that is a tuple, but `x[t,]` means the sequence `t` as one key.
+        // `getitem` and `setitem` spread a sole tuple into several keys. In `x[t,]` the sequence `t` is one
+        // key, so it is wrapped in a tuple.
         if let [Arg::Ref(_)] = keys[..] { self.tuple(keys, position).map(|key| vec![key]) } else { Ok(keys) }
     }
 }

@@ -25,7 +25,8 @@ const STEPS_PER_CHECK: usize = 1024;
 /// at a time.
 pub fn program<'a>(text: &'a str, inputs: &[&'a str], cancel: &'a Cancel) -> Result<Vec<Step>> {
     let mut parser = Parser::new(text, cancel)?;
-    // Naming every statement's value takes steps, which only a program that asks for one should pay.
+    // Binding every statement's value to `__last__` takes extra steps, so it is done only for a program that
+    // mentions that name.
     let earlier = text.contains(PREVIOUS).then_some(PREVIOUS);
     let variables = inputs.iter().copied().collect();
     let mut lowering =
@@ -76,7 +77,7 @@ impl Lowering<'_> {
     }
 }
 
-/// Passes on a list or a slice, unless it nests deeper than an argument may.
+/// Returns a list or a slice as it is, or refuses it if it nests deeper than an argument may.
 pub fn within_depth(arg: Arg, position: Position) -> Result<Arg> {
     if depth(&arg) > MAX_ARG_DEPTH {
         return Err(error!(TooLarge, "lists nest past the limit of {MAX_ARG_DEPTH}").at(position));

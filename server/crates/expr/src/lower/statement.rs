@@ -6,11 +6,12 @@ use arrayd_tensor::{Position, Result, Scalar};
 use super::{Lowering, PREVIOUS, RESULT};
 use crate::syntax::{Expr, Operator, Place, Statement, Target};
 
-/// Every step holds a copy of its statement's name, and errors show no more bytes than this.
+/// The most bytes of a statement's name that errors show. Every step holds a copy of that name.
 const MAX_LABEL: usize = 128;
 
 impl<'a> Lowering<'a> {
-    /// Lowers a statement. If its value is `wanted` under a name, it becomes that of the last step.
+    /// Lowers a statement. If a name is `wanted` for its value, the last step yields that value under that
+    /// name.
     pub(super) fn statement(&mut self, statement: Statement<'a>, wanted: Option<&'a str>) -> Result<()> {
         let label = match &statement {
             Statement::Expression(_) => RESULT,
@@ -93,7 +94,8 @@ impl<'a> Lowering<'a> {
         self.bind(name, changed, position)
     }
 
-    /// Makes `value` that of the last step, and `name` its id. No step may refer to it yet.
+    /// Makes sure that the last step yields `value`, and gives that step the id `name`. No other step may
+    /// refer to its old id.
     pub(super) fn bind(&mut self, name: &'a str, value: Arg, position: Position) -> Result<()> {
         let is_unnamed_last = matches!(
             (&value, self.steps.last()),

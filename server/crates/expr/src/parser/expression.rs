@@ -38,16 +38,16 @@ impl Precedence {
     }
 }
 
-/// Reorders operands and operators from infix to postfix.
+/// The state of the shunting-yard algorithm, which reorders operands and operators from infix to postfix.
 #[derive(Default)]
-struct Yard<'a> {
+struct ShuntingYard<'a> {
     terms: Vec<Term<'a>>,
     waiting: Vec<(Operator, Precedence)>,
 }
 
-impl<'a> Yard<'a> {
+impl<'a> ShuntingYard<'a> {
     fn binary(&mut self, operator: Operator, precedence: Precedence) -> Result<()> {
-        // `**` groups to the right, and nothing binds tighter, so it releases no operator.
+        // `**` groups to the right, and nothing binds tighter, so it pops no operator from the stack.
         while precedence != Precedence::Power
             && let Some((earlier, its_precedence)) = self.waiting.pop_if(|waiting| waiting.1 >= precedence)
         {
@@ -90,7 +90,7 @@ impl<'a> Yard<'a> {
 }
 
 impl<'a> Parser<'a> {
-    /// One `item`, or the tuple of those that commas follow or separate.
+    /// Parses `item`s that are separated by commas, as a tuple. A single one without a comma is itself.
     pub(super) fn commas(&mut self, item: fn(&mut Self) -> Result<Expr<'a>>) -> Result<Expr<'a>> {
         let position = self.position;
         let first = item(self)?;
@@ -110,7 +110,7 @@ impl<'a> Parser<'a> {
 
     pub(super) fn expression(&mut self) -> Result<Expr<'a>> {
         let position = self.position;
-        let mut yard = Yard::default();
+        let mut yard = ShuntingYard::default();
         loop {
             while let "+" | "-" | "~" = self.symbol() {
                 yard.waiting.push((self.operator()?, Precedence::Unary));
@@ -270,7 +270,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// Without its spare room, which for the many short lists of a long program would be most of the tree.
+/// Shrinks `items` to fit. In a long program with many short lists, spare capacity would be most of the tree.
 fn fitted<T>(mut items: Vec<T>) -> Vec<T> {
     items.shrink_to_fit();
     items

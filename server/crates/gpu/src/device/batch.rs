@@ -1,4 +1,5 @@
-//! One request's work for the queue. It is submitted in batches, and runs one batch ahead of the device.
+//! Records one request's GPU work, and submits it in batches. At most one batch is queued behind the one that
+//! the device is running.
 
 use std::collections::VecDeque;
 use std::num::NonZeroU64;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use arrayd_tensor::{ByteCount, Cancel, Result, bail, poison};
 
 use super::memory::Shortage;
-use super::pipelines::Pipeline;
+use super::pipeline_cache::Pipeline;
 use super::{Array, Device, PARAMS_BYTES, Submission};
 use crate::shader::{Binding, Shader};
 
@@ -27,8 +28,9 @@ pub(crate) struct Batch {
     pub(super) cancel: Cancel,
     /// The bytes that wait in wgpu's staging memory for the next submission.
     pub(super) uploaded: usize,
-    /// A buffer of this many bytes or more is not held whole.
-    pub(super) least_sent: usize,
+    /// A host buffer of this many bytes or more is not copied to the device whole. Each tile uploads its
+    /// part.
+    pub(super) least_uploaded_by_tile: usize,
     recording: Option<Recording>,
     latest: Option<Submission>,
     /// The most recently used comes first.
@@ -40,7 +42,8 @@ struct Recording {
     encoder: wgpu::CommandEncoder,
     params: Vec<u8>,
     dispatches: usize,
-    /// Kept from the pool until the work on them is queued, so that no later owner's comes first.
+    /// The arrays that the recorded work uses. Holding them until it is submitted stops the pool from giving
+    /// their buffers to another request, whose work could be queued first.
     arrays: Vec<Array>,
 }
 
@@ -50,14 +53,15 @@ impl Batch {
             device: device.clone(),
             cancel: cancel.clone(),
             uploaded: 0,
-            least_sent: usize::MAX,
+            least_uploaded_by_tile: usize::MAX,
             recording: None,
             latest: None,
             pipelines: VecDeque::new(),
         }
     }
 
-    /// An array of `len` bytes, for which idle copies of the host's buffers make way, and then pipelines.
+    /// Allocates an array of `len` bytes. If memory is short, this evicts idle device copies of host buffers,
+    /// and then idle pipelines.
     pub fn alloc(&mut self, len: usize) -> Result<Array> {
         let (limit, mut has_waited) = (self.device.limits.memory, false);
         let shortage = loop {
@@ -141,8 +145,8 @@ impl Batch {
         Ok(())
     }
 
-    /// Submits what there is, and waits for the submission before it. So a long request neither
-    /// fills the queue ahead of others, nor leaves much behind when it is cancelled.
+    /// Submits the recorded work, and waits for the previous submission. So a long request neither fills the
+    /// queue ahead of others, nor leaves much work behind when it is cancelled.
     pub fn submit(&mut self) -> Result<()> {
         self.cancel.check()?;
         let submission = match self.recording.take() {

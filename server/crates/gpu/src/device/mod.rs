@@ -1,7 +1,9 @@
-//! One opening of the adapter: its queue, its memory, and the watch for its loss.
+//! An open GPU device: its queue, its memory, and the detection of its loss.
 
+pub(crate) mod array;
 mod batch;
 mod memory;
+mod pipeline_cache;
 mod pipelines;
 mod progress;
 mod residents;
@@ -17,8 +19,8 @@ use parking_lot::{Mutex, RwLock};
 use pollster::block_on;
 use wgpu::{BufferUsages, ErrorFilter, PollType, SubmissionIndex};
 
+pub(crate) use array::{Array, Strided};
 pub(crate) use batch::Batch;
-pub(crate) use memory::{Array, Strided};
 
 use crate::adapter::{FLOAT64, Limits};
 use crate::simulation::{Fault, Simulation};
@@ -26,8 +28,8 @@ use crate::simulation::{Fault, Simulation};
 /// The parameters of all the dispatches in one submission fit in this many bytes.
 const PARAMS_BYTES: usize = 64 << 10;
 
-/// How long a wait lasts between looks at the cancel token.
-const PATIENCE: Duration = Duration::from_millis(50);
+/// How long a wait blocks before it checks for cancellation.
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 
 /// Work that has been queued.
 struct Submission {
@@ -39,20 +41,22 @@ pub(crate) struct Device {
     pub limits: Limits,
     raw: wgpu::Device,
     queue: wgpu::Queue,
-    /// Every submission rewrites it, which is sound because the queue runs them in turn.
+    /// The uniform buffer for the parameters of dispatches. Every submission rewrites it, which is safe
+    /// because the queue runs submissions in order.
     params: wgpu::Buffer,
-    /// The number of the last submission. It is locked from writing `params` until the submission
-    /// that reads them. Uploads share the lock, so that none comes after a submission's number.
+    /// The number of the last submission. A submission holds the write lock from writing `params` until it is
+    /// queued. Uploads hold the read lock, so that none slips in after a submission's number is written.
     submitted: RwLock<u32>,
     progress: progress::Progress,
     lost: Arc<AtomicBool>,
-    pool: Arc<memory::Pool>,
-    pipelines: pipelines::Pipelines,
+    pool: Arc<array::Pool>,
+    pipelines: pipeline_cache::Pipelines,
     /// Idle buffers for reading back.
     staging: Mutex<Vec<wgpu::Buffer>>,
     /// The host's buffers that have a copy here.
     residents: Mutex<Vec<WeakBuffer>>,
-    /// Each request holds a clone while it computes. What the others hold can be evicted.
+    /// Each request holds a clone while it computes, so the count tells whether any other request might free
+    /// some memory.
     busy: Arc<()>,
     simulation: Arc<Simulation>,
 }
@@ -122,7 +126,8 @@ impl Device {
         self.submit(&[], self.encoder_without_kernels())
     }
 
-    /// Submits commands, whose one pass [`progress`] has ended, after all pending uploads.
+    /// Submits `encoder`, after all pending uploads. Its one compute pass must have been ended by
+    /// [`Progress::end_pass`](progress::Progress::end_pass).
     fn submit(&self, params: &[u8], encoder: wgpu::CommandEncoder) -> Result<Submission> {
         let commands = encoder.finish();
         let mut number = self.submitted.write();
@@ -145,7 +150,7 @@ impl Device {
     fn wait(&self, submission: &Submission, cancel: &Cancel) -> Result<()> {
         while !self.poll(PollType::Wait {
             submission_index: Some(submission.index.clone()),
-            timeout: Some(PATIENCE),
+            timeout: Some(POLL_PERIOD),
         })? {
             cancel.check()?;
         }
@@ -161,7 +166,8 @@ impl Device {
         self.check().map(|()| matches!(polled, Ok(Ok(_))))
     }
 
-    /// What `create` makes, or the error of this kind that it causes.
+    /// Runs `create`, and returns any error of this `kind` that it causes. Without this, wgpu would report it
+    /// as an uncaptured error.
     fn catching<T>(&self, kind: ErrorFilter, create: impl FnOnce() -> T) -> Result<T, wgpu::Error> {
         let scope = self.raw.push_error_scope(kind);
         let created = create();

@@ -1,16 +1,14 @@
-//! Compiled shaders, kept by their text, which holds their structure and none of their shapes.
-//! They count against the device's memory, and the least recently used are dropped.
+//! Compiles a shader into a pipeline, unless that is cached, and estimates the memory that it takes.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_tensor::{Result, error};
-use parking_lot::Mutex;
 use pollster::block_on;
 use wgpu::{BufferBindingType, ErrorFilter};
 
 use super::Device;
+use super::pipeline_cache::{Entry, Pipeline};
 use crate::shader::{Binding, LIBRARY, inlined_len};
 
 /// No API tells what a pipeline takes, so it is estimated: this much for each, and this much for each
@@ -18,55 +16,11 @@ use crate::shader::{Binding, LIBRARY, inlined_len};
 const BYTES_EACH: usize = 512 << 10;
 const BYTES_PER_CHARACTER: usize = 80;
 
-/// A card's driver is taken to keep only the machine code, at this share of the estimate.
+/// A hardware driver is assumed to store only the machine code, so the estimate is divided by this.
 const CARD_SHARE: usize = 8;
-
-/// This much is kept beside the limit, so that a full device does not compile for every request.
-const UNCHARGED: usize = 16 << 20;
 
 /// Pipelines take at most half of the limit, and no more than this.
 const MOST_BYTES: usize = 1 << 30;
-
-pub(super) struct Pipeline {
-    pub raw: wgpu::ComputePipeline,
-    pub layout: wgpu::BindGroupLayout,
-}
-
-struct Entry {
-    pipeline: Arc<Pipeline>,
-    bytes: usize,
-    used: Instant,
-}
-
-impl Entry {
-    /// Whether no request holds it. Dropping one that is held would free nothing.
-    fn is_idle(&self) -> bool {
-        Arc::strong_count(&self.pipeline) == 1
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Pipelines(Mutex<HashMap<String, Entry>>);
-
-impl Pipelines {
-    /// The bytes that count against the device's limit.
-    pub fn charged(&self) -> usize {
-        let cache = self.0.lock();
-        let idle = cache.values().filter(|entry| entry.is_idle());
-        idle.map(|entry| entry.bytes).fold(0, usize::saturating_add).saturating_sub(UNCHARGED)
-    }
-
-    /// Drops the least recently used idle one. Returns false if none is charged.
-    pub fn shrink(&self) -> bool {
-        if self.charged() == 0 {
-            return false;
-        }
-        let mut cache = self.0.lock();
-        let oldest = cache.values().filter(|entry| entry.is_idle()).map(|entry| entry.used).min();
-        cache.retain(|_, entry| Some(entry.used) != oldest);
-        true
-    }
-}
 
 impl Device {
     pub(super) fn pipeline(&self, text: String, bindings: &[Binding]) -> Result<Arc<Pipeline>> {
@@ -81,7 +35,8 @@ impl Device {
         let create =
             || self.catching(ErrorFilter::Validation, || self.create(&self.module(linked), bindings));
         let pipeline = Arc::new(self.catching(ErrorFilter::Internal, create).flatten().map_err(|cause| {
-            // Nothing compiles on a lost device, and only a submission tells.
+            // Compiling also fails on a lost device, which only a submission reveals. If that is the cause,
+            // report the loss.
             let failure = error!(Internal, "a shader does not compile: {cause}");
             self.flush().err().unwrap_or(failure)
         })?);
@@ -91,8 +46,8 @@ impl Device {
         Ok(pipeline)
     }
 
-    /// Brings the pipelines that requests have let go of within the limits. To make room for them,
-    /// idle buffers go first, then copies of the host's buffers, and then older pipelines.
+    /// Brings the idle pipelines within their limit, and the device within its own. For the latter it frees
+    /// idle buffers first, then device copies of host buffers, and then the oldest pipelines.
     fn make_room_for_pipelines(&self) {
         let most = (self.limits.memory / 2).min(MOST_BYTES);
         while self.pipelines.charged() > most && self.pipelines.shrink() {}

@@ -1,11 +1,11 @@
-//! Proves that the device has run all that was submitted.
+//! Detects work that the driver has dropped without reporting an error.
 //!
-//! A driver may drop a submission, as Metal does when its watchdog fires, and wgpu then reports
-//! success. Buffers are pooled, so a read-back would give the bytes of an earlier request.
+//! A driver may drop a submission, as Metal does when its watchdog fires, and wgpu then reports success.
+//! Buffers are pooled, so a read-back would give the bytes of an earlier request.
 //!
-//! So submissions are numbered. The last upload of each writes its number to the device, and its last
-//! kernel records that number as completed if the one before it is. Once uploads or kernels have
-//! been dropped, the record stands still for good. Each read-back fetches the record after its data.
+//! So submissions are numbered. The last upload of each writes its number `n` to the device, and its last
+//! kernel sets `completed` to `n` if that was `n - 1`. Once any upload or kernel has been dropped,
+//! `completed` never advances again. Each read-back fetches `completed` after its data, and checks it.
 
 use wgpu::{BufferUsages, CommandEncoder, ComputePass};
 
@@ -59,7 +59,7 @@ impl Progress {
         queue.write_buffer(&self.buffer, 0, &number.to_le_bytes());
     }
 
-    /// Ends the one pass that each submission has with the kernel that records it.
+    /// Ends a submission's one compute pass, with the kernel that marks the submission as completed.
     pub fn end_pass(&self, mut pass: ComputePass<'_>) {
         pass.set_pipeline(&self.pipeline);
         pass.set_bind_group(0, &self.bindings, &[]);

@@ -1,5 +1,7 @@
-//! The device's copies of the host's buffers. A copy lasts as long as its buffer, or until its room
-//! is needed. A result that is still on the device is the same thing with a deferred buffer.
+//! Device copies of host buffers. A copy lasts as long as its host buffer, or until its memory is needed.
+//!
+//! A result that is still on the device is a device copy too. Its host buffer is *deferred*: it is filled
+//! only when something reads it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -10,21 +12,21 @@ use parking_lot::Mutex;
 
 use super::{Array, Batch, Device, Strided, lose};
 
-/// A buffer's copy, and when that was last used.
+/// A host buffer's copy on the device, and when that was last used.
 #[derive(Default)]
-struct Twin(Mutex<Option<(Array, Instant)>>);
+struct DeviceCopy(Mutex<Option<(Array, Instant)>>);
 
 impl Device {
     /// The copy of `buffer`, if there is one.
     pub fn copy_of(&self, buffer: &Buffer) -> Option<Array> {
-        let mut twin = buffer.device_copy::<Twin>().0.lock();
-        let (array, used) = twin.as_mut().filter(|(array, _)| array.is_on(self))?;
+        let mut copy = buffer.device_copy::<DeviceCopy>().0.lock();
+        let (array, used) = copy.as_mut().filter(|(array, _)| array.is_from(&self.pool))?;
         *used = Instant::now();
         Some(array.clone())
     }
 
-    fn pair(&self, buffer: &Buffer, array: Array) {
-        *buffer.device_copy::<Twin>().0.lock() = Some((array, Instant::now()));
+    fn attach_copy(&self, buffer: &Buffer, array: Array) {
+        *buffer.device_copy::<DeviceCopy>().0.lock() = Some((array, Instant::now()));
         let mut residents = self.residents.lock();
         if residents.len() == residents.capacity() {
             residents.retain(WeakBuffer::is_alive);
@@ -39,10 +41,11 @@ impl Device {
         let mut residents = self.residents.lock();
         let idle = residents.iter().enumerate().filter_map(|(index, buffer)| {
             let buffer = buffer.upgrade()?;
-            // A deferred buffer holds its array a second time, and goes last since it must be read back.
-            let (deferred, twin) = (buffer.resident().is_none(), buffer.device_copy::<Twin>().0.lock());
-            let (array, used) = twin.as_ref()?;
-            (array.is_on(self) && array.holders() == 1 + usize::from(deferred))
+            // A deferred buffer holds a second clone of its array. It is evicted last, since it must be read
+            // back first.
+            let (deferred, copy) = (buffer.resident().is_none(), buffer.device_copy::<DeviceCopy>().0.lock());
+            let (array, used) = copy.as_ref()?;
+            (array.is_from(&self.pool) && array.holders() == 1 + usize::from(deferred))
                 .then_some((deferred, *used, index))
         });
         let Some((.., index)) = idle.min() else { return false };
@@ -51,7 +54,7 @@ impl Device {
         let Some(buffer) = buffer else { return true };
         let fetched = buffer.fetch().is_ok();
         if fetched {
-            *buffer.device_copy::<Twin>().0.lock() = None;
+            *buffer.device_copy::<DeviceCopy>().0.lock() = None;
         } else {
             self.residents.lock().push(buffer.downgrade());
         }
@@ -61,7 +64,7 @@ impl Device {
     /// Drops all the copies, which would otherwise keep a lost device's memory.
     pub fn forget_residents(&self) {
         for buffer in self.residents.lock().drain(..).filter_map(|buffer| buffer.upgrade()) {
-            buffer.device_copy::<Twin>().0.lock().take_if(|(array, _)| array.is_on(self));
+            buffer.device_copy::<DeviceCopy>().0.lock().take_if(|(array, _)| array.is_from(&self.pool));
         }
     }
 }
@@ -69,10 +72,11 @@ impl Device {
 impl Batch {
     /// Whether all of `buffer` is copied when any of it is read. Otherwise each tile sends its own part.
     pub fn holds(&self, buffer: &Buffer) -> bool {
-        buffer.len() < self.least_sent || buffer.resident().is_none()
+        buffer.len() < self.least_uploaded_by_tile || buffer.resident().is_none()
     }
 
-    /// Stops holding the largest of these buffers, until the rest leave half of the memory for work.
+    /// Chooses which of a request's host buffers are copied whole: the smallest, up to half of the device's
+    /// memory. The others are uploaded tile by tile.
     pub fn make_way_for<'b>(&mut self, buffers: impl Iterator<Item = &'b Buffer>) {
         let mut held: Vec<_> =
             buffers.filter_map(|buffer| Some((buffer.len(), buffer.resident()?.as_ptr()))).collect();
@@ -83,10 +87,11 @@ impl Batch {
             total += len;
             total > self.device.limits.memory / 2
         });
-        self.least_sent = overflow.map_or(self.least_sent, |(len, _)| len.min(self.least_sent));
+        self.least_uploaded_by_tile =
+            overflow.map_or(self.least_uploaded_by_tile, |(len, _)| len.min(self.least_uploaded_by_tile));
     }
 
-    /// Elements of a host's buffer, on the device.
+    /// Puts elements of a host buffer on the device, or finds them there.
     pub fn resident(&mut self, buffer: &Buffer, dtype: DType, layout: &Layout) -> Result<Strided> {
         buffer.finalise()?;
         let mut layout = layout.clone();
@@ -96,7 +101,7 @@ impl Batch {
         buffer.fetch()?;
         if self.holds(buffer) {
             let array = self.upload(buffer)?;
-            self.device.pair(buffer, array.clone());
+            self.device.attach_copy(buffer, array.clone());
             return Ok(Strided { array, dtype, layout });
         }
         let (extent, width) = (layout.extent(), dtype.size());
@@ -125,13 +130,14 @@ impl Batch {
         // Other threads may queue work on it from now on.
         self.submit()?;
         let (device, source) = (Arc::clone(&self.device), array.clone());
-        // After a failure the bytes may be computed again, and the copy here must not live on beside those.
+        // If the read-back fails, the bytes may be computed again on the CPU. The device is marked as lost,
+        // so that its copy cannot outlive the failure and disagree with them.
         let fill = move |out: &mut [u8]| {
             let downloaded = device.download(&source, 0, out, &Cancel::default());
             downloaded.inspect_err(|error| lose(&device.lost, error.message()))
         };
         let buffer = Buffer::deferred(array.len(), memory, fill);
-        self.device.pair(&buffer, array);
+        self.device.attach_copy(&buffer, array);
         Ok(buffer)
     }
 }

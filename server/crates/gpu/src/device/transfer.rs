@@ -25,7 +25,7 @@ const IDLE_STAGING: usize = 8;
 const WORD: usize = wgpu::COPY_BUFFER_ALIGNMENT as usize;
 
 /// A chunk on its way to the host.
-struct Coming {
+struct ReadBack {
     staging: Buffer,
     /// The bytes of the array that are wanted.
     bytes: Range<usize>,
@@ -33,7 +33,8 @@ struct Coming {
     mapped: Receiver<bool>,
 }
 
-/// Cuts `bytes` so that no part crosses the end of a chunk, and so of a bank.
+/// Splits the range `bytes` at multiples of the chunk size. A chunk is never larger than a bank, so no part
+/// spans two banks.
 fn chunks(array: &Array, bytes: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
     let chunk = CHUNK.min(array.bank());
     let starts = (bytes.start / chunk * chunk..bytes.end).step_by(chunk);
@@ -94,10 +95,11 @@ impl Device {
         for chunk in chunks(array, 0..len) {
             let (buffer, offset) = locate(array, chunk.start);
             self.queue.write_buffer(buffer, offset, &bytes[..chunk.len()]);
-            // This frees the staging memory. It is not numbered, so requests submit just as they do without poison.
+            // Submitting frees wgpu's staging memory. This submission gets no number, so requests number
+            // theirs just as they do without poison.
             if len > SMALL_CHUNK {
                 let submission_index = self.queue.submit(None);
-                self.poll(wgpu::PollType::Wait { submission_index, timeout: Some(super::PATIENCE) })?;
+                self.poll(wgpu::PollType::Wait { submission_index, timeout: Some(super::POLL_PERIOD) })?;
             }
         }
         Ok(())
@@ -110,19 +112,19 @@ impl Device {
         out: &mut [u8],
         cancel: &Cancel,
     ) -> Result<()> {
-        let (mut chunks, mut coming) = (chunks(array, start..start + out.len()), VecDeque::new());
+        let (mut chunks, mut pending) = (chunks(array, start..start + out.len()), VecDeque::new());
         loop {
-            for bytes in chunks.by_ref().take(2 - coming.len()) {
-                coming.push_back(self.ask(array, bytes)?);
+            for bytes in chunks.by_ref().take(2 - pending.len()) {
+                pending.push_back(self.start_read_back(array, bytes)?);
             }
-            let Some(Coming { staging, bytes, submission, mapped }) = coming.pop_front() else {
+            let Some(ReadBack { staging, bytes, submission, mapped }) = pending.pop_front() else {
                 return Ok(());
             };
             cancel.check()?;
             self.wait(&submission, cancel)?;
             // Another thread's poll may be the one to report the mapping, a moment from now.
             let is_mapped = loop {
-                match mapped.recv_timeout(super::PATIENCE / 50) {
+                match mapped.recv_timeout(super::POLL_PERIOD / 50) {
                     Ok(is_mapped) => break is_mapped,
                     Err(_) => self.poll(wgpu::PollType::Poll).and(cancel.check())?,
                 }
@@ -145,7 +147,7 @@ impl Device {
         }
     }
 
-    fn ask(&self, array: &Array, bytes: Range<usize>) -> Result<Coming> {
+    fn start_read_back(&self, array: &Array, bytes: Range<usize>) -> Result<ReadBack> {
         let words = bytes.start / WORD * WORD..bytes.end.next_multiple_of(WORD);
         let size = TRAILER + if words.len() <= SMALL_CHUNK { SMALL_CHUNK } else { CHUNK };
         let idle = self.staging.lock().extract_if(.., |staging| staging.size() == size as u64).next();
@@ -157,9 +159,9 @@ impl Device {
         self.progress.copy_to(&mut encoder, &staging, size - NUMBER_BYTES);
         let submission = self.submit(&[], encoder)?;
         let (sender, mapped) = channel();
-        // The receiver is gone if the request is.
+        // The receiver is gone if the request was cancelled, which is no error.
         let report = move |result: Result<(), _>| sender.send(result.is_ok()).unwrap_or(());
         staging.map_async(wgpu::MapMode::Read, .., report);
-        Ok(Coming { submission, staging, bytes, mapped })
+        Ok(ReadBack { submission, staging, bytes, mapped })
     }
 }

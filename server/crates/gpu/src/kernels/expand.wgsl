@@ -18,7 +18,7 @@ fn run(group: u32, thread: u32) {
     }
     workgroupBarrier();
     let total = running[THREADS - 1u];
-    // The bits that are skipped get numbers that wrap around to beyond the count.
+    // The first `p.skip` set bits get indices that wrap around to beyond `p.count`, so they are not written.
     let first = end - total - p.skip;
     let last = total - 1u;
     for (var slot = thread; slot < total; slot += 4u * THREADS) {

@@ -38,9 +38,9 @@ impl Batch {
         let (mut shader, out) = (Shader::default(), self.alloc(count * x.dtype.size())?);
         shader.singles("source", x);
         shader.writer("out", &out.dense(x.dtype, &[count]));
-        let lead = shader.param(bits.first % 64);
+        let start = shader.param(bits.first % 64);
         shader.add(format_args!(
-            "fn fetch(position: u32) -> {} {{ return source(position - {lead}); }}",
+            "fn fetch(position: u32) -> {} {{ return source(position - {start}); }}",
             raw(x.dtype.size())
         ));
         self.expand(shader, words, bits, count).map(|()| out)
@@ -50,8 +50,8 @@ impl Batch {
     pub fn chosen(&mut self, words: &Strided, bits: Bits, count: usize) -> Result<Strided> {
         let (mut shader, out) = (Shader::default(), self.alloc(4 * count)?.dense(DType::UInt32, &[count]));
         shader.writer("out", &out);
-        let lead = shader.param(bits.first % 64);
-        shader.add(format_args!("fn fetch(position: u32) -> u32 {{ return position - {lead}; }}"));
+        let start = shader.param(bits.first % 64);
+        shader.add(format_args!("fn fetch(position: u32) -> u32 {{ return position - {start}; }}"));
         self.expand(shader, words, bits, count).map(|()| out)
     }
 
@@ -71,7 +71,8 @@ impl Batch {
             );
         }
         let (mut shader, out) = (Shader::default(), self.alloc(count * axes.len * 8)?);
-        // A position counts from the first word, so it is added to that word's index, axis by axis.
+        // A position counts from the start of the first word. It is added to that start's index axis by axis,
+        // with a carry, which avoids 64-bit division.
         let (mut base, mut body) = (bits.first / 64 * 64, "var carry = position; ".to_owned());
         for (axis, &len) in shape.iter().enumerate().skip(1).rev() {
             let (start, n) = (shader.param(base % len), shader.param(len));

@@ -8,10 +8,10 @@ use crate::device::{Array, Batch, Strided};
 use crate::shader::{Shader, Term, TermKind};
 use crate::stages::MOST_ELEMENTS;
 
-/// A product with a side this short would leave most of each tile empty.
+/// A product with a side this short would leave most of each tile empty, so it is computed as a plain sum.
 const THIN: usize = 8;
 
-/// A result of so few elements would leave most of the device idle.
+/// So is a result of this few elements, whose tiles would leave most of the device idle.
 const FEW: usize = 4096;
 
 /// The most terms of a sum that one dispatch takes.
@@ -27,7 +27,7 @@ impl Batch {
             return self.sum_products(a, b);
         }
         let (dtype, out) = (a.dtype, self.alloc(size * a.dtype.size())?);
-        // A thread keeps a square of sums in its registers: this many quads to a side.
+        // Each thread holds a square of sums in its registers, with this many groups of four on each side.
         let quads = if dtype.size() <= 4 { 2 } else { 1 };
         let groups = size / (m * n) * m.div_ceil(64 * quads) * n.div_ceil(64 * quads);
         // Each dispatch is kept to a fraction of a second.

@@ -7,7 +7,8 @@ const SIDE = 16u * QUADS;
 var<workgroup> lefts: array<array<Four, SIDE + 1u>, DEPTH>;
 var<workgroup> rights: array<array<Four, SIDE>, DEPTH>;
 
-// Rows and columns past the matrices' edges reach no sum that is kept. Terms past the end must be zero.
+// Rows and columns past the matrices' edges only feed sums that are never written, so they need no guard.
+// Terms past the end of the sum must be zero.
 fn left_four(corner: u32, row: u32, k: u32) -> Four {
     if k >= p.end {
         return Four();

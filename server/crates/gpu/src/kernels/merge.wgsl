@@ -5,7 +5,8 @@ const TILE = ITEMS * THREADS;
 var<workgroup> keys: array<Raw, TILE>;
 var<workgroup> tags: array<u32, TILE>;
 
-// The runs are from `start` to `middle` and from there to `end`. The thread's part follows `skip` others.
+// Merges the runs `start..middle` and `middle..end`. This thread's part starts `skip` elements into the
+// result.
 fn merge(thread: u32, start: u32, middle: u32, end: u32, skip: u32) {
     var low = skip - min(skip, end - middle);
     var high = min(skip, middle - start);

@@ -12,7 +12,10 @@ mod write;
 
 pub(crate) use totals::combiner;
 
-/// A dense tensor seen as `outer` tables of `len` rows of `inner` elements. A line runs down a table.
+/// A dense tensor seen with the shape `(outer, len, inner)`. A *line* runs along the middle axis.
+///
+/// Along axis 1 of the shape `(2, 3, 4, 5)`, `outer` is 2, `len` is 3 and `inner` is 20, so there are 40
+/// lines.
 #[derive(Clone, Copy)]
 pub(crate) struct Lines {
     pub outer: usize,

@@ -43,7 +43,8 @@ fn ordering(dtype: DType) -> Shader {
     shader
 }
 
-/// The lines after some passes: their elements, a word or more each, and where those came from.
+/// The sorted runs after a pass. `keys` are the elements, widened to at least a word. `tags` are their
+/// original indices, for an argsort.
 struct Runs {
     keys: Strided,
     tags: Option<Strided>,
@@ -61,9 +62,9 @@ impl Batch {
         Ok(out)
     }
 
-    /// Each line of `len` neighbours in order, or else the `int64` `indices` that order it.
+    /// Sorts each line of `len` adjacent elements. With `indices`, gives the `int64` indices that sort it.
     pub fn sort(&mut self, x: &Term, len: usize, indices: bool) -> Result<Array> {
-        // An odd number keeps threads in different banks of the workgroup's memory.
+        // The elements for each thread. An odd number avoids bank conflicts in workgroup memory.
         let items = match x.dtype.size() {
             16 => 3,
             8 => 5,

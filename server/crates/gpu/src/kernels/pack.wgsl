@@ -1,6 +1,6 @@
 // A workgroup reads its flags a quad to a thread, then each thread joins eight quads into a word.
 
-// Each eight are followed by a gap, which keeps the threads in different banks of the memory.
+// A gap after every eight entries avoids bank conflicts in workgroup memory.
 var<workgroup> nibbles: array<u32, 9u * THREADS>;
 
 fn run(group: u32, thread: u32) {

@@ -1,4 +1,5 @@
-// A team of threads reduces each block of neighbours: each thread its share of the quads, then a tree.
+// A team, which is some or all of a workgroup's threads, reduces each block of adjacent elements. Each thread
+// combines its share, and then the team combines those as a tree.
 
 var<workgroup> partial: array<Value, THREADS>;
 

@@ -8,7 +8,7 @@ fn run(group: u32, thread: u32) {
     let count = select(0u, min(p.block, p.len - first), block < p.blocks);
     var before = select(neutral(), decode(carried(block - 1u)), first > 0u);
     for (var done = 0u; done < p.block; done += 8u * p.team) {
-        // What lies past the block's end comes last, and so reaches no total that is kept.
+        // Elements past the block's end come last, so they affect no total that is written.
         let i = done + 8u * lane;
         let low = scan_quad(source(start + i, 1u));
         let high = scan_quad(source(start + i + 4u, 1u));

@@ -1,5 +1,5 @@
-//! Reductions and scans. Both cut lines into blocks: a team of threads shares a block of neighbours,
-//! and one thread takes a block of any other kind in turn.
+//! Reductions and scans. Both cut lines into blocks. A block of adjacent elements is shared by a *team*,
+//! which is some or all of a workgroup's threads. Any other block is walked sequentially by one thread.
 
 use arrayd_graph::{Function, Reducer};
 use arrayd_tensor::{DType, Kind, Result, Scalar};
@@ -15,9 +15,9 @@ const THREAD_BLOCK: usize = 128;
 const TEAM_BLOCK: usize = 16_384;
 
 /// The most elements that a thread takes in one dispatch.
-const TURNS: usize = 256;
+const MOST_STEPS: usize = 256;
 
-/// Neighbours up to this many are reduced in turn, as NumPy does.
+/// A block of up to this many adjacent elements is reduced sequentially, as in NumPy.
 const FEW: usize = 7;
 
 /// This many workgroups fill a large card.
@@ -33,8 +33,9 @@ pub(crate) fn combiner(reducer: Reducer) -> Function {
     }
 }
 
-/// In any other order, one part could overflow where another holds a zero, and give NaN.
-fn must_go_in_turn(reducer: Reducer, dtype: DType) -> bool {
+/// A product of floats must be sequential. In any other order, one part could overflow where another holds a
+/// zero, and give NaN.
+fn must_be_sequential(reducer: Reducer, dtype: DType) -> bool {
     reducer == Reducer::Product && dtype.kind() >= Kind::Float
 }
 
@@ -85,8 +86,8 @@ fn carry(shader: &mut Shader, totals: Option<&Array>, dtype: DType) {
 impl Batch {
     /// The total of each `block` of each line.
     pub fn reduce(&mut self, reducer: Reducer, x: &Term, lines: Lines, block: usize) -> Result<Array> {
-        if lines.inner > 1 || lines.len.min(block) <= FEW || must_go_in_turn(reducer, x.dtype) {
-            return self.in_turn(reducer, x, lines, block, None, None);
+        if lines.inner > 1 || lines.len.min(block) <= FEW || must_be_sequential(reducer, x.dtype) {
+            return self.sequentially(reducer, x, lines, block, None, None);
         }
         let count = lines.outer * lines.len.div_ceil(block);
         let (mut shader, out) =
@@ -112,13 +113,13 @@ impl Batch {
     /// The running totals of each line. A line of several blocks is reduced first, and the scan of
     /// those totals gives each block its start.
     pub fn scan(&mut self, reducer: Reducer, x: &Term, lines: Lines) -> Result<Array> {
-        let (dtype, in_turn) = (x.dtype, must_go_in_turn(reducer, x.dtype));
-        let by_teams = lines.inner == 1 && lines.len > THREAD_BLOCK && !in_turn;
+        let (dtype, sequentially) = (x.dtype, must_be_sequential(reducer, x.dtype));
+        let by_teams = lines.inner == 1 && lines.len > THREAD_BLOCK && !sequentially;
         let block = match (by_teams, lines.count()) {
-            _ if in_turn => lines.len,
+            _ if sequentially => lines.len,
             (true, MANY_GROUPS..) => 4 * TEAM_BLOCK,
             (true, _) => TEAM_BLOCK / 4,
-            (false, count) if count >= MANY_GROUPS * THREADS => TURNS,
+            (false, count) if count >= MANY_GROUPS * THREADS => MOST_STEPS,
             (false, _) => THREAD_BLOCK,
         };
         let len = lines.len.div_ceil(block);
@@ -130,7 +131,7 @@ impl Batch {
         };
         let out = self.alloc(x.size * dtype.size())?;
         if !by_teams {
-            self.in_turn(reducer, x, lines, block, carries, Some(&out))?;
+            self.sequentially(reducer, x, lines, block, carries, Some(&out))?;
             return Ok(out);
         }
         let mut shader = blocks(reducer, dtype, lines, block)?;
@@ -153,9 +154,9 @@ impl Batch {
         Ok(out)
     }
 
-    /// Gives each block one thread, and returns their totals. A block starts from the `carries` of the
-    /// one before it, and writes its `running` totals, if those are given.
-    fn in_turn(
+    /// Reduces each block sequentially on one thread, and returns the blocks' totals. With `carries`, a block
+    /// starts from the total of those before it. With `running`, it also writes its running totals there.
+    fn sequentially(
         &mut self,
         reducer: Reducer,
         x: &Term,
@@ -165,11 +166,16 @@ impl Batch {
         running: Option<&Array>,
     ) -> Result<Array> {
         let (dtype, count) = (x.dtype, lines.count() * lines.len.div_ceil(block));
-        for done in (0..block.min(lines.len)).step_by(TURNS) {
+        for done in (0..block.min(lines.len)).step_by(MOST_STEPS) {
             let (mut shader, totals) =
                 (blocks(reducer, dtype, lines, block)?, self.alloc(count * dtype.size())?);
             let chained = usize::from(carries.is_some());
-            shader.set(&[("inner", lines.inner), ("done", done), ("turns", TURNS), ("chained", chained)]);
+            shader.set(&[
+                ("inner", lines.inner),
+                ("done", done),
+                ("steps", MOST_STEPS),
+                ("chained", chained),
+            ]);
             shader.quads("source", x, false);
             carry(&mut shader, carries.as_ref(), dtype);
             shader.writer("total", &totals.dense(dtype, &[count]));
@@ -177,7 +183,7 @@ impl Batch {
                 Some(out) => shader.writer("running", &out.dense(dtype, &[x.size])),
                 None => shader.add("fn put_running(place: u32, element: Raw) {}"),
             }
-            self.dispatch(shader, include_str!("in_turn.wgsl"), count.div_ceil(THREADS))?;
+            self.dispatch(shader, include_str!("sequential.wgsl"), count.div_ceil(THREADS))?;
             carries = Some(totals);
         }
         Ok(carries.expect("a line is not empty"))

@@ -1,6 +1,6 @@
 // A workgroup reads a square down its columns, and writes it along its rows.
 
-// The odd width keeps a column's elements in different banks of the memory.
+// The odd width avoids bank conflicts when a column is read from workgroup memory.
 var<workgroup> square: array<array<Raw, SQUARE + 1u>, SQUARE>;
 
 fn run(group: u32, thread: u32) {

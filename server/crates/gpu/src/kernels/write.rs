@@ -48,7 +48,7 @@ impl Batch {
         self.dispatch(shader, body, x.size.div_ceil(4 * THREADS))
     }
 
-    /// Copies `x`, which lies along `axis` of its coalesced layout, to C order.
+    /// Copies `x` to C order. Its elements are contiguous along `axis` of its coalesced layout.
     fn transpose(&mut self, x: &Strided, axis: usize, array: &Array) -> Result<()> {
         let mut shader = Shader::default();
         let mut from = x.local_layout().coalesced();
@@ -79,8 +79,8 @@ impl Batch {
     }
 }
 
-/// The axis of the coalesced layout along which `x` lies in memory, if reading it in C order would
-/// use a sliver of each cache line.
+/// The axis of the coalesced layout along which `x` is contiguous, if reading `x` in C order would use only a
+/// small part of each cache line.
 fn crossing_axis(x: &Strided) -> Option<usize> {
     let layout = x.layout.coalesced();
     let (len, stride) = layout.axes().next_back()?;

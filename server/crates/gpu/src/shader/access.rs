@@ -7,7 +7,7 @@ use std::ops::Range;
 use arrayd_tensor::Layout;
 
 use super::{Binding, Shader, raw};
-use crate::device::Strided;
+use crate::device::array::Strided;
 
 /// The banks of an array that hold some range of it, bound as arrays of one type.
 struct Bound {

@@ -1,7 +1,7 @@
 // The entry point of every kernel. Workgroups are numbered through a grid of two dimensions.
 
-// It seems to differ among threads, or lavapipe would take exponential time to prove that a long
-// function of constants does not.
+// A zero that the compiler cannot prove to be the same in all threads. Without it, lavapipe takes exponential
+// time to prove that about a long function of constants.
 var<private> hidden_zero: u32;
 
 fn opaque_zero() -> u32 { return hidden_zero; }

@@ -1,7 +1,11 @@
 //! Writes a kernel's WGSL, and gathers its parameters and bindings along the way.
 //!
-//! A kernel's body is fixed text. It calls functions by agreed names, which are written here for
-//! the dtypes and layouts at hand. Elements travel as *raw* words, so moving them needs no dtype.
+//! A kernel's body is fixed text. It calls functions by agreed names, which are generated here for the given
+//! dtypes and layouts. Three words recur:
+//!
+//! - A *raw* element is its bits, as one, two or four `u32`. Moving one needs no dtype.
+//! - A *position* is an element's index in C order, and a *place* is its index in memory.
+//! - A *quad* is four elements that one thread handles together, so that its loads can be wide.
 
 mod access;
 mod library;
@@ -13,13 +17,12 @@ mod terms;
 use std::fmt::{Display, Write};
 
 use arrayd_tensor::DType;
-
 pub(crate) use library::{LIBRARY, function_name, type_name};
 pub(crate) use places::is_aligned;
 pub(crate) use size::inlined_len;
 pub(crate) use term::{Band, Gather, Term, TermKind};
 
-use crate::device::Array;
+use crate::device::array::Array;
 
 /// The threads of every workgroup.
 pub(crate) const THREADS: usize = 256;
@@ -82,7 +85,8 @@ impl Shader {
         ));
     }
 
-    /// An expression for the low 32 bits of a number, which the text does not depend on.
+    /// Passes the low 32 bits of `value` as a parameter, and returns the expression that reads it. The
+    /// shader's text does not depend on the value, so its pipeline can be reused.
     pub fn param(&mut self, value: usize) -> String {
         let name = format!("n{}", self.params.len());
         self.set(&[(&name, value)]);

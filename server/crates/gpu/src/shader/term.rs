@@ -4,12 +4,12 @@ use arrayd_graph::{Function, Instruction, Span, Window};
 use arrayd_tensor::{DType, Layout};
 
 use super::LIBRARY;
-use crate::device::Strided;
+use crate::device::array::Strided;
 
-/// What a simple function counts for. An exact sum of floats is about twice this.
+/// The least size that a function counts for in [`Term::code`]. An exact sum of floats is about twice this.
 const LEAST_CODE: usize = 1000;
 
-/// A rule for each of `size` elements, by position in C order.
+/// How to compute each of `size` elements from its position in C order.
 #[derive(Clone)]
 pub(crate) struct Term {
     pub dtype: DType,

@@ -6,9 +6,10 @@ use arrayd_tensor::{DType, Layout};
 
 use super::places::{is_aligned, quad_stride};
 use super::{Gather, SMALL, Shader, Term, TermKind, function_name, raw, type_name};
-use crate::device::Strided;
+use crate::device::array::Strided;
 
-/// A term of more code is bound by arithmetic, and is not worth compiling four times over.
+/// The largest term that is unrolled over a quad. A larger one is bound by arithmetic, and is not worth
+/// compiling four times over.
 const UNROLLED: usize = 16_000;
 
 /// `array(…)` of an expression for each lane of a quad.
@@ -127,7 +128,7 @@ impl Shader {
 
     fn read_quad(&mut self, x: &Strided) -> String {
         let layout = x.local_layout();
-        // Backwards, a quad starts three places before its first element.
+        // In a reversed layout, a quad's memory starts three places before its first element.
         let mirror = Layout {
             shape: layout.shape.clone(),
             strides: layout.strides.iter().map(|stride| -stride).collect(),
@@ -211,7 +212,7 @@ impl Shader {
         };
         let width = self.float(width as f64, dtype);
         let shape: String = shape.into_iter().map(|n| format!(", {}", self.float(n, dtype))).collect();
-        // The spare lanes of the last quad are kept in range.
+        // The unused lanes of the last quad are clamped into the window.
         format!("encode_{name}({function}_{name}(min({distance}, {width}), {width}{shape}))")
     }
 

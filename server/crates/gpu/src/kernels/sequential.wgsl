@@ -1,4 +1,5 @@
-// Each thread goes down one block of one line, four loads at a time. Neighbours take neighbouring lines.
+// A sequential reduction or scan: each thread walks down one block of one line, four loads at a time.
+// Adjacent threads take adjacent lines, so their loads coalesce.
 
 fn run(group: u32, thread: u32) {
     let block = group * THREADS + thread;
@@ -7,8 +8,9 @@ fn run(group: u32, thread: u32) {
     }
     let first = block / p.inner % p.per_line * p.block;
     let start = (block / p.inner / p.per_line * p.len + first) * p.inner + block % p.inner;
-    let end = min(min(p.block, p.len - first), p.done + p.turns);
-    // A block goes on from its own total in the dispatch before, or from that of the block above it.
+    let end = min(min(p.block, p.len - first), p.done + p.steps);
+    // A block continues from its own total in the previous dispatch, or else from the total of the block
+    // before it.
     var begun = p.done > 0u || (p.chained != 0u && first > 0u);
     var total = decode(carried(select(block - p.inner, block, p.done > 0u)));
     for (var row = p.done; row < end; row += 4u) {
