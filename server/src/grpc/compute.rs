@@ -10,8 +10,9 @@ use arrayd_tensor::{Error, Result, bail};
 use tonic::{Response, Status, Streaming};
 
 use super::call::{Call, next_message};
+use super::errors::{finish, status};
+use super::messages;
 use super::results::{self, Responses};
-use super::{finish, messages, status};
 use crate::access::Right;
 use crate::encoded::Style;
 use crate::tasks::bulk;

@@ -34,7 +34,7 @@ pub fn read(name: &str) {
     let (memory, cancel) = (Memory::new(4 << 20), Cancel::default());
     if let Some(array) = checked(MOUNTS.open(name, &memory, &cancel)) {
         checked(array.check_packing());
-        if !array.description().grid.shape.contains(&0) {
+        if !array.header().grid.shape.contains(&0) {
             (0..CHUNKS).for_each(|step| read_chunks(&array, step, &memory, &cancel));
         }
         checked(array.verify(&cancel));
@@ -43,7 +43,7 @@ pub fn read(name: &str) {
 }
 
 fn read_chunks(array: &Mounted, step: usize, memory: &Memory, cancel: &Cancel) {
-    let grid = &array.description().grid;
+    let grid = &array.header().grid;
     let counts = || grid.shape.iter().zip(&grid.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
     let from_start: Vec<_> = counts().map(|count| step % count).collect();
     let from_end: Vec<_> = counts().map(|count| count - 1 - step % count).collect();

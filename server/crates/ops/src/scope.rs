@@ -9,10 +9,9 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::catalogue::find_op;
-use crate::families::operator_name;
 use crate::literal::to_tensor;
-use crate::object::Object;
-use crate::sequence::Sequence;
+use crate::object::{Object, Sequence};
+use crate::operator::operator_name;
 use crate::signature::{Bound, bind};
 use crate::variables::{Variables, mark};
 

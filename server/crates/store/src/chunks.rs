@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use arrayd_memory::Memory;
-use arrayd_mounts::Stamp;
+use arrayd_mounts::VersionToken;
 use arrayd_tensor::{DType, Layout, Shape, Tensor, WeakBuffer};
 use parking_lot::Mutex;
 
@@ -47,7 +47,7 @@ struct Cached {
     dtype: DType,
     layout: Layout,
     buffer: WeakBuffer,
-    stamp: Option<Stamp>,
+    token: Option<VersionToken>,
 }
 
 impl Chunks {
@@ -80,11 +80,11 @@ impl std::fmt::Debug for ArrayChunks {
 }
 
 impl ArrayChunks {
-    /// The chunk, if it is cached, and the stamp that its source had.
-    pub fn find(&self, index: &[usize]) -> Option<(Tensor, Option<Stamp>)> {
+    /// The chunk, if it is cached, and the version token that its source had.
+    pub fn find(&self, index: &[usize]) -> Option<(Tensor, Option<VersionToken>)> {
         let known = self.all.index.lock();
-        let Cached { dtype, layout, buffer, stamp } = known.entries.get(&self.key(index))?;
-        Some((Tensor::strided(*dtype, layout.clone(), buffer.upgrade()?).ok()?, stamp.clone()))
+        let Cached { dtype, layout, buffer, token } = known.entries.get(&self.key(index))?;
+        Some((Tensor::strided(*dtype, layout.clone(), buffer.upgrade()?).ok()?, token.clone()))
     }
 
     /// Lends a chunk that was found to `reader`, unless there is no room to charge for it.
@@ -101,7 +101,7 @@ impl ArrayChunks {
     }
 
     /// Caches a chunk that `reader` has just read.
-    pub fn insert(&self, index: &[usize], chunk: &Tensor, stamp: Option<Stamp>, reader: &Memory) {
+    pub fn insert(&self, index: &[usize], chunk: &Tensor, token: Option<VersionToken>, reader: &Memory) {
         if !self.all.cache.lend_chunk(chunk.buffer(), reader) {
             return;
         }
@@ -113,7 +113,7 @@ impl ArrayChunks {
             let room = 2 * known.alive;
             known.entries.shrink_to(room);
         }
-        let replaced = known.entries.insert(self.key(index), Cached { dtype, layout, buffer, stamp });
+        let replaced = known.entries.insert(self.key(index), Cached { dtype, layout, buffer, token });
         drop(known);
         if let Some(stale) = replaced.and_then(|cached| cached.buffer.upgrade()) {
             self.all.cache.forget(&stale);

@@ -7,7 +7,7 @@ use arrayd_tensor::{Cancel, Result, Tensor, bail};
 
 use crate::chunks::ArrayChunks;
 
-/// A mounted array, whose cached chunks count only while their stamps hold.
+/// A mounted array, whose cached chunks count only while their version tokens hold.
 #[derive(Debug)]
 pub(crate) struct MountedSource {
     pub array: Mounted,
@@ -17,7 +17,7 @@ pub(crate) struct MountedSource {
 
 impl Source for MountedSource {
     fn grid(&self) -> &Grid {
-        &self.array.description().grid
+        &self.array.header().grid
     }
 
     fn is_remote(&self) -> bool {
@@ -47,20 +47,20 @@ impl Source for MountedSource {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Tensor> {
-        let (cached, stamp) = self.chunks.find(index).unzip();
-        let mut fetched = self.array.chunk(index, stamp.flatten().as_ref(), memory, cancel)?;
+        let (cached, token) = self.chunks.find(index).unzip();
+        let mut fetched = self.array.chunk(index, token.flatten().as_ref(), memory, cancel)?;
         if let (Fetched::Unchanged, Some(cached)) = (&fetched, cached) {
             match self.chunks.reuse(cached, memory) {
                 Some(chunk) => return Ok(chunk),
                 None => fetched = self.array.chunk(index, None, memory, cancel)?,
             }
         }
-        let Fetched::Fresh(chunk, stamp) = fetched else {
+        let Fetched::Fresh(chunk, token) = fetched else {
             bail!(Internal, "a chunk that was never read counts as unchanged")
         };
         self.chunks.count_read();
-        if worth_caching && stamp.is_some() {
-            self.chunks.insert(index, &chunk, stamp, memory);
+        if worth_caching && token.is_some() {
+            self.chunks.insert(index, &chunk, token, memory);
         }
         Ok(chunk)
     }

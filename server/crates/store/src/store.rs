@@ -122,7 +122,7 @@ impl Store {
                 Some(version) => self.mounts.open_at(name, version, memory, cancel)?,
                 None => self.mounts.open(name, memory, cancel)?,
             };
-            let (found, packing) = (array.description().version, array.description().packing.clone());
+            let (found, packing) = (array.metadata_version(), array.header().packing.clone());
             let source =
                 Arc::new(MountedSource { array, chunks: self.chunks.of(name, found), io: self.io.clone() });
             return Ok((Loaded::Chunked { source, packing }, version.unwrap_or(found)));

@@ -8,10 +8,10 @@ use arrayd_graph::{Builder, ByProducts, Function, Node, Origin, Primitive, Save,
 use arrayd_source::{Loaded, Packing};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
+use crate::elementwise::choose;
 use crate::formula::term;
 use crate::object::Object;
-use crate::shapes;
-use crate::{Op, Yields};
+use crate::{Op, Yields, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -161,13 +161,13 @@ fn unpack(g: &mut Builder, x: &Value, packing: &Packing) -> Result<Value> {
     let mut x = g.cast(&x, dtype)?;
     for &missing in &packing.missing {
         let (missing, nan) = (g.scalar(missing, dtype)?, g.full(Scalar::Float(f64::NAN), dtype, x.shape())?);
-        let is_missing = term(&x).with("equal", &missing).value(g)?;
-        x = g.map(Function::Select, &[&is_missing, &nan, &x])?;
+        let is_missing = term(&x).with(Function::Equal, &missing).value(g)?;
+        x = choose(g, &is_missing, &nan, &x)?;
     }
-    for (op, number) in [("multiply", packing.scale), ("add", packing.offset)] {
+    for (function, number) in [(Function::Multiply, packing.scale), (Function::Add, packing.offset)] {
         let Some(number) = number else { continue };
         let number = if dtype.is_integer() { Scalar::Int(number as i128) } else { Scalar::Float(number) };
-        x = term(&x).with(op, &g.scalar(number, dtype)?).value(g)?;
+        x = term(&x).with(function, &g.scalar(number, dtype)?).value(g)?;
     }
     Ok(x)
 }

@@ -183,7 +183,7 @@ fn a_tensor_saved_to_a_mount_is_read_through_the_cache_until_it_changes() {
     let saved = commit_with_zarr(&store, vec![write("a", 1), zarr("rw/x"), write("z", 1)], shape[1]).unwrap();
     assert_eq!(saved[1], wait(store.describe("rw/x", &Cancel::default())).unwrap());
     assert_eq!(saved[1].zarr.as_ref().unwrap().chunks[..], [1, 600_000]);
-    // A file's stamp counts only once its clock has moved on.
+    // A file's version token counts only once its clock has moved on.
     std::thread::sleep(Duration::from_millis(100));
     let read = || joined(chunks(&*source(&store, "ro/x"), true, &store.memory));
     let expected = sample(DType::Int32, &shape);

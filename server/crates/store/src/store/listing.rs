@@ -138,7 +138,7 @@ impl Store {
             (self.writer.clone(), mount.to_owned(), bounds.map(str::to_owned));
         self.in_mounts(cancel, move |mounts, memory, cancel| {
             writer.catch_up(&mount, cancel)?;
-            let found = mounts.list_one(&mount, [&prefix, &after], size, memory, cancel)?;
+            let found = mounts.list(&mount, &prefix, &after, size, memory, cancel)?;
             Ok(found.into_iter().map(Metadata::from).collect())
         })
         .await

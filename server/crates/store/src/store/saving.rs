@@ -165,7 +165,7 @@ impl Store {
                 if placed.is_empty() { Vec::new() } else { self.enter(placed, None, cancel)? }
             }
         };
-        batch.keep();
+        batch.finish();
         zarr_positions.into_iter().zip(published).for_each(|(position, array)| saved.insert(position, array));
         Ok(saved)
     }
