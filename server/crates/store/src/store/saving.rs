@@ -166,7 +166,7 @@ impl Store {
                 if placed.is_empty() { Vec::new() } else { self.commit_to_table(placed, None, cancel)? }
             }
         };
-        batch.keep();
+        batch.finish();
         zarr_positions.into_iter().zip(published).for_each(|(position, array)| saved.insert(position, array));
         Ok(saved)
     }
