@@ -1,140 +1,206 @@
-//! The worker threads that all requests share.
+//! The threads that all requests share.
+//!
+//! A pool of `size` threads has `size` *slots*, and a thread computes only while it holds one. A caller runs its
+//! own loop, and idle workers join it as *helpers*. So a loop makes progress whatever the workers are doing, and
+//! a request that has the pool to itself wakes one thread fewer.
 
+mod gate;
+mod slots;
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arrayd_kernels::Level;
-use arrayd_tensor::{Result, error};
+use arrayd_tensor::{Cancel, Error, Result};
 use parking_lot::Mutex;
 
+use self::gate::Gate;
+use self::slots::Slots;
+pub(crate) use self::slots::{TURN, checkpoint, current_size, release_slot, turn_is_over};
 use crate::cores::Cores;
 
-/// How long a worker keeps to one request while others may be waiting.
-const TURN: Duration = Duration::from_millis(20);
-
-/// How long a caller that has run out of items stays awake for the workers' last ones.
+/// How long a caller that has run out of indices stays awake for its helpers' last ones.
 const SPIN: Duration = Duration::from_micros(200);
 
-/// A worker that waits for a tile's pins takes up other tiles meanwhile, on the same stack.
-const STACK_BYTES: usize = 16 << 20;
-
-/// The rayon pool, and the SIMD level of its kernels. Clones share the threads.
+/// The worker threads, and the SIMD level of their kernels. Clones share the threads.
 #[derive(Clone, Debug)]
-pub struct Pool(Arc<Threads>);
-
-#[derive(Debug)]
-struct Threads {
-    workers: rayon::ThreadPool,
-    /// As many again, for long stages that cannot stop after a turn. The system takes turns for them.
-    long: rayon::ThreadPool,
-    /// The number of calls of [`Pool::share`] that are under way.
-    sharing: AtomicUsize,
+pub struct Pool {
+    slots: Arc<Slots>,
     level: Level,
 }
 
 impl Pool {
     /// Starts `threads` workers.
     pub fn new(threads: usize, level: Level) -> Result<Self> {
-        let (workers, long) = (start("cpu", threads)?, start("long", threads)?);
-        Ok(Self(Arc::new(Threads { workers, long, sharing: 0.into(), level })))
+        Ok(Self { slots: Slots::start(threads.max(1))?, level })
     }
 
-    pub(crate) fn level(&self) -> Level {
-        self.0.level
+    /// The SIMD level of the kernels.
+    pub fn level(&self) -> Level {
+        self.level
     }
 
-    /// Runs a stage that shares out its own work, on the threads for one that is long or for one that is not.
-    pub(crate) fn install<R: Send>(&self, is_long: bool, stage: impl FnOnce() -> R + Send) -> R {
-        if is_long { &self.0.long } else { &self.0.workers }.install(stage)
-    }
-
-    /// The number of workers.
+    /// The most threads that compute at once.
     pub fn size(&self) -> usize {
-        self.0.workers.current_num_threads()
+        self.slots.size()
     }
 
-    /// Whether the current thread is one of the workers.
-    pub(crate) fn is_worker(&self) -> bool {
-        self.0.workers.current_thread_index().is_some()
+    /// Whether this thread is inside [`install`](Self::install) or [`for_each`](Self::for_each).
+    pub fn is_worker(&self) -> bool {
+        slots::is_inside()
     }
 
-    /// Runs `work` for each of `items`, giving each worker a `state` of its own.
+    /// Waits for a slot, and runs `stage` on this thread. Its kernels may share their work with the pool.
+    pub fn install<R>(&self, cancel: &Cancel, stage: impl FnOnce() -> Result<R>) -> Result<R> {
+        let _membership = self.slots.enter();
+        checkpoint(cancel)?;
+        stage()
+    }
+
+    /// Calls `work` for each index below `count`, on up to `threads` threads, until a call fails or `cancel` does.
     ///
-    /// Rayon starts a new job only when it has nothing else to do, so one long request would hold
-    /// up all others. Workers therefore stop after a turn, and the rest goes to the back of the queue.
+    /// Indices are handed out in rising order. A thread makes a `state` when its turn begins and drops it when
+    /// the turn ends, so at most `threads` states exist at once. Calls may be nested.
     ///
-    /// A caller that has the pool to itself stands in for one worker, which spares two waits for a thread to wake.
-    pub(crate) fn share<T: Send, S>(
+    /// A nested loop or a long kernel may give up its slot in the middle of `work`. So `work` must not block
+    /// on another index that contains one: all the slots could go to threads that wait for it.
+    pub fn for_each<S>(
         &self,
-        items: impl ExactSizeIterator<Item = T> + Send,
-        state: impl Fn() -> S + Sync,
-        work: impl Fn(&S, T) -> Result<()> + Sync,
+        count: usize,
+        threads: usize,
+        cancel: &Cancel,
+        state: impl Fn() -> Result<S> + Sync,
+        work: impl Fn(&mut S, usize) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (mut left, queue) = (items.len(), Mutex::new(Ok(items)));
-        while left > 0 {
-            let turn = || {
-                let (state, end) = (state(), Instant::now() + TURN);
-                let next = || queue.lock().as_mut().ok()?.next();
-                while let Some(item) = next() {
-                    if let Err(error) = work(&state, item) {
-                        *queue.lock() = Err(error);
-                    } else if Instant::now() >= end {
-                        break;
-                    }
-                }
-            };
-            let workers = left.min(self.size());
-            let (sharing, running) = (Counted::new(&self.0.sharing), AtomicUsize::new(0));
-            let joins = sharing.before == 0 && !self.is_worker();
-            let cores = joins.then(Cores::default);
-            let take_core = || cores.iter().for_each(Cores::take);
-            take_core();
-            self.0.workers.in_place_scope(|scope| {
-                for _ in usize::from(joins)..workers {
-                    let running = Counted::new(&running);
-                    scope.spawn(|_| {
-                        let _running = running;
-                        take_core();
-                        turn();
-                    });
-                }
-                if joins {
-                    // A worker that has been queued behind this thread gets its chance to move.
-                    std::thread::yield_now();
-                    turn();
-                    let end = Instant::now() + SPIN;
-                    while running.load(Relaxed) > 0 && Instant::now() < end {
-                        std::thread::yield_now();
-                    }
-                }
-            });
-            left = queue.lock().as_ref().map_err(Clone::clone)?.len();
+        if self.is_worker() {
+            return for_each(count, threads, cancel, state, work);
         }
-        Ok(())
+        let _membership = self.slots.enter();
+        Loop::new(count, cancel).run(threads, state, work)
     }
 }
 
-/// Adds one to a count for as long as it lives.
-struct Counted<'a> {
-    count: &'a AtomicUsize,
-    before: usize,
+/// [`Pool::for_each`] on the pool that this thread is inside. Outside any, this thread does all the work.
+pub(crate) fn for_each<S>(
+    count: usize,
+    threads: usize,
+    cancel: &Cancel,
+    state: impl Fn() -> Result<S> + Sync,
+    work: impl Fn(&mut S, usize) -> Result<()> + Sync,
+) -> Result<()> {
+    Loop::new(count, cancel).run(threads, state, work)?;
+    // The slot may have been given up during the wait for the helpers.
+    checkpoint(cancel)
 }
 
-impl<'a> Counted<'a> {
-    fn new(count: &'a AtomicUsize) -> Self {
-        Self { count, before: count.fetch_add(1, Relaxed) }
+/// What the threads of one call of [`for_each`] share.
+struct Loop<'a> {
+    next: Counter,
+    count: usize,
+    cancel: &'a Cancel,
+    has_failed: AtomicBool,
+    first_failure: Mutex<Option<Failure>>,
+}
+
+/// Every thread writes this for every index, so it has cache lines of its own.
+#[repr(align(128))]
+struct Counter(AtomicUsize);
+
+enum Failure {
+    Error(Error),
+    Panic(Box<dyn Any + Send>),
+}
+
+impl<'a> Loop<'a> {
+    fn new(count: usize, cancel: &'a Cancel) -> Self {
+        Self { next: Counter(0.into()), count, cancel, has_failed: false.into(), first_failure: None.into() }
     }
-}
 
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.count.fetch_sub(1, Relaxed);
+    fn run<S>(
+        self,
+        threads: usize,
+        state: impl Fn() -> Result<S> + Sync,
+        work: impl Fn(&mut S, usize) -> Result<()> + Sync,
+    ) -> Result<()> {
+        checkpoint(self.cancel)?;
+        let helpers = threads.min(self.count).min(current_size()).saturating_sub(1);
+        self.run_turns(helpers, &|| self.turn(&state, &work));
+        match self.first_failure.into_inner() {
+            None => Ok(()),
+            Some(Failure::Error(error)) => Err(error),
+            Some(Failure::Panic(payload)) => resume_unwind(payload),
+        }
     }
-}
 
-fn start(name: &'static str, threads: usize) -> Result<rayon::ThreadPool> {
-    let builder = rayon::ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
-    let builder = builder.thread_name(move |index| format!("arrayd-{name}-{index}"));
-    builder.build().map_err(|cause| error!(Internal, "cannot start {threads} worker threads: {cause}"))
+    /// Runs indices until this thread's turn is over. Returns whether any may be left.
+    fn turn<S>(
+        &self,
+        state: impl Fn() -> Result<S>,
+        work: impl Fn(&mut S, usize) -> Result<()>,
+    ) -> Result<bool> {
+        if self.has_failed.load(Relaxed) || self.next.0.load(Relaxed) >= self.count {
+            return Ok(false);
+        }
+        let mut state = state()?;
+        while !self.has_failed.load(Relaxed) {
+            self.cancel.check()?;
+            let index = self.next.0.fetch_add(1, Relaxed);
+            if index >= self.count {
+                break;
+            }
+            work(&mut state, index)?;
+            if turn_is_over() {
+                return Ok(index + 1 < self.count);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Takes turns on this thread and on up to `helpers` others, and returns when all of them have ended.
+    fn run_turns(&self, helpers: usize, turn: &(dyn Fn() -> Result<bool> + Sync)) {
+        let take_turns = || while self.record(|| checkpoint(self.cancel).and_then(|()| turn())) {};
+        if helpers == 0 {
+            return take_turns();
+        }
+        // Among several requests every core is busy, and moving a thread gains nothing.
+        let cores = slots::has_one_caller().then(Cores::default);
+        let take_core = || cores.iter().for_each(Cores::take);
+        let help = || {
+            take_core();
+            self.record(turn)
+        };
+        take_core();
+        Gate::scope(&help, |gate| {
+            slots::request_helpers(gate, helpers);
+            if cores.is_some() {
+                // A helper that was woken on this thread's core gets its chance to move.
+                std::thread::yield_now();
+            }
+            take_turns();
+            gate.close();
+            slots::withdraw_helpers(gate);
+            let spin_end = Instant::now() + SPIN;
+            while !gate.is_empty() {
+                if cores.is_none() || Instant::now() >= spin_end {
+                    return release_slot();
+                }
+                std::thread::yield_now();
+            }
+        });
+    }
+
+    /// Runs a turn, and records its error or its panic. Returns whether indices may be left.
+    fn record(&self, turn: impl FnOnce() -> Result<bool>) -> bool {
+        let failure = match catch_unwind(AssertUnwindSafe(turn)) {
+            Ok(Ok(has_more)) => return has_more,
+            Ok(Err(error)) => Failure::Error(error),
+            Err(payload) => Failure::Panic(payload),
+        };
+        self.first_failure.lock().get_or_insert(failure);
+        self.has_failed.store(true, Relaxed);
+        false
+    }
 }
