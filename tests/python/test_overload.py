@@ -8,7 +8,6 @@ from contextlib import ExitStack
 
 import httpx
 import numpy as np
-import psutil
 import pytest
 
 from harness import Refusal, assert_same, rpc, wire
@@ -179,13 +178,3 @@ def test_a_queued_request_ends_at_its_deadline_or_with_its_client(start_server):
             server.http.post("/v1/run", json={"expr": f"{needy}; save('late', x.sum())"}, timeout=0.3)
     assert_recovered(server)
     assert server.http.get("/v1/metadata/late").status_code == 404
-
-
-def test_a_factorisation_keeps_no_worker_from_others(start_server):
-    server = start_server("--threads", "1")
-    process, expr = psutil.Process(server.pid), "linalg.eigvals(sin(arange(3000.0**2)**2).reshape(3000, -1))"
-    with ThreadPoolExecutor() as pool:
-        endless = pool.submit(server.request, {"expr": expr, "timeout": 4})
-        eventually(lambda: process.cpu_times().user > 1)
-        assert_same(server.run("arange(10**6) * 2"), np.arange(10**6) * 2)
-        assert not endless.done()

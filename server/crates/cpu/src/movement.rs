@@ -7,7 +7,6 @@ use arrayd_kernels::gather::{self, Offsets, Table};
 use arrayd_kernels::{Writer, bits, copy, scatter};
 use arrayd_tensor::{DType, Layout, Result, error};
 use bytemuck::cast_slice;
-use rayon::prelude::*;
 
 use crate::stages::{Input, Worker};
 
@@ -82,11 +81,12 @@ impl Worker<'_> {
                 Ok(())
             });
         }
-        let (indices, each) = (&*self.dense(indices)?, words.len().div_ceil(rayon::current_num_threads()));
-        words.par_chunks_mut(each).enumerate().try_for_each(|(index, words)| {
+        let (indices, each) = (&*self.dense(indices)?, words.len().div_ceil(self.threads()));
+        self.for_each_part(words.chunks_mut(each).enumerate(), |_, (index, words)| {
             let first = 64 * each * index;
             bits::fill((len - first).min(64 * words.len()), words);
-            let clear = |part| cancel.check().map(|()| bits::clear(level, part, len, first, words));
+            let clear =
+                |part| crate::pool::checkpoint(cancel).map(|()| bits::clear(level, part, len, first, words));
             indices.chunks(1 << 20).try_for_each(clear)
         })
     }

@@ -25,7 +25,7 @@ pub(crate) struct Worker<'a> {
     /// How the current stage writes its output.
     pub stores: Stores<'a>,
     /// Whether this is a heavy stage that could not be cut, running on the pool, so that its kernel
-    /// may share its work through rayon. Any other kernel must keep to this thread.
+    /// may share its work with the pool. Any other kernel must keep to this thread.
     pub parallel: bool,
 }
 
@@ -185,7 +185,7 @@ impl<'a> Worker<'a> {
     pub fn in_parts(self, input: Input<'_>, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
         let mut done = 0;
         while done < input.layout.size() {
-            self.cancel.check()?;
+            self.checkpoint()?;
             let shape = Region::run(&input.layout.shape, done, PART).shape();
             let layout =
                 Layout { shape, strides: input.layout.strides.clone(), offset: input.layout.place(done) };

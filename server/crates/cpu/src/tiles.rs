@@ -24,9 +24,6 @@ pub const SOLO: usize = 8 << 20;
 /// and each is cut again.
 const LONG_TILE: usize = 32 << 20;
 
-/// A plan that cannot be cut would overstay a turn with more work than this in all.
-const LONG_STAGE: usize = 512 << 20;
-
 /// A pin of this size would not stay in a shared cache, so it is written past the caches.
 const STREAMED_PIN: usize = 24 << 20;
 
@@ -79,17 +76,13 @@ impl Job {
             let outs = parts.iter_mut().filter_map(|(stage, outs)| Some((*stage, outs.next()?)));
             (first..len.min(first + rows), outs.collect::<Vec<_>>())
         });
-        self.pool.share(
-            tiles,
-            || Scratch::new(&self.memory),
-            |scratch, (rows, outs)| {
-                self.cancel.check()?;
-                outs.into_iter().try_for_each(|(stage, out)| {
-                    let tile = Plan::new(stage.node, &stage.region.part(axis, rows.clone()), computed);
-                    self.fill(tile, computed, scratch, false, out)
-                })
-            },
-        )
+        self.share(tiles, |scratch, (rows, outs)| {
+            self.cancel.check()?;
+            outs.into_iter().try_for_each(|(stage, out)| {
+                let tile = Plan::new(stage.node, &stage.region.part(axis, rows.clone()), computed);
+                self.fill(tile, computed, scratch, false, out)
+            })
+        })
     }
 
     /// The axis and the length of light tiles that suit all of several plans, none of which needs a pin.
@@ -187,7 +180,7 @@ impl Job {
             let mut local = Computed::over(computed);
             let plan = self.pin(plan, &mut local, false)?;
             let run = || self.worker(&Scratch::new(&self.memory), true).run(&plan, out);
-            return self.pool.install(plan.total_work() > LONG_STAGE, run);
+            return self.pool.install(&self.cancel, run);
         };
         let (node, region) = (plan.last().node, plan.last().region.clone());
         let (len, cuts) = (region.0[axis].len, cuts::of(&plan, axis, is_straight, self.pool.size()));
@@ -213,7 +206,7 @@ impl Job {
             (rows, out)
         });
         let fill = |scratch: &Scratch<'_>, (rows, out)| {
-            self.cancel.check()?;
+            crate::pool::checkpoint(&self.cancel)?;
             match tile(rows) {
                 tile if is_final && straight::is_straight(&tile) => self.run(&tile, scratch, streams, out),
                 tile => self.fill(tile, computed, scratch, streams, out),
@@ -222,7 +215,21 @@ impl Job {
         if in_turn {
             return tiles.try_for_each(|each| fill(scratch, each));
         }
-        self.pool.share(tiles, || Scratch::new(&self.memory), fill)
+        self.share(tiles, fill)
+    }
+
+    /// Runs `work` for each of `tiles` on the pool.
+    fn share<T>(
+        &self,
+        tiles: impl ExactSizeIterator<Item = T> + Send,
+        work: impl Fn(&Scratch<'_>, T) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let count = tiles.len();
+        let tiles = parking_lot::Mutex::new(tiles);
+        let next = || tiles.lock().next();
+        let scratch = || Ok(Scratch::new(&self.memory));
+        let each = |scratch: &mut Scratch<'_>, _| next().map_or(Ok(()), |tile| work(scratch, tile));
+        self.pool.for_each(count, self.pool.size(), &self.cancel, scratch, each)
     }
 
     /// Runs a plan as it is, on this thread.
