@@ -51,7 +51,7 @@ def terabyte_batch():
         ("zeros((10**12, 0))", "256 MiB"),
         ("(" * 5000 + "1" + ")" * 5000, "200"),
         ("x = 1\n" * 200_000, "1 MiB"),
-        ("linalg.inv(eye(10**5))[0, 0]", "operations"),
+        ("linalg.inv(eye(10**5))[0, 0]", "--memory"),
         ("fft.fft(arange(10**10))[0]", "--memory"),
         ("(ones((10**5, 10**5)) @ arange(10.0**10).reshape(10**5, -1))[0]", "--memory"),
     ],

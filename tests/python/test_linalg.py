@@ -226,11 +226,6 @@ def test_a_failure_names_its_step_even_if_nothing_reads_it(server):
         server.run("y = linalg.inv(ones((2, 2))); 1")
 
 
-def test_a_factorisation_that_could_not_be_stopped_for_minutes_is_refused(server):
-    with pytest.raises(Refusal, match=r"too_large.*limit of 2\.5e12"):
-        server.run("linalg.svd(ones((10000, 10000)))")
-
-
 def test_a_long_product_stops_at_its_deadline(start_server):
     hasty = start_server("--timeout", "1")
     with pytest.raises(Refusal, match="deadline_exceeded"):

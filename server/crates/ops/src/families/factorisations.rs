@@ -11,9 +11,6 @@ use crate::object::Object;
 use crate::views::zero_padded;
 use crate::{Op, Yields};
 
-/// The most operations in one factorisation, which nothing can interrupt: about a minute's.
-const MOST_WORK: f64 = 2.5e12;
-
 pub(super) fn ops() -> Vec<Op> {
     vec![
         Op::new("linalg.cholesky(x|a, *, upper=False)", cholesky)
@@ -93,25 +90,9 @@ pub(super) fn identities(g: &mut Builder, x: &Value, rows: usize, columns: usize
 /// Runs `factor` now, so that it runs once and its failure is this step's. The first input is not empty
 /// unless the result is.
 pub(super) fn factorise(g: &mut Builder, factor: Factor, inputs: &[&Value], core: &[usize]) -> Result<Value> {
-    let (a, (rows, columns)) = (inputs[0], matrix_shape(inputs[0])?);
-    let (dtype, passes) = match factor {
-        Factor::Solve | Factor::Determinant | Factor::Cholesky => (a.dtype(), 1.0),
-        Factor::Qr { .. } => (a.dtype(), 4.0),
-        Factor::Eigh { .. } => (a.dtype(), 16.0),
-        Factor::Svd { .. } => (a.dtype(), 32.0),
-        Factor::Eig { .. } => (DType::Complex128, 64.0),
-    };
-    let elements = ((rows * columns) as f64).max(core.iter().map(|&len| len as f64).product::<f64>() / 2.0);
-    let work = passes
-        * elements
-        * rows.min(columns) as f64
-        * if a.dtype().kind() == Kind::Complex { 4.0 } else { 1.0 };
-    if work > MOST_WORK && a.size() > 0 {
-        bail!(
-            TooLarge,
-            "a {rows} by {columns} matrix takes {work:.1e} operations, past the limit of {MOST_WORK:.1e}"
-        );
-    }
+    let a = inputs[0];
+    matrix_shape(a)?;
+    let dtype = if matches!(factor, Factor::Eig { .. }) { DType::Complex128 } else { a.dtype() };
     let results = g.routine(Routine::Factor(factor), inputs, a.rank() - 2, dtype, core)?;
     g.keep(&results)
 }
