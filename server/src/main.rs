@@ -36,12 +36,15 @@ fn main() -> ExitCode {
     if arrayd_gpu::answer_probe() {
         return ExitCode::SUCCESS;
     }
-    let flags = Flags::parse();
-    log::start(flags.log_format);
     // Huge pages would give the heap megabytes for each thread, outside the budget. mimalloc does without
     // them by forbidding them to the whole process, but tensors ask for them, and need them for speed.
     #[cfg(target_os = "linux")]
     rustix::thread::disable_transparent_huge_pages(false).unwrap_or_default();
+    if let Some(status) = arrayd_cpu::serve_routines_if_asked() {
+        return status;
+    }
+    let flags = Flags::parse();
+    log::start(flags.log_format);
     let status = match serve(&flags) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -3,48 +3,120 @@
 use arrayd_graph::Fourier;
 use arrayd_kernels::Writer;
 use arrayd_kernels::prefetch::fetch_ahead;
-use arrayd_routines::fourier::Transform;
-use arrayd_tensor::{DType, Result};
+use arrayd_memory::Memory;
+use arrayd_routines::fourier::{Plan, Transform};
+use arrayd_tensor::{DType, Layout, Result};
 
+use crate::blocks::{BATCH_BYTES, batch_len, dense_batch_workspace, take_front, total};
+use crate::pool;
 use crate::stages::{Input, Worker};
+use crate::subprocess::{self, Job};
 
-/// The bytes of the lines that are transformed together, when the result is streamed.
-const GROUP: usize = 4096;
+/// The bytes of the results that are computed together when they are streamed, so that they stay in the L1 cache.
+const GROUP_BYTES: usize = 4096;
+
+/// With more [`Transform::plan_bytes`] than this, planning and one transform may take over a third of a second.
+const LONG_PLAN_BYTES: usize = 256 << 20;
+
+/// The most bytes that transforming `input`, of `dtype`, takes at once beyond that input and the output.
+///
+/// `len` is the length of a line of the output, and `streams` says whether that is written past the caches.
+pub fn fourier_workspace(kind: Fourier, dtype: DType, input: &Layout, len: usize, streams: bool) -> usize {
+    let transform = transform(kind, dtype, input, len);
+    let buffers = if streams && !is_long(transform) {
+        let group = lines_in_group(transform, input);
+        let group_bytes = |line_bytes| Memory::footprint(group * line_bytes);
+        let dense = dense_batch_workspace(input, dtype.size(), 1);
+        total([dense, group_bytes(transform.input_bytes()), group_bytes(transform.output_bytes())])
+    } else if transform.real {
+        Memory::footprint(batch_len(input, dtype.size(), 1) * dtype.size())
+    } else {
+        0
+    };
+    let in_process =
+        total([transform.plan_bytes(), Memory::footprint(transform.most_scratch_bytes()), buffers]);
+    if is_long(transform) {
+        in_process.max(subprocess::workspace(Job::Fourier(transform)))
+    } else {
+        in_process
+    }
+}
+
+fn transform(kind: Fourier, dtype: DType, input: &Layout, len: usize) -> Transform {
+    Transform {
+        len: if kind == Fourier::RealForward { line_len(input) } else { len },
+        inverse: matches!(kind, Fourier::Inverse | Fourier::RealInverse),
+        real: matches!(kind, Fourier::RealForward | Fourier::RealInverse),
+        double: dtype.real() == DType::Float64,
+    }
+}
+
+/// Whether one line may take too long to go without a checkpoint.
+fn is_long(transform: Transform) -> bool {
+    transform.plan_bytes() > LONG_PLAN_BYTES
+}
+
+fn line_len(layout: &Layout) -> usize {
+    layout.shape[layout.shape.len() - 1]
+}
+
+fn lines_in_group(transform: Transform, input: &Layout) -> usize {
+    (GROUP_BYTES / transform.output_bytes()).clamp(1, input.size() / line_len(input))
+}
 
 impl Worker<'_> {
     /// Transforms each line along the last axis into one of `len` elements.
-    pub(crate) fn fourier(self, kind: Fourier, x: Input<'_>, len: usize, out: &mut [u8]) -> Result<()> {
-        let transform = Transform {
-            len: if kind == Fourier::RealForward { x.layout.shape[x.layout.shape.len() - 1] } else { len },
-            inverse: matches!(kind, Fourier::Inverse | Fourier::RealInverse),
-            real: matches!(kind, Fourier::RealForward | Fourier::RealInverse),
-            double: x.dtype.real() == DType::Float64,
-        };
+    pub(crate) fn fourier(self, kind: Fourier, x: Input<'_>, len: usize, mut out: &mut [u8]) -> Result<()> {
+        let transform = transform(kind, x.dtype, x.layout, len);
+        if is_long(transform) {
+            if subprocess::try_run(self, Job::Fourier(transform), &[x], x.layout.shape.len() - 1, out)? {
+                return Ok(());
+            }
+            // It will reach no checkpoint for a long time, so the system shares the cores meanwhile.
+            pool::release_slot();
+        }
         let _tables = self.scratch.memory.charge(transform.plan_bytes())?;
         let plan = transform.plan();
         let mut scratch = self.scratch.lease(plan.scratch_bytes())?;
         self.cancel.check()?;
-        if self.stores.streams() {
-            let lines = x.layout.size() / x.layout.shape[x.layout.shape.len() - 1];
-            // A few lines at a time stay in the L1 cache from their source to their result.
-            let (x, group) = (self.dense(x)?, (GROUP * lines / out.len()).clamp(1, lines));
-            let (from, to) = (x.len() / lines, out.len() / lines);
-            let (mut input, mut result) =
-                (self.scratch.lease(group * from)?, self.scratch.lease(group * to)?);
-            let out = &mut Writer::new(self.stores, out);
-            return x.chunks(group * from).try_for_each(|part| {
-                let (input, result) = (&mut input[..part.len()], &mut result[..part.len() / from * to]);
-                (if transform.real { &mut *input } else { &mut *result }).copy_from_slice(part);
-                fetch_ahead(part, part.len(), Writer::PART);
-                plan.run(input, result, &mut scratch).map(|()| out.extend(result))
-            });
+        if self.stores.streams() && !is_long(transform) {
+            return self.stream_fourier(transform, &*plan, x, &mut scratch, out);
         }
-        if !transform.real {
-            self.copy(x, out);
-            return plan.run(&mut [], out, &mut scratch);
-        }
-        let mut lines = self.scratch.lease(x.layout.size() * x.width)?;
-        self.copy(x, &mut lines);
-        plan.run(&mut lines, out, &mut scratch)
+        self.for_each_block(x, 1, BATCH_BYTES, &mut |block| {
+            let bytes = block.layout.size() * block.width;
+            let out = take_front(&mut out, bytes / transform.input_bytes() * transform.output_bytes());
+            if !transform.real {
+                self.copy_in_blocks(block, out)?;
+                return plan.run(&mut [], out, &mut scratch);
+            }
+            let mut lines = self.scratch.lease(bytes)?;
+            self.copy_in_blocks(block, &mut lines)?;
+            plan.run(&mut lines, out, &mut scratch)
+        })
+    }
+
+    /// Transforms a group of lines at a time, and writes the results past the caches.
+    fn stream_fourier(
+        self,
+        transform: Transform,
+        plan: &dyn Plan,
+        x: Input<'_>,
+        scratch: &mut [u8],
+        out: &mut [u8],
+    ) -> Result<()> {
+        let group = lines_in_group(transform, x.layout);
+        let (input_bytes, output_bytes) = (transform.input_bytes(), transform.output_bytes());
+        let mut input = self.scratch.lease(group * input_bytes)?;
+        let mut result = self.scratch.lease(group * output_bytes)?;
+        let mut writer = Writer::new(self.stores, out);
+        self.for_each_block(x, 1, BATCH_BYTES, &mut |block| {
+            self.dense_in_blocks(block)?.chunks(group * input_bytes).try_for_each(|lines| {
+                let input = &mut input[..lines.len()];
+                let result = &mut result[..lines.len() / input_bytes * output_bytes];
+                (if transform.real { &mut *input } else { &mut *result }).copy_from_slice(lines);
+                fetch_ahead(lines, lines.len(), Writer::PART);
+                plan.run(input, result, scratch).map(|()| writer.extend(result))
+            })
+        })
     }
 }

@@ -1,63 +1,125 @@
 //! Feeds matrices to the products and factorisations.
 
 use arrayd_graph::Factor;
-use arrayd_routines::factor::Matrix;
-use arrayd_routines::product::{Matrices, multiply, reads_in_place, repays_a_copy};
-use arrayd_tensor::{Kind, Layout, Result};
+use arrayd_memory::Memory;
+use arrayd_routines::product::{Executor, Matrices, is_faster_if_dense, multiply, reads_in_place};
+use arrayd_tensor::{Cancel, DType, Kind, Layout, Result};
 
+use crate::blocks::{BATCH_BYTES, dense_batch_workspace, take_front, total};
+use crate::factorisation::Factorisation;
+use crate::pool;
 use crate::stages::{Input, Worker};
+use crate::subprocess::{self, Job};
+
+/// The most bytes that `a @ b` takes at once beyond its inputs and output, under a budget of `memory_limit`.
+pub fn matmul_workspace(dtype: DType, a: &Layout, b: &Layout, memory_limit: usize) -> usize {
+    let copy = |x: &Layout, is_copied| if is_copied { Memory::footprint(x.size() * dtype.size()) } else { 0 };
+    total([copy(a, copies_left(dtype, a, b, memory_limit)), copy(b, !reads_in_place(dtype, b))])
+}
+
+/// The most bytes that a factorisation takes at once beyond its inputs and its output of `out_bytes`.
+///
+/// `a` is the first input, of `dtype`. All but its last two axes are batch axes.
+pub fn factor_workspace(factor: Factor, dtype: DType, a: &Layout, out_bytes: usize) -> usize {
+    let each = factorisation(factor, dtype, a, out_bytes);
+    let in_process = total([each.work_bytes(), dense_batch_workspace(a, dtype.size(), 2)]);
+    if each.is_long() { in_process.max(subprocess::workspace(Job::Factor(each))) } else { in_process }
+}
+
+/// Whether the left matrices of `a @ b` are made dense first. A copy that is only for speed gets at most a
+/// quarter of the memory that the operands and the result leave.
+fn copies_left(dtype: DType, a: &Layout, b: &Layout, memory_limit: usize) -> bool {
+    let has_room = || {
+        let last = a.shape.len() - 1;
+        let result = (a.size() / a.shape[last]).saturating_mul(b.shape[last]);
+        let held = total([a.size(), b.size(), result]).saturating_mul(dtype.size());
+        a.size() * dtype.size() <= memory_limit.saturating_sub(held) / 4
+    };
+    !reads_in_place(dtype, a) || (is_faster_if_dense(a, b) && has_room())
+}
+
+fn factorisation(factor: Factor, dtype: DType, a: &Layout, out_bytes: usize) -> Factorisation {
+    let (batch, core) = a.shape.split_at(a.shape.len() - 2);
+    let result_bytes = out_bytes / batch.iter().product::<usize>();
+    Factorisation {
+        factor,
+        complex: dtype.kind() == Kind::Complex,
+        rows: core[0],
+        columns: core[1],
+        result_bytes,
+    }
+}
+
+/// Runs the blocks of a product on the pool.
+struct OnPool<'a> {
+    threads: usize,
+    cancel: &'a Cancel,
+}
+
+impl Executor for OnPool<'_> {
+    fn threads(&self) -> usize {
+        self.threads
+    }
+
+    fn checkpoint(&self) -> Result<()> {
+        pool::checkpoint(self.cancel)
+    }
+
+    fn for_each(&self, count: usize, work: &(dyn Fn() -> Result<()> + Sync)) -> Result<()> {
+        pool::for_each(count, self.threads, self.cancel, || Ok(()), |(), _| work())
+    }
+}
 
 impl Worker<'_> {
     pub(crate) fn matmul(self, a: Input<'_>, b: Input<'_>, out: &mut [u8]) -> Result<()> {
-        let has_room = a.layout.size() * a.width <= self.scratch.memory.available() / 4;
-        self.with_matrices(a, has_room && repays_a_copy(a.layout, b.layout), |left| {
-            self.with_matrices(b, false, |right| {
-                multiply(a.dtype, left, right, out, self.cancel, self.parallel)
+        let executor = OnPool { threads: self.threads(), cancel: self.cancel };
+        let copies_a = copies_left(a.dtype, a.layout, b.layout, self.scratch.memory.limit());
+        self.with_matrices(a, copies_a, |left| {
+            self.with_matrices(b, !reads_in_place(b.dtype, b.layout), |right| {
+                multiply(a.dtype, left, right, out, &executor)
             })
         })
     }
 
-    /// Hands `then` the input where it is, or else a copy in a layout that products read.
+    /// Hands `then` the input where it is, or a dense copy if `is_copied`.
     fn with_matrices(
         self,
         x: Input<'_>,
-        copies: bool,
+        is_copied: bool,
         then: impl FnOnce(Matrices<'_>) -> Result<()>,
     ) -> Result<()> {
-        if !copies && reads_in_place(x.dtype, x.layout) {
+        if !is_copied {
             return then(Matrices { bytes: x.bytes, layout: x.layout });
         }
-        then(Matrices { bytes: &self.dense(x)?, layout: &Layout::dense(&x.layout.shape) })
+        then(Matrices { bytes: &self.dense_in_blocks(x)?, layout: &Layout::dense(&x.layout.shape) })
     }
 
+    /// Factorises each matrix of the first input, whose leading `batch` axes the others share.
     pub(crate) fn factor(
         self,
         factor: Factor,
         inputs: &[Input<'_>],
         batch: usize,
-        out: &mut [u8],
+        mut out: &mut [u8],
     ) -> Result<()> {
-        let (a, matrices) = (inputs[0], self.dense(inputs[0])?);
-        let (rows, columns) = (a.layout.shape[batch], a.layout.shape[batch + 1]);
-        let (complex, len) = (a.dtype.kind() == Kind::Complex, rows * columns * a.width);
-        let results = out.len() / (matrices.len() / len);
-        let matrix = |bytes| Matrix { bytes, complex, rows, columns };
-        let _work = self.scratch.memory.charge(matrix(&matrices[..len]).work_bytes(results))?;
+        let a = inputs[0];
+        let each = factorisation(factor, a.dtype, a.layout, out.len());
+        if each.is_long() && subprocess::try_run(self, Job::Factor(each), inputs, batch, out)? {
+            return Ok(());
+        }
+        let _work = self.scratch.memory.charge(each.work_bytes())?;
         if factor == Factor::Solve {
-            self.copy(inputs[1], out);
+            self.copy_in_blocks(inputs[1], out)?;
         }
-        for (a, out) in matrices.chunks_exact(len).map(matrix).zip(out.chunks_exact_mut(results)) {
-            self.cancel.check()?;
-            match factor {
-                Factor::Solve => a.solve(out)?,
-                Factor::Determinant => a.determinant(out),
-                Factor::Cholesky => a.cholesky(out)?,
-                Factor::Qr { q_columns } => a.qr(q_columns, out),
-                Factor::Svd { vectors, full } => a.svd(vectors, full, out)?,
-                Factor::Eigh { vectors } => a.eigh(vectors, out)?,
-                Factor::Eig { vectors } => a.eig(vectors, out)?,
-            }
-        }
-        Ok(())
+        self.for_each_block(a, 2, BATCH_BYTES, &mut |block| {
+            self.dense_in_blocks(block)?.chunks_exact(each.matrix_bytes()).try_for_each(|matrix| {
+                self.checkpoint()?;
+                if each.is_long() {
+                    // It will reach no checkpoint for a long time, so the system shares the cores meanwhile.
+                    pool::release_slot();
+                }
+                each.run(matrix, take_front(&mut out, each.result_bytes))
+            })
+        })
     }
 }

@@ -6,6 +6,8 @@
 
 mod gate;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

@@ -11,11 +11,11 @@ use num_complex::Complex64;
 use crate::element::Element;
 
 /// No row is scaled by more than this or its reciprocal, so that eigenvectors stay in range.
-const MOST_SCALE: f64 = 1e290;
+const MAX_SCALE: f64 = 1e290;
 
 /// How a matrix was balanced.
 pub(crate) struct Balance {
-    /// The given matrix's row for each of the balanced one's.
+    /// Row `i` of the balanced matrix is row `order[i]` of the given one, and likewise for columns.
     order: Vec<usize>,
     /// The power of two by which each column was then multiplied, and each row divided.
     scales: Vec<f64>,
@@ -52,7 +52,7 @@ fn equalise<T: Element>(a: &mut Mat<T>, index: usize, coupled: &Range<usize>, sc
     let row = block.row(index - coupled.start).norm_l2();
     let factor = ((row.log2() - column.log2()) / 2.0).round().exp2();
     let gains = column * factor + row / factor < 0.95 * (column + row);
-    let is_in_range = (1.0 / MOST_SCALE..MOST_SCALE).contains(&(*scale * factor));
+    let is_in_range = (1.0 / MAX_SCALE..MAX_SCALE).contains(&(*scale * factor));
     let largest = (a.col(index).norm_max() * factor).max(a.row(index).norm_max() / factor);
     if !(gains && is_in_range && largest.is_finite()) {
         return false;
@@ -75,7 +75,8 @@ fn isolate<T: Element>(a: MatRef<'_, T>) -> (Vec<usize>, Range<usize>) {
     (first.into_iter().chain(coupled).chain(last.into_iter().rev()).collect(), block)
 }
 
-/// Takes from `coupled`, one after another, the rows that are zero in all its other columns.
+/// Removes from `coupled` each row whose off-diagonal elements in the `coupled` columns are all zero, until there
+/// is no such row. Returns them in the order of their removal.
 fn peel<T: Element>(a: MatRef<'_, T>, coupled: &mut Vec<usize>) -> Vec<usize> {
     let links = |i: usize, j: usize| i != j && a[(i, j)].widened() != Complex64::ZERO;
     let mut counts: Vec<usize> =

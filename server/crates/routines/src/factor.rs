@@ -1,7 +1,7 @@
 //! Factorisations of one dense matrix in C order, through faer.
 //!
-//! Each writes its results one after another, in C order and in the dtype of the matrix. faer's
-//! iterations never see a value that is not finite.
+//! Each writes its results one after another, in C order and in the dtype of the matrix. A matrix
+//! with an infinity or a NaN is dealt with here, and never reaches one of faer's iterative methods.
 
 use arrayd_tensor::{Error, Result, bail, error};
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -25,7 +25,7 @@ pub struct Matrix<'a> {
     pub columns: usize,
 }
 
-macro_rules! in_its_dtype {
+macro_rules! by_dtype {
     ($matrix:ident, $function:ident($out:ident $(, $option:expr)*)) => {
         match $matrix.complex {
             true => $function::<Complex64>($matrix.view(), cast_slice_mut($out) $(, $option)*),
@@ -35,49 +35,42 @@ macro_rules! in_its_dtype {
 }
 
 impl<'a> Matrix<'a> {
-    /// A bound on what a factorisation allocates, given the bytes of its results.
-    pub fn work_bytes(self, results: usize) -> usize {
-        // faer pads each column to a cache line.
-        let padded = self.bytes.len() / self.rows * self.rows.next_multiple_of(8);
-        (padded * 4).saturating_add(results.saturating_mul(4))
-    }
-
     /// Replaces `b`, which has as many rows, with the `x` for which `self @ x == b`.
     pub fn solve(self, b: &mut [u8]) -> Result<()> {
-        in_its_dtype!(self, solve(b))
+        by_dtype!(self, solve(b))
     }
 
     /// Writes the determinant, its sign, and the logarithm of its magnitude.
     pub fn determinant(self, out: &mut [u8]) {
-        in_its_dtype!(self, determinant(out))
+        by_dtype!(self, determinant(out))
     }
 
     /// Writes the lower Cholesky factor. The matrix is zero above its diagonal, and stands for a
     /// Hermitian one.
     pub fn cholesky(self, out: &mut [u8]) -> Result<()> {
-        in_its_dtype!(self, cholesky(out))
+        by_dtype!(self, cholesky(out))
     }
 
     /// Writes the `min(rows, columns)` rows of `R`, then the first `q_columns` of `Q`: none, as
     /// many as that, or all.
     pub fn qr(self, q_columns: usize, out: &mut [u8]) {
-        in_its_dtype!(self, qr(out, q_columns))
+        by_dtype!(self, qr(out, q_columns))
     }
 
     /// Writes the singular values, descending, then if `vectors` `U` and `Vh`, square if `full`.
     pub fn svd(self, vectors: bool, full: bool, out: &mut [u8]) -> Result<()> {
-        in_its_dtype!(self, svd(out, vectors, full))
+        by_dtype!(self, svd(out, vectors, full))
     }
 
     /// Writes the eigenvalues, ascending, then if `vectors` the eigenvectors as columns. The matrix
     /// is as for [`cholesky`](Self::cholesky).
     pub fn eigh(self, vectors: bool, out: &mut [u8]) -> Result<()> {
-        in_its_dtype!(self, eigh(out, vectors))
+        by_dtype!(self, eigh(out, vectors))
     }
 
     /// Writes the eigenvalues, then if `vectors` the eigenvectors as columns, always as `complex128`.
     pub fn eig(self, vectors: bool, out: &mut [u8]) -> Result<()> {
-        in_its_dtype!(self, eig(out, vectors))
+        by_dtype!(self, eig(out, vectors))
     }
 
     fn view<T: Element>(self) -> MatRef<'a, T> {
@@ -116,7 +109,7 @@ fn no_convergence(what: &str) -> Error {
     error!(LinalgFailed, "the {what} did not converge")
 }
 
-/// The column of the first pivot that is zero, after which the others mean nothing.
+/// The column of the first pivot that is zero. The pivots after it are meaningless.
 fn zero_pivot<T: Element>(u: MatRef<'_, T>) -> Option<usize> {
     (0..u.nrows()).find(|&i| u[(i, i)].widened() == Complex64::ZERO)
 }
@@ -145,7 +138,7 @@ fn determinant<T: Element>(a: MatRef<'_, T>, out: &mut [T]) {
         (size, log) = (size * length, log + length.ln());
         in_range &= size.is_normal();
     }
-    // The product is the more exact, unless it left the range of floats on its way.
+    // The product of the pivots is more accurate than `exp(log)`, unless a partial product overflowed or underflowed.
     let size = if in_range { size } else { log.exp() };
     write([sign * size, sign, log.into()].into_iter(), out);
 }
@@ -188,16 +181,16 @@ fn qr<T: Element>(a: MatRef<'_, T>, out: &mut [T], q_columns: usize) {
         diagonal => diagonal / diagonal.norm().copysign(diagonal.re),
     };
     let phases: Vec<_> = (0..r.nrows()).map(phase).collect();
-    let turned = elements(r).enumerate().map(|(at, x)| match (at / n, at % n) {
+    let rotated = elements(r).enumerate().map(|(at, x)| match (at / n, at % n) {
         (i, j) if i == j => x.norm().copysign(x.re).into(),
         (i, j) if i < j => x * phases[i].conj(),
         _ => Complex64::ZERO,
     });
-    let rest = write(turned.map(|x| x * scale), out);
+    let rest = write(rotated.map(|x| x * scale), out);
     if q_columns > 0 {
         let q = if q_columns == m { qr.compute_Q() } else { qr.compute_thin_Q() };
-        let turn = |(at, x)| phases.get(at % q_columns).map_or(x, |phase| x * phase);
-        write(elements(q.as_ref()).enumerate().map(turn), rest);
+        let rotate = |(at, x)| phases.get(at % q_columns).map_or(x, |phase| x * phase);
+        write(elements(q.as_ref()).enumerate().map(rotate), rest);
     }
 }
 

@@ -1,8 +1,9 @@
 //! Codes real elements as integer keys that are in NumPy's order, and back without loss.
 
-use arrayd_tensor::{DType, Kind};
+use arrayd_tensor::{DType, Kind, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 
+use super::{Checkpoint, in_blocks};
 use crate::Level;
 
 /// How the elements of a real dtype become keys.
@@ -129,25 +130,36 @@ impl Coding {
 
     /// Keys tell zeros apart, and NaNs. Gives those in each `sorted` line of `len` the order that they
     /// have in `elements`, as a stable sort would.
-    pub fn restore_ties(self, level: Level, elements: &[u8], len: usize, sorted: &mut [u8]) {
+    pub fn restore_ties(
+        self,
+        level: Level,
+        elements: &[u8],
+        len: usize,
+        checkpoint: Checkpoint<'_>,
+        sorted: &mut [u8],
+    ) -> Result<()> {
         with_code!(self, code => {
             let (elements, sorted) = (cast_slice::<u8, T>(elements), cast_slice_mut::<u8, T>(sorted));
             let is_plain = move |so_far, &bits: &T| so_far & (code.rank(bits) == code.key(bits));
             // For short lines, one look at them all costs less than a search of each.
             if self.magnitude == 0 || (len < 1024 && vectorized!(level, elements.iter().fold(true, is_plain))) {
-                return;
+                return Ok(());
             }
             for (line, sorted) in elements.chunks_exact(len).zip(sorted.chunks_exact_mut(len)) {
                 for rank in [code.rank(0), T::MAX] {
                     let start = sorted.partition_point(|&bits| code.rank(bits) < rank);
                     let end = sorted.partition_point(|&bits| code.rank(bits) <= rank);
                     if start < end && sorted[start] != sorted[end - 1] {
-                        let ties = line.iter().filter(|&&bits| code.rank(bits) == rank);
-                        sorted[start..end].iter_mut().zip(ties).for_each(|(out, &bits)| *out = bits);
+                        let mut places = sorted[start..end].iter_mut();
+                        in_blocks(len, checkpoint, |block| {
+                            let ties = line[block].iter().filter(|&&bits| code.rank(bits) == rank);
+                            ties.take(places.len()).zip(&mut places).for_each(|(&bits, out)| *out = bits);
+                        })?;
                     }
                 }
             }
         });
+        Ok(())
     }
 
     /// Writes a number for each element that orders as it does, and is equal where it ties.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use arrayd_tensor::{DType, Kind, Result};
 
 use super::partition::partition;
-use super::{Coding, Wanted};
+use super::{BLOCK, Checkpoint, Coding, Wanted, in_blocks};
 use crate::Level;
 
 /// Orders keys as [`order`](super::order) does. The caller may share that work, or give it up.
@@ -21,27 +21,51 @@ pub fn indices(
     line: &[u8],
     wanted: Wanted<'_>,
     order: OrderKeys<'_>,
+    checkpoint: Checkpoint<'_>,
     out: &mut [i64],
 ) -> Result<()> {
     let (coding, is_complex) = (Coding::of(dtype), dtype.kind() == Kind::Complex);
     let index_bits = out.len().next_power_of_two().ilog2();
-    let line = Line { level, coding, elements: line, is_complex, index_bits, order };
+    let line = Line { level, coding, elements: line, is_complex, index_bits, order, checkpoint };
     if is_complex {
-        out.iter_mut().zip(0..).for_each(|(out, index)| *out = index);
+        in_blocks(out.len(), checkpoint, |block| {
+            out[block.clone()].iter_mut().zip(block).for_each(|(out, index)| *out = index as i64);
+        })?;
         line.refine(out, wanted, 0)?;
     } else {
-        coding.ranks(level, line.elements, out);
-        let keys = &mut *out;
-        let digit = vectorized!(level, {
-            let digit = Digit::spanning(keys.iter().copied(), index_bits);
-            keys.iter_mut().zip(0..).for_each(|(key, index)| *key = digit.of(*key) | index);
-            digit
-        });
+        let mut extremes = NO_EXTREMES;
+        in_blocks(out.len(), checkpoint, |block| {
+            let ranks = &mut out[block.clone()];
+            coding.ranks(level, &line.elements[block.start * coding.width..], ranks);
+            let so_far = extremes;
+            extremes = vectorized!(level, ranks.iter().copied().fold(so_far, widen));
+        })?;
+        let digit = Digit::spanning(extremes, index_bits);
+        in_blocks(out.len(), checkpoint, |block| {
+            let first = block.start as i64;
+            let keys = &mut out[block];
+            vectorized!(
+                level,
+                keys.iter_mut().zip(first..).for_each(|(key, index)| *key = digit.of(*key) | index)
+            );
+        })?;
         line.arrange(out, wanted, (digit.dropped > 0).then_some(0))?;
     }
     let mask = line.index_mask();
-    vectorized!(level, out.iter_mut().for_each(|key| *key &= mask));
-    Ok(())
+    in_blocks(out.len(), checkpoint, |block| {
+        let keys = &mut out[block];
+        vectorized!(level, keys.iter_mut().for_each(|key| *key &= mask));
+    })
+}
+
+/// The least and the greatest of some ranks.
+type Extremes = (i64, i64);
+
+const NO_EXTREMES: Extremes = (i64::MAX, i64::MIN);
+
+#[inline(always)]
+fn widen((least, most): Extremes, rank: i64) -> Extremes {
+    (least.min(rank), most.max(rank))
 }
 
 /// The leading bits in which some ranks differ.
@@ -56,9 +80,7 @@ struct Digit {
 
 impl Digit {
     #[inline(always)]
-    fn spanning(ranks: impl Iterator<Item = i64>, index_bits: u32) -> Self {
-        let (least, most) =
-            ranks.fold((i64::MAX, i64::MIN), |(least, most), at| (least.min(at), most.max(at)));
+    fn spanning((least, most): Extremes, index_bits: u32) -> Self {
         let span = most.abs_diff(least);
         Self { least, span, dropped: (index_bits + 1).saturating_sub(span.leading_zeros()), index_bits }
     }
@@ -77,6 +99,7 @@ struct Line<'a> {
     is_complex: bool,
     index_bits: u32,
     order: OrderKeys<'a>,
+    checkpoint: Checkpoint<'a>,
 }
 
 impl Line<'_> {
@@ -91,13 +114,19 @@ impl Line<'_> {
             true => self.coding.complex_ranks(self.elements, (key & mask) as usize)[word],
             false => self.coding.rank(self.elements, (key & mask) as usize),
         };
-        let digit = Digit::spanning(keys.iter().map(|&key| rank(key)), self.index_bits);
+        let mut extremes = NO_EXTREMES;
+        in_blocks(keys.len(), self.checkpoint, |block| {
+            extremes = keys[block].iter().map(|&key| rank(key)).fold(extremes, widen);
+        })?;
+        let digit = Digit::spanning(extremes, self.index_bits);
         let next = (self.is_complex && word < 2).then_some(word + 1);
         match (digit.span, next) {
             (0, Some(next)) => self.refine(keys, wanted, next),
             (0, None) if wanted.positions.is_none() => Ok(()),
             _ => {
-                keys.iter_mut().for_each(|key| *key = digit.of(rank(*key)) | *key & mask);
+                in_blocks(keys.len(), self.checkpoint, |block| {
+                    keys[block].iter_mut().for_each(|key| *key = digit.of(rank(*key)) | *key & mask);
+                })?;
                 self.arrange(keys, wanted, if digit.dropped > 0 { Some(word) } else { next })
             }
         }
@@ -109,8 +138,18 @@ impl Line<'_> {
         let Some(word) = word else { return Ok(()) };
         let mask = self.index_mask();
         let Some(mut positions) = wanted.positions else {
-            let runs = keys.chunk_by_mut(|a, b| a ^ b <= mask);
-            return runs.filter(|run| run.len() > 1).try_for_each(|run| self.refine(run, wanted, word));
+            let mut since_checkpoint = 0;
+            for run in keys.chunk_by_mut(|a, b| a ^ b <= mask) {
+                since_checkpoint += run.len();
+                if since_checkpoint > BLOCK {
+                    since_checkpoint = 0;
+                    (self.checkpoint)()?;
+                }
+                if run.len() > 1 {
+                    self.refine(run, wanted, word)?;
+                }
+            }
+            return Ok(());
         };
         // A selection leaves the ties of a wanted key anywhere between its wanted neighbours.
         let mut done = 0;

@@ -11,6 +11,7 @@ mod quick;
 
 use std::ops::Range;
 
+use arrayd_tensor::Result;
 use bytemuck::Pod;
 use fearless_simd::{Simd, SimdInt, SimdIntElement, i32x8, i32x16, i64x4, i64x8, u8x32};
 use num_traits::PrimInt;
@@ -18,6 +19,27 @@ use num_traits::PrimInt;
 pub use coding::Coding;
 pub use indices::{OrderKeys, indices};
 pub use quick::{order, split};
+
+/// Called between the blocks of a pass over a long line. An error ends the sort.
+pub type Checkpoint<'a> = &'a dyn Fn() -> Result<()>;
+
+/// The elements that a pass takes between checkpoints.
+const BLOCK: usize = 1 << 18;
+
+/// Calls `each` with consecutive ranges that make up `0..len`, and `checkpoint` between each two.
+#[inline(always)]
+fn in_blocks(len: usize, checkpoint: Checkpoint<'_>, mut each: impl FnMut(Range<usize>)) -> Result<()> {
+    let mut start = 0;
+    loop {
+        let end = len.min(start + BLOCK);
+        each(start..end);
+        if end == len {
+            return Ok(());
+        }
+        checkpoint()?;
+        start = end;
+    }
+}
 
 /// Signed, because AVX2 compares only signed integers.
 trait Key: PrimInt + Pod + SimdIntElement {

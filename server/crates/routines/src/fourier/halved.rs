@@ -1,4 +1,5 @@
-//! The transform of a real signal as a complex one of half the length, and a pass that untangles the result.
+//! The transform of a real signal as a complex one of half the length, and a pass that separates the
+//! transforms of the even and the odd samples.
 //!
 //! realfft does the same, but compiles that pass for the baseline CPU, where it takes longer than the transform.
 
@@ -26,7 +27,7 @@ impl<T: Float> Halved<T> {
     pub fn new(len: usize) -> Self {
         let number = |x: f64| T::from_f64(x).expect("a float converts to a float");
         let twiddle = |k: usize| {
-            // The last must be exact, for the middle of the spectrum to be.
+            // `cos(π/2)` is not quite zero in floating point, which would put an error in the middle of the spectrum.
             let (sin, cos) = if 4 * k == len { (1.0, 0.0) } else { (TAU * k as f64 / len as f64).sin_cos() };
             (number(-0.5 * sin), number(-0.5 * cos))
         };
@@ -42,7 +43,7 @@ impl<T: Float> Halved<T> {
     /// Makes the signal's `spectrum` from the transform `z` of its pairs of neighbours. Each step takes an
     /// element from each end.
     #[inline(always)]
-    fn untangle<S: Simd>(&self, simd: S, z: &[Complex<T>], spectrum: &mut [Complex<T>]) {
+    fn separate<S: Simd>(&self, simd: S, z: &[Complex<T>], spectrum: &mut [Complex<T>]) {
         let (len, lanes, [res, ims]) = (z.len(), T::Native::<S>::LEN, &self.twiddles);
         spectrum[0] = Complex::new(z[0].re + z[0].im, T::zero());
         spectrum[len] = Complex::new(z[0].re - z[0].im, T::zero());
@@ -92,7 +93,7 @@ impl<T: Float> Plan for Halved<T> {
         let (pairs, len) = (cast_slice_mut::<u8, Complex<T>>(input), self.fft.len());
         for (z, spectrum) in pairs.chunks_exact_mut(len).zip(cast_slice_mut(out).chunks_exact_mut(len + 1)) {
             self.fft.process_with_scratch(z, cast_slice_mut(scratch));
-            dispatch!(self.level, simd => self.untangle(simd, z, spectrum));
+            dispatch!(self.level, simd => self.separate(simd, z, spectrum));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Discrete Fourier transforms of any length, with the plans of recent lengths kept.
+//! Discrete Fourier transforms of any length, with a cache of the plans of recent lengths.
 
 mod halved;
 
@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
-/// The most that kept plans may take together, by [`Transform::plan_bytes`].
+/// The most that cached plans may take together, by [`Transform::plan_bytes`].
 const CACHE_BYTES: usize = 32 << 20;
 
-/// The most plans that are kept.
+/// The most plans that are cached.
 const CACHE_PLANS: usize = 64;
 
-/// The kept plans, the latest used last.
+/// The cached plans, the most recently used last.
 static CACHE: Mutex<Vec<(Transform, Arc<dyn Plan>)>> = Mutex::new(Vec::new());
 
 trait Float: FftNum + Pod + fearless_simd::SimdFloatElement {}
@@ -43,26 +43,78 @@ pub trait Plan: Send + Sync {
     /// The scratch that [`run`](Self::run) needs.
     fn scratch_bytes(&self) -> usize;
 
-    /// Transforms dense lines. A real transform reads `input` and spoils it; a complex one works
+    /// Transforms dense lines. A real transform reads `input` and overwrites it; a complex one works
     /// in `out`, and has no use for `input`.
     fn run(&self, input: &mut [u8], out: &mut [u8], scratch: &mut [u8]) -> Result<()>;
 }
 
 impl Transform {
-    /// A bound on the tables in its plan. A length with a large prime factor becomes a convolution,
-    /// of up to four times the length.
+    /// The bytes of a line of its input.
+    pub fn input_bytes(self) -> usize {
+        if self.inverse { self.spectrum_bytes() } else { self.signal_bytes() }
+    }
+
+    /// The bytes of a line of its output.
+    pub fn output_bytes(self) -> usize {
+        if self.inverse { self.signal_bytes() } else { self.spectrum_bytes() }
+    }
+
+    /// A bound on what making its plan allocates: the tables, and the temporary buffers that fill them.
     pub fn plan_bytes(self) -> usize {
+        self.bytes_of(self.len).saturating_mul(if self.convolution_len() == 0 { 2 } else { 10 })
+    }
+
+    /// A bound on the tables that its plan holds: a twiddle factor for each point, and for a convolution its own
+    /// twiddle factors and the spectrum of its kernel.
+    pub fn table_bytes(self) -> usize {
+        let real_twiddles = if self.real { self.len / 4 } else { 0 };
+        self.bytes_of(
+            (self.complex_len() + real_twiddles).saturating_add(self.convolution_len().saturating_mul(2)),
+        )
+    }
+
+    /// A bound on [`Plan::scratch_bytes`], which needs no plan: a line, and for a convolution its own line and
+    /// scratch. A real signal of odd length is first copied to a complex one.
+    pub fn most_scratch_bytes(self) -> usize {
+        let widened = if self.real && !self.len.is_multiple_of(2) { self.len } else { 0 };
+        self.bytes_of((self.complex_len() + widened).saturating_add(self.convolution_len().saturating_mul(2)))
+    }
+
+    fn signal_bytes(self) -> usize {
+        self.bytes_of(self.len) / if self.real { 2 } else { 1 }
+    }
+
+    fn spectrum_bytes(self) -> usize {
+        self.bytes_of(if self.real { self.len / 2 + 1 } else { self.len })
+    }
+
+    fn bytes_of(self, complex_values: usize) -> usize {
+        complex_values.saturating_mul(if self.double { 16 } else { 8 })
+    }
+
+    /// The length of the complex transform inside it. A real signal of even length is taken as pairs.
+    fn complex_len(self) -> usize {
+        if self.real && self.len.is_multiple_of(2) { self.len / 2 } else { self.len }
+    }
+
+    /// A bound on the length of the convolution by which Bluestein's algorithm takes the prime factors above 11,
+    /// or zero if there are none. For their product `p`, it is the least `2^k` or `3 * 2^k` from `2p - 1` on.
+    fn convolution_len(self) -> usize {
         let mut rest = self.len;
         for prime in [2, 3, 5, 7, 11] {
             while rest.is_multiple_of(prime) {
                 rest /= prime;
             }
         }
-        let per_point = if self.double { 16 } else { 8 } * if rest == 1 { 2 } else { 10 };
-        self.len.saturating_mul(per_point)
+        if rest == 1 {
+            return 0;
+        }
+        let least = rest.saturating_mul(2) - 1;
+        let power = least.checked_next_power_of_two().unwrap_or(usize::MAX);
+        if power / 4 * 3 >= least { power / 4 * 3 } else { power }
     }
 
-    /// Its plan, made now unless it was kept.
+    /// Its plan, from the cache or else made now.
     pub fn plan(self) -> Arc<dyn Plan> {
         let mut cache = CACHE.lock();
         if let Some(at) = cache.iter().rposition(|(transform, _)| *transform == self) {
@@ -86,7 +138,7 @@ impl Transform {
         plan
     }
 
-    /// A planner keeps every plan that it has made, so each is used only once.
+    /// A planner would hold on to every plan that it has made, so each plan gets a planner of its own.
     fn new_plan<T: Float>(self) -> Arc<dyn Plan> {
         let direction = if self.inverse { FftDirection::Inverse } else { FftDirection::Forward };
         match (self.real, self.inverse) {
@@ -154,7 +206,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn plans_are_kept_until_later_ones_need_the_room() {
+    fn plans_are_cached_until_later_ones_need_the_room() {
         let plan = |len| Transform { len, inverse: false, real: true, double: false }.plan();
         let first = plan(1000);
         assert!(Arc::ptr_eq(&first, &plan(1000)));

@@ -1,18 +1,21 @@
 //! Matrix products: gemm's or faer's for floats, and a plain loop for integers and for the smallest matrices.
 
+mod executor;
 mod panels;
 
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
 
-use arrayd_tensor::{Cancel, DType, Layout, Result, bail};
+use arrayd_tensor::{DType, Layout, Result, bail};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use faer::linalg::matmul::matmul;
 use faer::traits::ComplexField;
 use faer::traits::math_utils::one;
 use faer::{Accum, MatMut, MatRef, Par};
 use num_complex::{Complex32, Complex64};
-use rayon::prelude::*;
+
+pub use self::executor::Executor;
+use self::executor::for_each_block;
 
 /// Up to this many multiplications, a library call costs more than the product.
 const TINY: usize = 64;
@@ -20,13 +23,16 @@ const TINY: usize = 64;
 /// The [`cost`] that is worth a second thread.
 const SHARED: usize = 1 << 22;
 
-/// The [`cost`] between looks at the cancel token: about a tenth of a second.
+/// The [`cost`] between checkpoints: about a tenth of a second.
 const BLOCK: usize = 1 << 32;
 
-/// A result up to this many elements is too small to divide, so threads divide the sums.
+/// The most elements of a result that are written between checkpoints, which matters when the sums are short.
+const BLOCK_RESULT: usize = 1 << 25;
+
+/// A result up to this many elements is too small to split, so threads split the inner dimension.
 const SMALL_RESULT: usize = 64 * 64;
 
-/// The multiplications of the plain loop between looks at the cancel token.
+/// The multiplications of the plain loop between checkpoints.
 const PLAIN_BLOCK: usize = 1 << 22;
 
 /// Matrices in the last two axes of a layout.
@@ -40,7 +46,7 @@ pub struct Matrices<'a> {
 
 /// Whether [`multiply`] takes this layout. It takes every dense one.
 pub fn reads_in_place(dtype: DType, layout: &Layout) -> bool {
-    let [row, column] = Form::of(layout).strides;
+    let [row, column] = MatrixLayout::of(layout).strides;
     match (row, column) {
         (1.., 1) => true,
         (1, 1..) => !dtype.is_integer(),
@@ -49,32 +55,30 @@ pub fn reads_in_place(dtype: DType, layout: &Layout) -> bool {
 }
 
 /// Whether `a @ b` is quicker with a dense copy of `a`. A large one that is transposed takes twice as long.
-pub fn repays_a_copy(a: &Layout, b: &Layout) -> bool {
-    let (left, right) = (Form::of(a), Form::of(b));
+pub fn is_faster_if_dense(a: &Layout, b: &Layout) -> bool {
+    let (left, right) = (MatrixLayout::of(a), MatrixLayout::of(b));
     left.strides[1] != 1 && left.rows.min(right.columns) >= 384
 }
 
-/// Writes `a @ b` densely. Neither is empty. If `parallel`, it uses the rayon pool that it runs on.
+/// Writes `a @ b` densely. Neither is empty.
 pub fn multiply(
     dtype: DType,
     a: Matrices<'_>,
     b: Matrices<'_>,
     out: &mut [u8],
-    cancel: &Cancel,
-    parallel: bool,
+    executor: &dyn Executor,
 ) -> Result<()> {
-    let threads = if parallel { rayon::current_num_threads() } else { 1 };
-    let batch = Batch { a, b, cancel, threads };
+    let batch = Batch { a, b, executor };
     match (dtype, dtype.size()) {
         (DType::Float32, _) => batch.floats::<f32>(out),
         (DType::Float64, _) => batch.floats::<f64>(out),
         (DType::Complex64, _) => batch.floats::<Complex32>(out),
         (DType::Complex128, _) => batch.floats::<Complex64>(out),
         _ if !dtype.is_integer() => bail!(Internal, "there is no matrix product of {dtype}"),
-        (_, 1) => batch.plainly::<Wrapping<u8>>(out),
-        (_, 2) => batch.plainly::<Wrapping<u16>>(out),
-        (_, 4) => batch.plainly::<Wrapping<u32>>(out),
-        _ => batch.plainly::<Wrapping<u64>>(out),
+        (_, 1) => batch.integers::<Wrapping<u8>>(out),
+        (_, 2) => batch.integers::<Wrapping<u16>>(out),
+        (_, 4) => batch.integers::<Wrapping<u32>>(out),
+        _ => batch.integers::<Wrapping<u64>>(out),
     }
 }
 
@@ -84,20 +88,20 @@ impl<T: Pod + Send + Sync + Add<Output = T> + Mul<Output = T>> Ring for T {}
 
 /// The shape and the strides of one matrix. An axis of length 1 counts as contiguous.
 #[derive(Clone, Copy)]
-struct Form {
+struct MatrixLayout {
     rows: usize,
     columns: usize,
     strides: [isize; 2],
 }
 
-impl Form {
+impl MatrixLayout {
     fn of(layout: &Layout) -> Self {
         let at = layout.shape.len() - 2;
         let strides = [at, at + 1].map(|axis| if layout.shape[axis] == 1 { 1 } else { layout.strides[axis] });
         Self { rows: layout.shape[at], columns: layout.shape[at + 1], strides }
     }
 
-    fn over<T>(self, data: &[T]) -> MatRef<'_, T> {
+    fn view<T>(self, data: &[T]) -> MatRef<'_, T> {
         match self.strides.map(isize::unsigned_abs) {
             [row, 1] => MatRef::from_row_major_slice_with_stride(data, self.rows, self.columns, row),
             [_, column] => MatRef::from_column_major_slice_with_stride(data, self.rows, self.columns, column),
@@ -108,8 +112,7 @@ impl Form {
 struct Batch<'a> {
     a: Matrices<'a>,
     b: Matrices<'a>,
-    cancel: &'a Cancel,
-    threads: usize,
+    executor: &'a dyn Executor,
 }
 
 impl Batch<'_> {
@@ -122,103 +125,137 @@ impl Batch<'_> {
         let starts = |x: Matrices<'_>| x.layout.select(0..x.layout.shape.len() - 2).coalesced();
         let (a_starts, b_starts) = (starts(self.a), starts(self.b));
         let (a, b) = (cast_slice::<_, T>(self.a.bytes), cast_slice::<_, T>(self.b.bytes));
-        let len = Form::of(self.a.layout).rows * Form::of(self.b.layout).columns;
-        (cast_slice_mut(out).chunks_exact_mut(len).enumerate())
-            .try_for_each(|(at, out)| product(&a[a_starts.place(at)..], &b[b_starts.place(at)..], out))
+        let left = MatrixLayout::of(self.a.layout);
+        let len = left.rows * MatrixLayout::of(self.b.layout).columns;
+        // A small product has no checkpoint of its own.
+        let per_block = (PLAIN_BLOCK / len.saturating_mul(left.columns)).max(1);
+        let mut next_checkpoint = per_block;
+        for (at, out) in cast_slice_mut(out).chunks_exact_mut(len).enumerate() {
+            if at == next_checkpoint {
+                next_checkpoint += per_block;
+                self.executor.checkpoint()?;
+            }
+            product(&a[a_starts.place(at)..], &b[b_starts.place(at)..], out)?;
+        }
+        Ok(())
     }
 
     fn floats<T: Ring + ComplexField>(&self, out: &mut [u8]) -> Result<()> {
-        let (left, right) = (Form::of(self.a.layout), Form::of(self.b.layout));
+        let (left, right) = (MatrixLayout::of(self.a.layout), MatrixLayout::of(self.b.layout));
         let is_tiny = (left.rows * left.columns).saturating_mul(right.columns) <= TINY;
         self.each::<T>(out, |a, b, out| {
             if is_tiny {
-                by_elements(a, left, b, right, out);
+                by_elements(a, left, b, right, false, out);
                 return Ok(());
             }
             let out = MatMut::from_row_major_slice_mut(out, left.rows, right.columns);
-            let (a, b) = (left.over(a), right.over(b));
-            let multiply = if panels::suit(a, b) { panels::multiply } else { in_blocks };
-            multiply(a, b, out, self.threads, self.cancel)
+            let (a, b) = (left.view(a), right.view(b));
+            let multiply = if panels::is_suitable(a, b) { panels::multiply } else { in_blocks };
+            multiply(a, b, out, self.executor.threads(), self.executor)
         })
     }
 
-    fn plainly<T: Ring>(&self, out: &mut [u8]) -> Result<()> {
-        let (left, right) = (Form::of(self.a.layout), Form::of(self.b.layout));
+    fn integers<T: Ring>(&self, out: &mut [u8]) -> Result<()> {
+        let (left, right) = (MatrixLayout::of(self.a.layout), MatrixLayout::of(self.b.layout));
+        // A block is some rows of the result. If even one is too much, its sums are made `depth` terms at a time.
         let rows = (PLAIN_BLOCK / (right.rows * right.columns)).max(1);
+        let depth = (PLAIN_BLOCK / right.columns).max(1);
+        let [a_row, b_row] = [left, right].map(|x| x.strides[0].unsigned_abs());
         self.each::<T>(out, |a, b, out| {
-            if left.rows <= rows {
-                by_rows(a, left, b, right, out);
+            if left.rows <= rows && left.columns <= depth {
+                by_rows(a, left, b, right, false, out);
                 return Ok(());
             }
-            let block = |(index, out): (usize, &mut [T])| {
-                let a = &a[index * rows * left.strides[0].unsigned_abs()..];
-                self.cancel.check().map(|()| by_rows(a, left, b, right, out))
-            };
-            match self.threads {
-                1 => out.chunks_mut(rows * right.columns).enumerate().try_for_each(block),
-                _ => out.par_chunks_mut(rows * right.columns).enumerate().try_for_each(block),
-            }
+            let blocks = out.chunks_mut(rows * right.columns).enumerate();
+            for_each_block(self.executor, self.executor.threads(), blocks, |(index, out)| {
+                (0..left.columns).step_by(depth).try_for_each(|first| {
+                    let part = MatrixLayout { columns: depth.min(left.columns - first), ..left };
+                    by_rows(
+                        &a[index * rows * a_row + first..],
+                        part,
+                        &b[first * b_row..],
+                        right,
+                        first > 0,
+                        out,
+                    );
+                    self.executor.checkpoint()
+                })
+            })
         })
     }
 }
 
-/// Makes each element of `out` as one sum.
-fn by_elements<T: Ring>(a: &[T], left: Form, b: &[T], right: Form, out: &mut [T]) {
+/// Makes each element of `out` as one sum, which starts from what is there if `accumulates`.
+fn by_elements<T: Ring>(
+    a: &[T],
+    left: MatrixLayout,
+    b: &[T],
+    right: MatrixLayout,
+    accumulates: bool,
+    out: &mut [T],
+) {
     let [[a_row, a_column], [b_row, b_column]] = [left, right].map(|x| x.strides.map(isize::unsigned_abs));
     for (i, row) in out.chunks_exact_mut(right.columns).enumerate() {
         for (j, element) in row.iter_mut().enumerate() {
             let terms = (0..left.columns).map(|k| a[i * a_row + k * a_column] * b[k * b_row + j * b_column]);
-            *element = terms.fold(T::zeroed(), T::add);
+            *element = terms.fold(if accumulates { *element } else { T::zeroed() }, T::add);
         }
     }
 }
 
-/// Makes each row of `out` from multiples of the rows of `b`, which are contiguous.
-fn by_rows<T: Ring>(a: &[T], left: Form, b: &[T], right: Form, out: &mut [T]) {
+/// As [`by_elements`], but makes each row of `out` from multiples of the rows of `b`, which are contiguous.
+fn by_rows<T: Ring>(
+    a: &[T],
+    left: MatrixLayout,
+    b: &[T],
+    right: MatrixLayout,
+    accumulates: bool,
+    out: &mut [T],
+) {
     if right.columns < 8 {
-        return by_elements(a, left, b, right, out);
+        return by_elements(a, left, b, right, accumulates, out);
     }
-    let (a_row, b_row) = (left.strides[0].unsigned_abs(), right.strides[0].unsigned_abs());
+    let [a_row, b_row] = [left, right].map(|x| x.strides[0].unsigned_abs());
     for (i, row) in out.chunks_exact_mut(right.columns).enumerate() {
-        row.fill(T::zeroed());
+        if !accumulates {
+            row.fill(T::zeroed());
+        }
         for (k, &factor) in a[i * a_row..][..left.columns].iter().enumerate() {
             row.iter_mut().zip(&b[k * b_row..]).for_each(|(sum, &term)| *sum = *sum + factor * term);
         }
     }
 }
 
-/// About the time of a product, in `float32` multiplications. A thin one waits for memory.
+/// About the time of a product, in `float32` multiplications. A thin one is bound by memory, and
+/// takes as long as one of 16 rows or columns.
 fn cost<T: ComplexField>(m: usize, k: usize, n: usize) -> usize {
     let weight = size_of::<T>() / 4 * if T::IS_REAL { 1 } else { 2 };
     (m.max(16) * k).saturating_mul(n.max(16)).saturating_mul(weight)
 }
 
-/// Cuts a product into one block for each thread, since every block packs its operands anew, and
-/// then further only for the sake of the cancel token.
+/// Splits a product into one block for each of `threads`, and further only where a block would go too long
+/// without a checkpoint. Few blocks are quickest, since each packs its operands again.
 fn in_blocks<T: Ring + ComplexField>(
     a: MatRef<'_, T>,
     b: MatRef<'_, T>,
     mut out: MatMut<'_, T>,
     threads: usize,
-    cancel: &Cancel,
+    executor: &dyn Executor,
 ) -> Result<()> {
     let (m, k, n) = (a.nrows(), a.ncols(), b.ncols());
     let cost = cost::<T>(m, k, n);
     let shared = threads > 1 && cost >= SHARED;
-    if !shared && cost <= BLOCK {
-        if cost >= SHARED {
-            cancel.check()?;
-        }
+    if !shared && cost <= BLOCK && m * n <= BLOCK_RESULT {
         matmul(out, Accum::Replace, a, b, one(), Par::Seq);
         return Ok(());
     }
-    let (ours, theirs) = if shared { (threads / 2, threads - threads / 2) } else { (1, 1) };
-    let cut = |len: usize| (len * ours / (ours + theirs)).max(1);
+    let (first_threads, second_threads) = if shared { (threads / 2, threads - threads / 2) } else { (1, 1) };
+    let cut = |len: usize| (len * first_threads / (first_threads + second_threads)).max(1);
     let both = |(a0, b0, out0), (a1, b1, out1)| {
-        let first = || in_blocks(a0, b0, out0, ours, cancel);
-        let second = || in_blocks(a1, b1, out1, theirs, cancel);
-        let (first, second) = if shared { rayon::join(first, second) } else { (first(), second()) };
-        first.and(second)
+        let halves = [(a0, b0, out0, first_threads), (a1, b1, out1, second_threads)].into_iter();
+        for_each_block(executor, if shared { 2 } else { 1 }, halves, |(a, b, out, threads)| {
+            in_blocks(a, b, out, threads, executor)
+        })
     };
     if k > m.max(n) && m * n <= SMALL_RESULT {
         let ((a0, a1), (b0, b1)) = (a.split_at_col(cut(k)), b.split_at_row(cut(k)));

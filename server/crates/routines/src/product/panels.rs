@@ -3,33 +3,35 @@
 //! A packed panel stays in a core's own cache, and threads take the next as they come free. That is a tenth to a
 //! third quicker than faer on one block for each thread, but not with short sums or a transposed left matrix.
 
-use arrayd_tensor::{Cancel, Result};
+use arrayd_tensor::Result;
 use faer::traits::ComplexField;
 use faer::traits::math_utils::one;
 use faer::{MatMut, MatRef};
-use rayon::prelude::*;
 
+use super::executor::{Executor, for_each_block};
 use super::{BLOCK, Ring, cost};
 
 /// The columns of a panel, and the fewest rows that repay packing it.
 const SIDE: usize = 128;
 
-/// The shortest sums that hide the writing of their results.
+/// With a shorter inner dimension, writing the results takes a large part of the time.
 const LEAST_DEPTH: usize = 256;
 
-pub(super) fn suit<T: ComplexField>(a: MatRef<'_, T>, b: MatRef<'_, T>) -> bool {
+/// Whether [`multiply`] is the quicker way to compute `a @ b`.
+pub(super) fn is_suitable<T: ComplexField>(a: MatRef<'_, T>, b: MatRef<'_, T>) -> bool {
     let depth = a.ncols();
     (T::IS_REAL && a.col_stride() == 1 && a.nrows().min(b.ncols()) >= SIDE)
         && (depth >= LEAST_DEPTH && cost::<T>(SIDE, depth, SIDE) <= BLOCK)
 }
 
-/// Panels are cut across too, for the sake of the cancel token, or if they are too few for the `threads`.
+/// Writes `a @ b`. Panels are split by rows too, if one would go too long without a checkpoint, or if they are too
+/// few for the `threads`.
 pub(super) fn multiply<T: Ring + ComplexField>(
     a: MatRef<'_, T>,
     b: MatRef<'_, T>,
     mut out: MatMut<'_, T>,
     threads: usize,
-    cancel: &Cancel,
+    executor: &dyn Executor,
 ) -> Result<()> {
     let (m, k, n) = (a.nrows(), a.ncols(), b.ncols());
     let wanted = if threads > 1 { (4 * threads).div_ceil(n.div_ceil(SIDE)) } else { 1 };
@@ -46,11 +48,10 @@ pub(super) fn multiply<T: Ring + ComplexField>(
             blocks.push((a.subrows(row, rows), b.subcols(column, columns), block));
         }
     }
-    let block = |(a, b, out)| cancel.check().map(|()| by_gemm(a, b, out));
-    match threads {
-        1 => blocks.into_iter().try_for_each(block),
-        _ => blocks.into_iter().par_bridge().try_for_each(block),
-    }
+    for_each_block(executor, threads, blocks.into_iter(), |(a, b, out)| {
+        by_gemm(a, b, out);
+        Ok(())
+    })
 }
 
 #[allow(unsafe_code)]
