@@ -2,6 +2,7 @@
 
 use arrayd_graph::Function;
 use arrayd_kernels::map::{self, MapFn};
+use arrayd_kernels::pattern::Op;
 use arrayd_tensor::DType;
 
 /// The loop for a function of arguments of this dtype, if there is one.
@@ -66,4 +67,21 @@ pub(crate) fn kernel(function: Function, dtype: DType) -> Option<MapFn> {
         Function::Atanh => map::atanh(dtype),
         Function::I0 => map::i0(dtype),
     }
+}
+
+/// The name by which the patterns of compound loops know a function, if any of them uses it.
+pub(crate) fn pattern_op(function: Function) -> Option<Op> {
+    Some(match function {
+        Function::Absolute => Op::Absolute,
+        Function::Add => Op::Add,
+        Function::Cast(_) => Op::Cast,
+        Function::Equal => Op::Equal,
+        Function::Less => Op::Less,
+        Function::LessEqual => Op::LessEqual,
+        Function::Multiply => Op::Multiply,
+        Function::NotEqual => Op::NotEqual,
+        Function::Select => Op::Select,
+        Function::Subtract => Op::Subtract,
+        _ => return None,
+    })
 }

@@ -1,58 +1,90 @@
-//! Feeds one tile of a reduction or a scan to its loops.
+//! Runs one tile of a reduction or a scan whose operand is in memory.
 
-use arrayd_graph::{Order, Reducer};
-use arrayd_kernels::reduce::{self, Loops, Rows};
+use arrayd_graph::{Order, Reducer, Region};
+use arrayd_kernels::Level;
+use arrayd_kernels::reduce::{self, Compound, Loops, Rows, Terms};
 use arrayd_kernels::scan::{Place, Scan};
 use arrayd_tensor::{DType, Layout, Result, error};
 
-use crate::stages::{Input, Worker};
+use crate::operand::OperandShape;
+use crate::stages::{Input, PART, Worker};
 
-/// A scan of up to this many bytes needs no look at the cancel token, and so keeps its lines together.
+/// A dense scan of up to this many bytes is too quick to need a check for cancellation. It is made in one call,
+/// which lets the kernel interleave several lines.
 const SCANNED_AT_ONCE: usize = 8 << 20;
 
-impl Worker<'_> {
-    /// Reduces to elements of `out_width` bytes.
-    pub(crate) fn reduce(
-        self,
-        loops: Loops,
-        input: Input<'_>,
-        (axis, block, order): (usize, usize, Order),
-        out_width: usize,
-        out: &mut [u8],
-    ) -> Result<()> {
-        let (Input { bytes, width, layout, .. }, pairwise) = (input, order == Order::Pairwise);
-        let inner = layout.select(axis + usize::from(!pairwise)..layout.shape.len());
-        if !inner.is_dense() {
-            let (bytes, layout) = (&self.dense(input)?, &Layout::dense(&layout.shape));
-            return self.reduce(
-                loops,
-                Input { bytes, layout, ..input },
-                (axis, block, order),
-                out_width,
-                out,
-            );
-        }
-        let (len, stride) = (layout.shape[axis], layout.strides[axis]);
-        if pairwise && len <= block && layout.is_dense() {
-            (loops.runs)(self.level, &self.dense(input)?, len, out);
-            return Ok(());
-        }
-        let (outer, resumes) = (layout.select(0..axis).coalesced(), order == Order::Resumed);
-        for (index, out) in out.chunks_exact_mut(out.len() / outer.size()).enumerate() {
-            let start = outer.place(index);
-            if pairwise {
-                (loops.runs)(self.level, &bytes[start * width..][..len * width], block, out);
-                continue;
-            }
-            for (first, out) in (0..len).step_by(block).zip(out.chunks_exact_mut(inner.size() * out_width)) {
-                let (start, count) =
-                    (start.wrapping_add_signed(first as isize * stride), block.min(len - first));
-                (loops.rows)(self.level, bytes, Rows { start, stride, count, resumes }, out);
-            }
+/// Reduces each `block` of neighbours along `axis` to one element. The last block may be short.
+#[derive(Clone, Copy)]
+pub(crate) struct Reduction {
+    pub reducer: Reducer,
+    pub axis: usize,
+    pub block: usize,
+    pub order: Order,
+}
+
+impl Reduction {
+    /// The bytes of scratch space that a run holds, rounded up to a cache line.
+    pub fn scratch_bytes(self, operand: OperandShape<'_>) -> usize {
+        if self.reads_in_place(operand.layout) { 0 } else { operand.copy_bytes() }
+    }
+
+    /// Writes the totals to `out`, with ordinary stores.
+    pub fn run(self, worker: Worker<'_>, input: Input<'_>, out: &mut [u8]) -> Result<()> {
+        let loops = &loops(self.reducer, input.dtype)?.0;
+        if self.reads_in_place(input.layout) {
+            self.run_in_place(worker.level, loops, input, &[], input.width, out);
+        } else {
+            let bytes = &worker.dense(input)?;
+            let copy = Input { bytes, layout: &Layout::dense(&input.layout.shape), ..input };
+            self.run_in_place(worker.level, loops, copy, &[], input.width, out);
         }
         Ok(())
     }
 
+    /// Whether the loops can read an operand where it lies. They need each run, or else each row, to be contiguous.
+    pub fn reads_in_place(self, layout: &Layout) -> bool {
+        let first = self.axis + usize::from(self.order != Order::Pairwise);
+        layout.select(first..layout.shape.len()).is_dense()
+    }
+
+    /// Runs `loops`, which write totals of `total_width` bytes, on an input that they can [read in
+    /// place](Self::reads_in_place). `constant` is empty unless they are compound loops that take one.
+    pub fn run_in_place(
+        self,
+        level: Level,
+        loops: &Loops,
+        Input { bytes, width, layout, .. }: Input<'_>,
+        constant: &[u8],
+        total_width: usize,
+        out: &mut [u8],
+    ) {
+        let Self { axis, block, order, .. } = self;
+        let (len, stride) = (layout.shape[axis], layout.strides[axis]);
+        let run =
+            |start: usize, len: usize| Terms { elements: &bytes[start * width..][..len * width], constant };
+        if order == Order::Pairwise && len <= block && layout.is_dense() {
+            return (loops.runs)(level, run(layout.offset, layout.size()), len, out);
+        }
+        let outer = layout.select(0..axis).coalesced();
+        let columns: usize = layout.shape[axis + 1..].iter().product();
+        for (index, out) in out.chunks_exact_mut(out.len() / outer.size()).enumerate() {
+            let start = outer.place(index);
+            if order == Order::Pairwise {
+                (loops.runs)(level, run(start, len), block, out);
+                continue;
+            }
+            for (first, out) in (0..len).step_by(block).zip(out.chunks_exact_mut(columns * total_width)) {
+                let start = start.wrapping_add_signed(first as isize * stride);
+                let rows =
+                    Rows { start, stride, count: block.min(len - first), resumes: order == Order::Resumed };
+                (loops.rows)(level, Terms { elements: bytes, constant }, rows, out);
+            }
+        }
+    }
+}
+
+impl Worker<'_> {
+    /// Writes the running totals along `axis` to `out`.
     pub(crate) fn scan(
         self,
         reducer: Reducer,
@@ -74,6 +106,15 @@ impl Worker<'_> {
     }
 }
 
+/// The bytes of scratch space that a [scan](Worker::scan) holds, rounded up to a cache line. It copies an operand
+/// that is not dense a part at a time, and the first part is the largest.
+pub(crate) fn scan_scratch_bytes(operand: OperandShape<'_>) -> usize {
+    let shape = Region::run(&operand.layout.shape, 0, PART).shape();
+    let part = Layout { shape, ..operand.layout.clone() };
+    if part.is_dense() { 0 } else { OperandShape { layout: &part, ..operand }.copy_bytes() }
+}
+
+/// The loops that reduce and scan elements of `dtype` as they are.
 pub(crate) fn loops(reducer: Reducer, dtype: DType) -> Result<(Loops, Scan)> {
     let loops = match reducer {
         Reducer::Sum => reduce::sum(dtype),
@@ -82,4 +123,14 @@ pub(crate) fn loops(reducer: Reducer, dtype: DType) -> Result<(Loops, Scan)> {
         Reducer::Max => reduce::max(dtype),
     };
     loops.ok_or_else(|| error!(Internal, "no {reducer:?} kernel for {dtype}"))
+}
+
+/// The expressions that a reduction can apply to each element inside its own loops.
+pub(crate) fn compounds(reducer: Reducer) -> &'static [Compound] {
+    match reducer {
+        Reducer::Sum => reduce::SUMS,
+        Reducer::Product => &[],
+        Reducer::Min => reduce::MINIMA,
+        Reducer::Max => reduce::MAXIMA,
+    }
 }

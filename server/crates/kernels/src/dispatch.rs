@@ -64,8 +64,8 @@ macro_rules! vectorized {
     };
 }
 
-/// A closure for a vectorised loop. One that is not inlined would be compiled for the portable level, as would
-/// this one if it were taken as `FnOnce`.
+/// Marks a closure in a vectorised loop as always inlined, since it would otherwise be compiled for the portable
+/// level. The callee must take it as `Fn` or `FnMut`: a call through `FnOnce` goes by a shim that is not inlined.
 macro_rules! inlined {
     ($closure:expr) => {
         std::convert::identity(

@@ -23,7 +23,8 @@ pub struct Place {
     pub row: usize,
 }
 
-/// Each total waits for the one before it, so several lines are taken together to fill the wait.
+/// Scans along the last axis. Each total depends on the one before it, so several lines are interleaved to keep
+/// the processor busy.
 #[inline(always)]
 pub(crate) fn lines<T: Pod>(
     part: &[T],
@@ -41,14 +42,14 @@ pub(crate) fn lines<T: Pod>(
         (0..LINES).for_each(|line| out[line * len] = totals[line]);
         let mut first = 1;
         while first + STEP <= len {
-            // Past a line's end comes the one that will take its place.
+            // Near the end of a line, prefetch the start of the matching line of the next group.
             let later = first + lead + if first + lead < len { 0 } else { (LINES - 1) * len };
             (0..LINES).for_each(|line| fetch_ahead(source, line * len + later, STEP));
-            abreast::<T, STEP>(&mut totals, &source[first..], &mut out[first..], len, &combine);
+            interleaved::<T, STEP>(&mut totals, &source[first..], &mut out[first..], len, &combine);
             first += STEP;
         }
         (first..len)
-            .for_each(|at| abreast::<T, 1>(&mut totals, &source[at..], &mut out[at..], len, &combine));
+            .for_each(|at| interleaved::<T, 1>(&mut totals, &source[at..], &mut out[at..], len, &combine));
     }
     for (out, source) in groups.into_remainder().chunks_mut(len).zip(sources.remainder().chunks(len)) {
         let mut total = carry.take().map_or(source[0], |carry| combine(carry, source[0]));
@@ -60,9 +61,9 @@ pub(crate) fn lines<T: Pod>(
     }
 }
 
-/// Takes the `totals` on through `N` elements of each of the lines, which lie `len` apart.
+/// Advances the `totals` through `N` elements of each of the lines, which lie `len` apart.
 #[inline(always)]
-fn abreast<T: Pod, const N: usize>(
+fn interleaved<T: Pod, const N: usize>(
     totals: &mut [T; LINES],
     source: &[T],
     out: &mut [T],
@@ -77,6 +78,7 @@ fn abreast<T: Pod, const N: usize>(
     }
 }
 
+/// Scans along any other axis, by combining each row with the row of totals before it.
 #[inline(always)]
 pub(crate) fn rows<T: Pod>(
     part: &[T],

@@ -53,8 +53,8 @@ impl Stores<'_> {
         self.stream(source, out);
     }
 
-    /// Has `write` make a run of elements for `out`. If it is whole lines they are streamed from the registers that they are in,
-    /// given the constant `level` of a vectorised loop.
+    /// Has `write` compute the elements of `out`. If `out` is whole cache lines, they are streamed straight from the
+    /// vector registers. `level` must be the constant that [`Level::vectorize`] gives.
     #[inline(always)]
     #[allow(unsafe_code)]
     pub(crate) fn put<T: Pod, const N: usize>(

@@ -5,14 +5,14 @@ use bytemuck::{Pod, cast_slice_mut};
 use crate::prefetch::LINE;
 use crate::{Level, Stores};
 
-/// A copy of fewer bytes than this gathers with others before it is streamed.
+/// A copy of fewer bytes than this is buffered with its neighbours before it is streamed.
 const SHORT: usize = 4 * LINE;
 
-/// A piece of this many bytes repays a short one before it, which ends at a line's boundary.
+/// From this many bytes on, it pays to write a short piece first, so that the rest begins at a cache line.
 const LONG: usize = 3 * Writer::PART;
 
-/// Writes an output in order. With streaming stores, pieces gather in the L1 cache and leave as whole lines,
-/// wherever they begin and end. The output is complete once the writer is dropped.
+/// Writes an output in order. With streaming stores, pieces are buffered in the L1 cache and written as whole cache
+/// lines, wherever the pieces begin and end. The output is complete once the writer is dropped.
 pub struct Writer<'a> {
     stores: Stores<'a>,
     out: &'a mut [u8],
@@ -21,7 +21,8 @@ pub struct Writer<'a> {
     waiting: Option<Waiting>,
 }
 
-/// The bytes from `start` to `end` have yet to leave. Each lies in its line as it will in the output.
+/// The buffer, whose bytes from `start` to `end` have not been streamed yet. Each has the offset within its cache
+/// line that it will have in the output.
 #[repr(C, align(64))]
 struct Waiting {
     bytes: [u8; Writer::ROOM + Writer::PART],
@@ -71,7 +72,7 @@ impl<'a> Writer<'a> {
         cast_slice_mut(&mut room[..len * size_of::<T>()])
     }
 
-    /// The same for a loop that could make any number: only a part, if they are streamed.
+    /// As [`room`](Self::room), but at most [`PART`](Self::PART) bytes if the output is streamed.
     #[inline(always)]
     pub(crate) fn part<T: Pod>(&mut self, most: usize) -> &mut [T] {
         self.room(if self.streams() { most.min(Self::PART / size_of::<T>()) } else { most })
@@ -83,7 +84,7 @@ impl<'a> Writer<'a> {
         self.done += bytes;
         if let Some(waiting) = &mut self.waiting {
             waiting.end += bytes;
-            // Short of a full part, since pieces of odd sizes do not fill one.
+            // Half a part is enough, since pieces of odd sizes never fill a whole one.
             if waiting.end >= Self::PART / 2 {
                 self.flush();
             }
@@ -104,9 +105,11 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Has `write` make some of the next `count` elements of `width` bytes, and says how many. Where it can
-    /// stream runs of `run` elements itself, which must be whole lines, it is given their place and the stores for
-    /// that. It is never given more than `most`.
+    /// Calls `write` once for some of the next `count` elements of `width` bytes, at most `most`, and returns how
+    /// many that was.
+    ///
+    /// `write` can stream runs of `run` elements itself, which must be whole cache lines. If the output has reached
+    /// a line's boundary, it gets the output itself and the streaming stores. Otherwise it gets the buffer.
     #[inline(always)]
     pub fn piece(
         &mut self,
@@ -222,7 +225,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// Sends the waiting bytes up to their last line boundary, of which there is one.
+    /// Streams the buffered bytes up to the last line boundary. They must reach at least one boundary.
     fn flush(&mut self) {
         let Some(Waiting { bytes, start, end }) = &mut self.waiting else { return };
         let (whole, over) = (*end / LINE * LINE, *end % LINE);

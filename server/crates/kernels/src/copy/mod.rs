@@ -89,7 +89,7 @@ pub fn strided(
 }
 
 /// Appends the `len` elements of `width` bytes that lie `stride` apart from element `start`. The rest of `out` may
-/// be spoilt.
+/// be overwritten.
 pub fn line(
     level: Level,
     width: usize,
@@ -132,7 +132,7 @@ fn plane<T: Pod>(
     let row_start = |row: usize| start.wrapping_add_signed(row as isize * rows.from);
     let is_whole = rows.len == 1 || rows.to == len;
     if rows.len > 1 && rows.from == 0 && is_whole && len * width < Writer::PART {
-        // A short row is repeated a few times, and then those are.
+        // Repeat the short row in a small buffer, and then copy that buffer over and over.
         let mut copies = [0u128; 2 * Writer::PART / 16];
         let copies = &mut cast_slice_mut(cast_slice_mut::<_, u8>(&mut copies))
             [..2 * Writer::PART / (len * width) * len];

@@ -33,7 +33,7 @@ fn complex(re: f64, im: f64) -> Complex64 {
     Complex64::new(re, im)
 }
 
-/// The mirror image in the diagonal, which turns an odd circular function into its hyperbolic twin.
+/// The mirror image in the diagonal, which turns an odd circular function into its hyperbolic counterpart.
 fn swap(z: Complex64) -> Complex64 {
     complex(z.im, z.re)
 }

@@ -3,7 +3,7 @@
 use arrayd_tensor::DType;
 use num_traits::Float;
 
-use super::{MapFn, complex, map_loop};
+use super::{MapFn, complex};
 
 /// `a + b`.
 pub fn add(dtype: DType) -> Option<MapFn> {
@@ -13,38 +13,6 @@ pub fn add(dtype: DType) -> Option<MapFn> {
 /// `a - b`.
 pub fn subtract(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype, words => binary!(|a, b| a.wrapping_sub(b)), floats | complex => binary!(|a, b| a - b))
-}
-
-/// The difference of the second or third `order`, of one more argument than that, with the latest first. It is
-/// taken as differences of neighbours are, again and again.
-pub fn difference(order: usize, dtype: DType) -> Option<MapFn> {
-    macro_rules! by_order {
-        ($minus:path) => {
-            match order {
-                2 => Some(
-                    (|level, args, out| {
-                        map_loop(
-                            level,
-                            args,
-                            out,
-                            inlined!(|[c, b, a]: [T; 3]| $minus($minus(c, b), $minus(b, a))),
-                        )
-                    }) as MapFn,
-                ),
-                3 => Some(
-                    (|level, args, out| {
-                        let third = inlined!(|[d, c, b, a]: [T; 4]| {
-                            let (z, y, x) = ($minus(d, c), $minus(c, b), $minus(b, a));
-                            $minus($minus(z, y), $minus(y, x))
-                        });
-                        map_loop(level, args, out, third)
-                    }) as MapFn,
-                ),
-                _ => None,
-            }
-        };
-    }
-    by_dtype!(dtype, words => by_order!(T::wrapping_sub), floats => by_order!(std::ops::Sub::sub)).flatten()
 }
 
 /// `a * b`.

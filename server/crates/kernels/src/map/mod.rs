@@ -4,20 +4,22 @@ use std::ops::Index;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
+use crate::pattern::MAX_ARRAYS;
 use crate::prefetch::Fetcher;
 use crate::{Level, Stores};
 
 /// A loop that writes one result for each element of its arguments.
 pub type MapFn = fn(Level, &Args<'_>, &mut [u8]);
 
-/// The elements that a loop takes between prefetches, and streams together. A fixed number costs no checks.
+/// The elements that a loop computes between prefetches, and streams together. The number is fixed so that the
+/// compiler can unroll the loop without bounds checks.
 pub const RUN: usize = 64;
 
 /// What a loop reads, and how it writes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Args<'a> {
     /// The arguments, as many as the function has.
-    pub values: [&'a [u8]; 4],
+    pub values: [&'a [u8]; MAX_ARRAYS],
     /// Memory that will be read later. Most loops fetch it bit by bit, so that memory is busy while they compute.
     pub later: [&'a [u8]; 2],
     /// The stores for whole runs. Loops that are too slow to gain by them ignore them.
@@ -33,8 +35,9 @@ impl Index<usize> for Args<'_> {
 }
 
 impl Args<'_> {
-    /// Has `write(first, part)` make the elements of `out`: a run at a time if there is something to fetch or to
-    /// stream, and the rest at once. `level` is the constant of a vectorised loop.
+    /// Fills `out` by calls of `write(first, part)`, where `first` is the index of the part's first element. If
+    /// there is something to prefetch or to stream, the parts are single [`RUN`]s and then a remainder. Otherwise
+    /// there is one part. `level` must be the constant that [`Level::vectorize`] gives.
     #[inline(always)]
     fn by_runs<R: Pod>(&self, level: Level, out: &mut [u8], write: impl Fn(usize, &mut [R])) {
         let (out, stores) = (cast_slice_mut::<u8, R>(out), self.stores);
@@ -85,6 +88,7 @@ mod bitwise;
 mod cast;
 mod comparison;
 mod complex;
+mod compound;
 mod elementary;
 mod rounding;
 mod vector;
@@ -94,6 +98,7 @@ pub use bitwise::*;
 pub use cast::*;
 pub(crate) use comparison::Extremes;
 pub use comparison::*;
+pub use compound::{COMPOUNDS, Compound};
 pub use elementary::*;
 pub use rounding::*;
 
@@ -121,7 +126,8 @@ fn map_loop<A: Pod, R: Pod, const N: usize>(
     });
 }
 
-/// Fills `out` with `f` of the `values` from position `first` on. As an argument, it is known not to overlap them.
+/// Fills `out` with `f` of the `values` from position `first` on. Because `out` is a parameter of its own, the
+/// compiler knows that it does not overlap them.
 #[inline(always)]
 #[allow(unsafe_code)]
 pub(crate) fn map_from<A: Pod, R, const N: usize>(

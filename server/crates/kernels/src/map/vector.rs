@@ -85,7 +85,8 @@ const ANGLE_LIMIT: f32 = 1_048_576.0;
 const QUARTER: [f64; 4] =
     [1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32];
 
-/// Applies `near` to angles below the limit and `far` to the rest. The choice is each element's own.
+/// Applies `near` to angles below the limit and `far` to the rest. The choice is made for each element, so a
+/// result does not depend on its neighbours.
 #[inline(always)]
 pub(super) fn periodic_loop<F: Float + Pod + From<f32>>(
     level: Level,

@@ -1,0 +1,83 @@
+//! Reductions that apply a cheap expression to each element inside their own loop, so that they store nothing.
+//!
+//! Each combines its terms in the same order as the plain reduction, and so gives the same bits.
+
+use arrayd_tensor::DType;
+
+use super::Loops;
+use crate::map::Extremes;
+use crate::pattern::Pattern;
+use crate::pattern::scalar::*;
+
+/// An expression with reduction loops of its own.
+pub struct Compound {
+    /// The expression, of one array and perhaps a constant.
+    pub pattern: Pattern,
+    /// `loops(element, total)` gives the loops for leaves and totals of those dtypes, if there are any.
+    pub loops: fn(DType, DType) -> Option<Loops>,
+}
+
+/// Rows in which floats are reduced to their own dtype.
+macro_rules! of_floats {
+    ($order:ident, $combine:expr, |$a:ident, $k:ident| $op:ident $args:tt) => {
+        Compound {
+            pattern: pattern!($op $args),
+            loops: |element, total| {
+                by_dtype!(element, floats => loops!($order, $combine, T => T, |$a, $k| $op $args))
+                    .filter(|_| total == element)
+            },
+        }
+    };
+}
+
+/// Rows in which elements of the listed dtypes are summed as integers of the listed dtypes.
+macro_rules! integer_sums {
+    (|$a:ident| $op:ident $args:tt, $($($from:ident)|+ ($element:ty) => $($to:ident)|+ ($total:ty)),+ $(,)?) => {
+        Compound {
+            pattern: pattern!($op $args),
+            loops: |element, total| match (element, total) {
+                $(($(DType::$from)|+, $(DType::$to)|+) => {
+                    Some(loops!(any_order, <$total>::wrapping_add, $element => $total, |$a, _k| $op $args))
+                })+
+                _ => None,
+            },
+        }
+    };
+}
+
+/// The compound sums. A pattern comes before any that is a part of it.
+pub static SUMS: &[Compound] = &[
+    // Leaving out NaN, and counting what is left.
+    of_floats!(pairwise, Add, |a, k| Select(Equal(a, a), a, k)),
+    integer_sums!(|a| Cast(Equal(a, a)),
+        Float32(f32) => UInt8(u8),
+        Float32(f32) => UInt16(u16),
+        Float32(f32) => UInt32(u32),
+        Float32(f32) => Int64(u64),
+        Float64(f64) => UInt8(u8),
+        Float64(f64) => UInt16(u16),
+        Float64(f64) => UInt32(u32),
+        Float64(f64) => Int64(u64),
+    ),
+    // Variances and norms.
+    of_floats!(pairwise, Add, |a, k| Multiply(Subtract(a, k), Subtract(a, k))),
+    of_floats!(pairwise, Add, |a, _k| Multiply(a, a)),
+    of_floats!(pairwise, Add, |a, _k| Absolute(a)),
+    // Counts of flags, and NumPy's sums of narrow integers in 64 bits.
+    integer_sums!(|a| Cast(a),
+        Bool(u8) => UInt16(u16),
+        Bool(u8) => UInt32(u32),
+        Bool | UInt8(u8) => Int64 | UInt64(u64),
+        Int16(i16) => Int64(u64),
+        Int32(i32) => Int64(u64),
+    ),
+];
+
+/// The compound minima.
+pub static MINIMA: &[Compound] = &[of_floats!(in_lanes, T::lesser, |a, k| Select(Equal(a, a), a, k))];
+
+/// The compound maxima.
+pub static MAXIMA: &[Compound] = &[
+    of_floats!(in_lanes, T::greater, |a, k| Select(Equal(a, a), a, k)),
+    of_floats!(in_lanes, T::greater, |a, _k| Absolute(a)),
+];
