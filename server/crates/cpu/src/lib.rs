@@ -5,7 +5,6 @@
 //! need no threads of their own.
 
 mod buckets;
-mod calls;
 mod chunks;
 mod cores;
 mod cuts;
@@ -15,6 +14,7 @@ mod functions;
 mod fused;
 mod linalg;
 mod movement;
+mod operand;
 mod order;
 mod pool;
 mod reduce;
@@ -22,7 +22,6 @@ mod scratch;
 mod stages;
 mod straight;
 mod sweep;
-mod terms;
 mod tiles;
 
 pub use arrayd_kernels::Level;

@@ -9,11 +9,13 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
 use crate::chunks::Chunks;
+use crate::fused::{Formula, FusedReduction};
+use crate::operand::OperandShape;
+use crate::reduce::Reduction;
 use crate::scratch::{Lease, Scratch};
-use crate::{reduce, terms};
 
 /// The elements that a kernel without tiles takes between looks at the cancel token.
-const PART: usize = 1 << 15;
+pub(crate) const PART: usize = 1 << 15;
 
 /// What a thread needs to run kernels.
 #[derive(Clone, Copy)]
@@ -65,18 +67,39 @@ impl<'a> Worker<'a> {
         }
         let mut results: Vec<Option<Lease<'_>>> = Vec::new();
         for (index, stage) in plan.stages.iter().enumerate() {
+            if index < results.len() {
+                continue;
+            }
             self.cancel.check()?;
             let input = |operand| input(operand, &results);
             let inputs: SmallVec<[Input<'_>; 4]> = stage.operands.iter().map(input).collect();
             if index + 1 == plan.stages.len() {
                 return self.last_stage(stage, &inputs, out);
             }
-            if let [_, sum @ Stage { kernel: Kernel::Reduce { axis, block, order, .. }, .. }] =
-                &plan.stages[index..]
-                && let Some((loops, layout)) = &terms::loops(stage, &inputs, sum)
+            if let (Kernel::Fused(program), next) = (&stage.kernel, &plan.stages[index + 1])
+                && let Kernel::Reduce { reducer, axis, block, order } = next.kernel
+                && last_reader[index] == index + 1
+                && FusedReduction::can_fuse(&shapes(&inputs), &next.operands[0].layout)
             {
-                let (x, width) = (Input { layout, ..inputs[0] }, sum.node.dtype().size());
-                return self.reduce(*loops, x, (*axis, *block, *order), width, out);
+                let reduction = Reduction { reducer, axis, block, order };
+                let fused =
+                    FusedReduction::compile(program, &shapes(&inputs), &next.operands[0].layout, reduction)?;
+                if index + 2 == plan.stages.len() {
+                    return fused.run(self, &inputs, out);
+                }
+                let mut result = self.scratch.lease(next.bytes())?;
+                fused.run(self, &inputs, &mut result)?;
+                drop(inputs);
+                results.extend([None, Some(result)]);
+                for read in stage
+                    .operands
+                    .iter()
+                    .filter_map(Operand::stage)
+                    .filter(|&read| last_reader[read] == index)
+                {
+                    results[read] = None;
+                }
+                continue;
             }
             let mut result = self.scratch.lease(stage.bytes())?;
             Worker { stores: Stores::CACHED, ..self }.stage(stage, &inputs, &mut result)?;
@@ -135,15 +158,9 @@ impl<'a> Worker<'a> {
                     Window::Kaiser { beta } => window::kaiser(level, self.stores, at, beta, out),
                 }
             }
-            Kernel::Fused(program) => self.fused(program, inputs, out)?,
+            Kernel::Fused(program) => Formula::compile(program, &shapes(inputs))?.run(self, inputs, out)?,
             &Kernel::Reduce { reducer, axis, block, order } => {
-                self.reduce(
-                    reduce::loops(reducer, dtype)?.0,
-                    inputs[0],
-                    (axis, block, order),
-                    dtype.size(),
-                    out,
-                )?;
+                Reduction { reducer, axis, block, order }.run(self, inputs[0], out)?
             }
             &Kernel::Band { rows, columns, lower, upper } => {
                 self.band(inputs[0], rows, columns, lower..=upper, out)?
@@ -220,4 +237,8 @@ fn input<'a>(operand: &'a Operand<'_>, results: &'a [Option<Lease<'_>>]) -> Inpu
         Place::Stage(index) => results[*index].as_deref().expect("a result is kept until its last reader"),
     };
     Input { bytes, dtype: operand.dtype, width: operand.dtype.size(), layout: &operand.layout }
+}
+
+fn shapes<'a>(inputs: &[Input<'a>]) -> SmallVec<[OperandShape<'a>; 4]> {
+    inputs.iter().map(|input| OperandShape { dtype: input.dtype, layout: input.layout }).collect()
 }
