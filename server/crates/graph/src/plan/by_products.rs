@@ -21,7 +21,7 @@ impl ByProducts {
     /// Those of computing all of each of `results`.
     pub fn of(results: &[Value]) -> Self {
         let (nothing, mut needed) = (Computed::default(), FxHashMap::<usize, usize>::default());
-        let mut planner = Planner::new(&nothing, |_| false);
+        let mut planner = Planner::new(&nothing, |_, _, _| false);
         let results = results.iter().filter(|result| result.size() > 0);
         for result in results.clone() {
             let (region, copy) =

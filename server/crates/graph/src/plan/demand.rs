@@ -10,7 +10,6 @@ use smallvec::SmallVec;
 
 use super::push_down::{is_sparse, narrow_extent, push_down, widen};
 use super::{Cache, Kernel, Operand, Place, Stage};
-use crate::function::Function;
 use crate::primitive::Primitive;
 use crate::view::{Axis, View};
 use crate::{Node, Region, Span};
@@ -20,8 +19,8 @@ const MOST_REGIONS: usize = 1024;
 const FEW_REGIONS: usize = 4;
 const LARGE_PLAN: usize = 4096;
 
-/// The most footprints for each of which a map may be computed.
-const REPEATS: usize = 4;
+/// Whether a map is computed once for each of its footprints, given the first of them and their number.
+type Repeats = fn(&Node, &Region, usize) -> bool;
 
 /// A stage's need for a view of a node.
 struct Demand {
@@ -34,14 +33,14 @@ struct Demand {
 pub(super) struct Planner<'g, 'c> {
     cache: &'c dyn Cache,
     /// Whether a map with a few footprints is computed for each.
-    repeats: fn(Function) -> bool,
+    repeats: Repeats,
     /// Each stage comes before those that it reads.
     stages: Vec<Stage<'g>>,
     pending: BTreeMap<usize, (&'g Node, Vec<Demand>)>,
 }
 
 impl<'g, 'c> Planner<'g, 'c> {
-    pub fn new(cache: &'c dyn Cache, repeats: fn(Function) -> bool) -> Self {
+    pub fn new(cache: &'c dyn Cache, repeats: Repeats) -> Self {
         Self { cache, repeats, stages: Vec::new(), pending: BTreeMap::new() }
     }
 
@@ -79,7 +78,7 @@ impl<'g, 'c> Planner<'g, 'c> {
             let mut rest = &demands[..];
             let alike = || demands.chunk_by(|a, b| a.footprint == b.footprint);
             let regions = match node.primitive {
-                Primitive::Map(function) if (self.repeats)(function) && alike().count() <= REPEATS => {
+                Primitive::Map(_) if self.repeats(node, &demands, alike().count()) => {
                     alike().map(|alike| (alike.len(), alike[0].footprint.clone())).collect()
                 }
                 _ => regions(node, &demands, limit),
@@ -96,6 +95,13 @@ impl<'g, 'c> Planner<'g, 'c> {
             }
         }
         self.stages
+    }
+
+    /// Whether a map is computed for each of its `count` footprints. That saves a buffer only if maps alone read it.
+    fn repeats(&self, node: &Node, demands: &[Demand], count: usize) -> bool {
+        count > 1
+            && demands.iter().all(|demand| matches!(self.stages[demand.stage].kernel, Kernel::Fused(_)))
+            && (self.repeats)(node, &demands[0].footprint, count)
     }
 
     /// If `node` merges the axes of a chunk that is at hand and holds the `footprint`, that chunk as a region of it.

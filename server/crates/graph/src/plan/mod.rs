@@ -9,6 +9,7 @@ mod describe;
 mod fuse;
 mod pins;
 mod push_down;
+mod recompute;
 
 use arrayd_tensor::{Buffer, DType, Layout, Shape, Tensor};
 use smallvec::SmallVec;
@@ -42,13 +43,17 @@ pub struct Plan<'g> {
 impl<'g> Plan<'g> {
     /// Plans a non-empty `region` of `node`.
     pub fn new(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
-        Self::with(demand::Planner::new(cache, |function| function == Function::Subtract), node, region)
+        Self::with(demand::Planner::new(cache, recompute::is_cheaper), node, region)
     }
 
     /// As [`new`](Self::new), for a device on which arithmetic is cheaper than memory: any map that is
-    /// read at a few offsets is computed for each of them, so that it can be fused. Otherwise only differences are.
+    /// read at a few offsets is computed for each of them, so that it can be fused. Otherwise only cheap maps are.
     pub fn recomputing(node: &'g Node, region: &Region, cache: &dyn Cache) -> Self {
-        Self::with(demand::Planner::new(cache, |_| true), node, region)
+        Self::with(
+            demand::Planner::new(cache, |_, _, count| count <= recompute::MOST_ON_DEVICE),
+            node,
+            region,
+        )
     }
 
     fn with(mut planner: demand::Planner<'g, '_>, node: &'g Node, region: &Region) -> Self {
