@@ -6,7 +6,6 @@
 
 mod blocks;
 mod buckets;
-mod calls;
 mod chunks;
 mod cores;
 mod cuts;
@@ -17,6 +16,7 @@ mod functions;
 mod fused;
 mod linalg;
 mod movement;
+mod operand;
 mod order;
 mod pool;
 mod reduce;
@@ -27,7 +27,6 @@ mod stages;
 mod straight;
 mod subprocess;
 mod sweep;
-mod terms;
 mod tiles;
 
 pub use arrayd_kernels::Level;
