@@ -95,7 +95,7 @@ async fn clean_up_regularly(engine: Engine) {
     loop {
         tokio::time::sleep(CLEAN_UP_PERIOD).await;
         // Unmapping gigabytes takes a while.
-        tokio::task::block_in_place(|| engine.sweep());
+        tokio::task::block_in_place(|| engine.maintain());
     }
 }
 

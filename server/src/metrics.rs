@@ -1,10 +1,10 @@
 //! The numbers that `/metrics` shows. Every label comes from a fixed set.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use arrayd_engine::Engine;
+use arrayd_engine::{Engine, Usage};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -34,6 +34,17 @@ const GAUGES: &[(&str, &str, Reading)] = &[
     ("stored_arrays", "Named arrays", |engine, _| engine.store().count()),
     ("stored_bytes", "The part of --max-stored in use", |engine, _| engine.store().bytes()),
     ("gpu_available", "Whether a GPU was found", |engine, _| engine.gpu().is_ok().into()),
+];
+
+type Total = fn(&Usage) -> &AtomicUsize;
+
+/// Each counter of what programs have cost. A program is added to them when its last value has been computed.
+const TOTALS: &[(&str, &str, Total)] = &[
+    ("programs", "Programs that have been run or planned, once for each try", |usage| &usage.programs),
+    ("program_stages", "The stages that were planned for them", |usage| &usage.planned),
+    ("program_work", "The bytes that passed through their kernels, each times its cost", |usage| &usage.work),
+    ("program_estimated_bytes", "The sum of the peaks of memory that were expected", |usage| &usage.estimated_bytes),
+    ("program_peak_bytes", "The sum of the peaks of memory that were reached", |usage| &usage.peak_bytes),
 ];
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -71,6 +82,7 @@ pub struct Metrics {
     chunks_read: Counter,
     chunks_reused: Counter,
     gauges: Vec<(Gauge, Reading)>,
+    totals: Vec<(Counter, Total)>,
 }
 
 impl Metrics {
@@ -99,6 +111,7 @@ impl Metrics {
                 .iter()
                 .map(|&(name, help, read)| (add(all, name, help, Gauge::default()), read))
                 .collect(),
+            totals: TOTALS.iter().map(|&(name, help, read)| (add(all, name, help, Counter::default()), read)).collect(),
             registry,
         }
     }
@@ -121,6 +134,9 @@ impl Metrics {
     pub fn render(&self) -> String {
         for (gauge, read) in &self.gauges {
             gauge.set(read(&self.engine, &self.connections).try_into().unwrap_or(i64::MAX));
+        }
+        for (counter, read) in &self.totals {
+            counter.inner().fetch_max(read(self.engine.usage()).load(Relaxed) as u64, Relaxed);
         }
         let chunks = self.engine.store().chunk_counts();
         self.chunks_read.inner().fetch_max(chunks.read, Relaxed);

@@ -39,7 +39,7 @@ pub use connect::ConnectOptions;
 pub use download::{Download, Header, Response, Summary};
 pub use dtype::{DType, Element};
 pub use error::{Error, ErrorCode, Position, Result};
-pub use plan::{Plan, PlannedOutput, Stage};
+pub use plan::{Plan, PlannedOutput, Schedule, Stage};
 pub use request::{Arg, Device, Request, Step};
 pub use tensor::Tensor;
 pub use upload::Upload;

@@ -22,6 +22,26 @@ pub struct Plan {
     pub stages: Vec<Stage>,
     /// How many stages were left off the end of a very long plan.
     pub omitted_stages: u64,
+    /// How the stages would be run.
+    pub schedule: Schedule,
+}
+
+/// The schedule of a [`Plan`]. If planning stopped at a step, it covers only the values that are known.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Schedule {
+    /// A line for each step. They are for people to read, and may change between releases.
+    pub steps: Vec<String>,
+    /// How many steps were left off the end of a very long schedule.
+    pub omitted_steps: u64,
+    /// The most memory that the request would hold on the server.
+    pub peak_bytes: Option<u64>,
+    /// About how many chunks it would read from storage.
+    pub read_chunks: Option<u64>,
+    /// Their size once they are decoded.
+    pub read_bytes: Option<u64>,
+    /// Why a run would be refused, in which case there are no figures.
+    pub refusal: Option<String>,
 }
 
 /// An output of a [`Plan`].
@@ -64,7 +84,9 @@ impl Client {
             message.inputs.insert(name, upload.inline(MAX_INPUT).await?);
         }
         let plan = client.call(message, |message| async { client.compute().plan(message).await }).await?;
+        let v1::Schedule { steps, omitted_steps, peak_bytes, read_chunks, read_bytes, refusal } = plan.schedule.unwrap_or_default();
         Ok(Plan {
+            schedule: Schedule { steps, omitted_steps, peak_bytes, read_chunks, read_bytes, refusal },
             device: plan.device,
             stopped_at: plan.step,
             outputs: plan.outputs.into_iter().map(read_output).collect::<Result<_>>()?,

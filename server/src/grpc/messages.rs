@@ -1,6 +1,6 @@
 //! The messages that describe things: stored arrays, plans and ops.
 
-use arrayd_engine::{Op, Param, Plan, PlannedOutput, PlannedStage};
+use arrayd_engine::{Op, Param, Plan, PlannedOutput, PlannedSchedule, PlannedStage};
 use arrayd_proto::{v1, write_shape};
 use arrayd_store::Metadata;
 use arrayd_tensor::{ByteCount, Result, bail};
@@ -44,6 +44,7 @@ pub fn plan(plan: Plan) -> Result<v1::PlanResponse> {
         outputs: plan.outputs.into_iter().map(planned_output).collect(),
         plan: Vec::new(),
         omitted_stages: plan.stages.len() as u64,
+        schedule: Some(schedule(plan.schedule)),
     };
     let Some(room) = MAX_REPLY.checked_sub(response.encoded_len()) else {
         bail!(TooLarge, "the plan's outputs are past the limit of {} for a message", ByteCount(MAX_REPLY))
@@ -61,6 +62,14 @@ pub fn fitting<M: Message>(items: impl Iterator<Item = M>, room: usize) -> Vec<M
         used <= room
     };
     items.take_while(fits).collect()
+}
+
+/// The steps take at most a quarter of a message, and leave the rest to the outputs and the stages.
+fn schedule(PlannedSchedule { steps, peak_bytes, read_chunks, read_bytes, refusal }: PlannedSchedule) -> v1::Schedule {
+    let [peak_bytes, read_chunks, read_bytes] = [peak_bytes, read_chunks, read_bytes].map(|count| Some(count? as u64));
+    let count = steps.len();
+    let steps = fitting(steps.into_iter(), MAX_REPLY / 4);
+    v1::Schedule { omitted_steps: (count - steps.len()) as u64, steps, peak_bytes, read_chunks, read_bytes, refusal }
 }
 
 fn planned_output(PlannedOutput { name, dtype, shape }: PlannedOutput) -> v1::PlannedOutput {

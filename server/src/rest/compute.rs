@@ -89,7 +89,7 @@ pub async fn plan(mut call: Call) -> Answer {
     let query = Query::of(&call.uri)?;
     let (request, body) = read_request(&mut call, query).await?;
     let plan = call.engine.plan(request, call.received).await.map_err(|error| body.explain(error))?;
-    let about_bytes = 100 * (plan.stages.len() + plan.outputs.len());
+    let about_bytes = 100 * (plan.stages.len() + plan.schedule.steps.len() + plan.outputs.len());
     Ok(bulk(about_bytes, || json(&documents::Plan::from(&plan))))
 }
 

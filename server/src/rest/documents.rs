@@ -88,6 +88,28 @@ pub struct Plan<'a> {
     outputs: Vec<PlannedOutput<'a>>,
     /// The passes that are left after folding and fusion. They are for people, and may change between releases.
     plan: Vec<Stage<'a>>,
+    /// How those would be run.
+    schedule: Schedule<'a>,
+}
+
+/// The schedule of a plan. If the plan is not complete, it covers only the values that are known.
+#[derive(Serialize, ToSchema)]
+struct Schedule<'a> {
+    /// A line for each step, with its tiles and the buffers that it reads and frees. They are for people, and may change
+    /// between releases.
+    steps: &'a [String],
+    /// The most memory that the request would hold, which a run reserves.
+    #[schema(required)]
+    peak_bytes: Option<usize>,
+    /// About how many chunks it would read from storage.
+    #[schema(required)]
+    read_chunks: Option<usize>,
+    /// Their size once they are decoded.
+    #[schema(required)]
+    read_bytes: Option<usize>,
+    /// Why a run would be refused, in which case the figures are null.
+    #[schema(required)]
+    refusal: Option<&'a str>,
 }
 
 /// An output of a plan.
@@ -136,7 +158,9 @@ impl<'a> From<&'a engine::Plan> for Plan<'a> {
             dtype: dtype.name(),
             shape,
         };
+        let engine::PlannedSchedule { ref steps, peak_bytes, read_chunks, read_bytes, ref refusal } = plan.schedule;
         Self {
+            schedule: Schedule { steps, peak_bytes, read_chunks, read_bytes, refusal: refusal.as_deref() },
             complete: plan.stopped_at.is_none(),
             step: plan.stopped_at.as_deref(),
             device: plan.device.name(),

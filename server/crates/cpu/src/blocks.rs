@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::pool;
 use crate::scratch::Scratch;
-use crate::stages::{Dense, Input, Worker};
+use crate::worker::{Dense, Input, Worker};
 
 /// The most bytes of short lines or small matrices that a kernel takes between checkpoints.
 pub(crate) const BATCH_BYTES: usize = 1 << 20;

@@ -13,7 +13,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::blocks::{take_front, total};
 use crate::pool;
-use crate::stages::Worker;
+use crate::worker::Worker;
 
 /// The elements in a chunk, and about those in a bucket.
 const CHUNK: usize = 1 << 15;

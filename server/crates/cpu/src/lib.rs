@@ -1,15 +1,12 @@
-//! Runs plans on the worker pool.
+//! Runs plans on the CPU, and has the pool of threads that all requests share.
 //!
-//! A region is cut into tiles that fit a core's cache, and each tile is planned and run by one
-//! thread from its sources to its result. So intermediates never reach main memory, and kernels
-//! need no threads of their own.
+//! One thread runs a tile from its sources to its result. So intermediates never reach main memory, and only the
+//! kernels of long lines and large matrices need threads of their own.
 
 mod blocks;
 mod buckets;
-mod chunks;
 mod cores;
-mod cuts;
-mod evaluator;
+mod device;
 mod factorisation;
 mod fourier;
 mod functions;
@@ -19,21 +16,18 @@ mod movement;
 mod operand;
 mod order;
 mod pool;
+mod program;
 mod reduce;
 #[cfg(test)]
 mod routine_tests;
 mod scratch;
 mod stages;
-mod straight;
 mod subprocess;
-mod sweep;
-mod tiles;
+mod worker;
 
 pub use arrayd_kernels::Level;
-pub use evaluator::Evaluator;
-pub use fourier::fourier_workspace;
-pub use linalg::{factor_workspace, matmul_workspace};
-pub use order::{search_workspace, sort_workspace};
+pub use device::Cpu;
 pub use pool::Pool;
+pub use program::{Mode, Thread};
+pub use scratch::Scratch;
 pub use subprocess::serve_routines_if_asked;
-pub use tiles::SOLO;

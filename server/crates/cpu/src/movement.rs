@@ -2,13 +2,16 @@
 
 use std::ops::RangeInclusive;
 
-use arrayd_graph::{Bits, Span, nth_set_bit};
+use arrayd_graph::{Span, nth_set_bit};
 use arrayd_kernels::gather::{self, Offsets, Table};
 use arrayd_kernels::{Writer, bits, copy, scatter};
-use arrayd_tensor::{DType, Layout, Result, error};
+use arrayd_schedule::Bits;
+use arrayd_tensor::{Layout, Result, error};
 use bytemuck::cast_slice;
 
-use crate::stages::{Input, Worker};
+use crate::operand::OperandShape;
+use crate::scratch::ALIGNMENT;
+use crate::worker::{Input, PART, Worker};
 
 /// Rows of fewer elements than this are too short for vector compression.
 const LONG_MASK: usize = 256;
@@ -35,35 +38,31 @@ impl Worker<'_> {
         self.copy_rows(x, axis, offsets.as_i64(), out)
     }
 
-    /// Adds the updates if given their dtype, and otherwise writes them.
+    /// Writes or adds the updates to `out`, which has this `shape` and holds the old elements.
     pub(crate) fn scatter(
         self,
-        inputs: &[Input<'_>],
+        shape: &[usize],
+        indices: Input<'_>,
+        updates: Input<'_>,
         axis: usize,
-        add: Option<DType>,
+        add: bool,
         out: &mut [u8],
     ) -> Result<()> {
-        let (x, indices, updates) = (inputs[0], inputs[1], inputs[2]);
+        let Input { dtype, width, .. } = updates;
         let update = match add {
-            Some(dtype) => {
-                scatter::add(dtype).ok_or_else(|| error!(Internal, "no scatter kernel for {dtype}"))?
-            }
-            None => scatter::write(x.width),
+            true => scatter::add(dtype).ok_or_else(|| error!(Internal, "no scatter kernel for {dtype}"))?,
+            false => scatter::write(width),
         };
-        self.in_parts(x, |position, part| {
-            out[position * x.width..][..part.len()].copy_from_slice(part);
-            Ok(())
-        })?;
-        let (len, count) = (x.layout.shape[axis], indices.layout.shape[axis]);
-        let row: usize = x.layout.shape[axis + 1..].iter().product();
+        let (len, count) = (shape[axis], indices.layout.shape[axis]);
+        let row: usize = shape[axis + 1..].iter().product();
         self.in_parts(updates, |position, part| {
             // A part is whole tables of updates, or whole rows of one, or lies within one row.
             let (first, within) = (position / row, position % row);
-            for (table, part) in part.chunks(count * row * x.width).enumerate() {
+            for (table, part) in part.chunks(count * row * width).enumerate() {
                 let mut layout = indices.layout.select(axis..axis + 1);
                 (layout.offset, layout.shape[0]) =
-                    (indices.layout.place(first + table * count), part.len().div_ceil(row * x.width));
-                let target = &mut out[((first / count + table) * len * row + within) * x.width..];
+                    (indices.layout.place(first + table * count), part.len().div_ceil(row * width));
+                let target = &mut out[((first / count + table) * len * row + within) * width..];
                 update(&self.dense(Input { layout: &layout, ..indices })?, len, row, part, target);
             }
             Ok(())
@@ -221,6 +220,29 @@ impl Worker<'_> {
         }
         Ok(())
     }
+}
+
+/// The scratch memory that [`Worker::in_parts`] takes for an operand.
+pub(crate) fn part_bytes(x: OperandShape<'_>) -> usize {
+    x.copy_bytes().min(PART * x.dtype.size())
+}
+
+/// The same for the byte offsets of `count` positions along `axis` of a table.
+pub(crate) fn offset_bytes(table: OperandShape<'_>, axis: usize, count: usize) -> usize {
+    let inner = table.layout.select(axis + 1..table.layout.shape.len());
+    let each = if !inner.is_dense() && inner.size() <= SHORT_ROW { 1 + inner.size() } else { 1 };
+    count.saturating_mul(each * size_of::<i64>()).saturating_add(2 * ALIGNMENT)
+}
+
+/// The same for a scatter, of its target, its indices and its updates.
+pub(crate) fn scatter_scratch_bytes(operands: &[OperandShape<'_>], axis: usize) -> usize {
+    let line = operands[1].layout.select(axis..axis + 1);
+    part_bytes(OperandShape { layout: &line, ..operands[1] }) + part_bytes(operands[2])
+}
+
+/// The same for a band, which copies only small matrices.
+pub(crate) fn band_scratch_bytes(x: OperandShape<'_>) -> usize {
+    if x.layout.shape[x.layout.shape.len() - 1] * x.dtype.size() < LONG_BAND { x.copy_bytes() } else { 0 }
 }
 
 fn byte_stride(x: Input<'_>, axis: usize) -> isize {

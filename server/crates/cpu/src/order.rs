@@ -1,6 +1,6 @@
 //! Feeds lines to the sorting and searching kernels.
 
-use arrayd_graph::Sort;
+use arrayd_graph::{Sort};
 use arrayd_kernels::search;
 use arrayd_kernels::sort::{self, Coding, Wanted};
 use arrayd_memory::Memory;
@@ -9,7 +9,7 @@ use bytemuck::cast_slice_mut;
 
 use crate::blocks::{BATCH_BYTES, batch_len, dense_batch_workspace, take_front, total};
 use crate::buckets::{self, LONG};
-use crate::stages::{Input, Worker};
+use crate::worker::{Input, Worker};
 
 const INDEX_BYTES: usize = size_of::<i64>();
 

@@ -7,7 +7,7 @@ use arrayd_kernels::scan::{Place, Scan};
 use arrayd_tensor::{DType, Layout, Result, error};
 
 use crate::operand::OperandShape;
-use crate::stages::{Input, PART, Worker};
+use crate::worker::{Input, PART, Worker};
 
 /// A dense scan of up to this many bytes is too quick to need a check for cancellation. It is made in one call,
 /// which lets the kernel interleave several lines.

@@ -8,7 +8,7 @@ use arrayd_tensor::{BufferMut, Cancel, Code, DType, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::scratch::Scratch;
-use crate::stages::{Input, Worker};
+use crate::worker::{Input, Worker};
 use crate::{Pool, factor_workspace, fourier_workspace, matmul_workspace, search_workspace, sort_workspace};
 
 const LIMIT: usize = 1 << 32;
@@ -61,7 +61,7 @@ fn run(threads: usize, kernel: impl FnOnce(Worker<'_>) -> Result<()>) -> (Result
             level: pool.level(),
             cancel: &cancel,
             scratch: &Scratch::new(&memory),
-            chunks: &Default::default(),
+            buffers: &Default::default(),
             stores: Stores::CACHED,
             parallel: threads > 1,
         })

@@ -1,154 +1,26 @@
-//! Runs the stages of one plan in turn, on one thread.
+//! Calls the kernel of one stage.
 
-use std::ops::Deref;
-
-use arrayd_graph::{Bits, Kernel, Operand, Order, Place, Plan, Region, Routine, Stage, Window, nth_set_bit};
-use arrayd_kernels::{Level, Stores, Writer, bits, copy, map, nonzero, window};
-use arrayd_tensor::{Cancel, DType, Layout, Result};
+use arrayd_graph::{Node, Region, Routine, Span, Window, nth_set_bit};
+use arrayd_kernels::{Writer, bits, copy, map, nonzero, window};
+use arrayd_schedule::{Bits, Kernel, Stage};
+use arrayd_tensor::{Layout, Result, bail};
 use bytemuck::{cast_slice, cast_slice_mut};
 use smallvec::SmallVec;
 
-use crate::chunks::Chunks;
-use crate::fused::{Formula, FusedReduction};
-use crate::operand::OperandShape;
 use crate::reduce::Reduction;
-use crate::scratch::{Lease, Scratch};
+use crate::worker::{Input, Worker};
 
-/// The elements that a kernel without tiles takes between looks at the cancel token.
-pub(crate) const PART: usize = 1 << 15;
-
-/// What a thread needs to run kernels.
-#[derive(Clone, Copy)]
-pub(crate) struct Worker<'a> {
-    pub level: Level,
-    pub cancel: &'a Cancel,
-    pub scratch: &'a Scratch<'a>,
-    pub chunks: &'a Chunks,
-    /// How the current stage writes its output.
-    pub stores: Stores<'a>,
-    /// Whether this is a heavy stage that could not be cut, running on the pool, so that its kernel
-    /// may share its work with the pool. Any other kernel must keep to this thread.
-    pub parallel: bool,
-}
-
-/// An operand with its buffer at hand.
-#[derive(Clone, Copy)]
-pub(crate) struct Input<'a> {
-    pub bytes: &'a [u8],
-    pub dtype: DType,
-    /// The size of `dtype`.
-    pub width: usize,
-    pub layout: &'a Layout,
-}
-
-/// An input's elements in C order: where they are, or else copied.
-pub(crate) enum Dense<'a> {
-    InPlace(&'a [u8]),
-    Copied(Lease<'a>),
-}
-
-impl Deref for Dense<'_> {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        match self {
-            Self::InPlace(bytes) => bytes,
-            Self::Copied(lease) => lease,
-        }
-    }
-}
-
-impl<'a> Worker<'a> {
-    /// Writes the result of the plan's last stage to `out`.
-    pub fn run(self, plan: &Plan<'_>, out: &mut [u8]) -> Result<()> {
-        let mut last_reader = SmallVec::<[usize; 8]>::from_elem(0, plan.stages.len());
-        for (index, stage) in plan.stages.iter().enumerate() {
-            stage.operands.iter().filter_map(Operand::stage).for_each(|read| last_reader[read] = index);
-        }
-        let mut results: Vec<Option<Lease<'_>>> = Vec::new();
-        for (index, stage) in plan.stages.iter().enumerate() {
-            if index < results.len() {
-                continue;
-            }
-            self.cancel.check()?;
-            let input = |operand| input(operand, &results);
-            let inputs: SmallVec<[Input<'_>; 4]> = stage.operands.iter().map(input).collect();
-            if index + 1 == plan.stages.len() {
-                return self.last_stage(stage, &inputs, out);
-            }
-            if let (Kernel::Fused(program), next) = (&stage.kernel, &plan.stages[index + 1])
-                && let Kernel::Reduce { reducer, axis, block, order } = next.kernel
-                && last_reader[index] == index + 1
-                && FusedReduction::can_fuse(&shapes(&inputs), &next.operands[0].layout)
-            {
-                let reduction = Reduction { reducer, axis, block, order };
-                let fused =
-                    FusedReduction::compile(program, &shapes(&inputs), &next.operands[0].layout, reduction)?;
-                if index + 2 == plan.stages.len() {
-                    return fused.run(self, &inputs, out);
-                }
-                let mut result = self.scratch.lease(next.bytes())?;
-                fused.run(self, &inputs, &mut result)?;
-                drop(inputs);
-                results.extend([None, Some(result)]);
-                for read in stage
-                    .operands
-                    .iter()
-                    .filter_map(Operand::stage)
-                    .filter(|&read| last_reader[read] == index)
-                {
-                    results[read] = None;
-                }
-                continue;
-            }
-            let mut result = self.scratch.lease(stage.bytes())?;
-            Worker { stores: Stores::CACHED, ..self }.stage(stage, &inputs, &mut result)?;
-            drop(inputs);
-            results.push(Some(result));
-            for read in
-                stage.operands.iter().filter_map(Operand::stage).filter(|&read| last_reader[read] == index)
-            {
-                results[read] = None;
-            }
-        }
-        Ok(())
-    }
-
-    /// A kernel that knows only ordinary stores makes its tile in the cache, to be streamed from there.
-    fn last_stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
-        let writes_directly = match stage.kernel {
-            Kernel::Assemble(_)
-            | Kernel::Read
-            | Kernel::Fused(_)
-            | Kernel::Band { .. }
-            | Kernel::Gather { .. }
-            | Kernel::Compress { .. }
-            | Kernel::Nonzero { .. }
-            | Kernel::Routine { routine: Routine::Fourier(_), .. }
-            | Kernel::Window(_) => true,
-            // It needs what is there.
-            Kernel::Reduce { order: Order::Resumed, .. } => true,
-            _ => false,
-        };
-        if writes_directly || !self.stores.streams() {
-            return self.stage(stage, inputs, out);
-        }
-        let mut tile = self.scratch.lease(out.len())?;
-        Worker { stores: Stores::CACHED, ..self }.stage(stage, inputs, &mut tile)?;
-        self.stores.copy(&tile, out);
-        Ok(())
-    }
-
-    fn stage(self, stage: &Stage<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
+impl Worker<'_> {
+    /// Runs a stage that is not a map. Those are compiled first.
+    pub(crate) fn stage(self, stage: &Stage, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
         let (level, dtype) = (self.level, stage.node.dtype());
         match &stage.kernel {
-            Kernel::Assemble(targets) => {
-                for (input, target) in inputs.iter().zip(targets) {
-                    copy::strided(level, self.stores, input.width, input.bytes, input.layout, out, target);
-                }
+            Kernel::Assemble(targets) => self.assemble(inputs, targets, out),
+            Kernel::Read => self.read(&stage.node, &stage.region, out)?,
+            &Kernel::Iota { start, step } => {
+                let (start, step) = stage.progression(start, step);
+                map::iota(level, start, step, out);
             }
-            Kernel::Read => self.read(stage.node, &stage.region, out)?,
-            &Kernel::Iota { start, step } => map::iota(level, start, step, out),
             &Kernel::Window(kind) => {
                 let (span, out) = (stage.region.0[0], cast_slice_mut(out));
                 let at = window::Positions { len: stage.node.size(), start: span.start, step: span.step };
@@ -158,17 +30,23 @@ impl<'a> Worker<'a> {
                     Window::Kaiser { beta } => window::kaiser(level, self.stores, at, beta, out),
                 }
             }
-            Kernel::Fused(program) => Formula::compile(program, &shapes(inputs))?.run(self, inputs, out)?,
+            Kernel::Fused(_) | Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } => {
+                bail!(Internal, "a stage has no kernel of its own")
+            }
             &Kernel::Reduce { reducer, axis, block, order } => {
                 Reduction { reducer, axis, block, order }.run(self, inputs[0], out)?
             }
-            &Kernel::Band { rows, columns, lower, upper } => {
+            &Kernel::Band { lower, upper } => {
+                let (rows, columns) = stage.rows_and_columns();
                 self.band(inputs[0], rows, columns, lower..=upper, out)?
             }
             &Kernel::Gather { axis, len, first } => {
                 self.gather(inputs[0], inputs[1], axis, len, first, out)?
             }
-            &Kernel::Scatter { axis, add } => self.scatter(inputs, axis, add.then_some(dtype), out)?,
+            &Kernel::Scatter { axis, add } => {
+                self.copy_in_blocks(inputs[0], out)?;
+                self.scatter(&inputs[0].layout.shape, inputs[1], inputs[2], axis, add, out)?;
+            }
             &Kernel::Scan { reducer, axis } => self.scan(reducer, dtype, inputs[0], axis, out)?,
             &Kernel::Search { right } => self.search(inputs[0], inputs[1], right, out)?,
             Kernel::MatMul => self.matmul(inputs[0], inputs[1], out)?,
@@ -198,47 +76,41 @@ impl<'a> Worker<'a> {
         Ok(())
     }
 
-    /// Hands `each` the whole of an input of any size, in C order: a position and the elements there.
-    pub fn in_parts(self, input: Input<'_>, mut each: impl FnMut(usize, &[u8]) -> Result<()>) -> Result<()> {
-        let mut done = 0;
-        while done < input.layout.size() {
-            self.checkpoint()?;
-            let shape = Region::run(&input.layout.shape, done, PART).shape();
-            let layout =
-                Layout { shape, strides: input.layout.strides.clone(), offset: input.layout.place(done) };
-            each(done, &self.dense(Input { layout: &layout, ..input })?)?;
-            done += layout.size();
+    /// Does what `stage` does after it has copied its first operand, which `out` holds. `inputs` are the others.
+    pub(crate) fn overwrite(self, stage: &Stage, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
+        if let Kernel::Scatter { axis, add } = stage.kernel {
+            return self.scatter(&stage.region.shape(), inputs[0], inputs[1], axis, add, out);
         }
+        let Kernel::Assemble(targets) = &stage.kernel else { bail!(Internal, "a stage cannot run in place") };
+        self.assemble(inputs, &targets[1..], out);
         Ok(())
     }
 
-    pub fn dense<'i>(self, input: Input<'i>) -> Result<Dense<'i>>
-    where
-        'a: 'i,
-    {
-        let len = input.layout.size() * input.width;
-        if input.layout.is_dense() {
-            return Ok(Dense::InPlace(&input.bytes[input.layout.offset * input.width..][..len]));
+    fn assemble(self, inputs: &[Input<'_>], targets: &[Layout], out: &mut [u8]) {
+        for (input, target) in inputs.iter().zip(targets) {
+            copy::strided(self.level, self.stores, input.width, input.bytes, input.layout, out, target);
         }
-        let mut copied = self.scratch.lease(len)?;
-        self.copy(input, &mut copied);
-        Ok(Dense::Copied(copied))
     }
 
-    /// Writes the input to `out` in C order.
-    pub fn copy(self, Input { bytes, width, layout, .. }: Input<'_>, out: &mut [u8]) {
-        copy::strided(self.level, Stores::CACHED, width, bytes, layout, out, &Layout::dense(&layout.shape));
+    /// Copies a region of an array in storage from its chunks.
+    fn read(self, node: &Node, region: &Region, out: &mut [u8]) -> Result<()> {
+        let Some((source, _)) = node.chunked() else { bail!(Internal, "a node without chunks was read") };
+        let (grid, output) = (source.grid(), Layout::dense(&region.shape()));
+        for (index, part) in region.by_chunks(&grid.chunk) {
+            let within = region.0.iter().zip(&part.0).zip(&grid.chunk);
+            let within = within.map(|((span, part), chunk)| Span { start: span.at(part.start) % chunk, len: part.len, ..*span });
+            // A tile may need a chunk that its task did not, if it computes two slices and the gap between as one.
+            let unexpected;
+            let chunk = match self.buffers.chunk(node, &index) {
+                Some(chunk) => chunk,
+                None => {
+                    unexpected = source.chunk(&index, false, self.scratch.memory, self.cancel)?;
+                    &unexpected
+                }
+            };
+            let (from, to) = (Region(within.collect()).over(chunk.layout()), part.over(&output));
+            copy::strided(self.level, self.stores, grid.dtype.size(), chunk.buffer(), &from, out, &to);
+        }
+        Ok(())
     }
-}
-
-fn input<'a>(operand: &'a Operand<'_>, results: &'a [Option<Lease<'_>>]) -> Input<'a> {
-    let bytes = match &operand.place {
-        Place::Memory(buffer, _) => buffer,
-        Place::Stage(index) => results[*index].as_deref().expect("a result is kept until its last reader"),
-    };
-    Input { bytes, dtype: operand.dtype, width: operand.dtype.size(), layout: &operand.layout }
-}
-
-fn shapes<'a>(inputs: &[Input<'a>]) -> SmallVec<[OperandShape<'a>; 4]> {
-    inputs.iter().map(|input| OperandShape { dtype: input.dtype, layout: input.layout }).collect()
 }

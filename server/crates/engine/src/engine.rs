@@ -1,20 +1,22 @@
-//! What all requests share, and the choice of the thread on which one is prepared.
+//! The engine's public handle, and the choice of the thread on which a request is prepared.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_cpu::{Level, Pool};
-use arrayd_graph::Accelerator;
+use arrayd_executor::Usage;
 use arrayd_memory::Memory;
 use arrayd_request::{Arg, Device, Program, Request};
+use arrayd_schedule::Accelerator;
 use arrayd_source::Io;
-use arrayd_store::{Caller, Mount, Mounts, Store};
+use arrayd_store::{Caller, Mounts, Store};
 use arrayd_tensor::{Cancel, Code, Result, error};
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::task::spawn_blocking;
 
 use crate::admission::{Admission, PATIENCE, Reservation};
-use crate::reply::batch_bytes;
+use crate::attempt::{Allowance, Attempt, Running, StopOnDrop, finish};
+use crate::config::Config;
+use crate::shared::Shared;
 use crate::write_behind::WriteBehind;
 
 /// Pooled memory that has been idle this long goes back to the system.
@@ -23,98 +25,12 @@ const POOL_IDLE: Duration = Duration::from_secs(5);
 /// A program of at most this many characters or arguments is first tried where it arrives.
 const SHORT_PROGRAM: usize = 1024;
 
-/// The most times that a request starts again for want of memory.
-const MOST_ATTEMPTS: u32 = 8;
-
-/// The engine's limits.
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// The number of worker threads.
-    pub threads: usize,
-    /// The memory budget in bytes.
-    pub memory: usize,
-    /// The part of it that arrays held only in memory may take.
-    pub max_stored: usize,
-    /// Where arrays without a ttl are kept, if not in memory.
-    pub data_dir: Option<PathBuf>,
-    /// The folders and buckets whose arrays have names too.
-    pub mounts: Vec<Mount>,
-    /// Whether keys for S3 may be asked of the machine or the container.
-    pub s3_instance_credentials: bool,
-    /// The longest that a request may run.
-    pub timeout: Duration,
-    /// The longest that a transfer may go without moving a byte.
-    pub stall: Duration,
-    /// The most bytes that a request may return.
-    pub max_result: usize,
-    /// Where requests run unless they say otherwise.
-    pub device: Device,
-    /// The GPU's memory that may be used, if not its default share.
-    pub gpu_memory: Option<usize>,
-    /// For tests: how the adapter is to pretend to be another.
-    pub gpu_simulate: String,
-    /// Has the allocator return its free pages to the system.
-    pub release_heap: fn(),
-}
+/// What a request reserves for its graph before it has a schedule.
+const LOWERING_BYTES: usize = 256 << 10;
 
 /// The worker pool, the memory budget and the store. Clones share them, and each acts for one caller.
 #[derive(Clone)]
 pub struct Engine(pub(crate) Arc<Shared>, pub(crate) Caller, Memory);
-
-pub(crate) struct Shared {
-    pub config: Config,
-    pub pool: Pool,
-    pub memory: Memory,
-    pub store: Store,
-    pub gpu: Result<Arc<dyn Accelerator>>,
-    pub write_behind: WriteBehind,
-    pub admission: Admission,
-}
-
-impl Shared {
-    /// The device that a request asks for, or else the server's.
-    pub fn device_of(&self, request: &Request) -> Device {
-        if request.device == Device::Auto { self.config.device } else { request.device }
-    }
-}
-
-/// Stops a request's work when whoever waits for it goes away.
-pub(crate) struct StopOnDrop(pub Cancel);
-
-impl Drop for StopOnDrop {
-    fn drop(&mut self) {
-        self.0.stop();
-    }
-}
-
-/// Whether the thread that prepares a request may be kept busy.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Thread {
-    /// One of tokio's workers: the request is given up, without effect, once it proves large.
-    Async,
-    /// One that may wait for the pool.
-    Blocking,
-}
-
-/// One try at preparing a request. A try that fails has changed nothing.
-#[derive(Clone, Copy)]
-pub(crate) struct Attempt<'a> {
-    pub shared: &'a Arc<Shared>,
-    pub request: &'a Request,
-    /// The request's own handle on the budget.
-    pub memory: &'a Memory,
-    pub cancel: &'a Cancel,
-    pub thread: Thread,
-}
-
-/// A request that has been let in.
-pub(crate) struct Running {
-    pub shared: Arc<Shared>,
-    pub memory: Memory,
-    pub guard: StopOnDrop,
-    /// A request that is small enough for an async thread needs none.
-    pub ticket: Option<Reservation>,
-}
 
 impl Engine {
     /// Starts the workers.
@@ -138,6 +54,7 @@ impl Engine {
             store: store.with_mounts(mounts)?,
             write_behind: WriteBehind::default(),
             admission: Admission::default(),
+            usage: Arc::default(),
             gpu,
             config,
         });
@@ -190,6 +107,11 @@ impl Engine {
         self.0.admission.queued()
     }
 
+    /// What the programs that have ended have cost.
+    pub fn usage(&self) -> &Usage {
+        &self.0.usage
+    }
+
     /// Waits for room for an upload of `bytes`, or refuses it as `unavailable`.
     pub async fn admit(&self, bytes: usize, cancel: &Cancel) -> Result<Reservation> {
         self.0
@@ -199,95 +121,61 @@ impl Engine {
     }
 
     /// Drops expired arrays, unused files and idle pooled memory. Call it about once a second.
-    pub fn sweep(&self) {
+    pub fn maintain(&self) {
         self.store().maintain();
         self.memory().trim(POOL_IDLE);
         self.0.gpu.iter().for_each(|gpu| gpu.trim(POOL_IDLE));
     }
 
-    /// Runs `prepare`, which returns `None` only on [`Thread::Async`], for work that is too large.
+    /// Runs `prepare`, which takes a request as far as its first result bytes.
     ///
-    /// A hop to another thread costs more than a small request's work, so that is tried here first.
-    /// Any other waits to be admitted, and again for more memory each time that it runs short.
+    /// A hop to another thread costs more than a small request's work, so that is first tried inline. Any other runs on
+    /// a blocking thread, and reserves the peak of its schedule once it has one. If other requests hold that memory, it
+    /// lets go of all that it has, waits for the reservation, and starts again. So nobody waits while holding memory.
     pub(crate) async fn prepare<T: Send + 'static>(
         &self,
         request: Request,
         received: Instant,
-        prepare: impl Fn(Attempt<'_>) -> Result<Option<T>> + Send + Sync + 'static,
+        prepare: impl Fn(Attempt<'_>) -> Result<T> + Send + Sync + 'static,
     ) -> Result<(T, Running)> {
         let (shared, guard) = (self.0.clone(), StopOnDrop(self.deadline(received, request.timeout)));
         let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
         let memory = self.memory().for_request(request.inputs.iter().map(bytes).sum());
         let cancel = guard.0.clone();
         if is_short(&request) {
-            let attempt = Attempt {
-                shared: &shared,
-                request: &request,
-                memory: &memory,
-                cancel: &cancel,
-                thread: Thread::Async,
-            };
-            match prepare(attempt) {
-                Ok(Some(prepared)) => return Ok((prepared, Running { shared, memory, guard, ticket: None })),
-                Err(error) if memory.take_shortfall().is_none() => return Err(error),
-                _ => {}
+            let allowance = Arc::new(Allowance::inline());
+            match prepare(Attempt { shared: &shared, request: &request, memory: &memory, cancel: &cancel, allowance: &allowance }) {
+                Ok(prepared) => return Ok((prepared, Running { guard, _allowance: allowance })),
+                Err(error) if memory.take_shortfall().is_none() && !allowance.is_outgrown() => return Err(error),
+                Err(_) => {}
             }
         }
-        let (charge, handle) = (memory.charge(request.footprint())?, memory.clone());
-        let work = Arc::new(move || {
+
+        let (charge, account) = (memory.charge(request.footprint())?, memory.clone());
+        let work = Arc::new(move |allowance: &Arc<Allowance>| {
             let _covered = &charge;
-            prepare(Attempt {
-                shared: &shared,
-                request: &request,
-                memory: &handle,
-                cancel: &cancel,
-                thread: Thread::Blocking,
-            })
+            prepare(Attempt { shared: &shared, request: &request, memory: &account, cancel: &cancel, allowance })
         });
-        // Room for a stream: a batch that is sent, one that is computed, and its scratch.
-        let (mut bytes, mut patience) = (memory.held() + 3 * batch_bytes(memory.limit()), PATIENCE);
+        let (mut bytes, mut patience, mut has_waited) = (memory.held() + LOWERING_BYTES, PATIENCE, false);
         loop {
             let asked = Instant::now();
-            let ticket = self.0.admission.reserve(&memory, bytes, asked + patience, &guard.0).await?;
-            patience = patience.saturating_sub(asked.elapsed().max(PATIENCE / MOST_ATTEMPTS));
-            // The ticket goes with the work, which may outlive this future.
-            let work = work.clone();
-            let (prepared, ticket) = finish(spawn_blocking(move || Ok((work(), ticket))), &guard.0).await?;
-            match (prepared, memory.take_shortfall()) {
-                (Err(error), Some(wanted)) if error.code() == Code::Unavailable && !patience.is_zero() => {
-                    if ticket.is_alone() && wanted <= bytes {
-                        return Err(error);
-                    }
-                    // It got no further than that, and may need more.
-                    bytes = wanted.max(bytes).saturating_add(wanted / 2).min(memory.limit());
+            let reservation = self.0.admission.reserve(&memory, bytes, asked + patience, &guard.0).await?;
+            patience = patience.saturating_sub(asked.elapsed());
+            // The reservation goes with the work, which may outlive this future.
+            let (work, allowance) = (work.clone(), Arc::new(Allowance::reserved(reservation)));
+            let (prepared, allowance) = finish(spawn_blocking(move || Ok((work(&allowance), allowance))), &guard.0).await?;
+            let shortfall = memory.take_shortfall();
+            match (prepared, allowance.wanted().or(shortfall)) {
+                (Ok(prepared), _) => return Ok((prepared, Running { guard, _allowance: allowance })),
+                // A program whose shapes depend on data may need more at each look, so later waits ask for ample.
+                (Err(error), Some(wanted)) if error.code() == Code::Unavailable && bytes < memory.capacity() => {
+                    let is_exact = allowance.wanted().is_some() && !has_waited;
+                    bytes = if is_exact { wanted } else { wanted.max(bytes).saturating_mul(2) }.min(memory.capacity());
+                    has_waited = true;
                 }
-                (prepared, _) => {
-                    let prepared =
-                        prepared?.ok_or_else(|| error!(Internal, "a blocking thread gave a request up"))?;
-                    ticket.try_resize(bytes.min(3 * batch_bytes(memory.limit())));
-                    return Ok((
-                        prepared,
-                        Running { shared: self.0.clone(), memory, guard, ticket: Some(ticket) },
-                    ));
-                }
+                (Err(error), _) => return Err(error),
             }
         }
-    }
-}
-
-/// The result of a task, unless the deadline comes first. Its work then ends by itself.
-pub(crate) async fn finish<T>(
-    task: impl Future<Output = Result<Result<T>, JoinError>>,
-    cancel: &Cancel,
-) -> Result<T> {
-    let finished = match cancel.deadline() {
-        Some(deadline) => tokio::time::timeout_at(deadline.into(), task).await.ok(),
-        None => Some(task.await),
-    };
-    match finished {
-        Some(Ok(result)) => result,
-        // The panic hook has logged why.
-        _ => cancel.check().and(Err(error!(Internal, "the request failed unexpectedly"))),
     }
 }
 

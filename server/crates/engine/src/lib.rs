@@ -1,20 +1,26 @@
-//! Runs requests: lowers their programs, commits their saves, and streams their results.
+//! Runs requests: lowers their programs, admits their schedules, commits their saves, and streams their results.
 
 mod admission;
+mod attempt;
+mod config;
 mod engine;
-mod host;
 mod placement;
 mod plan;
 mod program;
+mod replay;
 mod reply;
 mod run;
 mod saver;
+mod shared;
+mod storage;
 mod write_behind;
 
 pub use admission::Reservation;
-pub use arrayd_graph::Entry as PlannedStage;
+pub use arrayd_executor::Usage;
 pub use arrayd_ops::{Op, Param, catalogue, find_op};
-pub use engine::{Config, Engine};
-pub use plan::{Plan, PlannedOutput};
+pub use arrayd_schedule::Entry as PlannedStage;
+pub use config::Config;
+pub use engine::Engine;
+pub use plan::{Plan, PlannedOutput, PlannedSchedule};
 pub use reply::{Chunk, Output, Reply};
 pub use run::{Accept, Terms};

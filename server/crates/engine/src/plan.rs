@@ -2,14 +2,16 @@
 
 use std::time::Instant;
 
-use arrayd_graph::{Entry, describe};
 use arrayd_request::{Device, Request};
-use arrayd_tensor::{DType, Result, Shape};
+use arrayd_schedule::{Entry, Root, describe};
+use arrayd_tensor::{Code, DType, Result, Shape};
 
-use crate::Engine;
-use crate::engine::{Attempt, Thread};
-use crate::host::{RequestHost, Saving};
+use crate::attempt::Attempt;
+use crate::engine::Engine;
+use crate::placement::Placement;
 use crate::program::{Lowered, lower};
+use crate::storage::{RequestStorage, Saving};
+use crate::{reply, saver};
 
 /// What an entry of a described plan takes, with its text in the reply.
 const ENTRY_BYTES: usize = 512;
@@ -25,6 +27,23 @@ pub struct Plan {
     pub outputs: Vec<PlannedOutput>,
     /// How its saves and then its outputs would be computed.
     pub stages: Vec<Entry>,
+    /// How those would be run.
+    pub schedule: PlannedSchedule,
+}
+
+/// The schedule of a plan's saves and outputs.
+#[derive(Debug, Default)]
+pub struct PlannedSchedule {
+    /// A line for each step.
+    pub steps: Vec<String>,
+    /// The most memory that the request would hold.
+    pub peak_bytes: Option<usize>,
+    /// About how many chunks it would read from storage.
+    pub read_chunks: Option<usize>,
+    /// Their size once they are decoded.
+    pub read_bytes: Option<usize>,
+    /// Why there is no schedule, if the values could not be computed whole. Parts of them still may be.
+    pub refusal: Option<String>,
 }
 
 /// An output, whose dtype and shape are unknown if planning stopped before it.
@@ -43,30 +62,44 @@ impl Engine {
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
         let caller = self.1;
         let prepare = move |attempt: Attempt<'_>| {
-            let Attempt { shared, request, cancel, thread, .. } = attempt;
+            let Attempt { shared, request, memory, cancel, allowance } = attempt;
             let device = shared.device_of(request);
-            if thread == Thread::Async && device != Device::Cpu && shared.gpu.is_ok() {
-                return Ok(None);
-            }
-            let mut host = RequestHost::new(attempt, device, Saving::Admitted)?.for_caller(caller);
-            let lowered = lower(request, &mut host, cancel, false);
-            let Some(Lowered { outputs, stopped_at, mut charge }) = host.unless_outgrown(lowered)? else {
-                return Ok(None);
-            };
+            allowance.block_if(device != Device::Cpu && shared.gpu.is_ok())?;
+            let mut placement = Placement::new(attempt, device)?;
+            let mut storage = RequestStorage::new(attempt, caller, Saving::Admitted);
+            let Lowered { outputs, stopped_at, mut charge } = lower(attempt, &mut placement, &mut storage, false)?;
 
-            let values =
-                host.saves.iter().map(|save| &save.value).chain(outputs.iter().flat_map(|(_, value)| value));
-            host.placement.choose(&values.clone().map(|value| &**value).collect::<Vec<_>>(), true);
-            let graph = charge.bytes();
-            let stages = describe(values, |entries| {
-                charge.resize(graph + entries * ENTRY_BYTES).and_then(|()| cancel.check())
-            })?;
+            let known: Vec<_> = outputs.iter().filter_map(|(_, value)| value.clone()).collect();
+            let values: Vec<_> = storage.saves.iter().map(|save| &save.value).chain(&known).collect();
+            placement.choose(&values, true)?;
+            let scheduled = (storage.saves.iter())
+                .map(|save| Ok(Root::whole(&save.value, saver::sink(attempt, &storage.store, save, shared.pool.size())?)))
+                .chain(reply::roots(&known, 0, shared.config.batch_bytes()).map(Ok))
+                .collect::<Result<Vec<_>>>()
+                .and_then(|roots| placement.executor.schedule(&roots));
+            let (held, graph) = (memory.held(), charge.bytes());
+            let steps = scheduled.as_ref().map_or(0, |schedule| schedule.steps.len());
+            let mut grow = |entries: usize| charge.resize(graph + (steps + entries) * ENTRY_BYTES).and_then(|()| cancel.check());
+            let stages = describe(placement.executor.planner(), &values, &mut grow)?;
+            let schedule = match scheduled {
+                Ok(schedule) => PlannedSchedule {
+                    steps: schedule.steps.iter().map(ToString::to_string).collect(),
+                    peak_bytes: Some(held + schedule.peak),
+                    read_chunks: Some(schedule.reads.chunks.round() as usize),
+                    read_bytes: Some(schedule.reads.bytes.round() as usize),
+                    refusal: None,
+                },
+                Err(error) if matches!(error.code(), Code::TooLarge | Code::UnsupportedOnDevice) => {
+                    PlannedSchedule { refusal: Some(error.message().to_owned()), ..PlannedSchedule::default() }
+                }
+                Err(error) => return Err(error),
+            };
             let outputs = outputs.into_iter().map(|(name, value)| PlannedOutput {
                 name,
                 dtype: value.as_ref().map(|x| x.dtype()),
                 shape: value.as_ref().map(|x| x.shape().into()),
             });
-            Ok(Some(Plan { device: host.placement.device(), stopped_at, outputs: outputs.collect(), stages }))
+            Ok(Plan { device: placement.device(), stopped_at, outputs: outputs.collect(), stages, schedule })
         };
         Ok(self.prepare(request, received, prepare).await?.0)
     }

@@ -2,17 +2,22 @@
 
 use std::borrow::Cow;
 
-use arrayd_graph::{Builder, Value};
+use arrayd_graph::{Builder, Options, Value};
 use arrayd_memory::Charge;
 use arrayd_ops::{Scope, Stop, check_steps};
 use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
 use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use foldhash::HashSet;
 
-use crate::host::RequestHost;
+use crate::attempt::Attempt;
+use crate::placement::Placement;
+use crate::storage::RequestStorage;
 
 /// The most that parsing takes for each byte of text, as for a long list of digits.
 const PARSED_BYTES: usize = 96;
+
+/// A reduction goes in C order, and so has the bits of an array in memory, while this many rows of chunks would fit.
+const CHUNK_ROWS_IN_BUDGET: usize = 8;
 
 /// A lowered program.
 pub(crate) struct Lowered {
@@ -25,12 +30,11 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn lower(
-    request: &Request,
-    host: &mut RequestHost<'_>,
-    cancel: &Cancel,
+    Attempt { request, memory, cancel, .. }: Attempt<'_>,
+    placement: &mut Placement,
+    storage: &mut RequestStorage<'_>,
     reads_data: bool,
 ) -> Result<Lowered> {
-    let memory = &host.memory.clone();
     let mut parsed = memory.charge(0)?;
     let steps = match &request.program {
         Program::Expr(text) => {
@@ -45,9 +49,10 @@ pub(crate) fn lower(
     }
     check_steps(&steps)?;
 
-    let mut g = Builder::new(host, memory, cancel, reads_data)?;
-    let mut scope = Scope::new(&mut g, &request.inputs, &steps)?;
-    let unreached = match scope.lower(&mut g) {
+    let options = Options { reads_data, most_chunk_row_bytes: memory.limit() / CHUNK_ROWS_IN_BUDGET };
+    let mut g = Builder::new(placement, memory, cancel, options)?;
+    let mut scope = Scope::new(&mut g, &request.inputs, &steps, request.outputs.as_deref().unwrap_or_default())?;
+    let unreached = match scope.lower(&mut g, storage) {
         Ok(()) => &[][..],
         Err(Stop { index, .. }) if g.wanted_data() => &steps[index..],
         Err(Stop { error, .. }) => return Err(error),

@@ -1,35 +1,21 @@
-//! Streams results by asking the graph for one range of an output at a time.
+//! Streams results, a batch at a time.
 //!
-//! One batch is computed while the one before it is sent. Between batches the work rests in
-//! the reply, so a slow reader holds no thread.
+//! One batch is computed while the one before it is sent. Between batches the work rests in the reply, so a slow reader
+//! holds no thread. The memory for all batches was reserved before the first.
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
 
 use arrayd_graph::Value;
 use arrayd_memory::Charge;
 use arrayd_request::Device;
+use arrayd_schedule::{Root, Sink};
 use arrayd_store::Metadata;
-use arrayd_tensor::{Cancel, Code, DType, Result, Shape};
+use arrayd_tensor::{Cancel, DType, Result, Shape};
 use bytes::Bytes;
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use crate::engine::{Running, finish};
+use crate::attempt::{Running, finish};
 use crate::placement::Placement;
-
-/// The bounds of a batch. Within them it is a small share of the budget, so that many streams fit.
-const BATCH_BYTES: (usize, usize) = (256 << 10, 4 << 20);
-const BATCHES_IN_BUDGET: usize = 256;
-
-/// The longest that a reply waits for the memory of one batch.
-const PATIENCE: Duration = Duration::from_secs(30);
-
-/// The same with no other work about, when only its own earlier batches can still come free.
-const PATIENCE_ALONE: Duration = Duration::from_secs(2);
-
-pub(crate) fn batch_bytes(budget: usize) -> usize {
-    (budget / BATCHES_IN_BUDGET).clamp(BATCH_BYTES.0, BATCH_BYTES.1)
-}
 
 /// A tensor that a request returns.
 #[derive(Clone, Debug)]
@@ -53,88 +39,78 @@ pub struct Chunk {
 
 pub(crate) type Batch = VecDeque<Chunk>;
 
-/// How far the outputs have been computed.
-pub(crate) struct Cursor {
-    /// Those that have been sent are dropped, with the arrays that only they read.
-    values: Vec<Option<Value>>,
-    /// How many those are.
-    dropped: usize,
-    output: usize,
-    position: usize,
+/// Computes the batches of a reply.
+pub(crate) struct Producer {
+    placement: Placement,
+    /// The size of each output.
+    lens: Vec<usize>,
+    /// The outputs themselves, if the CPU may have to take over from the GPU. Otherwise only the steps that have yet to
+    /// run hold on to them, and to the arrays that they read.
+    values: Vec<Value>,
+    /// The output that comes next, and how many of its bytes have come already.
+    next: (usize, usize),
     batch_bytes: usize,
     _graph: Charge,
 }
 
-impl Cursor {
-    pub fn new(values: Vec<Value>, budget: usize, graph: Charge) -> Self {
-        Self {
-            values: values.into_iter().map(Some).collect(),
-            dropped: 0,
-            output: 0,
-            position: 0,
-            batch_bytes: batch_bytes(budget),
-            _graph: graph,
-        }
-    }
+type Coming = JoinHandle<Result<(Producer, Batch)>>;
 
-    /// Computes the next chunks, until they fill at least half a batch or the outputs end.
-    pub fn batch(&mut self, placement: &mut Placement) -> Result<Batch> {
-        let (mut batch, mut total) = (Batch::new(), 0);
-        self.values[std::mem::replace(&mut self.dropped, self.output)..self.output].fill(None);
-        while let Some(Some(value)) = self.values.get(self.output) {
-            if self.position == value.size() {
-                (self.output, self.position) = (self.output + 1, 0);
-                continue;
-            }
-            // A large output makes way before the next one takes its memory.
-            let follows_large = self.values[self.dropped..self.output]
-                .last()
-                .is_some_and(|last| last.iter().any(|x| x.bytes() > self.batch_bytes));
-            if total >= self.batch_bytes / 2 || (total > 0 && follows_large) {
-                break;
-            }
-            let width = value.dtype().size();
-            let limit = (self.batch_bytes / width).min(value.size() - self.position);
-            let bytes = match value.resident().and_then(|tensor| tensor.dense_bytes()) {
-                Some(all) => all.slice(self.position * width..(self.position + limit) * width),
-                None => placement.run(value, self.position, limit)?.buffer().clone().into_bytes(),
-            };
-            self.position += bytes.len() / width;
-            total += bytes.len();
-            batch.push_back(Chunk { output: self.output, bytes });
-        }
-        Ok(batch)
-    }
-}
-
-/// All that it takes to compute the remaining batches.
-pub(crate) struct Producer {
-    placement: Placement,
-    cursor: Cursor,
+/// What the scheduler is asked for, to send `values` from the element `first` of the first one on.
+pub(crate) fn roots(values: &[Value], mut first: usize, batch: usize) -> impl Iterator<Item = Root> {
+    values.iter().map(move |value| Root::whole(value, Sink::Runs { first: std::mem::take(&mut first), batch }))
 }
 
 impl Producer {
-    pub fn new(mut placement: Placement, cursor: Cursor) -> Self {
-        placement.cpu.allow(None);
-        Self { placement, cursor }
+    /// The producer of `values`, which are the next results of the schedule that `placement` has started.
+    pub fn new(placement: Placement, mut values: Vec<Value>, batch_bytes: usize, graph: Charge) -> Self {
+        let lens = values.iter().map(|value| value.bytes()).collect();
+        values.retain(|_| placement.device() == Device::Gpu);
+        Self { placement, lens, values, next: (0, 0), batch_bytes, _graph: graph }
     }
 
-    /// Computes the next batch on a blocking thread. After a failure, that can be tried again.
+    pub fn placement(&self) -> &Placement {
+        &self.placement
+    }
+
+    fn is_done(&self) -> bool {
+        self.next.0 == self.lens.len()
+    }
+
+    /// Computes the next chunks, for as long as they fit in a batch.
+    pub fn batch(&mut self) -> Result<Batch> {
+        let (mut batch, mut total) = (Batch::new(), 0);
+        while let Some(&len) = self.lens.get(self.next.0) {
+            let (output, done) = self.next;
+            if done == len {
+                self.next = (output + 1, 0);
+            } else if total > 0 && total + (len - done).min(self.batch_bytes) > self.batch_bytes {
+                break;
+            } else {
+                let bytes = self.placement.executor.next_bytes()?;
+                self.next.1 += bytes.len();
+                total += bytes.len();
+                batch.push_back(Chunk { output, bytes });
+            }
+        }
+        Ok(batch)
+    }
+
+    /// Computes the next batch on a blocking thread. If the GPU fails, the CPU computes the rest of the reply.
     fn start(mut self) -> Coming {
         spawn_blocking(move || {
-            let Self { placement, cursor } = &mut self;
-            let start = (cursor.output, cursor.position);
-            let mut batch = |placement: &mut Placement| {
-                cursor.batch(placement).inspect_err(|_| (cursor.output, cursor.position) = start)
-            };
-            let batch =
-                batch(placement).or_else(|error| placement.fall_back(error).and_then(|()| batch(placement)));
+            let (output, done) = self.next;
+            let batch = self.batch().or_else(|error| {
+                self.placement.fall_back(error)?;
+                let rest = &self.values[output..];
+                let roots: Vec<_> = roots(rest, done / rest[0].dtype().size(), self.batch_bytes).collect();
+                self.placement.executor.start(&roots)?;
+                self.next = (output, done);
+                self.batch()
+            })?;
             Ok((self, batch))
         })
     }
 }
-
-type Coming = JoinHandle<Result<(Producer, Result<Batch>)>>;
 
 /// The answer to a request whose saves are committed. Dropping it stops the remaining work.
 pub struct Reply {
@@ -167,29 +143,12 @@ impl Reply {
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.
     pub async fn next(&mut self) -> Result<Option<Chunk>> {
-        let mut short_since = None;
-        while let (true, Some(coming)) = (self.ready.is_empty(), &mut self.coming) {
-            let Running { shared, memory, guard, ticket } = &mut self.running;
-            guard.0.check()?;
-            let computed = finish(coming, &guard.0).await;
+        if let Some(coming) = self.coming.as_mut().filter(|_| self.ready.is_empty()) {
+            self.running.guard.0.check()?;
+            let computed = finish(coming, &self.running.guard.0).await;
             self.coming = None;
             let (producer, batch) = computed?;
-            match (batch, memory.take_shortfall()) {
-                // It is too late to refuse, so the reply waits for memory, ahead of all new work.
-                (Err(error), Some(wanted)) if error.code() == Code::Unavailable => {
-                    let is_alone =
-                        short_since.is_some() && ticket.as_ref().is_some_and(|ticket| ticket.is_alone());
-                    let until = *short_since.get_or_insert_with(Instant::now)
-                        + if is_alone { PATIENCE_ALONE } else { PATIENCE };
-                    if Instant::now() >= until {
-                        return Err(error);
-                    }
-                    *ticket = None;
-                    *ticket = Some(shared.admission.reserve(memory, wanted, until, &guard.0).await?);
-                    self.coming = Some(producer.start());
-                }
-                (batch, _) => self.take(producer, batch?),
-            }
+            self.take(producer, batch);
         }
         Ok(self.ready.pop_front())
     }
@@ -202,7 +161,7 @@ impl Reply {
     /// Takes a computed batch, and starts on the next.
     pub(crate) fn take(&mut self, producer: Producer, batch: Batch) {
         self.ready = batch;
-        if producer.cursor.output < producer.cursor.values.len() {
+        if !producer.is_done() {
             self.coming = Some(producer.start());
         }
     }

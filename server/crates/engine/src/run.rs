@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use arrayd_graph::Value;
 use arrayd_memory::Charge;
 use arrayd_request::{Device, Request};
 use arrayd_store::{Caller, Write, ZarrBatch};
-use arrayd_tensor::{ByteCount, Code, Result, bail};
+use arrayd_tensor::{ByteCount, Code, Error, Result, bail};
 
-use crate::engine::{Attempt, Thread};
-use crate::host::{RequestHost, Saving};
+use crate::attempt::Attempt;
+use crate::engine::Engine;
 use crate::placement::Placement;
 use crate::program::{Lowered, blame, lower};
-use crate::reply::{Batch, Cursor, Output, Producer, batch_bytes};
+use crate::reply::{self, Batch, Output, Producer, Reply};
 use crate::saver::Savers;
-use crate::{Engine, Reply};
+use crate::storage::{RequestStorage, Saving};
 
 /// What the thread that computes and encodes a long reply holds, in its stack and its own heap.
 const THREAD_BYTES: usize = 512 << 10;
@@ -44,22 +45,24 @@ struct Ready {
     writes: Vec<Write>,
     zarr: Option<ZarrBatch>,
     saved_charge: Charge,
-    cursor: Cursor,
+    producer: Producer,
     first: Batch,
 }
+
+/// Why an attempt failed, with the step that the GPU was computing last if it ran there.
+struct Failure(Error, Option<usize>);
 
 impl Engine {
     /// Runs a request. Dropping the future, or the reply, stops the work.
     pub async fn run(&self, request: Request, terms: Terms) -> Result<Reply> {
         let (received, caller) = (terms.received, self.1);
-        let prepare =
-            move |attempt: Attempt<'_>| match (attempt.shared.device_of(attempt.request), attempt.thread) {
-                (Device::Gpu, Thread::Async) => Ok(None),
-                // What is small enough for this thread is too small for a GPU.
-                (_, Thread::Async) => ready_on(Device::Cpu, attempt, &terms, caller),
-                (device, Thread::Blocking) => ready_on(device, attempt, &terms, caller),
-            };
-        let ((Ready { outputs, omitted, writes, zarr, saved_charge, cursor, first }, placement), running) =
+        let prepare = move |attempt: Attempt<'_>| {
+            let device = attempt.shared.device_of(attempt.request);
+            attempt.allowance.block_if(device == Device::Gpu)?;
+            // What is small enough to run inline is too small for a GPU.
+            ready_on(if attempt.allowance.is_inline() { Device::Cpu } else { device }, attempt, &terms, caller)
+        };
+        let (Ready { outputs, omitted, writes, zarr, saved_charge, producer, first }, running) =
             self.prepare(request, received, prepare).await?;
         running.guard.0.check()?;
         let saved = if writes.is_empty() {
@@ -67,40 +70,52 @@ impl Engine {
         } else {
             self.store().commit(writes, zarr, &running.guard.0).await?
         };
-        let mut reply = Reply::new(placement.device(), outputs, omitted, saved, saved_charge, running);
-        reply.take(Producer::new(placement, cursor), first);
+        let mut reply = Reply::new(producer.placement().device(), outputs, omitted, saved, saved_charge, running);
+        reply.take(producer, first);
         Ok(reply)
     }
 }
 
 /// Gets a request ready on `device`. What `auto` places on the GPU starts again on the CPU if it fails there.
-fn ready_on(
-    device: Device,
-    attempt: Attempt<'_>,
-    terms: &Terms,
-    caller: Caller,
-) -> Result<Option<(Ready, Placement)>> {
-    let saving = terms.may_save.clone().map_or_else(Saving::Refused, |()| Saving::Admitted);
-    let mut host = RequestHost::new(attempt, device, saving)?.for_caller(caller);
-    let ready = get_ready(attempt, terms, &mut host);
-    let (Err(error), Some(step)) = (&ready, host.placement.step()) else {
-        return Ok(host.unless_outgrown(ready)?.map(|ready| (ready, host.placement)));
-    };
-    drop(host);
-    match (device, error.code()) {
-        (Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
+fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller) -> Result<Ready> {
+    get_ready(device, attempt, terms, caller).or_else(|Failure(error, step)| match (step, device, error.code()) {
+        (None, ..) => Err(error),
+        // The GPU is not at fault if the host's memory could not be reserved.
+        _ if attempt.allowance.wanted().is_some() => Err(error),
+        (Some(_), Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
             attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms, caller))
         }
-        (_, Code::UnsupportedOnDevice) if error.step().is_none() => {
-            Err(blame(attempt.request, step, error.clone()))
-        }
-        _ => Err(error.clone()),
-    }
+        (Some(step), _, Code::UnsupportedOnDevice) if error.step().is_none() => Err(blame(attempt.request, step, error)),
+        _ => Err(error),
+    })
 }
 
-fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) -> Result<Ready> {
-    let Attempt { shared, request, cancel, .. } = attempt;
-    let Lowered { outputs, mut charge, .. } = lower(request, host, cancel, true)?;
+fn get_ready(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller) -> Result<Ready, Failure> {
+    let failure = |error, placement: &Placement| Failure(error, placement.executor.gpu().map(|gpu| gpu.step()));
+    let mut placement = Placement::new(attempt, device).map_err(|error| Failure(error, None))?;
+    let Saved { outputs, omitted, values, graph, writes, zarr, saved_charge } =
+        save(attempt, terms, caller, &mut placement).map_err(|error| failure(error, &placement))?;
+    let mut producer = Producer::new(placement, values, attempt.shared.config.batch_bytes(), graph);
+    let first = producer.batch().map_err(|error| failure(error, producer.placement()))?;
+    Ok(Ready { outputs, omitted, writes, zarr, saved_charge, producer, first })
+}
+
+/// A request whose saves are computed, and whose outputs are scheduled.
+struct Saved {
+    outputs: Vec<Output>,
+    omitted: Vec<Output>,
+    values: Vec<Value>,
+    graph: Charge,
+    writes: Vec<Write>,
+    zarr: Option<ZarrBatch>,
+    saved_charge: Charge,
+}
+
+fn save(attempt: Attempt<'_>, terms: &Terms, caller: Caller, placement: &mut Placement) -> Result<Saved> {
+    let Attempt { shared, memory, allowance, .. } = attempt;
+    let saving = terms.may_save.clone().map_or_else(Saving::Refused, |()| Saving::Admitted);
+    let mut storage = RequestStorage::new(attempt, caller, saving);
+    let Lowered { outputs, charge: mut graph, .. } = lower(attempt, placement, &mut storage, true)?;
     let (sent, omitted): (Vec<_>, Vec<_>) = (outputs.into_iter())
         .filter_map(|(name, value)| {
             value.map(|x| (Output { name, dtype: x.dtype(), shape: x.shape().into() }, x))
@@ -120,20 +135,21 @@ fn get_ready(attempt: Attempt<'_>, terms: &Terms, host: &mut RequestHost<'_>) ->
     }
     terms.accept.as_ref().map_or(Ok(()), |accept| accept(&outputs))?;
 
-    if bytes > batch_bytes(shared.memory.limit()) {
-        // Later batches will need memory, and so a promise of it, unless they are sent from where they lie.
-        host.block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
-        charge.resize(charge.bytes() + THREAD_BYTES)?;
+    let batch = shared.config.batch_bytes();
+    if bytes > batch {
+        // Later batches will need memory, and so a reservation, unless they are sent from where they lie.
+        allowance.block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
+        graph.resize(graph.bytes() + THREAD_BYTES)?;
     }
 
-    let saves = std::mem::take(&mut host.saves);
-    let all: Vec<_> = saves.iter().map(|save| &save.value).chain(&values).map(|value| &**value).collect();
-    let savers = Savers::begin(attempt, host, &saves)?;
-    let saved_charge = attempt.memory.charge(METADATA_COPIES * savers.metadata_bytes())?;
-    host.placement.prepare(&all)?;
-    values.iter().try_for_each(|value| host.placement.check_room(value))?;
-    let (writes, zarr) = savers.finish(attempt, host, saves)?;
-    let mut cursor = Cursor::new(values, shared.memory.limit(), charge);
-    let first = cursor.batch(&mut host.placement)?;
-    Ok(Ready { outputs, omitted, writes, zarr, saved_charge, cursor, first })
+    let saves = std::mem::take(&mut storage.saves);
+    let savers = Savers::begin(attempt, &storage.store, saves)?;
+    let saved_charge = memory.charge(METADATA_COPIES * savers.metadata_bytes())?;
+    let roots: Vec<_> = savers.roots().chain(reply::roots(&values, 0, batch)).collect();
+    placement.choose(&roots.iter().map(|root| &root.node).collect::<Vec<_>>(), true)?;
+    placement.executor.start(&roots)?;
+    let is_only_result = roots.len() == 1;
+    drop(roots);
+    let (writes, zarr) = savers.finish(attempt, placement, &storage, is_only_result)?;
+    Ok(Saved { outputs, omitted, values, graph, writes, zarr, saved_charge })
 }

@@ -1,23 +1,12 @@
 //! Lets a value that the GPU saves stay there for a moment before it is copied to the host.
 //!
 //! The copy takes far longer than most kernels, and is wasted on an array that is soon replaced.
-//! Nothing is at risk meanwhile: the host's memory is reserved, and if the device is lost, the request
-//! is run again with the arrays that it loaded, on the reopened GPU or else on the CPU.
-//!
-//! Arithmetic on floats may give other bits in a second run, and a version must have one value. So such a
-//! value waits only while nobody has seen it or anything computed from it: its first reader has it copied.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrayd_request::{Device, Request};
-use arrayd_tensor::{Buffer, Cancel, Result, WeakBuffer};
+use arrayd_tensor::{Buffer, WeakBuffer};
 use parking_lot::{Condvar, Mutex};
-
-use crate::engine::{Attempt, Shared, Thread};
-use crate::host::{Loads, RequestHost, Saving};
-use crate::program::lower;
 
 const DELAY: Duration = Duration::from_millis(250);
 
@@ -36,34 +25,21 @@ pub(crate) struct WriteBehind {
 }
 
 impl WriteBehind {
-    /// Sees to it that `buffer`, the value of a request's save number `save`, reaches the host.
-    pub fn add(
-        shared: &Arc<Shared>,
-        buffer: &Buffer,
-        request: &Request,
-        host: &RequestHost<'_>,
-        save: usize,
-    ) -> Result<()> {
-        let Self { waiting, arrived } = &shared.write_behind;
-        let has_room = || {
-            let mut waiting = waiting.lock();
-            waiting.retain(|(_, buffer)| buffer.upgrade().is_some_and(|buffer| buffer.resident().is_none()));
-            let bytes: usize = waiting.iter().filter_map(|(_, buffer)| Some(buffer.upgrade()?.len())).sum();
-            waiting.len() < MOST_WAITING && bytes <= shared.memory.available() / 4
-        };
-        let is_exact = host.placement.has_same_bits();
-        let may_wait = host.is_repeatable && (is_exact || !host.placement.has_several_results());
-        if buffer.resident().is_some() || buffer.len() < LEAST_BYTES || !may_wait || !has_room() {
-            return buffer.fetch();
+    /// Whether `buffer` is on the GPU and may wait there, with `available` bytes of the budget free.
+    pub fn has_room_for(&self, buffer: &Buffer, available: usize) -> bool {
+        if buffer.resident().is_some() || buffer.len() < LEAST_BYTES {
+            return false;
         }
-        let (shared, request, loaded) = (shared.clone(), request.clone(), host.loaded.clone());
-        buffer.secure(is_exact, move |out| {
-            let mut on = |device| replay(&shared, &request, &loaded, save, device, out);
-            on(Device::Gpu).or_else(|_| on(Device::Cpu))
-        })?;
-        waiting.lock().push_back((Instant::now() + DELAY, buffer.downgrade()));
-        arrived.notify_one();
-        Ok(())
+        let mut waiting = self.waiting.lock();
+        waiting.retain(|(_, buffer)| buffer.upgrade().is_some_and(|buffer| buffer.resident().is_none()));
+        let bytes: usize = waiting.iter().filter_map(|(_, buffer)| Some(buffer.upgrade()?.len())).sum();
+        waiting.len() < MOST_WAITING && bytes <= available / 4
+    }
+
+    /// Has `buffer` copied to the host in a moment, unless it is dropped first.
+    pub fn add(&self, buffer: &Buffer) {
+        self.waiting.lock().push_back((Instant::now() + DELAY, buffer.downgrade()));
+        self.arrived.notify_one();
     }
 
     /// Copies each value when its time comes, for ever.
@@ -83,22 +59,4 @@ impl WriteBehind {
             }
         }
     }
-}
-
-/// It has no deadline: a value that was acknowledged is worth any time.
-fn replay(
-    shared: &Arc<Shared>,
-    request: &Request,
-    loaded: &Loads,
-    save: usize,
-    device: Device,
-    out: &mut [u8],
-) -> Result<()> {
-    let (memory, cancel) = (shared.memory.for_request(0), Cancel::default());
-    let attempt = Attempt { shared, request, memory: &memory, cancel: &cancel, thread: Thread::Blocking };
-    let mut host = RequestHost::new(attempt, device, Saving::Replayed)?;
-    host.loaded = loaded.clone();
-    let _graph = lower(request, &mut host, &cancel, true)?;
-    let value = host.placement.whole(&host.saves[save].value)?;
-    value.buffer().fetch().map(|()| out.copy_from_slice(value.buffer()))
 }

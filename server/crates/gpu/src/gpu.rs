@@ -4,18 +4,19 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arrayd_graph::{Accelerator, Evaluator, Node, Reader};
+use arrayd_graph::Node;
+use arrayd_schedule::cost::Rates;
+use arrayd_schedule::{Accelerator, Buffers, Plan, Queue};
 use arrayd_memory::Memory;
 use arrayd_tensor::{ByteCount, Cancel, Result, error};
 use parking_lot::Mutex;
 
 use crate::adapter::{self, Limits, SHARED_MEMORY};
-use crate::cost::Rates;
 use crate::device::Device;
-use crate::evaluator::RequestEvaluator;
+use crate::queue::RequestQueue;
 use crate::probe::probe;
 use crate::simulation::Simulation;
-use crate::support;
+use crate::{rates, support};
 
 /// An adapter, and all that is kept on it.
 pub struct Gpu {
@@ -44,11 +45,11 @@ impl Gpu {
         let gpu = Self { description: found.description, memory, simulation, adapter, device, rates };
         if gpu.simulation.hardware {
             gpu.device()?;
-            gpu.rates.get_or_init(|| Rates::FAST_CARD);
+            gpu.rates.get_or_init(|| rates::FAST_CARD);
         } else if !is_software {
-            let (device, rates) = (gpu.device()?, gpu.rates.clone());
-            std::thread::spawn(move || match Rates::measure(&device) {
-                Ok(measured) => tracing::info!("the GPU {}", rates.get_or_init(|| measured)),
+            let (device, known) = (gpu.device()?, gpu.rates.clone());
+            std::thread::spawn(move || match rates::measure(&device) {
+                Ok(measured) => tracing::info!("the GPU {}", rates::describe(known.get_or_init(|| measured))),
                 Err(error) => {
                     tracing::warn!("`auto` will not use the GPU, which could not be timed: {error}")
                 }
@@ -92,13 +93,14 @@ impl Accelerator for Gpu {
         self.rates.get().is_some()
     }
 
-    fn is_faster(&self, nodes: &[&Node], threads: usize) -> Option<bool> {
+    fn is_faster(&self, plan: &Plan, buffers: &Buffers<'_>, result_bytes: usize, threads: usize) -> Option<bool> {
         let device = self.device.lock().clone();
-        self.rates.get().zip(device).map_or(Some(false), |(rates, device)| rates.win(&device, nodes, threads))
+        let Some((known, device)) = self.rates.get().zip(device) else { return Some(false) };
+        known.beat_cpu(plan, rates::transfers(&device, plan, buffers, result_bytes), threads)
     }
 
-    fn evaluator(&self, memory: &Memory, cancel: &Cancel, reader: Reader) -> Result<Box<dyn Evaluator>> {
-        Ok(Box::new(RequestEvaluator::new(&self.device()?, memory, cancel, reader)))
+    fn queue(&self, memory: &Memory, cancel: &Cancel) -> Result<Box<dyn Queue>> {
+        Ok(Box::new(RequestQueue::new(&self.device()?, memory, cancel)))
     }
 
     fn trim(&self, idle: Duration) {

@@ -5,17 +5,16 @@
 //! several banks, and a region too large for the device's memory is cut into tiles.
 
 mod adapter;
-mod cost;
 mod device;
-mod evaluator;
 mod gpu;
 mod kernels;
 mod probe;
+mod queue;
+mod rates;
 mod shader;
 mod simulation;
 mod stages;
 mod support;
-mod tiles;
 
 pub use gpu::Gpu;
 pub use probe::answer_probe;

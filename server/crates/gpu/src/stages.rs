@@ -1,7 +1,8 @@
 //! Runs the stages of one plan. A stage that only one other reads becomes a term inside that one.
 
-use arrayd_graph::{Instruction, Kernel, Operand, Place, Plan, Routine, Slot, Span, Stage};
-use arrayd_tensor::{Layout, Result, Shape, bail};
+use arrayd_graph::{Routine, Span};
+use arrayd_schedule::{Buffers, Instruction, Kernel, Operand, Place, Plan, Slot, Stage};
+use arrayd_tensor::{Layout, Result, Shape, bail, error};
 
 use crate::device::{Array, Batch, Strided};
 use crate::kernels::Lines;
@@ -25,21 +26,24 @@ enum Output {
 }
 
 /// The most elements or mask bits that a stage's kernel has to count.
-pub(crate) fn elements(stage: &Stage<'_>) -> usize {
-    let counted = |(index, operand): (usize, &Operand<'_>)| match (&stage.kernel, index) {
-        (Kernel::Gather { .. }, 0) => 0,
-        (Kernel::Compress { .. }, 1) | (Kernel::Nonzero { .. }, _) => {
+pub(crate) fn elements(stage: &Stage) -> usize {
+    let counted = |(index, operand): (usize, &Operand)| {
+        if let (Kernel::Gather { .. }, 0) = (&stage.kernel, index) {
+            0
+        } else if let (Kernel::Compress { .. }, 1) | (Kernel::Nonzero { .. }, _) = (&stage.kernel, index) {
             operand.layout.size().saturating_mul(64)
+        } else if let Kernel::Omit { len } = stage.kernel {
+            operand.layout.size().max(len)
+        } else {
+            operand.layout.size()
         }
-        (Kernel::Omit { len }, _) => operand.layout.size().max(*len),
-        _ => operand.layout.size(),
     };
     stage.operands.iter().enumerate().map(counted).fold(stage.region.size(), usize::max)
 }
 
 impl Batch {
     /// Queues the plan, and returns the array that will hold its result. `step` follows its progress.
-    pub fn run(&mut self, plan: &Plan<'_>, step: &mut usize) -> Result<Array> {
+    pub fn run(&mut self, plan: &Plan, buffers: &Buffers<'_>, step: &mut usize) -> Result<Array> {
         let mut readers = vec![0; plan.stages.len()];
         let mut is_inlined = vec![false; plan.stages.len()];
         for operand in plan.stages.iter().flat_map(|stage| &stage.operands) {
@@ -53,10 +57,11 @@ impl Batch {
             if elements(stage) >= MOST_ELEMENTS {
                 bail!(UnsupportedOnDevice, "one kernel would need 2**31 elements or more at once");
             }
-            let mut input = |operand: &Operand<'_>| {
+            let mut input = |operand: &Operand| {
                 let Operand { place, dtype, layout } = operand;
                 let term = match *place {
-                    Place::Memory(ref buffer, _) => {
+                    Place::Source(_) | Place::Buffer(_) => {
+                        let buffer = place.buffer(buffers).ok_or_else(|| error!(Internal, "a buffer was read after it was freed"))?;
                         match buffer.resident().filter(|_| layout.extent().len() == 1) {
                             Some(bytes) => {
                                 let mut element = [0; 16];
@@ -94,15 +99,20 @@ impl Batch {
         Ok(result)
     }
 
-    fn stage(&mut self, stage: &Stage<'_>, inputs: Vec<Input>) -> Result<Output> {
+    fn stage(&mut self, stage: &Stage, inputs: Vec<Input>) -> Result<Output> {
         let (dtype, size) = (stage.node.dtype(), stage.region.size());
         let lazy = |kind| Ok(Output::Lazy(Term { dtype, size, kind }));
         let written = match &stage.kernel {
             Kernel::Assemble(targets) if targets.len() == 1 => {
                 return lazy(take::<1>(inputs)[0].term.kind.clone());
             }
-            Kernel::Read => bail!(Internal, "chunks were not read before their plan ran"),
-            &Kernel::Iota { start, step } => return lazy(TermKind::Iota { start, step }),
+            Kernel::Read | Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } => {
+                bail!(Internal, "the GPU got a stage that is the host's")
+            }
+            &Kernel::Iota { start, step } => {
+                let (start, step) = stage.progression(start, step);
+                return lazy(TermKind::Iota { start, step });
+            }
             &Kernel::Window(window) => {
                 return lazy(TermKind::Window { window, len: stage.node.size(), at: stage.region.0[0] });
             }
@@ -111,7 +121,8 @@ impl Batch {
                     .fused(program, inputs.into_iter().map(|input| input.term).collect())
                     .map(Output::Lazy);
             }
-            &Kernel::Band { rows, columns, lower, upper } => {
+            &Kernel::Band { lower, upper } => {
+                let (rows, columns) = stage.rows_and_columns();
                 let [x] = take(inputs);
                 return lazy(band(x, rows, columns, lower, upper)?);
             }

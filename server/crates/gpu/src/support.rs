@@ -18,6 +18,7 @@ pub(crate) fn check(node: &Node, has_float64: bool) -> Result<()> {
         | Primitive::Merge { .. }
         | Primitive::Map(Function::Select)
         | Primitive::Concat { .. }
+        | Primitive::Update(_)
         | Primitive::Band { .. }
         | Primitive::Gather { .. }
         | Primitive::Scatter { add: false, .. }

@@ -3,16 +3,35 @@
 use std::borrow::Cow;
 
 use arrayd_graph::Builder;
-use arrayd_tensor::Result;
+use arrayd_tensor::{Result, bail};
 
 use crate::argument::{Argument, named_argument};
 use crate::object::Object;
 use crate::signature::{self, Param};
+use crate::storage::Storage;
 
 /// Finds the op that a program names.
 pub(crate) type FindOp = fn(&str) -> Result<&'static Op>;
 
-type Lower = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
+type PureLowering = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
+type StorageLowering = fn(&mut Builder, &mut dyn Storage, Arguments<'_>) -> Result<Object>;
+
+enum Lower {
+    Pure(PureLowering),
+    Storage(StorageLowering),
+}
+
+/// The arguments of an op that loads or saves, one for each of its parameters.
+#[derive(Clone, Copy)]
+pub(crate) struct Arguments<'a>(&'a [Param], &'a [Object]);
+
+impl Arguments<'_> {
+    /// The argument for the parameter of this name, converted.
+    pub fn get<T: Argument>(self, g: &mut Builder, name: &str) -> Result<T> {
+        let index = self.0.iter().position(|param| param.name == name).expect("a lowering names its own parameters");
+        T::from_object(g, &self.1[index]).map_err(|error| error.about(name))
+    }
+}
 
 /// What an op gives when it is called with tensors, which a lazy client must know without asking.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,12 +89,20 @@ impl Op {
     /// An op with a header such as `concat|concatenate(arrays, axis=0)`. The lowering takes a
     /// builder and then one [`Argument`] for each parameter.
     pub(crate) fn new<Args, F: Lowering<Args>>(header: &'static str, lowering: F) -> Self {
+        let lower = move |g: &mut Builder, params: &[Param], args: &[Object]| lowering.call(g, params, args);
+        let op = Self::with(header, Lower::Pure(Box::new(lower)));
+        assert_eq!(op.params.len(), F::ARITY, "{header} does not match its lowering");
+        op
+    }
+
+    /// An op that loads or saves.
+    pub(crate) fn with_storage(header: &'static str, lowering: StorageLowering) -> Self {
+        Self::with(header, Lower::Storage(lowering))
+    }
+
+    fn with(header: &'static str, lower: Lower) -> Self {
         let (names, params) = header[..header.len() - 1].split_once('(').expect("a header has parameters");
         let (mut aliases, params) = (names.split('|').collect::<Vec<_>>(), signature::parse(params));
-        assert_eq!(params.len(), F::ARITY, "{header} does not match its lowering");
-        let lower = Box::new(move |g: &mut Builder, params: &[Param], args: &[Object]| {
-            lowering.call(g, params, args)
-        });
         let (name, yields) = (aliases.remove(0), Yields::Tensor);
         Self { name, aliases, family: "", summary: "", params, example: "", yields, fields: &[], lower }
     }
@@ -102,7 +129,16 @@ impl Op {
         for param in self.params.iter().skip(args.len()) {
             args.to_mut().push(param.default_object(g)?);
         }
-        (self.lower)(g, &self.params, &args)
+        let Lower::Pure(lower) = &self.lower else { bail!(InvalidArgument, "{} cannot be called by another op", self.name) };
+        lower(g, &self.params, &args)
+    }
+
+    /// Lowers a step of a program, with one object for each parameter.
+    pub(crate) fn call_with_storage(&self, g: &mut Builder, storage: &mut dyn Storage, args: &[Object]) -> Result<Object> {
+        match &self.lower {
+            Lower::Pure(lower) => lower(g, &self.params, args),
+            Lower::Storage(lower) => lower(g, storage, Arguments(&self.params, args)),
+        }
     }
 }
 

@@ -9,10 +9,12 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::catalogue::find_op;
+use crate::last_uses::last_uses;
 use crate::literal::to_tensor;
 use crate::object::{Object, Sequence};
 use crate::operator::operator_name;
 use crate::signature::{Bound, bind};
+use crate::storage::Storage;
 use crate::variables::{Variables, mark};
 
 /// Refuses unknown ops and arguments, before any step has cost anything.
@@ -38,13 +40,16 @@ pub struct Scope<'p> {
     last: Object,
     steps: &'p [Step],
     variables: Variables<'p>,
+    /// See [`last_uses`].
+    last_uses: Vec<(usize, &'p str)>,
 }
 
 impl<'p> Scope<'p> {
-    /// A scope that holds the request's inputs, and none of its steps yet.
-    pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)], steps: &'p [Step]) -> Result<Self> {
-        let mut scope =
-            Self { names: HashMap::default(), last: Object::None, steps, variables: Variables::of(steps) };
+    /// A scope that holds the request's inputs, and none of its steps yet. At the end, only the last step and the
+    /// names in `outputs` can be asked for.
+    pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)], steps: &'p [Step], outputs: &'p [String]) -> Result<Self> {
+        let (variables, last_uses) = (Variables::of(steps), last_uses(steps, outputs));
+        let mut scope = Self { names: HashMap::default(), last: Object::None, steps, variables, last_uses };
         for (name, input) in inputs {
             let object = match input {
                 Arg::Tensor(tensor) => {
@@ -66,14 +71,19 @@ impl<'p> Scope<'p> {
     }
 
     /// Lowers the steps in turn. A step takes over its id from any earlier step or input.
-    pub fn lower(&mut self, g: &mut Builder) -> Result<(), Stop> {
+    pub fn lower(&mut self, g: &mut Builder, storage: &mut dyn Storage) -> Result<(), Stop> {
         for (index, step) in self.steps.iter().enumerate() {
             g.begin_step(index);
+            self.last = Object::None;
             let is_variable = self.variables.steps.contains(&index);
             let object =
-                self.step(g, step).and_then(|object| if is_variable { mark(g, &object) } else { Ok(object) });
+                self.step(g, storage, step).and_then(|object| if is_variable { mark(g, &object) } else { Ok(object) });
             self.last = object.map_err(|error| Stop { index, error: blame(step, error) })?;
             self.names.insert(&step.id, self.last.clone());
+            while let Some((_, name)) = self.last_uses.pop_if(|(at, _)| *at == index) {
+                // The name stays, so that a misspelling of it can still be recognised.
+                self.names.entry(name).and_modify(|object| *object = Object::None);
+            }
         }
         Ok(())
     }
@@ -91,7 +101,7 @@ impl<'p> Scope<'p> {
         Ok(outputs)
     }
 
-    fn step(&self, g: &mut Builder, step: &Step) -> Result<Object> {
+    fn step(&self, g: &mut Builder, storage: &mut dyn Storage, step: &Step) -> Result<Object> {
         g.account(0)?;
         let op = find_op(&step.op)?;
         let bound = bind(&op.params, &step.args, &step.kwargs)?;
@@ -101,7 +111,7 @@ impl<'p> Scope<'p> {
             Bound::Rest(args) => self.sequence(g, args).map(Object::Tuple),
         });
         let objects = objects.collect::<Result<SmallVec<[Object; 6]>>>()?;
-        op.call(g, &objects)
+        op.call_with_storage(g, storage, &objects)
     }
 
     fn resolve(&self, g: &mut Builder, arg: &Arg) -> Result<Object> {

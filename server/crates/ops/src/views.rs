@@ -53,6 +53,11 @@ pub(crate) fn diagonal(g: &mut Builder, x: &Value, offset: i128, axes: [usize; 2
     let (row, column) = ((-offset).max(0) as usize, offset.max(0) as usize);
     let (len, last) = ((rows - row).min(columns - column), x.rank() - 2);
     let x = moved_last(g, x, &axes)?;
+    if x.reads_chunks() && len > 0 {
+        let square = g.slice(&x, last, row..row + len)?;
+        let square = g.slice(&square, last + 1, column..column + len)?;
+        return g.diagonal(&square);
+    }
     let flat = g.reshape(&x, &shapes::replace_axis(&x.shape()[..=last], last, &[rows * columns]))?;
     let start = if len == 0 { 0 } else { row * columns + column };
     g.slice(&flat, last, Slice { start, step: (columns as isize).saturating_add(1), len })

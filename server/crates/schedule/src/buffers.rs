@@ -184,6 +184,11 @@ impl<'p> Buffers<'p> {
         self.layers().find_map(|layer| layer.sequential.get(&node.id()).copied())
     }
 
+    /// Forgets those marks, once the schedule that made them has run.
+    pub fn clear_marks(&mut self) {
+        self.sequential.clear();
+    }
+
     /// The marks of this layer.
     pub(crate) fn marks(&self) -> Vec<(usize, usize)> {
         self.sequential.iter().map(|(&node, &bytes)| (node, bytes)).collect()

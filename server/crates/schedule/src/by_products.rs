@@ -11,7 +11,7 @@ use crate::planner::Planner;
 pub fn by_products(planner: Planner<'_>, results: &[Value], candidates: &[Value]) -> Result<Vec<bool>> {
     let roots: Vec<_> = results.iter().filter(|x| x.size() > 0).map(|x| (x, Region::whole(x.shape()))).collect();
     let mut computed = FxHashMap::<usize, usize>::default();
-    for (node, size) in (Planner { recomputes: |_, _| false, ..planner }).sizes(&roots)? {
+    for (node, size) in (Planner { recomputes: |_, _, _| false, ..planner }).sizes(&roots)? {
         let count = computed.entry(node).or_default();
         *count = count.saturating_add(size);
     }

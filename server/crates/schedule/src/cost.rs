@@ -4,8 +4,9 @@
 //! each of those bytes, in units of one addition whose operands are in the cache. The CPU figures were measured on
 //! x86-64 with AVX2, and need to be right only within a factor of about two.
 
-use arrayd_graph::{Function, Reducer, Routine, Window};
-use arrayd_tensor::{DType, Kind};
+use arrayd_graph::{Function, Node, Primitive, Reducer, Region, Routine, View, Window};
+use arrayd_tensor::{DType, Kind, Layout};
+use smallvec::{SmallVec, smallvec};
 
 use crate::plan::{Kernel, Plan, Stage};
 
@@ -28,6 +29,9 @@ pub const INLINE: usize = 8 << 20;
 /// A part with more work than this would keep a thread for tens of milliseconds, and leave the others idle at the
 /// end. Such parts are taken one after another, and each is shared among the threads.
 pub(crate) const LONG_PART: usize = 32 << 20;
+
+/// An output of this size would not stay in the caches, so it is written past them, which saves reading its lines.
+pub const STREAMING_STORES: usize = 8 << 20;
 
 /// The cost of writing a stage's result to memory and reading it back.
 const TRAFFIC: usize = 3;
@@ -97,6 +101,12 @@ pub(crate) const IN_FLIGHT: usize = 3;
 /// A program's looks at data are priced against materialising its state once one goes through this many nodes.
 pub(crate) const LONG_LOOK: usize = 64;
 
+/// The CPU copies an operand with shorter rows than this before a map reads it, since each row costs a call.
+pub const LONG_ROW: usize = 128;
+
+/// The most offsets for each of which a GPU computes a map. More would make its shaders slow to compile.
+const MOST_OFFSETS_ON_GPU: usize = 4;
+
 /// The cost of a scalar function, given the dtype of its last argument.
 pub fn of_function(function: Function, argument: DType) -> usize {
     use Function::*;
@@ -112,6 +122,61 @@ pub fn of_function(function: Function, argument: DType) -> usize {
         | Acosh | Atanh | Hypot => 64,
         _ => 1,
     }
+}
+
+/// Whether the CPU does better to compute a map `count` times, for footprints like this one, than to store it.
+///
+/// In `y = x * 2; y[1:] - y[:-1]`, computing `y` twice lets all three functions fuse into one loop. That trades one
+/// more multiplication for writing `y` and reading it back.
+///
+/// The maps that it reads directly, and not through a view, would be repeated with it, so their costs count too.
+/// A map behind a view is a decision of its own.
+pub fn recomputes_on_cpu(node: &Node, footprint: &Region, count: usize) -> bool {
+    let mut maps: SmallVec<[&Node; 4]> = smallvec![node];
+    let mut cost = 0;
+    let mut copied_source = None;
+    let mut next = 0;
+    while let Some(&map) = maps.get(next)
+        && let Primitive::Map(function) = *map.primitive()
+    {
+        next += 1;
+        cost += of_function(function, map.inputs()[map.inputs().len() - 1].dtype());
+        if (count - 1) * cost > TRAFFIC {
+            return false;
+        }
+        for input in map.inputs() {
+            if let (Primitive::Map(_), None) = (input.primitive(), input.resident()) {
+                if maps.iter().all(|known| known.id() != input.id()) {
+                    maps.push(input);
+                }
+                continue;
+            }
+            // Copies cost more than any arithmetic that is saved. Short rows of one source are allowed, since the
+            // readers of the stored map would have to copy just as many.
+            let (source, layout) = source_and_layout(input);
+            let layout = View::of(footprint).over(&layout).coalesced();
+            let is_contiguous = matches!(layout.strides[..], [] | [.., 0 | 1]);
+            let has_short_rows = matches!(layout.shape[..], [.., _, len] if len < LONG_ROW);
+            if !is_contiguous || (has_short_rows && *copied_source.get_or_insert(source) != source) {
+                return false;
+            }
+        }
+    }
+    true
+}
+
+/// The id of the node whose buffer holds `node`'s elements, and where they lie in it.
+fn source_and_layout(node: &Node) -> (usize, Layout) {
+    let (source, view) =
+        if let Primitive::View(view) = node.primitive() { (&*node.inputs()[0], Some(view)) } else { (node, None) };
+    let whole =
+        source.resident().map_or_else(|| Layout::dense(source.shape()), |tensor| tensor.layout().clone());
+    (source.id(), view.map(|view| view.over(&whole)).unwrap_or(whole))
+}
+
+/// The same for a GPU, whose arithmetic is cheaper than its memory.
+pub fn recomputes_on_gpu(_: &Node, _: &Region, count: usize) -> bool {
+    count <= MOST_OFFSETS_ON_GPU
 }
 
 impl Stage {

@@ -3,13 +3,12 @@
 use std::any::Any;
 use std::sync::atomic::AtomicUsize;
 
-use arrayd_graph::Function;
 use arrayd_memory::Memory;
-use arrayd_tensor::{Cancel, DType, Result};
+use arrayd_tensor::{Cancel, Result};
 
 use crate::buffers::Buffers;
 use crate::plan::Plan;
-use crate::planner::Planner;
+use crate::planner::{Planner, Recomputes};
 
 /// What a device has prepared for a plan. Only that device looks inside.
 pub type Code = Box<dyn Any + Send + Sync>;
@@ -39,7 +38,7 @@ pub trait Device: Sync {
     fn memory(&self) -> Option<usize>;
 
     /// Says whether a map that is read at a few offsets is better computed for each of them than kept in a buffer.
-    fn recomputes(&self) -> fn(Function, DType) -> bool;
+    fn recomputes(&self) -> Recomputes;
 
     /// `None` if `plan` is best run as it is. Otherwise the most work that one stage of a tile should have.
     fn tile(&self, plan: &Plan, buffers: &Buffers<'_>) -> Option<usize>;

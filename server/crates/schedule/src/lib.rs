@@ -11,6 +11,7 @@
 //! A region that is far too large for one step, such as a reply of 100 GB, is cut into parts. The schedule holds the
 //! cut and the memory that a part takes, and each part is scheduled in the same way when its turn comes.
 
+mod accelerator;
 mod buffers;
 mod by_products;
 mod chunk_set;
@@ -31,6 +32,7 @@ mod step;
 mod template;
 mod uses;
 
+pub use accelerator::{Accelerator, Queue};
 pub use buffers::{BufferId, Buffers};
 pub use by_products::by_products;
 pub use chunk_set::ChunkSet;
@@ -38,7 +40,7 @@ pub use describe::{Entry, describe};
 pub use device::{Code, Context, Device, Program};
 pub use look::Looks;
 pub use plan::{Bits, Instruction, Kernel, Operand, Place, Plan, Slot, Stage};
-pub use planner::Planner;
+pub use planner::{Planner, Recomputes};
 pub use scheduler::{Root, Sink};
 pub use slabs::next_run;
 pub use step::{

@@ -55,7 +55,14 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
     let (mut held, mut peak) = (0i128, 0i128);
     // The batches of a reply that may still be on their way to the client.
     let mut in_flight = 0;
-    for step in steps {
+    // The last step that reads each source which has to be fetched. It is held from the first such step until then.
+    let last_fetches: FxHashMap<usize, usize> =
+        steps.iter().enumerate().flat_map(|(at, step)| step.fetches.iter().map(move |source| (source.id(), at))).collect();
+    let mut fetched = FxHashSet::default();
+    for (at, step) in steps.iter().enumerate() {
+        for source in step.fetches.iter().filter(|source| fetched.insert(source.id())) {
+            held += Memory::footprint(source.len()) as i128;
+        }
         for output in outputs(&step.action) {
             if let Target::Host(id) = output.target {
                 sizes.insert(id, Memory::footprint(output.bytes()));
@@ -99,6 +106,13 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
         }
         peak = peak.max(held + step.workspace as i128 + in_flight as i128);
         in_flight = in_flight_after;
+        for source in step.fetches.iter().filter(|source| last_fetches[&source.id()] == at) {
+            held -= Memory::footprint(source.len()) as i128;
+            if matches!(step.action, Action::Deliver(_)) {
+                // Its last slices may outlive the step.
+                in_flight = in_flight.max(Memory::footprint(source.len()));
+            }
+        }
         for id in &step.frees {
             held -= sizes.remove(id).unwrap_or_else(|| existing(*id)) as i128;
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use arrayd_graph::{Region, Value};
-use arrayd_tensor::Shape;
+use arrayd_tensor::{Buffer, Shape};
 
 use crate::buffers::{BufferId, Buffers};
 use crate::device::Program;
@@ -20,6 +20,8 @@ pub struct Schedule {
     pub reads: Reads,
     /// Their [work](crate::Plan::total_work).
     pub work: usize,
+    /// The memory that all the chunks which they need would take together.
+    pub chunk_bytes: usize,
     pub(crate) ids: usize,
     pub(crate) sequential: Vec<(usize, usize)>,
 }
@@ -28,6 +30,11 @@ impl Schedule {
     /// Makes `buffers`, which it was scheduled over, ready for its steps.
     pub fn install(&self, buffers: &mut Buffers<'_>) {
         buffers.adopt(self.ids, &self.sequential);
+    }
+
+    /// The ids of the nodes whose totals are carried, or whose tables are gone through in windows.
+    pub fn sequential_nodes(&self) -> impl Iterator<Item = usize> {
+        self.sequential.iter().map(|&(node, _)| node)
     }
 }
 
@@ -67,6 +74,8 @@ pub struct Step {
     pub frees: Vec<BufferId>,
     /// The host's memory that it takes while it runs, beyond its outputs.
     pub workspace: usize,
+    /// The sources that it reads and that have yet to be fetched from a disk or a GPU.
+    pub fetches: Vec<Buffer>,
     pub(crate) reads: Vec<BufferId>,
 }
 
@@ -126,6 +135,8 @@ pub struct Job {
     pub output: Output,
     /// The way.
     pub method: Method,
+    /// Its [work](crate::Plan::total_work).
+    pub work: usize,
 }
 
 /// The ways to compute an output.

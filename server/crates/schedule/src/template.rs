@@ -17,6 +17,8 @@ pub struct Template {
     pub tiles: RangeInclusive<usize>,
     /// The program of the first of them.
     pub program: Program,
+    /// The [work](Plan::total_work) of each.
+    pub work: usize,
     /// For each stage, how far its region moves along each axis, and then how far each operand's offset moves.
     moves: Vec<isize>,
 }
@@ -25,7 +27,7 @@ impl Template {
     /// The template of `tiles`, if the program of the first and the plan of the `last` agree.
     pub(crate) fn new(tiles: RangeInclusive<usize>, program: Program, last: &Plan) -> Result<Self, Box<Program>> {
         match moves(&program.plan, last, (tiles.end() - tiles.start()) as isize) {
-            Some(moves) => Ok(Self { tiles, program, moves }),
+            Some(moves) => Ok(Self { tiles, work: program.plan.total_work(), program, moves }),
             None => Err(Box::new(program)),
         }
     }

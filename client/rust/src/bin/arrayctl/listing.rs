@@ -1,7 +1,7 @@
 //! Lays out stored arrays, ops and plans as lines of text.
 
-use arrayd_client::{Metadata, Op, Plan};
-use arrayd_tensor::Tuple;
+use arrayd_client::{Metadata, Op, Plan, Schedule};
+use arrayd_tensor::{ByteCount, Tuple};
 use unicode_width::UnicodeWidthStr;
 
 use crate::terminal::harmless;
@@ -91,9 +91,22 @@ pub fn plan(plan: &Plan) -> Vec<String> {
     lines.push(format!("stages on the {}", plan.device));
     lines.extend(table(stages.collect()));
     lines.extend((plan.omitted_stages > 0).then(|| format!("  and {} more", plan.omitted_stages)));
+    lines.extend(schedule(&plan.schedule));
     lines.extend(
         plan.stopped_at.as_ref().map(|step| format!("incomplete: data decides the shape of step {step:?}")),
     );
+    lines
+}
+
+fn schedule(schedule: &Schedule) -> Vec<String> {
+    let size = |bytes: u64| ByteCount(usize::try_from(bytes).unwrap_or(usize::MAX));
+    let mut lines = vec!["schedule".to_owned()];
+    lines.extend(schedule.steps.iter().map(|step| format!("  {}", harmless(step))));
+    lines.extend((schedule.omitted_steps > 0).then(|| format!("  and {} more", schedule.omitted_steps)));
+    lines.extend(schedule.refusal.as_ref().map(|why| format!("  a run would be refused: {}", harmless(why))));
+    lines.extend(schedule.peak_bytes.map(|bytes| format!("peak memory: {}", size(bytes))));
+    let reads = schedule.read_bytes.zip(schedule.read_chunks.filter(|&chunks| chunks > 0));
+    lines.extend(reads.map(|(bytes, chunks)| format!("read from storage: {} in {chunks} chunks", size(bytes))));
     lines
 }
 

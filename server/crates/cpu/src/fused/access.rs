@@ -1,9 +1,7 @@
 //! How the blocks of an operand are read.
 
+use arrayd_schedule::cost::LONG_ROW;
 use arrayd_tensor::Layout;
-
-/// An operand with shorter rows than this is copied whole rather than read row by row.
-pub(crate) const LONG_ROW: usize = 128;
 
 /// The way in which a formula reads one operand.
 pub(super) enum Access {

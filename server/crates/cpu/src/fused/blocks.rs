@@ -8,7 +8,7 @@ use arrayd_tensor::{Cancel, Result};
 use super::access::{Access, Cursor};
 use super::calls::{Argument, Call};
 use super::prefetch::Prefetch;
-use crate::stages::Input;
+use crate::worker::Input;
 
 /// Programs of more calls than this check for cancellation after each block.
 const LONG_PROGRAM: usize = 16;

@@ -1,6 +1,6 @@
 //! Turns a program of scalar functions into calls of loops: chooses the loops, and gives their results registers.
 
-use arrayd_graph::{Instruction, Slot};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::map::{COMPOUNDS, MapFn};
 use arrayd_kernels::pattern::{MAX_ARRAYS, Pattern};
 use arrayd_tensor::{Result, error};
@@ -87,7 +87,7 @@ pub(super) fn compile(
             }
         }
         locations[index] = Argument { index: register, in_register: true, width };
-        calls.push(Call { run: choice.run, args, width, register, cost: function.cost(dtype) });
+        calls.push(Call { run: choice.run, args, width, register, cost: arrayd_schedule::cost::of_function(function, dtype) });
     }
     Ok(calls)
 }

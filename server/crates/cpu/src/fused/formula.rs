@@ -1,6 +1,6 @@
 //! A program of scalar functions, compiled for operands of known shapes and strides.
 
-use arrayd_graph::{Instruction, Slot};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::{Writer, map};
 use arrayd_tensor::Result;
@@ -12,7 +12,7 @@ use super::calls::{self, Argument, Call};
 use super::prefetch;
 use crate::operand::OperandShape;
 use crate::scratch::Lease;
-use crate::stages::{Input, Worker};
+use crate::worker::{Input, Worker};
 
 /// The size of a register: several fit in L1, and each is long enough to hide the cost of a call.
 const REGISTER_BYTES: usize = Writer::ROOM;

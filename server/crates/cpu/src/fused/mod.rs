@@ -12,6 +12,5 @@ mod patterns;
 mod prefetch;
 mod reduction;
 
-pub(crate) use access::LONG_ROW;
 pub(crate) use formula::Formula;
 pub(crate) use reduction::FusedReduction;

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::access::Access;
 use super::calls::Call;
-use crate::stages::Input;
+use crate::worker::Input;
 
 /// A buffer of this size is *cold*: it is unlikely to be in a core's own cache.
 const COLD: usize = 2 << 20;

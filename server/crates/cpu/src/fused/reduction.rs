@@ -5,7 +5,8 @@
 //! same. If the program ends in an expression that the reduction has [compound loops](arrayd_kernels::reduce::Compound)
 //! for, those apply that expression, and only what comes before it goes through the buffer.
 
-use arrayd_graph::{Instruction, Order, Slot};
+use arrayd_graph::{Order};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::reduce::{Loops, Rows, RunTotal, SHORTEST_PIECE, Terms};
 use arrayd_tensor::{Layout, Result};
@@ -15,7 +16,7 @@ use super::formula::Formula;
 use super::patterns::Matcher;
 use crate::operand::OperandShape;
 use crate::reduce::{self, Reduction};
-use crate::stages::{Input, Worker};
+use crate::worker::{Input, Worker};
 
 /// The size of the buffer. It shares the L1 cache with the registers, and holds a power of two of any elements.
 const PIECE_BYTES: usize = 8192;

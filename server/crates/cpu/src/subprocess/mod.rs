@@ -24,7 +24,7 @@ pub(crate) use self::protocol::Job;
 use self::protocol::{ARGUMENT, READY, SUCCESS, Status};
 use crate::blocks::BATCH_BYTES;
 use crate::pool;
-use crate::stages::{Input, Worker};
+use crate::worker::{Input, Worker};
 
 /// Whether this program calls [`serve_routines_if_asked`], and so can be its own child.
 static CAN_BE_CHILD: AtomicBool = AtomicBool::new(false);

@@ -1,6 +1,7 @@
 //! Bitmasks: making them, and compacting by them with a parallel scan of their counts.
 
-use arrayd_graph::{Bits, Function, Instruction, Reducer, Slot, Span};
+use arrayd_graph::{Function, Reducer, Span};
+use arrayd_schedule::{Bits, Instruction, Slot};
 use arrayd_tensor::{DType, Layout, Result, bail};
 
 use super::Lines;

@@ -103,7 +103,7 @@ impl Codecs {
     pub fn decode_bytes(&self, len: usize) -> usize {
         let most = self.most_encoded(len);
         let buffer = Memory::footprint(most);
-        let buffers = match self.stages.iter().rposition(|&stage| stage != Stage::Crc32c) {
+        let buffers = match self.bytes_codecs.iter().rposition(|&stage| stage != BytesCodec::Crc32c) {
             // A checksum is cut off in place.
             None => buffer - Memory::footprint(len),
             // One compressor, which inflates straight into the result.
@@ -111,7 +111,7 @@ impl Codecs {
             // A stage's input and output, and a copy if that output proves short enough for the heap.
             Some(_) => buffer.saturating_mul(2).saturating_add(BLOCK_UNIT),
         };
-        let scratch = if self.stages.contains(&Stage::Blosc) { blosc::scratch_bytes(most) } else { 0 };
+        let scratch = if self.bytes_codecs.contains(&BytesCodec::Blosc) { blosc::scratch_bytes(most) } else { 0 };
         buffers.saturating_add(scratch)
     }
 

@@ -130,9 +130,9 @@ impl Zarr {
     }
 
     pub fn retained_bytes(&self, chunks: usize) -> usize {
-        let files = chunks.min(self.watch.files.count());
+        let files = chunks.min(self.snapshot.files.count());
         let indexes = self.metadata.sharding.as_ref().map_or(0, |sharding| sharding.retained_bytes(files));
-        indexes.saturating_add(self.watch.retained_bytes(chunks))
+        indexes.saturating_add(self.snapshot.retained_bytes(chunks))
     }
 
     pub fn chunk(

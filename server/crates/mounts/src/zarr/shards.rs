@@ -34,7 +34,7 @@ impl Sharding {
 
     /// How many indexes a handle holds at most.
     fn most_held(&self) -> usize {
-        (KEPT_BYTES / self.index_len()).clamp(1, KEPT)
+        (MOST_CACHED_BYTES / self.index_len()).clamp(1, MOST_CACHED)
     }
 
     /// The most that reading one index takes. A read holds its index even if the handle has let go of it.

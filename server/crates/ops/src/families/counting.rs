@@ -184,7 +184,7 @@ fn outer_edges(g: &mut Builder, x: &Value, range: &Object) -> Result<[Operand; 2
             // Both ends are joined in one value, so that stored chunks are read once for both.
             let mut end = |reducer| overall(g, reducer, x).and_then(|end| g.flatten(&end));
             let ends = [end(Reducer::Min)?, end(Reducer::Max)?];
-            let ends = g.concat(&ends, 0).and_then(|ends| g.keep(&ends))?;
+            let ends = g.concat(&ends, 0).and_then(|ends| g.materialise(&ends))?;
             two(g, "range", &ends.into())?
         }
         range => two(g, "range", range)?,
@@ -229,7 +229,7 @@ fn histogram(
     let mut x = g.cast(&x, numeric(x.dtype()))?;
     let mut edges = Edges::new(g, &x, &bins, &range)?;
     if let Some(common) = edges.common {
-        edges.values = g.cast(&edges.values, common).and_then(|values| g.settle(&values))?;
+        edges.values = g.cast(&edges.values, common).and_then(|values| g.materialise_if_room(&values))?;
         let (starts, ends) = neighbours(g, &edges.values)?;
         let collapsed = binary(g, LessEqual, &ends, &starts)?;
         if let Some(edge) = first_where(g, &starts, &collapsed)? {

@@ -95,7 +95,7 @@ pub(super) fn factorise(g: &mut Builder, factor: Factor, inputs: &[&Value], core
     matrix_shape(a)?;
     let dtype = if matches!(factor, Factor::Eig { .. }) { DType::Complex128 } else { a.dtype() };
     let results = g.routine(Routine::Factor(factor), inputs, a.rank() - 2, dtype, core)?;
-    g.keep(&results)
+    g.materialise(&results)
 }
 
 /// The results of a factorisation of `a`, each with its shape for one matrix.

@@ -120,7 +120,7 @@ fn interp(
         x = binary(g, Function::Remainder, &x, period.abs())?;
         (xp, fp) = one_period(g, &xp, &fp, period.abs())?;
     }
-    let (len, xp, fp) = (xp.size(), g.settle(&xp)?, g.settle(&fp)?);
+    let (len, xp, fp) = (xp.size(), g.materialise_if_room(&xp)?, g.materialise_if_room(&fp)?);
     let (below, above) = (end(g, &xp, 0)?, end(g, &xp, len - 1)?);
     let (below, above) = (binary(g, Less, &x, &below)?, binary(g, Less, &above, &x)?);
     let mut result = if len == 1 {
@@ -194,11 +194,11 @@ impl Segments {
     /// Interpolates the real `values` at each `x`. A segment's slope is `scale(rise, run)`: a quotient, or a
     /// product if `runs` holds reciprocals.
     fn follow(&self, g: &mut Builder, values: &Value, scale: Function, runs: &Value) -> Result<Value> {
-        let values = g.settle(values)?;
+        let values = g.materialise_if_room(values)?;
         let (firsts, seconds) = neighbours(g, &values)?;
         let rises = binary(g, Subtract, &seconds, &firsts)?;
         let slopes = binary(g, scale, &rises, runs)?;
-        let slopes = g.settle(&slopes)?;
+        let slopes = g.materialise_if_room(&slopes)?;
         let (slope, first) = (g.gather(&slopes, &self.index, 0)?, g.gather(&firsts, &self.index, 0)?);
         let from = |g: &mut Builder, point: &Value, value: &Value| {
             let run = binary(g, Subtract, &self.x, point)?;

@@ -120,7 +120,7 @@ impl Samples {
         let mut all = binary(g, Maximum, &all, 0)?;
         let mut kth = None;
         if g.reads_data() && len > SELECTED && all.size() <= SELECTED {
-            all = g.keep(&all)?;
+            all = g.materialise(&all)?;
             let known = g.evaluate(&all)?;
             kth = lines::kth(g, known.scalars().map(|position| position.parts().0 as usize), len)?;
         }
@@ -131,7 +131,7 @@ impl Samples {
         } else {
             g.gather_along(&sorted, &all, 1)?
         };
-        let picked = g.settle(&picked)?;
+        let picked = g.materialise_if_room(&picked)?;
         let (a, b) = (g.slice(&picked, 1, 0..width)?, g.slice(&picked, 1, width..2 * width)?);
         let mut result = combine(g, &a, &b)?;
         if propagates_nan {

@@ -67,7 +67,7 @@ fn repeat(g: &mut Builder, x: Value, counts: Object, axis: Option<i128>) -> Resu
 /// Repeats each entry by its own count, as a gather. The index to read rises by one wherever the copies of an
 /// entry end: the counts `[2, 0, 1]` give the indices `[0, 0, 2]`.
 fn repeat_each(g: &mut Builder, x: &Value, counts: &Value, axis: usize) -> Result<Value> {
-    let (zero, counts) = (Scalar::Int(0), g.settle(counts)?);
+    let (zero, counts) = (Scalar::Int(0), g.materialise_if_room(counts)?);
     let all = Reduction::new(&counts, None, false)?;
     let (least, most) =
         (all.fold(g, Reducer::Min, &counts, zero)?, all.fold(g, Reducer::Max, &counts, zero)?);

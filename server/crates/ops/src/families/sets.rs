@@ -88,7 +88,7 @@ fn distinct(
     };
     let (len, mask) = (starts.size(), g.mask(&starts)?);
     let mut results = vec![g.compress(&sorted, &mask, axis.unwrap_or(0))?];
-    let order = if index && inverse { g.settle(&order)? } else { order };
+    let order = if index && inverse { g.materialise_if_room(&order)? } else { order };
     if index {
         results.push(g.compress(&order, &mask, 0)?);
     }
@@ -125,7 +125,7 @@ impl Groups {
     fn of_elements(g: &mut Builder, x: &Value, equal_nan: bool) -> Result<Self> {
         let flat = g.flatten(x)?;
         let (sorted, order) = (sorted(g, &flat)?, argsorted(g, &flat)?);
-        let sorted = g.settle(&sorted)?;
+        let sorted = g.materialise_if_room(&sorted)?;
         let (earlier, later) = neighbours(g, &sorted)?;
         let mut differs = binary(g, NotEqual, &earlier, &later)?;
         if equal_nan && x.dtype().kind() >= Kind::Float {
@@ -147,7 +147,7 @@ impl Groups {
         }
         let ranks = row_ranks(g, &rows)?;
         let order = argsorted(g, &ranks)?;
-        let order = g.settle(&order)?;
+        let order = g.materialise_if_room(&order)?;
         // NaNs share a rank, but a row that holds one equals no other.
         let nans = is_nan(g, &rows)?;
         let nans = g.reduce(Reducer::Max, &nans, &[false, true])?;
@@ -182,7 +182,7 @@ fn row_ranks(g: &mut Builder, rows: &Value) -> Result<Value> {
         let (high, low) = (g.slice(&pairs, 2, 0..1)?, g.slice(&pairs, 2, 1..2)?);
         let high = binary(g, Multiply, &high, size)?;
         let joined = binary(g, Add, &high, &low)?;
-        let joined = g.settle(&joined)?;
+        let joined = g.materialise_if_room(&joined)?;
         ranks = g.reshape(&joined, &[len, columns.div_ceil(2)])?;
     }
     g.flatten(&ranks)
@@ -220,7 +220,7 @@ fn isin(
         }
     } else {
         let table = sorted(g, &members)?;
-        let table = g.settle(&table)?;
+        let table = g.materialise_if_room(&table)?;
         let (but_last, _) = neighbours(g, &table)?;
         let places = g.search(&but_last, &flat, false)?;
         let nearest = g.gather(&table, &places, 0)?;

@@ -76,7 +76,7 @@ fn matrix_power(g: &mut Builder, x: Value, n: i128) -> Result<Value> {
         rest /= 2;
         if rest > 0 {
             let next = matrix_product(g, &square, &square)?;
-            square = g.settle(&next)?;
+            square = g.materialise_if_room(&next)?;
         }
     }
     power.map_or_else(|| identities(g, &x, len, len), Ok)

@@ -148,11 +148,11 @@ fn top_k(
         bail!(InvalidArgument, "k must be from 0 to {len}, the size of axis {axis}, not {k}");
     };
     let (lines, last) = (swap_last(g, &x, axis)?, x.rank() - 1);
-    let lines = g.settle(&lines)?;
+    let lines = g.materialise_if_room(&lines)?;
     let kth = lines::kth(g, if largest { len - k..len } else { 0..k }, len)?;
     let order = directed(g, &lines, true, largest, kth)?;
     let indices = g.slice(&order, last, 0..k)?;
-    let indices = g.settle(&indices)?;
+    let indices = g.materialise_if_room(&indices)?;
     let values = g.gather_along(&lines, &indices, last)?;
     let results = [swap_last(g, &values, axis)?, swap_last(g, &indices, axis)?];
     Object::named(g, &["values", "indices"], results)

@@ -124,7 +124,7 @@ impl Selection {
             }
         };
         let part = g.reshape(&part, &self.slices.iter().map(|slice| slice.len).collect::<Shape>())?;
-        if part.size() == 0 { Ok(x.clone()) } else { self.replace(g, x, 0, &part) }
+        if part.size() == 0 { Ok(x.clone()) } else { g.update(x, &self.slices, &part) }
     }
 
     fn keyed_view(&self, g: &mut Builder, x: &Value) -> Result<Value> {
@@ -134,36 +134,6 @@ impl Selection {
             .enumerate()
             .try_fold(x.clone(), |x, (axis, &slice)| g.slice(&x, axis, slice))?;
         g.reshape(&sliced, &self.keyed)
-    }
-
-    /// `x` with `part` in the place of the slices along the axes from `axis` on.
-    fn replace(&self, g: &mut Builder, x: &Value, axis: usize, part: &Value) -> Result<Value> {
-        let Some(&slice) = self.slices.get(axis) else { return Ok(part.clone()) };
-        let old = g.slice(x, axis, slice)?;
-        let new = self.replace(g, &old, axis + 1, part)?;
-        if slice.step == 1 || slice.len == 1 {
-            let after = slice.start + slice.len..x.shape()[axis];
-            let parts = [g.slice(x, axis, 0..slice.start)?, new, g.slice(x, axis, after)?];
-            return g.concat(&parts, axis);
-        }
-        if x.rank() == MAX_RANK {
-            let indices = g.iota(slice.start as i64, slice.step as i64, slice.len)?;
-            return g.scatter(x, &indices, &new, axis);
-        }
-        let new = if slice.step < 0 { g.flip(&new, axis)? } else { new };
-        let (first, gaps, rows) = rows_between(g, x, axis, slice)?;
-        // Each new entry but the last leads a row of old ones.
-        let leads = g.slice(&new, axis, 0..gaps)?;
-        let leads = g.reshape(&leads, &replace_axis(x.shape(), axis, &[gaps, 1]))?;
-        let rows = g.concat(&[leads, rows], axis + 1)?;
-        let len = rows.shape()[axis] * rows.shape()[axis + 1];
-        let parts = [
-            g.slice(x, axis, 0..first)?,
-            g.reshape(&rows, &replace_axis(x.shape(), axis, &[len]))?,
-            g.slice(&new, axis, gaps..gaps + 1)?,
-            g.slice(x, axis, first + len + 1..x.shape()[axis])?,
-        ];
-        g.concat(&parts, axis)
     }
 }
 

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use arrayd_graph::{Axis, Function, Node, Primitive, Region, Span, Value, View};
-use arrayd_tensor::{Cancel, DType, Layout, Result};
+use arrayd_graph::{Axis, Node, Primitive, Region, Span, Value, View};
+use arrayd_tensor::{Cancel, Layout, Result};
 use smallvec::{SmallVec, smallvec};
 
 use super::push_down::{Reads, is_sparse, narrow_extent, positions, push_down, widen};
@@ -19,8 +19,8 @@ const MOST_REGIONS: usize = 1024;
 const FEW_REGIONS: usize = 4;
 const LARGE_PLAN: usize = 4096;
 
-/// The most offsets for each of which a map may be computed.
-const MOST_OFFSETS: usize = 4;
+/// Says whether a map is computed once for each of its footprints, given the first of them and their number.
+pub type Recomputes = fn(&Node, &Region, usize) -> bool;
 
 /// The most joins that one operand is followed through. Without a limit, each of n reads of an array that has been
 /// appended to n times would go through them all.
@@ -52,7 +52,7 @@ struct Walk<'g, 'b> {
 pub(super) fn walk(
     buffers: &Buffers<'_>,
     cancel: &Cancel,
-    recomputes: fn(Function, DType) -> bool,
+    recomputes: Recomputes,
     roots: &[(&Value, Region)],
 ) -> Result<Plan> {
     let plan = Plan { stages: Vec::new(), branches: Some(Vec::new()) };
@@ -69,8 +69,12 @@ pub(super) fn walk(
         }
         demands.sort_by(|a, b| a.footprint.cmp(&b.footprint));
         let alike = || demands.chunk_by(|a, b| a.footprint == b.footprint);
-        let is_recomputed = matches!(*node.primitive(), Primitive::Map(function) if recomputes(function, node.dtype()));
-        let regions = if is_recomputed && alike().count() <= MOST_OFFSETS {
+        // Computing a map again saves a buffer only if maps alone read it.
+        let is_recomputed = matches!(node.primitive(), Primitive::Map(_))
+            && alike().count() > 1
+            && demands.iter().all(|demand| matches!(walk.plan.stages[demand.stage].kernel, Kernel::Fused(_)))
+            && recomputes(node, &demands[0].footprint, alike().count());
+        let regions = if is_recomputed {
             alike().map(|alike| (alike.len(), alike[0].footprint.clone())).collect()
         } else {
             walk.regions(node, &demands)

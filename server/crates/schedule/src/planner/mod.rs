@@ -6,9 +6,10 @@ mod push_down;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use arrayd_graph::{Function, Region, Value};
-use arrayd_tensor::{Cancel, DType, Result};
+use arrayd_graph::{Region, Value};
+use arrayd_tensor::{Cancel, Result};
 
+pub use self::demand::Recomputes;
 pub(crate) use self::push_down::positions;
 use crate::buffers::Buffers;
 use crate::plan::{Plan, Stage};
@@ -21,7 +22,7 @@ pub struct Planner<'a> {
     /// Planning fails soon after this is cancelled.
     pub cancel: &'a Cancel,
     /// Whether a map that is read at a few offsets is computed for each of them, so that it can be fused.
-    pub recomputes: fn(Function, DType) -> bool,
+    pub recomputes: Recomputes,
     /// Counts the stages that are planned.
     pub planned: &'a AtomicUsize,
 }
@@ -34,7 +35,7 @@ impl Planner<'_> {
 
     /// Plans several regions together, so that what they share is planned once. Returns the index of each one's
     /// stage too. A map for which `stays` is true is not fused into its readers.
-    pub(crate) fn plan_all(
+    pub fn plan_all(
         self,
         roots: &[(&Value, Region)],
         stays: impl Fn(&Stage) -> bool,

@@ -1,6 +1,6 @@
 //! Chooses how one region is computed.
 
-use arrayd_graph::{Region, Value};
+use arrayd_graph::{Primitive, Region, Value};
 use arrayd_tensor::{Result, error};
 
 use super::{Existing, Scheduler};
@@ -96,7 +96,6 @@ impl Scheduler<'_> {
         let Some(tile) = device.tile(&plan, &self.buffers) else { return self.add_whole(plan, caller, 1, offered) };
         device.prepare_cut(&plan, &self.buffers)?;
         let threads = if plan.total_work() <= INLINE { 1 } else { self.limits.threads };
-        // A product that has no room for a step of its own is here as a part, and has been cut into rows already.
         let Some(axis) = plan.last().cut_axis(tile) else {
             // One element of a sum, or one long line to sort: only the kernel itself can share its work.
             let is_inline = plan.total_work() <= INLINE && device.memory().is_none();
@@ -147,10 +146,9 @@ impl Scheduler<'_> {
     fn add_overwrite(&mut self, plan: Plan, base: BufferId) -> Result<Next> {
         let (output, reads) = (self.output(&plan, None, true)?, self.buffers_read(&plan)?);
         let written = plan.last().operands[1..].iter().map(|operand| operand.bytes()).fold(STAGE, usize::saturating_add);
-        self.work = self.work.saturating_add(written);
         let program = self.cx.device.compile(plan, 1)?;
         let workspace = program.host_bytes();
-        self.add_job(&output, Method::Overwrite { program, base, in_place: false }, reads, workspace);
+        self.add_job(&output, Method::Overwrite { program, base, in_place: false }, written, reads, workspace);
         Ok(Next::Done(output))
     }
 
@@ -160,20 +158,22 @@ impl Scheduler<'_> {
             return Ok(next);
         }
         let (output, reads) = (self.output(&plan, caller, false)?, self.buffers_read(&plan)?);
-        self.work = self.work.saturating_add(plan.total_work());
+        let work = plan.total_work();
         let program = self.cx.device.compile(plan, threads)?;
         let workspace = program.host_bytes();
-        self.add_job(&output, Method::Whole { program, threads }, reads, workspace);
+        self.add_job(&output, Method::Whole { program, threads }, work, reads, workspace);
         Ok(Next::Done(output))
     }
 
     /// Adds a job as a step of its own, or to the last step if that has the same tiles and both are reductions.
-    pub(super) fn add_job(&mut self, output: &Output, method: Method, mut reads: Vec<BufferId>, workspace: usize) {
+    pub(super) fn add_job(&mut self, output: &Output, method: Method, work: usize, mut reads: Vec<BufferId>, workspace: usize) {
         self.declare(output);
-        let job = Job { output: output.clone(), method };
+        self.work = self.work.saturating_add(work);
+        let job = Job { output: output.clone(), method, work };
         if let Some(step) = self.steps.last_mut()
             && let Action::Compute(jobs) = &mut step.action
             && jobs.len() < MOST_TOGETHER
+            && self.fetches.is_empty()
             && self.cx.device.memory().is_none()
             && jobs.iter().all(|other| go_together(other, &job) && other.output.target.buffer().is_none_or(|id| !reads.contains(&id)))
         {
@@ -189,7 +189,7 @@ impl Scheduler<'_> {
 /// Whether two jobs are reductions with the same tiles, as the sum and the count of a mean are.
 fn go_together(a: &Job, b: &Job) -> bool {
     let (Method::Tiles(ours), Method::Tiles(theirs)) = (&a.method, &b.method) else { return false };
-    let reduces = |job: &Job| matches!(job.output.node.primitive(), arrayd_graph::Primitive::Reduce { .. });
+    let reduces = |job: &Job| matches!(job.output.node.primitive(), Primitive::Reduce { .. });
     (ours.count, ours.threads, ours.are_parts) == (theirs.count, theirs.threads, theirs.are_parts)
         && a.output.region.shape() == b.output.region.shape()
         && reduces(a)

@@ -8,10 +8,11 @@ mod tiles;
 
 use arrayd_graph::{Primitive, Region, Value};
 use arrayd_memory::Memory;
-use arrayd_tensor::{ByteCount, Code, Error, Result, Shape, error};
+use arrayd_tensor::{Buffer, ByteCount, Code, Error, Result, Shape, error};
 use rustc_hash::FxHashSet;
 
 use crate::buffers::{BufferId, Buffers};
+use crate::chunk_set::ChunkSet;
 use crate::cost::{ECONOMIES, ROOM_DIVISOR};
 use crate::device::Context;
 use crate::lifetimes;
@@ -91,6 +92,9 @@ struct Scheduler<'a> {
     steps: Vec<Step>,
     reads: Reads,
     work: usize,
+    chunk_bytes: usize,
+    /// The sources that the next step reads and that have yet to be fetched.
+    fetches: Vec<Buffer>,
     /// The host's memory that it takes throughout, beside its steps.
     overhead: usize,
 }
@@ -127,6 +131,8 @@ impl Schedule {
                 steps: Vec::new(),
                 reads: Reads::default(),
                 work: 0,
+                chunk_bytes: 0,
+                fetches: Vec::new(),
                 overhead: 0,
             };
             match scheduler.add(roots).and_then(|()| scheduler.finish()) {
@@ -183,6 +189,8 @@ impl Scheduler<'_> {
     fn spare(&self, reads: &[BufferId], bytes: usize) -> Limits {
         let is_on_host = self.cx.device.memory().is_none();
         let own = reads.iter().filter(|&&id| is_on_host && self.buffers.owns(id)).map(|&id| self.buffers.len_of(id));
+        let fetched = self.fetches.iter().map(|source| (source.id(), source.len())).collect::<FxHashSet<_>>();
+        let own = own.chain(fetched.into_iter().map(|(_, len)| len));
         let held = own.fold(bytes.saturating_add(self.overhead), usize::saturating_add);
         Limits { memory: self.limits.memory.saturating_sub(held), ..self.limits }
     }
@@ -192,12 +200,22 @@ impl Scheduler<'_> {
         Schedule::of_part(self.cx, &self.buffers, limits, &[Root { node: node.clone(), region, sink }])
     }
 
-    /// The buffers that `plan` reads, with those behind the tables of its windowed gathers.
-    fn buffers_read(&self, plan: &Plan) -> Result<Vec<BufferId>> {
+    /// Notes that the next step reads what is at `place`, in case that has to be fetched.
+    fn note_read(&mut self, place: &Place) {
+        let is_ours = self.cx.device.memory().is_none() && !matches!(self.existing, Existing::Shared);
+        if let (Place::Source(_), true) = (place, is_ours) {
+            self.fetches.extend(place.buffer(&self.buffers).filter(|source| source.resident().is_none()).cloned());
+        }
+    }
+
+    /// The buffers that the next step reads for `plan`, with those behind the tables of its windowed gathers.
+    fn buffers_read(&mut self, plan: &Plan) -> Result<Vec<BufferId>> {
+        plan.operands().for_each(|operand| self.note_read(&operand.place));
         let mut ids: Vec<BufferId> = plan.operands().filter_map(|operand| operand.buffer_id()).collect();
         for stage in plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. })) {
             let table = &stage.node.inputs()[0];
-            ids.extend(self.buffers_read(&self.plan(table, &Region::whole(table.shape()))?)?);
+            let plan = self.plan(table, &Region::whole(table.shape()))?;
+            ids.extend(self.buffers_read(&plan)?);
         }
         ids.sort_unstable();
         ids.dedup();
@@ -205,7 +223,10 @@ impl Scheduler<'_> {
     }
 
     fn push(&mut self, action: Action, reads: Vec<BufferId>, workspace: usize) {
-        self.steps.push(Step { action, frees: Vec::new(), workspace, reads });
+        let mut fetches = std::mem::take(&mut self.fetches);
+        fetches.sort_unstable_by_key(Buffer::id);
+        fetches.dedup_by_key(|source| source.id());
+        self.steps.push(Step { action, frees: Vec::new(), workspace, fetches, reads });
     }
 
     /// Lets later plans find an output.
@@ -228,6 +249,7 @@ impl Scheduler<'_> {
             }
         };
 
+        self.chunk_bytes = ChunkSet::of(plan.reads()).bytes();
         let mut choices = Vec::new();
         if plan.stages.len() > 1 {
             let uses: Vec<_> = stages.iter().zip(&lazy).map(|(&stage, &at)| (stage, roots[at].use_())).collect();
@@ -305,10 +327,12 @@ impl Scheduler<'_> {
 
     /// Adds the delivery of a result that is in memory.
     fn hand_over(&mut self, delivery: Delivery, workspace: usize) {
-        let (Delivery::Whole { place: Place::Buffer(id) } | Delivery::Bytes { place: Place::Buffer(id), .. }) = delivery else {
-            return self.push(Action::Deliver(delivery), Vec::new(), workspace);
-        };
-        self.push(Action::Deliver(delivery), vec![id], workspace);
+        let mut reads = Vec::new();
+        if let Delivery::Whole { place } | Delivery::Bytes { place, .. } = &delivery {
+            self.note_read(place);
+            reads.extend(if let Place::Buffer(id) = place { Some(*id) } else { None });
+        }
+        self.push(Action::Deliver(delivery), reads, workspace);
     }
 
     /// Works out the lifetimes and the peak.
@@ -329,7 +353,8 @@ impl Scheduler<'_> {
         if peak > self.limits.memory {
             return Err(self.too_large(peak));
         }
-        Ok(Schedule { steps, peak, reads: self.reads, work: self.work, ids: buffers.ids(), sequential: buffers.marks() })
+        let Self { reads, work, chunk_bytes, .. } = *self;
+        Ok(Schedule { steps, peak, reads, work, chunk_bytes, ids: buffers.ids(), sequential: buffers.marks() })
     }
 
     /// Says which buffers outlive a look: its result, and those that the rest of the program may read, as far as there

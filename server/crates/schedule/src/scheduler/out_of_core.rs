@@ -58,14 +58,6 @@ impl Scheduler<'_> {
         reads.dedup();
         let (all, spare) = (ChunkSet::union(&sets), self.spare(&reads, host_bytes(&outputs)));
 
-        // Each reader holds a chunk's stored bytes while it decodes them.
-        let (mut readers, mut decoding) = (0, 0usize);
-        for (node, count) in all.arrays() {
-            let Some((source, _)) = node.chunked() else { continue };
-            let threads = source.threads()?.count();
-            readers = readers.max(threads);
-            decoding = decoding.max(source.read_bytes().saturating_mul((threads + 1).min(count)));
-        }
         let room = spare.memory / self.economy;
         let mut survey = Survey {
             cx: self.cx.on_host(),
@@ -82,13 +74,16 @@ impl Scheduler<'_> {
         let chunks_read = survey.visit(Task::new(parts.collect()), &self.buffers)?;
 
         // One task runs while the chunks of the next ones keep every reader busy.
+        let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
+        let readers = sources().try_fold(1, |most, (source, _)| source.threads().map(|threads| threads.count().max(most)))?;
         let task = survey.most_chunks.max(Room::new(room, spare.threads).window.min(all.bytes()));
-        let wanted = (2 * task).saturating_add(all.one_of_each().saturating_mul(2 * readers));
+        let wanted = task.saturating_mul(2).saturating_add(all.one_of_each().saturating_mul(2 * readers));
         let read_ahead = wanted.min(room / 4).max(task).min(all.bytes());
-        // No more are decoded at once than are read ahead.
-        let at_once = (read_ahead / all.one_of_each().max(1)).max(1).saturating_mul(sets.len().max(all.arrays().count()));
-        let decoding = decoding.min(all.arrays().filter_map(|(node, _)| Some(node.chunked()?.0.read_bytes())).max().unwrap_or(0).saturating_mul(at_once));
-        let held = [survey.most_held, read_ahead, decoding].into_iter().fold(0, usize::saturating_add);
+        // Each reader holds a chunk's stored bytes while it decodes them, and so does the thread that waits for it.
+        let at_once = (readers + 1).min(read_ahead.div_ceil(all.one_of_each().max(1)) * sources().count()).min(all.count());
+        let decoding = sources().map(|(source, _)| source.read_bytes()).max().unwrap_or(0).saturating_mul(at_once);
+        let retained = sources().map(|(source, count)| source.retained_bytes(count));
+        let held = retained.chain([survey.most_held, read_ahead, decoding]).fold(0, usize::saturating_add);
         let limits = Limits { memory: spare.memory.saturating_sub(survey.most_held).saturating_sub(task), ..survey.limits };
 
         self.reads.add(chunks_read, 1.0);

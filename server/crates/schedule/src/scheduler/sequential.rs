@@ -31,10 +31,12 @@ impl Scheduler<'_> {
     pub(super) fn mark_sequential(&mut self, plan: &Plan) -> bool {
         let mut has_marked = false;
         for stage in &plan.stages {
-            let state = match stage.kernel {
-                Kernel::Scan { axis, .. } => self.carried_bytes(stage, axis),
-                Kernel::Gather { axis, len, .. } => self.is_scattered(stage, axis, len).then_some(0),
-                _ => continue,
+            let state = if let Kernel::Scan { axis, .. } = stage.kernel {
+                self.carried_bytes(stage, axis)
+            } else if let Kernel::Gather { axis, len, .. } = stage.kernel {
+                self.is_scattered(stage, axis, len).then_some(0)
+            } else {
+                continue;
             };
             self.can_economise |= stage.operands[0].stage().is_some() || stage.bytes() > LIGHT;
             if let Some(state) = state.filter(|_| self.buffers.sequential(&stage.node).is_none()) {
@@ -91,13 +93,14 @@ impl Scheduler<'_> {
 
         let (output, reads) = (self.output(&plan, caller, true)?, self.buffers_read(&plan)?);
         let spare = self.spare(&reads, host_bytes([&output]));
-        let (method, workspace) = match plan.last().kernel {
-            Kernel::CarriedScan { axis } => self.carried_scan(plan.last(), axis, spare)?,
-            Kernel::WindowedGather { axis } => self.windowed_gather(plan.last(), axis, spare)?,
-            _ => bail!(Internal, "a sequential stage was not materialised"),
+        let (method, workspace) = if let Kernel::CarriedScan { axis } = plan.last().kernel {
+            self.carried_scan(plan.last(), axis, spare)?
+        } else if let Kernel::WindowedGather { axis } = plan.last().kernel {
+            self.windowed_gather(plan.last(), axis, spare)?
+        } else {
+            bail!(Internal, "a sequential stage was not materialised")
         };
-        self.work = self.work.saturating_add(plan.total_work());
-        self.add_job(&output, method, reads, workspace);
+        self.add_job(&output, method, plan.total_work(), reads, workspace);
         Ok(Next::Done(output))
     }
 
@@ -123,7 +126,7 @@ impl Scheduler<'_> {
         // The rows before the region may lie in chunks that nobody has read.
         let limits = Limits { memory: spare.memory.saturating_sub(copies), ..spare };
         let before = Limits { chunks_are_read: false, ..limits };
-        let mut peak = self.sample(input, region.clone(), Sink::Whole, limits)?.peak;
+        let mut peak = self.sample(input, region.clone(), Sink::Whole, limits)?.peak.saturating_sub(stage.bytes());
         if region.0[axis].start > 0 {
             let first = region.with(axis, (0..rows.min(region.0[axis].start)).into());
             peak = peak.max(self.sample(input, first, Sink::Whole, before)?.peak);

@@ -89,9 +89,8 @@ impl Scheduler<'_> {
         }
         let each = Memory::footprint(tiles.scratch).saturating_add(tiles.workspace);
         tiles.threads = self.threads_for(threads.min(tiles.count), each, tiles.limits);
-        self.work = self.work.saturating_add(plan.total_work());
         let workspace = each.saturating_mul(tiles.threads);
-        self.add_job(&output, Method::Tiles(Box::new(tiles)), reads, workspace);
+        self.add_job(&output, Method::Tiles(Box::new(tiles)), plan.total_work(), reads, workspace);
         output
     }
 
@@ -129,9 +128,8 @@ impl Scheduler<'_> {
         }
         self.reads.add(part_reads, 1.0);
         tiles.threads = self.threads_for(threads.min(tiles.count), tiles.workspace, limits);
-        self.work = self.work.saturating_add(plan.total_work());
         let workspace = tiles.workspace.saturating_mul(tiles.threads);
-        self.add_job(&output, Method::Tiles(Box::new(tiles)), reads, workspace);
+        self.add_job(&output, Method::Tiles(Box::new(tiles)), plan.total_work(), reads, workspace);
         Ok(output)
     }
 

@@ -1,19 +1,37 @@
 //! Every SIMD level, on one thread or many, gives the bits of the portable loops on one thread.
 
-use arrayd_cpu::{Evaluator, Level, Pool};
-use arrayd_graph::{Builder, Function, Host, Node, Origin, Reducer, Save, Slice, Value, Window};
+use std::sync::Arc;
+
+use arrayd_cpu::{Level, Pool};
+use arrayd_executor::{Admission, Executor};
+use arrayd_graph::{Builder, Function, Handles, Host, Node, Options, Origin, Reducer, Slice, Value, Window};
 use arrayd_memory::Memory;
+use arrayd_schedule::Schedule;
 use arrayd_tensor::{Cancel, DType, Kind, Result, Scalar, Tensor};
 
-struct Bare(Evaluator);
+struct Always;
 
-impl Host for Bare {
-    fn evaluate(&mut self, value: &Value) -> Result<Tensor> {
-        self.0.whole(value)
+impl Admission for Always {
+    fn admit(&self, _: &Schedule, _: usize) -> Result<()> {
+        Ok(())
     }
 
-    fn evaluate_here(&mut self, value: &Value) -> Result<Tensor> {
-        self.0.whole(value)
+    fn lower(&self, _: usize) {}
+}
+
+struct Bare(Executor);
+
+impl Host for Bare {
+    fn evaluate(&mut self, value: &Value, handles: &mut Handles) -> Result<Tensor> {
+        self.0.look(value, handles)
+    }
+
+    fn evaluate_on_cpu(&mut self, value: &Value) -> Result<Tensor> {
+        self.0.evaluate_on_cpu(value)
+    }
+
+    fn holds(&self, value: &Value) -> bool {
+        self.0.buffers().whole(value).is_some()
     }
 
     fn admit(&mut self, _: &Node) -> Result<()> {
@@ -21,27 +39,15 @@ impl Host for Bare {
     }
 
     fn room(&self) -> usize {
-        usize::MAX
+        self.0.room()
     }
 
     fn grow(&mut self, _: usize) -> Result<()> {
         Ok(())
     }
 
-    fn load(&mut self, _: &str, _: Option<u64>) -> Result<arrayd_source::Loaded> {
-        unreachable!("these graphs load nothing")
-    }
-
-    fn save(&mut self, _: Save) -> Result<()> {
-        unreachable!("these graphs save nothing")
-    }
-
-    fn offer(&mut self, _: Save) -> Result<bool> {
-        Ok(false)
-    }
-
-    fn saved(&self, _: &str) -> Option<Value> {
-        None
+    fn by_products(&mut self, _: &[Value], _: &[Value]) -> Result<Vec<bool>> {
+        unreachable!("these graphs keep nothing")
     }
 }
 
@@ -49,9 +55,11 @@ impl Host for Bare {
 fn assert_same_bits(build: impl Fn(&mut Builder) -> Result<Vec<(String, Value)>>) {
     let run = |level, threads| {
         let (memory, cancel) = (Memory::unlimited(), Cancel::default());
-        let mut host = Bare(Evaluator::new(&Pool::new(threads, level).unwrap(), &memory, &cancel));
-        let values = build(&mut Builder::new(&mut host, &memory, &cancel, true).unwrap()).unwrap();
-        values.into_iter().map(|(name, value)| (name, host.evaluate(&value).unwrap())).collect::<Vec<_>>()
+        let pool = Pool::new(threads, level).unwrap();
+        let mut host = Bare(Executor::new(&pool, &memory, &cancel, Arc::new(Always), Arc::default()));
+        let options = Options { reads_data: true, most_chunk_row_bytes: usize::MAX };
+        let values = build(&mut Builder::new(&mut host, &memory, &cancel, options).unwrap()).unwrap();
+        values.into_iter().map(|(name, value)| (name, host.evaluate(&value, &mut Handles::default()).unwrap())).collect::<Vec<_>>()
     };
     let expected = run(Level::all()[0], 1);
     assert!(!expected.is_empty());

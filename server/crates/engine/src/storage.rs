@@ -1,0 +1,110 @@
+//! The stored arrays that one request loads, and the saves that it asks for.
+
+use std::collections::HashMap;
+
+use arrayd_graph::Value;
+use arrayd_ops::{Save, Storage, ZarrOptions};
+use arrayd_source::Loaded;
+use arrayd_store::{Caller, Store};
+use arrayd_tensor::{Code, Error, Result, bail};
+
+use crate::attempt::Attempt;
+
+/// The arrays that a request has loaded, with their versions. It sees one version of each throughout.
+pub(crate) type Loads = HashMap<String, (Loaded, u64)>;
+
+/// What becomes of a request's saves.
+#[derive(PartialEq, Eq)]
+pub(crate) enum Saving {
+    Refused(Error),
+    /// Each is refused at once if the store would not take it.
+    Admitted,
+    /// The store has taken them already, and only their values are wanted again.
+    Replayed,
+}
+
+pub(crate) struct RequestStorage<'a> {
+    attempt: Attempt<'a>,
+    /// The stored arrays, as the request's caller sees them.
+    pub store: Store,
+    saving: Saving,
+    /// Where each name last is in `saves`.
+    saved: HashMap<String, usize>,
+    saved_bytes: usize,
+    /// Whether lowering the program again would load and save the same.
+    pub is_repeatable: bool,
+    pub loaded: Loads,
+    pub saves: Vec<Save>,
+}
+
+impl<'a> RequestStorage<'a> {
+    pub fn new(attempt: Attempt<'a>, caller: Caller, saving: Saving) -> Self {
+        let store = attempt.shared.store.for_caller(caller);
+        let (loaded, saved, saves) = Default::default();
+        Self { attempt, store, saving, saved, saved_bytes: 0, is_repeatable: true, loaded, saves }
+    }
+}
+
+impl Storage for RequestStorage<'_> {
+    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded> {
+        if let Some((loaded, seen)) = self.loaded.get(name)
+            && version.is_none_or(|version| version == *seen)
+        {
+            return Ok(loaded.clone());
+        }
+        let Attempt { memory, cancel, allowance, .. } = self.attempt;
+        allowance.block_if(self.store.is_mounted(name))?;
+        let (loaded, version) = self.store.load(name, version, memory, cancel)?;
+        let is_chunked = matches!(loaded, Loaded::Chunked { .. });
+        allowance.block_if(is_chunked)?;
+        // Chunks may have changed by the time of a replay.
+        self.is_repeatable &= !is_chunked;
+        self.loaded.entry(name.to_owned()).or_insert((loaded.clone(), version));
+        Ok(loaded)
+    }
+
+    fn save(&mut self, save: Save) -> Result<()> {
+        if let Saving::Refused(error) = &self.saving {
+            return Err(error.clone());
+        }
+        let store = &self.store;
+        if save.zarr != ZarrOptions::default() && !store.is_mounted(&save.name) {
+            bail!(
+                InvalidArgument,
+                "chunks, dims, attrs and packed are for names under a mount, and {:?} is not one",
+                save.name
+            );
+        }
+        let is_held = |save: &Save| !store.is_durable(save.ttl) && !store.is_mounted(&save.name);
+        let held = |save: &Save| if is_held(save) { save.value.bytes() } else { 0 };
+        let replaced = self.saved.insert(save.name.clone(), self.saves.len());
+        self.saved_bytes -= replaced.map_or(0, |index| held(&self.saves[index]));
+        self.saved_bytes = self.saved_bytes.saturating_add(held(&save));
+        // Other saves may replace arrays, so they count here only once they cannot fit in any case.
+        let cannot_fit = self.saved_bytes > self.attempt.shared.config.max_stored;
+        let bytes = if cannot_fit { self.saved_bytes } else { save.value.bytes() };
+        if self.saving == Saving::Admitted {
+            store.admit(&save.name, bytes, save.ttl, save.if_version)?;
+        }
+        self.saves.push(save);
+        Ok(())
+    }
+
+    fn offer(&mut self, save: Save) -> Result<bool> {
+        // There may be more room or less by the time of a replay.
+        self.is_repeatable = false;
+        let bytes = self.saved_bytes.saturating_add(save.value.bytes());
+        if matches!(self.saving, Saving::Refused(_)) || bytes > self.attempt.memory.limit() / 4 {
+            return Ok(false);
+        }
+        // As much again must stay free, for what users save on purpose.
+        match self.store.admit(&save.name, 2 * bytes, save.ttl, None) {
+            Err(error) if matches!(error.code(), Code::StorageFull | Code::TooLarge) => Ok(false),
+            admitted => admitted.and_then(|()| self.save(save)).map(|()| true),
+        }
+    }
+
+    fn saved(&self, name: &str) -> Option<Value> {
+        self.saved.get(name).map(|&index| self.saves[index].value.clone())
+    }
+}

@@ -1,0 +1,51 @@
+//! What the ops that load and save ask of whoever runs the program.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrayd_graph::Value;
+use arrayd_source::Loaded;
+use arrayd_tensor::{Result, Shape};
+
+/// The stored arrays, as one request sees them.
+pub trait Storage {
+    /// The stored array of this name, at this version if one is given.
+    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded>;
+
+    /// Notes that a value is to be stored when the request succeeds.
+    fn save(&mut self, save: Save) -> Result<()>;
+
+    /// As [`save`](Self::save), if the request may and there is plenty of room. Says whether it did.
+    fn offer(&mut self, save: Save) -> Result<bool>;
+
+    /// The value that this request is about to store under `name`.
+    fn saved(&self, name: &str) -> Option<Value>;
+}
+
+/// What only a save to a mount may say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ZarrOptions {
+    /// The shape of a chunk.
+    pub chunks: Option<Shape>,
+    /// The names of the axes.
+    pub dims: Option<Vec<String>>,
+    /// The text of a JSON object.
+    pub attrs: Option<Arc<str>>,
+    /// Whether the values are packed numbers, which readers are meant to scale, if that is known.
+    pub packed: Option<bool>,
+}
+
+/// A value to store.
+#[derive(Clone, Debug)]
+pub struct Save {
+    /// Its name in the store.
+    pub name: String,
+    /// The value.
+    pub value: Value,
+    /// How long it may go unused.
+    pub ttl: Option<Duration>,
+    /// The version that it must replace; 0 if it must be new.
+    pub if_version: Option<u64>,
+    /// How it is to be written, if to a mount.
+    pub zarr: ZarrOptions,
+}
