@@ -11,12 +11,14 @@ mod cuts;
 mod evaluator;
 mod fourier;
 mod functions;
+#[expect(dead_code, reason = "the scheduler will ask for the scratch space")]
 mod fused;
 mod linalg;
 mod movement;
 mod operand;
 mod order;
 mod pool;
+#[expect(dead_code, reason = "the scheduler will ask for the scratch space")]
 mod reduce;
 mod scratch;
 mod stages;

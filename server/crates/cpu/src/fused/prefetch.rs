@@ -70,7 +70,7 @@ pub(super) fn assign(
 /// have gaps between them, as in a tile of a few columns, that element is some whole rows on.
 fn distance(access: &Access, width: usize) -> usize {
     if let Access::Rows { layout, .. } = access
-        && let (&[.., len], &[.., outer @ 1.., _]) = (&layout.shape[..], &layout.strides[..])
+        && let (&[.., len], &[.., outer @ (1..), _]) = (&layout.shape[..], &layout.strides[..])
         && len * width <= AHEAD
     {
         return AHEAD.div_ceil(len * width) * outer as usize * width;
