@@ -36,7 +36,7 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     #[inline(always)]
     fn typed<T: Pod>(self) -> (&'a [T], T) {
-        (cast_slice(self.elements), cast_slice(self.constant).first().copied().unwrap_or(T::zeroed()))
+        (cast_slice(self.elements), bytemuck::try_pod_read_unaligned(self.constant).unwrap_or(T::zeroed()))
     }
 }
 
