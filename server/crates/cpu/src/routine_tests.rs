@@ -9,7 +9,10 @@ use bytemuck::{cast_slice, cast_slice_mut};
 
 use crate::scratch::Scratch;
 use crate::worker::{Input, Worker};
-use crate::{Pool, factor_workspace, fourier_workspace, matmul_workspace, search_workspace, sort_workspace};
+use crate::fourier::fourier_workspace;
+use crate::linalg::{factor_workspace, matmul_workspace};
+use crate::order::{search_workspace, sort_workspace};
+use crate::pool::Pool;
 
 const LIMIT: usize = 1 << 32;
 

@@ -90,7 +90,7 @@ impl Snapshot {
     /// The most that noting the files of `chunks` more chunks is charged.
     pub fn retained_bytes(&self, chunks: usize) -> usize {
         let lists = self.is_worth_listing(self.requests.load(Relaxed).saturating_add(chunks));
-        Ledger::bytes_for(if lists { self.files.count() } else { chunks.min(self.files.count()) })
+        EtagMap::bytes_for(if lists { self.files.count() } else { chunks.min(self.files.count()) })
     }
 
     /// Announces that `chunks` more will be read, and lists an array on S3 if that has become worthwhile.
