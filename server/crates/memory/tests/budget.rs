@@ -1,5 +1,6 @@
 //! What the budget promises: to buffers, to reservations, and to the requests that it refuses.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
@@ -19,6 +20,27 @@ fn a_buffer_keeps_its_bytes_as_it_grows_and_shrinks() {
     buffer.resize(100).unwrap();
     assert_eq!(buffer[..], bytes[..100]);
     assert_eq!(memory.used(), 100);
+}
+
+#[test]
+fn fresh_pooled_and_added_bytes_are_poisoned() {
+    if std::env::var_os("ARRAYD_POISON").is_none() {
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        let run = again.arg("are_poisoned").env("ARRAYD_POISON", "1").output().unwrap();
+        let report = String::from_utf8_lossy(&run.stdout);
+        assert!(report.contains("ok. 1 passed"), "{report}");
+        return;
+    }
+    let memory = Memory::new(8 * MIB);
+    let is_poisoned = |bytes: &[u8]| bytes.iter().all(|&byte| byte == poison::BYTE);
+    // The second large buffer reuses the block that the first has cleared.
+    for len in [100, MIB, MIB] {
+        let mut buffer = memory.alloc(len).unwrap();
+        assert!(is_poisoned(&buffer));
+        buffer.fill(0);
+        buffer.resize(len - 7).and_then(|()| buffer.resize(len)).unwrap();
+        assert!(buffer[len - 8] == 0 && is_poisoned(&buffer[len - 7..]));
+    }
 }
 
 #[test]
