@@ -1,6 +1,7 @@
 """The server as a program: its flags, the limits that they set, and how it starts and stops."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from harness import Refusal, binary, rpc, wire
 from harness.rpc import compute_pb
 from harness.server import NO_ADAPTER
+from harness.waiting import eventually
 
 
 def start_and_fail(*flags):
@@ -88,16 +90,33 @@ def test_an_upload_that_could_never_fit_is_too_large(start_server):
 
 def test_an_upload_that_does_not_fit_now_is_told_to_retry(start_server):
     server = start_server("--memory", "32MiB")
+    body, results = wire.encode(np.zeros(20 * 2**20, np.uint8)), []
+
+    def upload():
+        """Without a length, it does not wait for room."""
+        return server.http.post("/v1/run?expr=x[0]", content=iter([body]))
+
+    def pause_for_another():
+        yield body[: 2**20]
+        eventually(lambda: re.search(r"memory_used_bytes 2\d{7}", server.http.get("/metrics").text))
+        results.append(upload())
+        yield body[2**20 :]
+
+    # The first holds its memory while the second comes, and may then be dropped for being slow.
+    assert server.http.post("/v1/run?expr=x[0]", content=pause_for_another()).status_code in (200, 503)
+    [reply] = results
+    assert (reply.status_code, reply.json()["code"]) == (503, "unavailable")
+    assert reply.headers["retry-after"] == "1"
+    eventually(lambda: upload().status_code == 200)
+
+
+def test_an_upload_that_does_not_fit_beside_the_stored_arrays_is_too_large(start_server):
+    server, x = start_server("--memory", "32MiB"), np.zeros(20 * 2**20, np.uint8)
     server.put("held", np.zeros(15 * 2**20, np.uint8))
-    request = {"params": {"expr": "x[0]"}, "content": wire.encode(np.zeros(20 * 2**20, np.uint8))}
-    reply = server.http.post("/v1/run", **request)
-    assert (reply.status_code, reply.json()["code"], reply.headers["retry-after"]) == (
-        503,
-        "unavailable",
-        "1",
-    )
+    with pytest.raises(Refusal, match=r"too_large.*stored arrays and the server itself take 15"):
+        server.run("x[0]", x=x)
     server.http.delete("/v1/arrays/held")
-    assert server.http.post("/v1/run", **request).status_code == 200
+    assert server.run("x[0]", x=x) == 0
 
 
 @pytest.mark.parametrize("declared", [True, False])

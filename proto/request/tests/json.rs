@@ -118,7 +118,7 @@ fn limits_hold_to_the_last_unit() {
 
 #[test]
 fn a_long_list_of_numbers_is_packed_and_any_other_is_charged() {
-    let memory = Memory::new(2 << 20);
+    let memory = Memory::new(2 << 20).for_request(0);
     let list = |item: &str, count| format!("[{}]", vec![item; count].join(","));
     let (x, arrays) = (list("[1, 2]", 50_000), [list("true", 5000), list("0.5", 6000)].join(","));
     let arguments =
