@@ -43,7 +43,9 @@ const TOTALS: &[(&str, &str, Total)] = &[
     ("programs", "Programs that have been run or planned, once for each try", |usage| &usage.programs),
     ("program_stages", "The stages that were planned for them", |usage| &usage.planned),
     ("program_work", "The bytes that passed through their kernels, each times its cost", |usage| &usage.work),
-    ("program_estimated_bytes", "The sum of the peaks of memory that were expected", |usage| &usage.estimated_bytes),
+    ("program_estimated_bytes", "The sum of the peaks of memory that were expected", |usage| {
+        &usage.estimated_bytes
+    }),
     ("program_peak_bytes", "The sum of the peaks of memory that were reached", |usage| &usage.peak_bytes),
 ];
 
@@ -111,7 +113,10 @@ impl Metrics {
                 .iter()
                 .map(|&(name, help, read)| (add(all, name, help, Gauge::default()), read))
                 .collect(),
-            totals: TOTALS.iter().map(|&(name, help, read)| (add(all, name, help, Counter::default()), read)).collect(),
+            totals: TOTALS
+                .iter()
+                .map(|&(name, help, read)| (add(all, name, help, Counter::default()), read))
+                .collect(),
             registry,
         }
     }

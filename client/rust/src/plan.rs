@@ -84,7 +84,8 @@ impl Client {
             message.inputs.insert(name, upload.inline(MAX_INPUT).await?);
         }
         let plan = client.call(message, |message| async { client.compute().plan(message).await }).await?;
-        let v1::Schedule { steps, omitted_steps, peak_bytes, read_chunks, read_bytes, refusal } = plan.schedule.unwrap_or_default();
+        let v1::Schedule { steps, omitted_steps, peak_bytes, read_chunks, read_bytes, refusal } =
+            plan.schedule.unwrap_or_default();
         Ok(Plan {
             schedule: Schedule { steps, omitted_steps, peak_bytes, read_chunks, read_bytes, refusal },
             device: plan.device,

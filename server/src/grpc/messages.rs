@@ -65,11 +65,21 @@ pub fn fitting<M: Message>(items: impl Iterator<Item = M>, room: usize) -> Vec<M
 }
 
 /// The steps take at most a quarter of a message, and leave the rest to the outputs and the stages.
-fn schedule(PlannedSchedule { steps, peak_bytes, read_chunks, read_bytes, refusal }: PlannedSchedule) -> v1::Schedule {
-    let [peak_bytes, read_chunks, read_bytes] = [peak_bytes, read_chunks, read_bytes].map(|count| Some(count? as u64));
+fn schedule(
+    PlannedSchedule { steps, peak_bytes, read_chunks, read_bytes, refusal }: PlannedSchedule,
+) -> v1::Schedule {
+    let [peak_bytes, read_chunks, read_bytes] =
+        [peak_bytes, read_chunks, read_bytes].map(|count| Some(count? as u64));
     let count = steps.len();
     let steps = fitting(steps.into_iter(), MAX_REPLY / 4);
-    v1::Schedule { omitted_steps: (count - steps.len()) as u64, steps, peak_bytes, read_chunks, read_bytes, refusal }
+    v1::Schedule {
+        omitted_steps: (count - steps.len()) as u64,
+        steps,
+        peak_bytes,
+        read_chunks,
+        read_bytes,
+        refusal,
+    }
 }
 
 fn planned_output(PlannedOutput { name, dtype, shape }: PlannedOutput) -> v1::PlannedOutput {

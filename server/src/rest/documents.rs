@@ -158,7 +158,8 @@ impl<'a> From<&'a engine::Plan> for Plan<'a> {
             dtype: dtype.name(),
             shape,
         };
-        let engine::PlannedSchedule { ref steps, peak_bytes, read_chunks, read_bytes, ref refusal } = plan.schedule;
+        let engine::PlannedSchedule { ref steps, peak_bytes, read_chunks, read_bytes, ref refusal } =
+            plan.schedule;
         Self {
             schedule: Schedule { steps, peak_bytes, read_chunks, read_bytes, refusal: refusal.as_deref() },
             complete: plan.stopped_at.is_none(),

@@ -77,7 +77,8 @@ fn is_single_stage(plan: &Plan) -> bool {
     let [stage] = &plan.stages[..] else { return false };
     let is_read_in_place = |operand: &Operand| {
         let layout = operand.layout.coalesced();
-        let is_long = |(len, stride): (usize, isize)| (len >= LONG_ROW || layout.shape.len() == 1) && stride.abs() <= 1;
+        let is_long =
+            |(len, stride): (usize, isize)| (len >= LONG_ROW || layout.shape.len() == 1) && stride.abs() <= 1;
         layout.axes().next_back().is_none_or(is_long)
     };
     match stage.kernel {
@@ -85,7 +86,9 @@ fn is_single_stage(plan: &Plan) -> bool {
         Kernel::Fused(_) => stage.cost() <= QUICK && stage.operands.iter().all(is_read_in_place),
         Kernel::Band { .. } => is_read_in_place(&stage.operands[0]),
         // Their offsets take little room beside their result.
-        Kernel::Gather { .. } | Kernel::Compress { .. } => stage.operands[1].layout.size() <= stage.bytes() / 32,
+        Kernel::Gather { .. } | Kernel::Compress { .. } => {
+            stage.operands[1].layout.size() <= stage.bytes() / 32
+        }
         Kernel::Read
         | Kernel::Iota { .. }
         | Kernel::Reduce { .. }
@@ -103,7 +106,8 @@ fn is_single_stage(plan: &Plan) -> bool {
 
 /// The fewest rows along `axis` with which a tile reads whole cache lines of a source that it transposes.
 fn least_rows(stage: &Stage, axis: usize) -> usize {
-    let is_turned = |Operand { layout, .. }: &Operand| axis + 1 < layout.shape.len() && layout.strides[axis].abs() == 1;
+    let is_turned =
+        |Operand { layout, .. }: &Operand| axis + 1 < layout.shape.len() && layout.strides[axis].abs() == 1;
     let transposes = matches!(stage.kernel, Kernel::Assemble(_)) && stage.operands.iter().any(is_turned);
     if transposes { TRANSPOSED_RUN / stage.node.dtype().size().max(2) } else { 1 }
 }

@@ -1,6 +1,6 @@
 //! One factorisation of one matrix: what it costs, and the call that does it.
 
-use arrayd_graph::{Factor};
+use arrayd_graph::Factor;
 use arrayd_routines::factor::Matrix;
 use arrayd_tensor::Result;
 

@@ -1,6 +1,6 @@
 //! Feeds lines to the Fourier transforms.
 
-use arrayd_graph::{Fourier};
+use arrayd_graph::Fourier;
 use arrayd_kernels::Writer;
 use arrayd_kernels::prefetch::fetch_ahead;
 use arrayd_memory::Memory;
@@ -9,8 +9,8 @@ use arrayd_tensor::{DType, Layout, Result};
 
 use crate::blocks::{BATCH_BYTES, batch_len, dense_batch_workspace, take_front, total};
 use crate::pool;
-use crate::worker::{Input, Worker};
 use crate::subprocess::{self, Job};
+use crate::worker::{Input, Worker};
 
 /// The bytes of the results that are computed together when they are streamed, so that they stay in the L1 cache.
 const GROUP_BYTES: usize = 4096;

@@ -1,6 +1,6 @@
 //! Pairs each scalar function with its kernel.
 
-use arrayd_graph::{Function};
+use arrayd_graph::Function;
 use arrayd_kernels::map::{self, MapFn};
 use arrayd_kernels::pattern::Op;
 use arrayd_tensor::DType;

@@ -1,6 +1,6 @@
 //! Feeds matrices to the products and factorisations.
 
-use arrayd_graph::{Factor};
+use arrayd_graph::Factor;
 use arrayd_memory::Memory;
 use arrayd_routines::product::{Executor, Matrices, is_faster_if_dense, multiply, reads_in_place};
 use arrayd_tensor::{Cancel, DType, Kind, Layout, Result};
@@ -8,8 +8,8 @@ use arrayd_tensor::{Cancel, DType, Kind, Layout, Result};
 use crate::blocks::{BATCH_BYTES, dense_batch_workspace, take_front, total};
 use crate::factorisation::Factorisation;
 use crate::pool;
-use crate::worker::{Input, Worker};
 use crate::subprocess::{self, Job};
+use crate::worker::{Input, Worker};
 
 /// The most bytes that `a @ b` takes at once beyond its inputs and output, under a budget of `memory_limit`.
 pub fn matmul_workspace(dtype: DType, a: &Layout, b: &Layout, memory_limit: usize) -> usize {

@@ -1,6 +1,6 @@
 //! Feeds lines to the sorting and searching kernels.
 
-use arrayd_graph::{Sort};
+use arrayd_graph::Sort;
 use arrayd_kernels::search;
 use arrayd_kernels::sort::{self, Coding, Wanted};
 use arrayd_memory::Memory;

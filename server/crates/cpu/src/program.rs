@@ -74,7 +74,11 @@ pub enum Mode {
 }
 
 fn shapes(stage: &Stage) -> SmallVec<[OperandShape<'_>; 4]> {
-    stage.operands.iter().map(|Operand { dtype, layout, .. }| OperandShape { dtype: *dtype, layout }).collect()
+    stage
+        .operands
+        .iter()
+        .map(|Operand { dtype, layout, .. }| OperandShape { dtype: *dtype, layout })
+        .collect()
 }
 
 fn reduction(stage: &Stage) -> Option<Reduction> {
@@ -89,7 +93,11 @@ pub(crate) fn compile(plan: Plan, threads: usize, memory_limit: usize) -> Result
     stages.iter().flat_map(Stage::producers).for_each(|read| readers[read] += 1);
     // A map that only a reduction reads runs inside that reduction, and has no result of its own.
     let fused_map = |stage: &Stage| {
-        let read = stage.operands.first()?.stage().filter(|&read| readers[read] == 1 && reduction(stage).is_some())?;
+        let read = stage
+            .operands
+            .first()?
+            .stage()
+            .filter(|&read| readers[read] == 1 && reduction(stage).is_some())?;
         let (map, terms) = (&stages[read], &stage.operands[0]);
         let is_whole_map = matches!(map.kernel, Kernel::Fused(_)) && terms.is_all_of(map);
         (is_whole_map && FusedReduction::can_fuse(&shapes(map), &terms.layout)).then_some(read)
@@ -129,16 +137,25 @@ pub(crate) fn compile(plan: Plan, threads: usize, memory_limit: usize) -> Result
     let streams_a_copy = !writes_past_caches(plan.last()) && plan.last().bytes() <= LIGHT;
     let copy = if streams_a_copy { plan.last().bytes().next_multiple_of(ALIGNMENT) } else { 0 };
     let scratch = result_bytes.saturating_add(temporaries).saturating_add(copy);
-    Ok(Program { plan, code: Box::new(Code { calls, places, result_bytes, streams_a_copy }), scratch, workspace })
+    Ok(Program {
+        plan,
+        code: Box::new(Code { calls, places, result_bytes, streams_a_copy }),
+        scratch,
+        workspace,
+    })
 }
 
 /// The most that the kernel of a stage which is not a map takes of the thread's scratch memory, and beyond it.
 fn memory_for(stage: &Stage, threads: usize, memory_limit: usize) -> (usize, usize) {
     let operands = shapes(stage);
     match &stage.kernel {
-        Kernel::Assemble(_) | Kernel::Read | Kernel::Iota { .. } | Kernel::Window(_) | Kernel::Fused(_) => (0, 0),
+        Kernel::Assemble(_) | Kernel::Read | Kernel::Iota { .. } | Kernel::Window(_) | Kernel::Fused(_) => {
+            (0, 0)
+        }
         Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } => (0, 0),
-        &Kernel::Reduce { reducer, axis, block, order } => (Reduction { reducer, axis, block, order }.scratch_bytes(operands[0]), 0),
+        &Kernel::Reduce { reducer, axis, block, order } => {
+            (Reduction { reducer, axis, block, order }.scratch_bytes(operands[0]), 0)
+        }
         Kernel::Scan { .. } => (scan_scratch_bytes(operands[0]), 0),
         Kernel::Band { .. } => (movement::band_scratch_bytes(operands[0]), 0),
         Kernel::Pack | Kernel::Nonzero { .. } => (operands[0].copy_bytes(), 0),
@@ -149,13 +166,16 @@ fn memory_for(stage: &Stage, threads: usize, memory_limit: usize) -> (usize, usi
         }
         &Kernel::Scatter { axis, .. } => (movement::scatter_scratch_bytes(&operands, axis), 0),
         Kernel::Search { .. } => (0, search_workspace(operands[1].dtype, operands[1].layout)),
-        Kernel::MatMul => (0, matmul_workspace(operands[0].dtype, operands[0].layout, operands[1].layout, memory_limit)),
+        Kernel::MatMul => {
+            (0, matmul_workspace(operands[0].dtype, operands[0].layout, operands[1].layout, memory_limit))
+        }
         Kernel::Routine { routine, batch } => {
             let OperandShape { dtype, layout } = operands[0];
             let bytes = match *routine {
                 Routine::Sort(ref sort) => sort_workspace(sort, dtype, layout, threads),
                 Routine::Fourier(kind) => {
-                    let bytes = |streams| fourier_workspace(kind, dtype, layout, stage.node.shape()[*batch], streams);
+                    let bytes =
+                        |streams| fourier_workspace(kind, dtype, layout, stage.node.shape()[*batch], streams);
                     bytes(false).max(if stage.bytes() <= LIGHT { bytes(true) } else { 0 })
                 }
                 Routine::Factor(factor) => factor_workspace(factor, dtype, layout, stage.bytes()),
@@ -182,7 +202,8 @@ fn place_results(stages: &[Stage], calls: &[Call]) -> (Vec<Range<usize>>, usize)
     for call in &calls[..calls.len() - 1] {
         let bytes = stages[call.stage].bytes();
         let reused = free.range_mut(bytes..).find_map(|(&size, starts)| Some((starts.pop()?, size)));
-        let (start, size) = reused.unwrap_or((total, bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes)));
+        let (start, size) =
+            reused.unwrap_or((total, bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(bytes)));
         total = total.max(start.saturating_add(size));
         places[call.stage] = start..start.saturating_add(bytes);
         capacities[call.stage] = size;
@@ -215,9 +236,19 @@ fn writes_past_caches(stage: &Stage) -> bool {
 impl Thread<'_> {
     /// Runs `program` into `out`. `plan` is the program's own, or one that differs from that only in its offsets.
     pub fn run(self, program: &Program, plan: &Plan, mode: Mode, out: &mut [u8]) -> Result<()> {
-        let code: &Code = program.code.downcast_ref().ok_or_else(|| error!(Internal, "the CPU got another device's code"))?;
+        let code: &Code = program
+            .code
+            .downcast_ref()
+            .ok_or_else(|| error!(Internal, "the CPU got another device's code"))?;
         let Self { level, cancel, buffers, scratch } = self;
-        let worker = Worker { level, cancel, scratch, buffers, stores: Stores::CACHED, parallel: mode == Mode::Parallel };
+        let worker = Worker {
+            level,
+            cancel,
+            scratch,
+            buffers,
+            stores: Stores::CACHED,
+            parallel: mode == Mode::Parallel,
+        };
         let mut lease = if code.result_bytes > 0 { Some(scratch.lease(code.result_bytes)?) } else { None };
         let results = lease.as_deref_mut().unwrap_or_default();
 
@@ -240,7 +271,11 @@ impl Thread<'_> {
         let (stage, operands) = (plan.last(), &plan.stages[last.reads].operands);
         let earlier_result = |read: usize| &results[code.places[read].clone()];
         if mode == Mode::InPlace {
-            return worker.overwrite(stage, &inputs(&operands[1..], buffers, scratch.memory, earlier_result)?, out);
+            return worker.overwrite(
+                stage,
+                &inputs(&operands[1..], buffers, scratch.memory, earlier_result)?,
+                out,
+            );
         }
         let inputs = inputs(operands, buffers, scratch.memory, earlier_result)?;
         // A resumed reduction reads its output, and a long line of an FFT is not written in order.
@@ -280,7 +315,9 @@ fn inputs<'a>(
         let bytes = if let Place::Stage(read) = place {
             earlier_result(*read)
         } else {
-            let buffer = place.buffer(buffers).ok_or_else(|| error!(Internal, "a buffer was read after it was freed"))?;
+            let buffer = place
+                .buffer(buffers)
+                .ok_or_else(|| error!(Internal, "a buffer was read after it was freed"))?;
             buffer.fetch_for(memory).map(|()| &buffer[..])?
         };
         Ok(Input { bytes, dtype: *dtype, width: dtype.size(), layout })

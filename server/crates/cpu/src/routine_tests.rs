@@ -7,12 +7,12 @@ use arrayd_routines::fourier::Transform;
 use arrayd_tensor::{BufferMut, Cancel, Code, DType, Layout, Result};
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use crate::scratch::Scratch;
-use crate::worker::{Input, Worker};
 use crate::fourier::fourier_workspace;
 use crate::linalg::{factor_workspace, matmul_workspace};
 use crate::order::{search_workspace, sort_workspace};
 use crate::pool::Pool;
+use crate::scratch::Scratch;
+use crate::worker::{Input, Worker};
 
 const LIMIT: usize = 1 << 32;
 

@@ -30,7 +30,14 @@ pub(crate) enum Lease<'s> {
 impl<'m> Scratch<'m> {
     /// Scratch memory with no block, whose every lease is allocated.
     pub fn new(memory: &'m Memory) -> Self {
-        Self { memory, _block: None, start: std::ptr::null_mut(), capacity: 0, top: 0.into(), leases: 0.into() }
+        Self {
+            memory,
+            _block: None,
+            start: std::ptr::null_mut(),
+            capacity: 0,
+            top: 0.into(),
+            leases: 0.into(),
+        }
     }
 
     /// Scratch memory with a block of `capacity` bytes.

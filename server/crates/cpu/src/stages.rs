@@ -98,7 +98,11 @@ impl Worker<'_> {
         let (grid, output) = (source.grid(), Layout::dense(&region.shape()));
         for (index, part) in region.by_chunks(&grid.chunk) {
             let within = region.0.iter().zip(&part.0).zip(&grid.chunk);
-            let within = within.map(|((span, part), chunk)| Span { start: span.at(part.start) % chunk, len: part.len, ..*span });
+            let within = within.map(|((span, part), chunk)| Span {
+                start: span.at(part.start) % chunk,
+                len: part.len,
+                ..*span
+            });
             // A tile may need a chunk that its task did not, if it computes two slices and the gap between as one.
             let unexpected;
             let chunk = match self.buffers.chunk(node, &index) {

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use arrayd_graph::{Region};
+use arrayd_graph::Region;
 use arrayd_kernels::{Level, Stores, copy};
 use arrayd_schedule::Buffers;
 use arrayd_tensor::{Cancel, DType, Layout, Result};
@@ -87,4 +87,3 @@ impl<'a> Worker<'a> {
         copy::strided(self.level, Stores::CACHED, width, bytes, layout, out, &Layout::dense(&layout.shape));
     }
 }
-

@@ -72,13 +72,19 @@ impl arrayd_executor::Admission for Allowance {
     fn admit(&self, schedule: &Schedule, bytes: usize) -> Result<()> {
         match self {
             Self::Inline { work_left, .. } => {
-                let waits = schedule.chunk_bytes > 0 || schedule.steps.iter().any(|step| !step.fetches.is_empty());
-                let has_time = work_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(schedule.work)).is_ok();
+                let waits =
+                    schedule.chunk_bytes > 0 || schedule.steps.iter().any(|step| !step.fetches.is_empty());
+                let has_time =
+                    work_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(schedule.work)).is_ok();
                 self.block_if(waits || !has_time)
             }
             Self::Reserved { reservation, wanted } if !reservation.try_resize(bytes) => {
                 wanted.store(bytes, Relaxed);
-                bail!(Unavailable, "{} are needed, and other requests hold the memory (--memory)", ByteCount(bytes))
+                bail!(
+                    Unavailable,
+                    "{} are needed, and other requests hold the memory (--memory)",
+                    ByteCount(bytes)
+                )
             }
             Self::Reserved { .. } | Self::Unlimited => Ok(()),
         }
@@ -107,7 +113,10 @@ pub(crate) struct Running {
 }
 
 /// The result of a task, unless the deadline comes first. Its work then ends by itself.
-pub(crate) async fn finish<T>(task: impl Future<Output = Result<Result<T>, JoinError>>, cancel: &Cancel) -> Result<T> {
+pub(crate) async fn finish<T>(
+    task: impl Future<Output = Result<Result<T>, JoinError>>,
+    cancel: &Cancel,
+) -> Result<T> {
     let finished = match cancel.deadline() {
         Some(deadline) => tokio::time::timeout_at(deadline.into(), task).await.ok(),
         None => Some(task.await),

@@ -144,9 +144,17 @@ impl Engine {
         let cancel = guard.0.clone();
         if is_short(&request) {
             let allowance = Arc::new(Allowance::inline());
-            match prepare(Attempt { shared: &shared, request: &request, memory: &memory, cancel: &cancel, allowance: &allowance }) {
+            match prepare(Attempt {
+                shared: &shared,
+                request: &request,
+                memory: &memory,
+                cancel: &cancel,
+                allowance: &allowance,
+            }) {
                 Ok(prepared) => return Ok((prepared, Running { guard, _allowance: allowance })),
-                Err(error) if memory.take_shortfall().is_none() && !allowance.is_outgrown() => return Err(error),
+                Err(error) if memory.take_shortfall().is_none() && !allowance.is_outgrown() => {
+                    return Err(error);
+                }
                 Err(_) => {}
             }
         }
@@ -154,7 +162,13 @@ impl Engine {
         let (charge, account) = (memory.charge(request.footprint())?, memory.clone());
         let work = Arc::new(move |allowance: &Arc<Allowance>| {
             let _covered = &charge;
-            prepare(Attempt { shared: &shared, request: &request, memory: &account, cancel: &cancel, allowance })
+            prepare(Attempt {
+                shared: &shared,
+                request: &request,
+                memory: &account,
+                cancel: &cancel,
+                allowance,
+            })
         });
         let (mut bytes, mut patience, mut has_waited) = (memory.held() + LOWERING_BYTES, PATIENCE, false);
         loop {
@@ -163,14 +177,18 @@ impl Engine {
             patience = patience.saturating_sub(asked.elapsed());
             // The reservation goes with the work, which may outlive this future.
             let (work, allowance) = (work.clone(), Arc::new(Allowance::reserved(reservation)));
-            let (prepared, allowance) = finish(spawn_blocking(move || Ok((work(&allowance), allowance))), &guard.0).await?;
+            let (prepared, allowance) =
+                finish(spawn_blocking(move || Ok((work(&allowance), allowance))), &guard.0).await?;
             let shortfall = memory.take_shortfall();
             match (prepared, allowance.wanted().or(shortfall)) {
                 (Ok(prepared), _) => return Ok((prepared, Running { guard, _allowance: allowance })),
                 // A program whose shapes depend on data may need more at each look, so later waits ask for ample.
-                (Err(error), Some(wanted)) if error.code() == Code::Unavailable && bytes < memory.capacity() => {
+                (Err(error), Some(wanted))
+                    if error.code() == Code::Unavailable && bytes < memory.capacity() =>
+                {
                     let is_exact = allowance.wanted().is_some() && !has_waited;
-                    bytes = if is_exact { wanted } else { wanted.max(bytes).saturating_mul(2) }.min(memory.capacity());
+                    bytes = if is_exact { wanted } else { wanted.max(bytes).saturating_mul(2) }
+                        .min(memory.capacity());
                     has_waited = true;
                 }
                 (Err(error), _) => return Err(error),

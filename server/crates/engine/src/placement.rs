@@ -38,14 +38,18 @@ pub(crate) struct Placement {
 }
 
 impl Placement {
-    pub fn new(Attempt { shared, memory, cancel, allowance, .. }: Attempt<'_>, device: Device) -> Result<Self> {
+    pub fn new(
+        Attempt { shared, memory, cancel, allowance, .. }: Attempt<'_>,
+        device: Device,
+    ) -> Result<Self> {
         let gpu = match (device, &shared.gpu) {
             (Device::Gpu, Ok(gpu)) => Some(gpu.clone()),
             (Device::Gpu, Err(why)) => return Err(why.clone().about("there is no GPU")),
             (Device::Auto, Ok(gpu)) => gpu.competes().then(|| gpu.clone()),
             (Device::Auto | Device::Cpu, _) => None,
         };
-        let mut executor = Executor::new(&shared.pool, memory, cancel, allowance.clone(), shared.usage.clone());
+        let mut executor =
+            Executor::new(&shared.pool, memory, cancel, allowance.clone(), shared.usage.clone());
         if let Some(gpu) = gpu.as_ref().filter(|_| device == Device::Gpu) {
             executor.move_to_gpu(gpu.queue(memory, cancel)?);
         }
@@ -74,11 +78,14 @@ impl Placement {
     pub fn choose(&mut self, values: &[&Value], last: bool) -> Result<()> {
         let Some(gpu) = self.gpu.as_ref().filter(|_| self.executor.gpu().is_none()) else { return Ok(()) };
         // What is dense in memory already is only sent, wherever the request runs.
-        let computed = values.iter().filter(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense()));
+        let computed =
+            values.iter().filter(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense()));
         let roots: Vec<_> = computed.map(|&x| (x, Region::whole(x.shape()))).collect();
         let bytes = roots.iter().map(|(x, _)| x.bytes()).fold(0, usize::saturating_add);
         let (plan, _) = self.executor.planner().plan_all(&roots, |_| false)?;
-        let Some(is_faster) = gpu.is_faster(&plan, self.executor.buffers(), bytes, self.threads).or(last.then_some(false)) else {
+        let Some(is_faster) =
+            gpu.is_faster(&plan, self.executor.buffers(), bytes, self.threads).or(last.then_some(false))
+        else {
             return Ok(());
         };
         match is_faster.then(|| gpu.queue(&self.memory, &self.cancel).ok()).flatten() {

@@ -67,19 +67,27 @@ impl Engine {
             allowance.block_if(device != Device::Cpu && shared.gpu.is_ok())?;
             let mut placement = Placement::new(attempt, device)?;
             let mut storage = RequestStorage::new(attempt, caller, Saving::Admitted);
-            let Lowered { outputs, stopped_at, mut charge } = lower(attempt, &mut placement, &mut storage, false)?;
+            let Lowered { outputs, stopped_at, mut charge } =
+                lower(attempt, &mut placement, &mut storage, false)?;
 
             let known: Vec<_> = outputs.iter().filter_map(|(_, value)| value.clone()).collect();
             let values: Vec<_> = storage.saves.iter().map(|save| &save.value).chain(&known).collect();
             placement.choose(&values, true)?;
             let scheduled = (storage.saves.iter())
-                .map(|save| Ok(Root::whole(&save.value, saver::sink(attempt, &storage.store, save, shared.pool.size())?)))
+                .map(|save| {
+                    Ok(Root::whole(
+                        &save.value,
+                        saver::sink(attempt, &storage.store, save, shared.pool.size())?,
+                    ))
+                })
                 .chain(reply::roots(&known, 0, shared.config.batch_bytes()).map(Ok))
                 .collect::<Result<Vec<_>>>()
                 .and_then(|roots| placement.executor.schedule(&roots));
             let (held, graph) = (memory.held(), charge.bytes());
             let steps = scheduled.as_ref().map_or(0, |schedule| schedule.steps.len());
-            let mut grow = |entries: usize| charge.resize(graph + (steps + entries) * ENTRY_BYTES).and_then(|()| cancel.check());
+            let mut grow = |entries: usize| {
+                charge.resize(graph + (steps + entries) * ENTRY_BYTES).and_then(|()| cancel.check())
+            };
             let stages = describe(placement.executor.planner(), &values, &mut grow)?;
             let schedule = match scheduled {
                 Ok(schedule) => PlannedSchedule {
@@ -90,7 +98,10 @@ impl Engine {
                     refusal: None,
                 },
                 Err(error) if matches!(error.code(), Code::TooLarge | Code::UnsupportedOnDevice) => {
-                    PlannedSchedule { refusal: Some(error.message().to_owned()), ..PlannedSchedule::default() }
+                    PlannedSchedule {
+                        refusal: Some(error.message().to_owned()),
+                        ..PlannedSchedule::default()
+                    }
                 }
                 Err(error) => return Err(error),
             };

@@ -51,7 +51,8 @@ pub(crate) fn lower(
 
     let options = Options { reads_data, most_chunk_row_bytes: memory.limit() / CHUNK_ROWS_IN_BUDGET };
     let mut g = Builder::new(placement, memory, cancel, options)?;
-    let mut scope = Scope::new(&mut g, &request.inputs, &steps, request.outputs.as_deref().unwrap_or_default())?;
+    let mut scope =
+        Scope::new(&mut g, &request.inputs, &steps, request.outputs.as_deref().unwrap_or_default())?;
     let unreached = match scope.lower(&mut g, storage) {
         Ok(()) => &[][..],
         Err(Stop { index, .. }) if g.wanted_data() => &steps[index..],

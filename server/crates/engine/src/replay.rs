@@ -28,7 +28,8 @@ pub(crate) fn bring_to_host(
     buffer: &Buffer,
 ) -> Result<()> {
     let is_repeatable = placement.is_repeatable && storage.is_repeatable;
-    let may_wait = placement.device() == Device::Gpu && is_repeatable && (placement.has_same_bits || is_only_result);
+    let may_wait =
+        placement.device() == Device::Gpu && is_repeatable && (placement.has_same_bits || is_only_result);
     if !may_wait || !shared.write_behind.has_room_for(buffer, shared.memory.available()) {
         return buffer.fetch_for(memory);
     }
@@ -42,7 +43,14 @@ pub(crate) fn bring_to_host(
 }
 
 /// It has no deadline: a value that was acknowledged is worth any time.
-fn replay(shared: &Arc<Shared>, request: &Request, loaded: &Loads, save: usize, device: Device, out: &mut [u8]) -> Result<()> {
+fn replay(
+    shared: &Arc<Shared>,
+    request: &Request,
+    loaded: &Loads,
+    save: usize,
+    device: Device,
+    out: &mut [u8],
+) -> Result<()> {
     let (memory, cancel) = (&shared.memory.for_request(0), &Cancel::default());
     let attempt = Attempt { shared, request, memory, cancel, allowance: &Arc::new(Allowance::Unlimited) };
     let mut placement = Placement::new(attempt, device)?;

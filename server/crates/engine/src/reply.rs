@@ -57,7 +57,9 @@ type Coming = JoinHandle<Result<(Producer, Batch)>>;
 
 /// What the scheduler is asked for, to send `values` from the element `first` of the first one on.
 pub(crate) fn roots(values: &[Value], mut first: usize, batch: usize) -> impl Iterator<Item = Root> {
-    values.iter().map(move |value| Root::whole(value, Sink::Runs { first: std::mem::take(&mut first), batch }))
+    values
+        .iter()
+        .map(move |value| Root::whole(value, Sink::Runs { first: std::mem::take(&mut first), batch }))
 }
 
 impl Producer {

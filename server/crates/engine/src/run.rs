@@ -60,7 +60,12 @@ impl Engine {
             let device = attempt.shared.device_of(attempt.request);
             attempt.allowance.block_if(device == Device::Gpu)?;
             // What is small enough to run inline is too small for a GPU.
-            ready_on(if attempt.allowance.is_inline() { Device::Cpu } else { device }, attempt, &terms, caller)
+            ready_on(
+                if attempt.allowance.is_inline() { Device::Cpu } else { device },
+                attempt,
+                &terms,
+                caller,
+            )
         };
         let (Ready { outputs, omitted, writes, zarr, saved_charge, producer, first }, running) =
             self.prepare(request, received, prepare).await?;
@@ -70,7 +75,8 @@ impl Engine {
         } else {
             self.store().commit(writes, zarr, &running.guard.0).await?
         };
-        let mut reply = Reply::new(producer.placement().device(), outputs, omitted, saved, saved_charge, running);
+        let mut reply =
+            Reply::new(producer.placement().device(), outputs, omitted, saved, saved_charge, running);
         reply.take(producer, first);
         Ok(reply)
     }
@@ -78,20 +84,25 @@ impl Engine {
 
 /// Gets a request ready on `device`. What `auto` places on the GPU starts again on the CPU if it fails there.
 fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller) -> Result<Ready> {
-    get_ready(device, attempt, terms, caller).or_else(|Failure(error, step)| match (step, device, error.code()) {
-        (None, ..) => Err(error),
-        // The GPU is not at fault if the host's memory could not be reserved.
-        _ if attempt.allowance.wanted().is_some() => Err(error),
-        (Some(_), Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
-            attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms, caller))
+    get_ready(device, attempt, terms, caller).or_else(|Failure(error, step)| {
+        match (step, device, error.code()) {
+            (None, ..) => Err(error),
+            // The GPU is not at fault if the host's memory could not be reserved.
+            _ if attempt.allowance.wanted().is_some() => Err(error),
+            (Some(_), Device::Auto, Code::UnsupportedOnDevice | Code::Unavailable | Code::Internal) => {
+                attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms, caller))
+            }
+            (Some(step), _, Code::UnsupportedOnDevice) if error.step().is_none() => {
+                Err(blame(attempt.request, step, error))
+            }
+            _ => Err(error),
         }
-        (Some(step), _, Code::UnsupportedOnDevice) if error.step().is_none() => Err(blame(attempt.request, step, error)),
-        _ => Err(error),
     })
 }
 
 fn get_ready(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller) -> Result<Ready, Failure> {
-    let failure = |error, placement: &Placement| Failure(error, placement.executor.gpu().map(|gpu| gpu.step()));
+    let failure =
+        |error, placement: &Placement| Failure(error, placement.executor.gpu().map(|gpu| gpu.step()));
     let mut placement = Placement::new(attempt, device).map_err(|error| Failure(error, None))?;
     let Saved { outputs, omitted, values, graph, writes, zarr, saved_charge } =
         save(attempt, terms, caller, &mut placement).map_err(|error| failure(error, &placement))?;
@@ -138,7 +149,8 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: Caller, placement: &mut Pla
     let batch = shared.config.batch_bytes();
     if bytes > batch {
         // Later batches will need memory, and so a reservation, unless they are sent from where they lie.
-        allowance.block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
+        allowance
+            .block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
         graph.resize(graph.bytes() + THREAD_BYTES)?;
     }
 

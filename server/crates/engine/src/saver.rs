@@ -46,11 +46,19 @@ pub(crate) fn sink(attempt: Attempt<'_>, store: &Store, save: &Save, writers: us
     let (Save { name, value, ttl, .. }, limit) = (save, attempt.memory.limit());
     if store.is_mounted(name) {
         let grid = new_zarr(save, limit)?.grid;
-        let count = grid.shape.iter().zip(&grid.chunk).map(|(len, chunk)| len.div_ceil(*chunk)).fold(1, usize::saturating_mul);
+        let count = grid
+            .shape
+            .iter()
+            .zip(&grid.chunk)
+            .map(|(len, chunk)| len.div_ceil(*chunk))
+            .fold(1, usize::saturating_mul);
         let each = CHUNK_COPIES * Memory::footprint(grid.chunk_bytes() + grid.chunk_bytes() / 128);
         let workspace = each * writers_for(&grid.chunk, value, limit, writers).min(count);
         Ok(Sink::Boxes { chunk: grid.chunk, workspace })
-    } else if store.is_durable(*ttl) && value.bytes() > limit / 4 && value.resident().is_none_or(|x| !x.is_compact()) {
+    } else if store.is_durable(*ttl)
+        && value.bytes() > limit / 4
+        && value.resident().is_none_or(|x| !x.is_compact())
+    {
         Ok(Sink::Runs { first: 0, batch: BATCHES_IN_RUN * attempt.shared.config.batch_bytes() })
     } else {
         Ok(Sink::Whole)
@@ -119,7 +127,9 @@ impl Savers {
                     bring_to_host(attempt, (placement, storage), (number, is_only_result), tensor.buffer())?;
                     Ok(Content::Whole(tensor))
                 }),
-                (Target::File(mut draft), ..) => append(attempt, placement, &value, &mut draft).map(|()| Content::File(draft)),
+                (Target::File(mut draft), ..) => {
+                    append(attempt, placement, &value, &mut draft).map(|()| Content::File(draft))
+                }
                 (Target::Zarr(array), Sink::Boxes { chunk, .. }, Some(batch)) => {
                     write_chunks(attempt, placement, &value, &chunk, batch, array).map(|()| Content::Zarr)
                 }
@@ -151,7 +161,8 @@ fn new_zarr(Save { name, value, zarr, .. }: &Save, budget: usize) -> Result<NewZ
 /// The chunks of what `x` is computed from, if they are of a good size, so that each of those is read once.
 fn chunks_for(x: &Node, budget: usize) -> Shape {
     let bytes = |chunk: &Shape| chunk.iter().product::<usize>() * x.dtype().size();
-    let suits = |chunk: &Shape| x.is_tiled() && (LEAST_INHERITED..=budget / CHUNKS_IN_BUDGET).contains(&bytes(chunk));
+    let suits =
+        |chunk: &Shape| x.is_tiled() && (LEAST_INHERITED..=budget / CHUNKS_IN_BUDGET).contains(&bytes(chunk));
     x.chunk_shape().filter(suits).unwrap_or_else(|| Grid::runs(x.dtype(), x.shape(), CHUNK_BYTES).chunk)
 }
 

@@ -31,4 +31,3 @@ impl Shared {
         if request.device == Device::Auto { self.config.device } else { request.device }
     }
 }
-

@@ -18,8 +18,14 @@ impl Carries {
     /// The latest totals before `region` along `axis` that cover its other axes, with their position.
     pub fn before(&self, node: &Node, region: &Region, axis: usize) -> Result<Option<(usize, Tensor)>> {
         let row = |held: &Region| region.with(axis, held.0[axis]);
-        let earlier = self.0.get(&node.id()).into_iter().flatten().filter(|(held, _)| held.0[axis].start < region.0[axis].start);
-        let Some((held, totals)) = earlier.filter(|(held, _)| held.covers(&row(held))).max_by_key(|(held, _)| held.0[axis].start)
+        let earlier = self
+            .0
+            .get(&node.id())
+            .into_iter()
+            .flatten()
+            .filter(|(held, _)| held.0[axis].start < region.0[axis].start);
+        let Some((held, totals)) =
+            earlier.filter(|(held, _)| held.covers(&row(held))).max_by_key(|(held, _)| held.0[axis].start)
         else {
             return Ok(None);
         };
@@ -31,7 +37,8 @@ impl Carries {
     pub fn make_room(&mut self, node: &Node, bytes: usize, room: usize) {
         let rows = self.0.entry(node.id()).or_default();
         let size = |bytes: usize| Memory::footprint(bytes) + ENTRY_BYTES;
-        let mut held = size(bytes) + rows.iter().map(|(_, totals)| size(totals.buffer().len())).sum::<usize>();
+        let mut held =
+            size(bytes) + rows.iter().map(|(_, totals)| size(totals.buffer().len())).sum::<usize>();
         while let Some((_, oldest)) = rows.pop_front_if(|_| held > room) {
             held -= size(oldest.buffer().len());
         }

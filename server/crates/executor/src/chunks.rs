@@ -29,7 +29,9 @@ impl Chunk {
     pub fn read_ahead(self: &Arc<Self>, memory: &Memory, cancel: &Cancel) -> Result<()> {
         let (chunk, memory, cancel) = (Arc::downgrade(self), memory.clone(), cancel.clone());
         // A failure is reported to whoever needs the chunk.
-        self.source.threads()?.spawn(move || _ = chunk.upgrade().map(|chunk| chunk.get(&memory, &cancel).is_ok()));
+        self.source
+            .threads()?
+            .spawn(move || _ = chunk.upgrade().map(|chunk| chunk.get(&memory, &cancel).is_ok()));
         Ok(())
     }
 }
@@ -49,8 +51,10 @@ impl Chunks {
                 all.push(chunk);
                 continue;
             }
-            let source = node.chunked().ok_or_else(|| error!(Internal, "a node without chunks was read"))?.0.clone();
-            let chunk = Arc::new(Chunk { node: node.clone(), index, source, worth_caching, tensor: OnceLock::new() });
+            let source =
+                node.chunked().ok_or_else(|| error!(Internal, "a node without chunks was read"))?.0.clone();
+            let chunk =
+                Arc::new(Chunk { node: node.clone(), index, source, worth_caching, tensor: OnceLock::new() });
             *slot = Arc::downgrade(&chunk);
             new.push(chunk.clone());
             all.push(chunk);

@@ -29,9 +29,12 @@ struct Rest {
 impl Runs {
     pub fn new(delivery: &Delivery, buffers: &Buffers<'_>) -> Result<Self> {
         match *delivery {
-            Delivery::Bytes { ref place, ref bytes, batch, copies } => {
-                Ok(Self { ready: Some((contents(place, buffers)?, bytes.clone())), rest: None, batch, copies })
-            }
+            Delivery::Bytes { ref place, ref bytes, batch, copies } => Ok(Self {
+                ready: Some((contents(place, buffers)?, bytes.clone())),
+                rest: None,
+                batch,
+                copies,
+            }),
             Delivery::Slabs { ref node, slab: Slab::Runs { first, elements, batch, copies }, limits } => {
                 let rest = Rest { node: node.clone(), position: first, elements, limits };
                 Ok(Self { ready: None, rest: Some(rest), batch, copies })
@@ -54,7 +57,9 @@ impl Runs {
             self.ready = Some((slab.buffer().clone(), 0..slab.buffer().len()));
         }
         self.rest.take_if(|rest| rest.position == rest.node.size());
-        let Some((buffer, bytes)) = self.ready.take() else { bail!(Internal, "a result was read past its end") };
+        let Some((buffer, bytes)) = self.ready.take() else {
+            bail!(Internal, "a result was read past its end")
+        };
         // A batch holds whole elements of any dtype.
         let sent = bytes.start..bytes.end.min(bytes.start + self.batch / 16 * 16);
         self.ready = (sent.end < bytes.end).then(|| (buffer.clone(), sent.end..bytes.end));
@@ -64,7 +69,11 @@ impl Runs {
             return gpu.read(&buffer, sent.start, &mut batch).map(|()| batch.freeze().into_bytes());
         }
         buffer.fetch_for(memory)?;
-        Ok(if self.copies { memory.copy(&buffer[sent])?.freeze().into_bytes() } else { buffer.into_bytes().slice(sent) })
+        Ok(if self.copies {
+            memory.copy(&buffer[sent])?.freeze().into_bytes()
+        } else {
+            buffer.into_bytes().slice(sent)
+        })
     }
 }
 

@@ -43,7 +43,13 @@ pub struct Executor {
 
 impl Executor {
     /// An executor that runs on the CPU, charges `memory`, and stops when `cancel` says so.
-    pub fn new(pool: &Pool, memory: &Memory, cancel: &Cancel, admission: Arc<dyn Admission>, totals: Arc<Usage>) -> Self {
+    pub fn new(
+        pool: &Pool,
+        memory: &Memory,
+        cancel: &Cancel,
+        admission: Arc<dyn Admission>,
+        totals: Arc<Usage>,
+    ) -> Self {
         let env = Environment {
             pool: pool.clone(),
             cpu: Cpu { memory_limit: memory.limit() },
@@ -102,7 +108,8 @@ impl Executor {
     pub fn look(&mut self, value: &Value, handles: &mut Handles) -> Result<Tensor> {
         self.looks.collect(&mut self.buffers, handles);
         let mut looks = std::mem::take(&mut self.looks);
-        let scheduled = self.with_room(|this| looks.schedule(this.runner().context(), &this.buffers, this.limits(), value));
+        let scheduled = self
+            .with_room(|this| looks.schedule(this.runner().context(), &this.buffers, this.limits(), value));
         self.looks = looks;
         self.begin(scheduled?)?;
         let result = self.next_whole(value);
@@ -163,7 +170,11 @@ impl Executor {
     /// Runs the first step and drops it.
     fn finish_step(&mut self) -> Result<()> {
         let step = self.steps.pop_front().ok_or_else(|| error!(Internal, "a result was not scheduled"))?;
-        Runner { env: &self.env, gpu: self.gpu.as_deref(), caller_streams: false }.step(&step, &mut self.buffers, &mut [])
+        Runner { env: &self.env, gpu: self.gpu.as_deref(), caller_streams: false }.step(
+            &step,
+            &mut self.buffers,
+            &mut [],
+        )
     }
 
     /// Runs the steps before the next delivery.
@@ -185,8 +196,14 @@ impl Executor {
     pub fn next_whole(&mut self, value: &Value) -> Result<Tensor> {
         let _busy = self.gpu().map(Queue::busy);
         self.advance()?;
-        let Delivery::Whole { place } = self.delivery()? else { bail!(Internal, "a result was not scheduled whole") };
-        let buffer = if value.size() == 0 { self.env.memory.alloc(0)?.freeze() } else { contents(place, &self.buffers)? };
+        let Delivery::Whole { place } = self.delivery()? else {
+            bail!(Internal, "a result was not scheduled whole")
+        };
+        let buffer = if value.size() == 0 {
+            self.env.memory.alloc(0)?.freeze()
+        } else {
+            contents(place, &self.buffers)?
+        };
         self.finish_step()?;
         Tensor::dense(value.dtype(), value.shape(), buffer)
     }

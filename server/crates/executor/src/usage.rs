@@ -1,6 +1,9 @@
 //! What requests have cost, in counts that do not depend on the machine.
 
-use std::sync::atomic::{AtomicUsize, Ordering::{Relaxed, Release}};
+use std::sync::atomic::{
+    AtomicUsize,
+    Ordering::{Relaxed, Release},
+};
 
 /// The cost of one executor, or the sum over all that have ended.
 #[derive(Debug, Default)]

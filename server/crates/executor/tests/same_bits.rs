@@ -59,7 +59,10 @@ fn assert_same_bits(build: impl Fn(&mut Builder) -> Result<Vec<(String, Value)>>
         let mut host = Bare(Executor::new(&pool, &memory, &cancel, Arc::new(Always), Arc::default()));
         let options = Options { reads_data: true, most_chunk_row_bytes: usize::MAX };
         let values = build(&mut Builder::new(&mut host, &memory, &cancel, options).unwrap()).unwrap();
-        values.into_iter().map(|(name, value)| (name, host.evaluate(&value, &mut Handles::default()).unwrap())).collect::<Vec<_>>()
+        values
+            .into_iter()
+            .map(|(name, value)| (name, host.evaluate(&value, &mut Handles::default()).unwrap()))
+            .collect::<Vec<_>>()
     };
     let expected = run(Level::all()[0], 1);
     assert!(!expected.is_empty());

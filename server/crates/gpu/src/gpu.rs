@@ -5,16 +5,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use arrayd_graph::Node;
+use arrayd_memory::Memory;
 use arrayd_schedule::cost::Rates;
 use arrayd_schedule::{Accelerator, Buffers, Plan, Queue};
-use arrayd_memory::Memory;
 use arrayd_tensor::{ByteCount, Cancel, Result, error};
 use parking_lot::Mutex;
 
 use crate::adapter::{self, Limits, SHARED_MEMORY};
 use crate::device::Device;
-use crate::queue::RequestQueue;
 use crate::probe::probe;
+use crate::queue::RequestQueue;
 use crate::simulation::Simulation;
 use crate::{rates, support};
 
@@ -93,7 +93,13 @@ impl Accelerator for Gpu {
         self.rates.get().is_some()
     }
 
-    fn is_faster(&self, plan: &Plan, buffers: &Buffers<'_>, result_bytes: usize, threads: usize) -> Option<bool> {
+    fn is_faster(
+        &self,
+        plan: &Plan,
+        buffers: &Buffers<'_>,
+        result_bytes: usize,
+        threads: usize,
+    ) -> Option<bool> {
         let device = self.device.lock().clone();
         let Some((known, device)) = self.rates.get().zip(device) else { return Some(false) };
         known.beat_cpu(plan, rates::transfers(&device, plan, buffers, result_bytes), threads)

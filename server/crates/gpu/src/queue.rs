@@ -43,7 +43,8 @@ impl RequestQueue {
     fn excess(&self, plan: &Plan, buffers: &Buffers<'_>) -> f64 {
         let counted = plan.stages.iter().map(elements).max().unwrap_or(0) as f64 / (MOST_ELEMENTS / 2) as f64;
         let programs = plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::Fused(_)));
-        let arithmetic = programs.map(|stage| stage.work().saturating_mul(stage.passes()) / TILE_PASSES).max();
+        let arithmetic =
+            programs.map(|stage| stage.work().saturating_mul(stage.passes()) / TILE_PASSES).max();
         let bytes = most_work(plan).max(self.peak_bytes(plan, buffers) / 4).max(arithmetic.unwrap_or(0));
         let read = plan.reads().map(Stage::bytes).fold(0, usize::saturating_add);
         counted.max(bytes as f64 / self.tile as f64).max(4.0 * read as f64 / self.memory.limit() as f64)
@@ -114,7 +115,10 @@ impl arrayd_schedule::Device for RequestQueue {
             if let Some(unit) = stage.unit_bytes().filter(|&unit| unit > limit / copies) {
                 self.step.store(stage.node.step(), Relaxed);
                 let (needed, limit) = (ByteCount(unit.saturating_mul(copies)), ByteCount(limit));
-                bail!(UnsupportedOnDevice, "{needed} are needed at once, past the GPU's {limit} (--gpu-memory)");
+                bail!(
+                    UnsupportedOnDevice,
+                    "{needed} are needed at once, past the GPU's {limit} (--gpu-memory)"
+                );
             }
             // A tile's rows can be found exactly only in a mask that the host has. A mask of rows is small.
             if let (Kernel::Compress { .. }, [x, words]) = (&stage.kernel, &stage.operands[..])
@@ -156,13 +160,17 @@ impl Queue for RequestQueue {
 
     fn write(&self, result: &Code, position: usize, part: &Buffer, dtype: DType) -> Result<()> {
         let mut batch = self.batch.lock();
-        let array: &Array = result.downcast_ref().ok_or_else(|| error!(Internal, "the GPU got another device's result"))?;
+        let array: &Array =
+            result.downcast_ref().ok_or_else(|| error!(Internal, "the GPU got another device's result"))?;
         // A part may be more than one kernel can count.
         let (size, most) = (part.len() / dtype.size(), (self.tile / dtype.size()).min(MOST_ELEMENTS / 2));
         for done in (0..size).step_by(most) {
             let at = |offset| Layout { offset, ..Layout::dense(&[most.min(size - done)]) };
             let source = batch.resident(part, dtype, &at(done))?;
-            batch.write_into(&source.into(), &Strided { array: array.clone(), dtype, layout: at(position + done) })?;
+            batch.write_into(
+                &source.into(),
+                &Strided { array: array.clone(), dtype, layout: at(position + done) },
+            )?;
         }
         batch.submit()
     }

@@ -61,7 +61,9 @@ impl Batch {
                 let Operand { place, dtype, layout } = operand;
                 let term = match *place {
                     Place::Source(_) | Place::Buffer(_) => {
-                        let buffer = place.buffer(buffers).ok_or_else(|| error!(Internal, "a buffer was read after it was freed"))?;
+                        let buffer = place
+                            .buffer(buffers)
+                            .ok_or_else(|| error!(Internal, "a buffer was read after it was freed"))?;
                         match buffer.resident().filter(|_| layout.extent().len() == 1) {
                             Some(bytes) => {
                                 let mut element = [0; 16];

@@ -72,7 +72,10 @@ mod tests {
             let sliced = Boundaries::every(7).sliced(start, step);
             for position in 0..30 {
                 let same: Vec<_> = (0..50).filter(|&other| chunk(other) == chunk(position)).collect();
-                assert_eq!((sliced.start(position), sliced.end(position)), (same[0], same[same.len() - 1] + 1));
+                assert_eq!(
+                    (sliced.start(position), sliced.end(position)),
+                    (same[0], same[same.len() - 1] + 1)
+                );
                 assert_eq!(sliced.shifted(11).end(position + 11), sliced.end(position) + 11);
             }
         }

@@ -185,8 +185,10 @@ impl Region {
 
     /// Where its elements lie in a tensor of this `layout`.
     pub fn over(&self, layout: &Layout) -> Layout {
-        let first: isize = self.0.iter().zip(&layout.strides).map(|(span, stride)| span.start as isize * stride).sum();
-        let stride = |(span, stride): (&Span, &isize)| if span.len == 1 { 0 } else { span.step as isize * stride };
+        let first: isize =
+            self.0.iter().zip(&layout.strides).map(|(span, stride)| span.start as isize * stride).sum();
+        let stride =
+            |(span, stride): (&Span, &isize)| if span.len == 1 { 0 } else { span.step as isize * stride };
         Layout {
             shape: self.shape(),
             strides: self.0.iter().zip(&layout.strides).map(stride).collect(),
@@ -252,7 +254,8 @@ mod tests {
     #[test]
     fn an_intersection_holds_the_positions_of_both() {
         let spans = || {
-            let forms = (0..5).flat_map(|start| (1..7).flat_map(move |step| [1, 2, 7].map(|len| (start, step, len))));
+            let forms =
+                (0..5).flat_map(|start| (1..7).flat_map(move |step| [1, 2, 7].map(|len| (start, step, len))));
             forms.map(|(start, step, len)| Span::between(start, start + step * (len - 1), step))
         };
         let positions = |span: Span| (0..span.len).map(|index| span.at(index)).collect::<Vec<_>>();

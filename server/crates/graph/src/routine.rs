@@ -78,7 +78,6 @@ impl Routine {
             Self::Factor(factor) => factor.name(),
         }
     }
-
 }
 
 impl Factor {

@@ -22,7 +22,12 @@ pub(crate) fn last_uses<'p>(steps: &'p [Step], outputs: &'p [String]) -> Vec<(us
                 }
                 Arg::List(items) => pending.extend(items.iter()),
                 Arg::Slice(parts) => pending.extend(parts.iter()),
-                Arg::None | Arg::Number(_) | Arg::Str(_) | Arg::Numbers(_) | Arg::Tensor(_) | Arg::Ellipsis => {}
+                Arg::None
+                | Arg::Number(_)
+                | Arg::Str(_)
+                | Arg::Numbers(_)
+                | Arg::Tensor(_)
+                | Arg::Ellipsis => {}
             }
         }
     }

@@ -28,7 +28,8 @@ pub(crate) struct Arguments<'a>(&'a [Param], &'a [Object]);
 impl Arguments<'_> {
     /// The argument for the parameter of this name, converted.
     pub fn get<T: Argument>(self, g: &mut Builder, name: &str) -> Result<T> {
-        let index = self.0.iter().position(|param| param.name == name).expect("a lowering names its own parameters");
+        let index =
+            self.0.iter().position(|param| param.name == name).expect("a lowering names its own parameters");
         T::from_object(g, &self.1[index]).map_err(|error| error.about(name))
     }
 }
@@ -129,12 +130,19 @@ impl Op {
         for param in self.params.iter().skip(args.len()) {
             args.to_mut().push(param.default_object(g)?);
         }
-        let Lower::Pure(lower) = &self.lower else { bail!(InvalidArgument, "{} cannot be called by another op", self.name) };
+        let Lower::Pure(lower) = &self.lower else {
+            bail!(InvalidArgument, "{} cannot be called by another op", self.name)
+        };
         lower(g, &self.params, &args)
     }
 
     /// Lowers a step of a program, with one object for each parameter.
-    pub(crate) fn call_with_storage(&self, g: &mut Builder, storage: &mut dyn Storage, args: &[Object]) -> Result<Object> {
+    pub(crate) fn call_with_storage(
+        &self,
+        g: &mut Builder,
+        storage: &mut dyn Storage,
+        args: &[Object],
+    ) -> Result<Object> {
         match &self.lower {
             Lower::Pure(lower) => lower(g, &self.params, args),
             Lower::Storage(lower) => lower(g, storage, Arguments(&self.params, args)),

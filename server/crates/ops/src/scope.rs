@@ -47,7 +47,12 @@ pub struct Scope<'p> {
 impl<'p> Scope<'p> {
     /// A scope that holds the request's inputs, and none of its steps yet. At the end, only the last step and the
     /// names in `outputs` can be asked for.
-    pub fn new(g: &mut Builder, inputs: &'p [(String, Arg)], steps: &'p [Step], outputs: &'p [String]) -> Result<Self> {
+    pub fn new(
+        g: &mut Builder,
+        inputs: &'p [(String, Arg)],
+        steps: &'p [Step],
+        outputs: &'p [String],
+    ) -> Result<Self> {
         let (variables, last_uses) = (Variables::of(steps), last_uses(steps, outputs));
         let mut scope = Self { names: HashMap::default(), last: Object::None, steps, variables, last_uses };
         for (name, input) in inputs {
@@ -76,8 +81,9 @@ impl<'p> Scope<'p> {
             g.begin_step(index);
             self.last = Object::None;
             let is_variable = self.variables.steps.contains(&index);
-            let object =
-                self.step(g, storage, step).and_then(|object| if is_variable { mark(g, &object) } else { Ok(object) });
+            let object = self
+                .step(g, storage, step)
+                .and_then(|object| if is_variable { mark(g, &object) } else { Ok(object) });
             self.last = object.map_err(|error| Stop { index, error: blame(step, error) })?;
             self.names.insert(&step.id, self.last.clone());
             while let Some((_, name)) = self.last_uses.pop_if(|(at, _)| *at == index) {

@@ -21,7 +21,13 @@ pub trait Accelerator: Display + Send + Sync {
 
     /// Whether it would run `plan` and bring `result_bytes` to the host sooner than this many threads would run it,
     /// or `None` if that is too little work to matter.
-    fn is_faster(&self, plan: &Plan, buffers: &Buffers<'_>, result_bytes: usize, threads: usize) -> Option<bool>;
+    fn is_faster(
+        &self,
+        plan: &Plan,
+        buffers: &Buffers<'_>,
+        result_bytes: usize,
+        threads: usize,
+    ) -> Option<bool>;
 
     /// A queue that charges `memory` for what it brings to the host, and stops when `cancel` says so.
     fn queue(&self, memory: &Memory, cancel: &Cancel) -> Result<Box<dyn Queue>>;

@@ -107,7 +107,8 @@ impl<'p> Buffers<'p> {
         let id = (tensor.layout().is_dense() && tensor.layout().offset == 0).then(|| self.new_id());
         if let Some(id) = id {
             let starts = index.iter().zip(&source.grid().chunk).map(|(at, len)| at * len);
-            let region = Region(starts.zip(tensor.shape()).map(|(start, len)| (start..start + len).into()).collect());
+            let region =
+                Region(starts.zip(tensor.shape()).map(|(start, len)| (start..start + len).into()).collect());
             let contents = Some(tensor.buffer().clone());
             self.entries.insert(id, Entry { node: node.id(), region, bytes: 0, contents });
         }

@@ -9,7 +9,8 @@ use crate::planner::Planner;
 /// For each of `candidates`, whether it takes work of which more than half is done for `results` anyway, or has been
 /// done already. A view takes the work of its source, and is no by-product if it repeats the source's elements.
 pub fn by_products(planner: Planner<'_>, results: &[Value], candidates: &[Value]) -> Result<Vec<bool>> {
-    let roots: Vec<_> = results.iter().filter(|x| x.size() > 0).map(|x| (x, Region::whole(x.shape()))).collect();
+    let roots: Vec<_> =
+        results.iter().filter(|x| x.size() > 0).map(|x| (x, Region::whole(x.shape()))).collect();
     let mut computed = FxHashMap::<usize, usize>::default();
     for (node, size) in (Planner { recomputes: |_, _, _| false, ..planner }).sizes(&roots)? {
         let count = computed.entry(node).or_default();

@@ -23,7 +23,8 @@ pub struct ChunkSet(Vec<(Value, Region)>);
 impl ChunkSet {
     /// What these stages read.
     pub fn of<'p>(stages: impl IntoIterator<Item = &'p Stage>) -> Self {
-        let reads = stages.into_iter().filter(|stage| stage.node.chunked().is_some() && stage.operands.is_empty());
+        let reads =
+            stages.into_iter().filter(|stage| stage.node.chunked().is_some() && stage.operands.is_empty());
         Self::sorted(reads.map(|stage| (stage.node.clone(), stage.region.clone())).collect())
     }
 
@@ -39,7 +40,9 @@ impl ChunkSet {
     }
 
     fn by_array(&self) -> impl Iterator<Item = (&Grid, &[(Value, Region)])> {
-        self.0.chunk_by(|a, b| a.0.id() == b.0.id()).filter_map(|reads| Some((reads[0].0.chunked()?.0.grid(), reads)))
+        self.0
+            .chunk_by(|a, b| a.0.id() == b.0.id())
+            .filter_map(|reads| Some((reads[0].0.chunked()?.0.grid(), reads)))
     }
 
     /// Each array, with the number of its chunks.
@@ -54,7 +57,8 @@ impl ChunkSet {
 
     /// The size of the chunks once they are decoded.
     pub fn decoded_bytes(&self) -> usize {
-        let bytes = self.by_array().map(|(grid, reads)| count(grid, reads).saturating_mul(grid.chunk_bytes()));
+        let bytes =
+            self.by_array().map(|(grid, reads)| count(grid, reads).saturating_mul(grid.chunk_bytes()));
         bytes.fold(0, usize::saturating_add)
     }
 
@@ -72,7 +76,9 @@ impl ChunkSet {
     /// Each chunk's array and index, at least once.
     pub fn chunks(&self) -> impl Iterator<Item = (&Value, Shape)> {
         self.by_array().flat_map(|(grid, reads)| {
-            reads.iter().flat_map(|(node, region)| region.by_chunks(&grid.chunk).map(move |(index, _)| (node, index)))
+            reads
+                .iter()
+                .flat_map(|(node, region)| region.by_chunks(&grid.chunk).map(move |(index, _)| (node, index)))
         })
     }
 }

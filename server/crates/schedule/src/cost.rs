@@ -117,9 +117,9 @@ pub fn of_function(function: Function, argument: DType) -> usize {
         Divide | Sqrt if is_real => 4,
         Absolute | Sign if is_real => 1,
         // These go one element at a time, through the C library.
-        Divide | Sqrt | Absolute | Sign | FloorDivide | Remainder | Power | NextAfter | Exp | Expm1 | Log | Log2
-        | Log10 | Log1p | LogAddExp | Sin | Cos | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh | Tanh | Asinh
-        | Acosh | Atanh | Hypot => 64,
+        Divide | Sqrt | Absolute | Sign | FloorDivide | Remainder | Power | NextAfter | Exp | Expm1 | Log
+        | Log2 | Log10 | Log1p | LogAddExp | Sin | Cos | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh
+        | Tanh | Asinh | Acosh | Atanh | Hypot => 64,
         _ => 1,
     }
 }
@@ -167,8 +167,11 @@ pub fn recomputes_on_cpu(node: &Node, footprint: &Region, count: usize) -> bool 
 
 /// The id of the node whose buffer holds `node`'s elements, and where they lie in it.
 fn source_and_layout(node: &Node) -> (usize, Layout) {
-    let (source, view) =
-        if let Primitive::View(view) = node.primitive() { (&*node.inputs()[0], Some(view)) } else { (node, None) };
+    let (source, view) = if let Primitive::View(view) = node.primitive() {
+        (&*node.inputs()[0], Some(view))
+    } else {
+        (node, None)
+    };
     let whole =
         source.resident().map_or_else(|| Layout::dense(source.shape()), |tensor| tensor.layout().clone());
     (source.id(), view.map(|view| view.over(&whole)).unwrap_or(whole))
@@ -183,8 +186,13 @@ impl Stage {
     /// The bytes that it writes, or that it reads of one operand if those are more.
     pub fn work(&self) -> usize {
         // These kernels only sample their first operand.
-        let sampled = matches!(self.kernel, Kernel::Gather { .. } | Kernel::Compress { .. } | Kernel::Search { .. });
-        self.operands.iter().skip(sampled.into()).map(|operand| operand.bytes()).fold(self.bytes(), usize::max)
+        let sampled =
+            matches!(self.kernel, Kernel::Gather { .. } | Kernel::Compress { .. } | Kernel::Search { .. });
+        self.operands
+            .iter()
+            .skip(sampled.into())
+            .map(|operand| operand.bytes())
+            .fold(self.bytes(), usize::max)
     }
 
     /// About how many times its [`work`](Self::work) passes through the processor.
@@ -228,7 +236,10 @@ impl Stage {
         {
             // Each read of a table that no cache holds waits for memory.
             32
-        } else if matches!(self.kernel, Kernel::Window(Window::Cosine(_)) | Kernel::Gather { .. } | Kernel::Scatter { .. }) {
+        } else if matches!(
+            self.kernel,
+            Kernel::Window(Window::Cosine(_)) | Kernel::Gather { .. } | Kernel::Scatter { .. }
+        ) {
             2
         } else {
             self.passes()
@@ -246,7 +257,8 @@ impl Plan {
     /// cache, and reads faster in longer runs, so it counts for an eighth.
     pub fn peak_work(&self) -> usize {
         let work = |stage: &Stage| {
-            let reduces_memory = matches!(stage.kernel, Kernel::Reduce { .. }) && stage.operands[0].stage().is_none();
+            let reduces_memory =
+                matches!(stage.kernel, Kernel::Reduce { .. }) && stage.operands[0].stage().is_none();
             if reduces_memory { stage.bytes().max(stage.work() / 8) } else { stage.work() }
         };
         self.stages.iter().map(work).max().unwrap_or(0)
@@ -321,8 +333,8 @@ impl Rates {
         let (work, passes) = (stage.work() as f64, stage.passes() as f64);
         let seconds = if matches!(stage.kernel, Kernel::Fused(_) | Kernel::Window(_) | Kernel::MatMul) {
             (work / self.copy).max(work * passes / if has_double { self.double } else { self.single })
-        } else if let Kernel::Reduce { reducer: Reducer::Product, axis, .. } | Kernel::Scan { reducer: Reducer::Product, axis } =
-            stage.kernel
+        } else if let Kernel::Reduce { reducer: Reducer::Product, axis, .. }
+        | Kernel::Scan { reducer: Reducer::Product, axis } = stage.kernel
             && stage.node.dtype().kind() >= Kind::Float
         {
             work / self.copy + FACTOR_SECONDS * stage.operands[0].layout.shape[axis] as f64
@@ -338,7 +350,8 @@ impl Rates {
 }
 
 fn cpu_seconds(stage: &Stage) -> f64 {
-    let reads_cache = matches!(stage.kernel, Kernel::Reduce { .. } | Kernel::Pack) && stage.operands[0].stage().is_some();
+    let reads_cache =
+        matches!(stage.kernel, Kernel::Reduce { .. } | Kernel::Pack) && stage.operands[0].stage().is_some();
     let copies = if reads_cache {
         1.0 / ADDITIONS_PER_COPY
     } else if matches!(stage.kernel, Kernel::Fused(_)) {

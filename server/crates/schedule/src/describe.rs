@@ -32,7 +32,8 @@ pub fn describe(
     values: &[&Value],
     mut each: impl FnMut(usize) -> Result<()>,
 ) -> Result<Vec<Entry>> {
-    let roots: Vec<_> = values.iter().filter(|x| x.size() > 0).map(|&x| (x, Region::whole(x.shape()))).collect();
+    let roots: Vec<_> =
+        values.iter().filter(|x| x.size() > 0).map(|&x| (x, Region::whole(x.shape()))).collect();
     let mut description = Description::default();
     for stage in &planner.plan_all(&roots, |_| false)?.0.stages {
         description.stage(stage);
@@ -91,7 +92,10 @@ impl Description {
             (Kernel::Assemble(_), _) => return self.stages.push(inputs[0]),
             (Kernel::Read, _) => {
                 let name = stage.node.chunked().map_or("", |(_, name)| name);
-                ("read", format!("array {name:?}: {} in {} chunks", stage.region, ChunkSet::of([stage]).count()))
+                (
+                    "read",
+                    format!("array {name:?}: {} in {} chunks", stage.region, ChunkSet::of([stage]).count()),
+                )
             }
             (&Kernel::Iota { start, step }, _) => {
                 let (start, step) = stage.progression(start, step);
@@ -110,7 +114,9 @@ impl Description {
                 ("reduce", format!("{reducer:?} along axis {axis} in blocks of {block}").to_lowercase())
             }
             (Kernel::Band { lower, upper, .. }, _) => ("band", format!("diagonals {lower} to {upper}")),
-            (Kernel::Gather { axis, .. } | Kernel::WindowedGather { axis }, _) => ("gather", format!("axis {axis}")),
+            (Kernel::Gather { axis, .. } | Kernel::WindowedGather { axis }, _) => {
+                ("gather", format!("axis {axis}"))
+            }
             (Kernel::Scatter { axis, add }, _) => {
                 ("scatter", format!("{} along axis {axis}", if *add { "add" } else { "write" }))
             }

@@ -18,7 +18,12 @@ impl fmt::Display for Schedule {
 
 impl fmt::Display for Reads {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} in {}", ByteCount(self.bytes.round() as usize), Count(self.chunks.round() as usize, "chunk"))
+        write!(
+            f,
+            "{} in {}",
+            ByteCount(self.bytes.round() as usize),
+            Count(self.chunks.round() as usize, "chunk")
+        )
     }
 }
 
@@ -26,10 +31,13 @@ impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.action {
             Action::Compute(jobs) => write!(f, "{}", joined(jobs, " together with "))?,
-            Action::OutOfCore(pass) => write!(f, "{}: out of core, from {}", joined(&pass.outputs, " and "), pass.reads)?,
+            Action::OutOfCore(pass) => {
+                write!(f, "{}: out of core, from {}", joined(&pass.outputs, " and "), pass.reads)?
+            }
             Action::Deliver(delivery) => write!(f, "{delivery}")?,
         }
-        let reads_buffers = !matches!(self.action, Action::Deliver(Delivery::Whole { .. } | Delivery::Bytes { .. }));
+        let reads_buffers =
+            !matches!(self.action, Action::Deliver(Delivery::Whole { .. } | Delivery::Bytes { .. }));
         if reads_buffers && !self.reads.is_empty() {
             let mut reads = self.reads.clone();
             reads.sort_unstable();
@@ -60,7 +68,9 @@ impl fmt::Display for Job {
             Method::Overwrite { base, in_place: true, .. } => write!(f, "in place in {base}"),
             Method::Overwrite { base, in_place: false, .. } => write!(f, "in a copy of {base}"),
             Method::CarriedScan { .. } => write!(f, "from carried totals"),
-            Method::WindowedGather { window, .. } => write!(f, "from {window} positions of the table at a time"),
+            Method::WindowedGather { window, .. } => {
+                write!(f, "from {window} positions of the table at a time")
+            }
         }
     }
 }
@@ -80,12 +90,22 @@ impl fmt::Display for Tiles {
 
 impl fmt::Display for Delivery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = |place: &Place| if let Place::Buffer(id) = place { id.to_string() } else { "a source".to_owned() };
+        let place = |place: &Place| {
+            if let Place::Buffer(id) = place { id.to_string() } else { "a source".to_owned() }
+        };
         match self {
             Self::Whole { place: whole } => write!(f, "hand over {}", place(whole)),
-            Self::Bytes { place: from, bytes, .. } => write!(f, "send {} of {}", ByteCount(bytes.len()), place(from)),
+            Self::Bytes { place: from, bytes, .. } => {
+                write!(f, "send {} of {}", ByteCount(bytes.len()), place(from))
+            }
             Self::Slabs { node, slab, .. } => {
-                write!(f, "stream {} {} {} in slabs of ", name(node.primitive()), node.dtype(), Tuple(node.shape()))?;
+                write!(
+                    f,
+                    "stream {} {} {} in slabs of ",
+                    name(node.primitive()),
+                    node.dtype(),
+                    Tuple(node.shape())
+                )?;
                 match slab {
                     Slab::Runs { elements, .. } => write!(f, "{}", ByteCount(elements * node.dtype().size())),
                     Slab::Boxes(shape) => write!(f, "shape {}", Tuple(shape)),
@@ -111,7 +131,9 @@ fn joined(items: &[impl ToString], separator: &str) -> String {
 fn stages(plan: &Plan) -> String {
     let count = Count(plan.stages.len(), "stage");
     match &plan.last().kernel {
-        Kernel::Fused(program) if plan.stages.len() == 1 => format!("{count} of {}", Count(program.len(), "function")),
+        Kernel::Fused(program) if plan.stages.len() == 1 => {
+            format!("{count} of {}", Count(program.len(), "function"))
+        }
         _ => count.to_string(),
     }
 }

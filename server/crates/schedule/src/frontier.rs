@@ -59,9 +59,11 @@ impl<'p> Frontier<'p> {
                 continue;
             }
             let reads = || stage.producers().filter(|&read| self.reads_chunks(read));
-            let is_small = |read: usize| self.is_reducing(read) && self.stages[read].bytes() <= small.min(*room);
+            let is_small =
+                |read: usize| self.is_reducing(read) && self.stages[read].bytes() <= small.min(*room);
             let leads_to_result = reached[at] == Reached::FromTheResult && stage.bytes() <= small;
-            let is_passed = (is_own && at == last) || (leads_to_result && reads().next().is_some() && reads().all(is_small));
+            let is_passed = (is_own && at == last)
+                || (leads_to_result && reads().next().is_some() && reads().all(is_small));
             if !is_passed && is_chosen(stage) {
                 continue;
             }

@@ -27,17 +27,22 @@ pub(crate) fn assign(steps: &mut [Step], buffers: &Buffers<'_>, may_free: impl F
         step.frees = used.filter(|&id| may_free(id) && later.insert(id)).collect();
         step.frees.sort_unstable();
         // A slice that is still being sent would keep all of a large buffer alive beside the next step's.
-        if let Action::Deliver(Delivery::Bytes { place: Place::Buffer(id), batch, copies, .. }) = &mut step.action {
+        if let Action::Deliver(Delivery::Bytes { place: Place::Buffer(id), batch, copies, .. }) =
+            &mut step.action
+        {
             *copies = computes_later && buffers.len_of(*id) > *batch;
         }
-        computes_later |= !matches!(step.action, Action::Deliver(Delivery::Whole { .. } | Delivery::Bytes { .. }));
+        computes_later |=
+            !matches!(step.action, Action::Deliver(Delivery::Whole { .. } | Delivery::Bytes { .. }));
     }
 
     let mut handed_out = FxHashSet::default();
     for step in steps {
         match &mut step.action {
             Action::Deliver(Delivery::Whole { place: Place::Buffer(id) })
-            | Action::Deliver(Delivery::Bytes { place: Place::Buffer(id), copies: false, .. }) => _ = handed_out.insert(*id),
+            | Action::Deliver(Delivery::Bytes { place: Place::Buffer(id), copies: false, .. }) => {
+                _ = handed_out.insert(*id)
+            }
             Action::Compute(jobs) => {
                 if let [Job { method: Method::Overwrite { base, in_place, .. }, .. }] = &mut jobs[..] {
                     *in_place = step.frees.contains(base) && !handed_out.contains(base);
@@ -56,8 +61,11 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
     // The batches of a reply that may still be on their way to the client.
     let mut in_flight = 0;
     // The last step that reads each source which has to be fetched. It is held from the first such step until then.
-    let last_fetches: FxHashMap<usize, usize> =
-        steps.iter().enumerate().flat_map(|(at, step)| step.fetches.iter().map(move |source| (source.id(), at))).collect();
+    let last_fetches: FxHashMap<usize, usize> = steps
+        .iter()
+        .enumerate()
+        .flat_map(|(at, step)| step.fetches.iter().map(move |source| (source.id(), at)))
+        .collect();
     let mut fetched = FxHashSet::default();
     for (at, step) in steps.iter().enumerate() {
         for source in step.fetches.iter().filter(|source| fetched.insert(source.id())) {
@@ -92,12 +100,20 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
                     in_flight_after = sending(size(*id), *batch);
                 }
             }
-            Action::Deliver(Delivery::Slabs { node, slab: Slab::Runs { first, elements, batch, copies }, .. }) => {
-                let (bytes, slab) = (node.bytes() - first * node.dtype().size(), elements * node.dtype().size());
+            Action::Deliver(Delivery::Slabs {
+                node,
+                slab: Slab::Runs { first, elements, batch, copies },
+                ..
+            }) => {
+                let (bytes, slab) =
+                    (node.bytes() - first * node.dtype().size(), elements * node.dtype().size());
                 let (during, after) = match copies {
                     true => (sending(bytes, *batch), sending(bytes, *batch)),
                     // The slab that is being computed is in the step's workspace.
-                    false => (sending(bytes, slab).saturating_sub(Memory::footprint(slab.min(bytes))), sending(bytes, slab)),
+                    false => (
+                        sending(bytes, slab).saturating_sub(Memory::footprint(slab.min(bytes))),
+                        sending(bytes, slab),
+                    ),
                 };
                 in_flight = during.max(in_flight);
                 in_flight_after = after;

@@ -37,7 +37,13 @@ impl Looks {
     /// A look at one element computes one element of each value behind it, and so retains nothing. A program that
     /// does that after each of n steps would take n² time. So once such looks have cost as much as it would to
     /// materialise the values that the program still holds, those are materialised.
-    pub fn schedule(&mut self, cx: Context<'_>, buffers: &Buffers<'_>, limits: Limits, value: &Value) -> Result<Schedule> {
+    pub fn schedule(
+        &mut self,
+        cx: Context<'_>,
+        buffers: &Buffers<'_>,
+        limits: Limits,
+        value: &Value,
+    ) -> Result<Schedule> {
         let uses = Uses::of([value], buffers);
         let make = |roots: &[Root]| Schedule::with(cx, buffers, limits, roots, Existing::Look(&uses));
         let schedule = make(&[Root::whole(value, Sink::Whole)])?;
@@ -50,7 +56,9 @@ impl Looks {
         }
 
         let mut room = cx.device.memory().unwrap_or(limits.memory) / ROOM_DIVISOR;
-        let is_state = |node: &&&Value| uses.wanted.contains(&node.id()) && !node.is_alias() && buffers.whole(node).is_none();
+        let is_state = |node: &&&Value| {
+            uses.wanted.contains(&node.id()) && !node.is_alias() && buffers.whole(node).is_none()
+        };
         let fits = |node: &&&Value| room.checked_sub(node.bytes()).map(|left| room = left).is_some();
         let state = uses.nodes.iter().filter(is_state).filter(fits).map(|node| Root::whole(node, Sink::Held));
         let mut roots: Vec<Root> = state.collect();

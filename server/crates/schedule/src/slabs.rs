@@ -37,7 +37,11 @@ pub fn next_run(node: &Node, position: usize, elements: usize) -> Region {
 /// The position at which the middle one of the runs of up to `elements` starts.
 pub(crate) fn middle(node: &Node, elements: usize) -> usize {
     let first = Region::run(node.shape(), 0, elements);
-    let starts = first.0.iter().zip(node.shape()).map(|(span, &len)| ((len / span.len - 1).div_ceil(2) * span.len, len));
+    let starts = first
+        .0
+        .iter()
+        .zip(node.shape())
+        .map(|(span, &len)| ((len / span.len - 1).div_ceil(2) * span.len, len));
     starts.fold(0, |position, (start, len)| position * len + start)
 }
 

@@ -25,7 +25,11 @@ pub struct Template {
 
 impl Template {
     /// The template of `tiles`, if the program of the first and the plan of the `last` agree.
-    pub(crate) fn new(tiles: RangeInclusive<usize>, program: Program, last: &Plan) -> Result<Self, Box<Program>> {
+    pub(crate) fn new(
+        tiles: RangeInclusive<usize>,
+        program: Program,
+        last: &Plan,
+    ) -> Result<Self, Box<Program>> {
         match moves(&program.plan, last, (tiles.end() - tiles.start()) as isize) {
             Some(moves) => Ok(Self { tiles, work: program.plan.total_work(), program, moves }),
             None => Err(Box::new(program)),
@@ -49,10 +53,13 @@ impl Template {
 
 /// The moves from tile to tile, if `last` is `first` moved evenly over `distance` tiles.
 fn moves(first: &Plan, last: &Plan, distance: isize) -> Option<Vec<isize>> {
-    if first.branches.is_none() || first.branches != last.branches || first.stages.len() != last.stages.len() {
+    if first.branches.is_none() || first.branches != last.branches || first.stages.len() != last.stages.len()
+    {
         return None;
     }
-    let each = |from: usize, to: usize| Some(to as isize - from as isize).filter(|all| all % distance == 0).map(|all| all / distance);
+    let each = |from: usize, to: usize| {
+        Some(to as isize - from as isize).filter(|all| all % distance == 0).map(|all| all / distance)
+    };
     let mut moves = Vec::new();
     for (a, b) in first.stages.iter().zip(&last.stages) {
         if a.node.id() != b.node.id() || a.kernel != b.kernel || a.operands.len() != b.operands.len() {
@@ -66,7 +73,9 @@ fn moves(first: &Plan, last: &Plan, distance: isize) -> Option<Vec<isize>> {
             return None;
         }
         for (a, b) in a.operands.iter().zip(&b.operands) {
-            let is_alike = a.place == b.place && a.layout.shape == b.layout.shape && a.layout.strides == b.layout.strides;
+            let is_alike = a.place == b.place
+                && a.layout.shape == b.layout.shape
+                && a.layout.strides == b.layout.strides;
             // An earlier stage moves with its readers, so they must stay where they are within it.
             let stays_inside = a.stage().is_none() || a.layout.offset == b.layout.offset;
             moves.push(each(a.layout.offset, b.layout.offset).filter(|_| is_alike && stays_inside)?);
@@ -77,7 +86,8 @@ fn moves(first: &Plan, last: &Plan, distance: isize) -> Option<Vec<isize>> {
 
 /// A reshape is copied as partial rows around whole ones. Those keep their shapes only if it moves by whole rows.
 fn keeps_its_rows(stage: &Stage, moves: &[isize]) -> bool {
-    let (&Primitive::Merge { axis, count }, Kernel::Assemble(_)) = (stage.node.primitive(), &stage.kernel) else {
+    let (&Primitive::Merge { axis, count }, Kernel::Assemble(_)) = (stage.node.primitive(), &stage.kernel)
+    else {
         return true;
     };
     let row: usize = stage.node.inputs()[0].shape()[axis + 1..axis + count].iter().product();

@@ -106,7 +106,9 @@ fn schedule(schedule: &Schedule) -> Vec<String> {
     lines.extend(schedule.refusal.as_ref().map(|why| format!("  a run would be refused: {}", harmless(why))));
     lines.extend(schedule.peak_bytes.map(|bytes| format!("peak memory: {}", size(bytes))));
     let reads = schedule.read_bytes.zip(schedule.read_chunks.filter(|&chunks| chunks > 0));
-    lines.extend(reads.map(|(bytes, chunks)| format!("read from storage: {} in {chunks} chunks", size(bytes))));
+    lines.extend(
+        reads.map(|(bytes, chunks)| format!("read from storage: {} in {chunks} chunks", size(bytes))),
+    );
     lines
 }
 

@@ -1,8 +1,8 @@
 //! Turns a program of scalar functions into calls of loops: chooses the loops, and gives their results registers.
 
-use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::map::{COMPOUNDS, MapFn};
 use arrayd_kernels::pattern::{MAX_ARRAYS, Pattern};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::{Result, error};
 use smallvec::SmallVec;
 
@@ -87,7 +87,13 @@ pub(super) fn compile(
             }
         }
         locations[index] = Argument { index: register, in_register: true, width };
-        calls.push(Call { run: choice.run, args, width, register, cost: arrayd_schedule::cost::of_function(function, dtype) });
+        calls.push(Call {
+            run: choice.run,
+            args,
+            width,
+            register,
+            cost: arrayd_schedule::cost::of_function(function, dtype),
+        });
     }
     Ok(calls)
 }

@@ -1,8 +1,8 @@
 //! A program of scalar functions, compiled for operands of known shapes and strides.
 
-use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::{Writer, map};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::Result;
 use smallvec::SmallVec;
 

@@ -1,7 +1,7 @@
 //! Finds in a program the expressions that have loops of their own.
 
-use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::pattern::{MAX_ARRAYS, Pattern};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::DType;
 use smallvec::SmallVec;
 

@@ -5,10 +5,10 @@
 //! same. If the program ends in an expression that the reduction has [compound loops](arrayd_kernels::reduce::Compound)
 //! for, those apply that expression, and only what comes before it goes through the buffer.
 
-use arrayd_graph::{Order};
-use arrayd_schedule::{Instruction, Slot};
+use arrayd_graph::Order;
 use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::reduce::{Loops, Rows, RunTotal, SHORTEST_PIECE, Terms};
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::{Layout, Result};
 
 use super::blocks::{Blocks, line_aligned};

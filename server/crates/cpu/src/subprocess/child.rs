@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 
-use arrayd_graph::{Factor};
+use arrayd_graph::Factor;
 use arrayd_memory::Memory;
 use arrayd_routines::fourier::Transform;
 use arrayd_tensor::{Error, Result, error};

@@ -7,7 +7,7 @@
 //!
 //! Both are the same program on the same machine, so numbers are native words.
 
-use arrayd_graph::{Factor};
+use arrayd_graph::Factor;
 use arrayd_routines::fourier::Transform;
 use arrayd_tensor::{Code, Error};
 

@@ -11,8 +11,8 @@ use arrayd_graph::{Region, Value};
 use arrayd_memory::Memory;
 use arrayd_schedule::cost::{INLINE, STREAMING_STORES, TILE};
 use arrayd_schedule::{
-    Action, BufferId, Buffers, Context, Delivery, Job, Limits, Method, Output, Place, Plan, Program, Queue, Root,
-    Schedule, Sink, Step, Target,
+    Action, BufferId, Buffers, Context, Delivery, Job, Limits, Method, Output, Place, Plan, Program, Queue,
+    Root, Schedule, Sink, Step, Target,
 };
 use arrayd_tensor::{Buffer, BufferMut, Cancel, Result, Tensor, bail, error};
 use parking_lot::Mutex;
@@ -53,20 +53,42 @@ impl<'a> Runner<'a> {
     }
 
     /// Computes `region` of `node` as a part, by a schedule of its own. On a GPU, the buffer may be deferred.
-    pub fn part(self, node: &Value, region: &Region, limits: Limits, buffers: &Buffers<'_>) -> Result<Tensor> {
+    pub fn part(
+        self,
+        node: &Value,
+        region: &Region,
+        limits: Limits,
+        buffers: &Buffers<'_>,
+    ) -> Result<Tensor> {
         let root = Root { node: node.clone(), region: region.clone(), sink: Sink::Whole };
         let buffer = self.parts(&[root], limits, buffers, &mut [])?;
-        Tensor::dense(node.dtype(), &region.shape(), buffer.ok_or_else(|| error!(Internal, "a part was not delivered"))?)
+        Tensor::dense(
+            node.dtype(),
+            &region.shape(),
+            buffer.ok_or_else(|| error!(Internal, "a part was not delivered"))?,
+        )
     }
 
     /// The same, in the host's memory.
-    fn fetched_part(self, node: &Value, region: &Region, limits: Limits, buffers: &Buffers<'_>) -> Result<Tensor> {
+    fn fetched_part(
+        self,
+        node: &Value,
+        region: &Region,
+        limits: Limits,
+        buffers: &Buffers<'_>,
+    ) -> Result<Tensor> {
         let part = self.part(node, region, limits, buffers)?;
         part.buffer().fetch_for(&self.env.memory).map(|()| part)
     }
 
     /// Computes `roots` by a schedule of their own, into `outs`. Returns the buffer of one that is delivered whole.
-    fn parts(self, roots: &[Root], limits: Limits, parent: &Buffers<'_>, outs: &mut [&mut [u8]]) -> Result<Option<Buffer>> {
+    fn parts(
+        self,
+        roots: &[Root],
+        limits: Limits,
+        parent: &Buffers<'_>,
+        outs: &mut [&mut [u8]],
+    ) -> Result<Option<Buffer>> {
         let schedule = Schedule::of_part(self.context(), parent, limits, roots)?;
         let (mut buffers, mut delivered) = (Buffers::over(parent), None);
         schedule.install(&mut buffers);
@@ -88,7 +110,9 @@ impl<'a> Runner<'a> {
             Action::Compute(jobs) => self.compute(jobs, buffers, outs)?,
             Action::OutOfCore(pass) => {
                 let outputs: Vec<_> = pass.outputs.iter().collect();
-                self.fill(&outputs, buffers, outs, |outs, buffers| self.on_host().out_of_core(pass, buffers, outs))?;
+                self.fill(&outputs, buffers, outs, |outs, buffers| {
+                    self.on_host().out_of_core(pass, buffers, outs)
+                })?;
             }
             Action::Deliver(_) => {}
         }
@@ -104,7 +128,9 @@ impl<'a> Runner<'a> {
         callers: &mut [&mut [u8]],
         compute: impl FnOnce(&mut [&mut [u8]], &Buffers<'_>) -> Result<()>,
     ) -> Result<()> {
-        let allocate = |output: &&Output| output.target.buffer().map(|_| self.env.memory.alloc(output.bytes())).transpose();
+        let allocate = |output: &&Output| {
+            output.target.buffer().map(|_| self.env.memory.alloc(output.bytes())).transpose()
+        };
         let mut new = outputs.iter().map(allocate).collect::<Result<Vec<Option<BufferMut>>>>()?;
         let mut outs: Vec<&mut [u8]> = (outputs.iter().zip(&mut new))
             .map(|(output, new)| match (output.target, new) {
@@ -134,13 +160,17 @@ impl<'a> Runner<'a> {
         }
         let outputs: Vec<_> = jobs.iter().map(|job| &job.output).collect();
         self.fill(&outputs, buffers, callers, |outs, buffers| match (method, self.gpu) {
-            (Method::Whole { .. } | Method::Tiles(_), Some(gpu)) => self.through_gpu(gpu, &jobs[0], buffers, outs[0]),
+            (Method::Whole { .. } | Method::Tiles(_), Some(gpu)) => {
+                self.through_gpu(gpu, &jobs[0], buffers, outs[0])
+            }
             (Method::Whole { program, threads }, None) => {
                 let mode = if *threads > 1 { Mode::Parallel } else { self.mode(output) };
                 self.run_whole(program, mode, *work, buffers, outs[0])
             }
             (Method::Tiles(_), None) => self.tiles(jobs, buffers, outs),
-            (&Method::CarriedScan { axis, block, limits }, _) => self.carried_scan(output, axis, block, limits, buffers, outs[0]),
+            (&Method::CarriedScan { axis, block, limits }, _) => {
+                self.carried_scan(output, axis, block, limits, buffers, outs[0])
+            }
             (&Method::WindowedGather { axis, window, limits }, _) => {
                 self.windowed_gather(output, axis, window, limits, buffers, outs[0])
             }
@@ -162,7 +192,14 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs a program once on the CPU. Unless it is little `work`, it waits for its turn at the pool.
-    fn run_whole(self, program: &Program, mode: Mode, work: usize, buffers: &Buffers<'_>, out: &mut [u8]) -> Result<()> {
+    fn run_whole(
+        self,
+        program: &Program,
+        mode: Mode,
+        work: usize,
+        buffers: &Buffers<'_>,
+        out: &mut [u8],
+    ) -> Result<()> {
         self.env.usage.work.fetch_add(work, Relaxed);
         let mut run = || {
             let scratch = Scratch::with_capacity(&self.env.memory, program.scratch)?;
@@ -180,7 +217,10 @@ impl<'a> Runner<'a> {
     #[allow(unsafe_code)]
     fn take_or_copy(self, base: BufferId, in_place: bool, buffers: &mut Buffers<'_>) -> Result<BufferMut> {
         let old = if in_place { buffers.remove(base) } else { buffers.contents(base).cloned() };
-        let old = match old.ok_or_else(|| error!(Internal, "a buffer was written after it was freed"))?.into_mut() {
+        let old = match old
+            .ok_or_else(|| error!(Internal, "a buffer was written after it was freed"))?
+            .into_mut()
+        {
             Ok(own) => return Ok(own),
             Err(shared) => shared,
         };
@@ -210,5 +250,8 @@ fn insert(buffers: &mut Buffers<'_>, output: &Output, buffer: Option<Buffer>) {
 
 /// The buffer at a place that a delivery names.
 pub(crate) fn contents(place: &Place, buffers: &Buffers<'_>) -> Result<Buffer> {
-    place.buffer(buffers).cloned().ok_or_else(|| error!(Internal, "a result was freed before it was delivered"))
+    place
+        .buffer(buffers)
+        .cloned()
+        .ok_or_else(|| error!(Internal, "a result was freed before it was delivered"))
 }

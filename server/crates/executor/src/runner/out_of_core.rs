@@ -54,8 +54,17 @@ struct Pass<'a, 'o> {
 
 impl Runner<'_> {
     /// Computes the outputs of `step` into `outs`.
-    pub(super) fn out_of_core(self, step: &OutOfCore, buffers: &Buffers<'_>, outs: &mut [&mut [u8]]) -> Result<()> {
-        let parts = step.outputs.iter().enumerate().map(|(number, output)| Part::whole(number, &output.node, &output.region));
+    pub(super) fn out_of_core(
+        self,
+        step: &OutOfCore,
+        buffers: &Buffers<'_>,
+        outs: &mut [&mut [u8]],
+    ) -> Result<()> {
+        let parts = step
+            .outputs
+            .iter()
+            .enumerate()
+            .map(|(number, output)| Part::whole(number, &output.node, &output.region));
         let task = Task::new(parts.collect());
         let all = task.chunks(self.context().planner(buffers))?;
         let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
@@ -83,17 +92,30 @@ impl Pass<'_, '_> {
         let mut todo = vec![Todo::Decide(task)];
         while let Some(next) = todo.pop() {
             match next {
-                Todo::Decide(task) => match task.decide(self.room(), self.runner.context().planner(&self.buffers))? {
+                Todo::Decide(task) => match task
+                    .decide(self.room(), self.runner.context().planner(&self.buffers))?
+                {
                     Decision::Run(task, chunks) => self.enqueue(task, &chunks)?,
-                    Decision::Split([(first, _), (second, _)]) => todo.extend([Todo::Decide(second), Todo::Decide(first)]),
+                    Decision::Split([(first, _), (second, _)]) => {
+                        todo.extend([Todo::Decide(second), Todo::Decide(first)])
+                    }
                     Decision::Materialise { first, mut along, after } => {
                         let start = self.intermediates.len();
                         for (node, region) in first {
-                            along.parts.push(Part::whole(self.outs.len() + self.intermediates.len(), &node, &region));
+                            along.parts.push(Part::whole(
+                                self.outs.len() + self.intermediates.len(),
+                                &node,
+                                &region,
+                            ));
                             let out = self.runner.env.memory.alloc(region.size() * node.dtype().size())?;
                             self.intermediates.push(Intermediate { node, region, out: Some(out), id: None });
                         }
-                        todo.extend([Todo::Free(start), Todo::Decide(after), Todo::Publish(start), Todo::Decide(along)]);
+                        todo.extend([
+                            Todo::Free(start),
+                            Todo::Decide(after),
+                            Todo::Publish(start),
+                            Todo::Decide(along),
+                        ]);
                     }
                 },
                 Todo::Publish(start) => {
@@ -105,7 +127,10 @@ impl Pass<'_, '_> {
                 }
                 Todo::Free(start) => {
                     self.drain()?;
-                    self.intermediates.drain(start..).filter_map(|done| done.id).for_each(|id| _ = self.buffers.remove(id));
+                    self.intermediates
+                        .drain(start..)
+                        .filter_map(|done| done.id)
+                        .for_each(|id| _ = self.buffers.remove(id));
                 }
             }
         }
@@ -113,7 +138,10 @@ impl Pass<'_, '_> {
     }
 
     fn room(&self) -> Room {
-        let held = self.intermediates.iter().map(|each| Memory::footprint(each.region.size() * each.node.dtype().size()));
+        let held = self
+            .intermediates
+            .iter()
+            .map(|each| Memory::footprint(each.region.size() * each.node.dtype().size()));
         Room::new(self.step.room.saturating_sub(held.sum()), self.step.limits.threads)
     }
 
@@ -123,12 +151,14 @@ impl Pass<'_, '_> {
         // A task with no chunks counts for something, so that the queue stays short.
         let bytes = set.bytes().max(self.step.read_ahead / 64).max(1);
         while !self.waiting.is_empty()
-            && self.waiting.iter().map(|task| task.bytes).fold(bytes, usize::saturating_add) > self.step.read_ahead
+            && self.waiting.iter().map(|task| task.bytes).fold(bytes, usize::saturating_add)
+                > self.step.read_ahead
         {
             self.run_oldest()?;
         }
         self.previous.clear();
-        new.iter().try_for_each(|chunk| chunk.read_ahead(&self.runner.env.memory, &self.runner.env.cancel))?;
+        new.iter()
+            .try_for_each(|chunk| chunk.read_ahead(&self.runner.env.memory, &self.runner.env.cancel))?;
         self.waiting.push_back(Waiting { parts: task.parts, chunks, bytes });
         Ok(())
     }
@@ -146,10 +176,22 @@ impl Pass<'_, '_> {
         let (env, mut buffers) = (self.runner.env, Buffers::over(&self.buffers));
         for chunk in &self.previous {
             // This thread waits for storage, so that no worker has to.
-            buffers.insert_chunk(&chunk.node, chunk.index.clone(), chunk.get(&env.memory, &env.cancel)?.clone());
+            buffers.insert_chunk(
+                &chunk.node,
+                chunk.index.clone(),
+                chunk.get(&env.memory, &env.cancel)?.clone(),
+            );
         }
-        let own = self.step.outputs.iter().map(|output| &output.region).zip(self.outs.iter_mut().map(|out| &mut **out));
-        let others = self.intermediates.iter_mut().map(|each| (&each.region, each.out.as_deref_mut().unwrap_or_default()));
+        let own = self
+            .step
+            .outputs
+            .iter()
+            .map(|output| &output.region)
+            .zip(self.outs.iter_mut().map(|out| &mut **out));
+        let others = self
+            .intermediates
+            .iter_mut()
+            .map(|each| (&each.region, each.out.as_deref_mut().unwrap_or_default()));
         let mut outputs: Vec<(&Region, &mut [u8])> = own.chain(others).collect();
         let mut rounds: Vec<_> = parts.into_iter().map(Part::rounds).collect();
         loop {
@@ -180,7 +222,8 @@ fn run_round(
         let (node, region) = part.lowered();
         let (place, width) = (View::of(&part.target()).within(whole), node.dtype().size());
         // A part that is not contiguous in its output is computed apart, and copied there.
-        let mut apart = (!place.is_dense()).then(|| runner.env.memory.alloc(place.size() * width)).transpose()?;
+        let mut apart =
+            (!place.is_dense()).then(|| runner.env.memory.alloc(place.size() * width)).transpose()?;
         if let Some(apart) = apart.as_mut().filter(|_| part.resumes()) {
             copy::strided(level, Stores::CACHED, width, out, &place, apart, &Layout::dense(&place.shape));
         }

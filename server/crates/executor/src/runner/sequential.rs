@@ -46,7 +46,9 @@ impl Runner<'_> {
         limits: Limits,
         buffers: &Buffers<'_>,
     ) -> Result<(Tensor, Tensor)> {
-        let &Primitive::Scan { reducer, axis } = node.primitive() else { bail!(Internal, "only a scan has totals") };
+        let &Primitive::Scan { reducer, axis } = node.primitive() else {
+            bail!(Internal, "only a scan has totals")
+        };
         let mut input = node.derive_source(self.fetched_part(&node.inputs()[0], region, limits, buffers)?);
         let (len, lead) = (region.0[axis].len, usize::from(totals.is_some()));
         let mut shape = region.shape();
@@ -58,8 +60,15 @@ impl Runner<'_> {
         let scan = node.derive(Primitive::Scan { reducer, axis }, &[&input], shape);
         // The step has set memory aside for this block, which must not be cut again.
         let all = Region::whole(scan.shape());
-        let scanned = self.on_host().part(&scan, &all, Limits { memory: usize::MAX / 4, ..limits }, buffers)?;
-        let rows = |range| Tensor::strided(node.dtype(), all.part(axis, range).over(scanned.layout()), scanned.buffer().clone());
+        let scanned =
+            self.on_host().part(&scan, &all, Limits { memory: usize::MAX / 4, ..limits }, buffers)?;
+        let rows = |range| {
+            Tensor::strided(
+                node.dtype(),
+                all.part(axis, range).over(scanned.layout()),
+                scanned.buffer().clone(),
+            )
+        };
 
         let last = rows(lead + len - 1..lead + len)?;
         let bytes = last.size() * node.dtype().size();
@@ -73,7 +82,15 @@ impl Runner<'_> {
 
     fn copy(self, x: &Tensor, out: &mut [u8]) {
         let level = self.env.pool.level();
-        copy::strided(level, Stores::CACHED, x.dtype().size(), x.buffer(), x.layout(), out, &Layout::dense(x.shape()));
+        copy::strided(
+            level,
+            Stores::CACHED,
+            x.dtype().size(),
+            x.buffer(),
+            x.layout(),
+            out,
+            &Layout::dense(x.shape()),
+        );
     }
 
     /// Computes a region of a gather by going through its table in order, at most `window` positions at a time, and
@@ -92,7 +109,8 @@ impl Runner<'_> {
         // Each index's position in the table and its place in the output, in the table's order.
         let mut sorted = self.env.memory.alloc(count * size_of::<[usize; 2]>())?;
         let sorted = bytemuck::cast_slice_mut::<u8, [usize; 2]>(&mut sorted);
-        let indices = self.fetched_part(&node.inputs()[1], &Region([region.0[axis]][..].into()), limits, buffers)?;
+        let indices =
+            self.fetched_part(&node.inputs()[1], &Region([region.0[axis]][..].into()), limits, buffers)?;
         for (place, &index) in bytemuck::cast_slice::<u8, i64>(indices.buffer()).iter().enumerate() {
             sorted[place] = [(if index < 0 { index + len } else { index }).clamp(0, len - 1) as usize, place];
         }
@@ -104,13 +122,18 @@ impl Runner<'_> {
         let longest_gap = TABLE_RATIO / (region.size() / count) + 1;
         let mut rest = &sorted[..];
         while let Some(&[first, _]) = rest.first() {
-            let is_apart = |pair: &[[usize; 2]]| pair[1][0] - first >= window || pair[1][0] - pair[0][0] > longest_gap;
-            let (near, later) = rest.split_at(rest.windows(2).position(is_apart).map_or(rest.len(), |at| at + 1));
+            let is_apart =
+                |pair: &[[usize; 2]]| pair[1][0] - first >= window || pair[1][0] - pair[0][0] > longest_gap;
+            let (near, later) =
+                rest.split_at(rest.windows(2).position(is_apart).map_or(rest.len(), |at| at + 1));
             let span = Span::between(first, near[near.len() - 1][0], 1);
             let part = self.fetched_part(table, &region.with(axis, span), limits, buffers)?;
-            for (rows, out) in part.buffer().chunks_exact(span.len * row_bytes).zip(out.chunks_exact_mut(count * row_bytes)) {
+            for (rows, out) in
+                part.buffer().chunks_exact(span.len * row_bytes).zip(out.chunks_exact_mut(count * row_bytes))
+            {
                 for &[position, place] in near {
-                    out[place * row_bytes..][..row_bytes].copy_from_slice(&rows[(position - first) * row_bytes..][..row_bytes]);
+                    out[place * row_bytes..][..row_bytes]
+                        .copy_from_slice(&rows[(position - first) * row_bytes..][..row_bytes]);
                 }
             }
             rest = later;

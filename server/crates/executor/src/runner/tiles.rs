@@ -39,12 +39,19 @@ impl Runner<'_> {
     pub(super) fn tiles(self, jobs: &[Job], buffers: &Buffers<'_>, outs: &mut [&mut [u8]]) -> Result<()> {
         let mut all = Vec::new();
         for (Job { output, method, .. }, out) in jobs.iter().zip(outs) {
-            let Method::Tiles(tiles) = method else { bail!(Internal, "a job without tiles was run with others") };
+            let Method::Tiles(tiles) = method else {
+                bail!(Internal, "a job without tiles was run with others")
+            };
             all.push(Tiled { output, tiles, mode: self.mode(output), out: Slices::new(out) });
         }
         let Tiles { count, threads, are_parts, .. } = *all[0].tiles;
         let capacity = all.iter().map(|job| job.tiles.scratch).max().unwrap_or(0);
-        let state = || Ok(State { scratch: Scratch::with_capacity(&self.env.memory, capacity)?, plans: vec![None; all.len()] });
+        let state = || {
+            Ok(State {
+                scratch: Scratch::with_capacity(&self.env.memory, capacity)?,
+                plans: vec![None; all.len()],
+            })
+        };
         let work = |State { scratch, plans }: &mut State<'_>, number: usize| {
             all.iter().zip(plans).try_for_each(|(job, plan)| {
                 let (region, bytes) = tile(job.output, job.tiles, number);
@@ -89,7 +96,8 @@ impl Runner<'_> {
     ) -> Result<()> {
         let cpu = &self.env.cpu;
         let plan = self.context().planner(buffers).plan(&job.output.node, region)?;
-        let (work, has_chunks) = (plan.peak_work(), job.tiles.limits.chunks_are_read || plan.reads().next().is_none());
+        let (work, has_chunks) =
+            (plan.peak_work(), job.tiles.limits.chunks_are_read || plan.reads().next().is_none());
         if !has_chunks || plan.stages.iter().any(|stage| stage.is_sequential()) {
             return self.as_part(job, region, buffers, out);
         }
@@ -118,12 +126,20 @@ impl Runner<'_> {
             return self.run_on_gpu(gpu, &program.plan, buffers);
         }
         let (result, dtype) = (gpu.begin(job.output.bytes())?, job.output.node.dtype());
-        self.gpu_tiles(gpu, job, buffers, |part, bytes| gpu.write(&result, bytes.start / dtype.size(), part, dtype))?;
+        self.gpu_tiles(gpu, job, buffers, |part, bytes| {
+            gpu.write(&result, bytes.start / dtype.size(), part, dtype)
+        })?;
         gpu.end(result)
     }
 
     /// Computes a job on the GPU, and brings each tile to the host.
-    pub(super) fn through_gpu(self, gpu: &dyn Queue, job: &Job, buffers: &Buffers<'_>, out: &mut [u8]) -> Result<()> {
+    pub(super) fn through_gpu(
+        self,
+        gpu: &dyn Queue,
+        job: &Job,
+        buffers: &Buffers<'_>,
+        out: &mut [u8],
+    ) -> Result<()> {
         self.gpu_tiles(gpu, job, buffers, |part, bytes| gpu.read(part, 0, &mut out[bytes]))
     }
 
@@ -136,7 +152,9 @@ impl Runner<'_> {
         mut each: impl FnMut(&Buffer, std::ops::Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let tiles = match method {
-            Method::Whole { program, .. } => return each(&self.run_on_gpu(gpu, &program.plan, buffers)?, 0..output.bytes()),
+            Method::Whole { program, .. } => {
+                return each(&self.run_on_gpu(gpu, &program.plan, buffers)?, 0..output.bytes());
+            }
             Method::Tiles(tiles) => tiles,
             Method::Overwrite { .. } | Method::CarriedScan { .. } | Method::WindowedGather { .. } => {
                 bail!(Internal, "the GPU got a job that is the host's")

@@ -1,6 +1,6 @@
 //! Matrix products: in tiles through a workgroup's memory, or as a plain sum where a side is short.
 
-use arrayd_graph::{Function};
+use arrayd_graph::Function;
 use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::{Kind, Layout, Result};
 

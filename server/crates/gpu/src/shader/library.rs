@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use arrayd_graph::{Function};
+use arrayd_graph::Function;
 use arrayd_tensor::DType;
 
 pub(crate) static LIBRARY: LazyLock<Library> = LazyLock::new(|| {

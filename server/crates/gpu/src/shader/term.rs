@@ -1,7 +1,7 @@
 //! Terms: elements that a kernel computes as it reads them, so that they never pass through memory.
 
 use arrayd_graph::{Function, Span, Window};
-use arrayd_schedule::{Instruction};
+use arrayd_schedule::Instruction;
 use arrayd_tensor::{DType, Layout};
 
 use super::LIBRARY;

@@ -1,8 +1,8 @@
 //! Writes a term as WGSL: for one element, or for a quad, whose loads are wide where they can be.
 
 use arrayd_graph::{Function, Span, Window};
-use arrayd_schedule::{Instruction, Slot};
 use arrayd_kernels::window::scaled_bessel;
+use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::{DType, Layout};
 
 use super::places::{is_aligned, quad_stride};

@@ -44,7 +44,8 @@ impl Builder<'_> {
         let mut start = 0;
         loop {
             let least_end = start + len / MOST_DIAGONAL_BLOCKS;
-            let ends = [rows, rows + 1].into_iter().filter_map(|axis| Some(x.boundaries(axis)?.end(least_end)));
+            let ends =
+                [rows, rows + 1].into_iter().filter_map(|axis| Some(x.boundaries(axis)?.end(least_end)));
             let end = ends.fold(len, usize::min);
             let block = self.slice(x, rows, start..end)?;
             let block = self.slice(&block, rows + 1, start..end)?;
@@ -122,7 +123,8 @@ impl Builder<'_> {
         let is_total = x.shape.iter().zip(axes).all(|(&len, &reduced)| reduced || len == 1);
         let x = if is_total { unmerged(x) } else { x };
         // Where the usual order fits with ease it is kept, and with it the bits of an array in memory.
-        let fits = x.chunk_row_size().saturating_mul(x.dtype.size().max(8)) <= self.options.most_chunk_row_bytes;
+        let fits =
+            x.chunk_row_size().saturating_mul(x.dtype.size().max(8)) <= self.options.most_chunk_row_bytes;
         if !x.is_tiled() || fits || (reducer == Reducer::Product && x.dtype.kind() >= Kind::Float) {
             return Ok(None);
         }
@@ -151,7 +153,11 @@ impl Builder<'_> {
         axis: usize,
     ) -> Result<Option<Value>> {
         let can_read = || indices.resident.is_some() || indices.bytes() <= self.host.room() / 4;
-        if !(x.reads_chunks() && self.reads_data() && (1..=MOST_INDICES).contains(&indices.size()) && can_read()) {
+        if !(x.reads_chunks()
+            && self.reads_data()
+            && (1..=MOST_INDICES).contains(&indices.size())
+            && can_read())
+        {
             return Ok(None);
         }
         let (given, len) = (self.evaluate(indices)?, x.shape[axis] as i64);

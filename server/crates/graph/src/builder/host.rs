@@ -41,7 +41,8 @@ impl Handles {
 
     /// Those nodes. One that has lost its last handle is not looked at again, so the calls take linear time in all.
     pub fn held(&mut self) -> Vec<Value> {
-        let held: Vec<Value> = self.0.iter().filter_map(WeakValue::upgrade).filter(|x| x.handles() > 1).collect();
+        let held: Vec<Value> =
+            self.0.iter().filter_map(WeakValue::upgrade).filter(|x| x.handles() > 1).collect();
         self.0 = held.iter().map(Value::downgrade).collect();
         held
     }

@@ -111,8 +111,11 @@ impl Builder<'_> {
         if byte_size(x.dtype, &shape)? == 0 {
             return self.empty(x.dtype, &shape);
         }
-        let (x, view) =
-            if let Primitive::View(inner) = &x.primitive { (&x.inputs[0], view.through(inner)) } else { (x, view) };
+        let (x, view) = if let Primitive::View(inner) = &x.primitive {
+            (&x.inputs[0], view.through(inner))
+        } else {
+            (x, view)
+        };
         if shape == x.shape && view == View::identity(&shape) {
             return Ok(x.clone());
         }

@@ -31,7 +31,8 @@ pub(super) fn chunk_grid(node: &Node) -> Option<ChunkGrid> {
         &Primitive::Merge { axis, count } if at == axis => {
             let end = axis + count;
             let outer = (axis..end).find(|&outer| first.shape[outer] > 1)?;
-            let mut merged = first.boundaries(outer)?.stretched(first.shape[outer + 1..end].iter().product())?;
+            let mut merged =
+                first.boundaries(outer)?.stretched(first.shape[outer + 1..end].iter().product())?;
             merged.is_partial |= (outer + 1..end).any(|inner| first.has_boundary(inner));
             Some(merged)
         }
@@ -105,7 +106,8 @@ impl Node {
     ///
     /// For shape (1000, 600) in chunks of (10, 50), that is 10 × 600. It is 0 if chunks span whole rows.
     pub(crate) fn chunk_row_size(&self) -> usize {
-        let outer = self.chunk_grid.as_ref().and_then(|_| (0..self.rank()).find(|&axis| self.chunk_len(axis) > 1));
+        let outer =
+            self.chunk_grid.as_ref().and_then(|_| (0..self.rank()).find(|&axis| self.chunk_len(axis) > 1));
         let outer = outer.filter(|outer| (outer + 1..self.rank()).any(|axis| self.has_boundary(axis)));
         outer.map_or(0, |outer| self.shape[outer + 1..].iter().product::<usize>() * self.chunk_len(outer))
     }

@@ -160,7 +160,8 @@ impl Node {
     /// The source that a resident node shows, and where that came from.
     pub fn source(&self) -> Option<(&Node, &Origin)> {
         self.resident.as_ref()?;
-        let source = std::iter::successors(Some(self), |node| node.inputs.first().map(Deref::deref)).last()?;
+        let source =
+            std::iter::successors(Some(self), |node| node.inputs.first().map(Deref::deref)).last()?;
         if let Primitive::Source(origin) = &source.primitive { Some((source, origin)) } else { None }
     }
 }

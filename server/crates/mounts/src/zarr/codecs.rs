@@ -111,7 +111,8 @@ impl Codecs {
             // A stage's input and output, and a copy if that output proves short enough for the heap.
             Some(_) => buffer.saturating_mul(2).saturating_add(BLOCK_UNIT),
         };
-        let scratch = if self.bytes_codecs.contains(&BytesCodec::Blosc) { blosc::scratch_bytes(most) } else { 0 };
+        let scratch =
+            if self.bytes_codecs.contains(&BytesCodec::Blosc) { blosc::scratch_bytes(most) } else { 0 };
         buffers.saturating_add(scratch)
     }
 

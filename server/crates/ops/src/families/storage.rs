@@ -67,7 +67,11 @@ fn is_undecoded(storage: &mut dyn Storage, x: &Node) -> Result<bool> {
     let (mut waiting, mut seen) = (vec![x], HashSet::new());
     while let Some(node) = waiting.pop() {
         let primitive = node.primitive();
-        let inputs = if let Primitive::View(_) | Primitive::Merge { .. } | Primitive::Concat { .. } | Primitive::Update(_) = primitive {
+        let inputs = if let Primitive::View(_)
+        | Primitive::Merge { .. }
+        | Primitive::Concat { .. }
+        | Primitive::Update(_) = primitive
+        {
             node.inputs()
         } else if let Primitive::Gather { .. } | Primitive::Compress { .. } = primitive {
             &node.inputs()[..1]
@@ -122,7 +126,9 @@ fn keep(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
     }
     let (ttl, by_products) = (Some(lifetime(ttl)?), g.host().by_products(&results, &tensors)?);
     let mut kept = g.memory().alloc(names.len())?;
-    for (((name, value), is_worth_it), kept) in names.iter().zip(tensors).zip(by_products).zip(kept.iter_mut()) {
+    for (((name, value), is_worth_it), kept) in
+        names.iter().zip(tensors).zip(by_products).zip(kept.iter_mut())
+    {
         g.account(2 * name.len())?;
         let save =
             Save { name: name.to_string(), value, ttl, if_version: None, zarr: ZarrOptions::default() };
@@ -156,7 +162,10 @@ fn load(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
                 source.check_packing()?;
             }
             let stored = g.chunked(source, name)?;
-            packing.filter(|_| decode).map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing)).map(Into::into)
+            packing
+                .filter(|_| decode)
+                .map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))
+                .map(Into::into)
         }
     }
 }

@@ -62,14 +62,19 @@ impl Part {
         axes.filter(|&axis| self.region.0[axis].len > 1).map(|axis| {
             let span = self.region.0[axis];
             let middle = span.at(span.len / 2);
-            let edges = self.node.boundaries(axis).into_iter().flat_map(|known| [known.start(middle), known.end(middle)]);
+            let edges = self
+                .node
+                .boundaries(axis)
+                .into_iter()
+                .flat_map(|known| [known.start(middle), known.end(middle)]);
             let edges = edges.map(|edge| span.count_below(edge)).filter(|at| (1..span.len).contains(at));
             self.cut(axis, edges.min_by_key(|at| at.abs_diff(span.len / 2)).unwrap_or(span.len / 2))
         })
     }
 
     fn cut(&self, axis: usize, at: usize) -> [Self; 2] {
-        [0..at, at..self.region.0[axis].len].map(|part| Self { region: self.region.part(axis, part), ..self.clone() })
+        [0..at, at..self.region.0[axis].len]
+            .map(|part| Self { region: self.region.part(axis, part), ..self.clone() })
     }
 
     /// The part in rounds, each of which either [resumes](Self::resumes) one block of a reduction or begins its own.
@@ -89,14 +94,19 @@ impl Part {
         let Reduction { axis, block, .. } = self.reduction?;
         let Span { start, len, .. } = self.region.0[axis];
         let row_bytes = self.region.size() / len * self.node.dtype().size();
-        let boundaries = self.node.boundaries(axis).filter(|known| known.chunk_len().saturating_mul(row_bytes) >= LARGE_STEP);
-        let ends = [self.resumes().then(|| block - start % block), boundaries.map(|known| known.end(start) - start)];
+        let boundaries = self
+            .node
+            .boundaries(axis)
+            .filter(|known| known.chunk_len().saturating_mul(row_bytes) >= LARGE_STEP);
+        let ends =
+            [self.resumes().then(|| block - start % block), boundaries.map(|known| known.end(start) - start)];
         ends.into_iter().flatten().min().filter(|&rows| rows < len)
     }
 
     /// Whether it goes on from totals that earlier rows have left in its [`target`](Self::target).
     pub fn resumes(&self) -> bool {
-        self.reduction.is_some_and(|Reduction { axis, block, .. }| !self.region.0[axis].start.is_multiple_of(block))
+        self.reduction
+            .is_some_and(|Reduction { axis, block, .. }| !self.region.0[axis].start.is_multiple_of(block))
     }
 
     /// The part of its output's region that it writes.
@@ -112,9 +122,11 @@ impl Part {
         let Some(Reduction { reducer, axis, block }) = self.reduction else {
             return (self.node.clone(), self.region.clone());
         };
-        let rows = self.node.derive(Primitive::View(View::of(&self.region)), &[&self.node], self.region.shape());
+        let rows =
+            self.node.derive(Primitive::View(View::of(&self.region)), &[&self.node], self.region.shape());
         let order = if self.resumes() { Order::Resumed } else { Order::InTurn };
-        let totals = rows.derive(Primitive::Reduce { reducer, axis, block, order }, &[&rows], self.target().shape());
+        let totals =
+            rows.derive(Primitive::Reduce { reducer, axis, block, order }, &[&rows], self.target().shape());
         let region = Region::whole(totals.shape());
         (totals, region)
     }

@@ -144,17 +144,27 @@ impl Task {
         }
     }
 
-    fn split(&self, Cut { parts: [first, second], bytes }: Cut, shares_chunks: bool, passes: f64) -> Decision {
-        let task = |parts| Self { parts, shares_chunks: self.shares_chunks || shares_chunks, passes: self.passes * passes };
+    fn split(
+        &self,
+        Cut { parts: [first, second], bytes }: Cut,
+        shares_chunks: bool,
+        passes: f64,
+    ) -> Decision {
+        let task = |parts| Self {
+            parts,
+            shares_chunks: self.shares_chunks || shares_chunks,
+            passes: self.passes * passes,
+        };
         Decision::Split([(task(first), bytes[0]), (task(second), bytes[1])])
     }
 
     /// The ways to halve the task, given the chunks of `each` part.
     fn cuts(&self, each: &[ChunkSet], planner: Planner<'_>) -> impl Iterator<Item = Result<Cut>> {
         let largest = (0..each.len()).min_by_key(|&at| Reverse(each[at].bytes()));
-        let together = largest.filter(|_| each.len() <= MOST_CUT_TOGETHER).into_iter().flat_map(move |largest| {
-            self.parts[largest].halves().map(move |halves| self.cut_like(largest, halves, each, planner))
-        });
+        let together =
+            largest.filter(|_| each.len() <= MOST_CUT_TOGETHER).into_iter().flat_map(move |largest| {
+                self.parts[largest].halves().map(move |halves| self.cut_like(largest, halves, each, planner))
+            });
         (each.len() > 1).then(|| Ok(self.apart(each))).into_iter().chain(together)
     }
 
@@ -168,7 +178,13 @@ impl Task {
     }
 
     /// The `halves` of the part at index `cut`, with each other part halved or placed so as to add the fewest chunks.
-    fn cut_like(&self, cut: usize, halves: [Part; 2], each: &[ChunkSet], planner: Planner<'_>) -> Result<Cut> {
+    fn cut_like(
+        &self,
+        cut: usize,
+        halves: [Part; 2],
+        each: &[ChunkSet],
+        planner: Planner<'_>,
+    ) -> Result<Cut> {
         let mut chunks = [halves[0].chunks(planner)?, halves[1].chunks(planner)?];
         let mut parts = halves.map(|half| vec![half]);
         for (at, part) in self.parts.iter().enumerate().filter(|(at, _)| *at != cut) {
@@ -205,16 +221,23 @@ impl Task {
             let plan = part.plan(planner)?;
             let frontier = Frontier::new(&plan);
             let is_chosen = |stage: &Stage| {
-                first.iter().any(|(node, region)| node.id() == stage.node.id() && region.covers(&stage.region))
+                first
+                    .iter()
+                    .any(|(node, region)| node.id() == stage.node.id() && region.covers(&stage.region))
             };
             let wanted = |at| !only_reducing || frontier.is_reducing(at);
             let chosen = frontier.choose(part.is(plan.last()), small, &mut room, is_chosen, wanted);
             first.extend(chosen.into_iter().map(|stage| (stage.node.clone(), stage.region.clone())));
-            let waits = plan.stages.iter().any(|stage| first.iter().any(|(node, _)| node.id() == stage.node.id()));
+            let waits =
+                plan.stages.iter().any(|stage| first.iter().any(|(node, _)| node.id() == stage.node.id()));
             if waits { &mut after } else { &mut along }.push(part.clone());
         }
         let task = |parts| Self { parts, ..*self };
-        Ok((!first.is_empty()).then(|| Decision::Materialise { first, along: task(along), after: task(after) }))
+        Ok((!first.is_empty()).then(|| Decision::Materialise {
+            first,
+            along: task(along),
+            after: task(after),
+        }))
     }
 }
 
@@ -223,11 +246,15 @@ pub(crate) fn refusal(plan: &Plan, room: usize) -> Error {
     let reason = plan.stages.iter().rev().filter(|stage| stage.node.reads_chunks()).find_map(|stage| {
         let is_large = || stage.operands[0].layout.size() > room / 64;
         match &stage.kernel {
-            Kernel::Routine { routine, .. } => Some(format!("a {} needs its lines or matrices whole", routine.name())),
+            Kernel::Routine { routine, .. } => {
+                Some(format!("a {} needs its lines or matrices whole", routine.name()))
+            }
             Kernel::Scan { .. } => Some("a running total needs its lines whole".into()),
             Kernel::MatMul => Some("a matrix product needs its rows and columns whole".into()),
             Kernel::Scatter { .. } => is_large().then(|| "a write by index needs its target whole".into()),
-            Kernel::Gather { .. } | Kernel::Search { .. } => is_large().then(|| "a look-up needs its table whole".into()),
+            Kernel::Gather { .. } | Kernel::Search { .. } => {
+                is_large().then(|| "a look-up needs its table whole".into())
+            }
             Kernel::Assemble(_)
             | Kernel::Read
             | Kernel::Iota { .. }
@@ -243,7 +270,8 @@ pub(crate) fn refusal(plan: &Plan, room: usize) -> Error {
             | Kernel::Nonzero { .. } => None,
         }
     });
-    let reason = reason.unwrap_or_else(|| "its elements are needed in an order that runs across the chunks".into());
+    let reason =
+        reason.unwrap_or_else(|| "its elements are needed in an order that runs across the chunks".into());
     let chunks = ChunkSet::of(plan.reads());
     let name = chunks.arrays().max_by_key(|(_, count)| *count).and_then(|(node, _)| node.chunked());
     error!(

@@ -103,7 +103,8 @@ impl<'g> Walk<'g, '_> {
         let mut operands: Vec<Operand> = Vec::with_capacity(reads.len());
         // Backwards, because a gather's indices say how much of a lazy table it needs.
         for (operand, (input, mut view)) in reads.into_iter().enumerate().rev() {
-            if let (Kernel::Gather { axis, len, first }, [indices], None) = (&mut kernel, &operands[..], input.resident())
+            if let (Kernel::Gather { axis, len, first }, [indices], None) =
+                (&mut kernel, &operands[..], input.resident())
                 && !self.is_materialised(input, &view)
             {
                 self.plan.branches = None;
@@ -155,7 +156,11 @@ impl<'g> Walk<'g, '_> {
         let mut joins = 0;
         loop {
             if let Some(tensor) = node.resident() {
-                return Operand { place: Place::Source(node.clone()), dtype, layout: view.over(tensor.layout()) };
+                return Operand {
+                    place: Place::Source(node.clone()),
+                    dtype,
+                    layout: view.over(tensor.layout()),
+                };
             }
             let footprint = view.footprint();
             if let Some((id, region)) = self.find(node, &footprint) {
@@ -171,7 +176,8 @@ impl<'g> Walk<'g, '_> {
             if let Primitive::View(inner) = node.primitive() {
                 let (input, through) = (&node.inputs()[0], view.through(inner));
                 let is_copied_out = input.is_overwritten() && node.size() <= input.size() / SMALL_VIEW;
-                let is_direct = !is_sparse(input, &through, self.buffers) || self.find(input, &through.footprint()).is_some();
+                let is_direct = !is_sparse(input, &through, self.buffers)
+                    || self.find(input, &through.footprint()).is_some();
                 if is_direct && !is_copied_out {
                     (node, view) = (input, through);
                     continue;
@@ -202,7 +208,9 @@ impl<'g> Walk<'g, '_> {
             branches.extend([part(region.0[*axis].start), part(region.0[*axis].last())]);
         } else if let Primitive::Update(written) = node.primitive() {
             for (span, written) in region.0.iter().zip(&written.0) {
-                let side = |position: usize| usize::from(position >= written.start) + usize::from(position > written.last());
+                let side = |position: usize| {
+                    usize::from(position >= written.start) + usize::from(position > written.last())
+                };
                 branches.extend([(node.id(), side(span.start)), (node.id(), side(span.last()))]);
             }
             if written.0.iter().chain(&region.0).any(|span| span.step > 1) {

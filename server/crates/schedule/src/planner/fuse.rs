@@ -10,7 +10,11 @@ const MAX_PROGRAM: usize = 256;
 ///
 /// The first `roots` of them are results, and their new indices are returned too. A map for which `stays` is true
 /// remains a stage of its own.
-pub(super) fn fuse(mut stages: Vec<Stage>, roots: usize, stays: impl Fn(&Stage) -> bool) -> (Vec<Stage>, Vec<usize>) {
+pub(super) fn fuse(
+    mut stages: Vec<Stage>,
+    roots: usize,
+    stays: impl Fn(&Stage) -> bool,
+) -> (Vec<Stage>, Vec<usize>) {
     let stands_for = skip_copies(&mut stages);
     let hosts = hosts(&stages, &stands_for, roots, stays);
 

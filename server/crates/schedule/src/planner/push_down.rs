@@ -170,8 +170,8 @@ fn scattered_rows(input: &Node, view: &View, buffers: &Buffers<'_>) -> Option<us
     const ROW_COST: usize = 2048;
     let moving = || view.axes.iter().enumerate().filter(|(_, axis)| axis.step != 0);
     let is_split = |source| moving().filter(|(_, axis)| axis.source == source).count() > 1;
-    let candidates =
-        moving().filter(|(_, axis)| is_split(axis.source) || gapless_axis(input, buffers) == Some(axis.source));
+    let candidates = moving()
+        .filter(|(_, axis)| is_split(axis.source) || gapless_axis(input, buffers) == Some(axis.source));
     let (at, axis) = candidates.max_by_key(|(_, axis)| axis.step.unsigned_abs())?;
     let size = |view: &View| widen(input, view.footprint(), buffers).size();
     let mut row = view.clone();
@@ -252,10 +252,12 @@ fn update<'g>(node: &'g Value, region: &Region, written: &Region) -> (Kernel, Re
         let has_no_gaps = overlap.0.iter().zip(&region.0).all(|(a, b)| a.len == 1 || a.step == b.step);
         has_no_gaps && overlap.size() > region.size() / 2
     };
-    let kept = overlap.as_ref().filter(is_most).map_or_else(|| vec![region.clone()], |inner| around(inner, region));
+    let kept =
+        overlap.as_ref().filter(is_most).map_or_else(|| vec![region.clone()], |inner| around(inner, region));
     let kept = kept.iter().map(|part| (part, (old, View::of(part))));
     let replaced = overlap.iter().map(|part| (part, (new, View::of(&part.indices_in(written)))));
-    let (targets, reads) = kept.chain(replaced).map(|(part, read)| (View::of(part).within(region), read)).unzip();
+    let (targets, reads) =
+        kept.chain(replaced).map(|(part, read)| (View::of(part).within(region), read)).unzip();
     (Kernel::Assemble(targets), reads)
 }
 
@@ -276,7 +278,8 @@ pub(crate) fn positions<'a>(
     len: usize,
     buffers: &'a Buffers<'_>,
 ) -> Option<impl ExactSizeIterator<Item = usize> + Clone + 'a> {
-    let (all, layout) = (bytemuck::cast_slice::<u8, i64>(indices.place.buffer(buffers)?.resident()?), &indices.layout);
+    let (all, layout) =
+        (bytemuck::cast_slice::<u8, i64>(indices.place.buffer(buffers)?.resident()?), &indices.layout);
     Some((0..layout.size()).map(move |at| {
         let index = all[layout.offset.wrapping_add_signed(at as isize * layout.strides[0])];
         (if index < 0 { index + len as i64 } else { index }).clamp(0, len as i64 - 1) as usize
@@ -285,7 +288,11 @@ pub(crate) fn positions<'a>(
 
 /// The range of `positions` in a `table`, unless they spread over more than half of its `len`. Then the whole axis
 /// is the better request, since the next tile will want it too. That does not hold for a table in storage.
-pub(super) fn narrow_extent(positions: impl Iterator<Item = usize>, table: &Node, len: usize) -> Option<Span> {
+pub(super) fn narrow_extent(
+    positions: impl Iterator<Item = usize>,
+    table: &Node,
+    len: usize,
+) -> Option<Span> {
     let (mut first, mut last) = (usize::MAX, 0);
     for position in positions {
         (first, last) = (first.min(position), last.max(position));

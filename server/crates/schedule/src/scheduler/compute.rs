@@ -46,7 +46,12 @@ impl Offered {
 
 impl Scheduler<'_> {
     /// Adds the steps that compute `region` of `node` into a new buffer. `plan` is its plan, if that is known.
-    pub(super) fn materialise(&mut self, node: &Value, region: &Region, plan: Option<Plan>) -> Result<BufferId> {
+    pub(super) fn materialise(
+        &mut self,
+        node: &Value,
+        region: &Region,
+        plan: Option<Plan>,
+    ) -> Result<BufferId> {
         let output = self.compute(node, region, None, plan)?;
         output.target.buffer().ok_or_else(|| error!(Internal, "a materialised region has no buffer"))
     }
@@ -88,12 +93,15 @@ impl Scheduler<'_> {
             if let Some(next) = self.new_elements(&plan, base, offered) {
                 return Ok(next);
             }
-            if plan.stages.len() == 1 && plan.last().operands[1..].iter().all(|x| x.buffer_id() != Some(base)) {
+            if plan.stages.len() == 1 && plan.last().operands[1..].iter().all(|x| x.buffer_id() != Some(base))
+            {
                 return self.add_overwrite(plan, base);
             }
         }
 
-        let Some(tile) = device.tile(&plan, &self.buffers) else { return self.add_whole(plan, caller, 1, offered) };
+        let Some(tile) = device.tile(&plan, &self.buffers) else {
+            return self.add_whole(plan, caller, 1, offered);
+        };
         device.prepare_cut(&plan, &self.buffers)?;
         let threads = if plan.total_work() <= INLINE { 1 } else { self.limits.threads };
         let Some(axis) = plan.last().cut_axis(tile) else {
@@ -112,7 +120,8 @@ impl Scheduler<'_> {
         // Without room, a stage that needs whole lines is refused rather than repeated without end.
         let is_affordable = |stage: &Stage| stage.bytes() <= self.room() || stage.unit_bytes().is_some();
         let mut earlier = plan.stages[..plan.stages.len() - 1].iter().rev();
-        let repeated = earlier.find(|stage| stage.work() > tile && is_repeated(stage) && is_affordable(stage));
+        let repeated =
+            earlier.find(|stage| stage.work() > tile && is_repeated(stage) && is_affordable(stage));
         if let Some(next) = offered.offer(repeated) {
             self.can_economise = true;
             return Ok(next);
@@ -137,7 +146,12 @@ impl Scheduler<'_> {
         let computed = offered.offer(last.producers().map(|read| &plan.stages[read]));
         computed.or_else(|| {
             // As in `x[:5] = x[3:8]`.
-            let (_, view) = last.operands.iter().zip(last.node.inputs()).skip(1).find(|(x, _)| x.buffer_id() == Some(base))?;
+            let (_, view) = last
+                .operands
+                .iter()
+                .zip(last.node.inputs())
+                .skip(1)
+                .find(|(x, _)| x.buffer_id() == Some(base))?;
             let stage = Stage { node: view.clone(), region: Region::whole(view.shape()), ..last.clone() };
             offered.offer([&stage]).filter(|_| view.bytes() <= last.bytes() / 2)
         })
@@ -145,14 +159,29 @@ impl Scheduler<'_> {
 
     fn add_overwrite(&mut self, plan: Plan, base: BufferId) -> Result<Next> {
         let (output, reads) = (self.output(&plan, None, true)?, self.buffers_read(&plan)?);
-        let written = plan.last().operands[1..].iter().map(|operand| operand.bytes()).fold(STAGE, usize::saturating_add);
+        let written = plan.last().operands[1..]
+            .iter()
+            .map(|operand| operand.bytes())
+            .fold(STAGE, usize::saturating_add);
         let program = self.cx.device.compile(plan, 1)?;
         let workspace = program.host_bytes();
-        self.add_job(&output, Method::Overwrite { program, base, in_place: false }, written, reads, workspace);
+        self.add_job(
+            &output,
+            Method::Overwrite { program, base, in_place: false },
+            written,
+            reads,
+            workspace,
+        );
         Ok(Next::Done(output))
     }
 
-    fn add_whole(&mut self, plan: Plan, caller: Option<usize>, threads: usize, offered: &Offered) -> Result<Next> {
+    fn add_whole(
+        &mut self,
+        plan: Plan,
+        caller: Option<usize>,
+        threads: usize,
+        offered: &Offered,
+    ) -> Result<Next> {
         // A GPU gets the chunks that it needs from the host.
         if let Some(next) = offered.offer(plan.reads()).filter(|_| self.must_read(&plan)) {
             return Ok(next);
@@ -166,7 +195,14 @@ impl Scheduler<'_> {
     }
 
     /// Adds a job as a step of its own, or to the last step if that has the same tiles and both are reductions.
-    pub(super) fn add_job(&mut self, output: &Output, method: Method, work: usize, mut reads: Vec<BufferId>, workspace: usize) {
+    pub(super) fn add_job(
+        &mut self,
+        output: &Output,
+        method: Method,
+        work: usize,
+        mut reads: Vec<BufferId>,
+        workspace: usize,
+    ) {
         self.declare(output);
         self.work = self.work.saturating_add(work);
         let job = Job { output: output.clone(), method, work };
@@ -175,7 +211,9 @@ impl Scheduler<'_> {
             && jobs.len() < MOST_TOGETHER
             && self.fetches.is_empty()
             && self.cx.device.memory().is_none()
-            && jobs.iter().all(|other| go_together(other, &job) && other.output.target.buffer().is_none_or(|id| !reads.contains(&id)))
+            && jobs.iter().all(|other| {
+                go_together(other, &job) && other.output.target.buffer().is_none_or(|id| !reads.contains(&id))
+            })
         {
             jobs.push(job);
             step.reads.append(&mut reads);

@@ -101,7 +101,12 @@ struct Scheduler<'a> {
 
 impl Schedule {
     /// The schedule of a request's results, which may free or write over any of `buffers`.
-    pub fn of_results(cx: Context<'_>, buffers: &Buffers<'_>, limits: Limits, roots: &[Root]) -> Result<Self> {
+    pub fn of_results(
+        cx: Context<'_>,
+        buffers: &Buffers<'_>,
+        limits: Limits,
+        roots: &[Root],
+    ) -> Result<Self> {
         let roots: Vec<Root> = roots.iter().flat_map(split_join).collect();
         Self::with(cx, buffers, limits, &roots, Existing::Consumed)
     }
@@ -150,8 +155,10 @@ impl Schedule {
 /// The large parts of a streamed join, as results of their own. What only one part needs is then freed before the
 /// next is computed.
 fn split_join(root: &Root) -> Vec<Root> {
-    let beneath = std::iter::successors(Some(&root.node), |node| node.reshaped()).last().unwrap_or(&root.node);
-    if let (&Sink::Runs { first: 0, batch }, Primitive::Concat { axis, ends }) = (&root.sink, beneath.primitive())
+    let beneath =
+        std::iter::successors(Some(&root.node), |node| node.reshaped()).last().unwrap_or(&root.node);
+    if let (&Sink::Runs { first: 0, batch }, Primitive::Concat { axis, ends }) =
+        (&root.sink, beneath.primitive())
         && beneath.shape()[..*axis].iter().all(|&len| len == 1)
         && beneath.bytes() > batch.max(ends.len().saturating_mul(batch / 16))
         && !beneath.reads_chunks()
@@ -173,7 +180,8 @@ impl Scheduler<'_> {
 
     /// The bytes that a buffer may take if it only saves time.
     fn room(&self) -> usize {
-        self.cx.device.memory().map_or(self.limits.memory / ROOM_DIVISOR, |own| own / (ROOM_DIVISOR + 1)) / self.economy
+        self.cx.device.memory().map_or(self.limits.memory / ROOM_DIVISOR, |own| own / (ROOM_DIVISOR + 1))
+            / self.economy
     }
 
     /// Whether `plan` reads chunks that have yet to be read, on a device that can go through them itself.
@@ -188,7 +196,10 @@ impl Scheduler<'_> {
     /// The limits for the parts of a step that reads the buffers `reads`, and itself holds `bytes`.
     fn spare(&self, reads: &[BufferId], bytes: usize) -> Limits {
         let is_on_host = self.cx.device.memory().is_none();
-        let own = reads.iter().filter(|&&id| is_on_host && self.buffers.owns(id)).map(|&id| self.buffers.len_of(id));
+        let own = reads
+            .iter()
+            .filter(|&&id| is_on_host && self.buffers.owns(id))
+            .map(|&id| self.buffers.len_of(id));
         let fetched = self.fetches.iter().map(|source| (source.id(), source.len())).collect::<FxHashSet<_>>();
         let own = own.chain(fetched.into_iter().map(|(_, len)| len));
         let held = own.fold(bytes.saturating_add(self.overhead), usize::saturating_add);
@@ -204,7 +215,8 @@ impl Scheduler<'_> {
     fn note_read(&mut self, place: &Place) {
         let is_ours = self.cx.device.memory().is_none() && !matches!(self.existing, Existing::Shared);
         if let (Place::Source(_), true) = (place, is_ours) {
-            self.fetches.extend(place.buffer(&self.buffers).filter(|source| source.resident().is_none()).cloned());
+            self.fetches
+                .extend(place.buffer(&self.buffers).filter(|source| source.resident().is_none()).cloned());
         }
     }
 
@@ -212,7 +224,8 @@ impl Scheduler<'_> {
     fn buffers_read(&mut self, plan: &Plan) -> Result<Vec<BufferId>> {
         plan.operands().for_each(|operand| self.note_read(&operand.place));
         let mut ids: Vec<BufferId> = plan.operands().filter_map(|operand| operand.buffer_id()).collect();
-        for stage in plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. })) {
+        for stage in plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }))
+        {
             let table = &stage.node.inputs()[0];
             let plan = self.plan(table, &Region::whole(table.shape()))?;
             ids.extend(self.buffers_read(&plan)?);
@@ -243,7 +256,8 @@ impl Scheduler<'_> {
         let lazy: Vec<usize> = (0..roots.len()).filter(|&at| roots[at].node.resident().is_none()).collect();
         let regions: Vec<_> = lazy.iter().map(|&at| (&roots[at].node, roots[at].region.clone())).collect();
         let (plan, stages) = loop {
-            let (plan, stages) = self.planner().plan_all(&regions, |stage| wanted.contains(&stage.node.id()))?;
+            let (plan, stages) =
+                self.planner().plan_all(&regions, |stage| wanted.contains(&stage.node.id()))?;
             if !self.mark_sequential(&plan) {
                 break (plan, stages);
             }
@@ -252,7 +266,8 @@ impl Scheduler<'_> {
         self.chunk_bytes = ChunkSet::of(plan.reads()).bytes();
         let mut choices = Vec::new();
         if plan.stages.len() > 1 {
-            let uses: Vec<_> = stages.iter().zip(&lazy).map(|(&stage, &at)| (stage, roots[at].use_())).collect();
+            let uses: Vec<_> =
+                stages.iter().zip(&lazy).map(|(&stage, &at)| (stage, roots[at].use_())).collect();
             let policy = Policy {
                 tile: self.cx.device.tile(&plan, &self.buffers).unwrap_or(usize::MAX),
                 room: self.room(),
@@ -261,7 +276,8 @@ impl Scheduler<'_> {
                 wanted,
             };
             choices = select(&plan, &uses, policy);
-            self.can_economise |= choices.iter().any(|choice| !stages.contains(&choice.stage) || lazy.len() > 1);
+            self.can_economise |=
+                choices.iter().any(|choice| !stages.contains(&choice.stage) || lazy.len() > 1);
         }
         // Most requests are one result and nothing else, whose plan this is.
         if let ([root], [0]) = (roots, &lazy[..])
@@ -271,10 +287,12 @@ impl Scheduler<'_> {
             return self.deliver(root, Some(plan));
         }
 
-        let passes = choices.chunk_by(|a, b| a.reads_chunks && b.reads_chunks && (a.root, a.pass) == (b.root, b.pass));
+        let passes =
+            choices.chunk_by(|a, b| a.reads_chunks && b.reads_chunks && (a.root, a.pass) == (b.root, b.pass));
         let region = |stage: usize| (plan.stages[stage].node.clone(), plan.stages[stage].region.clone());
-        let passes: Vec<(usize, Vec<_>)> =
-            passes.map(|pass| (lazy[pass[0].root], pass.iter().map(|choice| region(choice.stage)).collect())).collect();
+        let passes: Vec<(usize, Vec<_>)> = passes
+            .map(|pass| (lazy[pass[0].root], pass.iter().map(|choice| region(choice.stage)).collect()))
+            .collect();
         drop(plan);
         let mut passes = passes.into_iter().peekable();
         for (number, root) in roots.iter().enumerate() {
@@ -294,7 +312,9 @@ impl Scheduler<'_> {
         let plan = plan.map_or_else(|| self.plan(node, region), Ok)?;
         let len = |place: &Place| match place {
             Place::Buffer(id) => self.buffers.len_of(*id),
-            Place::Source(_) | Place::Stage(_) => place.buffer(&self.buffers).map_or(0, |buffer| buffer.len()),
+            Place::Source(_) | Place::Stage(_) => {
+                place.buffer(&self.buffers).map_or(0, |buffer| buffer.len())
+            }
         };
         match plan.in_memory() {
             Some((place, bytes)) if bytes == (0..len(place)) => Ok(place.clone()),
@@ -306,7 +326,9 @@ impl Scheduler<'_> {
     fn deliver(&mut self, root: &Root, plan: Option<Plan>) -> Result<()> {
         let Root { node, region, sink } = root;
         match *sink {
-            Sink::Whole if node.size() == 0 => self.hand_over(Delivery::Whole { place: Place::Source(node.clone()) }, 0),
+            Sink::Whole if node.size() == 0 => {
+                self.hand_over(Delivery::Whole { place: Place::Source(node.clone()) }, 0)
+            }
             Sink::Whole => {
                 let place = self.place(node, region, plan)?;
                 if matches!(self.existing, Existing::Consumed) && self.cx.device.memory().is_some() {
@@ -354,7 +376,15 @@ impl Scheduler<'_> {
             return Err(self.too_large(peak));
         }
         let Self { reads, work, chunk_bytes, .. } = *self;
-        Ok(Schedule { steps, peak, reads, work, chunk_bytes, ids: buffers.ids(), sequential: buffers.marks() })
+        Ok(Schedule {
+            steps,
+            peak,
+            reads,
+            work,
+            chunk_bytes,
+            ids: buffers.ids(),
+            sequential: buffers.marks(),
+        })
     }
 
     /// Says which buffers outlive a look: its result, and those that the rest of the program may read, as far as there
@@ -362,7 +392,9 @@ impl Scheduler<'_> {
     fn retained<'s>(&'s self, uses: &Uses<'_>, steps: &[Step]) -> impl Fn(BufferId) -> bool + use<'s> {
         let buffers: &'s Buffers<'s> = &self.buffers;
         let mut retained = FxHashSet::default();
-        if let Some(Step { action: Action::Deliver(Delivery::Whole { place: Place::Buffer(id) }), .. }) = steps.last() {
+        if let Some(Step { action: Action::Deliver(Delivery::Whole { place: Place::Buffer(id) }), .. }) =
+            steps.last()
+        {
             let node = buffers.holds(*id).map_or(0, |(node, _)| node);
             retained.extend((buffers.count_for(node) <= MOST_PARTS_RETAINED).then_some(*id));
         }
@@ -376,20 +408,25 @@ impl Scheduler<'_> {
         });
         let visited: FxHashSet<usize> = uses.nodes.iter().map(|node| node.id()).collect();
         move |id| {
-            let may_be_needed = |(node, _): (usize, &Region)| needed.contains(&node) || !visited.contains(&node);
+            let may_be_needed =
+                |(node, _): (usize, &Region)| needed.contains(&node) || !visited.contains(&node);
             retained.contains(&id) || (!buffers.owns(id) && buffers.holds(id).is_some_and(may_be_needed))
         }
     }
 
     fn too_large(&self, bytes: usize) -> Error {
         let (needed, room) = (ByteCount(bytes), ByteCount(self.limits.memory));
-        error!(TooLarge, "{needed} are needed at once, and the memory limit leaves room for {room} (--memory)")
+        error!(
+            TooLarge,
+            "{needed} are needed at once, and the memory limit leaves room for {room} (--memory)"
+        )
     }
 
     /// The output of a step that computes the last stage of `plan`, for the caller's slice with this number if any.
     fn output(&mut self, plan: &Plan, caller: Option<usize>, is_on_host: bool) -> Result<Output> {
         let (last, bytes) = (plan.last(), plan.last().bytes());
-        let fits_device = !is_on_host && self.cx.device.memory().is_some_and(|own| bytes <= own / ROOM_DIVISOR);
+        let fits_device =
+            !is_on_host && self.cx.device.memory().is_some_and(|own| bytes <= own / ROOM_DIVISOR);
         let target = match caller {
             Some(number) => Target::Caller(number),
             None if fits_device => Target::Device(self.buffers.new_id()),

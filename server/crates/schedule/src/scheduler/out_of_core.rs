@@ -70,21 +70,31 @@ impl Scheduler<'_> {
             most_chunks: 0,
             most_workspace: 0,
         };
-        let parts = outputs.iter().enumerate().map(|(number, output)| Part::whole(number, &output.node, &output.region));
+        let parts = outputs
+            .iter()
+            .enumerate()
+            .map(|(number, output)| Part::whole(number, &output.node, &output.region));
         let chunks_read = survey.visit(Task::new(parts.collect()), &self.buffers)?;
 
         // One task runs while the chunks of the next ones keep every reader busy.
         let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
-        let readers = sources().try_fold(1, |most, (source, _)| source.threads().map(|threads| threads.count().max(most)))?;
+        let readers = sources()
+            .try_fold(1, |most, (source, _)| source.threads().map(|threads| threads.count().max(most)))?;
         let task = survey.most_chunks.max(Room::new(room, spare.threads).window.min(all.bytes()));
         let wanted = task.saturating_mul(2).saturating_add(all.one_of_each().saturating_mul(2 * readers));
         let read_ahead = wanted.min(room / 4).max(task).min(all.bytes());
         // Each reader holds a chunk's stored bytes while it decodes them, and so does the thread that waits for it.
-        let at_once = (readers + 1).min(read_ahead.div_ceil(all.one_of_each().max(1)) * sources().count()).min(all.count());
-        let decoding = sources().map(|(source, _)| source.read_bytes()).max().unwrap_or(0).saturating_mul(at_once);
+        let at_once = (readers + 1)
+            .min(read_ahead.div_ceil(all.one_of_each().max(1)) * sources().count())
+            .min(all.count());
+        let decoding =
+            sources().map(|(source, _)| source.read_bytes()).max().unwrap_or(0).saturating_mul(at_once);
         let retained = sources().map(|(source, count)| source.retained_bytes(count));
         let held = retained.chain([survey.most_held, read_ahead, decoding]).fold(0, usize::saturating_add);
-        let limits = Limits { memory: spare.memory.saturating_sub(survey.most_held).saturating_sub(task), ..survey.limits };
+        let limits = Limits {
+            memory: spare.memory.saturating_sub(survey.most_held).saturating_sub(task),
+            ..survey.limits
+        };
 
         self.reads.add(chunks_read, 1.0);
         outputs.iter().for_each(|output| self.declare(output));
@@ -138,7 +148,10 @@ impl Survey<'_> {
     /// Schedules the first and the largest round of a task that holds `chunk_bytes`.
     fn sample(&mut self, task: Task, chunk_bytes: usize, buffers: &Buffers<'_>) -> Result<()> {
         let mut rounds: Vec<_> = task.parts.into_iter().map(Part::rounds).collect();
-        let limits = Limits { memory: self.limits.memory.saturating_sub(self.held).saturating_sub(chunk_bytes), ..self.limits };
+        let limits = Limits {
+            memory: self.limits.memory.saturating_sub(self.held).saturating_sub(chunk_bytes),
+            ..self.limits
+        };
         for _ in 0..2 {
             let (mut roots, mut copies) = (Vec::new(), 0);
             for part in rounds.iter_mut().filter_map(Iterator::next) {

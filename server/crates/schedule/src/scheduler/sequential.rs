@@ -54,7 +54,8 @@ impl Scheduler<'_> {
         // A part starts from one row of totals, and leaves another.
         let rows = Memory::footprint(unit / stage.region.0[axis].len).saturating_mul(3);
         let all = Memory::footprint(row_bytes(&stage.node, &stage.region, axis)).saturating_mul(3);
-        (unit > LIGHT.max(room / 2) && rows <= room / 2).then(|| all.min(room / 2) + CHECKPOINT_BYTES.min(room / 8))
+        (unit > LIGHT.max(room / 2) && rows <= room / 2)
+            .then(|| all.min(room / 2) + CHECKPOINT_BYTES.min(room / 8))
     }
 
     /// Whether a gather's table is too large to materialise, and neighbouring indices may lie all over it.
@@ -75,7 +76,12 @@ impl Scheduler<'_> {
     }
 
     /// Decides about a plan that has a sequential stage.
-    pub(super) fn sequential(&mut self, plan: Plan, caller: Option<usize>, offered: &Offered) -> Result<Next> {
+    pub(super) fn sequential(
+        &mut self,
+        plan: Plan,
+        caller: Option<usize>,
+        offered: &Offered,
+    ) -> Result<Next> {
         let last = plan.stages.len() - 1;
         let sequential = || plan.stages.iter().enumerate().filter(|(_, stage)| stage.is_sequential());
         let parts = sequential().map(|(at, stage)| self.parts_for(stage, at == last)).max().unwrap_or(1);
@@ -110,11 +116,17 @@ impl Scheduler<'_> {
 
     /// The number of parts into which a sequential stage must be cut. The last stage has its buffer in any case.
     fn parts_for(&self, stage: &Stage, is_last: bool) -> usize {
-        let Kernel::WindowedGather { axis } = stage.kernel else { return stage.bytes().div_ceil(self.block_bytes()) };
+        let Kernel::WindowedGather { axis } = stage.kernel else {
+            return stage.bytes().div_ceil(self.block_bytes());
+        };
         let indices = stage.region.0[axis].len;
-        let bytes = indices.saturating_mul(INDEX_BYTES).saturating_add(if is_last { 0 } else { stage.bytes() });
+        let bytes =
+            indices.saturating_mul(INDEX_BYTES).saturating_add(if is_last { 0 } else { stage.bytes() });
         let row = row_bytes(&stage.node, &stage.region, axis);
-        bytes.div_ceil(self.room().max(1)).max(indices.div_ceil(MOST_SORTED)).max(row.div_ceil(self.block_bytes()))
+        bytes
+            .div_ceil(self.room().max(1))
+            .max(indices.div_ceil(MOST_SORTED))
+            .max(row.div_ceil(self.block_bytes()))
     }
 
     fn carried_scan(&mut self, stage: &Stage, axis: usize, spare: Limits) -> Result<(Method, usize)> {
@@ -126,7 +138,8 @@ impl Scheduler<'_> {
         // The rows before the region may lie in chunks that nobody has read.
         let limits = Limits { memory: spare.memory.saturating_sub(copies), ..spare };
         let before = Limits { chunks_are_read: false, ..limits };
-        let mut peak = self.sample(input, region.clone(), Sink::Whole, limits)?.peak.saturating_sub(stage.bytes());
+        let mut peak =
+            self.sample(input, region.clone(), Sink::Whole, limits)?.peak.saturating_sub(stage.bytes());
         if region.0[axis].start > 0 {
             let first = region.with(axis, (0..rows.min(region.0[axis].start)).into());
             peak = peak.max(self.sample(input, first, Sink::Whole, before)?.peak);
@@ -143,9 +156,13 @@ impl Scheduler<'_> {
         let limits = Limits { memory: spare.memory.saturating_sub(sorted), chunks_are_read: false, ..spare };
         let of_indices = self.sample(indices, Region([region.0[axis]][..].into()), Sink::Whole, limits)?;
         let start = (len - window) / 2;
-        let of_window = self.sample(table, region.with(axis, (start..start + window).into()), Sink::Whole, limits)?;
+        let of_window =
+            self.sample(table, region.with(axis, (start..start + window).into()), Sink::Whole, limits)?;
         self.reads.add(of_indices.reads, 1.0);
         self.reads.add(of_window.reads, len.div_ceil(window).min(region.0[axis].len) as f64);
-        Ok((Method::WindowedGather { axis, window, limits }, sorted.saturating_add(of_indices.peak.max(of_window.peak))))
+        Ok((
+            Method::WindowedGather { axis, window, limits },
+            sorted.saturating_add(of_indices.peak.max(of_window.peak)),
+        ))
     }
 }

@@ -16,7 +16,13 @@ use crate::step::{Action, Delivery, Limits, Slab};
 
 impl Scheduler<'_> {
     /// Adds the delivery of `node` in C order, from the element `first` on, up to `batch` bytes at a time.
-    pub(super) fn stream_runs(&mut self, node: &Value, first: usize, batch: usize, plan: Option<Plan>) -> Result<()> {
+    pub(super) fn stream_runs(
+        &mut self,
+        node: &Value,
+        first: usize,
+        batch: usize,
+        plan: Option<Plan>,
+    ) -> Result<()> {
         let (whole, width) = (Region::whole(node.shape()), node.dtype().size());
         let mut plan = plan.map_or_else(|| self.plan(node, &whole), Ok)?;
         if plan.in_memory().is_none() && node.bytes() > batch {
@@ -38,14 +44,19 @@ impl Scheduler<'_> {
         let limits = self.spare(&reads, IN_FLIGHT * Memory::footprint(batch));
         let slabs = self.slabs(node, &plan, batch, limits);
         // Each slab of a windowed gather goes through its whole table.
-        let is_windowed = plan.stages.iter().any(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }));
-        let elements = if is_windowed { (slabs.most / width).min(node.size()) } else { slabs.run_elements()? };
+        let is_windowed =
+            plan.stages.iter().any(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }));
+        let elements =
+            if is_windowed { (slabs.most / width).min(node.size()) } else { slabs.run_elements()? };
         if slabs.counts_chunks {
             let reading = plan.stages.iter().filter(|stage| stage.node.reads_chunks());
             if reading.filter_map(|stage| stage.unit_bytes()).any(|bytes| bytes > 2 * slabs.most) {
                 return Err(refusal(&plan, 2 * slabs.most));
             }
-            slabs.check_passes(&Region::run(node.shape(), middle(node, elements), elements), self.cached_bytes())?;
+            slabs.check_passes(
+                &Region::run(node.shape(), middle(node, elements), elements),
+                self.cached_bytes(),
+            )?;
         }
         // A slab that is far larger than the usual one should not outlive its turn in batches that are being sent.
         let copies = self.cx.device.memory().is_some() || elements * width > self.usual_slab(batch);
@@ -62,7 +73,8 @@ impl Scheduler<'_> {
 
     fn stream_from(&mut self, place: Place, bytes: std::ops::Range<usize>, batch: usize) -> Result<()> {
         // What is on a device is downloaded into each batch.
-        let workspace = self.cx.device.memory().map_or(0, |_| Memory::footprint(bytes.len()).min(IN_FLIGHT * batch));
+        let workspace =
+            self.cx.device.memory().map_or(0, |_| Memory::footprint(bytes.len()).min(IN_FLIGHT * batch));
         self.hand_over(Delivery::Bytes { place, bytes, batch, copies: false }, workspace);
         Ok(())
     }
@@ -100,13 +112,22 @@ impl Scheduler<'_> {
     /// The slab of a result that repeats nothing: one batch, or enough to keep a large device busy.
     fn usual_slab(&self, batch: usize) -> usize {
         let busy = self.cx.device.slab_bytes(self.limits.threads);
-        batch.max(if self.cx.device.memory().is_some() { busy } else { busy.min(self.chunked_slab() / self.economy) })
+        batch.max(if self.cx.device.memory().is_some() {
+            busy
+        } else {
+            busy.min(self.chunked_slab() / self.economy)
+        })
     }
 
     fn slabs<'s>(&'s self, node: &'s Value, plan: &Plan, batch: usize, limits: Limits) -> Slabs<'s> {
         let counts_chunks = self.is_out_of_core(plan);
-        let least = self.usual_slab(batch).max(if counts_chunks { self.chunked_slab() / self.economy } else { 0 });
-        let most = if self.cx.device.memory().is_some() { least } else { least.max(limits.memory / 2 / self.economy) };
+        let least =
+            self.usual_slab(batch).max(if counts_chunks { self.chunked_slab() / self.economy } else { 0 });
+        let most = if self.cx.device.memory().is_some() {
+            least
+        } else {
+            least.max(limits.memory / 2 / self.economy)
+        };
         Slabs { planner: self.planner(), node, least, most, counts_chunks }
     }
 
@@ -128,10 +149,13 @@ impl Scheduler<'_> {
             });
             let chosen = match (in_memory, &frontier) {
                 (Some(at), _) => vec![&plan.stages[at]],
-                (None, Some(frontier)) => frontier.choose(false, 0, &mut (self.room() / 2 * 3), |_| false, is_wanted),
+                (None, Some(frontier)) => {
+                    frontier.choose(false, 0, &mut (self.room() / 2 * 3), |_| false, is_wanted)
+                }
                 (None, None) => Vec::new(),
             };
-            let regions: Vec<_> = chosen.into_iter().map(|stage| (stage.node.clone(), stage.region.clone())).collect();
+            let regions: Vec<_> =
+                chosen.into_iter().map(|stage| (stage.node.clone(), stage.region.clone())).collect();
             match &regions[..] {
                 [] => break,
                 [(node, region)] => _ = self.materialise(node, region, None)?,

@@ -25,7 +25,8 @@ impl Scheduler<'_> {
         first: Plan,
     ) -> Result<Output> {
         if !self.runs_as_tile(&first) {
-            let is_long = first.peak_work() > LONG_PART || plan.last().region.0[axis].len.div_ceil(rows) < threads;
+            let is_long =
+                first.peak_work() > LONG_PART || plan.last().region.0[axis].len.div_ceil(rows) < threads;
             let in_turn = is_long && first.last().batch_axes(LIGHT).is_none();
             return self.add_parts(plan, caller, (axis, rows), if in_turn { 1 } else { threads });
         }
@@ -136,7 +137,11 @@ impl Scheduler<'_> {
     /// The numbers of those of `count` parts that stand for all. Within a part it is only one, so that the samples do
     /// not multiply with each level.
     fn samples(&self, count: usize) -> Vec<usize> {
-        let mut numbers = if matches!(self.existing, Existing::Shared) { vec![(count - 1) / 2] } else { vec![0, count / 2, count - 1] };
+        let mut numbers = if matches!(self.existing, Existing::Shared) {
+            vec![(count - 1) / 2]
+        } else {
+            vec![0, count / 2, count - 1]
+        };
         numbers.dedup();
         numbers
     }
@@ -144,7 +149,17 @@ impl Scheduler<'_> {
 
 fn cut(output: &Output, axis: usize, rows: usize, limits: Limits) -> Tiles {
     let count = output.region.0[axis].len.div_ceil(rows);
-    Tiles { axis, rows, count, threads: 1, template: None, are_parts: false, scratch: 0, workspace: 0, limits }
+    Tiles {
+        axis,
+        rows,
+        count,
+        threads: 1,
+        template: None,
+        are_parts: false,
+        scratch: 0,
+        workspace: 0,
+        limits,
+    }
 }
 
 impl Tiles {

@@ -113,7 +113,8 @@ pub(crate) fn select(plan: &Plan, roots: &[(usize, Use)], policy: Policy<'_>) ->
     for &(at, use_) in roots {
         selection.is_streamed[at] &= use_ == Use::Streamed;
         selection.is_chosen[at] |= use_ == Use::Materialised;
-        selection.uses[at] = selection.uses[at].filter(|&earlier| earlier == Use::Materialised).or(Some(use_));
+        selection.uses[at] =
+            selection.uses[at].filter(|&earlier| earlier == Use::Materialised).or(Some(use_));
     }
     for (at, stage) in plan.stages.iter().enumerate().rev() {
         stage.producers().for_each(|read| selection.is_streamed[read] &= selection.is_streamed[at]);
@@ -151,7 +152,9 @@ impl Selection<'_> {
     fn is_indivisible(&self, at: usize) -> bool {
         let (stage, tile) = (&self.stages[at], self.policy.tile);
         let is_cut_into_rows = matches!(stage.kernel, Kernel::MatMul) && !self.fits(at);
-        stage.cut_axis(tile).is_none() && unit_work(stage, tile).is_some_and(|unit| unit > tile) && !is_cut_into_rows
+        stage.cut_axis(tile).is_none()
+            && unit_work(stage, tile).is_some_and(|unit| unit > tile)
+            && !is_cut_into_rows
     }
 
     fn runs_whole(&self, at: usize) -> bool {
@@ -184,7 +187,9 @@ impl Selection<'_> {
             if self.policy.writes_in_place && overwrites(stage) {
                 let old = &stage.operands[0];
                 own.writes = 1 + old.stage().map_or(0, |read| behind[read].writes);
-                let is_last_use = |read: usize| self.is_chosen[read] && last_reader[read] == at && old.is_all_of(&self.stages[read]);
+                let is_last_use = |read: usize| {
+                    self.is_chosen[read] && last_reader[read] == at && old.is_all_of(&self.stages[read])
+                };
                 writes_in_place = (old.buffer_id().is_some() || old.stage().is_some_and(is_last_use))
                     && (self.fits(at) || !wanted.contains(&stage.node.inputs()[0].id()));
             }
@@ -207,7 +212,10 @@ impl Selection<'_> {
                     || (own.chain >= CHAIN && tile < usize::MAX && self.uses[at].is_none())
                     || own.writes >= WRITES
                     || (is_wanted && self.is_dear[at]);
-                self.is_indivisible(at) || (whole && is_heavy) || writes_in_place || (saves_time && self.fits(at))
+                self.is_indivisible(at)
+                    || (whole && is_heavy)
+                    || writes_in_place
+                    || (saves_time && self.fits(at))
             };
             if !self.is_chosen[at] {
                 behind[at] = own;
@@ -233,7 +241,9 @@ impl Selection<'_> {
     fn choose_shared(&mut self, roots: &[(usize, Use)]) -> Vec<usize> {
         let mut owners = vec![Owner::None; self.stages.len()];
         let mut first_roots = vec![usize::MAX; self.stages.len()];
-        let add = |known: Owner, owner: Owner| if known == Owner::None || known == owner { owner } else { Owner::Several };
+        let add = |known: Owner, owner: Owner| {
+            if known == Owner::None || known == owner { owner } else { Owner::Several }
+        };
         for (number, &(at, _)) in roots.iter().enumerate() {
             owners[at] = add(owners[at], Owner::Step(at, 0));
             first_roots[at] = first_roots[at].min(number);
@@ -246,7 +256,8 @@ impl Selection<'_> {
             if self.reads_chunks(at) {
                 let feeds_stream = matches!(owners[at], Owner::Step(by, _) if !self.is_chosen[by] && self.uses[by] == Some(Use::Streamed));
                 let is_small = self.reduces_chunks(at) && stage.bytes() <= self.policy.room / 4 * 3;
-                self.is_chosen[at] |= is_small && (feeds_stream || (owners[at] == Owner::Several && self.is_streamed[at]));
+                self.is_chosen[at] |=
+                    is_small && (feeds_stream || (owners[at] == Owner::Several && self.is_streamed[at]));
                 // These are all computed at the start, so that they can share a pass.
                 if self.is_chosen[at]
                     && let Some(left) = room_for_one_pass.checked_sub(stage.bytes())

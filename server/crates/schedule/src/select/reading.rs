@@ -78,7 +78,9 @@ fn is_read_by_many_tiles(stage: &Stage, index: usize, tile: usize) -> bool {
         outer.is_some_and(|outer| outer < *axis)
     } else if let (Kernel::Search { .. }, 0) = (&stage.kernel, index) {
         true
-    } else if matches!((&stage.kernel, index), (Kernel::MatMul, 1)) && outer.is_some_and(|outer| outer + 2 >= layout.shape.len()) {
+    } else if matches!((&stage.kernel, index), (Kernel::MatMul, 1))
+        && outer.is_some_and(|outer| outer + 2 >= layout.shape.len())
+    {
         true
     } else {
         // A repeat inside the last few thousand elements stays within one tile.

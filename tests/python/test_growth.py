@@ -1,0 +1,196 @@
+"""The work of a program grows in step with its length, and its memory does not grow at all."""
+
+import numpy as np
+import pytest
+
+from harness import Refusal, Server, assert_same, reference, stores
+from harness.drills import MIB, SMALL
+from harness.long_programs import LongProgram
+from harness.metrics import scrape
+from harness.mounts import fetch
+from harness.usage import measure
+from harness.waiting import eventually
+
+# Planning a stage takes as long as this much work.
+STAGE = 16 * 1024
+
+
+@pytest.fixture(scope="module")
+def small():
+    with Server(*SMALL) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    (folder / "m").mkdir()
+    flags = "--mount", f"m={folder / 'm'}", "--data-dir", str(folder / "data")
+    with Server("--memory", "64MiB", "--threads", "2", *flags) as server:
+        yield server, folder / "m"
+
+
+def checked(server, expr, ulps=0, /, **inputs):
+    usage = measure(server, lambda: server.run(expr, **inputs))
+    assert_same(usage.result, reference.evaluate(expr, inputs), ulps=ulps)
+    return usage
+
+
+def cost(usage):
+    return usage.work + STAGE * usage.stages
+
+
+def assert_linear(short, long):
+    """`long` has four times the steps of `short`. Growth with their square would make it sixteen times the cost."""
+    assert cost(long) <= 5 * cost(short)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x[{k}] += 1",
+        "x[{k}] = x[{j}] + x[{k}]",
+        "t = x[{k}]; x[{k}] = x[{j}]; x[{j}] = t",
+        "s = s + x[{j}]; x[{k}] = s % 7",
+        "x[{k} : {k} + 2] = x[{j} : {j} + 2] * 2 % 1000",
+        "x[[{k}, {j}]] = s",
+        "x[int(x[{j}]) % 1000] += 1",
+    ],
+)
+def test_writes_to_one_array_take_linear_work_and_one_buffer(small, line):
+    def run(count):
+        lines = (line.format(k=i * 7919 % 99_990, j=i * 31 % 99_990) for i in range(count))
+        return checked(small, "\n".join(["x = arange(100000.); s = x[3]", *lines, "x, s"]))
+
+    short, long = run(250), run(1000)
+    assert_linear(short, long)
+    # A copy of the array for each write would be 800 MB.
+    assert long.work < 100 * MIB
+
+
+def test_a_long_program_stops_at_its_deadline_and_holds_nothing(small):
+    lines = (f"x[{i * 7919 % 100000}] += x[::7].sum()" for i in range(14_000))
+    with pytest.raises(Refusal, match="deadline_exceeded"):
+        small.request({"expr": "\n".join(["x = arange(100000.)", *lines, "x"]), "timeout": 0.05})
+    eventually(lambda: scrape(small)["memory_used_bytes"] < MIB)
+
+
+def test_a_chain_of_gathers_holds_only_its_last_links(small):
+    def run(count):
+        return checked(small, "i = arange(100000) * 7 % 100000; x = i\n" + "x = x[i]\n" * count + "x")
+
+    short, long = run(100), run(400)
+    assert_linear(short, long)
+    assert long.peak_bytes < 12 * MIB
+
+
+def test_k_means_takes_linear_work(small):
+    points = np.random.default_rng(0).integers(0, 1000, (20_000, 2))
+    turn = """
+labels = argmin(((p[:, None] - c) ** 2).sum(axis=2), axis=1)
+count = maximum(bincount(labels, minlength=8), 1)
+c = stack([bincount(labels, p[:, 0], 8), bincount(labels, p[:, 1], 8)], axis=1) // count[:, None]
+"""
+    short, long = (checked(small, "c = p[:8] * 1.0" + turn * count + "c", p=points) for count in (5, 20))
+    assert_linear(short, long)
+    assert long.peak_bytes < 2 * short.peak_bytes + 2 * MIB
+
+
+@pytest.mark.parametrize("ending", ["{names}", "stack([{names}])", "stack([{names}]).sum(axis=1)", "{saves}"])
+def test_each_link_of_a_chain_is_computed_once(small, ending):
+    def run(count):
+        names = [f"x{link}" for link in range(1, count + 1)]
+        links = "".join(f"x{link + 1} = (x{link} * x{link} + 1) % 1021\n" for link in range(count))
+        saves = "; ".join(f"save('{name}', {name})" for name in names) + f"; x{count}"
+        expr = "x0 = arange(100000)\n" + links + ending.format(names=", ".join(names), saves=saves)
+        usage = measure(small, lambda: small.run(expr))
+        assert_same(usage.result, reference.evaluate(expr, {}, {}))
+        small.http.delete("/v1/arrays?prefix=x")
+        return usage
+
+    assert_linear(run(25), run(100))
+
+
+def test_returned_links_are_freed_as_they_are_sent(tiny):
+    links = "".join(f"x{link + 1} = (x{link} * x{link} + 1) % 1021\n" for link in range(40))
+    usage = checked(tiny[0], "x0 = arange(500000)\n" + links + ", ".join(f"x{link}" for link in range(41)))
+    assert usage.peak_bytes < 16 * MIB
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        "cumsum(arange(12 * 10**6))",
+        "cumsum(arange(9 * 10**6) * 0.1)",
+        "diff(cumsum(cumsum(arange(9 * 10**6) % 7)))",
+        "cumsum(arange(9 * 10**6))[::-1]",
+        "cumsum(arange(10**7).reshape(-1, 500) % 9, axis=0)",
+        "cumsum(arange(10**7).reshape(2, -1) * 0.1, axis=1)",
+        "cumsum(arange(3 * 10**7) % 5).max()",
+        "cumsum(arange(3 * 10**7) % 5)[-3:]",
+        "cumsum(arange(3 * 10**7) % 5)[::1000]",
+    ],
+)
+def test_a_scan_larger_than_memory_streams(tiny, expr):
+    usage = measure(tiny[0], lambda: fetch(tiny[0], expr))
+    assert_same(usage.result, np.asarray(reference.evaluate(expr, {})))
+    assert usage.peak_bytes <= usage.estimated_bytes
+
+
+def test_the_work_of_a_streamed_scan_is_linear(tiny):
+    short, long = (checked(tiny[0], f"cumsum(arange({size}) % 5)[::-1][::100]") for size in (10**7, 4 * 10**7))
+    assert_linear(short, long)
+
+
+@pytest.mark.parametrize("expr", ["cumsum(x, axis=0)", "cumsum(x)[::1000]", "cumsum(x, axis=0).max(axis=0)"])
+def test_a_scan_of_an_array_in_storage_reads_each_chunk_about_once(tiny, expr):
+    (server, folder), x = tiny, np.arange(12 * 10**6).reshape(-1, 2000) % 251
+    stores.build_once(folder / "scanned", lambda path: stores.write(path, x, (50, 2000)))
+    usage = measure(server, lambda: fetch(server, f"x = load('m/scanned'); {expr}"))
+    assert_same(usage.result, reference.evaluate(expr, {"x": x}))
+    assert usage.chunks <= 1.2 * 120
+
+
+@pytest.mark.parametrize(("expr", "chunks"), [("trace(x)", 40), ("diagonal(x, 150)", 77), ("einsum('ii', x)", 40)])
+def test_a_diagonal_reads_only_the_chunks_that_it_crosses(tiny, expr, chunks):
+    (server, folder), tiles = tiny, np.random.default_rng(0).integers(0, 1000, (5, 100, 100))
+    choice = np.arange(1600).reshape(40, 40) % 5
+    stores.build_once(folder / "square", lambda path: stores.tiled(path, tiles, choice, zarr_format=2))
+    x = tiles[choice].swapaxes(1, 2).reshape(4000, 4000)
+    usage = measure(server, lambda: server.run(f"x = load('m/square'); {expr}"))
+    assert_same(usage.result, reference.evaluate(expr, {"x": x}))
+    assert usage.chunks <= chunks
+
+
+def test_a_permutation_of_an_array_larger_than_memory_takes_a_few_passes(tiny):
+    server, x = tiny[0], "(arange(4096 * 3000) % 1009).reshape(4096, -1)"
+    server.run(f"save('rows', {x})")
+    once = measure(server, lambda: server.run("load('rows').sum()")).chunks
+    usage = measure(server, lambda: fetch(server, "load('rows')[arange(4096) * 1237 % 4096]"))
+    assert_same(usage.result, reference.evaluate(f"{x}[arange(4096) * 1237 % 4096]", {}))
+    assert usage.chunks <= 6 * once
+
+
+def test_a_table_that_does_not_fit_is_computed_once(tiny):
+    at = np.random.default_rng(0).integers(0, 2 * 10**6, 200_000)
+    fits, too_large = (checked(tiny[0], f"(arange({k * 2 * 10**6}) * 3)[at * {k}]", at=at) for k in (1, 8))
+    assert cost(too_large) <= 10 * cost(fits)
+
+
+@pytest.mark.parametrize("size", [3000, 100_000])
+def test_four_times_the_steps_of_a_random_program_cost_four_times_the_work(small, seed, effort, size):
+    for number in range(12 * effort):
+        program = LongProgram.draw(seed + number, size)
+        short, long = checked(small, program.text(6)), checked(small, program.text(24))
+        assert cost(long) <= 5 * cost(short), program
+
+
+def test_the_peak_of_memory_is_within_its_estimate(small, tiny, seed, effort):
+    shares = []
+    for number in range(60 * effort):
+        server, size = [(small, 3000), (small, 100_000), (small, 1_000_000), (tiny[0], 400_000)][number % 4]
+        program = LongProgram.draw(seed + number, size)
+        usage = checked(server, program.text(2))
+        assert usage.peak_bytes <= usage.estimated_bytes, program
+        shares.append(usage.peak_bytes / usage.estimated_bytes)
+    assert np.quantile(shares, 0.1) >= 0.5
