@@ -98,7 +98,8 @@ def assert_near_numpy(got, reducer, terms, axis):
 @pytest.mark.parametrize("dtype", MAPS)
 def test_a_map_fuses_into_a_reduction_along_lines(server, dtype):
     rng = np.random.default_rng(1)
-    for length in LENGTHS:
+    # Only floats are reduced in lanes, which has more edge cases.
+    for length in LENGTHS if dtype.startswith("float") else LENGTHS[::2]:
         shape = (max(2, 5000 // length), length)
         check_reductions(server, MAPS[dtype], 1, x=draw(rng, dtype, shape), y=draw(rng, dtype, shape))
 

@@ -129,8 +129,7 @@ pub(crate) fn loops(reducer: Reducer, dtype: DType) -> Result<(Loops, Scan)> {
 pub(crate) fn compounds(reducer: Reducer) -> &'static [Compound] {
     match reducer {
         Reducer::Sum => reduce::SUMS,
-        Reducer::Product => &[],
-        Reducer::Min => reduce::MINIMA,
         Reducer::Max => reduce::MAXIMA,
+        Reducer::Product | Reducer::Min => &[],
     }
 }

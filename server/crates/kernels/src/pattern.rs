@@ -27,8 +27,10 @@ pub enum Op {
     /// To the dtype of the loop's result, so it is only ever the root of a pattern.
     Cast,
     Equal,
+    Invert,
     Less,
     LessEqual,
+    Maximum,
     Multiply,
     NotEqual,
     Select,
@@ -57,7 +59,7 @@ macro_rules! pattern {
 /// Each [`Op`] on single elements. A `bool` is a `u8`, as it is in an array.
 #[allow(non_snake_case, reason = "an expression in a table must read both as a pattern and as code")]
 pub(crate) mod scalar {
-    use num_traits::{AsPrimitive, Float};
+    use num_traits::{AsPrimitive, Float, PrimInt};
 
     /// Arithmetic that wraps for integers.
     pub trait Arithmetic: Copy {
@@ -133,5 +135,16 @@ pub(crate) mod scalar {
     #[inline(always)]
     pub fn Subtract<T: Arithmetic>(a: T, b: T) -> T {
         a.minus(b)
+    }
+
+    /// Of an integer, not of a `bool`.
+    #[inline(always)]
+    pub fn Invert<T: PrimInt>(a: T) -> T {
+        !a
+    }
+
+    #[inline(always)]
+    pub fn Maximum<T: Ord>(a: T, b: T) -> T {
+        a.max(b)
     }
 }

@@ -55,7 +55,7 @@ pub(super) fn compile(
     let mut last_reader = SmallVec::<[Option<usize>; 4]>::from_elem(None, program.len());
     for index in (0..program.len()).rev() {
         if index + 1 == program.len() || last_reader[index].is_some() {
-            let choice = choose(&matcher, &program[index], index)?;
+            let choice = choose(&matcher, program, index)?;
             for read in results(&choice.args) {
                 last_reader[read].get_or_insert(index);
             }
@@ -92,21 +92,39 @@ pub(super) fn compile(
     Ok(calls)
 }
 
-/// The first compound loop that computes the instruction at `index`, or else the loop of its own function.
-fn choose(matcher: &Matcher<'_>, instruction: &Instruction, index: usize) -> Result<Choice> {
-    let &Instruction { function, dtype, ref args } = instruction;
-    if let Some(op) = pattern_op(function).filter(|_| results(args).next().is_some()) {
-        for compound in COMPOUNDS {
-            if matches!(compound.pattern, Pattern::Apply(root, _) if root == op)
-                && let Some(run) = (compound.kernel)(function.result(dtype))
-                && let Some((leaves, leaf_dtype)) = matcher.find(&compound.pattern, index)
-                && leaf_dtype == function.result(dtype)
-            {
-                return Ok(Choice { run, args: leaves.arrays.into_iter().flatten().collect() });
-            }
-        }
+/// The loop for the instruction at `index`: the first compound loop that saves calls, or else its own function's.
+fn choose(matcher: &Matcher<'_>, program: &[Instruction], index: usize) -> Result<Choice> {
+    let Instruction { function, dtype, ref args } = program[index];
+    // A compound loop can leave more values to compute than the plain one does. With `p` and `q` third differences
+    // of operands, `p - q` takes three calls as it stands, but five as a third difference of first differences.
+    let takes_one_call = |arg: usize| {
+        compounds(matcher, &program[arg], arg).next().is_some_and(|choice| results(&choice.args).count() == 0)
+    };
+    let saves_calls = |choice: &Choice| {
+        results(&choice.args).count() <= results(args).count() || !results(args).all(takes_one_call)
+    };
+    if let Some(choice) = compounds(matcher, &program[index], index).find(saves_calls) {
+        return Ok(choice);
     }
     let run = kernel(function, dtype)
         .ok_or_else(|| error!(Internal, "no {} kernel for {dtype}", function.name()))?;
     Ok(Choice { run, args: args[..].into() })
+}
+
+/// The compound loops that compute the instruction at `index`, largest first.
+///
+/// One that repeats a shared value could keep that value's own arguments from being covered in turn, and so add
+/// work. It is offered only if it reads nothing but operands, which leaves nothing else to compute.
+fn compounds(matcher: &Matcher<'_>, instruction: &Instruction, index: usize) -> impl Iterator<Item = Choice> {
+    let dtype = instruction.function.result(instruction.dtype);
+    let op = pattern_op(instruction.function).filter(|_| results(&instruction.args).next().is_some());
+    let table = if op.is_some() { COMPOUNDS } else { &[] };
+    let same_root =
+        table.iter().filter(move |row| matches!(row.pattern, Pattern::Apply(root, _) if Some(root) == op));
+    same_root.filter_map(move |row| {
+        let run = (row.kernel)(dtype)?;
+        let found = matcher.find(&row.pattern, index).filter(|found| found.dtype == dtype)?;
+        let args: SmallVec<_> = found.leaves.arrays.into_iter().flatten().collect();
+        (!found.is_shared || results(&args).count() == 0).then_some(Choice { run, args })
+    })
 }

@@ -16,6 +16,16 @@ pub(super) struct Matcher<'a> {
     reads: SmallVec<[usize; 8]>,
 }
 
+/// An occurrence of a pattern.
+pub(super) struct Match {
+    pub leaves: Leaves,
+    /// The dtype of every leaf.
+    pub dtype: DType,
+    /// Whether something outside the pattern reads a value inside it. A loop for the pattern stores only the root's
+    /// result, so that value may be computed twice.
+    pub is_shared: bool,
+}
+
 /// What the leaves of a pattern stand for.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Leaves {
@@ -44,11 +54,8 @@ impl<'a> Matcher<'a> {
         }
     }
 
-    /// The leaves and their common dtype, if instruction `root` computes `pattern`.
-    ///
-    /// A loop for the pattern stores only the root's result. So there is no match if anything outside the pattern
-    /// reads a value inside it, which would then have to be computed twice.
-    pub fn find(&self, pattern: &Pattern, root: usize) -> Option<(Leaves, DType)> {
+    /// The match, if instruction `root` computes `pattern` from leaves of one dtype.
+    pub fn find(&self, pattern: &Pattern, root: usize) -> Option<Match> {
         let mut leaves = Leaves::default();
         let mut covered = Covered::new();
         if !self.bind(pattern, Slot::Result(root), &mut leaves, &mut covered) {
@@ -62,7 +69,7 @@ impl<'a> Matcher<'a> {
         };
         let dtype = self.dtype(leaves.arrays[0]?);
         let is_uniform = slots.clone().all(|leaf| self.dtype(leaf) == dtype);
-        (is_uniform && covered[1..].iter().all(is_private)).then_some((leaves, dtype))
+        is_uniform.then(|| Match { leaves, dtype, is_shared: !covered[1..].iter().all(is_private) })
     }
 
     /// Whether `slot` computes `pattern`, given the `leaves` that are bound so far. Binds those that are not.

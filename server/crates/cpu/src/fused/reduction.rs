@@ -12,7 +12,7 @@ use arrayd_tensor::{Layout, Result};
 
 use super::blocks::{Blocks, line_aligned};
 use super::formula::Formula;
-use super::patterns::Matcher;
+use super::patterns::{Match, Matcher};
 use crate::operand::OperandShape;
 use crate::reduce::{self, Reduction};
 use crate::stages::{Input, Worker};
@@ -72,7 +72,11 @@ impl FusedReduction {
             })
         };
         for compound in reduce::compounds(reduction.reducer) {
-            let Some((leaves, element)) = matcher.find(&compound.pattern, root) else { continue };
+            let Some(Match { leaves, dtype: element, is_shared: false }) =
+                matcher.find(&compound.pattern, root)
+            else {
+                continue;
+            };
             let (Some(loops), Some(array)) = ((compound.loops)(element, total), leaves.arrays[0]) else {
                 continue;
             };

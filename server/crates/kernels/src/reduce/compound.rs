@@ -17,20 +17,23 @@ pub struct Compound {
     pub loops: fn(DType, DType) -> Option<Loops>,
 }
 
-/// Rows in which floats are reduced to their own dtype.
-macro_rules! of_floats {
-    ($order:ident, $combine:expr, |$a:ident, $k:ident| $op:ident $args:tt) => {
+/// A row in which elements of each of the listed dtypes, as `T`, are reduced to their own dtype.
+macro_rules! row {
+    ($order:ident, $combine:expr, $($dtype:ident($element:ty))|+, |$a:ident, $k:ident| $op:ident $args:tt) => {
         Compound {
             pattern: pattern!($op $args),
-            loops: |element, total| {
-                by_dtype!(element, floats => loops!($order, $combine, T => T, |$a, $k| $op $args))
-                    .filter(|_| total == element)
+            loops: |element, total| match (element, total) {
+                $((DType::$dtype, DType::$dtype) => {
+                    type T = $element;
+                    Some(loops!($order, $combine, T => T, |$a, $k| $op $args))
+                })+
+                _ => None,
             },
         }
     };
 }
 
-/// Rows in which elements of the listed dtypes are summed as integers of the listed dtypes.
+/// A row in which elements of the listed dtypes are summed as integers of the listed dtypes.
 macro_rules! integer_sums {
     (|$a:ident| $op:ident $args:tt, $($($from:ident)|+ ($element:ty) => $($to:ident)|+ ($total:ty)),+ $(,)?) => {
         Compound {
@@ -48,7 +51,7 @@ macro_rules! integer_sums {
 /// The compound sums. A pattern comes before any that is a part of it.
 pub static SUMS: &[Compound] = &[
     // Leaving out NaN, and counting what is left.
-    of_floats!(pairwise, Add, |a, k| Select(Equal(a, a), a, k)),
+    row!(pairwise, Add, Float32(f32) | Float64(f64), |a, k| Select(Equal(a, a), a, k)),
     integer_sums!(|a| Cast(Equal(a, a)),
         Float32(f32) => UInt8(u8),
         Float32(f32) => UInt16(u16),
@@ -60,9 +63,9 @@ pub static SUMS: &[Compound] = &[
         Float64(f64) => Int64(u64),
     ),
     // Variances and norms.
-    of_floats!(pairwise, Add, |a, k| Multiply(Subtract(a, k), Subtract(a, k))),
-    of_floats!(pairwise, Add, |a, _k| Multiply(a, a)),
-    of_floats!(pairwise, Add, |a, _k| Absolute(a)),
+    row!(pairwise, Add, Float32(f32) | Float64(f64), |a, k| Multiply(Subtract(a, k), Subtract(a, k))),
+    row!(pairwise, Add, Float32(f32) | Float64(f64), |a, _k| Multiply(a, a)),
+    row!(pairwise, Add, Float32(f32) | Float64(f64), |a, _k| Absolute(a)),
     // Counts of flags, and NumPy's sums of narrow integers in 64 bits.
     integer_sums!(|a| Cast(a),
         Bool(u8) => UInt16(u16),
@@ -73,11 +76,8 @@ pub static SUMS: &[Compound] = &[
     ),
 ];
 
-/// The compound minima.
-pub static MINIMA: &[Compound] = &[of_floats!(in_lanes, T::lesser, |a, k| Select(Equal(a, a), a, k))];
-
-/// The compound maxima.
+/// The compound maxima. There are none of floats, whose loop the compiler vectorises well only when it is plain.
 pub static MAXIMA: &[Compound] = &[
-    of_floats!(in_lanes, T::greater, |a, k| Select(Equal(a, a), a, k)),
-    of_floats!(in_lanes, T::greater, |a, _k| Absolute(a)),
+    // The distance of an index from the end that it counts from, by which indices are checked.
+    row!(any_order, T::greater, Int64(i64), |a, _k| Maximum(a, Invert(a))),
 ];

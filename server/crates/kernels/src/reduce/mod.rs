@@ -106,7 +106,7 @@ mod compound;
 mod orders;
 mod pieces;
 
-pub use compound::{Compound, MAXIMA, MINIMA, SUMS};
+pub use compound::{Compound, MAXIMA, SUMS};
 pub use orders::Rows;
 pub use pieces::{RunTotal, SHORTEST_PIECE};
 
