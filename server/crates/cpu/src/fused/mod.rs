@@ -15,3 +15,10 @@ mod reduction;
 pub(crate) use access::LONG_ROW;
 pub(crate) use formula::Formula;
 pub(crate) use reduction::FusedReduction;
+
+// All the threads of a pass run one compiled program.
+const _: () = {
+    const fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<Formula>();
+    is_shareable::<FusedReduction>();
+};
