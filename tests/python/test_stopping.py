@@ -27,14 +27,14 @@ def by_numpy(expr):
 # It would take a core about a minute.
 ENDLESS = f"linalg.eigvals({noise(4000, 4000)})"
 
-# Each is just long enough to run in a child process, and gives something that does not depend on signs or order.
+# Each is just long enough to run in a child process. No result depends on a choice of signs or order.
 IN_A_CHILD = {
     "solve": f"linalg.solve({noise(2500, 2500)} + 99 * eye(2500), ones(2500))",
     "inv": f"linalg.inv({noise(1200, 1200)} * 1j + 99 * eye(1200))[::99]",
     "slogdet": f"linalg.slogdet({noise(2500, 2500)}).logabsdet",
     "cholesky": f"linalg.cholesky({noise(2600, 2600)} + 999 * eye(2600))[-1]",
     "qr": f"abs(linalg.qr({noise(1300, 1200)}).Q[0])",
-    "svd": f"abs(linalg.svd({noise(700, 650)}).Vh[0])",
+    "svd": f"abs(linalg.svd({noise(750, 700)}).Vh[0])",
     "svdvals of a strided batch": f"linalg.svdvals({noise(900, 2, 900)}.transpose(1, 2, 0))",
     "eigh": f"abs(linalg.eigh({noise(900, 900)}).eigenvectors[:, 0])",
     "eig": f"sort(abs(linalg.eig({noise(450, 450)}).eigenvectors[0]))",
@@ -127,7 +127,7 @@ def test_a_child_gives_numpys_result_within_the_memory_that_is_charged(start_ser
 
 
 def test_a_childs_error_reaches_the_client(server):
-    with pytest.raises(Refusal, match="linalg_failed.*singular: column 1 has no pivot"):
+    with pytest.raises(Refusal, match=r"linalg_failed.*singular: column 1 has no pivot"):
         server.run("linalg.solve(ones((2500, 2500)), ones(2500))")
 
 
@@ -201,7 +201,7 @@ def test_a_child_that_is_killed_fails_only_its_request(start_server):
     with ThreadPoolExecutor() as pool:
         result = pool.submit(server.run, ENDLESS)
         await_children(server, 1)[0].kill()
-        with pytest.raises(Refusal, match="unavailable.*was killed"):
+        with pytest.raises(Refusal, match=r"unavailable.*was killed"):
             result.result()
     await_release(server)
     assert_same(server.run("sort(-arange(10**6))"), np.sort(-np.arange(10**6)))

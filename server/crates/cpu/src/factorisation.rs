@@ -8,7 +8,7 @@ use arrayd_tensor::Result;
 const LONG: f64 = 1.2e10;
 
 /// The cost of an element of the matrix or the results, for the passes that check, scale and transpose it.
-const ELEMENT_COST: f64 = 500.0;
+const ELEMENT_COST: f64 = 800.0;
 
 /// What is computed from each matrix of a batch.
 #[derive(Clone, Copy, Debug)]

@@ -68,13 +68,13 @@ impl Worker<'_> {
     /// Transforms each line along the last axis into one of `len` elements.
     pub(crate) fn fourier(self, kind: Fourier, x: Input<'_>, len: usize, mut out: &mut [u8]) -> Result<()> {
         let transform = transform(kind, x.dtype, x.layout, len);
-        if is_long(transform) {
-            if subprocess::try_run(self, Job::Fourier(transform), &[x], x.layout.shape.len() - 1, out)? {
-                return Ok(());
-            }
-            // It will reach no checkpoint for a long time, so the system shares the cores meanwhile.
-            pool::release_slot();
+        let batch = x.layout.shape.len() - 1;
+        if is_long(transform) && subprocess::try_run(self, Job::Fourier(transform), &[x], batch, out)? {
+            return Ok(());
         }
+        // Without a child, a long transform reaches no checkpoint, so the system shares the cores meanwhile.
+        let release_if_long = || is_long(transform).then(pool::release_slot);
+        release_if_long();
         let _tables = self.scratch.memory.charge(transform.plan_bytes())?;
         let plan = transform.plan();
         let mut scratch = self.scratch.lease(plan.scratch_bytes())?;
@@ -87,10 +87,12 @@ impl Worker<'_> {
             let out = take_front(&mut out, bytes / transform.input_bytes() * transform.output_bytes());
             if !transform.real {
                 self.copy_in_blocks(block, out)?;
+                release_if_long();
                 return plan.run(&mut [], out, &mut scratch);
             }
             let mut lines = self.scratch.lease(bytes)?;
             self.copy_in_blocks(block, &mut lines)?;
+            release_if_long();
             plan.run(&mut lines, out, &mut scratch)
         })
     }

@@ -15,12 +15,17 @@ use bytemuck::{bytes_of, bytes_of_mut};
 use super::protocol::{EncodedJob, Job, READY, SUCCESS, status_of};
 use crate::factorisation::Factorisation;
 
-/// What a child takes for its stacks, its own copy of the program's data, and its allocator.
-const PROCESS_BYTES: usize = 8 << 20;
+/// What a child takes for its stacks, its own copy of the program's data, and the huge pages that its
+/// allocator has not filled.
+const PROCESS_BYTES: usize = 16 << 20;
 
 /// A bound on the memory of a child that runs `job`.
 pub(super) fn bytes(job: Job) -> usize {
     let parts = match job {
+        // The other factorisations leave room within `work_bytes` for the child's copy of the matrix.
+        Job::Factor(each @ Factorisation { factor: Factor::Svd { .. } | Factor::Eig { .. }, .. }) => {
+            [each.work_bytes(), each.matrix_bytes(), 0, 0]
+        }
         Job::Factor(each) => [each.work_bytes(), 0, 0, 0],
         Job::Fourier(transform) => [
             transform.table_bytes(),

@@ -107,6 +107,8 @@ impl<'a> Subprocess<'a> {
         let child = Command::new(program)
             .arg0("arrayd")
             .arg(ARGUMENT)
+            // A child's heap is a few large blocks. The page faults that this saves pay for sending the data.
+            .env("MIMALLOC_ALLOW_THP", "1")
             // Ctrl-C in a terminal goes to the server's group, and the server lets running requests finish.
             .process_group(0)
             .stdin(OwnedFd::from(theirs))
