@@ -32,6 +32,16 @@ pub fn indices(
             out[block.clone()].iter_mut().zip(block).for_each(|(out, index)| *out = index as i64);
         })?;
         line.refine(out, wanted, 0)?;
+    } else if out.len() <= BLOCK {
+        // The same steps as below in one dispatch, which saves a line of a few elements a fifth of its time.
+        coding.ranks(level, line.elements, out);
+        let keys = &mut *out;
+        let digit = vectorized!(level, {
+            let digit = Digit::spanning(keys.iter().copied().fold(NO_EXTREMES, widen), index_bits);
+            keys.iter_mut().zip(0..).for_each(|(key, index)| *key = digit.of(*key) | index);
+            digit
+        });
+        line.arrange(out, wanted, (digit.dropped > 0).then_some(0))?;
     } else {
         let mut extremes = NO_EXTREMES;
         in_blocks(out.len(), checkpoint, |block| {
