@@ -49,7 +49,7 @@ IN_BLOCKS = {
     "float product": "x = (arange(5000.0) * 1j)[:, None] + arange(5000); (x @ x).sum()",
     "integer product": "x = arange(4000**2).reshape(4000, -1); (x @ x).sum()",
     "small products": "x = arange(4.0).reshape(2, 2) * arange(10**12)[:, None, None]; (x @ x).sum()",
-    "small factorisations": "linalg.eigvalsh(arange(10**12)[:, None, None] + eye(3)).sum()",
+    "small factorisations": f"linalg.eigvals({noise(300000, 24, 24)}).sum()",
     "short transforms": "abs(fft.fft(arange(10**12)[:, None] + arange(97))).sum()",
     "short sorts": "argsort(sin(arange(10**12)[:, None] * arange(9.0))).sum()",
 }
