@@ -1,5 +1,6 @@
 """Arrow data that pyarrow wrote is read, and pyarrow reads what the server writes."""
 
+import itertools
 import json
 import struct
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 import pyarrow.feather as feather
 import pytest
 
-from harness import DTYPES, Refusal, assert_same
+from harness import DTYPES, Refusal, assert_same, wire
 from harness.uploads import SHAPES, fetch, random_array, refusal, upload
 
 NATIVE = [name for name in DTYPES if name not in ("bfloat16", "complex64", "complex128")]
@@ -81,6 +82,42 @@ def test_feather_files_are_read(server, tmp_path, compression):
     expected = np.round(np.random.default_rng(0).normal(size=(150_000, 3)), 1)
     feather.write_feather(pa.table(dict(zip("xyz", expected.T, strict=True))), tmp_path / "t", compression)
     assert_same(upload(server, (tmp_path / "t").read_bytes()), expected)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32"])
+@pytest.mark.parametrize("compression", [None, "lz4", "zstd"])
+@pytest.mark.parametrize("open_writer", [pa.ipc.new_stream, pa.ipc.new_file])
+def test_dictionaries_of_numbers_are_read(server, open_writer, compression, dtype):
+    values = random_array(dtype, (100,))
+    keys = np.random.default_rng(0).integers(100, size=9000)
+    for key_type in ("int8", "uint16", "int64"):
+        column = pa.DictionaryArray.from_arrays(keys.astype(key_type), values)
+        for table, expected in [
+            (table_of(column), values[keys]),
+            (pa.table({"a": column, "b": values[keys[::-1]]}), values[np.stack([keys, keys[::-1]], axis=1)]),
+            (table_of(pa.ListArray.from_arrays(np.arange(0, 9001, 3), column)), values[keys].reshape(-1, 3)),
+        ]:
+            body = written(table[5:], open_writer, 5000, compression=compression)
+            assert_same(upload(server, body), expected[5:], nan_bits=True)
+
+
+@pytest.mark.parametrize(
+    ("open_writer", "deltas"),
+    [(pa.ipc.new_stream, False), (pa.ipc.new_stream, True), (pa.ipc.new_file, True)],
+)
+def test_a_dictionary_may_be_replaced_or_extended(server, open_writer, deltas):
+    values = [1.5, None, 3.5, 4.5]
+    chunks = [pa.DictionaryArray.from_arrays([size - 1, None, 0], values[:size]) for size in (1, 2, 4)]
+    body = written(pa.chunked_array(chunks), open_writer, emit_dictionary_deltas=deltas)
+    expected = np.array([value for chunk in chunks for value in chunk.to_pylist()], float)
+    assert_same(upload(server, body), expected)
+
+
+def test_a_key_outside_its_dictionary_is_refused(server):
+    for key in (2, -1):
+        column = pa.DictionaryArray.from_arrays([0, key], [1.5, 2.5], safe=False)
+        refused = refusal(server, written(column))
+        assert (refused.code, "out of bounds" in refused.detail) == ("invalid_argument", True)
 
 
 def test_a_stream_from_before_continuation_markers_is_read(server):
@@ -158,6 +195,7 @@ def test_a_stream_without_its_end_marker_is_refused_only_if_rows_are_missing(ser
     [
         (pa.array([1, 2, 3, None]), 'column "x": row 3 is null'),
         (pa.array([True, True, None]), "row 2 is null"),
+        (pa.array([7, 8, 7, None]).dictionary_encode(), "row 3 is null"),
         (pa.array([[1, 2], [3, 4], None], pa.list_(pa.int8(), 2)), "row 2 is null"),
         (pa.array([[1, 2], [3, 4], [5, None]]), "row 2, item [1] is null"),
         (pa.table({"a": [1, 2, 3], "b": [1, 2, None]}), 'column "b": row 2 is null'),
@@ -181,7 +219,7 @@ def test_a_table_that_is_no_tensor_is_refused_with_the_place(server, table, word
         (pa.array(["a"]), "string"),
         (pa.array([["a"]]), "string"),
         (pa.array([b"abc"], pa.binary(3)), "binary"),
-        (pa.array([1, 1]).dictionary_encode(), "dictionary"),
+        (pa.array(["a", "a"]).dictionary_encode(), "dictionary"),
         (pa.array([1], pa.timestamp("s")), "timestamp"),
         (pa.array([1], pa.decimal128(5)), "decimal"),
         (pa.array([{"a": 1}]), "struct"),
@@ -219,11 +257,35 @@ def test_compressed_data_cannot_inflate_past_what_it_declares_or_memory_allows(s
         assert refusal(server, bomb).code == "too_large"
 
 
+@pytest.mark.parametrize("compression", ["lz4", "zstd"])
+def test_one_of_several_compressed_columns_cannot_inflate_past_what_it_declares(server, compression):
+    body = written(pa.table({"a": np.zeros(10_000), "b": np.zeros(10_000)}), compression=compression)
+    declared, rows = struct.pack("<q", 80_000), struct.pack("<q", 10_000)
+    assert (
+        "declares 1099511627776" in refusal(server, body.replace(declared, struct.pack("<q", 2**40))).detail
+    )
+    fewer = body.replace(declared, struct.pack("<q", 800)).replace(rows, struct.pack("<q", 100))
+    assert refusal(server, fewer).code == "invalid_argument"
+
+
 def test_one_large_batch_is_not_held_twice(start_server):
     server = start_server("--memory", "64MiB", "--max-stored", "60MiB")
     array = np.arange(6 * 2**20)
     assert server.http.put("/v1/arrays/x", content=written(pa.array(array))).is_success
     assert_same(server.run('load("x")[::4099]'), array[::4099])
+
+
+def test_nor_is_one_with_nulls_lists_columns_or_compression(start_server):
+    server = start_server("--memory", "64MiB")
+    array = np.resize(np.arange(251.0), (2**20, 5))
+    gappy = np.where(array == 7, np.nan, array)
+    items = pa.array(gappy.ravel(), from_pandas=True)
+    lists = pa.ListArray.from_arrays(np.arange(0, array.size + 1, 5), items)
+    columns = pa.table({f"c{at}": pa.array(gappy[:, at], from_pandas=True) for at in range(5)})
+    for table, compression in itertools.product((lists, columns), (None, "lz4")):
+        body = written(table, compression=compression)
+        reply = server.http.post("/v1/run", params={"expr": "x[::4099]", "format": "arrow"}, content=body)
+        assert_same(wire.decode(reply.raise_for_status().content)["result"], gappy[::4099])
 
 
 @pytest.mark.parametrize("dtype", NUMBERS)

@@ -163,6 +163,21 @@ def test_long_mixed_columns_are_converted_whole(server, compression):
     assert_same(upload(server, stream(pa.Table.from_pandas(frame), 60_001, compression)), expected)
 
 
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"a": pd.Categorical([3, 1, 3, 2]), "b": [1, 2, 3, 4]},
+        {"a": pd.Categorical([3, None, 3, 2]), "b": FRAME.b},
+        {"a": pd.Categorical([0.5, None, 0.5, 2]), "b": pd.Categorical([9, 8, 9, 9])},
+        {"a": pd.Categorical([True, False, True, True]), "b": [False] * 4},
+    ],
+)
+def test_categorical_numbers_are_their_values(server, columns):
+    frame = pd.DataFrame(columns).set_axis(INDEXES["categories"])
+    for body in (feather(frame), stream(pa.Table.from_pandas(frame), rows=3)):
+        assert_same(upload(server, body), frame.to_numpy())
+
+
 def test_a_null_among_integers_is_nan_in_a_table_of_float64(server):
     table = pa.table({"a": [1, None], "b": [1.5, 2.5]})
     assert_same(upload(server, stream(table)), table.to_pandas().to_numpy())
@@ -175,6 +190,7 @@ def test_a_null_among_integers_is_nan_in_a_table_of_float64(server):
         ({"ok": [True], "n": [1]}, "invalid_argument", "object array"),
         ({"ok": [True, None]}, "invalid_argument", 'column "ok": row 1 is null'),
         ({"a": [1.5], "name": ["x"]}, "unsupported_dtype", 'column "name": the Arrow type string'),
+        ({"a": [1.5], "kind": pd.Categorical(["x"])}, "unsupported_dtype", 'column "kind": its dictionary'),
         ({"a": [1.5], "day": pd.to_datetime(["2020"])}, "unsupported_dtype", 'column "day"'),
         (
             {"a": [1.5] * 4, "month": INDEXES["periods"]},

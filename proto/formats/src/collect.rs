@@ -1,8 +1,9 @@
 //! Collects input that arrives in pieces into charged memory.
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use arrayd_tensor::{Allocator, Buffer, BufferMut, ByteCount, Result, bail};
+use bytes::Bytes;
 
 /// Takes up to `len` bytes from the front of `input`.
 pub fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
@@ -11,8 +12,8 @@ pub fn take<'a>(input: &mut &'a [u8], len: usize) -> &'a [u8] {
     front
 }
 
-/// Refuses a tensor of `len` bytes that could never be held beside the `input` that it is read
-/// from. Charged one after the other, they would look like a passing shortage.
+/// Refuses as `too_large` a tensor of `len` bytes that could never be held beside the `input` that it is
+/// read from. If each were only charged, the second charge would fail as `unavailable`, which invites a retry.
 pub fn check_fits_beside(input: usize, len: usize, memory: &Allocator) -> Result<()> {
     if input > 0 && input.saturating_add(len) > memory.limit() {
         let (input, len, limit) = (ByteCount(input), ByteCount(len), ByteCount(memory.limit()));
@@ -112,6 +113,16 @@ impl Joiner {
     }
 }
 
+impl Joined<'_> {
+    /// The part in a buffer of its own, which is aligned for every dtype.
+    pub fn into_bytes(self, memory: &Allocator) -> Result<Bytes> {
+        Ok(match self {
+            Self::Borrowed(bytes) => memory.copy(bytes)?.freeze().into_bytes(),
+            Self::Copied(bytes) => bytes.finish()?.into_bytes(),
+        })
+    }
+}
+
 impl Deref for Joined<'_> {
     type Target = [u8];
 
@@ -120,5 +131,41 @@ impl Deref for Joined<'_> {
             Self::Borrowed(bytes) => bytes,
             Self::Copied(bytes) => bytes,
         }
+    }
+}
+
+/// A position in input that arrives in pieces.
+#[derive(Default)]
+pub struct Cursor {
+    /// The bytes that have been skipped or returned.
+    pub at: usize,
+    joiner: Joiner,
+}
+
+impl Cursor {
+    /// Drops input up to `place`, and says whether that was reached.
+    pub fn skip_to(&mut self, place: usize, input: &mut &[u8]) -> bool {
+        self.at += take(input, place.saturating_sub(self.at)).len();
+        self.at >= place
+    }
+
+    /// Returns the bytes at `place` once they have all arrived.
+    pub fn gather<'a>(
+        &mut self,
+        place: Range<usize>,
+        input: &mut &'a [u8],
+        memory: &Allocator,
+    ) -> Result<Option<Joined<'a>>> {
+        if !self.skip_to(place.start, input) {
+            return Ok(None);
+        }
+        let bytes = self.joiner.join(input, place.len(), memory)?;
+        self.at += bytes.as_ref().map_or(0, |bytes| bytes.len());
+        Ok(bytes)
+    }
+
+    /// Whether [`gather`](Self::gather) holds the start of a place whose end has not arrived.
+    pub fn is_joining(&self) -> bool {
+        !self.joiner.is_empty()
     }
 }

@@ -30,7 +30,7 @@ pub mod npz;
 mod png;
 mod raw;
 
-pub use arrow::{FileIndex, FileMap, ipc};
+pub use arrow::{FileIndex, FileMap, arrays, ipc};
 pub use decoder::Decoder;
 pub use encoder::{Encoder, Header};
 pub use format::{Format, SNIFF_LEN};

@@ -1,4 +1,4 @@
-//! Tensors as `FlightData`: the messages of their Arrow streams, one to each.
+//! Tensors as `FlightData`. Each message of a tensor's Arrow stream travels in one `FlightData`.
 
 use arrayd_formats::{Decoder, ipc};
 use arrayd_memory::Memory;
@@ -14,7 +14,7 @@ use crate::encoded::Encoded;
 use crate::tasks::contain_panic;
 use crate::upload::Upload;
 
-// The numbers of the fields, and the keys that open two of them.
+// The protobuf field numbers of `FlightData`, and the encoded tags of the two fields that are written.
 const DESCRIPTOR: usize = 1;
 const HEADER: usize = 2;
 const BODY: usize = 1000;
@@ -28,7 +28,7 @@ const ALIGNMENT: usize = 64;
 /// messages, unless a row is longer.
 const AHEAD: usize = 1 << 20;
 
-/// What an upload is for. Its tensor comes next.
+/// Reads the descriptor that opens an upload. The tensor comes next.
 pub async fn subject(messages: &mut Reader) -> Result<Subject> {
     if messages.open().await?
         && let Some((DESCRIPTOR, len)) = messages.field().await?
@@ -49,7 +49,7 @@ pub struct Received {
 impl Received {
     /// Refuses to let an upload be stored that has fewer rows than it declared.
     ///
-    /// That the client closed the stream proves nothing: pyarrow's `with writer:` does so on an exception too.
+    /// A clean end does not show that it is complete: pyarrow's `with writer:` also closes on an exception.
     pub fn check_complete(&self) -> Result<()> {
         match (self.tensor.shape().first(), self.declared_rows) {
             (Some(&rows), Some(declared)) if rows < declared => Err(error!(
@@ -78,7 +78,7 @@ pub async fn receive_rows(messages: &mut Reader, memory: &Memory) -> Result<Opti
         if let Some(header) = receive_message(messages, &mut upload).await?
             && !std::mem::replace(&mut has_begun, true)
         {
-            declared_rows = ipc::declared_rows(&header)?;
+            declared_rows = ipc::declared_rows(&header, memory)?;
         }
         if !messages.open().await? {
             break;
@@ -133,7 +133,8 @@ struct Writer {
 }
 
 impl Writer {
-    /// The encoder gives each header as a piece of its own, and no piece reaches past a body.
+    /// The next bytes to send. It relies on the encoder, which gives each header as a piece of its own, and
+    /// no piece that reaches past a body.
     async fn next(&mut self) -> Result<Option<Bytes>> {
         self.output.fill(0).await?;
         let Some(piece) = self.output.take(usize::MAX).map(|piece| piece.bytes) else { return Ok(None) };

@@ -2,46 +2,61 @@
 
 use std::io::{self, Read};
 
-use arrayd_tensor::{Result, bail};
-use arrow_ipc::{BodyCompression, BodyCompressionMethod, CompressionType};
+use arrayd_tensor::{Allocator, ByteCount, Result, bail};
+use arrow_ipc::CompressionType;
 
 use super::{damaged, unsigned};
 
-#[derive(Clone, Copy)]
-pub enum Codec {
-    Lz4,
-    Zstd,
-}
+/// How far past its array a compressed buffer may inflate. Writers pad to at most 64 bytes.
+const MAX_PADDING: usize = 4096;
 
-/// The contents of a buffer.
-pub enum Contents<'a> {
-    Plain(&'a [u8]),
-    Compressed { codec: Codec, frame: &'a [u8], len: usize },
-}
+/// How many times the memory limit one upload may inflate to. Offsets and unused slots take no
+/// room in the tensor, so memory alone would not bound the work.
+const MAX_INFLATED: usize = 16;
 
-impl Codec {
-    pub fn of(compression: BodyCompression) -> Result<Self> {
-        match (compression.method(), compression.codec()) {
-            (BodyCompressionMethod::BUFFER, CompressionType::LZ4_FRAME) => Ok(Self::Lz4),
-            (BodyCompressionMethod::BUFFER, CompressionType::ZSTD) => Ok(Self::Zstd),
-            _ => bail!(InvalidArgument, "the Arrow batch has an unknown compression; LZ4 and ZSTD are read"),
+/// Counts the bytes that one upload has inflated to.
+#[derive(Default)]
+pub struct Inflated(usize);
+
+impl Inflated {
+    /// Counts `len` more bytes, and refuses an upload that has passed its limit.
+    pub fn add(&mut self, len: usize, memory: &Allocator) -> Result<()> {
+        self.0 = self.0.saturating_add(len);
+        if self.0 / MAX_INFLATED > memory.limit() {
+            let limit = ByteCount(memory.limit());
+            bail!(TooLarge, "the Arrow data inflates to over {MAX_INFLATED} times {limit} (--memory)");
         }
+        Ok(())
     }
+}
 
-    /// Fills `out` from `frame`, which must hold exactly that much.
-    pub fn inflate(self, frame: &[u8], out: &mut [u8]) -> Result<()> {
-        let len = out.len();
-        let inflated = match self {
-            Self::Zstd => zstd::bulk::decompress_to_buffer(frame, out),
-            Self::Lz4 => inflate_lz4(frame, out),
-        };
-        match inflated {
-            Ok(found) if found == len => Ok(()),
-            Ok(_) => {
-                Err(damaged(format_args!("a buffer does not inflate to the {len} bytes that it declares")))
-            }
-            Err(cause) => Err(damaged(format_args!("a buffer does not inflate to {len} bytes: {cause}"))),
-        }
+/// Splits a buffer of a compressed batch into the length that it inflates to, and its frame. The length is
+/// `None` if the writer left the bytes uncompressed. The buffer's array needs at most `needed` bytes.
+pub fn split(buffer: &[u8], needed: usize) -> Result<(Option<usize>, &[u8])> {
+    let (len, frame) =
+        buffer.split_first_chunk().ok_or_else(|| damaged("a compressed buffer lacks its length"))?;
+    let len = match i64::from_le_bytes(*len) {
+        -1 => return Ok((None, frame)),
+        len => unsigned(len, "the length of a buffer")?,
+    };
+    if len > needed.saturating_add(MAX_PADDING) {
+        return Err(damaged(format_args!("a buffer declares {len} bytes where at most {needed} are needed")));
+    }
+    Ok((Some(len), frame))
+}
+
+/// Fills `out` from `frame`, which must hold exactly that much. arrow-ipc can only inflate into a vector
+/// of its own.
+pub fn inflate(codec: CompressionType, frame: &[u8], out: &mut [u8]) -> Result<()> {
+    let len = out.len();
+    let inflated = match codec {
+        CompressionType::ZSTD => zstd::bulk::decompress_to_buffer(frame, out),
+        _ => inflate_lz4(frame, out),
+    };
+    match inflated {
+        Ok(found) if found == len => Ok(()),
+        Ok(_) => Err(damaged(format_args!("a buffer does not inflate to the {len} bytes that it declares"))),
+        Err(cause) => Err(damaged(format_args!("a buffer does not inflate to {len} bytes: {cause}"))),
     }
 }
 
@@ -50,25 +65,4 @@ fn inflate_lz4(frame: &[u8], out: &mut [u8]) -> io::Result<usize> {
     decoder.read_exact(out)?;
     // Reading on finds any excess, and checks the frame's checksum.
     Ok(out.len() + decoder.read(&mut [0])?)
-}
-
-impl<'a> Contents<'a> {
-    pub fn of(buffer: &'a [u8], codec: Option<Codec>) -> Result<Self> {
-        let Some(codec) = codec.filter(|_| !buffer.is_empty()) else { return Ok(Self::Plain(buffer)) };
-        let (len, frame) =
-            buffer.split_first_chunk().ok_or_else(|| damaged("a compressed buffer lacks its length"))?;
-        Ok(match i64::from_le_bytes(*len) {
-            // The writer found that compressing did not pay.
-            -1 => Self::Plain(frame),
-            0 => Self::Plain(&[]),
-            len => Self::Compressed { codec, frame, len: unsigned(len, "the length of a buffer")? },
-        })
-    }
-
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Plain(bytes) => bytes.len(),
-            Self::Compressed { len, .. } => *len,
-        }
-    }
 }

@@ -1,12 +1,10 @@
 //! Reads the type of a column as levels of lists around a dtype, refusing any other type by name.
 
-use arrayd_tensor::{DType, Kind, MAX_RANK, Result, Shape, Tuple, bail, byte_size, error};
-use arrow_ipc::{Field, FloatingPoint, Int, Precision, Schema, Type};
+use arrayd_tensor::{DType, MAX_RANK, Result, Shape, Tuple, bail, byte_size, error};
+use arrow_schema::{DataType, Field, Schema};
 
-use super::{
-    DTYPE_KEY, EXTENSION_KEY, EXTENSION_METADATA_KEY, SHAPE_KEY, TENSOR_EXTENSION, damaged, metadata,
-    unsigned,
-};
+use super::schema::{DTYPE_KEY, SHAPE_KEY, TENSOR_EXTENSION, value_type};
+use super::{damaged, unsigned};
 use crate::json::Reader;
 
 pub struct ColumnType {
@@ -22,8 +20,8 @@ pub enum Level {
     /// A fixed-size list, or an `arrow.fixed_shape_tensor` over one. `shape` is as it lies in
     /// memory, and axis `i` of the tensor is axis `permutation[i]` of that.
     Fixed { len: usize, shape: Shape, permutation: Shape },
-    /// A list whose offsets are `width` bytes each. Its length is known after the first row.
-    Variable { width: usize, len: Option<usize> },
+    /// A list or a large list. Its length is known after the first row.
+    Variable { is_large: bool, len: Option<usize> },
 }
 
 impl Level {
@@ -40,9 +38,11 @@ impl Level {
 }
 
 impl ColumnType {
-    pub fn of(column: Field) -> Result<Self> {
-        let (mut field, mut levels) = (column, Vec::new());
-        while let Some(level) = level_of(field)? {
+    /// The type of `column`, and the field of its innermost values.
+    pub fn of(column: &Field) -> Result<(Self, &Field)> {
+        let mut field = column;
+        let mut levels = Vec::new();
+        while let Some((level, items)) = level_of(field)? {
             if levels.len() == MAX_RANK {
                 bail!(
                     InvalidArgument,
@@ -50,18 +50,15 @@ impl ColumnType {
                 );
             }
             levels.push(level);
-            field = (field.children().filter(|children| children.len() == 1))
-                .ok_or_else(|| damaged("a list does not have exactly one child"))?
-                .get(0);
+            field = items;
         }
-        let stored = match field.type_type() {
-            Type::Bool => DType::Bool,
-            _ if field.type_as_fixed_size_binary().is_some_and(|binary| binary.byteWidth() == 2) => {
-                DType::BFloat16
+        let stored = match field.data_type() {
+            DataType::Dictionary(_, values) => {
+                dtype_of(values).map_err(|error| error.about("its dictionary"))?
             }
-            other => number_type(other, field.type_as_int(), field.type_as_floating_point())?,
+            other => dtype_of(other)?,
         };
-        let dtype = match metadata(column.custom_metadata(), DTYPE_KEY) {
+        let dtype = match column.metadata().get(DTYPE_KEY) {
             Some(name) => name.parse::<DType>().map_err(|error| error.about(DTYPE_KEY))?,
             None => stored,
         };
@@ -69,7 +66,16 @@ impl ColumnType {
         if dtype.real() != stored || (dtype != stored && !is_pair) {
             bail!(InvalidArgument, "{DTYPE_KEY} says {dtype}, but the column holds {stored}");
         }
-        Ok(Self { levels, stored, dtype })
+        Ok((Self { levels, stored, dtype }, field))
+    }
+
+    /// The Arrow type of these lists around `values`. Every level is nullable, since nulls are checked later.
+    pub fn around(&self, values: DataType) -> DataType {
+        self.levels.iter().rfold(values, |items, level| match level {
+            Level::Fixed { len, .. } => DataType::new_fixed_size_list(items, *len as i32, true),
+            Level::Variable { is_large: false, .. } => DataType::new_list(items, true),
+            Level::Variable { is_large: true, .. } => DataType::new_large_list(items, true),
+        })
     }
 
     /// The levels that are axes of the tensor.
@@ -79,37 +85,33 @@ impl ColumnType {
 }
 
 /// The shape that the writer of a table declared, in the metadata of a field or else of the schema.
-pub fn declared_shape(schema: Schema) -> Result<Option<Shape>> {
-    let of_fields = schema.fields().unwrap_or_default().iter().map(|field| field.custom_metadata());
-    let text = of_fields.chain([schema.custom_metadata()]).find_map(|pairs| metadata(pairs, SHAPE_KEY));
+pub fn declared_shape(schema: &Schema) -> Result<Option<Shape>> {
+    let of_fields = schema.fields().iter().map(|field| field.metadata());
+    let text = of_fields.chain([schema.metadata()]).find_map(|metadata| metadata.get(SHAPE_KEY));
     let shape = text.map(|text| Reader::parse(text.as_bytes(), Reader::shape));
     shape.transpose().map_err(|error| error.about(SHAPE_KEY))
 }
 
-fn level_of(field: Field) -> Result<Option<Level>> {
-    if field.dictionary().is_some() {
-        bail!(UnsupportedDtype, "dictionary-encoded (categorical) values are not read; decode them first");
-    }
-    let extension = metadata(field.custom_metadata(), EXTENSION_KEY);
+/// The level of lists that `field` is, and the field of its items, or `None` if it is no list.
+fn level_of(field: &Field) -> Result<Option<(Level, &Field)>> {
+    let extension = field.extension_type_name();
     // Periods are stored as integers, which count from 1970 in a unit of their own.
     if extension == Some("pandas.period") {
         bail!(UnsupportedDtype, "pandas periods are not read; convert them to numbers first");
     }
     let is_tensor = extension == Some(TENSOR_EXTENSION);
-    if let Some(list) = field.type_as_fixed_size_list() {
-        let len = unsigned(list.listSize(), "the size of a list")?;
-        if !is_tensor {
-            return Ok(Some(Level::fixed(len)));
+    Ok(Some(match field.data_type() {
+        DataType::FixedSizeList(items, len) => {
+            let len = unsigned(*len, "the size of a list")?;
+            let parameters = field.extension_type_metadata().unwrap_or("{}");
+            let level = if is_tensor { tensor_level(len, parameters) } else { Ok(Level::fixed(len)) };
+            (level.map_err(|error| error.about(TENSOR_EXTENSION))?, items)
         }
-        let parameters = metadata(field.custom_metadata(), EXTENSION_METADATA_KEY).unwrap_or("{}");
-        return tensor_level(len, parameters).map(Some).map_err(|error| error.about(TENSOR_EXTENSION));
-    }
-    Ok(match field.type_type() {
         _ if is_tensor => return Err(damaged(format_args!("{TENSOR_EXTENSION} is not a fixed-size list"))),
-        Type::List => Some(Level::Variable { width: 4, len: None }),
-        Type::LargeList => Some(Level::Variable { width: 8, len: None }),
-        _ => None,
-    })
+        DataType::List(items) => (Level::Variable { is_large: false, len: None }, items),
+        DataType::LargeList(items) => (Level::Variable { is_large: true, len: None }, items),
+        _ => return Ok(None),
+    }))
 }
 
 fn tensor_level(len: usize, parameters: &str) -> Result<Level> {
@@ -138,29 +140,13 @@ fn tensor_level(len: usize, parameters: &str) -> Result<Level> {
     Ok(Level::Fixed { len, shape, permutation })
 }
 
-/// The dtype of an Arrow type that is `int` or `float`; any other `kind` is refused.
-pub fn number_type(kind: Type, int: Option<Int>, float: Option<FloatingPoint>) -> Result<DType> {
-    let dtype = if let Some(int) = int {
-        let kind = if int.is_signed() { Kind::Signed } else { Kind::Unsigned };
-        let bits = usize::try_from(int.bitWidth()).ok().filter(|bits| bits % 8 == 0);
-        bits.and_then(|bits| DType::of(kind, bits / 8))
-    } else if let Some(float) = float {
-        match float.precision() {
-            Precision::HALF => Some(DType::Float16),
-            Precision::SINGLE => Some(DType::Float32),
-            Precision::DOUBLE => Some(DType::Float64),
-            _ => None,
-        }
-    } else {
-        let name = match kind {
-            Type::Utf8 | Type::LargeUtf8 | Type::Utf8View => "string",
-            Type::Binary | Type::LargeBinary | Type::BinaryView | Type::FixedSizeBinary => "binary",
-            Type::ListView | Type::LargeListView => "list_view",
-            Type::RunEndEncoded => "run_end_encoded",
-            other => other.variant_name().unwrap_or("unknown").trim_end_matches('_'),
-        };
-        let name = name.to_lowercase();
-        bail!(UnsupportedDtype, "the Arrow type {name} is not read; numbers, booleans and lists of them are");
-    };
-    dtype.ok_or_else(|| damaged("a number has a width that Arrow does not define"))
+/// The real dtype whose values have this Arrow type. Any other type is refused by name.
+fn dtype_of(data_type: &DataType) -> Result<DType> {
+    if let Some(dtype) = DType::ALL.iter().find(|&&dtype| value_type(dtype) == *data_type) {
+        return Ok(dtype.real());
+    }
+    let text = data_type.to_string();
+    let name = if data_type.is_string() { "string" } else { text.split('(').next().unwrap_or_default() };
+    let name = name.to_lowercase();
+    bail!(UnsupportedDtype, "the Arrow type {name} is not read; numbers, booleans and lists of them are")
 }

@@ -2,12 +2,14 @@
 //! the one type that holds every column.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use arrayd_tensor::{Allocator, Charge, DType, Kind, Result, bail};
-use arrow_ipc::{Field, Schema, Type, UnionMode};
+use arrow_schema::{DataType, Schema};
 
 use super::column::ColumnType;
 use super::pandas::index_fields;
+use super::schema::value_type;
 
 /// The fields of a table.
 pub struct Columns {
@@ -15,8 +17,10 @@ pub struct Columns {
     pub common: ColumnType,
     /// The fields that hold data. There is at least one.
     pub data: Vec<Column>,
-    /// One entry for each field of the schema: `None` for the next of `data`, and otherwise what to skip.
-    pub skipped: Vec<Option<Extent>>,
+    /// Every field of the schema. Those that are no index are `data`, in the same order.
+    pub fields: Vec<Extent>,
+    /// The dtype of the values in each dictionary that a column of `data` uses, by its id.
+    pub dictionaries: HashMap<i64, DType>,
     /// Whether the columns have several dtypes.
     pub is_mixed: bool,
     _charge: Charge,
@@ -27,11 +31,31 @@ pub struct Column {
     pub name: String,
     /// The dtype of its innermost values, which is real.
     pub stored: DType,
+    /// Set if the column holds keys into a dictionary of its values.
+    pub dictionary: Option<Keys>,
+}
+
+pub struct Keys {
+    pub id: i64,
+    key_type: DataType,
+}
+
+impl Column {
+    /// The Arrow type inside the column's lists.
+    pub fn value_type(&self) -> DataType {
+        let values = value_type(self.stored);
+        match &self.dictionary {
+            Some(keys) => DataType::Dictionary(keys.key_type.clone().into(), values.into()),
+            None => values,
+        }
+    }
 }
 
 /// How many entries a field and its children have in the lists of a record batch.
 #[derive(Clone, Copy)]
 pub struct Extent {
+    /// Whether the field is a level of a pandas index, and so is skipped.
+    pub is_index: bool,
     pub nodes: usize,
     pub buffers: usize,
     /// The arrays of string or binary views. Each batch says how many more buffers they have.
@@ -39,25 +63,34 @@ pub struct Extent {
 }
 
 impl Columns {
-    pub fn of(schema: Schema, memory: &Allocator) -> Result<Self> {
-        let fields = schema.fields().unwrap_or_default();
-        let name_bytes: usize = fields.iter().map(|field| field.name().unwrap_or_default().len()).sum();
-        let charge = memory.charge(name_bytes + fields.len() * size_of::<(Column, Option<Extent>)>())?;
+    pub fn of(schema: &Schema, memory: &Allocator) -> Result<Self> {
+        let fields = schema.fields();
+        let name_bytes: usize = fields.iter().map(|field| field.name().len()).sum();
+        let charge =
+            memory.charge(name_bytes + fields.len() * size_of::<(Column, Extent, (i64, DType))>())?;
         let mut data: Vec<Column> = Vec::with_capacity(fields.len());
-        let mut skipped = Vec::with_capacity(fields.len());
+        let mut extents = Vec::with_capacity(fields.len());
+        let mut dictionaries = HashMap::new();
         let mut first = None;
         let mut dtypes = Vec::new();
         for (field, is_index) in fields.iter().zip(index_fields(schema, memory)?) {
-            skipped.push(is_index.then(|| Extent::of(field)));
+            extents.push(Extent { is_index, ..Extent::of(field.data_type()) });
             if is_index {
                 continue;
             }
-            let name = field.name().unwrap_or_default();
-            let found = ColumnType::of(field).map_err(|error| error.about(format!("column {name:?}")))?;
+            let name = field.name();
+            let (found, values) =
+                ColumnType::of(field).map_err(|error| error.about(format!("column {name:?}")))?;
+            #[expect(deprecated, reason = "arrow-rs has no other way to give the id that a stream declares")]
+            let dictionary = match (values.data_type(), values.dict_id()) {
+                (DataType::Dictionary(keys, _), Some(id)) => Some(Keys { id, key_type: (**keys).clone() }),
+                _ => None,
+            };
+            dictionaries.extend(dictionary.as_ref().map(|keys| (keys.id, found.stored)));
             if !dtypes.contains(&found.dtype) {
                 dtypes.push(found.dtype);
             }
-            data.push(Column { name: name.to_owned(), stored: found.stored });
+            data.push(Column { name: name.clone(), stored: found.stored, dictionary });
             match &first {
                 None => first = Some(found),
                 Some(first) => check_compatible((&data[0].name, first), (name, &found))?,
@@ -72,12 +105,12 @@ impl Columns {
         dtypes.sort_by_key(|dtype| Reverse(dtype.kind()));
         let dtype = dtypes.iter().copied().fold(dtypes[0], DType::promote);
         let common = ColumnType { levels: first.levels, stored: dtype.real(), dtype };
-        Ok(Self { common, data, skipped, is_mixed: dtypes.len() > 1, _charge: charge })
+        Ok(Self { common, data, fields: extents, dictionaries, is_mixed: dtypes.len() > 1, _charge: charge })
     }
 
     /// Whether any field is skipped.
     pub fn has_index(&self) -> bool {
-        self.skipped.len() > self.data.len()
+        self.fields.len() > self.data.len()
     }
 }
 
@@ -105,23 +138,24 @@ fn check_compatible((a, first): (&str, &ColumnType), (b, second): (&str, &Column
 }
 
 impl Extent {
-    /// Follows the table of buffers in Arrow's specification of the columnar format.
-    fn of(field: Field) -> Self {
-        // A dictionary's values travel in messages of their own, and a batch has only the indices.
-        if field.dictionary().is_some() {
-            return Self { nodes: 1, buffers: 2, views: 0 };
-        }
-        let buffers = match field.type_type() {
-            Type::Null | Type::RunEndEncoded => 0,
-            Type::Struct_ | Type::FixedSizeList => 1,
-            Type::Union if field.type_as_union().is_some_and(|it| it.mode() == UnionMode::Sparse) => 1,
-            Type::Utf8 | Type::LargeUtf8 | Type::Binary | Type::LargeBinary => 3,
-            Type::ListView | Type::LargeListView => 3,
-            _ => 2,
+    /// An array of numbers or booleans, which has a validity bitmap and its values.
+    pub const VALUES: Self = Self { is_index: false, nodes: 1, buffers: 2, views: 0 };
+
+    fn of(data_type: &DataType) -> Self {
+        use DataType::*;
+        let children = match data_type {
+            List(items) | LargeList(items) | ListView(items) | LargeListView(items) => vec![items],
+            FixedSizeList(items, _) | Map(items, _) => vec![items],
+            RunEndEncoded(ends, values) => vec![ends, values],
+            Struct(fields) => fields.iter().collect(),
+            Union(fields, _) => fields.iter().map(|(_, field)| field).collect(),
+            // A dictionary's values travel in messages of their own.
+            _ => Vec::new(),
         };
-        let views = usize::from(matches!(field.type_type(), Type::Utf8View | Type::BinaryView));
-        let mut extent = Self { nodes: 1, buffers, views };
-        for child in field.children().unwrap_or_default().iter().map(Self::of) {
+        let layout = arrow_data::layout(data_type);
+        let buffers = usize::from(layout.can_contain_null_mask) + layout.buffers.len();
+        let mut extent = Self { buffers, views: layout.variadic.into(), ..Self::VALUES };
+        for child in children.into_iter().map(|child| Self::of(child.data_type())) {
             extent.nodes += child.nodes;
             extent.buffers += child.buffers;
             extent.views += child.views;

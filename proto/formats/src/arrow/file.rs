@@ -4,10 +4,10 @@
 //! its start, leave out the framing of its schema, or do not mark its end.
 
 use arrayd_tensor::{Allocator, Result, Tensor, bail};
+use arrow_ipc::Block;
 
-use super::batch::BatchReader;
+use super::batch::TableReader;
 use super::message::{MARKER, read_footer, read_message};
-use super::table::Table;
 use super::{damaged, unsigned};
 
 pub const FILE_MAGIC: &[u8] = b"ARROW1";
@@ -25,11 +25,30 @@ pub fn read_file(file: &[u8], memory: &Allocator) -> Result<Tensor> {
     let (messages, footer) = rest.split_at(start);
     let footer = read_footer(footer)?;
     let schema = footer.schema().ok_or_else(|| damaged("the footer has no schema"))?;
-    let mut table = Table::new(schema, Some(messages.len()), memory)?;
-    table.held = file.len();
+    let mut reader = TableReader::new(schema, Some(messages.len()), memory)?;
+    reader.table.held = file.len();
 
+    // Dictionaries apply to every batch, wherever they lie. Those of a pandas index are not needed.
+    let dictionaries = footer.dictionaries().filter(|_| !reader.table.columns.dictionaries.is_empty());
+    let dictionaries_end = read_blocks(dictionaries.unwrap_or_default(), messages, &mut reader, memory)?;
+    let batches_end = read_blocks(footer.recordBatches().unwrap_or_default(), messages, &mut reader, memory)?;
+    // Of two files joined together, the second's footer would otherwise describe the first's batches.
+    let rest = dictionaries_end.max(batches_end).map_or(&[][..], |end| &messages[end..]);
+    if rest.strip_prefix(&MARKER).unwrap_or(rest).iter().any(|&byte| byte != 0) {
+        return Err(damaged("there is more before the footer than the batches that it lists"));
+    }
+    reader.table.finish(true)
+}
+
+/// Reads the batches that `blocks` locate in `messages`, and returns where the last one ends.
+fn read_blocks<'a>(
+    blocks: impl IntoIterator<Item = &'a Block>,
+    messages: &[u8],
+    reader: &mut TableReader,
+    memory: &Allocator,
+) -> Result<Option<usize>> {
     let mut last_end = None;
-    for block in footer.recordBatches().unwrap_or_default() {
+    for block in blocks {
         let offset = unsigned(block.offset(), "the offset of a batch")?;
         let metadata_len = unsigned(block.metaDataLength(), "the length of a message")?;
         let body_len = unsigned(block.bodyLength(), "the length of a body")?;
@@ -42,14 +61,9 @@ pub fn read_file(file: &[u8], memory: &Allocator) -> Result<Tensor> {
         }
         let metadata = framed.strip_prefix(&MARKER).unwrap_or(framed).get(4..).unwrap_or_default();
         let mut spare = Vec::new();
-        let batch = (read_message(metadata, &mut spare)?.header_as_record_batch())
-            .ok_or_else(|| damaged("the footer points to a message that is not a record batch"))?;
-        BatchReader::new(batch, body_len, &table, memory)?.push(&mut body, &mut table, memory)?;
+        let mut batch = (reader.open(read_message(metadata, &mut spare)?, body_len, memory)?)
+            .ok_or_else(|| damaged("the footer points to a message that is not a batch"))?;
+        reader.push(&mut batch, &mut body, memory)?;
     }
-    // Of two files joined together, the second's footer would otherwise describe the first's batches.
-    let rest = last_end.map_or(&[][..], |end| &messages[end..]);
-    if rest.strip_prefix(&MARKER).unwrap_or(rest).iter().any(|&byte| byte != 0) {
-        return Err(damaged("there is more before the footer than the batches that it lists"));
-    }
-    table.finish(true)
+    Ok(last_end)
 }

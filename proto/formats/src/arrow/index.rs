@@ -1,16 +1,17 @@
-//! Makes an IPC file of an IPC stream as it passes, and finds the way around such a file. A file is
-//! the stream between two magic words, with a footer that repeats the schema and says where each
-//! batch lies.
+//! Turns an IPC stream into an IPC file as it is written, and locates the batches of such a file.
+//!
+//! A file is the stream between two magic words, with a footer that repeats the schema and says where
+//! each batch lies. arrow-ipc's `FileWriter` would need each batch whole.
 
 use std::ops::Range;
 
 use arrayd_tensor::{Result, error};
-use arrow_ipc::convert::{schema_to_fb_offset, try_schema_from_ipc_buffer};
-use arrow_ipc::{Block, Footer, FooterArgs, KeyValue, KeyValueArgs, MessageHeader, MetadataVersion};
+use arrow_ipc::convert::{metadata_to_fb, schema_to_fb_offset, try_schema_from_ipc_buffer};
+use arrow_ipc::{Block, Footer, FooterArgs, MessageHeader, MetadataVersion};
 use flatbuffers::FlatBufferBuilder;
 
 use super::message::{read_footer, read_message};
-use super::{FILE_MAGIC, damaged, metadata, unsigned};
+use super::{FILE_MAGIC, damaged, unsigned};
 
 /// Each message opens with a marker and the length of its metadata.
 const PREFIX: usize = 8;
@@ -52,18 +53,13 @@ impl FileIndex {
     pub fn footer(&self, metadata: &[(&str, &str)]) -> Result<Vec<u8>> {
         let schema = try_schema_from_ipc_buffer(&self.schema).map_err(|_| damaged("it has no schema"))?;
         let mut builder = FlatBufferBuilder::new();
-        let pairs: Vec<_> = (metadata.iter())
-            .map(|(key, value)| {
-                let (key, value) = (Some(builder.create_string(key)), Some(builder.create_string(value)));
-                KeyValue::create(&mut builder, &KeyValueArgs { key, value })
-            })
-            .collect();
+        let pairs = metadata.iter().copied().collect();
         let parts = FooterArgs {
             version: MetadataVersion::V5,
             schema: Some(schema_to_fb_offset(&mut builder, &schema)),
             dictionaries: Some(builder.create_vector::<Block>(&[])),
             recordBatches: Some(builder.create_vector(&self.batches)),
-            custom_metadata: (!pairs.is_empty()).then(|| builder.create_vector(&pairs)),
+            custom_metadata: (!metadata.is_empty()).then(|| metadata_to_fb(&mut builder, &pairs)),
         };
         let footer = Footer::create(&mut builder, &parts);
         builder.finish(footer, None);
@@ -110,7 +106,7 @@ impl<'a> FileMap<'a> {
 
     /// The value of `key` in the file's own metadata.
     pub fn metadata(&self, key: &str) -> Option<&'a str> {
-        metadata(self.0.custom_metadata(), key)
+        self.0.custom_metadata()?.iter().find(|pair| pair.key() == Some(key))?.value()
     }
 
     /// Where in the file the header of each batch lies. As an [`Encoder`](crate::Encoder) writes a

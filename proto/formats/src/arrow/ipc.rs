@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use super::column::declared_shape;
 pub use super::message::{END_OF_STREAM, check_metadata_len};
-use super::message::{MARKER, read_message};
+use super::message::{MARKER, read_message, read_schema};
 use super::{StreamWriter, unsigned};
 use crate::Header;
 
@@ -23,10 +23,11 @@ pub fn body_len(metadata: &[u8]) -> Result<usize> {
 }
 
 /// The length of the first axis that the schema in `metadata` declares as its `arrayd:shape`, if any.
-pub fn declared_rows(metadata: &[u8]) -> Result<Option<usize>> {
+pub fn declared_rows(metadata: &[u8], memory: &Allocator) -> Result<Option<usize>> {
     let mut spare = Vec::new();
     let Some(schema) = read_message(metadata, &mut spare)?.header_as_schema() else { return Ok(None) };
-    Ok(declared_shape(schema)?.and_then(|shape| shape.first().copied()))
+    let (schema, _charge) = read_schema(schema, memory)?;
+    Ok(declared_shape(&schema)?.and_then(|shape| shape.first().copied()))
 }
 
 /// What is known of a tensor's stream before its elements are.

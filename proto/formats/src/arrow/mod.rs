@@ -1,16 +1,22 @@
-//! Arrow IPC: streams, files and the Tensor message.
+//! Arrow: IPC streams, IPC files, the Tensor message, and arrays in memory.
 //!
-//! Only arrow-ipc's flatbuffer types are used, and only once verified. Its readers and writers hold
-//! each batch whole, and allocate whatever a message declares.
+//! arrow-rs converts schemas, frames the messages that are written, and decodes and validates lists,
+//! nulls, booleans, dictionaries and compressed columns. Its readers and writers need a whole batch in
+//! memory, and one row may take gigabytes. So a buffer of plain numbers bypasses them in both directions,
+//! and moves between the socket and the tensor piece by piece.
 
+pub mod arrays;
 mod batch;
 mod codec;
 mod column;
 mod columns;
+mod decode;
+mod encoded;
 mod file;
 mod index;
 pub mod ipc;
 mod message;
+mod numbers;
 mod pandas;
 mod schema;
 mod stream;
@@ -19,26 +25,12 @@ mod tensor;
 mod writer;
 
 use arrayd_tensor::{Error, Result, error};
-use arrow_ipc::KeyValue;
-use flatbuffers::{ForwardsUOffset, Vector};
 
 pub use self::file::{FILE_MAGIC, read_file};
 pub use self::index::{FileIndex, FileMap};
 pub use self::message::starts_message;
 pub use self::stream::StreamReader;
 pub use self::writer::StreamWriter;
-
-// Keys and values of a field's metadata.
-const SHAPE_KEY: &str = "arrayd:shape";
-const DTYPE_KEY: &str = "arrayd:dtype";
-const EXTENSION_KEY: &str = "ARROW:extension:name";
-const EXTENSION_METADATA_KEY: &str = "ARROW:extension:metadata";
-const TENSOR_EXTENSION: &str = "arrow.fixed_shape_tensor";
-
-/// The value of `key` in the custom metadata of a field, a schema or a footer.
-fn metadata<'a>(pairs: Option<Vector<'a, ForwardsUOffset<KeyValue<'a>>>>, key: &str) -> Option<&'a str> {
-    pairs?.iter().find(|pair| pair.key() == Some(key))?.value()
-}
 
 fn damaged(fault: impl std::fmt::Display) -> Error {
     error!(InvalidArgument, "the Arrow data is damaged: {fault}")

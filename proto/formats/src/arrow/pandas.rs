@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 
 use arrayd_tensor::{Allocator, Result};
-use arrow_ipc::Schema;
+use arrow_schema::Schema;
 
-use super::metadata;
 use crate::json::{Reader, Token};
 
 /// The key of the schema's metadata under which pyarrow describes a DataFrame.
@@ -15,15 +14,15 @@ const PANDAS_KEY: &str = "pandas";
 ///
 /// The metadata outlives the fields that `Table.select` drops, so it may name some that are absent.
 /// A level may also have the name of a column, in which case the later field is the level.
-pub fn index_fields(schema: Schema, memory: &Allocator) -> Result<Vec<bool>> {
-    let fields = schema.fields().unwrap_or_default();
+pub fn index_fields(schema: &Schema, memory: &Allocator) -> Result<Vec<bool>> {
+    let fields = schema.fields();
     let mut is_index = vec![false; fields.len()];
-    let Some(text) = metadata(schema.custom_metadata(), PANDAS_KEY) else { return Ok(is_index) };
+    let Some(text) = schema.metadata().get(PANDAS_KEY) else { return Ok(is_index) };
 
     let _charge = memory.charge(fields.len() * 4 * size_of::<(&str, Vec<usize>)>())?;
     let mut positions: HashMap<&str, Vec<usize>> = HashMap::with_capacity(fields.len());
     for (at, field) in fields.iter().enumerate() {
-        positions.entry(field.name().unwrap_or_default()).or_default().push(at);
+        positions.entry(field.name()).or_default().push(at);
     }
     let mut read_level = |reader: &mut Reader| {
         // A `RangeIndex` is an object here, and has no field.

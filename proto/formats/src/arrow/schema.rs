@@ -1,85 +1,66 @@
-//! Writes the schema message of a tensor's column.
+//! The Arrow column that carries a tensor: its field, and the Arrow type of each dtype.
 
 use arrayd_tensor::{DType, Kind};
-use arrow_ipc as ipc;
-use arrow_ipc::{
-    Field, FieldArgs, KeyValue, KeyValueArgs, MessageHeader, Precision, Schema, SchemaArgs, Type,
-};
-use bytes::Bytes;
-use flatbuffers::{FlatBufferBuilder, WIPOffset};
+use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
+use arrow_schema::{DataType, Field, Metadata};
 
-use super::message::write_message;
-use super::{DTYPE_KEY, EXTENSION_KEY, EXTENSION_METADATA_KEY, SHAPE_KEY, TENSOR_EXTENSION};
 use crate::Header;
 use crate::json::shape_text;
 
-/// The schema of a column of `levels` of fixed-size lists, of which the first is a tensor if
-/// `is_tensor`, and the last is the parts of a value if the dtype is complex.
-pub fn write_schema(
-    builder: &mut FlatBufferBuilder,
-    header: &Header,
-    levels: &[usize],
-    is_tensor: bool,
-) -> Bytes {
-    let shape = shape_text(&header.shape);
-    let parameters = is_tensor.then(|| format!("{{\"shape\":{}}}", shape_text(&header.shape[1..])));
-    let mut metadata = vec![(SHAPE_KEY, &*shape), (DTYPE_KEY, header.dtype.name())];
-    if let Some(parameters) = &parameters {
-        metadata.extend([(EXTENSION_KEY, TENSOR_EXTENSION), (EXTENSION_METADATA_KEY, parameters)]);
+pub const SHAPE_KEY: &str = "arrayd:shape";
+pub const DTYPE_KEY: &str = "arrayd:dtype";
+pub const TENSOR_EXTENSION: &str = "arrow.fixed_shape_tensor";
+
+/// A row of this size would overflow the 32-bit length of a fixed-size list of bytes.
+const MAX_ROW: usize = 2 << 30;
+
+/// The Arrow type of the values of `dtype`, or of their parts if they are complex.
+pub fn value_type(dtype: DType) -> DataType {
+    match dtype {
+        DType::Bool => DataType::Boolean,
+        DType::Int8 => DataType::Int8,
+        DType::Int16 => DataType::Int16,
+        DType::Int32 => DataType::Int32,
+        DType::Int64 => DataType::Int64,
+        DType::UInt8 => DataType::UInt8,
+        DType::UInt16 => DataType::UInt16,
+        DType::UInt32 => DataType::UInt32,
+        DType::UInt64 => DataType::UInt64,
+        DType::Float16 => DataType::Float16,
+        DType::BFloat16 => DataType::FixedSizeBinary(2),
+        DType::Float32 | DType::Complex64 => DataType::Float32,
+        DType::Float64 | DType::Complex128 => DataType::Float64,
     }
-    let column = write_field(builder, &header.name, levels, header.dtype.real(), &metadata);
-    let fields = Some(builder.create_vector(&[column]));
-    let schema = Schema::create(builder, &SchemaArgs { fields, ..Default::default() });
-    write_message(builder, MessageHeader::Schema, schema.as_union_value(), 0)
 }
 
-fn write_field<'a>(
-    builder: &mut FlatBufferBuilder<'a>,
-    name: &str,
-    levels: &[usize],
-    stored: DType,
-    metadata: &[(&str, &str)],
-) -> WIPOffset<Field<'a>> {
-    let child = levels.split_first().map(|(_, inner)| write_field(builder, "item", inner, stored, &[]));
-    let (type_type, type_) = match (levels.first(), stored.kind()) {
-        (Some(&len), _) => {
-            let args = ipc::FixedSizeListArgs { listSize: len as i32 };
-            (Type::FixedSizeList, ipc::FixedSizeList::create(builder, &args).as_union_value())
+/// The column that carries a tensor.
+pub struct TensorColumn {
+    pub field: Field,
+    pub rows: usize,
+    /// The lengths of the fixed-size lists in a row, outermost first. For `complex64` of shape
+    /// `(5, 3, 4)` they are 12 and 2.
+    pub lists: Vec<usize>,
+}
+
+impl TensorColumn {
+    /// `flat` asks for a plain column of elements at any rank.
+    pub fn of(header: &Header, flat: bool) -> Self {
+        let Header { name, dtype, shape } = header;
+        let mut metadata = Metadata::from([(SHAPE_KEY, shape_text(shape))]).with(DTYPE_KEY, dtype.name());
+        let mut rows = shape.iter().product();
+        let mut lists = Vec::new();
+        let row_len: usize = shape.iter().skip(1).product();
+        if shape.len() >= 2 && !flat && row_len * dtype.size() < MAX_ROW {
+            metadata.insert(EXTENSION_TYPE_NAME_KEY, TENSOR_EXTENSION);
+            metadata
+                .insert(EXTENSION_TYPE_METADATA_KEY, format!("{{\"shape\":{}}}", shape_text(&shape[1..])));
+            rows = shape[0];
+            lists.push(row_len);
         }
-        (_, Kind::Bool) => (Type::Bool, ipc::Bool::create(builder, &ipc::BoolArgs {}).as_union_value()),
-        (_, kind @ (Kind::Signed | Kind::Unsigned)) => {
-            let args = ipc::IntArgs { bitWidth: 8 * stored.size() as i32, is_signed: kind == Kind::Signed };
-            (Type::Int, ipc::Int::create(builder, &args).as_union_value())
-        }
-        _ if stored == DType::BFloat16 => {
-            let args = ipc::FixedSizeBinaryArgs { byteWidth: 2 };
-            (Type::FixedSizeBinary, ipc::FixedSizeBinary::create(builder, &args).as_union_value())
-        }
-        _ => {
-            let precision = match stored {
-                DType::Float16 => Precision::HALF,
-                DType::Float32 => Precision::SINGLE,
-                _ => Precision::DOUBLE,
-            };
-            let args = ipc::FloatingPointArgs { precision };
-            (Type::FloatingPoint, ipc::FloatingPoint::create(builder, &args).as_union_value())
-        }
-    };
-    let pairs: Vec<_> = (metadata.iter())
-        .map(|(key, value)| {
-            let (key, value) = (Some(builder.create_string(key)), Some(builder.create_string(value)));
-            KeyValue::create(builder, &KeyValueArgs { key, value })
-        })
-        .collect();
-    let args = FieldArgs {
-        name: Some(builder.create_string(name)),
+        lists.extend((dtype.kind() == Kind::Complex).then_some(2));
         // No value is null, but the tensor extension's type is defined over nullable items.
-        nullable: true,
-        type_type,
-        type_: Some(type_),
-        dictionary: None,
-        children: Some(builder.create_vector(child.as_slice())),
-        custom_metadata: (!pairs.is_empty()).then(|| builder.create_vector(&pairs)),
-    };
-    Field::create(builder, &args)
+        let wrap = |items, &len: &usize| DataType::new_fixed_size_list(items, len as i32, true);
+        let data_type = lists.iter().rfold(value_type(*dtype), wrap);
+        Self { field: Field::new(name, data_type, true).with_metadata(metadata), rows, lists }
+    }
 }

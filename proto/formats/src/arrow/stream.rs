@@ -1,14 +1,12 @@
 //! Reads an IPC stream, message by message as it arrives: a schema and batches, or one tensor.
 
 use arrayd_tensor::{Allocator, Result, Tensor, bail};
-use arrow_ipc::MessageHeader;
 
-use super::batch::BatchReader;
+use super::batch::{Batch, TableReader};
 use super::message::{MARKER, check_metadata_len, read_message};
-use super::table::Table;
 use super::tensor::TensorReader;
 use super::unsigned;
-use crate::collect::{Joiner, take};
+use crate::collect::Joiner;
 
 pub struct StreamReader {
     next: Next,
@@ -21,13 +19,12 @@ enum Next {
     Length { after_marker: bool },
     Metadata { len: usize },
     Body,
-    Unused { len: usize },
     Nothing,
 }
 
 enum Contents {
     Unknown,
-    Table(Box<Table>, Option<BatchReader>),
+    Table(Box<TableReader>, Option<Batch>),
     Tensor(TensorReader),
 }
 
@@ -52,11 +49,9 @@ impl StreamReader {
                 }
                 Next::Metadata { len } => {
                     let Some(metadata) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
-                    self.open_message(&metadata, memory)?
+                    self.open_message(&metadata, memory)?;
+                    Next::Body
                 }
-                Next::Unused { len: 0 } => Next::Length { after_marker: false },
-                Next::Unused { .. } if input.is_empty() => return Ok(()),
-                Next::Unused { len } => Next::Unused { len: len - take(&mut input, len).len() },
                 Next::Body => match self.read_body(&mut input, memory)? {
                     true => Next::Length { after_marker: false },
                     false => return Ok(()),
@@ -72,36 +67,31 @@ impl StreamReader {
         }
     }
 
-    /// Writers compress all of their batches or none.
+    /// Whether the next bytes may take far more work than copying them. Between batches the last one decides,
+    /// since writers compress all of their batches or none.
     pub fn may_inflate(&self) -> bool {
         match &self.contents {
             Contents::Unknown | Contents::Table(_, None) => true,
-            Contents::Table(table, Some(batch)) => batch.may_inflate(table),
+            Contents::Table(_, Some(batch)) => batch.may_inflate,
             Contents::Tensor(_) => false,
         }
     }
 
-    /// Reads the metadata of a message, and says what to do with its body.
-    fn open_message(&mut self, metadata: &[u8], memory: &Allocator) -> Result<Next> {
+    /// Reads the metadata of a message, and prepares for its body.
+    fn open_message(&mut self, metadata: &[u8], memory: &Allocator) -> Result<()> {
         let mut spare = Vec::new();
         let message = read_message(metadata, &mut spare)?;
         let body_len = unsigned(message.bodyLength(), "the length of a body")?;
         match &mut self.contents {
             Contents::Unknown if let Some(schema) = message.header_as_schema().filter(|_| body_len == 0) => {
-                let table = Table::new(schema, self.size_hint, memory)?;
+                let table = TableReader::new(schema, self.size_hint, memory)?;
                 self.contents = Contents::Table(Box::new(table), None);
             }
             Contents::Unknown if let Some(tensor) = message.header_as_tensor() => {
                 self.contents = Contents::Tensor(TensorReader::new(tensor, body_len, memory)?);
             }
-            Contents::Table(table, reader) if let Some(batch) = message.header_as_record_batch() => {
-                *reader = Some(BatchReader::new(batch, body_len, table, memory)?);
-            }
-            // These are the labels of a categorical index, since no column of data may have a dictionary.
-            Contents::Table(table, _)
-                if message.header_type() == MessageHeader::DictionaryBatch && table.columns.has_index() =>
-            {
-                return Ok(Next::Unused { len: body_len });
+            Contents::Table(reader, open) if let Some(batch) = reader.open(message, body_len, memory)? => {
+                *open = Some(batch);
             }
             _ => bail!(
                 InvalidArgument,
@@ -109,12 +99,12 @@ impl StreamReader {
                 message.header_type()
             ),
         }
-        Ok(Next::Body)
+        Ok(())
     }
 
     fn read_body(&mut self, input: &mut &[u8], memory: &Allocator) -> Result<bool> {
         match &mut self.contents {
-            Contents::Table(table, Some(batch)) => batch.push(input, table, memory),
+            Contents::Table(reader, Some(batch)) => reader.push(batch, input, memory),
             Contents::Tensor(tensor) => tensor.push(input),
             _ => Ok(true),
         }
@@ -128,7 +118,7 @@ impl StreamReader {
         };
         match self.contents {
             Contents::Unknown => bail!(InvalidArgument, "the Arrow stream ends before its schema"),
-            Contents::Table(table, _) => table.finish(ended),
+            Contents::Table(reader, _) => reader.table.finish(ended),
             Contents::Tensor(tensor) => tensor.finish(),
         }
     }

@@ -1,55 +1,132 @@
 //! The tensor that the rows of a stream or a file add up to.
 
-use std::ops::Range;
+use arrayd_tensor::{
+    Allocator, DType, Error, Kind, Layout, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
+};
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait};
+use arrow_buffer::{BooleanBuffer, Buffer};
+use arrow_schema::Schema;
 
-use arrayd_tensor::{Allocator, Layout, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error};
-use arrow_ipc::{Endianness, Schema};
-
-use super::SHAPE_KEY;
 use super::column::{Level, declared_shape};
 use super::columns::Columns;
+use super::damaged;
+use super::schema::SHAPE_KEY;
 use crate::collect::{Collector, check_fits_beside, take};
 
-/// How many bytes of values are unpacked or converted at a time.
+/// How many bytes are unpacked or converted at a time, and how many keys are looked up in a dictionary.
 const BLOCK: usize = 4096;
 
-/// Rows of cells, one cell for each column. The cells lie in C order.
+/// A tensor in C order, of shape `(rows, columns, …)`. Batches append rows, and are written column by column.
 pub struct Table {
     pub columns: Columns,
     /// The rows of the batches that have ended.
     pub rows: usize,
     pub data: Collector,
-    /// The bytes that have been decompressed for it.
-    pub inflated: usize,
     /// The bytes of input that are held while it is read.
     pub held: usize,
+    /// The rows that `data` has been sized for.
+    reserved: Option<usize>,
     declared_shape: Option<Shape>,
 }
 
 impl Table {
-    pub fn new(schema: Schema, size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
-        if schema.endianness() != Endianness::Little {
-            bail!(InvalidArgument, "big-endian Arrow data is not read");
-        }
+    pub fn new(schema: &Schema, size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
         let columns = Columns::of(schema, memory)?;
         let declared_shape = declared_shape(schema)?;
         // The declared shape is stale if the table was sliced, so it is only a second guess.
         let guess = size_hint.or_else(|| byte_size(columns.common.dtype, declared_shape.as_ref()?).ok());
         let data = Collector::expecting(guess, memory)?;
-        Ok(Self { columns, rows: 0, data, inflated: 0, held: 0, declared_shape })
+        Ok(Self { columns, rows: 0, data, held: 0, reserved: None, declared_shape })
     }
 
-    /// Makes room for a batch of `rows` more, once the lengths of its lists are known.
-    pub fn grow(&mut self, rows: usize, memory: &Allocator) -> Result<()> {
+    /// Returns the innermost values that the rows of `array`, a batch of `column`, reach, and the position of
+    /// the first in its buffer. Refuses a null in place of a list, and lists of unequal lengths.
+    pub fn unnest(&mut self, column: usize, array: &ArrayRef) -> Result<(usize, ArrayRef)> {
+        let mut first = 0;
+        let mut array = array.clone();
+        for depth in 0..self.columns.common.levels.len() {
+            if let Some(slot) = null_slots(&array).next() {
+                let fault = "is null in place of a list, which a tensor cannot hold";
+                return Err(self.refusal(column, depth, slot, fault));
+            }
+            (first, array) = match self.columns.common.levels[depth] {
+                Level::Fixed { len, .. } => (first * len, array.as_fixed_size_list().values().clone()),
+                Level::Variable { is_large: false, .. } => {
+                    self.items(column, depth, array.as_list::<i32>())?
+                }
+                Level::Variable { is_large: true, .. } => {
+                    self.items(column, depth, array.as_list::<i64>())?
+                }
+            };
+        }
+        Ok((first, array))
+    }
+
+    /// Checks that `lists` have the one length of their level. Returns their first offset and their items.
+    fn items<O: OffsetSizeTrait>(
+        &mut self,
+        column: usize,
+        depth: usize,
+        lists: &GenericListArray<O>,
+    ) -> Result<(usize, ArrayRef)> {
+        for (slot, found) in lists.offsets().lengths().enumerate() {
+            if let Level::Variable { len, .. } = &mut self.columns.common.levels[depth]
+                && let expected = *len.get_or_insert(found)
+                && found != expected
+            {
+                let fault =
+                    format!("is a list of {found} where others have {expected}; lengths must be equal");
+                return Err(self.refusal(column, depth, slot, &fault));
+            }
+        }
+        let first = lists.offsets()[0].as_usize();
+        Ok((first, lists.values().slice(first, lists.offsets()[lists.len()].as_usize() - first)))
+    }
+
+    /// Names the place of a slot that lies `depth` lists deep in the current batch: `column "x": row 7, item [2]`.
+    fn refusal(&self, column: usize, depth: usize, mut slot: usize, fault: &str) -> Error {
+        let mut item = String::new();
+        for level in self.columns.common.levels[..depth].iter().rev() {
+            item.insert_str(0, &format!("[{}]", slot % level.len()));
+            slot /= level.len();
+        }
+        let comma = if item.is_empty() { "" } else { ", item " };
+        error!(InvalidArgument, "row {}{comma}{item} {fault}", self.rows + slot)
+            .about(format!("column {:?}", self.columns.data[column].name))
+    }
+
+    /// Makes room for a batch of `rows`, once the lengths of its lists are known. Repeating it changes nothing.
+    pub fn reserve(&mut self, rows: usize, memory: &Allocator) -> Result<()> {
         let rows =
             self.rows.checked_add(rows).ok_or_else(|| error!(TooLarge, "there are over 2**63 rows"))?;
+        if self.reserved.replace(rows) == Some(rows) {
+            return Ok(());
+        }
         let len = byte_size(self.columns.common.dtype, &self.axes(rows).0)?;
         check_fits_beside(self.held, len, memory)?;
         self.data.resize(len)
     }
 
-    /// Writes whole `values` of `column` in the table's dtype, the first as its value number `first` in
-    /// the current batch.
+    /// Writes the innermost `values` of `column`, from position `first` of the current batch on.
+    pub fn write_array(&mut self, column: usize, first: usize, values: &ArrayRef) -> Result<()> {
+        if let Some(dictionary) = values.as_any_dictionary_opt() {
+            for start in (0..values.len()).step_by(BLOCK) {
+                let keys = dictionary.keys().slice(start, BLOCK.min(values.len() - start));
+                let block = arrow_select::take::take(dictionary.values(), &keys, None).map_err(damaged)?;
+                self.write_array(column, first + start, &block)?;
+            }
+            return Ok(());
+        }
+        match values.as_boolean_opt() {
+            Some(booleans) => self.write_bits(column, first, booleans.values()),
+            None => self.write(column, first, &number_bytes(values, self.columns.data[column].stored))?,
+        }
+        self.write_nulls(column, first, values)
+    }
+
+    /// Like [`write_array`](Self::write_array), for the bytes of whole numbers. They are converted to the
+    /// table's dtype.
     pub fn write(&mut self, column: usize, first: usize, values: &[u8]) -> Result<()> {
         let (from, to) = (self.columns.data[column].stored, self.columns.common.stored);
         if from == to {
@@ -69,44 +146,55 @@ impl Table {
         Ok(())
     }
 
-    /// Writes NaN over the values of `column` in the current batch that have these `numbers`.
-    pub fn write_nans(&mut self, column: usize, numbers: impl Iterator<Item = usize>) -> Result<()> {
+    /// Writes NaN over those `values` of `column` that are null, or refuses them if the dtype has no NaN.
+    pub fn write_nulls(&mut self, column: usize, first: usize, values: &ArrayRef) -> Result<()> {
+        let Some(slot) = null_slots(values).next() else { return Ok(()) };
+        let stored = self.columns.data[column].stored;
         let dtype = self.columns.common.stored;
+        // pyarrow turns integers with nulls into float64, so they keep their value only in such a table.
+        if stored.kind() != Kind::Float && dtype != DType::Float64 {
+            let fault = format!("is null, which {stored} cannot hold; cast the column to a float for NaN");
+            return Err(self.refusal(column, self.columns.common.levels.len(), first + slot, &fault));
+        }
         let nan = &mut [0; size_of::<f64>()][..dtype.size()];
         Scalar::Float(f64::NAN).write(dtype, nan)?;
-        numbers.for_each(|number| self.copy(column, number * dtype.size(), nan));
+        null_slots(values).for_each(|slot| self.copy(column, (first + slot) * dtype.size(), nan));
         Ok(())
     }
 
     /// Copies the bytes of `column` that start `at` bytes into it, counted from the current batch.
     fn copy(&mut self, column: usize, at: usize, mut bytes: &[u8]) {
-        let (cell, columns) = (self.cell_size(), self.columns.data.len());
-        let batch = &mut self.data.bytes_mut()[self.rows * columns * cell..];
+        let columns = self.columns.data.len();
+        let entry = self.entry_size();
+        let batch = &mut self.data.bytes_mut()[self.rows * columns * entry..];
         if columns == 1 || bytes.is_empty() {
             return batch[at..][..bytes.len()].copy_from_slice(bytes);
         }
-        let (mut start, mut skip) = ((at / cell * columns + column) * cell, at % cell);
+        let mut start = (at / entry * columns + column) * entry;
+        let mut skip = at % entry;
         while !bytes.is_empty() {
-            let piece = take(&mut bytes, cell - skip);
+            let piece = take(&mut bytes, entry - skip);
             batch[start + skip..][..piece.len()].copy_from_slice(piece);
-            (start, skip) = (start + columns * cell, 0);
+            start += columns * entry;
+            skip = 0;
         }
     }
 
-    /// Writes the `used` bits of `bitmap` as the booleans of `column` in the current batch.
-    pub fn write_bits(&mut self, column: usize, bitmap: &[u8], used: Range<usize>) {
+    /// Writes `bits` as booleans of a byte each.
+    fn write_bits(&mut self, column: usize, first: usize, bits: &BooleanBuffer) {
+        let bitmap = bits.values();
         let mut unpacked = [0; BLOCK];
-        for start in used.clone().step_by(unpacked.len()) {
-            let len = unpacked.len().min(used.end - start);
-            for (byte, bit) in unpacked[..len].iter_mut().zip(start..) {
+        for start in (0..bits.len()).step_by(BLOCK) {
+            let len = BLOCK.min(bits.len() - start);
+            for (byte, bit) in unpacked[..len].iter_mut().zip(bits.offset() + start..) {
                 *byte = bitmap[bit / 8] >> (bit % 8) & 1;
             }
-            self.copy(column, start - used.start, &unpacked[..len]);
+            self.copy(column, first + start, &unpacked[..len]);
         }
     }
 
-    /// The bytes in one row of one column. It cannot overflow once the table has grown.
-    fn cell_size(&self) -> usize {
+    /// The bytes in one row of one column. It cannot overflow once [`reserve`](Self::reserve) has passed.
+    fn entry_size(&self) -> usize {
         let common = &self.columns.common;
         common.levels.iter().map(Level::len).product::<usize>() * common.stored.size()
     }
@@ -129,9 +217,10 @@ impl Table {
         (shape, order)
     }
 
-    /// The tensor. `ended` says that the input marked its end, so that it cannot have been cut.
-    pub fn finish(self, ended: bool) -> Result<Tensor> {
-        let (dtype, rows) = (self.columns.common.dtype, self.rows);
+    /// The layout of the tensor if it has `rows`. `ended` says that the input marked its end, so that it
+    /// cannot have been cut short.
+    pub fn layout(&self, rows: usize, ended: bool) -> Result<Layout> {
+        let dtype = self.columns.common.dtype;
         let (shape, order) = self.axes(rows);
         if let Some(declared) = &self.declared_shape {
             // A single plain column may hold a tensor of any rank, in C order.
@@ -152,12 +241,36 @@ impl Table {
                         Tuple(declared)
                     );
                 }
-                return Tensor::dense(dtype, declared, self.data.finish()?);
+                return Ok(Layout::dense(declared));
             }
         }
         byte_size(dtype, &shape)?;
         let stored = Layout::dense(&shape);
         let (shape, strides) = order.iter().map(|&axis| (stored.shape[axis], stored.strides[axis])).unzip();
-        Tensor::strided(dtype, Layout { shape, strides, offset: 0 }, self.data.finish()?)
+        Ok(Layout { shape, strides, offset: 0 })
     }
+
+    pub fn finish(self, ended: bool) -> Result<Tensor> {
+        let layout = self.layout(self.rows, ended)?;
+        Tensor::strided(self.columns.common.dtype, layout, self.data.finish()?)
+    }
+}
+
+/// The bytes of an array of numbers of `dtype`, without a copy.
+pub fn number_bytes(numbers: &ArrayRef, dtype: DType) -> Buffer {
+    let data = numbers.to_data();
+    data.buffers()[0].slice_with_length(data.offset() * dtype.size(), data.len() * dtype.size())
+}
+
+/// The positions of the nulls in `array`. Its bitmap is searched 64 bits at a time.
+fn null_slots(array: &ArrayRef) -> impl Iterator<Item = usize> {
+    let bitmap = array.nulls().map(|nulls| nulls.inner().bit_chunks());
+    let words = bitmap.into_iter().flat_map(|bitmap| bitmap.iter().chain([bitmap.remainder_bits()]));
+    let slots = words.enumerate().flat_map(|(at, word)| {
+        // Each step clears the lowest bit that is set.
+        let remaining = std::iter::successors(Some(!word), |bits| Some(bits & bits.wrapping_sub(1)));
+        remaining.take_while(|&bits| bits != 0).map(move |bits| 64 * at + bits.trailing_zeros() as usize)
+    });
+    // The padding of the last word looks like more nulls.
+    slots.take(array.null_count())
 }

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
-use arrayd_tensor::{Allocator, ByteCount, DType, Layout, Result, Shape, Tensor, Tuple, bail, byte_size};
+use arrayd_tensor::{
+    Allocator, ByteCount, DType, Kind, Layout, Result, Shape, Tensor, Tuple, bail, byte_size, error,
+};
+use arrow_ipc::Precision;
 
-use super::column::number_type;
 use super::{damaged, unsigned};
 use crate::collect::{Collector, take};
 
@@ -21,7 +23,8 @@ pub struct TensorReader {
 
 impl TensorReader {
     pub fn new(tensor: arrow_ipc::Tensor, body_len: usize, memory: &Allocator) -> Result<Self> {
-        let dtype = number_type(tensor.type_type(), tensor.type_as_int(), tensor.type_as_floating_point())?;
+        let dtype = dtype_of(tensor)
+            .ok_or_else(|| error!(UnsupportedDtype, "an Arrow tensor must hold integers or floats"))?;
         let lengths = tensor.shape().iter().map(|axis| unsigned(axis.size(), "the length of an axis"));
         let shape: Shape = lengths.collect::<Result<_>>()?;
         // With strides of zero, a short body could stand for any number of elements.
@@ -64,5 +67,20 @@ impl TensorReader {
 
     pub fn finish(self) -> Result<Tensor> {
         Tensor::strided(self.dtype, self.layout, self.data.finish()?)
+    }
+}
+
+/// arrow-ipc converts the type of a field, but not that of a tensor.
+fn dtype_of(tensor: arrow_ipc::Tensor) -> Option<DType> {
+    if let Some(int) = tensor.type_as_int() {
+        let kind = if int.is_signed() { Kind::Signed } else { Kind::Unsigned };
+        let bits = usize::try_from(int.bitWidth()).ok().filter(|bits| bits % 8 == 0)?;
+        return DType::of(kind, bits / 8);
+    }
+    match tensor.type_as_floating_point()?.precision() {
+        Precision::HALF => Some(DType::Float16),
+        Precision::SINGLE => Some(DType::Float32),
+        Precision::DOUBLE => Some(DType::Float64),
+        _ => None,
     }
 }

@@ -1,29 +1,27 @@
 //! Writes a tensor as an IPC stream. A batch's body is the elements themselves, so chunks pass
 //! through between the headers, however they are cut and however long a row is.
 
-use arrayd_tensor::{Allocator, DType, Kind, Result};
-use arrow_ipc::{Buffer, FieldNode, MessageHeader, RecordBatch, RecordBatchArgs};
+use arrayd_tensor::{Allocator, DType, Result};
+use arrow_ipc::{Buffer, FieldNode};
 use bytes::Bytes;
-use flatbuffers::FlatBufferBuilder;
 use smallvec::SmallVec;
 
-use super::message::{END_OF_STREAM, write_message};
-use super::schema::write_schema;
+use super::message::{END_OF_STREAM, batch_metadata, framed, schema_metadata};
+use super::schema::TensorColumn;
 use crate::Header;
 use crate::collect::take;
 
 /// A batch holds as many rows as fit in this, and at least one.
 const BATCH: usize = 1 << 20;
 
-/// A row of this size would overflow the 32-bit length of a fixed-size list of bytes.
-const MAX_ROW: usize = 2 << 30;
-
 pub struct StreamWriter {
     pub rows: usize,
     /// The full batches, and the shorter one at the end.
     runs: [Run; 2],
-    /// The bytes of elements that the open batch still lacks, and its padding.
-    open: (usize, usize),
+    /// The bytes of elements that the open batch still lacks.
+    lacking: usize,
+    /// The zeros that end the open batch.
+    padding: usize,
     packer: Option<Packer>,
 }
 
@@ -40,17 +38,9 @@ struct Run {
 impl StreamWriter {
     /// The schema message, and the writer of all that follows it.
     pub fn new(header: &Header, flat: bool, memory: &Allocator) -> (Bytes, Self) {
-        let Header { dtype, shape, .. } = header;
-        let row_len: usize = shape.iter().skip(1).product();
-        let is_tensor = shape.len() >= 2 && !flat && row_len * dtype.size() < MAX_ROW;
-        let (rows, row_len) = if is_tensor { (shape[0], row_len) } else { (shape.iter().product(), 1) };
-        let levels = [is_tensor.then_some(row_len), (dtype.kind() == Kind::Complex).then_some(2)];
-        let levels: SmallVec<[usize; 2]> = levels.into_iter().flatten().collect();
-
-        let mut builder = FlatBufferBuilder::with_capacity(1024);
-        let schema = write_schema(&mut builder, header, &levels, is_tensor);
-        let is_packed = *dtype == DType::Bool;
-        let row_size = row_len * dtype.size();
+        let TensorColumn { field, rows, lists } = TensorColumn::of(header, flat);
+        let is_packed = header.dtype == DType::Bool;
+        let row_size = lists.iter().product::<usize>() * header.dtype.real().size();
         let batch_rows =
             (if is_packed { 8 * BATCH } else { BATCH }).checked_div(row_size).unwrap_or(rows).max(1);
         let runs = [(rows / batch_rows, batch_rows), (1, rows % batch_rows)].map(|(count, rows)| {
@@ -59,15 +49,10 @@ impl StreamWriter {
             }
             let input_len = rows * row_size;
             let values_len = if is_packed { input_len.div_ceil(8) } else { input_len };
-            Run {
-                count,
-                header: batch_header(&mut builder, rows, &levels, values_len),
-                input_len,
-                values_len,
-            }
+            Run { count, header: batch_header(rows, &lists, values_len), input_len, values_len }
         });
         let packer = is_packed.then(|| Packer { carried: SmallVec::new(), memory: memory.clone() });
-        (schema, Self { rows, runs, open: (0, 0), packer })
+        (framed(schema_metadata(field)), Self { rows, runs, lacking: 0, padding: 0, packer })
     }
 
     /// The length of what is written after the schema, as long as nothing has been pushed.
@@ -79,18 +64,17 @@ impl StreamWriter {
 
     pub fn push(&mut self, mut chunk: Bytes, out: &mut Vec<Bytes>) -> Result<()> {
         while !chunk.is_empty() {
-            if self.open.0 == 0 {
+            if self.lacking == 0 {
                 self.open_batch(out);
             }
-            let (lacking, padding) = &mut self.open;
-            let piece = chunk.split_to(chunk.len().min(*lacking));
-            *lacking -= piece.len();
+            let piece = chunk.split_to(chunk.len().min(self.lacking));
+            self.lacking -= piece.len();
             match &mut self.packer {
-                Some(packer) => out.extend(packer.pack(&piece, *lacking == 0)?),
+                Some(packer) => out.extend(packer.pack(&piece, self.lacking == 0)?),
                 None => out.push(piece),
             }
-            if *lacking == 0 && *padding > 0 {
-                out.push(Bytes::from_static(&[0; 8][..*padding]));
+            if self.lacking == 0 && self.padding > 0 {
+                out.push(Bytes::from_static(&[0; 8][..self.padding]));
             }
         }
         Ok(())
@@ -106,27 +90,21 @@ impl StreamWriter {
         if let Some(run) = self.runs.iter_mut().find(|run| run.count > 0) {
             run.count -= 1;
             out.push(run.header.clone());
-            self.open = (run.input_len, run.values_len.next_multiple_of(8) - run.values_len);
+            self.lacking = run.input_len;
+            self.padding = run.values_len.next_multiple_of(8) - run.values_len;
         }
     }
 }
 
-fn batch_header(builder: &mut FlatBufferBuilder, rows: usize, levels: &[usize], values_len: usize) -> Bytes {
-    let mut nodes = SmallVec::<[FieldNode; 3]>::from_elem(FieldNode::new(rows as i64, 0), 1);
-    for &len in levels {
+fn batch_header(rows: usize, lists: &[usize], values_len: usize) -> Bytes {
+    let mut nodes = vec![FieldNode::new(rows as i64, 0)];
+    for &len in lists {
         nodes.push(FieldNode::new(nodes[nodes.len() - 1].length() * len as i64, 0));
     }
     // Each array has an empty validity buffer, since none has nulls.
-    let mut buffers = SmallVec::<[Buffer; 4]>::from_elem(Buffer::new(0, 0), nodes.len());
+    let mut buffers = vec![Buffer::new(0, 0); nodes.len()];
     buffers.push(Buffer::new(0, values_len as i64));
-    let args = RecordBatchArgs {
-        length: rows as i64,
-        nodes: Some(builder.create_vector(&nodes)),
-        buffers: Some(builder.create_vector(&buffers)),
-        ..Default::default()
-    };
-    let batch = RecordBatch::create(builder, &args);
-    write_message(builder, MessageHeader::RecordBatch, batch.as_union_value(), values_len.next_multiple_of(8))
+    framed(batch_metadata(&nodes, &buffers, None, values_len.next_multiple_of(8)))
 }
 
 /// Packs booleans eight to a byte, across the cuts between chunks.
@@ -162,7 +140,7 @@ impl Packer {
     }
 }
 
-/// The product gathers the low bit of each byte, in order, in its top byte.
+/// Packs eight bytes of 0 or 1 into one. The multiplication shifts the low bit of byte `i` to bit `56 + i`.
 fn pack_byte(booleans: [u8; 8]) -> u8 {
     (u64::from_le_bytes(booleans).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
 }

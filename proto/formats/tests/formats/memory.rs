@@ -1,8 +1,14 @@
 //! What decoding and encoding cost in memory.
 
+use std::sync::Arc;
+
 use arrayd_formats::{Decoder, Encoder, Format, Header};
 use arrayd_memory::Memory;
 use arrayd_tensor::{Code, DType};
+use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow_ipc::CompressionType;
+use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
 use fastrand::Rng;
 
@@ -22,6 +28,31 @@ fn an_upload_needs_little_more_than_its_tensor() {
             assert!(read.is_compact() && contents(&read) == tensor, "{format}");
         }
     }
+}
+
+#[test]
+fn what_arrow_ipc_inflates_is_charged() {
+    let flags: ArrayRef = Arc::new(BooleanArray::from(vec![true; 8 * MIB]));
+    let batch = RecordBatch::try_from_iter([("x", flags)]).unwrap();
+    let options = IpcWriteOptions::default().try_with_compression(Some(CompressionType::ZSTD)).unwrap();
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+    writer.write(&batch).unwrap();
+    let stream = writer.into_inner().unwrap();
+    // The tensor takes 8 MiB, and its bits 1 MiB.
+    let within =
+        |limit| decode(&stream, &Memory::new(limit), || usize::MAX).map(drop).map_err(|error| error.code());
+    assert_eq!((within(8 * MIB + MIB / 2), within(9 * MIB + MIB / 2)), (Err(Code::TooLarge), Ok(())));
+}
+
+#[test]
+fn a_schema_is_charged_before_it_is_converted() {
+    let labels: Vec<_> = (0..5000).map(|_| Field::new("", DataType::Null, true)).collect();
+    let fields = vec![Field::new("x", DataType::Int8, true), Field::new_struct("i", labels, true)];
+    let schema = Schema::new(fields).with_metadata([("pandas", r#"{"index_columns": ["i"]}"#)]);
+    let stream = StreamWriter::try_new(Vec::new(), &schema).unwrap().into_inner().unwrap();
+    let within =
+        |limit| decode(&stream, &Memory::new(limit), || usize::MAX).map(drop).map_err(|error| error.code());
+    assert_eq!((within(5000 * size_of::<Field>()), within(4 * MIB)), (Err(Code::TooLarge), Ok(())));
 }
 
 #[test]

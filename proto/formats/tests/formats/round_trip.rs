@@ -1,9 +1,12 @@
 //! Good input gives the same tensor, and a tensor the same output, wherever they are cut.
 
-use arrayd_formats::Format;
+use arrayd_formats::{Format, Header, arrays};
 use arrayd_memory::Memory;
 use arrayd_tensor::{DType, Scalar};
+use arrow_array::RecordBatch;
+use arrow_ipc::MetadataVersion;
 use arrow_ipc::reader::StreamReader;
+use arrow_ipc::writer::{IpcWriteOptions, StreamWriter};
 use fastrand::Rng;
 
 use crate::pieces::{contents, decode, decode_whole, encode};
@@ -51,6 +54,29 @@ fn batches_hold_about_a_mebibyte_and_at_least_one_row() {
         let batches = StreamReader::try_new(&stream[..], None).unwrap();
         assert_eq!(batches.map(|batch| batch.unwrap().num_rows()).collect::<Vec<_>>(), expected);
         assert!(contents(&decode_whole(&stream).unwrap()) == tensor, "{dtype}");
+    }
+}
+
+#[test]
+fn arrow_ipc_reads_what_is_written_and_writes_what_is_read() {
+    let mut rng = Rng::with_seed(6);
+    for &dtype in DType::ALL {
+        for shape in [&[][..], &[19], &[2, 0], &[3, 5, 2]] {
+            let tensor = random(dtype, shape, &mut rng);
+            let header = Header { name: "x".into(), dtype, shape: shape.into() };
+            let (field, column) = arrays::to_column(&header, tensor.2.clone().into()).unwrap();
+            let batch =
+                RecordBatch::try_new(arrow_schema::Schema::new(vec![field]).into(), vec![column]).unwrap();
+            let options = IpcWriteOptions::try_new(8, false, MetadataVersion::V5).unwrap();
+            let mut writer =
+                StreamWriter::try_new_with_options(Vec::new(), &batch.schema(), options).unwrap();
+            writer.write(&batch).unwrap();
+            assert_eq!(contents(&decode_whole(&writer.into_inner().unwrap()).unwrap()), tensor);
+
+            let ours = encode(Format::Arrow, false, &tensor, || 3);
+            let read: Vec<_> = StreamReader::try_new(&ours[..], None).unwrap().map(Result::unwrap).collect();
+            assert_eq!(read, [batch], "{dtype} {shape:?}");
+        }
     }
 }
 

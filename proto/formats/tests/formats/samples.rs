@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use arrayd_formats::Format;
 use arrayd_tensor::{DType, Kind, Scalar};
-use arrow_array::types::{Int8Type, Int16Type};
+use arrow_array::types::{Float32Type, Int8Type, Int16Type};
 use arrow_array::{
-    ArrayRef, BooleanArray, DictionaryArray, FixedSizeListArray, Float32Array, Int16Array, LargeListArray,
-    ListArray, RecordBatch,
+    Array, ArrayRef, BooleanArray, DictionaryArray, FixedSizeListArray, Float32Array, Int8Array, Int16Array,
+    LargeListArray, ListArray, RecordBatch,
 };
 use arrow_ipc::writer::{FileWriter, IpcWriteOptions, StreamWriter};
 use arrow_ipc::{self as ipc, CompressionType, MetadataVersion};
+use arrow_schema::Field;
 use fastrand::Rng;
 use flatbuffers::FlatBufferBuilder;
 
@@ -55,7 +56,20 @@ fn tables(rows: usize) -> Vec<(&'static str, Vec<ArrayRef>, Contents)> {
     let mixed =
         counting(rows).zip(gappy()).flat_map(|(count, half)| [count.into(), half.unwrap_or(f32::NAN)]);
     let labels: DictionaryArray<Int8Type> = (0..rows).map(|row| ["odd", "even"][row % 2]).collect();
+    let keys = Int8Array::from_iter((0..rows).map(|row| (row % 5 != 1).then_some((row % 3) as i8)));
+    let categories = [0.5, 1.5, 2.5];
+    let looked_up = keys.iter().map(|key| key.map_or(f32::NAN, |key| categories[key as usize]));
+    let looked_up = looked_up.flat_map(f32::to_le_bytes).collect();
+    let dictionary = DictionaryArray::new(keys, Arc::new(Float32Array::from(categories.to_vec())));
+    let gappy_pairs = gappy().map(|half| Some([half, Some(1.0)]));
+    let gappy_pairs = ListArray::from_iter_primitive::<Float32Type, _, _>(gappy_pairs);
+    let field = Field::new_list_field(gappy_pairs.data_type().clone(), true);
+    let nested = FixedSizeListArray::new(field.into(), 1, Arc::new(gappy_pairs), None);
+    let unnested =
+        gappy().flat_map(|half| [half.unwrap_or(f32::NAN), 1.0]).flat_map(f32::to_le_bytes).collect();
     vec![
+        ("dictionary", vec![Arc::new(dictionary)], (DType::Float32, vec![rows], looked_up)),
+        ("nested", vec![Arc::new(nested)], (DType::Float32, vec![rows, 1, 2], unnested)),
         (
             "pandas",
             vec![
