@@ -34,7 +34,7 @@ macro_rules! dtypes {
                 }
             }
 
-            fn of(inner: arrayd_tensor::DType) -> Self {
+            pub(crate) fn of(inner: arrayd_tensor::DType) -> Self {
                 match inner {
                     $(arrayd_tensor::DType::$variant => Self::$variant,)*
                 }

@@ -17,8 +17,10 @@
 //! [`Client`] has one method for each thing that the server does. Data goes in as a [`Tensor`], an
 //! ndarray or an [`Upload`] from a reader, and comes back as a `Tensor` or piece by piece from a
 //! [`Download`]. Dropping a future or a `Download` stops the server's work on it.
+//! A `Tensor` also converts to and from Arrow arrays and record batches.
 
 mod arrays;
+mod arrow;
 mod catalogue;
 mod client;
 mod connect;
@@ -43,4 +45,4 @@ pub use plan::{Plan, PlannedOutput, Stage};
 pub use request::{Arg, Device, Request, Step};
 pub use tensor::Tensor;
 pub use upload::Upload;
-pub use {bytes, half, ndarray, num_complex};
+pub use {arrow_array, arrow_schema, bytes, half, ndarray, num_complex};

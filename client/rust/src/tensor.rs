@@ -78,7 +78,12 @@ impl Tensor {
 
     /// The caller has filled `buffer` with exactly the elements.
     pub(crate) fn from_buffer(dtype: DType, shape: Vec<usize>, buffer: BufferMut) -> Self {
-        Self { dtype, shape, bytes: buffer.freeze().into_bytes() }
+        Self::from_aligned(dtype, shape, buffer.freeze().into_bytes())
+    }
+
+    /// `bytes` must be exactly the elements, aligned for `dtype`.
+    pub(crate) fn from_aligned(dtype: DType, shape: Vec<usize>, bytes: Bytes) -> Self {
+        Self { dtype, shape, bytes }
     }
 
     pub(crate) fn into_bytes(self) -> Bytes {
