@@ -9,7 +9,7 @@ use arrayd_tensor::Code;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use crate::download::lengths;
-use crate::upload::Sending;
+use crate::upload::UploadGuard;
 use crate::{Client, DType, Download, Error, Result, Tensor, Upload};
 
 /// What is known about a stored or mounted array.
@@ -41,7 +41,7 @@ impl Metadata {
         v1::Metadata { name, dtype, shape, version, durable, ttl, dims, chunks, attrs }: v1::Metadata,
     ) -> Result<Self> {
         let ttl = ttl.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
-        // The chunks of a 0-d array are empty too.
+        // A 0-d Zarr array has an empty chunk shape too, so its attributes tell it from an array with no chunks.
         let chunks = (!chunks.is_empty() || !attrs.is_empty()).then(|| lengths(&chunks)).transpose()?;
         let (dims, attrs) = ((!dims.is_empty()).then_some(dims), (!attrs.is_empty()).then_some(attrs));
         Ok(Self {
@@ -160,7 +160,7 @@ impl Client {
         let (ttl, if_version) = (options.ttl.map(|ttl| ttl.as_secs_f64()), options.if_version);
         let head = v1::PutRequest { name: name.to_owned(), ttl, if_version, encoding, dtype, shape, data };
         let rest = upload.chunks().map_ok(|data| v1::PutRequest { data, ..Default::default() });
-        let (request, sending) = Sending::of(stream::once(ready(Ok(head))).chain(rest));
+        let (request, sending) = UploadGuard::of(stream::once(ready(Ok(head))).chain(rest));
         let reply = sending.until(async { self.arrays().put(request).await.map_err(Error::refusal) }).await?;
         Metadata::read(reply.into_inner())
     }
@@ -184,7 +184,7 @@ impl Client {
         self.retry.run(request, |request| Some(request.clone()), open).await
     }
 
-    /// Says what a stored array is. This is no use of it, so its time to live runs on.
+    /// Fetches a stored array's metadata. This does not renew its time to live.
     pub async fn describe(&self, name: &str) -> Result<Metadata> {
         let request = v1::DescribeRequest { name: name.to_owned() };
         Metadata::read(self.call(request, |request| async { self.arrays().describe(request).await }).await?)

@@ -14,7 +14,7 @@ use tonic::service::interceptor::InterceptedService;
 use crate::connect::Bearer;
 use crate::retry::Retry;
 use crate::transport::Transport;
-use crate::upload::{CHUNK, Sending};
+use crate::upload::{CHUNK, UploadGuard};
 use crate::{Download, Error, ErrorCode, Request, Response, Result, Tensor, Upload};
 
 /// A program and the tensors that are sent with it.
@@ -77,7 +77,7 @@ impl Client {
         if uploads.contains_key("") {
             return Err(Error::new(ErrorCode::InvalidArgument, "an input needs a name"));
         }
-        let (request, sending) = Sending::of(exchange(message, uploads));
+        let (request, sending) = UploadGuard::of(exchange(message, uploads));
         sending.until(async { Download::open(self.compute().exchange(request).await).await }).await
     }
 

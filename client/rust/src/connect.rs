@@ -23,7 +23,7 @@ const FRAME: u32 = 1 << 20;
 /// How far the server may run ahead of the reader of one download.
 const STREAM_WINDOW: u32 = 8 << 20;
 
-/// Far more than a stream's, so that downloads which nobody is reading do not stall the others.
+/// The connection's window is far larger than a stream's, so that downloads which nobody is reading do not stall the others.
 const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// The options of [`Client::connect_with`].
@@ -68,7 +68,7 @@ impl ConnectOptions {
         let Some(path) = &self.ca_file else { return Ok(config.with_native_roots()) };
         let unusable = |why: &dyn fmt::Display| invalid(format!("cannot use the CA file {path:?}: {why}"));
         let pem = tokio::fs::read(path).await.map_err(|cause| unusable(&cause))?;
-        // tonic would take this for an empty list, and blame the server's certificate.
+        // tonic would read a file with no certificate as an empty list, and blame the server's certificate.
         if !String::from_utf8_lossy(&pem).contains("-----BEGIN CERTIFICATE-----") {
             return Err(unusable(&"it holds no certificate in PEM form"));
         }
@@ -132,7 +132,7 @@ impl Bearer {
         let is_word = token.bytes().all(|byte| byte.is_ascii_graphic());
         let value = format!("Bearer {token}").parse::<AsciiMetadataValue>().ok().filter(|_| is_word);
         let mut value = value.ok_or_else(|| invalid("a token must be one word of printable ASCII"))?;
-        // This also keeps it out of `Debug`.
+        // Marking the token as sensitive also keeps it out of `Debug` output.
         value.set_sensitive(true);
         Ok(Self(Some(value)))
     }
@@ -150,7 +150,7 @@ impl Interceptor for Bearer {
 fn parse_url(url: &str) -> Result<Uri> {
     let full = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
     let uri = full.parse::<Uri>().ok().filter(|uri| {
-        // `Uri` takes a port that is no number for none at all.
+        // `Uri` treats a port that is not a number as absent, so it is checked here.
         let host_and_port =
             uri.host().map(|host| uri.port().map_or(host.to_owned(), |port| format!("{host}:{port}")));
         matches!(uri.scheme_str(), Some("http" | "https"))

@@ -34,7 +34,7 @@ pub struct Download {
     summary: Option<Summary>,
 }
 
-/// What an output is, known ahead of its elements.
+/// An output's name, dtype and shape, which arrive before its elements.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Header {

@@ -173,7 +173,7 @@ impl Error {
     }
 }
 
-/// `error`, and all that led to it.
+/// `error` and its chain of sources.
 fn causes<'a>(
     error: &'a (dyn std::error::Error + 'static),
 ) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {

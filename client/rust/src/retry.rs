@@ -37,7 +37,8 @@ impl Retry {
         Self { patience: timeout.map_or(self.patience, |timeout| timeout.min(self.patience)), ..self }
     }
 
-    /// What `attempt` gives for `input`. Each retry needs a `copy` of that, which an upload may not have.
+    /// Runs `attempt` on `input`, with retries. Each retry needs a `copy` of the input, so an upload that
+    /// cannot be read twice is tried once.
     pub(crate) async fn run<I, T, F: Future<Output = Result<T>>>(
         self,
         mut input: I,

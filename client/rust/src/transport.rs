@@ -53,7 +53,7 @@ impl Deadline {
         Self(timeout.map(|timeout| (timeout, Box::pin(tokio::time::sleep(timeout.saturating_add(GRACE))))))
     }
 
-    /// What `work` gives, unless the deadline comes first.
+    /// Awaits `work`, or fails if the deadline comes first.
     pub(crate) async fn race<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Status> {
         tokio::select! {
             biased;

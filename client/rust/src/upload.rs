@@ -26,7 +26,7 @@ pub(crate) const CHUNK: usize = 1 << 20;
 /// # Ok(()) }
 /// ```
 pub struct Upload {
-    /// What the bytes are, without the bytes.
+    /// The tensor's message without its data: the encoding, and the dtype and shape of raw bytes.
     pub(crate) head: v1::Tensor,
     body: Body,
     reopen: Option<Arc<dyn Fn() -> io::Result<Reader> + Send + Sync>>,
@@ -141,17 +141,17 @@ impl fmt::Debug for Upload {
     }
 }
 
-/// Watches over a call that sends a stream of messages, and aborts it when dropped.
+/// Guards a call that sends a stream of messages, and aborts it when dropped.
 ///
-/// The server takes the end of the stream as the word to go ahead. So after a failure the stream
-/// never ends, and is reset instead.
-pub(crate) struct Sending {
+/// The server commits an upload when its stream ends cleanly. So if reading the data fails, the stream
+/// is left open and then reset.
+pub(crate) struct UploadGuard {
     failure: mpsc::UnboundedReceiver<Error>,
     stream: tonic::CancellationHandle,
 }
 
-impl Sending {
-    /// The request that sends `messages`, and the watch over it.
+impl UploadGuard {
+    /// The request that sends `messages`, and its guard.
     pub(crate) fn of<M: Send + 'static>(
         messages: impl Stream<Item = Result<M>> + Send + 'static,
     ) -> (tonic::Request<impl Stream<Item = M> + Send + 'static>, Self) {
@@ -169,7 +169,7 @@ impl Sending {
         (request, Self { failure, stream })
     }
 
-    /// What `call` gives, unless one of the messages fails first.
+    /// Awaits `call`, or returns the error of a message that fails first.
     pub(crate) async fn until<T>(mut self, call: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             reply = call => reply,
@@ -178,7 +178,7 @@ impl Sending {
     }
 }
 
-impl Drop for Sending {
+impl Drop for UploadGuard {
     fn drop(&mut self) {
         // This does nothing to a stream that has ended.
         self.stream.clone().cancel();

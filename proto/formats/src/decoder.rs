@@ -19,7 +19,7 @@ pub struct Decoder {
     /// An error is kept, so that a buffer that was left half written never becomes a tensor.
     state: Result<State>,
     size_hint: Option<usize>,
-    /// A handle of its own, which tells an input that outgrows the budget from a passing shortage.
+    /// Adds up this input's charges, so that an input which could never fit is `too_large`, not `unavailable`.
     memory: Allocator,
 }
 
@@ -52,7 +52,7 @@ impl Decoder {
     pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
         let state = self.state.as_mut().map_err(|error| error.clone())?;
         let Err(error) = state.push(bytes, self.size_hint, &self.memory) else { return Ok(()) };
-        let error = self.without_false_hope(error);
+        let error = self.too_large_if_hopeless(error);
         self.state = Err(error.clone());
         Err(error)
     }
@@ -66,8 +66,9 @@ impl Decoder {
         }
     }
 
-    /// Input that is larger than all of memory runs out of free memory first, but retrying cannot help.
-    fn without_false_hope(&self, error: Error) -> Error {
+    /// Turns `unavailable` into `too_large` for input that is larger than all of memory. Such input runs out
+    /// of free memory before it reaches the limit, but retrying cannot help.
+    fn too_large_if_hopeless(&self, error: Error) -> Error {
         match self.size_hint {
             Some(len) if error.code() == Code::Unavailable && len > self.memory.limit() => {
                 let (len, limit) = (ByteCount(len), ByteCount(self.memory.limit()));

@@ -15,7 +15,7 @@ const LONGEST_SIDE: usize = i32::MAX as usize;
 /// The size of each of the file's data chunks.
 const CHUNK: usize = 64 << 10;
 
-/// Our row, the compressor's three, and what it may make of one.
+/// The memory needed, in rows: the one being collected, three in the compressor, and two for its output.
 const ROWS_HELD: usize = 6;
 
 pub struct PictureWriter {

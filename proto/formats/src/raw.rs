@@ -38,7 +38,7 @@ impl RawReader {
         Tensor::dense(dtype, &shape, self.into_buffer(false)?)
     }
 
-    /// The elements, turned around if they came `big_endian`.
+    /// The elements, with their bytes swapped if they came `big_endian`.
     pub fn into_buffer(self, big_endian: bool) -> Result<Buffer> {
         let Self { dtype, shape, len, mut data } = self;
         if data.len() < len {
@@ -55,7 +55,7 @@ impl RawReader {
     }
 }
 
-/// Turns big-endian elements around, in place.
+/// Swaps the bytes of big-endian elements, in place.
 pub fn to_little_endian(dtype: DType, bytes: &mut [u8]) {
     match dtype.real().size() {
         2 => swap_bytes::<2>(bytes),

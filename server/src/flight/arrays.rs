@@ -1,6 +1,7 @@
 //! `DoPut` and the actions: changing stored arrays.
 //!
-//! A change is reported whatever the budget holds, since a refusal would say that none was made.
+//! The reply to a change is not charged to the budget. By then the change is committed, and an error for
+//! lack of memory would tell the client that it was not.
 
 use arrayd_memory::Memory;
 use arrayd_proto::flight::{self, Action, ActionType, PutResult};

@@ -1,4 +1,4 @@
-//! What a handler is given.
+//! The state of one call, which its handler receives.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::tasks::bulk;
 
 /// A call whose headers have arrived.
 pub struct Call {
-    /// What answers it, acting for the caller.
+    /// The engine, which sees the caller's temporary arrays.
     pub engine: Engine,
     /// When the headers arrived.
     pub received: Instant,

@@ -55,8 +55,8 @@ pub fn check_outputs(count: usize) -> Result<()> {
     Ok(())
 }
 
-/// Arrays may have been saved by the time that the reply fails, so any such error comes inside the
-/// response, where no client takes it as leave to try again.
+/// Runs `request` and streams its output. Its saves are committed before the reply begins, so a later
+/// error goes in the response's trailers, where clients do not retry it.
 async fn run(
     Call { engine, received, right, .. }: Call,
     request: Request,

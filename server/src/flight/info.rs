@@ -1,4 +1,4 @@
-//! `ListFlights`, `GetFlightInfo` and `GetSchema`: what a ticket would give.
+//! `ListFlights`, `GetFlightInfo` and `GetSchema`, which describe a result without sending it.
 
 use std::collections::HashSet;
 
@@ -44,12 +44,12 @@ pub async fn list(Call { engine, cancel, mut messages, .. }: Call) -> Result<Res
 
 /// `GetFlightInfo`
 pub async fn describe(mut call: Call) -> Result<Response> {
-    response::single(&asked_for(&mut call).await?, call.engine.memory())
+    response::single(&requested_info(&mut call).await?, call.engine.memory())
 }
 
 /// `GetSchema`
 pub async fn schema(mut call: Call) -> Result<Response> {
-    let FlightInfo { schema, .. } = asked_for(&mut call).await?;
+    let FlightInfo { schema, .. } = requested_info(&mut call).await?;
     if schema.is_empty() {
         bail!(InvalidArgument, "the output's shape depends on data, so only DoGet can give its schema");
     }
@@ -61,7 +61,7 @@ pub fn metadata(array: &Metadata) -> Bytes {
     to_json(&metadata::Metadata::from(array)).into()
 }
 
-async fn asked_for(call: &mut Call) -> Result<FlightInfo> {
+async fn requested_info(call: &mut Call) -> Result<FlightInfo> {
     match Subject::of(call.messages.only().await?)? {
         Subject::Path(name) => {
             stored(call.engine.store().describe(&name, &call.cancel).await?, call.engine.memory())

@@ -144,7 +144,7 @@ impl<'a> Data<'a> {
         let shape = shape.unwrap_or_else(|| nesting.clone());
         let len = byte_size(dtype, &shape)?;
         let is_flat = nesting[..] == [len / dtype.size()];
-        // An empty list hides the axes after it.
+        // The data does not show the axes after an empty one: `[[], []]` may have shape `(2, 0, 3)`.
         let is_nested = shape == nesting || (nesting.last() == Some(&0) && shape.starts_with(&nesting));
         if !is_flat && !is_nested {
             let (found, shape) = (Tuple(&nesting), Tuple(&shape));

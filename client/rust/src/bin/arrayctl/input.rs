@@ -14,7 +14,8 @@ use crate::npz::{self, Member};
 use crate::progress::Progress;
 
 /// The file at `path`, or standard input for `-`, to be streamed as it is. With a dtype and a shape
-/// it is `raw`; otherwise the server knows the format by the first bytes. Of an npz file, one member goes.
+/// it is `raw`; otherwise the server knows the format by the first bytes. From an npz file, one
+/// member is sent.
 pub async fn open(path: &Path, raw: Option<(DType, &[usize])>, progress: &Progress) -> Result<Upload> {
     ensure!(
         raw.is_some() || FileFormat::of(path) != Some(FileFormat::Raw),

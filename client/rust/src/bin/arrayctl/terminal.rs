@@ -13,7 +13,7 @@ const CONTEXT: usize = 60;
 
 /// Writes lines to standard output.
 pub async fn print(lines: impl IntoIterator<Item = impl AsRef<str>>) -> Result<()> {
-    // Not a blocking write, which a full pipe would keep from noticing a signal.
+    // The write is async, since a blocking write to a full pipe would not notice a signal.
     let mut stdout = tokio::io::stdout();
     stdout.write_all(joined(lines).as_bytes()).await?;
     Ok(stdout.flush().await?)

@@ -17,7 +17,7 @@ pub struct Digits {
 }
 
 impl Width {
-    /// That of a float dtype, or of a complex dtype's parts.
+    /// The width of a float dtype, or of a complex dtype's parts.
     pub fn of(dtype: DType) -> Self {
         match dtype.real() {
             DType::Float16 => Self::Half,
