@@ -23,7 +23,7 @@ def test_a_plan_does_not_double_with_each_step(small):
 
 
 def test_a_tile_for_every_element_takes_no_memory(small):
-    program = "sort((arange(10**8)[:, None] == arange(10**5) * 7).any(1))[:3]"
+    program = "sort((arange(3 * 10**7)[:, None] == arange(10**5) * 7).any(1))[:3]"
     with pytest.raises(Refusal, match="deadline_exceeded"):
         small.request({"expr": program, "timeout": 1})
     assert peak_rss(small) < 320 * MIB
@@ -53,7 +53,7 @@ def test_loaded_arrays_count_toward_what_could_never_fit(small):
     ("program", "code"),
     [
         ("tuple(arange(200000))", "too_large"),
-        ("x = zeros(2 * 10**7); x[[1, 2, 4]] = 1; x[[1, 2, 5]] = 2; x.sum()", "too_large"),
+        ("x = zeros(2 * 10**7); x[[1, 2, 4]] = 1; y = x + 1; y[[1, 2, 5]] = 2; x @ y", "too_large"),
         ("; ".join(f"save('{name}', ones(10**7))" for name in "abcd"), "storage_full"),
     ],
 )
@@ -76,6 +76,10 @@ def test_what_could_never_fit_is_not_told_to_retry(small, program, code):
 )
 def test_sparse_reads_and_writes_of_arrays_beyond_memory(small, program, expected):
     assert_same(small.run(program), np.array(expected))
+
+
+def test_a_write_by_index_reuses_the_array_that_it_replaces(small):
+    assert small.run("x = zeros(2 * 10**7); x[[1, 2, 4]] = 1; x[[1, 2, 5]] = 2; x[7:9] = 3; x.sum()") == 13
 
 
 def test_a_long_request_lets_others_through(small):

@@ -16,7 +16,7 @@ STATEMENTS = (
     "x[x > 900] = {c} % 1000",
     "y = where(x > y, x - y, y)",
     "s = s + x[y > 511].sum()",
-    "y = resize(x[x != s % 1000], n)",
+    "y = concatenate([x[x != s % 1000], y])[:n]",
     "x[{a}] += 1",
     "s = s + y[{b}]; y[{b}] = x[{a}]",
     "x[{a} : {a} + {c}] = y[{b} : {b} + {c}]",

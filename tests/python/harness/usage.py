@@ -25,8 +25,7 @@ def measure(server: Server, run: Callable[[], Any]) -> Usage:
     """Calls `run`, which must be the server's only request, and waits until the server has let go of it."""
     before = scrape(server)
     result = run()
-    # The scrape is a running request itself.
-    eventually(lambda: scrape(server)["requests_running"] <= 1)
+    eventually(lambda: scrape(server)["requests_running"] == 0)
     after = scrape(server)
     names = ("program_stages", "program_work", "program_estimated_bytes", "program_peak_bytes", "chunks_read")
     return Usage(result, *(after[f"{name}_total"] - before[f"{name}_total"] for name in names))

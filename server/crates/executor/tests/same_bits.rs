@@ -217,12 +217,12 @@ fn streamed_results_equal_their_rows() {
             ("kaiser", g.window(Window::Kaiser { beta: 14.0 }, 1_100_003, DType::Float64)?),
         ];
         for (name, value) in &values {
-            let (whole, rows) = (g.host().evaluate(value)?, value.shape()[0]);
+            let (whole, rows) = (g.host().evaluate(value, &mut Handles::default())?, value.shape()[0]);
             assert!(whole.buffer().len() >= 8 << 20, "{name} is too small");
             let mut parts = Vec::new();
             for first in (0..rows).step_by(rows / 7) {
                 let part = g.slice(value, 0, first..rows.min(first + rows / 7))?;
-                parts.extend_from_slice(g.host().evaluate(&part)?.buffer());
+                parts.extend_from_slice(g.host().evaluate(&part, &mut Handles::default())?.buffer());
             }
             assert!(whole.buffer()[..] == parts, "{name}");
         }

@@ -65,6 +65,10 @@ pub(crate) const LINK: usize = 8;
 /// An array is materialised once this many writes to it follow one another, so that further ones can be in place.
 pub(crate) const WRITES: usize = 4;
 
+/// What reads an array that is about to be written over is computed first if it is this many times smaller, so that
+/// it does not keep the old array alive.
+pub(crate) const SMALL_READ: usize = 16;
+
 /// A write to a smaller array than this copies it, which takes no longer than a step of its own would.
 pub(crate) const LEAST_IN_PLACE: usize = STAGE;
 

@@ -25,15 +25,9 @@ pub struct Template {
 
 impl Template {
     /// The template of `tiles`, if the program of the first and the plan of the `last` agree.
-    pub(crate) fn new(
-        tiles: RangeInclusive<usize>,
-        program: Program,
-        last: &Plan,
-    ) -> Result<Self, Box<Program>> {
-        match moves(&program.plan, last, (tiles.end() - tiles.start()) as isize) {
-            Some(moves) => Ok(Self { tiles, work: program.plan.total_work(), program, moves }),
-            None => Err(Box::new(program)),
-        }
+    pub(crate) fn new(tiles: RangeInclusive<usize>, program: Program, last: &Plan) -> Option<Self> {
+        let moves = moves(&program.plan, last, (tiles.end() - tiles.start()) as isize)?;
+        Some(Self { tiles, work: program.plan.total_work(), program, moves })
     }
 
     /// Makes `plan`, which is a copy of the program's, the plan of the tile with this number.

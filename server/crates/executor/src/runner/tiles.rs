@@ -106,7 +106,7 @@ impl Runner<'_> {
         if cpu.accepts(&plan, buffers) {
             let program = cpu.compile(plan, 1)?;
             let fits = program.scratch <= job.tiles.scratch && program.workspace <= job.tiles.workspace;
-            if fits || axis.is_none() || !shrinks {
+            if fits || axis.is_none() || !shrinks || work <= LIGHT / 16 {
                 self.env.usage.work.fetch_add(program.plan.total_work(), Relaxed);
                 return self.thread(buffers, scratch).run(&program, &program.plan, job.mode, out);
             }

@@ -11,6 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::push_down::{Reads, is_sparse, narrow_extent, positions, push_down, widen};
 use crate::buffers::{BufferId, Buffers};
+use crate::cost::SMALL_READ;
 use crate::plan::{Kernel, Operand, Place, Plan, Stage};
 
 /// The separate regions that a node may have. Their number could double with each node, so a plan that has grown
@@ -25,10 +26,6 @@ pub type Recomputes = fn(&Node, &Region, usize) -> bool;
 /// The most joins that one operand is followed through. Without a limit, each of n reads of an array that has been
 /// appended to n times would go through them all.
 const MOST_JOINS: usize = 16;
-
-/// A view of an array that is about to be overwritten is copied out if it is this many times smaller, so that it
-/// does not keep the old array alive.
-const SMALL_VIEW: usize = 16;
 
 /// The number of nodes between two looks at the cancel token, which reads the clock.
 const CHECK_EVERY: usize = 1024;
@@ -175,7 +172,7 @@ impl<'g> Walk<'g, '_> {
             }
             if let Primitive::View(inner) = node.primitive() {
                 let (input, through) = (&node.inputs()[0], view.through(inner));
-                let is_copied_out = input.is_overwritten() && node.size() <= input.size() / SMALL_VIEW;
+                let is_copied_out = input.is_overwritten() && node.size() <= input.size() / SMALL_READ;
                 let is_direct = !is_sparse(input, &through, self.buffers)
                     || self.find(input, &through.footprint()).is_some();
                 if is_direct && !is_copied_out {

@@ -4,15 +4,16 @@ use arrayd_memory::Memory;
 use arrayd_tensor::Result;
 
 use super::{Existing, Scheduler, Sink, host_bytes};
-use crate::buffers::BufferId;
 use crate::cost::{LIGHT, LONG_PART};
-use crate::device::Program;
-use crate::plan::Plan;
+use crate::plan::{Operand, Plan, Stage};
 use crate::step::{Limits, Method, Output, Reads, Tiles};
 use crate::template::Template;
 
 /// With fewer tiles than this, looking for a template takes as long as planning them all.
 const LEAST_FOR_TEMPLATE: usize = 6;
+
+/// The most stages of a plan that are looked for in its sampled tiles.
+const MOST_COMPARED: usize = 64;
 
 impl Scheduler<'_> {
     /// Adds the step that computes `plan` in tiles of `rows` along `axis`, the first of which has the plan `first`.
@@ -24,75 +25,81 @@ impl Scheduler<'_> {
         threads: usize,
         first: Plan,
     ) -> Result<Output> {
-        if !self.runs_as_tile(&first) {
-            let is_long =
-                first.peak_work() > LONG_PART || plan.last().region.0[axis].len.div_ceil(rows) < threads;
-            let in_turn = is_long && first.last().batch_axes(LIGHT).is_none();
+        let Stage { node, region, .. } = plan.last();
+        let len = region.0[axis].len;
+        let count = len.div_ceil(rows);
+        let tile =
+            |number: usize| self.plan(node, &region.part(axis, number * rows..len.min((number + 1) * rows)));
+
+        // Without joins, updates and masks, all tiles are alike.
+        let mut samples = vec![first];
+        if plan.branches.as_ref().is_none_or(|branches| !branches.is_empty()) {
+            samples.extend([tile(count / 2)?, tile(count - 1)?]);
+        }
+        if let Some(heavy) =
+            samples.iter().filter(|sample| !self.runs_as_tile(sample)).max_by_key(|sample| sample.peak_work())
+        {
+            let in_turn = (heavy.peak_work() > LONG_PART || count < threads)
+                && heavy.last().batch_axes(LIGHT).is_none();
             return self.add_parts(plan, caller, (axis, rows), if in_turn { 1 } else { threads });
         }
-        let (output, mut reads) = (self.output(plan, caller, false)?, self.buffers_read(plan)?);
-        let limits = Limits { threads: 1, ..self.spare(&reads, host_bytes([&output])) };
-        let mut tiles = cut(&output, axis, rows, limits);
-        let len = output.region.0[axis].len;
-        let tile = |number: usize| output.region.part(axis, number * rows..len.min((number + 1) * rows));
+        let sampled = |stage: &Stage| {
+            samples.iter().flat_map(|sample| &sample.stages).any(|seen| seen.node.id() == stage.node.id())
+        };
+        let has_unsampled = samples.len() > 1
+            && plan.stages.len() > 1
+            && !plan.stages.iter().take(MOST_COMPARED).all(sampled);
+        let mut programs = samples
+            .into_iter()
+            .map(|sample| self.cx.device.compile(sample, 1))
+            .collect::<Result<Vec<_>>>()?;
+        let mut scratch = programs.iter().map(|program| program.scratch).max().unwrap_or(0);
+        let workspace = programs.iter().map(|program| program.workspace).max().unwrap_or(0);
 
-        // The tiles at the two ends often differ from the rest, as those of a padded array do.
-        let mut program = self.cx.device.compile(first, 1)?;
-        for (start, end) in [(0, len / rows - 1), (1, (len / rows).saturating_sub(2))] {
-            if tiles.count < LEAST_FOR_TEMPLATE || program.plan.branches.is_none() {
-                break;
-            }
-            if start > 0 {
-                let second = self.plan(&output.node, &tile(start))?;
-                if !self.runs_as_tile(&second) {
-                    break;
-                }
-                tiles.fit(&program);
-                program = self.cx.device.compile(second, 1)?;
-            }
-            match Template::new(start..=end, program, &self.plan(&output.node, &tile(end))?) {
-                Ok(template) => {
-                    reads.extend(template.program.plan.operands().filter_map(|operand| operand.buffer_id()));
-                    tiles.fit(&template.program);
-                    tiles.template = Some(template);
-                    return Ok(self.finish_tiles(plan, output, tiles, reads, threads));
-                }
-                Err(unused) => program = *unused,
+        let mut template = None;
+        if count >= LEAST_FOR_TEMPLATE && programs[0].plan.branches.is_some() {
+            let last = len / rows - 1;
+            template = Template::new(0..=last, programs.swap_remove(0), &tile(last)?);
+            // The tiles at the two ends often differ from the rest, as those of a padded array do.
+            if let Some(second) =
+                template.is_none().then(|| tile(1)).transpose()?.filter(|second| self.runs_as_tile(second))
+            {
+                template = Template::new(1..=last - 1, self.cx.device.compile(second, 1)?, &tile(last - 1)?);
             }
         }
-        tiles.fit(&program);
-        if tiles.count > 1 && !program.plan.branches.as_ref().is_some_and(Vec::is_empty) {
-            for number in [tiles.count / 2, tiles.count - 1] {
-                let sample = self.plan(&output.node, &tile(number))?;
-                if self.runs_as_tile(&sample) {
-                    tiles.fit(&self.cx.device.compile(sample, 1)?);
-                }
+        match &template {
+            Some(template) => scratch = scratch.max(template.program.scratch),
+            // Tiles that were not sampled may be larger. One that is much larger is halved when it runs.
+            None if has_unsampled && self.cx.device.memory().is_none() => {
+                scratch = (scratch + scratch / 4).max(2 * LIGHT)
             }
+            None => scratch += scratch / 4,
         }
-        Ok(self.finish_tiles(plan, output, tiles, reads, threads))
+
+        let (output, mut reads) = (self.output(plan, caller, false)?, self.buffers_read(plan)?);
+        reads.extend(
+            template
+                .iter()
+                .flat_map(|template| template.program.plan.operands())
+                .filter_map(Operand::buffer_id),
+        );
+        let limits = Limits { threads: 1, ..self.spare(&reads, host_bytes([&output])) };
+        let each = Memory::footprint(scratch).saturating_add(workspace);
+        let threads = self.threads_for(threads.min(count), each, limits);
+        let tiles =
+            Tiles { axis, rows, count, threads, template, are_parts: false, scratch, workspace, limits };
+        self.add_job(
+            &output,
+            Method::Tiles(Box::new(tiles)),
+            plan.total_work(),
+            reads,
+            each.saturating_mul(threads),
+        );
+        Ok(output)
     }
 
     fn runs_as_tile(&self, plan: &Plan) -> bool {
         self.cx.device.accepts(plan, &self.buffers) && !self.must_read(plan)
-    }
-
-    fn finish_tiles(
-        &mut self,
-        plan: &Plan,
-        output: Output,
-        mut tiles: Tiles,
-        reads: Vec<BufferId>,
-        threads: usize,
-    ) -> Output {
-        if tiles.template.is_none() {
-            // Tiles that were not sampled may be a little larger. One that is much larger is halved when it runs.
-            tiles.scratch += tiles.scratch / 4;
-        }
-        let each = Memory::footprint(tiles.scratch).saturating_add(tiles.workspace);
-        tiles.threads = self.threads_for(threads.min(tiles.count), each, tiles.limits);
-        let workspace = each.saturating_mul(tiles.threads);
-        self.add_job(&output, Method::Tiles(Box::new(tiles)), plan.total_work(), reads, workspace);
-        output
     }
 
     /// As many of `threads` as can each have `bytes` in half of the memory.
@@ -115,8 +122,19 @@ impl Scheduler<'_> {
         if threads > 1 {
             limits.threads = 1;
         }
-        let mut tiles = Tiles { are_parts: true, ..cut(&output, axis, rows, limits) };
         let len = output.region.0[axis].len;
+        let count = len.div_ceil(rows);
+        let mut tiles = Tiles {
+            axis,
+            rows,
+            count,
+            threads,
+            template: None,
+            are_parts: true,
+            scratch: 0,
+            workspace: 0,
+            limits,
+        };
         let sink = if self.cx.device.memory().is_some() { Sink::Whole } else { Sink::Caller(0) };
         let numbers = self.samples(tiles.count);
         let mut part_reads = Reads::default();
@@ -144,28 +162,5 @@ impl Scheduler<'_> {
         };
         numbers.dedup();
         numbers
-    }
-}
-
-fn cut(output: &Output, axis: usize, rows: usize, limits: Limits) -> Tiles {
-    let count = output.region.0[axis].len.div_ceil(rows);
-    Tiles {
-        axis,
-        rows,
-        count,
-        threads: 1,
-        template: None,
-        are_parts: false,
-        scratch: 0,
-        workspace: 0,
-        limits,
-    }
-}
-
-impl Tiles {
-    /// Gives each thread enough memory for `program`.
-    fn fit(&mut self, program: &Program) {
-        self.scratch = self.scratch.max(program.scratch);
-        self.workspace = self.workspace.max(program.workspace);
     }
 }

@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::reading::repeated_by;
 use self::reading::{Reading, readings, unit_work};
-use crate::cost::{CHAIN, LEAST_IN_PLACE, LINK, RECOMPUTE, REDUCING, WRITES};
+use crate::cost::{CHAIN, LEAST_IN_PLACE, LINK, RECOMPUTE, REDUCING, SMALL_READ, WRITES};
 use crate::frontier::Frontier;
 use crate::plan::{Kernel, Plan, Stage};
 
@@ -96,6 +96,8 @@ struct Selection<'a> {
     is_chosen: Vec<bool>,
     /// Whether computing it again would cost more than keeping it.
     is_dear: Vec<bool>,
+    /// For each node that is written over in a step of its own, by its id: the stage that does so.
+    writers: FxHashMap<usize, usize>,
 }
 
 /// The stages to materialise, in the order of their steps. `roots` has the stage of each result, and what becomes of it.
@@ -109,6 +111,7 @@ pub(crate) fn select(plan: &Plan, roots: &[(usize, Use)], policy: Policy<'_>) ->
         is_streamed: vec![true; count],
         is_chosen: vec![false; count],
         is_dear: vec![false; count],
+        writers: FxHashMap::default(),
     };
     for &(at, use_) in roots {
         selection.is_streamed[at] &= use_ == Use::Streamed;
@@ -135,7 +138,25 @@ pub(crate) fn overwrites(stage: &Stage) -> bool {
     (is_update || is_scatter) && stage.bytes() >= LEAST_IN_PLACE
 }
 
+/// Whether a stage only copies a small view of an array that is written over.
+fn is_copied_out(stage: &Stage) -> bool {
+    matches!(stage.node.primitive(), Primitive::View(_)) && stage.operands.len() == 1 && {
+        let old = &stage.node.inputs()[0];
+        old.is_overwritten() && stage.bytes() <= old.bytes() / SMALL_READ
+    }
+}
+
 impl Selection<'_> {
+    /// The stage that writes over an array of which the stage at `at` reads a little, and which it can come before.
+    fn writer_after(&self, at: usize) -> Option<usize> {
+        let stage = &self.stages[at];
+        let old = stage.node.inputs().iter().filter(|old| stage.bytes() <= old.bytes() / SMALL_READ);
+        let mut writers = old.filter_map(|old| self.writers.get(&old.id()).copied());
+        writers
+            .find(|&writer| writer > at || is_copied_out(stage))
+            .filter(|_| self.uses[at] != Some(Use::Written))
+    }
+
     fn reads_chunks(&self, at: usize) -> bool {
         self.frontier.as_ref().is_some_and(|frontier| frontier.reads_chunks(at))
     }
@@ -169,7 +190,8 @@ impl Selection<'_> {
         let Policy { tile, wanted, .. } = self.policy;
         let has_nested_passes = self.nested_passes(readings) >= NESTED_PASSES;
         let mut last_reader = vec![0; self.stages.len()];
-        for (at, stage) in self.stages.iter().enumerate() {
+        // A small copy out of an array can be made before any write to it, wherever it stands in the program.
+        for (at, stage) in self.stages.iter().enumerate().filter(|(_, stage)| !is_copied_out(stage)) {
             stage.producers().for_each(|read| last_reader[read] = at);
         }
         let mut behind = vec![Behind::default(); self.stages.len()];
@@ -219,6 +241,8 @@ impl Selection<'_> {
             };
             if !self.is_chosen[at] {
                 behind[at] = own;
+            } else if self.policy.writes_in_place && overwrites(stage) {
+                self.writers.insert(stage.node.inputs()[0].id(), at);
             }
         }
     }
@@ -248,8 +272,6 @@ impl Selection<'_> {
             owners[at] = add(owners[at], Owner::Step(at, 0));
             first_roots[at] = first_roots[at].min(number);
         }
-        // The stage that overwrites each node, by the node's id.
-        let mut writers = FxHashMap::<usize, usize>::default();
         let mut room_for_one_pass = self.policy.room;
         for (at, stage) in self.stages.iter().enumerate().rev() {
             let is_shared = owners[at] == Owner::Several && self.is_dear[at] && self.fits(at);
@@ -270,17 +292,10 @@ impl Selection<'_> {
                 self.is_chosen[at] |= is_shared;
             }
 
-            let old = stage.node.inputs().iter().find_map(|input| Some((input, *writers.get(&input.id())?)));
-            if let Some((old, writer)) = old
-                && stage.bytes() <= old.bytes() / 16
-                && owners[at] != Owner::Step(writer, 0)
-                && self.uses[at] != Some(Use::Written)
+            if let Some(writer) = self.writer_after(at).filter(|&writer| owners[at] != Owner::Step(writer, 0))
             {
                 self.is_chosen[at] = true;
                 first_roots[at] = first_roots[at].min(first_roots[writer]);
-            }
-            if self.is_chosen[at] && self.policy.writes_in_place && overwrites(stage) {
-                writers.insert(stage.node.inputs()[0].id(), at);
             }
 
             let owner = if self.is_chosen[at] { Owner::Step(at, 0) } else { owners[at] };
@@ -315,7 +330,15 @@ impl Selection<'_> {
                 after.push((pass, reads_chunks));
             }
         }
-        choices.sort_by_key(|choice| (choice.root, choice.pass, choice.reads_chunks));
+        for choice in &mut choices {
+            choice.root = self
+                .writer_after(choice.stage)
+                .map_or(choice.root, |writer| choice.root.min(first_roots[writer]));
+        }
+        choices.sort_by_key(|&Choice { stage, root, pass, reads_chunks }| {
+            let writer = self.writer_after(stage).filter(|&writer| writer < stage);
+            (root, pass, reads_chunks, writer.unwrap_or(stage), writer.is_none())
+        });
         choices
     }
 }
