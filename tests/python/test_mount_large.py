@@ -188,6 +188,8 @@ def test_several_small_outputs_share_one_pass(large, x, layout):
         (2, "nanmax(ravel(x))", 1),
         (2, "(x.reshape(-1) > 3).sum()", 1),
         (2, "x.sum(where=x > 3)", 1),
+        (0, "cumsum(x)[::1000]", None),
+        (1, "cumsum(x, axis=0)[-1]", 2),
     ],
 )
 def test_a_small_result_of_a_large_array(large, x, each_layout, turn, expr, passes):
@@ -238,7 +240,7 @@ def test_a_large_result_streams_into_the_data_directory(large, x):
 
 
 @pytest.mark.parametrize("layout", ["cubes", "durable"])
-@pytest.mark.parametrize("expr", ["sort(x, axis=None)[::1000]", "cumsum(x)[::1000]"])
+@pytest.mark.parametrize("expr", ["sort(x, axis=None)[::1000]", "fft.fft(ravel(x))[::1000]"])
 def test_what_cannot_stream_is_too_large(large, layout, expr):
     with refused("too_large", match=r"--memory|\d ?[KMG]iB|\d bytes"):
         large.run(layout, expr)
@@ -266,7 +268,8 @@ def test_a_request_that_runs_short_all_alone_makes_do_or_is_too_large(start_serv
     for expr in ["delete(diff(x, axis=1), [570], axis=1)", "max(x[x > 3])", "max(x, axis=1)"]:
         assert_same(fetch(server, f"{both}; {expr}"), np.asarray(numpy(expr, x * x)))
     with refused("too_large", match="--memory"):
-        server.run("cumsum(load('m/v.npy')).sum()")
+        server.run("sort(load('m/v.npy')).sum()")
+    assert server.run("cumsum(load('m/v.npy')).sum()") == 5_000_001 * 5_000_002 / 2
 
 
 @pytest.mark.parametrize(("name", "memory"), [("s", "16MiB"), ("p", "32MiB"), ("r", "512MiB")])

@@ -96,6 +96,9 @@ pub(crate) const MOST_PASSES: f64 = 16.0;
 /// memory. Chunks are read ahead only within a slab.
 pub(crate) const CHUNKED_SLAB: usize = 32 << 20;
 
+/// A slab that repeats nothing takes at most this fraction of the memory, so that many slow readers fit.
+pub(crate) const STREAMS: usize = 256;
+
 /// A slab is made twice as large as long as its cost then grows by less than this factor.
 pub(crate) const GAIN: f64 = 1.6;
 

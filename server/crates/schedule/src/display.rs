@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arrayd_graph::Primitive;
+use arrayd_graph::{Function, Primitive};
 use arrayd_tensor::{ByteCount, Tuple};
 
 use crate::plan::{Kernel, Place, Plan};
@@ -145,6 +145,7 @@ fn name(primitive: &Primitive) -> &'static str {
         Primitive::Iota { .. } => "iota",
         Primitive::Window(_) => "window",
         Primitive::Merge { .. } => "reshape",
+        Primitive::Map(Function::Cast(_)) => "cast",
         Primitive::Map(function) => function.name(),
         Primitive::Reduce { .. } => "reduce",
         Primitive::Concat { .. } => "concat",

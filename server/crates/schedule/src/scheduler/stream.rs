@@ -6,7 +6,7 @@ use arrayd_tensor::Result;
 
 use super::compute::Offered;
 use super::{Scheduler, Sink};
-use crate::cost::{CHUNKED_SLAB, IN_FLIGHT, LIGHT, WINDOWS};
+use crate::cost::{CHUNKED_SLAB, IN_FLIGHT, LIGHT, STREAMS, WINDOWS};
 use crate::frontier::Frontier;
 use crate::out_of_core::refusal;
 use crate::plan::{Kernel, Place, Plan};
@@ -115,7 +115,7 @@ impl Scheduler<'_> {
         batch.max(if self.cx.device.memory().is_some() {
             busy
         } else {
-            busy.min(self.chunked_slab() / self.economy)
+            busy.min(self.limits.memory / STREAMS)
         })
     }
 
