@@ -1,5 +1,7 @@
 //! The CPU as the scheduler sees it: how large its tiles are.
 
+use std::ops::RangeInclusive;
+
 use arrayd_kernels::scan;
 use arrayd_schedule::cost::{self, INLINE, LIGHT, LONG_ROW, QUICK, SINGLE_STAGE_TILE, TILE};
 use arrayd_schedule::{Buffers, Device, Kernel, Operand, Plan, Program, Recomputes, Stage};
@@ -9,9 +11,6 @@ use crate::program;
 
 /// The bytes of each source row that a transpose should read together.
 const TRANSPOSED_RUN: usize = 256;
-
-/// Each thread gets at least about this many tiles of a single-stage plan, so that all finish together.
-const TILES_PER_THREAD: usize = 8;
 
 /// The bytes of a streamed result that repay waking one thread.
 const SLAB_PER_THREAD: usize = 2 << 20;
@@ -37,22 +36,23 @@ impl Device for Cpu {
         (!runs_uncut).then_some(LIGHT)
     }
 
-    fn rows(&self, plan: &Plan, axis: usize, _: usize, threads: usize) -> usize {
+    fn rows(&self, plan: &Plan, axis: usize, _: usize, threads: usize) -> RangeInclusive<usize> {
         let (len, work) = (plan.last().region.0[axis].len, plan.peak_work());
         let rows_for = |tile: usize| len.div_ceil(work.div_ceil(tile).min(len));
+        let rows = rows_for(TILE);
         if is_single_stage(plan) {
-            let tile = (work / (TILES_PER_THREAD * threads)).clamp(TILE, SINGLE_STAGE_TILE);
-            rows_for(tile).max(least_rows(plan.last(), axis).min(len / threads.max(2)))
-        } else if matches!(plan.last().kernel, Kernel::Scan { .. }) && rows_for(TILE) > scan::LINES {
-            rows_for(TILE) / scan::LINES * scan::LINES
+            rows.max(least_rows(plan.last(), axis).min(len / threads.max(2)))..=rows_for(SINGLE_STAGE_TILE)
+        } else if matches!(plan.last().kernel, Kernel::Scan { .. }) && rows > scan::LINES {
+            let rows = rows / scan::LINES * scan::LINES;
+            rows..=rows
         } else {
-            rows_for(TILE)
+            rows..=rows
         }
     }
 
     fn accepts(&self, tile: &Plan, _: &Buffers<'_>) -> bool {
         let work = tile.peak_work();
-        work <= LIGHT || (work <= 4 * SINGLE_STAGE_TILE && is_single_stage(tile))
+        work <= LIGHT || (work <= 2 * SINGLE_STAGE_TILE && is_single_stage(tile))
     }
 
     fn prefers_whole(&self, _: &Plan, _: &Plan, _: &Buffers<'_>) -> bool {

@@ -1,10 +1,10 @@
 //! One try at preparing a request, and what that try is allowed.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arrayd_memory::Memory;
-use arrayd_request::Request;
+use arrayd_request::{Request, Step};
 use arrayd_schedule::Schedule;
 use arrayd_schedule::cost::INLINE;
 use arrayd_tensor::{ByteCount, Cancel, Result, bail, error};
@@ -22,12 +22,14 @@ pub(crate) struct Attempt<'a> {
     pub memory: &'a Memory,
     pub cancel: &'a Cancel,
     pub allowance: &'a Arc<Allowance>,
+    /// The steps of a short program's text, once an inline attempt has parsed and checked them.
+    pub parsed: &'a OnceLock<Vec<Step>>,
 }
 
 /// What an attempt may take, and what it lacked if it failed for that.
 pub(crate) enum Allowance {
-    /// It runs on the tokio worker that received it, and is given up once it proves too large for that.
-    Inline { work_left: AtomicUsize, is_outgrown: AtomicBool },
+    /// It runs on the tokio worker that received it, and is given up as `unavailable` once it proves too large.
+    Inline { work_left: AtomicUsize },
     /// It runs on a thread that may block, and reserves the peak of each of its schedules.
     Reserved { reservation: Reservation, wanted: AtomicUsize },
     /// It recovers a value that has been acknowledged, and so does not wait for its turn.
@@ -36,7 +38,7 @@ pub(crate) enum Allowance {
 
 impl Allowance {
     pub fn inline() -> Self {
-        Self::Inline { work_left: INLINE.into(), is_outgrown: false.into() }
+        Self::Inline { work_left: INLINE.into() }
     }
 
     pub fn reserved(reservation: Reservation) -> Self {
@@ -49,16 +51,10 @@ impl Allowance {
 
     /// Gives an inline attempt up if it `must` block.
     pub fn block_if(&self, must: bool) -> Result<()> {
-        if let (Self::Inline { is_outgrown, .. }, true) = (self, must) {
-            is_outgrown.store(true, Relaxed);
-            bail!(Unavailable, "too slow a program for this thread");
+        if must && self.is_inline() {
+            bail!(Unavailable, "the program is too much work for this thread");
         }
         Ok(())
-    }
-
-    /// Whether an inline attempt was given up.
-    pub fn is_outgrown(&self) -> bool {
-        matches!(self, Self::Inline { is_outgrown, .. } if is_outgrown.load(Relaxed))
     }
 
     /// The total that a schedule needed, if that could not be reserved at once.
@@ -69,9 +65,13 @@ impl Allowance {
 }
 
 impl arrayd_executor::Admission for Allowance {
+    fn most_work(&self) -> usize {
+        if let Self::Inline { work_left } = self { work_left.load(Relaxed) } else { usize::MAX }
+    }
+
     fn admit(&self, schedule: &Schedule, bytes: usize) -> Result<()> {
         match self {
-            Self::Inline { work_left, .. } => {
+            Self::Inline { work_left } => {
                 let waits =
                     schedule.chunk_bytes > 0 || schedule.steps.iter().any(|step| !step.fetches.is_empty());
                 let has_time =

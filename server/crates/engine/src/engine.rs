@@ -1,6 +1,6 @@
 //! The engine's public handle, and the choice of the thread on which a request is prepared.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arrayd_cpu::{Level, Pool};
@@ -141,7 +141,7 @@ impl Engine {
         let (shared, guard) = (self.0.clone(), StopOnDrop(self.deadline(received, request.timeout)));
         let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
         let memory = self.memory().for_request(request.inputs.iter().map(bytes).sum());
-        let cancel = guard.0.clone();
+        let (cancel, parsed) = (guard.0.clone(), OnceLock::new());
         if is_short(&request) {
             let allowance = Arc::new(Allowance::inline());
             match prepare(Attempt {
@@ -150,12 +150,11 @@ impl Engine {
                 memory: &memory,
                 cancel: &cancel,
                 allowance: &allowance,
+                parsed: &parsed,
             }) {
                 Ok(prepared) => return Ok((prepared, Running { guard, _allowance: allowance })),
-                Err(error) if memory.take_shortfall().is_none() && !allowance.is_outgrown() => {
-                    return Err(error);
-                }
-                Err(_) => {}
+                Err(error) if error.code() != Code::Unavailable => return Err(error),
+                Err(_) => _ = memory.take_shortfall(),
             }
         }
 
@@ -168,6 +167,7 @@ impl Engine {
                 memory: &account,
                 cancel: &cancel,
                 allowance,
+                parsed: &parsed,
             })
         });
         let (mut bytes, mut patience, mut has_waited) = (memory.held() + LOWERING_BYTES, PATIENCE, false);

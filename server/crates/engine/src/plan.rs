@@ -62,7 +62,7 @@ impl Engine {
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
         let caller = self.1;
         let prepare = move |attempt: Attempt<'_>| {
-            let Attempt { shared, request, memory, cancel, allowance } = attempt;
+            let Attempt { shared, request, memory, cancel, allowance, .. } = attempt;
             let device = shared.device_of(request);
             allowance.block_if(device != Device::Cpu && shared.gpu.is_ok())?;
             let mut placement = Placement::new(attempt, device)?;

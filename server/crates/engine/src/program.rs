@@ -30,24 +30,33 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn lower(
-    Attempt { request, memory, cancel, .. }: Attempt<'_>,
+    Attempt { request, memory, cancel, allowance, parsed, .. }: Attempt<'_>,
     placement: &mut Placement,
     storage: &mut RequestStorage<'_>,
     reads_data: bool,
 ) -> Result<Lowered> {
-    let mut parsed = memory.charge(0)?;
-    let steps = match &request.program {
-        Program::Expr(text) => {
+    let mut for_steps = memory.charge(0)?;
+    let steps = match (&request.program, parsed.get()) {
+        (_, Some(steps)) => Cow::Borrowed(&steps[..]),
+        (Program::Expr(text), None) => {
             // Text past the limit is left for the parser to refuse by name.
-            parsed.resize(if text.len() <= MAX_TEXT { text.len() * PARSED_BYTES } else { 0 })?;
-            Cow::Owned(parse(request, text, cancel)?)
+            for_steps.resize(if text.len() <= MAX_TEXT { text.len() * PARSED_BYTES } else { 0 })?;
+            let steps = parse(request, text, cancel)?;
+            check_steps(&steps)?;
+            if allowance.is_inline() {
+                Cow::Borrowed(&parsed.get_or_init(|| steps)[..])
+            } else {
+                Cow::Owned(steps)
+            }
         }
-        Program::Steps(steps) => check_ids(request, steps).map(|()| Cow::Borrowed(&steps[..]))?,
+        (Program::Steps(steps), None) => {
+            check_ids(request, steps).and_then(|()| check_steps(steps))?;
+            Cow::Borrowed(&steps[..])
+        }
     };
     if steps.is_empty() && request.outputs.is_none() {
         bail!(InvalidArgument, "the program has no steps");
     }
-    check_steps(&steps)?;
 
     let options = Options { reads_data, most_chunk_row_bytes: memory.limit() / CHUNK_ROWS_IN_BUDGET };
     let mut g = Builder::new(placement, memory, cancel, options)?;

@@ -6,7 +6,7 @@
 //! Arithmetic on floats may give other bits in a second run, and a version must have one value. So such a value waits
 //! only while nobody has seen it or anything computed from it: its first reader has it copied.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrayd_request::{Device, Request};
 use arrayd_schedule::{Root, Sink};
@@ -52,7 +52,14 @@ fn replay(
     out: &mut [u8],
 ) -> Result<()> {
     let (memory, cancel) = (&shared.memory.for_request(0), &Cancel::default());
-    let attempt = Attempt { shared, request, memory, cancel, allowance: &Arc::new(Allowance::Unlimited) };
+    let attempt = Attempt {
+        shared,
+        request,
+        memory,
+        cancel,
+        allowance: &Arc::new(Allowance::Unlimited),
+        parsed: &OnceLock::new(),
+    };
     let mut placement = Placement::new(attempt, device)?;
     let mut storage = RequestStorage::new(attempt, Caller::default(), Saving::Replayed);
     storage.loaded = loaded.clone();

@@ -5,7 +5,9 @@ use std::time::Instant;
 
 use arrayd_graph::Value;
 use arrayd_memory::Charge;
+use arrayd_ops::Save;
 use arrayd_request::{Device, Request};
+use arrayd_schedule::cost::INLINE;
 use arrayd_store::{Caller, Write, ZarrBatch};
 use arrayd_tensor::{ByteCount, Code, Error, Result, bail};
 
@@ -155,6 +157,11 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: Caller, placement: &mut Pla
     }
 
     let saves = std::mem::take(&mut storage.saves);
+    // Writing its results would be too much for an inline attempt, which so need not even be planned.
+    let is_large = |save: &Save| {
+        save.value.resident().is_none_or(|x| !x.is_compact()) && save.value.bytes() > INLINE / 4
+    };
+    allowance.block_if(saves.iter().any(is_large))?;
     let savers = Savers::begin(attempt, &storage.store, saves)?;
     let saved_charge = memory.charge(METADATA_COPIES * savers.metadata_bytes())?;
     let roots: Vec<_> = savers.roots().chain(reply::roots(&values, 0, batch)).collect();

@@ -7,7 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrayd_cpu::{Cpu, Pool};
 use arrayd_graph::{Handles, Region, Value};
 use arrayd_memory::Memory;
-use arrayd_schedule::{Action, Buffers, Delivery, Limits, Looks, Planner, Queue, Root, Schedule, Slab, Step};
+use arrayd_schedule::{
+    Action, Buffers, Context, Delivery, Limits, Looks, Planner, Queue, Root, Schedule, Slab, Step,
+};
 use arrayd_tensor::{Cancel, Code, Result, Tensor, bail, error};
 use bytes::Bytes;
 
@@ -17,6 +19,9 @@ use crate::usage::Usage;
 
 /// Decides whether a schedule may run now.
 pub trait Admission: Send + Sync {
+    /// The most [work](Schedule::work) that it would still admit, so that no time is spent on scheduling more.
+    fn most_work(&self) -> usize;
+
     /// Lets `schedule` run, during which the request will hold up to `bytes` in all, or refuses it.
     fn admit(&self, schedule: &Schedule, bytes: usize) -> Result<()>;
 
@@ -99,6 +104,10 @@ impl Executor {
         Runner { env: &self.env, gpu: self.gpu(), caller_streams: false }
     }
 
+    fn context(&self) -> Context<'_> {
+        Context { most_work: self.admission.most_work(), ..self.runner().context() }
+    }
+
     fn limits(&self) -> Limits {
         let memory = self.env.memory.capacity().saturating_sub(self.env.memory.held());
         Limits { memory, threads: self.env.pool.size(), chunks_are_read: false }
@@ -108,8 +117,8 @@ impl Executor {
     pub fn look(&mut self, value: &Value, handles: &mut Handles) -> Result<Tensor> {
         self.looks.collect(&mut self.buffers, handles);
         let mut looks = std::mem::take(&mut self.looks);
-        let scheduled = self
-            .with_room(|this| looks.schedule(this.runner().context(), &this.buffers, this.limits(), value));
+        let scheduled =
+            self.with_room(|this| looks.schedule(this.context(), &this.buffers, this.limits(), value));
         self.looks = looks;
         self.begin(scheduled?)?;
         let result = self.next_whole(value);
@@ -132,7 +141,8 @@ impl Executor {
     /// Schedules the request's results, and has that admitted. They must then be asked for in their order.
     pub fn start(&mut self, roots: &[Root]) -> Result<()> {
         Looks::retain_for(&mut self.buffers, roots.iter().map(|root| &root.node));
-        let schedule = self.with_room(|this| this.schedule(roots))?;
+        let schedule =
+            self.with_room(|this| Schedule::of_results(this.context(), &this.buffers, this.limits(), roots))?;
         self.begin(schedule)
     }
 

@@ -12,6 +12,10 @@ use arrayd_tensor::{Cancel, DType, Kind, Result, Scalar, Tensor};
 struct Always;
 
 impl Admission for Always {
+    fn most_work(&self) -> usize {
+        usize::MAX
+    }
+
     fn admit(&self, _: &Schedule, _: usize) -> Result<()> {
         Ok(())
     }

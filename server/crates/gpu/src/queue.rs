@@ -1,5 +1,6 @@
 //! One request's way onto the device: how large its tiles are, and the running of their plans.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -92,9 +93,10 @@ impl arrayd_schedule::Device for RequestQueue {
         (excess > 1.0).then(|| ((most_work(plan) as f64 / excess) as usize).max(1))
     }
 
-    fn rows(&self, plan: &Plan, axis: usize, tile: usize, _: usize) -> usize {
+    fn rows(&self, plan: &Plan, axis: usize, tile: usize, _: usize) -> RangeInclusive<usize> {
         let len = plan.last().region.0[axis].len;
-        (len / most_work(plan).div_ceil(tile)).max(1)
+        let rows = len / most_work(plan).div_ceil(tile);
+        rows..=rows
     }
 
     fn accepts(&self, tile: &Plan, buffers: &Buffers<'_>) -> bool {

@@ -18,7 +18,7 @@ pub const TILE: usize = 256 << 10;
 pub const LIGHT: usize = TILE + TILE / 2;
 
 /// The largest tile of a plan with one quick stage. That keeps nothing in the cache, and reads faster in long runs.
-pub const SINGLE_STAGE_TILE: usize = 8 * TILE;
+pub const SINGLE_STAGE_TILE: usize = 16 * TILE;
 
 /// The most that such a stage may cost. A slower one gains nothing from long runs.
 pub const QUICK: usize = 16;

@@ -1,6 +1,7 @@
 //! What the scheduler asks of a device.
 
 use std::any::Any;
+use std::ops::RangeInclusive;
 use std::sync::atomic::AtomicUsize;
 
 use arrayd_memory::Memory;
@@ -44,7 +45,8 @@ pub trait Device: Sync {
     fn tile(&self, plan: &Plan, buffers: &Buffers<'_>) -> Option<usize>;
 
     /// The rows along `axis` of each tile of a plan that is cut for `threads`, with `tile` from [`tile`](Self::tile).
-    fn rows(&self, plan: &Plan, axis: usize, tile: usize, threads: usize) -> usize;
+    /// Tiles have the greatest number, and shrink toward the least at the end, so that the threads finish together.
+    fn rows(&self, plan: &Plan, axis: usize, tile: usize, threads: usize) -> RangeInclusive<usize>;
 
     /// Whether the plan of one tile can run without being cut again.
     fn accepts(&self, tile: &Plan, buffers: &Buffers<'_>) -> bool;
@@ -71,6 +73,8 @@ pub struct Context<'a> {
     pub host: &'a dyn Device,
     /// Scheduling fails soon after this is cancelled.
     pub cancel: &'a Cancel,
+    /// Scheduling gives up as `unavailable` as soon as it finds more [work](Plan::total_work) than this.
+    pub most_work: usize,
     /// Counts the stages that are planned.
     pub planned: &'a AtomicUsize,
 }

@@ -77,8 +77,8 @@ impl fmt::Display for Job {
 
 impl fmt::Display for Tiles {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let count = Count(self.count, if self.are_parts { "part" } else { "tile" });
-        write!(f, "{count} of {} along axis {}", self.rows, self.axis)?;
+        let count = Count(self.cut.count(), if self.are_parts { "part" } else { "tile" });
+        write!(f, "{count} of up to {} along axis {}", self.cut.rows, self.cut.axis)?;
         match (self.threads, self.are_parts) {
             (1, true) => write!(f, " in turn")?,
             (threads, _) => write!(f, " on {}", Count(threads, "thread"))?,

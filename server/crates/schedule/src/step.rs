@@ -6,6 +6,7 @@ use arrayd_graph::{Region, Value};
 use arrayd_tensor::{Buffer, Shape};
 
 use crate::buffers::{BufferId, Buffers};
+use crate::cut::Cut;
 use crate::device::Program;
 use crate::plan::Place;
 use crate::template::Template;
@@ -157,14 +158,10 @@ pub enum Method {
     WindowedGather { axis: usize, window: usize, limits: Limits },
 }
 
-/// A region that is cut along its outermost long axis, so that each tile is contiguous in the output.
+/// A region that is computed a tile at a time.
 pub struct Tiles {
-    /// The axis.
-    pub axis: usize,
-    /// The length of a tile along it. The last may be shorter.
-    pub rows: usize,
-    /// The number of tiles.
-    pub count: usize,
+    /// The tiles.
+    pub cut: Cut,
     /// How many are computed at a time.
     pub threads: usize,
     /// The program of the tiles that differ only in their offsets. Any other tile is planned when its turn comes.
@@ -177,13 +174,6 @@ pub struct Tiles {
     pub workspace: usize,
     /// What the schedule of a part may use.
     pub limits: Limits,
-}
-
-impl Tiles {
-    /// The indices along the axis of the tile with this number, in a region that is `len` long there.
-    pub fn rows_of(&self, tile: usize, len: usize) -> Range<usize> {
-        tile * self.rows..len.min((tile + 1) * self.rows)
-    }
 }
 
 /// A pass over chunks. Its [tasks](crate::out_of_core) are found one by one as it runs, from these figures alone.

@@ -131,7 +131,8 @@ fn schedule(program: &str, limits: Limits) -> Result<Schedule> {
             .map(|(_, value)| Root::whole(value, Sink::Runs { first: 0, batch: BATCH })),
     );
     let cpu = &Cpu { memory_limit: limits.memory };
-    let context = Context { device: cpu, host: cpu, cancel: &cancel, planned: &0.into() };
+    let context =
+        Context { device: cpu, host: cpu, cancel: &cancel, most_work: usize::MAX, planned: &0.into() };
     Schedule::of_results(context, &Buffers::default(), limits, &roots)
 }
 

@@ -45,7 +45,13 @@ pub(crate) struct Runner<'a> {
 impl<'a> Runner<'a> {
     pub fn context(self) -> Context<'a> {
         let Environment { cpu, cancel, usage, .. } = self.env;
-        Context { device: self.gpu.map_or(cpu, |gpu| gpu), host: cpu, cancel, planned: &usage.planned }
+        Context {
+            device: self.gpu.map_or(cpu, |gpu| gpu),
+            host: cpu,
+            cancel,
+            most_work: usize::MAX,
+            planned: &usage.planned,
+        }
     }
 
     pub fn on_host(self) -> Self {

@@ -28,9 +28,9 @@ struct State<'m> {
 
 /// The region of the tile with this number, and the range of its bytes in the output.
 fn tile(output: &Output, tiles: &Tiles, number: usize) -> (Region, std::ops::Range<usize>) {
-    let len = output.region.0[tiles.axis].len;
-    let (rows, row_bytes) = (tiles.rows_of(number, len), output.bytes() / len);
-    (output.region.part(tiles.axis, rows.clone()), rows.start * row_bytes..rows.end * row_bytes)
+    let rows = tiles.cut.range(number);
+    let row_bytes = output.bytes() / output.region.0[tiles.cut.axis].len;
+    (output.region.part(tiles.cut.axis, rows.clone()), rows.start * row_bytes..rows.end * row_bytes)
 }
 
 impl Runner<'_> {
@@ -44,7 +44,8 @@ impl Runner<'_> {
             };
             all.push(Tiled { output, tiles, mode: self.mode(output), out: Slices::new(out) });
         }
-        let Tiles { count, threads, are_parts, .. } = *all[0].tiles;
+        let Tiles { ref cut, threads, are_parts, .. } = *all[0].tiles;
+        let count = cut.count();
         let capacity = all.iter().map(|job| job.tiles.scratch).max().unwrap_or(0);
         let state = || {
             Ok(State {
@@ -161,7 +162,7 @@ impl Runner<'_> {
             }
         };
         let mut moved = None;
-        (0..tiles.count).try_for_each(|number| {
+        (0..tiles.cut.count()).try_for_each(|number| {
             let (region, bytes) = tile(output, tiles, number);
             match &tiles.template {
                 Some(template) if template.tiles.contains(&number) => {

@@ -37,52 +37,62 @@ pub struct Node {
 
 impl Node {
     /// Tells the nodes of one graph apart.
+    #[inline]
     pub fn id(&self) -> usize {
         self.id
     }
 
     /// The index of the program's step that made it.
+    #[inline]
     pub fn step(&self) -> usize {
         self.step
     }
 
     /// How its elements come about.
+    #[inline]
     pub fn primitive(&self) -> &Primitive {
         &self.primitive
     }
 
     /// What the primitive is applied to.
+    #[inline]
     pub fn inputs(&self) -> &[Value] {
         &self.inputs
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// The length of each axis.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
     /// The number of elements.
+    #[inline]
     pub fn size(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// The bytes that it takes when computed whole.
+    #[inline]
     pub fn bytes(&self) -> usize {
         self.size().saturating_mul(self.dtype.size())
     }
 
     /// The elements, if they need no computing: this is a source, or a view of one. Every empty
     /// node is resident, so plans never meet one.
+    #[inline]
     pub fn resident(&self) -> Option<&Tensor> {
         self.resident.as_ref()
     }
@@ -111,6 +121,7 @@ impl Node {
     }
 
     /// The array in storage that it is, and its name.
+    #[inline]
     pub fn chunked(&self) -> Option<(&Arc<dyn Source>, &str)> {
         if let Primitive::Read { source, name } = &self.primitive { Some((source, name)) } else { None }
     }
@@ -254,6 +265,7 @@ impl WeakValue {
 impl Deref for Value {
     type Target = Node;
 
+    #[inline]
     fn deref(&self) -> &Node {
         &self.0
     }

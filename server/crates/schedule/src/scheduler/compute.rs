@@ -6,6 +6,7 @@ use arrayd_tensor::{Result, error};
 use super::{Existing, Scheduler};
 use crate::buffers::BufferId;
 use crate::cost::{INLINE, STAGE};
+use crate::cut::Cut;
 use crate::plan::{Plan, Stage};
 use crate::select::{overwrites, repeated_by};
 use crate::step::{Action, Job, Method, Output};
@@ -114,9 +115,9 @@ impl Scheduler<'_> {
         };
 
         let (last, len) = (plan.last(), plan.last().region.0[axis].len);
-        let rows = device.rows(&plan, axis, tile, threads).clamp(1, len.div_ceil(2));
-        let first = self.plan(&last.node, &last.region.part(axis, 0..rows))?;
-        let is_repeated = repeated_by(&first, len.div_ceil(rows));
+        let cut = Cut::new(axis, len, device.rows(&plan, axis, tile, threads), threads);
+        let first = self.plan(&last.node, &last.region.part(axis, cut.range(0)))?;
+        let is_repeated = repeated_by(&first, cut.count());
         // Without room, a stage that needs whole lines is refused rather than repeated without end.
         let is_affordable = |stage: &Stage| stage.bytes() <= self.room() || stage.unit_bytes().is_some();
         let mut earlier = plan.stages[..plan.stages.len() - 1].iter().rev();
@@ -129,7 +130,7 @@ impl Scheduler<'_> {
         if device.prefers_whole(&plan, &first, &self.buffers) {
             return self.add_whole(plan, caller, threads, offered);
         }
-        self.add_tiles(&plan, caller, (axis, rows), threads, first).map(Next::Done)
+        self.add_tiles(&plan, caller, cut, threads, first).map(Next::Done)
     }
 
     /// The buffer that the last stage of `plan` would write over, if it could do that in place.
@@ -228,7 +229,7 @@ impl Scheduler<'_> {
 fn go_together(a: &Job, b: &Job) -> bool {
     let (Method::Tiles(ours), Method::Tiles(theirs)) = (&a.method, &b.method) else { return false };
     let reduces = |job: &Job| matches!(job.output.node.primitive(), Primitive::Reduce { .. });
-    (ours.count, ours.threads, ours.are_parts) == (theirs.count, theirs.threads, theirs.are_parts)
+    (ours.cut.count(), ours.threads, ours.are_parts) == (theirs.cut.count(), theirs.threads, theirs.are_parts)
         && a.output.region.shape() == b.output.region.shape()
         && reduces(a)
         && reduces(b)

@@ -8,7 +8,7 @@ mod tiles;
 
 use arrayd_graph::{Primitive, Region, Value};
 use arrayd_memory::Memory;
-use arrayd_tensor::{Buffer, ByteCount, Code, Error, Result, Shape, error};
+use arrayd_tensor::{Buffer, ByteCount, Code, Error, Result, Shape, bail, error};
 use rustc_hash::FxHashSet;
 
 use crate::buffers::{BufferId, Buffers};
@@ -263,6 +263,9 @@ impl Scheduler<'_> {
             }
         };
 
+        if plan.total_work() > self.cx.most_work && !matches!(self.existing, Existing::Shared) {
+            bail!(Unavailable, "the program is too much work for this thread");
+        }
         self.chunk_bytes = ChunkSet::of(plan.reads()).bytes();
         let mut choices = Vec::new();
         if plan.stages.len() > 1 {

@@ -11,6 +11,7 @@ use arrayd_tensor::{Result, bail};
 use super::compute::{Next, Offered};
 use super::{Scheduler, Sink, host_bytes};
 use crate::cost::{BLOCK, LIGHT, MOST_SORTED};
+use crate::cut::Cut;
 use crate::plan::{Kernel, Plan, Stage};
 use crate::planner::positions;
 use crate::step::{Limits, Method};
@@ -87,8 +88,9 @@ impl Scheduler<'_> {
         let parts = sequential().map(|(at, stage)| self.parts_for(stage, at == last)).max().unwrap_or(1);
         if parts > 1 {
             if let Some(axis) = plan.last().cut_axis(LIGHT) {
-                let rows = plan.last().region.0[axis].len.div_ceil(parts);
-                return self.add_parts(&plan, caller, (axis, rows), 1).map(Next::Done);
+                let len = plan.last().region.0[axis].len;
+                let rows = len.div_ceil(parts);
+                return self.add_parts(&plan, caller, Cut::new(axis, len, rows..=rows, 1), 1).map(Next::Done);
             } else if let Some(next) = offered.offer(plan.last().producers().map(|read| &plan.stages[read])) {
                 return Ok(next);
             }

@@ -5,6 +5,7 @@ use arrayd_tensor::Result;
 
 use super::{Existing, Scheduler, Sink, host_bytes};
 use crate::cost::{LIGHT, LONG_PART};
+use crate::cut::Cut;
 use crate::plan::{Operand, Plan, Stage};
 use crate::step::{Limits, Method, Output, Reads, Tiles};
 use crate::template::Template;
@@ -16,20 +17,18 @@ const LEAST_FOR_TEMPLATE: usize = 6;
 const MOST_COMPARED: usize = 64;
 
 impl Scheduler<'_> {
-    /// Adds the step that computes `plan` in tiles of `rows` along `axis`, the first of which has the plan `first`.
+    /// Adds the step that computes `plan` in these tiles, the first of which has the plan `first`.
     pub(super) fn add_tiles(
         &mut self,
         plan: &Plan,
         caller: Option<usize>,
-        (axis, rows): (usize, usize),
+        cut: Cut,
         threads: usize,
         first: Plan,
     ) -> Result<Output> {
         let Stage { node, region, .. } = plan.last();
-        let len = region.0[axis].len;
-        let count = len.div_ceil(rows);
-        let tile =
-            |number: usize| self.plan(node, &region.part(axis, number * rows..len.min((number + 1) * rows)));
+        let count = cut.count();
+        let tile = |number: usize| self.plan(node, &region.part(cut.axis, cut.range(number)));
 
         // Without joins, updates and masks, all tiles are alike.
         let mut samples = vec![first];
@@ -41,7 +40,7 @@ impl Scheduler<'_> {
         {
             let in_turn = (heavy.peak_work() > LONG_PART || count < threads)
                 && heavy.last().batch_axes(LIGHT).is_none();
-            return self.add_parts(plan, caller, (axis, rows), if in_turn { 1 } else { threads });
+            return self.add_parts(plan, caller, cut, if in_turn { 1 } else { threads });
         }
         let sampled = |stage: &Stage| {
             samples.iter().flat_map(|sample| &sample.stages).any(|seen| seen.node.id() == stage.node.id())
@@ -57,8 +56,8 @@ impl Scheduler<'_> {
         let workspace = programs.iter().map(|program| program.workspace).max().unwrap_or(0);
 
         let mut template = None;
-        if count >= LEAST_FOR_TEMPLATE && programs[0].plan.branches.is_some() {
-            let last = len / rows - 1;
+        if cut.equal >= LEAST_FOR_TEMPLATE && programs[0].plan.branches.is_some() {
+            let last = cut.equal - 1;
             template = Template::new(0..=last, programs.swap_remove(0), &tile(last)?);
             // The tiles at the two ends often differ from the rest, as those of a padded array do.
             if let Some(second) =
@@ -86,8 +85,7 @@ impl Scheduler<'_> {
         let limits = Limits { threads: 1, ..self.spare(&reads, host_bytes([&output])) };
         let each = Memory::footprint(scratch).saturating_add(workspace);
         let threads = self.threads_for(threads.min(count), each, limits);
-        let tiles =
-            Tiles { axis, rows, count, threads, template, are_parts: false, scratch, workspace, limits };
+        let tiles = Tiles { cut, threads, template, are_parts: false, scratch, workspace, limits };
         self.add_job(
             &output,
             Method::Tiles(Box::new(tiles)),
@@ -108,13 +106,13 @@ impl Scheduler<'_> {
         if self.cx.device.memory().is_some() { 1 } else { threads.min(most) }
     }
 
-    /// Adds the step that computes `plan` in parts of `rows` along `axis`, each with a schedule of its own. Either up
+    /// Adds the step that computes `plan` in these parts, each with a schedule of its own. Either up
     /// to `threads` parts run side by side, or one runs on all the threads.
     pub(super) fn add_parts(
         &mut self,
         plan: &Plan,
         caller: Option<usize>,
-        (axis, rows): (usize, usize),
+        cut: Cut,
         threads: usize,
     ) -> Result<Output> {
         let (output, reads) = (self.output(plan, caller, false)?, self.buffers_read(plan)?);
@@ -122,31 +120,20 @@ impl Scheduler<'_> {
         if threads > 1 {
             limits.threads = 1;
         }
-        let len = output.region.0[axis].len;
-        let count = len.div_ceil(rows);
-        let mut tiles = Tiles {
-            axis,
-            rows,
-            count,
-            threads,
-            template: None,
-            are_parts: true,
-            scratch: 0,
-            workspace: 0,
-            limits,
-        };
+        let mut tiles =
+            Tiles { cut, threads, template: None, are_parts: true, scratch: 0, workspace: 0, limits };
         let sink = if self.cx.device.memory().is_some() { Sink::Whole } else { Sink::Caller(0) };
-        let numbers = self.samples(tiles.count);
+        let numbers = self.samples(tiles.cut.count());
         let mut part_reads = Reads::default();
         for &number in &numbers {
-            let region = output.region.part(axis, tiles.rows_of(number, len));
+            let region = output.region.part(tiles.cut.axis, tiles.cut.range(number));
             let share = region.size() as f64 / output.region.size() as f64;
             let sample = self.sample(&output.node, region, sink.clone(), limits)?;
             tiles.workspace = tiles.workspace.max(sample.peak);
             part_reads.add(sample.reads, 1.0 / share / numbers.len() as f64);
         }
         self.reads.add(part_reads, 1.0);
-        tiles.threads = self.threads_for(threads.min(tiles.count), tiles.workspace, limits);
+        tiles.threads = self.threads_for(threads.min(tiles.cut.count()), tiles.workspace, limits);
         let workspace = tiles.workspace.saturating_mul(tiles.threads);
         self.add_job(&output, Method::Tiles(Box::new(tiles)), plan.total_work(), reads, workspace);
         Ok(output)
