@@ -1,5 +1,6 @@
 """The work of a program grows in step with its length, and its memory does not grow at all."""
 
+import httpx
 import numpy as np
 import pytest
 
@@ -197,3 +198,41 @@ def test_the_peak_of_memory_is_within_its_estimate(small, tiny, seed, effort):
         assert usage.peak_bytes <= usage.estimated_bytes, program
         shares.append(usage.peak_bytes / usage.estimated_bytes)
     assert np.quantile(shares, 0.1) >= 0.5
+
+
+@pytest.mark.parametrize("expr", ["sort(a)[at]", "(a - a.max())[at]"])
+def test_what_is_behind_a_table_that_does_not_fit_is_computed_once(small, expr):
+    def run(count):
+        at = np.random.default_rng(0).integers(0, 12 * 10**6, count)
+        return checked(small, f"a = (arange(24 * 10**6, dtype=int32) * 7) & 1023; {expr}", at=at)
+
+    small.http.delete("/v1/arrays?prefix=x")
+    assert cost(run(200)) <= 1.5 * cost(run(10))
+
+
+def test_a_chain_of_tables_that_do_not_fit_is_linear_or_refused(small):
+    at = np.random.default_rng(0).integers(0, 10**9, 20)
+
+    def run(count):
+        expr = "b = arange(10**9); x = b\n" + "x = b + x[at].sum() % 7\n" * count + "x[0]"
+        usage, offset = measure(small, lambda: small.run(expr, at=at)), 0
+        for _ in range(count):
+            offset = (at + offset).sum() % 7
+        assert usage.result == offset
+        return usage
+
+    assert_linear(run(50), run(200))
+    with pytest.raises(Refusal, match=r"too_large.*--memory"):
+        small.run("b = arange(10**9); x = b\n" + "x = x[b * 7 % 10**9]\n" * 100 + "x[:5]")
+
+
+def test_a_stream_is_refused_before_it_begins_for_a_line_in_its_middle(tiny):
+    lines = "sort(-arange(2 * 10**7).reshape(2, -1)).ravel()"
+    with pytest.raises(Refusal, match="too_large"):
+        tiny[0].run(f"concatenate([zeros(4 * 10**6, int64), {lines}, zeros(10**8, int64)]).astype(int8)")
+
+
+def test_a_scan_that_has_far_to_catch_up_stops_with_its_client_and_blocks_nobody(small):
+    with pytest.raises(httpx.ReadTimeout):
+        small.http.post("/v1/run", json={"expr": "cumsum(arange(10**13))[-1]"}, timeout=0.3)
+    eventually(lambda: scrape(small)["requests_running"] == 0 and scrape(small)["memory_used_bytes"] < MIB)

@@ -153,11 +153,6 @@ impl Reservation {
         (takes_nothing || queue.lets_pass(Lane::of(memory, bytes)))
             && memory.try_reserve(bytes, headroom(memory))
     }
-
-    /// Whether there is no other reservation, so that waiting for one to end would be in vain.
-    pub fn is_alone(&self) -> bool {
-        self.0.queue.lock().granted.len() == 1
-    }
 }
 
 impl Drop for Grant {

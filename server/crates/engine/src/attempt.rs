@@ -76,7 +76,9 @@ impl arrayd_executor::Admission for Allowance {
                     schedule.chunk_bytes > 0 || schedule.steps.iter().any(|step| !step.fetches.is_empty());
                 let has_time =
                     work_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(schedule.work)).is_ok();
-                self.block_if(waits || !has_time)
+                // A scan may have to catch up with its region, and a gather to go through its table, whatever their work.
+                let is_sequential = schedule.sequential_nodes().next().is_some();
+                self.block_if(waits || is_sequential || !has_time)
             }
             Self::Reserved { reservation, wanted } if !reservation.try_resize(bytes) => {
                 wanted.store(bytes, Relaxed);

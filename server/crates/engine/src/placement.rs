@@ -100,8 +100,9 @@ impl Placement {
         if self.device() == Device::Cpu || self.cancel.check().is_err() {
             return Err(error);
         }
-        // Two halves of an ordering would not fit together if the devices rounded its keys apart.
-        if !self.may_fall_back || (self.sorts && !self.is_exact) {
+        // Two halves of an ordering would not fit together if the devices rounded its keys apart. Nor would a
+        // mask and the count of it that a look has made.
+        if !self.may_fall_back || !self.is_repeatable || (self.sorts && !self.is_exact) {
             tracing::warn!("a reply from the GPU was cut short: {:?}", error.message());
             return Err(error);
         }

@@ -110,7 +110,7 @@ impl Executor {
 
     fn limits(&self) -> Limits {
         let memory = self.env.memory.capacity().saturating_sub(self.env.memory.held());
-        Limits { memory, threads: self.env.pool.size(), chunks_are_read: false }
+        Limits { memory, threads: self.env.pool.size(), chunks_are_read: false, depth: 0 }
     }
 
     /// Computes all of `value` while the program is still being lowered. On a GPU, the buffer may be deferred.
@@ -150,7 +150,9 @@ impl Executor {
     /// give way, and are computed again where they are needed.
     fn with_room(&mut self, mut make: impl FnMut(&Self) -> Result<Schedule>) -> Result<Schedule> {
         match make(self) {
-            Err(error) if error.code() == Code::TooLarge && self.buffers.count() > 0 => {
+            Err(error)
+                if error.code() == Code::TooLarge && self.buffers.count() > 0 && self.gpu.is_none() =>
+            {
                 self.buffers = Buffers::default();
                 make(self).map_err(|_| error)
             }

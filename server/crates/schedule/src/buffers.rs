@@ -7,6 +7,10 @@ use arrayd_tensor::{Buffer, Shape, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+/// Only this many of the newest parts of a node are searched, so that n results which are each a part of it do not take
+/// n² time. An older part that is needed is computed again.
+const MOST_SEARCHED: usize = 32;
+
 /// Names a buffer among those of one request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct BufferId(usize);
@@ -33,10 +37,12 @@ struct Entry {
 pub struct Buffers<'p> {
     parent: Option<&'p Buffers<'p>>,
     entries: FxHashMap<BufferId, Entry>,
+    /// The buffer that has all of a node, if there is one, and then its parts, oldest first.
     by_node: FxHashMap<usize, SmallVec<[BufferId; 1]>>,
     /// The chunks that have been read, by node and index. Those in C order are buffers too.
     chunks: FxHashMap<(usize, Shape), (Tensor, Option<BufferId>)>,
-    /// The scans and gathers that are too large for tiles, each with the bytes of state that it may keep.
+    /// The scans and gathers that are too large for tiles, each with the bytes of state that it may keep. The planner
+    /// gives these other kernels, which need no more of their inputs than a tile's own region.
     sequential: FxHashMap<usize, usize>,
     next: usize,
     bytes: usize,
@@ -77,7 +83,8 @@ impl<'p> Buffers<'p> {
     pub fn insert(&mut self, id: BufferId, node: &Node, region: Region, contents: Option<Buffer>) {
         let bytes = region.size().saturating_mul(node.dtype().size());
         self.bytes = self.bytes.saturating_add(bytes);
-        self.by_node.entry(node.id()).or_default().push(id);
+        let ids = self.by_node.entry(node.id()).or_default();
+        ids.insert(if region.size() == node.size() { 0 } else { ids.len() }, id);
         self.entries.insert(id, Entry { node: node.id(), region, bytes, contents });
     }
 
@@ -86,7 +93,9 @@ impl<'p> Buffers<'p> {
         let entry = self.entries.remove(&id)?;
         self.bytes = self.bytes.saturating_sub(entry.bytes);
         if let Some(ids) = self.by_node.get_mut(&entry.node) {
-            ids.retain(|other| *other != id);
+            if let Some(at) = ids.iter().rposition(|other| *other == id) {
+                ids.remove(at);
+            }
             if ids.is_empty() {
                 self.by_node.remove(&entry.node);
             }
@@ -128,7 +137,8 @@ impl<'p> Buffers<'p> {
                 let index = region.0.iter().zip(&source.grid().chunk).map(|(span, len)| span.start / len);
                 layer.chunks.get(&(node.id(), index.collect()))?.1
             });
-            let others = layer.by_node.get(&node.id()).into_iter().flatten().rev().copied();
+            let all = layer.by_node.get(&node.id()).map_or(&[][..], |ids| ids);
+            let others = all.iter().rev().take(MOST_SEARCHED).chain(all.first()).copied();
             let mut found = chunk.into_iter().chain(others).map(|id| (id, &layer.entries[&id].region));
             found.find(|(_, held)| held.covers(region))
         })

@@ -1,7 +1,8 @@
-//! The cost model, and every constant that a decision of the scheduler depends on.
+//! The cost model, and the constants by which the scheduler trades time against memory.
 //!
-//! *Work* is counted in bytes: the size of what a stage reads or writes. *Cost* is the time that a stage takes for
-//! each of those bytes, in units of one addition whose operands are in the cache. The CPU figures were measured on
+//! A stage's *work* is counted in bytes: the size of what it reads or writes. Its *cost* is the time that it takes for
+//! each of those bytes, in units of one addition whose operands are in the cache. The *total work* of a plan or a
+//! schedule adds up work times cost, and so stands for its time. The CPU figures were measured on
 //! x86-64 with AVX2, and need to be right only within a factor of about two.
 
 use arrayd_graph::{Function, Node, Primitive, Reducer, Region, Routine, View, Window};
@@ -127,7 +128,9 @@ pub fn of_function(function: Function, argument: DType) -> usize {
         Divide | Sqrt | Absolute | Sign | FloorDivide | Remainder | Power | NextAfter | Exp | Expm1 | Log
         | Log2 | Log10 | Log1p | LogAddExp | Sin | Cos | Tan | Asin | Acos | Atan | Atan2 | Sinh | Cosh
         | Tanh | Asinh | Acosh | Atanh | Hypot => 64,
-        _ => 1,
+        Cast(_) | Add | Subtract | Multiply | Negative | Minimum | Maximum | Equal | NotEqual | Less
+        | LessEqual | And | Or | Xor | Invert | ShiftLeft | ShiftRight | CountBits | Real | Imag
+        | Conjugate | Complex | Select | Floor | Ceil | Trunc | Rint | CopySign => 1,
     }
 }
 

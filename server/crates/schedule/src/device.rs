@@ -38,6 +38,11 @@ pub trait Device: Sync {
     /// The size of its own memory, or `None` if it works in the host's.
     fn memory(&self) -> Option<usize>;
 
+    /// Whether it is the CPU, which alone writes in place, reads chunks, and runs tiles side by side.
+    fn is_host(&self) -> bool {
+        self.memory().is_none()
+    }
+
     /// Says whether a map that is read at a few offsets is better computed for each of them than kept in a buffer.
     fn recomputes(&self) -> Recomputes;
 

@@ -48,6 +48,8 @@ pub struct Limits {
     pub threads: usize,
     /// Whether an enclosing step has read the chunks that it needs.
     pub chunks_are_read: bool,
+    /// The number of steps that it is a part of, one within another.
+    pub depth: usize,
 }
 
 /// A number of chunks, each counted as often as it is read, and their size once decoded.

@@ -6,10 +6,12 @@
 
 use std::ops::RangeInclusive;
 
-use arrayd_graph::Primitive;
+use arrayd_graph::{Primitive, Region, Value};
+use arrayd_tensor::Result;
 
 use crate::device::Program;
 use crate::plan::{Kernel, Plan, Stage};
+use crate::planner::Planner;
 
 /// A program, and how its regions and offsets move from one tile to the next.
 pub struct Template {
@@ -24,10 +26,24 @@ pub struct Template {
 }
 
 impl Template {
-    /// The template of `tiles`, if the program of the first and the plan of the `last` agree.
-    pub(crate) fn new(tiles: RangeInclusive<usize>, program: Program, last: &Plan) -> Option<Self> {
-        let moves = moves(&program.plan, last, (tiles.end() - tiles.start()) as isize)?;
-        Some(Self { tiles, work: program.plan.total_work(), program, moves })
+    /// The template of `tiles` of `node`, if they are alike. `program` is that of the first, and `ends` has the regions
+    /// of the first and the last.
+    pub(crate) fn new(
+        planner: Planner<'_>,
+        node: &Value,
+        tiles: RangeInclusive<usize>,
+        ends: &[Region; 2],
+        program: Program,
+    ) -> Result<Option<Self>> {
+        let distance = (tiles.end() - tiles.start()) as isize;
+        let Some(fused) = moves(&program.plan, &planner.plan(node, &ends[1])?, distance) else {
+            return Ok(None);
+        };
+        // Fusion hides the regions of the stages that it removes, and offsets alone can agree by chance: those of `v`
+        // in `(m + v).ravel() * 2` wrap around at each row.
+        let is_even =
+            moves(&planner.unfused(node, &ends[0])?, &planner.unfused(node, &ends[1])?, distance).is_some();
+        Ok(is_even.then(|| Self { tiles, work: program.plan.total_work(), program, moves: fused }))
     }
 
     /// Makes `plan`, which is a copy of the program's, the plan of the tile with this number.

@@ -145,7 +145,7 @@ fn schedules_are_as_recorded() {
         let (sizes, program) = request.strip_prefix("> ").unwrap().split_once(": ").unwrap();
         let (mebibytes, threads) = sizes.split_once(", ").unwrap();
         let memory = mebibytes.parse::<usize>().unwrap() << 20;
-        let limits = Limits { memory, threads: threads.parse().unwrap(), chunks_are_read: false };
+        let limits = Limits { memory, threads: threads.parse().unwrap(), chunks_are_read: false, depth: 0 };
         let outcome =
             schedule(program, limits).map_or_else(|error| error.to_string(), |schedule| schedule.to_string());
         format!("{title}\n{request}\n{outcome}\n")

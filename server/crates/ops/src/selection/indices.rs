@@ -5,6 +5,7 @@ use arrayd_tensor::{DType, Result, Scalar, bail, error};
 
 use crate::argument::Argument;
 use crate::checks::first_where;
+use crate::elementwise::{binary, unary};
 use crate::object::Object;
 use crate::shapes::replace_axis;
 
@@ -50,14 +51,14 @@ pub(crate) fn check_indices(g: &mut Builder, indices: &Value, len: usize, axis: 
         return Ok(());
     }
     // For a negative index, `~index` is its distance from the end. The other of the two is negative.
-    let inverted = g.map(Function::Invert, &[&flat])?;
-    let reach = g.map(Function::Maximum, &[&flat, &inverted])?;
+    let inverted = unary(g, Function::Invert, &flat)?;
+    let reach = binary(g, Function::Maximum, &flat, &inverted)?;
     let furthest = g.reduce(Reducer::Max, &reach, &[true])?;
     if matches!(g.item(&furthest)?, Scalar::Int(furthest) if furthest < len as i128) {
         return Ok(());
     }
-    let inside = g.map_with(Function::Less, &reach, Scalar::Int(len as i128))?;
-    let outside = g.map(Function::Invert, &[&inside])?;
+    let inside = binary(g, Function::Less, &reach, Scalar::Int(len as i128))?;
+    let outside = unary(g, Function::Invert, &inside)?;
     first_where(g, &flat, &outside)?
         .map_or(Ok(()), |index| position(i128::from_object(g, &index.into())?, len, axis).map(drop))
 }

@@ -9,7 +9,7 @@ use arrayd_tensor::{MAX_RANK, Result, Scalar, Shape, Tuple, bail, error};
 pub(crate) use indices::{check_indices, is_untyped, position, slice_of, take_checked};
 pub(crate) use keys::{Key, slice_bounds};
 
-use crate::elementwise::choose;
+use crate::elementwise::{binary, choose};
 use crate::object::Object;
 use crate::shapes::{self, replace_axis};
 
@@ -218,8 +218,8 @@ fn combine<'k>(
             let positions = g.positions(&indices, len)?;
             indices = g.broadcast(&positions, &shape)?;
             if let Some(outer) = &combined {
-                let outer = g.map_with(Function::Multiply, outer, Scalar::Int(len as i128))?;
-                indices = g.map(Function::Add, &[&outer, &indices])?;
+                let outer = binary(g, Function::Multiply, outer, Scalar::Int(len as i128))?;
+                indices = binary(g, Function::Add, &outer, &indices)?;
             }
         }
         combined = Some(indices);

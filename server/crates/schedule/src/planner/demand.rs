@@ -200,21 +200,41 @@ impl<'g> Walk<'g, '_> {
     /// Records which parts of a join or an update `region` lies in, or that its plan depends on data.
     fn note_branches(&mut self, node: &Node, region: &Region) {
         let Some(branches) = &mut self.plan.branches else { return };
-        if let Primitive::Concat { axis, ends } = node.primitive() {
-            let part = |position: usize| (node.id(), ends.partition_point(|&end| end <= position));
-            branches.extend([part(region.0[*axis].start), part(region.0[*axis].last())]);
-        } else if let Primitive::Update(written) = node.primitive() {
-            for (span, written) in region.0.iter().zip(&written.0) {
-                let side = |position: usize| {
-                    usize::from(position >= written.start) + usize::from(position > written.last())
-                };
-                branches.extend([(node.id(), side(span.start)), (node.id(), side(span.last()))]);
+        match node.primitive() {
+            Primitive::Concat { axis, ends } => {
+                let part = |position: usize| (node.id(), ends.partition_point(|&end| end <= position));
+                branches.extend([part(region.0[*axis].start), part(region.0[*axis].last())]);
             }
-            if written.0.iter().chain(&region.0).any(|span| span.step > 1) {
-                self.plan.branches = None;
+            Primitive::Update(written) if written.0.iter().chain(&region.0).all(|span| span.step == 1) => {
+                for (span, written) in region.0.iter().zip(&written.0) {
+                    let side = |position: usize| {
+                        usize::from(position >= written.start) + usize::from(position > written.last())
+                    };
+                    branches.extend([(node.id(), side(span.start)), (node.id(), side(span.last()))]);
+                }
             }
-        } else if let Primitive::Compress { .. } | Primitive::Nonzero { .. } = node.primitive() {
-            self.plan.branches = None;
+            Primitive::Update(_) | Primitive::Compress { .. } | Primitive::Nonzero { .. } => {
+                self.plan.branches = None
+            }
+            // `add` sees to a gather from a lazy table, and the template to a merge.
+            Primitive::Source(_)
+            | Primitive::Read { .. }
+            | Primitive::Variable
+            | Primitive::Iota { .. }
+            | Primitive::Window(_)
+            | Primitive::View(_)
+            | Primitive::Merge { .. }
+            | Primitive::Map(_)
+            | Primitive::Reduce { .. }
+            | Primitive::Band { .. }
+            | Primitive::Gather { .. }
+            | Primitive::Scatter { .. }
+            | Primitive::Scan { .. }
+            | Primitive::Search { .. }
+            | Primitive::MatMul
+            | Primitive::Routine { .. }
+            | Primitive::Pack
+            | Primitive::Omit { .. } => {}
         }
     }
 

@@ -46,6 +46,11 @@ impl Planner<'_> {
         Ok((Plan { stages, branches }, roots))
     }
 
+    /// The plan of a region before any copy is skipped or any map is fused, with readers first.
+    pub(crate) fn unfused(self, node: &Value, region: &Region) -> Result<Plan> {
+        demand::walk(self.buffers, self.cancel, self.recomputes, &[(node, region.clone())])
+    }
+
     /// The id of each node that computing `roots` goes through, with a number of its elements, once for each region.
     pub(crate) fn sizes(self, roots: &[(&Value, Region)]) -> Result<Vec<(usize, usize)>> {
         let plan = demand::walk(self.buffers, self.cancel, self.recomputes, roots)?;

@@ -5,6 +5,7 @@ use arrayd_tensor::Layout;
 use smallvec::{SmallVec, smallvec};
 
 use crate::buffers::Buffers;
+use crate::cost::MOST_SORTED;
 use crate::plan::{Bits, Instruction, Kernel, Operand, Slot};
 
 pub(super) type Reads<'g> = SmallVec<[(&'g Value, View); 2]>;
@@ -272,7 +273,8 @@ fn around(inner: &Region, outer: &Region) -> Vec<Region> {
     boxes
 }
 
-/// The positions that a gather's `indices` name along an axis of `len`, if those are in the host's memory.
+/// The positions that a gather's `indices` name along an axis of `len`, if those are in the host's memory and can be gone
+/// through in a moment. One index that is repeated is given once.
 pub(crate) fn positions<'a>(
     indices: &'a Operand,
     len: usize,
@@ -280,7 +282,9 @@ pub(crate) fn positions<'a>(
 ) -> Option<impl ExactSizeIterator<Item = usize> + Clone + 'a> {
     let (all, layout) =
         (bytemuck::cast_slice::<u8, i64>(indices.place.buffer(buffers)?.resident()?), &indices.layout);
-    Some((0..layout.size()).map(move |at| {
+    let count =
+        Some(if layout.strides[0] == 0 { 1 } else { layout.size() }).filter(|&count| count <= MOST_SORTED)?;
+    Some((0..count).map(move |at| {
         let index = all[layout.offset.wrapping_add_signed(at as isize * layout.strides[0])];
         (if index < 0 { index + len as i64 } else { index }).clamp(0, len as i64 - 1) as usize
     }))

@@ -107,7 +107,7 @@ impl Scheduler<'_> {
         let threads = if plan.total_work() <= INLINE { 1 } else { self.limits.threads };
         let Some(axis) = plan.last().cut_axis(tile) else {
             // One element of a sum, or one long line to sort: only the kernel itself can share its work.
-            let is_inline = plan.total_work() <= INLINE && device.memory().is_none();
+            let is_inline = plan.total_work() <= INLINE && device.is_host();
             return match offered.offer(heavy_operands(&plan, tile)).filter(|_| !is_inline) {
                 Some(next) => Ok(next),
                 None => self.add_whole(plan, caller, threads, offered),
@@ -135,7 +135,7 @@ impl Scheduler<'_> {
 
     /// The buffer that the last stage of `plan` would write over, if it could do that in place.
     fn overwritten(&self, plan: &Plan) -> Option<BufferId> {
-        let last = Some(plan.last()).filter(|last| self.cx.device.memory().is_none() && overwrites(last))?;
+        let last = Some(plan.last()).filter(|last| self.cx.device.is_host() && overwrites(last))?;
         let base = last.operands[0].buffer_id().filter(|_| last.operands[0].layout.is_dense())?;
         let is_ours = self.buffers.owns(base) || !matches!(self.existing, Existing::Shared);
         (is_ours && self.buffers.len_of(base) == last.bytes()).then_some(base)
@@ -211,7 +211,7 @@ impl Scheduler<'_> {
             && let Action::Compute(jobs) = &mut step.action
             && jobs.len() < MOST_TOGETHER
             && self.fetches.is_empty()
-            && self.cx.device.memory().is_none()
+            && self.cx.device.is_host()
             && jobs.iter().all(|other| {
                 go_together(other, &job) && other.output.target.buffer().is_none_or(|id| !reads.contains(&id))
             })

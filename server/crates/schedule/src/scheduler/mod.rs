@@ -6,6 +6,8 @@ mod sequential;
 mod stream;
 mod tiles;
 
+use std::borrow::Cow;
+
 use arrayd_graph::{Primitive, Region, Value};
 use arrayd_memory::Memory;
 use arrayd_tensor::{Buffer, ByteCount, Code, Error, Result, Shape, bail, error};
@@ -13,7 +15,7 @@ use rustc_hash::FxHashSet;
 
 use crate::buffers::{BufferId, Buffers};
 use crate::chunk_set::ChunkSet;
-use crate::cost::{ECONOMIES, ROOM_DIVISOR};
+use crate::cost::{ECONOMIES, LIGHT, ROOM_DIVISOR};
 use crate::device::Context;
 use crate::lifetimes;
 use crate::plan::{Kernel, Place, Plan};
@@ -24,6 +26,12 @@ use crate::uses::Uses;
 
 /// A look retains a part of a node only while the node has fewer buffers than this, since finding one is a search.
 const MOST_PARTS_RETAINED: usize = 8;
+
+/// The most parts that lie within one another. Each has its frames on the stack.
+const MOST_DEPTH: usize = 64;
+
+/// The number of a plan's longest lines or matrices that are sampled.
+const MOST_LINES_SAMPLED: usize = 2;
 
 /// A region that is wanted, and what becomes of it.
 #[derive(Clone, Debug)]
@@ -68,7 +76,8 @@ pub enum Sink {
     Boxes { chunk: Shape, workspace: usize },
 }
 
-/// What a schedule may do with the buffers that exist before it.
+/// What a schedule may do with the buffers that exist before it. That also says which kind of schedule it is: only that
+/// of a part takes one sample in place of three, and leaves the fetching of sources to the step around it.
 #[derive(Clone, Copy)]
 pub(crate) enum Existing<'a> {
     /// Only read them: it is the schedule of a part, within a step of another.
@@ -85,7 +94,7 @@ struct Scheduler<'a> {
     existing: Existing<'a>,
     /// One of the [`ECONOMIES`].
     economy: usize,
-    /// Whether a greater economy could change the schedule.
+    /// Whether a greater economy could change the schedule: it has a buffer that only saves time, a slab, or chunks.
     can_economise: bool,
     /// The buffers that it declares, over those that exist.
     buffers: Buffers<'a>,
@@ -113,7 +122,13 @@ impl Schedule {
 
     /// The schedule of a part of a step, which leaves `buffers` as they are.
     pub fn of_part(cx: Context<'_>, buffers: &Buffers<'_>, limits: Limits, roots: &[Root]) -> Result<Self> {
-        Self::with(cx, buffers, limits, roots, Existing::Shared)
+        if limits.depth >= MOST_DEPTH {
+            bail!(
+                TooLarge,
+                "over {MOST_DEPTH} values that do not fit in memory are each needed in parts by the next (--memory)"
+            );
+        }
+        Self::with(cx, buffers, Limits { depth: limits.depth + 1, ..limits }, roots, Existing::Shared)
     }
 
     /// The quickest schedule that fits the limits, or `too_large` with the need of the quickest.
@@ -186,7 +201,7 @@ impl Scheduler<'_> {
 
     /// Whether `plan` reads chunks that have yet to be read, on a device that can go through them itself.
     fn is_out_of_core(&self, plan: &Plan) -> bool {
-        self.cx.device.memory().is_none() && self.must_read(plan)
+        self.cx.device.is_host() && self.must_read(plan)
     }
 
     fn must_read(&self, plan: &Plan) -> bool {
@@ -195,7 +210,7 @@ impl Scheduler<'_> {
 
     /// The limits for the parts of a step that reads the buffers `reads`, and itself holds `bytes`.
     fn spare(&self, reads: &[BufferId], bytes: usize) -> Limits {
-        let is_on_host = self.cx.device.memory().is_none();
+        let is_on_host = self.cx.device.is_host();
         let own = reads
             .iter()
             .filter(|&&id| is_on_host && self.buffers.owns(id))
@@ -211,9 +226,29 @@ impl Scheduler<'_> {
         Schedule::of_part(self.cx, &self.buffers, limits, &[Root { node: node.clone(), region, sink }])
     }
 
+    /// The most memory that one line or matrix of a stage of `plan` takes, and the most elements that one has. Parts
+    /// that were sampled may have missed such a stage, as when it is the middle of a join.
+    fn sample_lines(&self, plan: &Plan, limits: Limits) -> Result<(usize, usize)> {
+        let (mut peak, mut elements) = (0, 0);
+        if plan.branches.as_ref().is_some_and(Vec::is_empty) {
+            return Ok((peak, elements));
+        }
+        let mut stages: Vec<_> =
+            plan.stages.iter().filter_map(|stage| Some((stage.unit_bytes()?, stage))).collect();
+        stages.sort_by_key(|&(bytes, _)| std::cmp::Reverse(bytes));
+        for (_, stage) in stages.into_iter().take_while(|&(bytes, _)| bytes > LIGHT).take(MOST_LINES_SAMPLED)
+        {
+            let batch = stage.batch_axes(usize::MAX).unwrap_or(0);
+            let line = (0..batch).fold(stage.region.clone(), |line, axis| line.part(axis, 0..1));
+            elements = elements.max(line.size());
+            peak = peak.max(self.sample(&stage.node, line, Sink::Whole, limits)?.peak);
+        }
+        Ok((peak, elements))
+    }
+
     /// Notes that the next step reads what is at `place`, in case that has to be fetched.
     fn note_read(&mut self, place: &Place) {
-        let is_ours = self.cx.device.memory().is_none() && !matches!(self.existing, Existing::Shared);
+        let is_ours = self.cx.device.is_host() && !matches!(self.existing, Existing::Shared);
         if let (Place::Source(_), true) = (place, is_ours) {
             self.fetches
                 .extend(place.buffer(&self.buffers).filter(|source| source.resident().is_none()).cloned());
@@ -222,13 +257,17 @@ impl Scheduler<'_> {
 
     /// The buffers that the next step reads for `plan`, with those behind the tables of its windowed gathers.
     fn buffers_read(&mut self, plan: &Plan) -> Result<Vec<BufferId>> {
-        plan.operands().for_each(|operand| self.note_read(&operand.place));
-        let mut ids: Vec<BufferId> = plan.operands().filter_map(|operand| operand.buffer_id()).collect();
-        for stage in plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }))
-        {
-            let table = &stage.node.inputs()[0];
-            let plan = self.plan(table, &Region::whole(table.shape()))?;
-            ids.extend(self.buffers_read(&plan)?);
+        let (mut ids, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut plans = vec![Cow::Borrowed(plan)];
+        while let Some(plan) = plans.pop() {
+            plan.operands().for_each(|operand| self.note_read(&operand.place));
+            ids.extend(plan.operands().filter_map(|operand| operand.buffer_id()));
+            let windowed =
+                plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }));
+            for table in windowed.map(|stage| &stage.node.inputs()[0]).filter(|table| seen.insert(table.id()))
+            {
+                plans.push(Cow::Owned(self.plan(table, &Region::whole(table.shape()))?));
+            }
         }
         ids.sort_unstable();
         ids.dedup();
@@ -258,7 +297,7 @@ impl Scheduler<'_> {
         let (plan, stages) = loop {
             let (plan, stages) =
                 self.planner().plan_all(&regions, |stage| wanted.contains(&stage.node.id()))?;
-            if !self.mark_sequential(&plan) {
+            if !self.mark_scans(&plan) {
                 break (plan, stages);
             }
         };
@@ -267,6 +306,7 @@ impl Scheduler<'_> {
             bail!(Unavailable, "the program is too much work for this thread");
         }
         self.chunk_bytes = ChunkSet::of(plan.reads()).bytes();
+        let scattered = self.scattered_gathers(&plan);
         let mut choices = Vec::new();
         if plan.stages.len() > 1 {
             let uses: Vec<_> =
@@ -275,16 +315,27 @@ impl Scheduler<'_> {
                 tile: self.cx.device.tile(&plan, &self.buffers).unwrap_or(usize::MAX),
                 room: self.room(),
                 is_out_of_core: self.is_out_of_core(&plan),
-                writes_in_place: self.cx.device.memory().is_none(),
+                writes_in_place: self.cx.device.is_host(),
+                has_windows: !scattered.is_empty(),
                 wanted,
             };
             choices = select(&plan, &uses, policy);
             self.can_economise |=
                 choices.iter().any(|choice| !stages.contains(&choice.stage) || lazy.len() > 1);
         }
+        // What is behind their tables has been selected from too, so that each window need not compute it again.
+        let chosen: FxHashSet<usize> =
+            choices.iter().map(|choice| choice.stage).filter(|_| !scattered.is_empty()).collect();
+        for gather in scattered
+            .iter()
+            .filter(|gather| gather.operands[0].stage().is_some_and(|table| !chosen.contains(&table)))
+        {
+            self.buffers.mark_sequential(&gather.node, 0);
+        }
         // Most requests are one result and nothing else, whose plan this is.
         if let ([root], [0]) = (roots, &lazy[..])
             && wanted.is_empty()
+            && scattered.is_empty()
             && (choices.is_empty() || (choices.len() == 1 && root.use_() == Use::Materialised))
         {
             return self.deliver(root, Some(plan));
@@ -296,6 +347,7 @@ impl Scheduler<'_> {
         let passes: Vec<(usize, Vec<_>)> = passes
             .map(|pass| (lazy[pass[0].root], pass.iter().map(|choice| region(choice.stage)).collect()))
             .collect();
+        drop(scattered);
         drop(plan);
         let mut passes = passes.into_iter().peekable();
         for (number, root) in roots.iter().enumerate() {
@@ -334,7 +386,7 @@ impl Scheduler<'_> {
             }
             Sink::Whole => {
                 let place = self.place(node, region, plan)?;
-                if matches!(self.existing, Existing::Consumed) && self.cx.device.memory().is_some() {
+                if matches!(self.existing, Existing::Consumed) && !self.cx.device.is_host() {
                     // It has yet to be copied to the host.
                     self.overhead += Memory::footprint(node.bytes()) * usize::from(node.resident().is_none());
                 }
@@ -372,7 +424,7 @@ impl Scheduler<'_> {
                 lifetimes::assign(&mut steps, buffers, |id| !is_retained(id));
             }
         }
-        let is_on_host = self.cx.device.memory().is_none();
+        let is_on_host = self.cx.device.is_host();
         let existing = |id| if is_on_host { Memory::footprint(buffers.len_of(id)) } else { 0 };
         let peak = lifetimes::peak(&steps, existing).saturating_add(self.overhead);
         if peak > self.limits.memory {

@@ -28,25 +28,27 @@ fn row_bytes(node: &Node, region: &Region, axis: usize) -> usize {
 }
 
 impl Scheduler<'_> {
-    /// Marks the stages of `plan` that must be sequential, and says whether there were any.
-    pub(super) fn mark_sequential(&mut self, plan: &Plan) -> bool {
+    /// Marks the scans of `plan` that must carry their totals, and says whether there were any.
+    pub(super) fn mark_scans(&mut self, plan: &Plan) -> bool {
         let mut has_marked = false;
         for stage in &plan.stages {
-            let state = if let Kernel::Scan { axis, .. } = stage.kernel {
-                self.carried_bytes(stage, axis)
-            } else if let Kernel::Gather { axis, len, .. } = stage.kernel {
-                self.is_scattered(stage, axis, len).then_some(0)
-            } else {
-                continue;
-            };
-            self.can_economise |= stage.operands[0].stage().is_some() || stage.bytes() > LIGHT;
-            if let Some(state) = state.filter(|_| self.buffers.sequential(&stage.node).is_none()) {
+            let Kernel::Scan { axis, .. } = stage.kernel else { continue };
+            self.can_economise |= stage.bytes() > LIGHT;
+            if let Some(state) =
+                self.carried_bytes(stage, axis).filter(|_| self.buffers.sequential(&stage.node).is_none())
+            {
                 self.buffers.mark_sequential(&stage.node, state);
                 self.overhead += state;
                 has_marked = true;
             }
         }
         has_marked
+    }
+
+    /// The gathers of `plan` that must go through their tables in windows, unless those are materialised after all.
+    pub(super) fn scattered_gathers<'p>(&self, plan: &'p Plan) -> Vec<&'p Stage> {
+        let is_scattered = |stage: &&Stage| matches!(stage.kernel, Kernel::Gather { axis, len, .. } if self.is_scattered(stage, axis, len));
+        plan.stages.iter().filter(is_scattered).collect()
     }
 
     /// If the lines of a scan are too long to materialise, and its totals are not too many to carry: the room for those.

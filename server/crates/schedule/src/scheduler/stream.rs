@@ -14,6 +14,9 @@ use crate::select::repeated_by;
 use crate::slabs::{Slabs, middle, next_run};
 use crate::step::{Action, Delivery, Limits, Slab};
 
+/// The most slabs that are all sampled.
+const FEW_SLABS: usize = 6;
+
 impl Scheduler<'_> {
     /// Adds the delivery of `node` in C order, from the element `first` on, up to `batch` bytes at a time.
     pub(super) fn stream_runs(
@@ -46,8 +49,9 @@ impl Scheduler<'_> {
         // Each slab of a windowed gather goes through its whole table.
         let is_windowed =
             plan.stages.iter().any(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }));
-        let elements =
-            if is_windowed { (slabs.most / width).min(node.size()) } else { slabs.run_elements()? };
+        let (line_peak, line_elements) = self.sample_lines(&plan, limits)?;
+        let most = (slabs.most / width).min(node.size());
+        let elements = if is_windowed { most } else { slabs.run_elements()?.max(line_elements.min(most)) };
         if slabs.counts_chunks {
             let reading = plan.stages.iter().filter(|stage| stage.node.reads_chunks());
             if reading.filter_map(|stage| stage.unit_bytes()).any(|bytes| bytes > 2 * slabs.most) {
@@ -59,12 +63,22 @@ impl Scheduler<'_> {
             )?;
         }
         // A slab that is far larger than the usual one should not outlive its turn in batches that are being sent.
-        let copies = self.cx.device.memory().is_some() || elements * width > self.usual_slab(batch);
+        let copies = !self.cx.device.is_host() || elements * width > self.usual_slab(batch);
 
-        let last = node.size() - Region::run(node.shape(), 0, elements).size();
-        let positions = [0, middle(node, elements), last];
-        let samples = positions.map(|position| next_run(node, position, elements));
-        let workspace = self.sample_slabs(node, &samples, limits)?;
+        // All slabs are sampled if they are few, and otherwise the first, a middle one and the last.
+        let after = |&position: &usize| {
+            Some(position + next_run(node, position, elements).size()).filter(|&next| next < node.size())
+        };
+        let mut positions: Vec<_> = std::iter::successors(Some(0), after).take(FEW_SLABS + 1).collect();
+        if positions.len() > FEW_SLABS {
+            positions =
+                vec![0, middle(node, elements), node.size() - Region::run(node.shape(), 0, elements).size()];
+        }
+        let samples: Vec<_> =
+            positions.into_iter().map(|position| next_run(node, position, elements)).collect();
+        let with_line =
+            if line_peak > 0 { line_peak.saturating_add(Memory::footprint(elements * width)) } else { 0 };
+        let workspace = self.sample_slabs(node, &samples, limits)?.max(with_line);
         self.work = self.work.saturating_add(plan.total_work());
         let slab = Slab::Runs { first, elements, batch, copies };
         self.push(Action::Deliver(Delivery::Slabs { node: node.clone(), slab, limits }), reads, workspace);
@@ -112,22 +126,15 @@ impl Scheduler<'_> {
     /// The slab of a result that repeats nothing: one batch, or enough to keep a large device busy.
     fn usual_slab(&self, batch: usize) -> usize {
         let busy = self.cx.device.slab_bytes(self.limits.threads);
-        batch.max(if self.cx.device.memory().is_some() {
-            busy
-        } else {
-            busy.min(self.limits.memory / STREAMS)
-        })
+        batch.max(if !self.cx.device.is_host() { busy } else { busy.min(self.limits.memory / STREAMS) })
     }
 
     fn slabs<'s>(&'s self, node: &'s Value, plan: &Plan, batch: usize, limits: Limits) -> Slabs<'s> {
         let counts_chunks = self.is_out_of_core(plan);
         let least =
             self.usual_slab(batch).max(if counts_chunks { self.chunked_slab() / self.economy } else { 0 });
-        let most = if self.cx.device.memory().is_some() {
-            least
-        } else {
-            least.max(limits.memory / 2 / self.economy)
-        };
+        let most =
+            if !self.cx.device.is_host() { least } else { least.max(limits.memory / 2 / self.economy) };
         Slabs { planner: self.planner(), node, least, most, counts_chunks }
     }
 

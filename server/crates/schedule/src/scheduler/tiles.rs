@@ -57,19 +57,22 @@ impl Scheduler<'_> {
 
         let mut template = None;
         if cut.equal >= LEAST_FOR_TEMPLATE && programs[0].plan.branches.is_some() {
-            let last = cut.equal - 1;
-            template = Template::new(0..=last, programs.swap_remove(0), &tile(last)?);
+            let between = |first: usize, last: usize, program| {
+                let ends = [first, last].map(|number| region.part(cut.axis, cut.range(number)));
+                Template::new(self.planner(), node, first..=last, &ends, program)
+            };
+            template = between(0, cut.equal - 1, programs.swap_remove(0))?;
             // The tiles at the two ends often differ from the rest, as those of a padded array do.
             if let Some(second) =
                 template.is_none().then(|| tile(1)).transpose()?.filter(|second| self.runs_as_tile(second))
             {
-                template = Template::new(1..=last - 1, self.cx.device.compile(second, 1)?, &tile(last - 1)?);
+                template = between(1, cut.equal - 2, self.cx.device.compile(second, 1)?)?;
             }
         }
         match &template {
             Some(template) => scratch = scratch.max(template.program.scratch),
             // Tiles that were not sampled may be larger. One that is much larger is halved when it runs.
-            None if has_unsampled && self.cx.device.memory().is_none() => {
+            None if has_unsampled && self.cx.device.is_host() => {
                 scratch = (scratch + scratch / 4).max(2 * LIGHT)
             }
             None => scratch += scratch / 4,
@@ -103,7 +106,7 @@ impl Scheduler<'_> {
     /// As many of `threads` as can each have `bytes` in half of the memory.
     fn threads_for(&self, threads: usize, bytes: usize, limits: Limits) -> usize {
         let most = (limits.memory / 2 / self.economy / bytes.max(1)).max(1);
-        if self.cx.device.memory().is_some() { 1 } else { threads.min(most) }
+        if !self.cx.device.is_host() { 1 } else { threads.min(most) }
     }
 
     /// Adds the step that computes `plan` in these parts, each with a schedule of its own. Either up
@@ -122,7 +125,7 @@ impl Scheduler<'_> {
         }
         let mut tiles =
             Tiles { cut, threads, template: None, are_parts: true, scratch: 0, workspace: 0, limits };
-        let sink = if self.cx.device.memory().is_some() { Sink::Whole } else { Sink::Caller(0) };
+        let sink = if !self.cx.device.is_host() { Sink::Whole } else { Sink::Caller(0) };
         let numbers = self.samples(tiles.cut.count());
         let mut part_reads = Reads::default();
         for &number in &numbers {
@@ -133,6 +136,7 @@ impl Scheduler<'_> {
             part_reads.add(sample.reads, 1.0 / share / numbers.len() as f64);
         }
         self.reads.add(part_reads, 1.0);
+        tiles.workspace = tiles.workspace.max(self.sample_lines(plan, limits)?.0);
         tiles.threads = self.threads_for(threads.min(tiles.cut.count()), tiles.workspace, limits);
         let workspace = tiles.workspace.saturating_mul(tiles.threads);
         self.add_job(&output, Method::Tiles(Box::new(tiles)), plan.total_work(), reads, workspace);

@@ -9,6 +9,9 @@
 //! - Several steps, or the rest of the program, use it, and it is not cheap.
 //! - It ends a long chain.
 //! - It writes into an array that is materialised, or reads a little of one that is about to be written.
+//!
+//! These rules see only the plan of the whole. What they miss is found by trial when a step is made: the scheduler plans
+//! one tile, slab or half of a task, and materialises a stage of which that does far more than its share.
 
 mod reading;
 
@@ -36,6 +39,8 @@ pub(crate) struct Policy<'a> {
     pub is_out_of_core: bool,
     /// Whether the device can write in place.
     pub writes_in_place: bool,
+    /// Whether the table of a gather will be computed a window at a time.
+    pub has_windows: bool,
     /// The ids of the nodes that the rest of the program may use.
     pub wanted: &'a FxHashSet<usize>,
 }
@@ -188,7 +193,7 @@ impl Selection<'_> {
     /// program wants.
     fn choose_for_tiles(&mut self, readings: &[Reading]) {
         let Policy { tile, wanted, .. } = self.policy;
-        let has_nested_passes = self.nested_passes(readings) >= NESTED_PASSES;
+        let has_nested_passes = self.policy.has_windows || self.nested_passes(readings) >= NESTED_PASSES;
         let mut last_reader = vec![0; self.stages.len()];
         // A small copy out of an array can be made before any write to it, wherever it stands in the program.
         for (at, stage) in self.stages.iter().enumerate().filter(|(_, stage)| !is_copied_out(stage)) {

@@ -2,10 +2,9 @@
 
 use std::f64::consts::{LN_2, LN_10};
 
-use arrayd_tensor::{Kind, Result};
+use arrayd_tensor::{Error, Kind, Result, error};
 
 use super::term::Algebra;
-use super::transposes::no_rule;
 use crate::{Builder, Function, Value};
 
 /// The cotangent of argument `index` of a map, or `None` where the function is flat.
@@ -77,4 +76,8 @@ pub(super) fn transpose(
         | CountBits => return Ok(None),
     };
     algebra.value(share).map(Some)
+}
+
+pub(super) fn no_rule(name: &str) -> Error {
+    error!(InvalidArgument, "there is no gradient rule for {name}")
 }

@@ -1,16 +1,12 @@
 //! For each primitive: the cotangent of an operand, given that of the result.
 
-use arrayd_tensor::{DType, Error, Result, Scalar, Shape, error};
+use arrayd_tensor::{DType, Result, Scalar, Shape};
 
-use super::derivatives;
+use super::derivatives::{self, no_rule};
 use super::term::Algebra;
 use crate::primitive::Primitive;
 use crate::view::View;
 use crate::{Builder, Factor, Fourier, Function, Mask, Reducer, Routine, Slice, Sort, Value};
-
-pub(super) fn no_rule(name: &str) -> Error {
-    error!(InvalidArgument, "there is no gradient rule for {name}")
-}
 
 impl Builder<'_> {
     /// The cotangent of `x`, which is operand `index` of `node`, or `None` if it is zero.
