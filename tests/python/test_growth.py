@@ -236,3 +236,17 @@ def test_a_scan_that_has_far_to_catch_up_stops_with_its_client_and_blocks_nobody
     with pytest.raises(httpx.ReadTimeout):
         small.http.post("/v1/run", json={"expr": "cumsum(arange(10**13))[-1]"}, timeout=0.3)
     eventually(lambda: scrape(small)["requests_running"] == 0 and scrape(small)["memory_used_bytes"] < MIB)
+
+
+@pytest.mark.parametrize("line", ["x[{k}, 3] += 1", "x[[{k}, 7]] = x[[7, {k}]]", "x = (x + x.max(axis=0)) & 1023"])
+def test_a_long_program_reads_a_small_array_in_storage_once(tiny, line):
+    (server, folder), x = tiny, np.arange(160_000).reshape(400, 400) % 251
+    stores.build_once(folder / "grid", lambda path: stores.write(path, x, (100, 100)))
+
+    def run(count):
+        expr = "".join(line.format(k=i * 37 % 400) + "\n" for i in range(count)) + "x"
+        usage = measure(server, lambda: server.run(f"x = load('m/grid')\n{expr}"))
+        assert_same(usage.result, reference.evaluate(expr, {"x": x}))
+        return usage
+
+    assert_linear(run(50), run(200))

@@ -229,7 +229,7 @@ impl Executor {
                 self.advance()?;
                 if let (1, Delivery::Bytes { copies: false, .. }) = (self.steps.len(), self.delivery()?) {
                     // The rest of the reply is in memory, however long its reader takes.
-                    self.admission.lower(self.env.memory.held() + self.steps[0].workspace);
+                    self.admission.lower(self.env.memory.held());
                 }
                 Runs::new(self.delivery()?, &self.buffers)?
             }

@@ -30,7 +30,7 @@ pub(crate) fn assign(steps: &mut [Step], buffers: &Buffers<'_>, may_free: impl F
         if let Action::Deliver(Delivery::Bytes { place: Place::Buffer(id), batch, copies, .. }) =
             &mut step.action
         {
-            *copies = computes_later && buffers.len_of(*id) > *batch;
+            *copies |= computes_later && buffers.len_of(*id) > *batch;
         }
         computes_later |=
             !matches!(step.action, Action::Deliver(Delivery::Whole { .. } | Delivery::Bytes { .. }));

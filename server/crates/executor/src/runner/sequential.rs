@@ -122,8 +122,17 @@ impl Runner<'_> {
         let longest_gap = TABLE_RATIO / (region.size() / count) + 1;
         let mut rest = &sorted[..];
         while let Some(&[first, _]) = rest.first() {
-            let is_apart =
-                |pair: &[[usize; 2]]| pair[1][0] - first >= window || pair[1][0] - pair[0][0] > longest_gap;
+            // A window ends at a chunk boundary if it holds one, and no gap within a chunk is skipped.
+            let boundaries = table.boundaries(axis);
+            let boundary =
+                boundaries.map(|known| known.start(first + window)).filter(|&boundary| boundary > first);
+            let skips = |before: usize, after: usize| match boundaries {
+                Some(known) => known.end(before) < known.start(after),
+                None => !table.reads_chunks() && after - before > longest_gap,
+            };
+            let is_apart = |pair: &[[usize; 2]]| {
+                pair[1][0] >= boundary.unwrap_or(first + window) || skips(pair[0][0], pair[1][0])
+            };
             let (near, later) =
                 rest.split_at(rest.windows(2).position(is_apart).map_or(rest.len(), |at| at + 1));
             let span = Span::between(first, near[near.len() - 1][0], 1);

@@ -382,15 +382,19 @@ impl Scheduler<'_> {
         let Root { node, region, sink } = root;
         match *sink {
             Sink::Whole if node.size() == 0 => {
-                self.hand_over(Delivery::Whole { place: Place::Source(node.clone()) }, 0)
+                self.hand_over(Delivery::Whole { place: Place::Source(node.clone()) })
             }
             Sink::Whole => {
                 let place = self.place(node, region, plan)?;
-                if matches!(self.existing, Existing::Consumed) && !self.cx.device.is_host() {
+                // A look at a large value leaves it on the device.
+                let is_small_look =
+                    matches!(self.existing, Existing::Look(_)) && node.bytes() <= self.limits.memory / 16;
+                if (matches!(self.existing, Existing::Consumed) || is_small_look) && !self.cx.device.is_host()
+                {
                     // It has yet to be copied to the host.
                     self.overhead += Memory::footprint(node.bytes()) * usize::from(node.resident().is_none());
                 }
-                self.hand_over(Delivery::Whole { place }, 0);
+                self.hand_over(Delivery::Whole { place });
             }
             Sink::Held => _ = self.place(node, region, plan)?,
             Sink::Caller(number) => _ = self.compute(node, region, Some(number), plan)?,
@@ -403,13 +407,13 @@ impl Scheduler<'_> {
     }
 
     /// Adds the delivery of a result that is in memory.
-    fn hand_over(&mut self, delivery: Delivery, workspace: usize) {
+    fn hand_over(&mut self, delivery: Delivery) {
         let mut reads = Vec::new();
         if let Delivery::Whole { place } | Delivery::Bytes { place, .. } = &delivery {
             self.note_read(place);
             reads.extend(if let Place::Buffer(id) = place { Some(*id) } else { None });
         }
-        self.push(Action::Deliver(delivery), reads, workspace);
+        self.push(Action::Deliver(delivery), reads, 0);
     }
 
     /// Works out the lifetimes and the peak.

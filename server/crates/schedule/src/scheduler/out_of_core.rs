@@ -15,6 +15,9 @@ use crate::step::{Action, Limits, OutOfCore, Output, Reads, Schedule};
 /// The number of tasks that are looked at in each pass. The rest are taken to be like them.
 const SAMPLED_TASKS: usize = 3;
 
+/// Where cuts share many chunks, as in `m + m.T`, the tasks are not alike. Up to this many branches are then looked at.
+const SAMPLED_BRANCHES: usize = 32;
+
 /// Goes down the first few branches of a step's cuts, as the executor will go down them all.
 struct Survey<'a> {
     cx: Context<'a>,
@@ -74,7 +77,8 @@ impl Scheduler<'_> {
             .iter()
             .enumerate()
             .map(|(number, output)| Part::whole(number, &output.node, &output.region));
-        let chunks_read = survey.visit(Task::new(parts.collect()), &self.buffers)?;
+        let chunks_read =
+            survey.visit(Task::new(parts.collect()), all.bytes(), SAMPLED_BRANCHES, &self.buffers)?;
 
         // One task runs while the chunks of the next ones keep every reader busy.
         let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
@@ -105,8 +109,8 @@ impl Scheduler<'_> {
 }
 
 impl Survey<'_> {
-    /// About what a task reads.
-    fn visit(&mut self, task: Task, buffers: &Buffers<'_>) -> Result<Reads> {
+    /// About what a task reads, whose chunks have at most `bytes`. It may look at this many `branches`.
+    fn visit(&mut self, task: Task, bytes: usize, branches: usize, buffers: &Buffers<'_>) -> Result<Reads> {
         let room = Room::new(self.room.saturating_sub(self.held), self.limits.threads);
         match task.decide(room, self.cx.planner(buffers))? {
             Decision::Run(task, chunks) => {
@@ -116,9 +120,12 @@ impl Survey<'_> {
                 Ok(Reads { chunks: chunks.count() as f64, bytes: chunks.decoded_bytes() as f64 })
             }
             Decision::Split([(first, first_bytes), (second, second_bytes)]) => {
-                let mut reads = self.visit(first, buffers)?;
-                if self.fuel > 0 || first_bytes < second_bytes / 4 {
-                    reads.add(self.visit(second, buffers)?, 1.0);
+                let is_uneven = branches > 1
+                    && first_bytes.saturating_add(second_bytes) > bytes.saturating_add(bytes / 8);
+                let branches = if is_uneven { branches / 2 } else { branches };
+                let mut reads = self.visit(first, first_bytes, branches, buffers)?;
+                if is_uneven || self.fuel > 0 || first_bytes < second_bytes / 4 {
+                    reads.add(self.visit(second, second_bytes, branches, buffers)?, 1.0);
                 } else {
                     reads.add(reads, second_bytes as f64 / first_bytes.max(1) as f64);
                 }
@@ -135,9 +142,9 @@ impl Survey<'_> {
                 }
                 self.most_held = self.most_held.max(self.held);
                 let fuel = self.fuel;
-                let mut reads = self.visit(along, buffers)?;
+                let mut reads = self.visit(along, bytes, branches, buffers)?;
                 self.fuel = fuel;
-                reads.add(self.visit(after, &with_first)?, 1.0);
+                reads.add(self.visit(after, bytes, branches, &with_first)?, 1.0);
                 self.outputs.truncate(count);
                 self.held = held;
                 Ok(reads)

@@ -146,7 +146,12 @@ impl Scheduler<'_> {
             self.sample(input, region.clone(), Sink::Whole, limits)?.peak.saturating_sub(stage.bytes());
         if region.0[axis].start > 0 {
             let first = region.with(axis, (0..rows.min(region.0[axis].start)).into());
-            peak = peak.max(self.sample(input, first, Sink::Whole, before)?.peak);
+            let sample = self.sample(input, first, Sink::Whole, before)?;
+            peak = peak.max(sample.peak);
+            // Within a part, the part before it has left its totals.
+            if self.limits.depth == 0 {
+                self.reads.add(sample.reads, (region.0[axis].start as f64 / rows as f64).max(1.0));
+            }
         }
         Ok((Method::CarriedScan { axis, block, limits }, peak.saturating_add(copies)))
     }
@@ -155,7 +160,10 @@ impl Scheduler<'_> {
         let Stage { node, region, .. } = stage;
         let (table, indices) = (&node.inputs()[0], &node.inputs()[1]);
         let len = table.shape()[axis];
-        let window = (self.block_bytes() / row_bytes(node, region, axis)).clamp(1, len);
+        // A window that is less than a row of chunks would have those read again for the next.
+        let row = row_bytes(node, region, axis);
+        let chunk_row = table.boundaries(axis).map_or(0, |known| known.chunk_len().min(self.room() / row));
+        let window = (self.block_bytes() / row).max(chunk_row).clamp(1, len);
         let sorted = Memory::footprint(region.0[axis].len.saturating_mul(INDEX_BYTES - size_of::<i64>()));
         let limits = Limits { memory: spare.memory.saturating_sub(sorted), chunks_are_read: false, ..spare };
         let of_indices = self.sample(indices, Region([region.0[axis]][..].into()), Sink::Whole, limits)?;

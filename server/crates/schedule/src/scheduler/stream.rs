@@ -87,9 +87,9 @@ impl Scheduler<'_> {
 
     fn stream_from(&mut self, place: Place, bytes: std::ops::Range<usize>, batch: usize) -> Result<()> {
         // What is on a device is downloaded into each batch.
-        let workspace =
-            self.cx.device.memory().map_or(0, |_| Memory::footprint(bytes.len()).min(IN_FLIGHT * batch));
-        self.hand_over(Delivery::Bytes { place, bytes, batch, copies: false }, workspace);
+        let copies = !self.cx.device.is_host()
+            && place.buffer(&self.buffers).is_none_or(|buffer| buffer.resident().is_none());
+        self.hand_over(Delivery::Bytes { place, bytes, batch, copies });
         Ok(())
     }
 

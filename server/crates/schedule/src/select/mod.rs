@@ -7,7 +7,7 @@
 //! - Many tiles would compute it: the mean in `x - x.mean()`.
 //! - It is far smaller than the work behind it: the partial sums of a reduction.
 //! - Several steps, or the rest of the program, use it, and it is not cheap.
-//! - It ends a long chain.
+//! - It ends a long chain, or is what a long program reads from storage.
 //! - It writes into an array that is materialised, or reads a little of one that is about to be written.
 //!
 //! These rules see only the plan of the whole. What they miss is found by trial when a step is made: the scheduler plans
@@ -27,6 +27,9 @@ use crate::plan::{Kernel, Plan, Stage};
 /// With this many reductions of chunks that each need the one before, each gets a pass of its own. Fewer are left to
 /// the out-of-core step, which can often do them in one pass, a box of chunks at a time.
 const NESTED_PASSES: usize = 3;
+
+/// A program is long if this many stages follow one another. One op takes up to about ten.
+const LONG_PROGRAM: usize = 16;
 
 /// What the choice depends on, beside the plan.
 #[derive(Clone, Copy)]
@@ -128,8 +131,10 @@ pub(crate) fn select(plan: &Plan, roots: &[(usize, Use)], policy: Policy<'_>) ->
         stage.producers().for_each(|read| selection.is_streamed[read] &= selection.is_streamed[at]);
     }
     let readings = readings(plan, policy.tile, |at| selection.runs_whole(at));
+    let reads_first = selection.choose_reads(&readings);
     selection.choose_for_tiles(&readings);
-    let first_roots = selection.choose_shared(roots);
+    let mut first_roots = selection.choose_shared(roots);
+    reads_first.into_iter().for_each(|at| first_roots[at] = 0);
     selection.in_order(&first_roots)
 }
 
@@ -252,6 +257,31 @@ impl Selection<'_> {
         }
     }
 
+    /// Chooses what a long program reads from storage, if that fits, and returns those stages. The program then runs in
+    /// memory. Otherwise each of its passes over the chunks would compute all earlier steps again.
+    fn choose_reads(&mut self, readings: &[Reading]) -> Vec<usize> {
+        if self.frontier.is_none() {
+            return Vec::new();
+        }
+        let mut depths = Vec::with_capacity(self.stages.len());
+        for (at, stage) in self.stages.iter().enumerate() {
+            let before = stage.producers().map(|read| depths[read]).max().unwrap_or(0);
+            depths.push(before + usize::from(self.reads_chunks(at)));
+        }
+        let is_long = depths.iter().any(|&depth| depth >= LONG_PROGRAM)
+            || self.nested_passes(readings) >= NESTED_PASSES;
+        let reads: Vec<usize> =
+            (0..self.stages.len()).filter(|&at| matches!(self.stages[at].kernel, Kernel::Read)).collect();
+        let bytes = reads.iter().map(|&at| self.stages[at].bytes()).fold(0, usize::saturating_add);
+        if !is_long || bytes > self.policy.room || reads.iter().any(|&at| self.uses[at] == Some(Use::Written))
+        {
+            return Vec::new();
+        }
+        reads.iter().for_each(|&at| self.is_chosen[at] = true);
+        self.frontier = None;
+        reads
+    }
+
     /// The length of the longest chain of reductions of chunks whose results are broadcast.
     fn nested_passes(&self, readings: &[Reading]) -> usize {
         if self.frontier.is_none() {
@@ -326,7 +356,7 @@ impl Selection<'_> {
         let mut choices = Vec::new();
         for (at, stage) in self.stages.iter().enumerate() {
             let pass = stage.producers().map(|read| after[read].0).max().unwrap_or(0);
-            let is_read = self.frontier.is_some() && matches!(stage.kernel, Kernel::Read);
+            let is_read = self.policy.is_out_of_core && matches!(stage.kernel, Kernel::Read);
             let reads_chunks = is_read || stage.producers().any(|read| after[read].1);
             if self.is_chosen[at] {
                 choices.push(Choice { stage: at, root: first_roots[at], pass, reads_chunks });
