@@ -66,7 +66,9 @@ def test_plan_shows_outputs_and_stages_and_where_data_decides(server, arrayctl):
     program = "hanning(10**9)[5:10] * 2"
     lines = arrayctl("plan", program).splitlines()
     assert lines[:3] == ["outputs", "  result  float64  (5,)", "stages on the cpu"]
-    assert len(lines[3:]) == len(server.plan(program)["plan"])
+    plan, heading = server.plan(program), lines.index("schedule")
+    assert len(lines[3:heading]) == len(plan["plan"])
+    assert [line.strip() for line in lines[heading + 1 : -1]] == plan["schedule"]["steps"]
     assert arrayctl("plan", "y = x[x > 2]; y", "x=grid.npy").endswith('the shape of step "y"\n')
 
 

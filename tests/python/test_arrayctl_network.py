@@ -74,6 +74,7 @@ def test_a_proxys_status_is_reported_and_the_call_is_sent_once(proxy, folder, st
 def test_every_command_gives_up_on_a_frozen_server(start_server, folder):
     server = start_server()
     os.kill(server.pid, signal.SIGSTOP)
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
     arrayctl = Arrayctl(server, folder)
     commands = [
         ["eval", "1"],

@@ -46,6 +46,8 @@ def test_a_frozen_server_is_given_up_on_without_another_try(start_server, monkey
     xp.arange(1)
     sent = watch(monkeypatch)
     os.kill(server.pid, signal.SIGSTOP)
+    # The signal takes effect a moment later, when every thread has stopped.
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
     try:
         with pytest.raises(TimeoutError, match="silent for 2 s") as raised:
             work(xp)

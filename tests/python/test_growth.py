@@ -42,7 +42,7 @@ def cost(usage):
 
 
 def assert_linear(short, long):
-    """`long` has four times the steps of `short`. Growth with their square would make it sixteen times the cost."""
+    """`long` has four times the steps of `short`. Quadratic growth would make it sixteen times the cost."""
     assert cost(long) <= 5 * cost(short)
 
 
@@ -106,8 +106,7 @@ def test_each_link_of_a_chain_is_computed_once(small, ending):
         expr = "x0 = arange(100000)\n" + links + ending.format(names=", ".join(names), saves=saves)
         usage = measure(small, lambda: small.run(expr))
         assert_same(usage.result, reference.evaluate(expr, {}, {}))
-        small.http.delete("/v1/arrays?prefix=x")
-        return usage
+            return usage
 
     assert_linear(run(25), run(100))
 
@@ -139,13 +138,16 @@ def test_a_scan_larger_than_memory_streams(tiny, expr):
 
 
 def test_the_work_of_a_streamed_scan_is_linear(tiny):
-    short, long = (checked(tiny[0], f"cumsum(arange({size}) % 5)[::-1][::100]") for size in (10**7, 4 * 10**7))
+    short, long = (
+        checked(tiny[0], f"cumsum(arange({size}) % 5)[::-1][::100]") for size in (10**7, 4 * 10**7)
+    )
     assert_linear(short, long)
 
 
 # A stepped slice ends short of a chunk's end, so the next part reads that chunk again to bring the totals up.
 @pytest.mark.parametrize(
-    ("expr", "passes"), [("cumsum(x, axis=0)", 1), ("cumsum(x, axis=0).max(axis=0)", 1), ("cumsum(x)[::1000]", 2)]
+    ("expr", "passes"),
+    [("cumsum(x, axis=0)", 1), ("cumsum(x, axis=0).max(axis=0)", 1), ("cumsum(x)[::1000]", 2)],
 )
 def test_a_scan_of_an_array_in_storage_carries_its_totals(tiny, expr, passes):
     (server, folder), x = tiny, np.arange(12 * 10**6).reshape(-1, 2000) % 251
@@ -155,7 +157,9 @@ def test_a_scan_of_an_array_in_storage_carries_its_totals(tiny, expr, passes):
     assert usage.chunks <= passes * 120
 
 
-@pytest.mark.parametrize(("expr", "chunks"), [("trace(x)", 40), ("diagonal(x, 150)", 77), ("einsum('ii', x)", 40)])
+@pytest.mark.parametrize(
+    ("expr", "chunks"), [("trace(x)", 40), ("diagonal(x, 150)", 77), ("einsum('ii', x)", 40)]
+)
 def test_a_diagonal_reads_only_the_chunks_that_it_crosses(tiny, expr, chunks):
     (server, folder), tiles = tiny, np.random.default_rng(0).integers(0, 1000, (5, 100, 100))
     choice = np.arange(1600).reshape(40, 40) % 5
@@ -200,13 +204,12 @@ def test_the_peak_of_memory_is_within_its_estimate(small, tiny, seed, effort):
     assert np.quantile(shares, 0.1) >= 0.5
 
 
-@pytest.mark.parametrize("expr", ["sort(a)[at]", "(a - a.max())[at]"])
+@pytest.mark.parametrize("expr", ["(a - sort(a[::8])[9])[at]", "(a - a.max())[at]"])
 def test_what_is_behind_a_table_that_does_not_fit_is_computed_once(small, expr):
     def run(count):
         at = np.random.default_rng(0).integers(0, 12 * 10**6, count)
         return checked(small, f"a = (arange(24 * 10**6, dtype=int32) * 7) & 1023; {expr}", at=at)
 
-    small.http.delete("/v1/arrays?prefix=x")
     assert cost(run(200)) <= 1.5 * cost(run(10))
 
 
@@ -238,7 +241,9 @@ def test_a_scan_that_has_far_to_catch_up_stops_with_its_client_and_blocks_nobody
     eventually(lambda: scrape(small)["requests_running"] == 0 and scrape(small)["memory_used_bytes"] < MIB)
 
 
-@pytest.mark.parametrize("line", ["x[{k}, 3] += 1", "x[[{k}, 7]] = x[[7, {k}]]", "x = (x + x.max(axis=0)) & 1023"])
+@pytest.mark.parametrize(
+    "line", ["x[{k}, 3] += 1", "x[[{k}, 7]] = x[[7, {k}]]", "x = (x + x.max(axis=0)) & 1023"]
+)
 def test_a_long_program_reads_a_small_array_in_storage_once(tiny, line):
     (server, folder), x = tiny, np.arange(160_000).reshape(400, 400) % 251
     stores.build_once(folder / "grid", lambda path: stores.write(path, x, (100, 100)))
@@ -250,3 +255,28 @@ def test_a_long_program_reads_a_small_array_in_storage_once(tiny, line):
         return usage
 
     assert_linear(run(50), run(200))
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        "take_along_axis(x, argmax(x, 0)[None], 0)",
+        # Hundreds of small pieces of one array, all of which are materialised for one task.
+        "ravel(x)[arange(324) * 7919 % 730 * 32400]",
+    ],
+)
+def test_a_gather_from_all_over_an_array_in_storage_reads_it_a_few_times(start_server, tmp_path, expr):
+    x = np.random.default_rng(0).integers(0, 10**6, (730, 180, 180)).astype(np.float32)
+    stores.write(tmp_path / "x", x, (30, 60, 60), compressors=None)
+    server = start_server("--mount", f"m={tmp_path}", "--memory", "48MiB", "--threads", "2")
+    usage = measure(server, lambda: server.run(f"x = load('m/x'); {expr}"))
+    assert_same(usage.result, reference.evaluate(expr, {"x": x}))
+    assert usage.chunks <= 3.5 * 225
+    assert usage.stages <= 100_000
+
+
+def test_slabs_grow_to_hold_several_lines_that_each_cross_all_chunks(start_server, tmp_path):
+    x = np.arange(300_000 * 32).reshape(-1, 32) % 251
+    stores.write(tmp_path / "x", x, (8192, 32), compressors=None)
+    server = start_server("--mount", f"m={tmp_path}", "--memory", "32MiB", "--threads", "2")
+    assert_same(fetch(server, "cumsum(load('m/x').T, 1)"), np.cumsum(x.T, 1))

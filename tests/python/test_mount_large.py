@@ -188,13 +188,17 @@ def test_several_small_outputs_share_one_pass(large, x, layout):
         (2, "nanmax(ravel(x))", 1),
         (2, "(x.reshape(-1) > 3).sum()", 1),
         (2, "x.sum(where=x > 3)", 1),
-        (0, "cumsum(x)[::1000]", None),
         (1, "cumsum(x, axis=0)[-1]", 2),
     ],
 )
 def test_a_small_result_of_a_large_array(large, x, each_layout, turn, expr, passes):
     expected = numpy(expr, x)
     each_layout(turn, lambda layout: assert_same(large.run(layout, expr, passes), expected))
+
+
+@pytest.mark.parametrize("layout", ["planes", "durable"])
+def test_a_running_total_over_all_elements_streams_if_their_order_follows_the_chunks(large, x, layout):
+    assert_same(large.run(layout, "cumsum(x)[::1000]", 2), np.cumsum(x)[::1000])
 
 
 @pytest.mark.parametrize(("turn", "block", "func"), [(0, (4, 8, 8), "mean"), (2, (7, 5, 9), "max")])

@@ -12,7 +12,7 @@ from harness.usage import measure
 
 @pytest.mark.parametrize("rows", [2, 3, 5])
 def test_tiles_within_the_rows_of_a_reshape_read_their_own_elements(check, rows):
-    # With round lengths, the offsets of the first and the last tile can differ by a multiple of their distance.
+    # With round lengths, the first and last tiles can have offsets a multiple of their distance apart.
     for columns in range(60_000, 240_000, 10_000):
         v = np.arange(columns, dtype=np.float64)
         check("(m + v).ravel() * 2", m=np.zeros((rows, columns)), v=v)

@@ -1,4 +1,4 @@
-"""Draws long programs over two arrays of integers, with gathers, masks, writes, looks at data and many outputs."""
+"""Draws long programs over two integer arrays, with gathers, masks, writes, looks and many outputs."""
 
 import random
 from dataclasses import dataclass

@@ -44,6 +44,8 @@ pub struct Buffers<'p> {
     /// The scans and gathers that are too large for tiles, each with the bytes of state that it may keep. The planner
     /// gives these other kernels, which need no more of their inputs than a tile's own region.
     sequential: FxHashMap<usize, usize>,
+    /// Whether all parts of a node are searched, and not only the newest [`MOST_SEARCHED`].
+    is_exhaustive: bool,
     next: usize,
     bytes: usize,
 }
@@ -52,6 +54,12 @@ impl<'p> Buffers<'p> {
     /// An empty layer, in which all of `parent` can be found too.
     pub fn over(parent: &'p Buffers<'p>) -> Self {
         Self { parent: Some(parent), next: parent.next, ..Self::default() }
+    }
+
+    /// The same for the intermediates of an out-of-core step. Each of those must be found, or it would be materialised
+    /// again without end.
+    pub fn of_intermediates(parent: &'p Buffers<'p>) -> Self {
+        Self { is_exhaustive: true, ..Self::over(parent) }
     }
 
     fn layers(&self) -> impl Iterator<Item = &Buffers<'p>> {
@@ -138,7 +146,8 @@ impl<'p> Buffers<'p> {
                 layer.chunks.get(&(node.id(), index.collect()))?.1
             });
             let all = layer.by_node.get(&node.id()).map_or(&[][..], |ids| ids);
-            let others = all.iter().rev().take(MOST_SEARCHED).chain(all.first()).copied();
+            let searched = if layer.is_exhaustive { all.len() } else { MOST_SEARCHED };
+            let others = all.iter().rev().take(searched).chain(all.first()).copied();
             let mut found = chunk.into_iter().chain(others).map(|id| (id, &layer.entries[&id].region));
             found.find(|(_, held)| held.covers(region))
         })

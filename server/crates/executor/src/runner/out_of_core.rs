@@ -73,7 +73,7 @@ impl Runner<'_> {
         let mut pass = Pass {
             runner: Runner { caller_streams: false, ..self },
             step,
-            buffers: Buffers::over(buffers),
+            buffers: Buffers::of_intermediates(buffers),
             outs,
             intermediates: Vec::new(),
             chunks: Chunks::default(),

@@ -174,8 +174,17 @@ impl Builder<'_> {
             }
         }
 
+        let groups = groups(x, axis, &sorted);
+        // With over two pieces to a chunk, there is little to skip, and going through all of `x` is quicker.
+        let stored = unmerged(x);
+        let chunks =
+            (0..stored.rank()).map(|axis| stored.shape[axis].div_ceil(stored.chunk_len(axis).max(1)));
+        if groups.len() > chunks.product::<usize>().saturating_mul(2) {
+            return Ok(None);
+        }
+
         let (mut slices, mut places, mut joined) = (Vec::new(), self.memory.alloc(8 * sorted.len())?, 0);
-        for group in groups(x, axis, &sorted) {
+        for group in groups {
             let extent = sorted[group.start]..sorted[group.end - 1] + 1;
             for at in group {
                 bytemuck::cast_slice_mut(&mut places)[at] = (joined + sorted[at] - extent.start) as i64;

@@ -82,6 +82,9 @@ impl Scheduler<'_> {
 
     fn next(&mut self, plan: Plan, caller: Option<usize>, offered: &Offered) -> Result<Next> {
         let device = self.cx.device;
+        if let Some(next) = offered.offer(self.indices_from_chunks(&plan)) {
+            return Ok(next);
+        }
         if self.is_out_of_core(&plan) || (self.must_read(&plan) && plan.stages.len() == 1) {
             let output = self.output(&plan, caller, true)?;
             self.add_out_of_core(vec![(output.clone(), plan)])?;

@@ -51,6 +51,17 @@ impl Scheduler<'_> {
         plan.stages.iter().filter(is_scattered).collect()
     }
 
+    /// The indices of windowed gathers that are computed from chunks, and that fit. They are materialised first, or each
+    /// task over those chunks would go through the whole table.
+    pub(super) fn indices_from_chunks<'p>(&self, plan: &'p Plan) -> Vec<&'p Stage> {
+        let gathers =
+            plan.stages.iter().filter(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }));
+        let indices = gathers.flat_map(Stage::producers).map(|read| &plan.stages[read]);
+        indices
+            .filter(|stage| self.must_read(plan) && stage.node.reads_chunks() && stage.bytes() <= self.room())
+            .collect()
+    }
+
     /// If the lines of a scan are too long to materialise, and its totals are not too many to carry: the room for those.
     fn carried_bytes(&self, stage: &Stage, axis: usize) -> Option<usize> {
         let (unit, room) = (stage.unit_bytes()?, self.room());

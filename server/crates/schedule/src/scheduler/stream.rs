@@ -51,16 +51,22 @@ impl Scheduler<'_> {
             plan.stages.iter().any(|stage| matches!(stage.kernel, Kernel::WindowedGather { .. }));
         let (line_peak, line_elements) = self.sample_lines(&plan, limits)?;
         let most = (slabs.most / width).min(node.size());
-        let elements = if is_windowed { most } else { slabs.run_elements()?.max(line_elements.min(most)) };
+        let mut elements =
+            if is_windowed { most } else { slabs.run_elements()?.max(line_elements.min(most)) };
         if slabs.counts_chunks {
             let reading = plan.stages.iter().filter(|stage| stage.node.reads_chunks());
             if reading.filter_map(|stage| stage.unit_bytes()).any(|bytes| bytes > 2 * slabs.most) {
                 return Err(refusal(&plan, 2 * slabs.most));
             }
-            slabs.check_passes(
-                &Region::run(node.shape(), middle(node, elements), elements),
-                self.cached_bytes(),
-            )?;
+            let check = |elements| {
+                let slab = Region::run(node.shape(), middle(node, elements), elements);
+                slabs.check_passes(&slab, self.cached_bytes())
+            };
+            // A larger slab may gain nothing until it holds several lines, so the largest is tried too.
+            if check(elements).is_err() {
+                check(most)?;
+                elements = most;
+            }
         }
         // A slab that is far larger than the usual one should not outlive its turn in batches that are being sent.
         let copies = !self.cx.device.is_host() || elements * width > self.usual_slab(batch);

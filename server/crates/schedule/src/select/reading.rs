@@ -27,7 +27,10 @@ pub(super) fn readings(plan: &Plan, tile: usize, runs_whole: impl Fn(usize) -> b
             let Some(read) = operand.stage() else { continue };
             let reading = &mut readings[read];
             reading.shuffled |= is_shuffled || !is_in_order(&operand.layout);
-            reading.whole |= is_whole || (index == 0 && matches!(stage.kernel, Kernel::Search { .. }));
+            let needs_operand = is_whole || (index == 0 && matches!(stage.kernel, Kernel::Search { .. }));
+            // The stage may be far larger than this operand, for the sake of another reader.
+            reading.whole |=
+                needs_operand && operand.layout.size() >= plan.stages[read].region.size() / TABLE_RATIO;
             reading.repeated |= is_cut
                 && (reading.shuffled && splits_an_axis(operand, &plan.stages[read])
                     || is_read_by_many_tiles(stage, index, tile));
