@@ -7,11 +7,17 @@ use std::time::Instant;
 use arrayd_engine::{Chunk, Output, Reply, Terms};
 use arrayd_formats::{Encoder, Format, Header, MAX_JSON};
 use arrayd_memory::Memory;
-use arrayd_tensor::{ByteCount, Result, bail};
+use arrayd_tensor::{ByteCount, DType, Result, bail};
 use bytes::Bytes;
 
 use crate::access::Right;
 use crate::tasks::bulk;
+
+/// The most bytes of elements that become JSON or PNG before other requests have their turn. JSON may be six times as long.
+const SLICE: usize = 64 << 10;
+
+/// The memory that is reserved for what an encoder has written and the connection has yet to send.
+const ENCODER_BYTES: usize = 2 << 20;
 
 /// How a client wants its outputs.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +41,8 @@ impl Style {
         let memory = memory.clone();
         let accept = move |outputs: &[Output]| {
             check(outputs)?;
-            outputs.iter().try_for_each(|output| self.encoder(output, &memory).map(drop))
+            outputs.iter().try_for_each(|output| self.encoder(output, &memory).map(drop))?;
+            Ok(self.encoder_bytes(outputs).min(memory.limit() / 8))
         };
         Terms {
             received,
@@ -43,6 +50,21 @@ impl Style {
             accept: Some(Arc::new(accept)),
             max_elements: None,
         }
+    }
+
+    /// Whether encoding takes real time. The other formats pass the elements on, or pack bits.
+    fn is_slow(self) -> bool {
+        matches!(self.format, Format::Json | Format::Png)
+    }
+
+    /// The memory to reserve for encoding `outputs`. A short reply needs none, since a small request may overdraw.
+    fn encoder_bytes(self, outputs: &[Output]) -> usize {
+        let written = |Output { dtype, shape, .. }: &Output| match shape.iter().product::<usize>() {
+            count if self.is_slow() => count.saturating_mul(dtype.size()),
+            count if self.format == Format::Arrow && *dtype == DType::Bool => count / 8,
+            _ => 0,
+        };
+        if outputs.iter().map(written).fold(0, usize::saturating_add) > 2 * SLICE { ENCODER_BYTES } else { 0 }
     }
 
     fn encoder(self, Output { name, dtype, shape }: &Output, memory: &Memory) -> Result<Encoder> {
@@ -64,7 +86,8 @@ pub struct Piece {
 pub struct Encoded {
     reply: Reply,
     style: Style,
-    memory: Memory,
+    /// The part of a chunk that has yet to be encoded.
+    elements: Bytes,
     /// The encoder of the last output that was opened.
     encoder: Option<Encoder>,
     opened: usize,
@@ -78,16 +101,15 @@ pub struct Encoded {
 
 impl Encoded {
     /// Prepares to encode `reply`.
-    pub fn new(reply: Reply, style: Style, memory: &Memory) -> Self {
-        let (memory, queue) = (memory.clone(), VecDeque::new());
+    pub fn new(reply: Reply, style: Style) -> Self {
         Self {
             reply,
             style,
-            memory,
+            elements: Bytes::new(),
             encoder: None,
             opened: 0,
             announced: 0,
-            queue,
+            queue: VecDeque::new(),
             queued: 0,
             written: 0,
             ended: false,
@@ -104,7 +126,7 @@ impl Encoded {
         if self.ended {
             return Some(self.written as u64);
         }
-        let len = |output| self.style.encoder(output, &self.memory).ok()?.encoded_len();
+        let len = |output| self.style.encoder(output, self.reply.memory()).ok()?.encoded_len();
         self.reply.outputs.iter().try_fold(0u64, |sum, output| sum.checked_add(len(output)?))
     }
 
@@ -112,10 +134,17 @@ impl Encoded {
     /// whether all that is left to send is waiting and takes at most `bytes`.
     pub async fn fill(&mut self, bytes: usize) -> Result<bool> {
         while !self.ended && self.queued <= bytes {
+            if !self.elements.is_empty() {
+                self.encode()?;
+                if !self.elements.is_empty() {
+                    tokio::task::yield_now().await;
+                }
+                continue;
+            }
             match self.reply.next().await? {
                 Some(Chunk { output, bytes }) => {
                     self.open_through(output + 1)?;
-                    self.encode(bytes)?;
+                    self.elements = bytes;
                 }
                 None => {
                     self.open_through(self.reply.outputs.len())?;
@@ -147,18 +176,21 @@ impl Encoded {
     fn open_through(&mut self, count: usize) -> Result<()> {
         while self.opened < count {
             self.close()?;
-            self.encoder = Some(self.style.encoder(&self.reply.outputs[self.opened], &self.memory)?);
+            self.encoder = Some(self.style.encoder(&self.reply.outputs[self.opened], self.reply.memory())?);
             self.opened += 1;
         }
         Ok(())
     }
 
-    fn encode(&mut self, elements: Bytes) -> Result<()> {
+    fn encode(&mut self) -> Result<()> {
         let Some(encoder) = &mut self.encoder else { bail!(Internal, "a chunk came before any output") };
-        // Only JSON and PNG take real time to encode. The other formats pass the elements on, or pack bits.
-        let work = if matches!(self.style.format, Format::Json | Format::Png) { elements.len() } else { 0 };
+        let elements = if self.style.is_slow() && self.elements.len() > SLICE {
+            self.elements.split_to(SLICE)
+        } else {
+            std::mem::take(&mut self.elements)
+        };
         let mut pieces = Vec::new();
-        bulk(work, || encoder.push(elements, &mut pieces))?;
+        encoder.push(elements, &mut pieces)?;
         self.enqueue(pieces)
     }
 

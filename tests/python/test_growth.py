@@ -106,7 +106,8 @@ def test_each_link_of_a_chain_is_computed_once(small, ending):
         expr = "x0 = arange(100000)\n" + links + ending.format(names=", ".join(names), saves=saves)
         usage = measure(small, lambda: small.run(expr))
         assert_same(usage.result, reference.evaluate(expr, {}, {}))
-            return usage
+        small.http.delete("/v1/arrays?prefix=x")
+        return usage
 
     assert_linear(run(25), run(100))
 
@@ -213,7 +214,7 @@ def test_what_is_behind_a_table_that_does_not_fit_is_computed_once(small, expr):
     assert cost(run(200)) <= 1.5 * cost(run(10))
 
 
-def test_a_chain_of_tables_that_do_not_fit_is_linear_or_refused(small):
+def test_a_chain_of_tables_that_do_not_fit_is_linear_or_refused(small, tiny):
     at = np.random.default_rng(0).integers(0, 10**9, 20)
 
     def run(count):
@@ -226,7 +227,7 @@ def test_a_chain_of_tables_that_do_not_fit_is_linear_or_refused(small):
 
     assert_linear(run(50), run(200))
     with pytest.raises(Refusal, match=r"too_large.*--memory"):
-        small.run("b = arange(10**9); x = b\n" + "x = x[b * 7 % 10**9]\n" * 100 + "x[:5]")
+        tiny[0].run("b = arange(10**7); x = b\n" + "x = x[b * 7 % 10**7]\n" * 100 + "x[:5]")
 
 
 def test_a_stream_is_refused_before_it_begins_for_a_line_in_its_middle(tiny):

@@ -37,7 +37,9 @@ def test_tiles_between_two_that_are_alike_may_differ(server, expr):
 
 def test_a_stepped_slice_of_a_stepped_write(check):
     x = np.arange(60.0).reshape(3, 20)
-    for written, read in itertools.product(["1::3", "::-2", "18:2:-5", "4:9"], ["::2", "::-3", "5:19:4", "7"]):
+    for written, read in itertools.product(
+        ["1::3", "::-2", "18:2:-5", "4:9"], ["::2", "::-3", "5:19:4", "7"]
+    ):
         check(f"y = x + 0; y[1:, {written}] = -x[:2, {written}]; y[:, {read}]", x=x)
 
 
@@ -45,7 +47,7 @@ def test_a_plan_gives_the_memory_and_the_reads_of_a_run(start_server, tmp_path):
     x = np.arange(8 * 10**6).reshape(-1, 2000) % 251
     stores.write(tmp_path / "x", x, (100, 500))
     server = start_server("--mount", f"m={tmp_path}", "--memory", "64MiB", "--threads", "2")
-    for expr, chunks in [("x.sum(axis=0)", 160), ("x[:100, :600].max()", 2), ("x - x.max()", 320)]:
+    for expr, chunks in [("x.sum(axis=0)", 160), ("x[:100, :600].max()", 2), ("x - x.max(axis=0)", 320)]:
         program = f"x = load('m/x'); {expr}"
         schedule = server.plan(program)["schedule"]
         usage = measure(server, lambda program=program: fetch(server, program))

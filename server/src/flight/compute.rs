@@ -66,7 +66,7 @@ async fn run(
     let terms = Terms { may_save: terms.may_save.and(may_save), ..terms };
     let reply = engine.run(request, terms).await?;
     let (device, cancel) = (reply.device, reply.cancel().clone());
-    let mut response = response::streamed(data::send(Encoded::new(reply, STYLE, engine.memory())), cancel);
+    let mut response = response::streamed(data::send(Encoded::new(reply, STYLE)), cancel);
     response.extensions_mut().insert(device);
     Ok(response)
 }

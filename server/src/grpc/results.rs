@@ -62,7 +62,7 @@ pub async fn respond(
     let (device, has_saved) = (reply.device, !reply.saved.is_empty());
     let opened = async {
         let copies = charge_for_copies(&reply, engine)?;
-        let mut response = Response::new(responses(reply, version, style, received, engine).await?);
+        let mut response = Response::new(responses(reply, version, style, received).await?);
         if let Some(copies) = copies {
             response.extensions_mut().insert(Arc::new(copies));
         }
@@ -83,15 +83,9 @@ fn charge_for_copies(reply: &Reply, engine: &Engine) -> Result<Option<Charge>> {
     (bytes > SMALL).then(|| engine.memory().charge(bytes.min(WAITING))).transpose()
 }
 
-async fn responses(
-    reply: Reply,
-    version: Option<u64>,
-    style: Style,
-    received: Instant,
-    engine: &Engine,
-) -> Result<Responses> {
+async fn responses(reply: Reply, version: Option<u64>, style: Style, received: Instant) -> Result<Responses> {
     let (cancel, ready) = (reply.cancel().clone(), received.elapsed().as_secs_f64());
-    let outputs = Encoded::new(reply, style, engine.memory());
+    let outputs = Encoded::new(reply, style);
     let mut writer = Writer { outputs, version, received, ready, saves_listed: 0, finished: false };
     let first = writer.message().await?;
     if writer.finished {

@@ -90,7 +90,7 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     let memory = call.engine.memory();
     let (mut headers, device) = (describe(&reply, style.format), Extension(reply.device));
     let (deadline, turn) = (reply.cancel().deadline(), permit_to_buffer(&reply, style.format, memory));
-    let (has_saved, mut body) = (!reply.saved.is_empty(), Framed::new(reply, style, memory));
+    let (has_saved, mut body) = (!reply.saved.is_empty(), Framed::new(reply, style));
     let whole_if_small = async {
         if !body.outputs.fill(SMALL).await? {
             return body.outputs.fill(if turn.is_some() { MAX_JSON } else { 0 }).await.map(|_| None);
@@ -171,7 +171,7 @@ struct Framed {
 }
 
 impl Framed {
-    fn new(reply: Reply, style: Style, memory: &Memory) -> Self {
+    fn new(reply: Reply, style: Style) -> Self {
         let [opening, separator, closing]: [Bytes; 3] = if style.format == Format::Json {
             // The attributes of saved arrays can be large, so the text is neither copied nor grown.
             let room = |saved: &arrayd_store::Metadata| {
@@ -192,7 +192,7 @@ impl Framed {
         };
         let framing_len =
             opening.len() + separator.len() * reply.outputs.len().saturating_sub(1) + closing.len();
-        let outputs = Encoded::new(reply, style, memory);
+        let outputs = Encoded::new(reply, style);
         Self { outputs, pending: Some(opening), separator, closing: Some(closing), framing_len }
     }
 

@@ -137,6 +137,11 @@ impl Reservation {
         self.0.memory.reserved()
     }
 
+    /// What the request holds now.
+    pub(crate) fn held(&self) -> usize {
+        self.0.memory.held()
+    }
+
     /// Changes that total, without waiting. Shrinking always works. Growing works if this reservation is alone,
     /// or if there is room and nobody waits who would be served first.
     pub fn try_resize(&self, bytes: usize) -> bool {

@@ -31,7 +31,8 @@ pub(crate) enum Allowance {
     /// It runs on the tokio worker that received it, and is given up as `unavailable` once it proves too large.
     Inline { work_left: AtomicUsize },
     /// It runs on a thread that may block, and reserves the peak of each of its schedules.
-    Reserved { reservation: Reservation, wanted: AtomicUsize },
+    /// `for_encoder` is the part of the reservation that outlasts the schedule.
+    Reserved { reservation: Reservation, wanted: AtomicUsize, for_encoder: AtomicUsize },
     /// It recovers a value that has been acknowledged, and so does not wait for its turn.
     Unlimited,
 }
@@ -42,7 +43,7 @@ impl Allowance {
     }
 
     pub fn reserved(reservation: Reservation) -> Self {
-        Self::Reserved { reservation, wanted: 0.into() }
+        Self::Reserved { reservation, wanted: 0.into(), for_encoder: 0.into() }
     }
 
     pub fn is_inline(&self) -> bool {
@@ -55,6 +56,14 @@ impl Allowance {
             bail!(Unavailable, "the program is too much work for this thread");
         }
         Ok(())
+    }
+
+    /// Keeps `bytes` reserved, beyond what the request holds, until its reply has been encoded.
+    pub fn keep_for_encoder(&self, bytes: usize) -> Result<()> {
+        if let Self::Reserved { for_encoder, .. } = self {
+            for_encoder.store(bytes, Relaxed);
+        }
+        self.block_if(bytes > 0)
     }
 
     /// The total that a schedule needed, if that could not be reserved at once.
@@ -80,7 +89,7 @@ impl arrayd_executor::Admission for Allowance {
                 let is_sequential = schedule.sequential_nodes().next().is_some();
                 self.block_if(waits || is_sequential || !has_time)
             }
-            Self::Reserved { reservation, wanted } if !reservation.try_resize(bytes) => {
+            Self::Reserved { reservation, wanted, .. } if !reservation.try_resize(bytes) => {
                 wanted.store(bytes, Relaxed);
                 bail!(
                     Unavailable,
@@ -93,7 +102,11 @@ impl arrayd_executor::Admission for Allowance {
     }
 
     fn lower(&self, bytes: usize) {
-        if let Self::Reserved { reservation, .. } = self {
+        if let Self::Reserved { reservation, for_encoder, .. } = self {
+            let bytes = match for_encoder.load(Relaxed) {
+                0 => bytes,
+                more => bytes.max(reservation.held()) + more,
+            };
             reservation.try_resize(bytes.min(reservation.bytes()));
         }
     }
@@ -111,6 +124,8 @@ impl Drop for StopOnDrop {
 /// A request that has been prepared. Dropping it stops the work, and ends the reservation.
 pub(crate) struct Running {
     pub guard: StopOnDrop,
+    /// The account that has the reservation.
+    pub memory: Memory,
     pub _allowance: Arc<Allowance>,
 }
 

@@ -152,7 +152,7 @@ impl Engine {
                 allowance: &allowance,
                 parsed: &parsed,
             }) {
-                Ok(prepared) => return Ok((prepared, Running { guard, _allowance: allowance })),
+                Ok(prepared) => return Ok((prepared, Running { guard, memory, _allowance: allowance })),
                 Err(error) if error.code() != Code::Unavailable => return Err(error),
                 Err(_) => _ = memory.take_shortfall(),
             }
@@ -181,7 +181,7 @@ impl Engine {
                 finish(spawn_blocking(move || Ok((work(&allowance), allowance))), &guard.0).await?;
             let shortfall = memory.take_shortfall();
             match (prepared, allowance.wanted().or(shortfall)) {
-                (Ok(prepared), _) => return Ok((prepared, Running { guard, _allowance: allowance })),
+                (Ok(prepared), _) => return Ok((prepared, Running { guard, memory, _allowance: allowance })),
                 // A program whose shapes depend on data may need more at each look, so later waits ask for ample.
                 (Err(error), Some(wanted))
                     if error.code() == Code::Unavailable && bytes < memory.capacity() =>

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 
 use arrayd_graph::Value;
-use arrayd_memory::Charge;
+use arrayd_memory::{Charge, Memory};
 use arrayd_request::Device;
 use arrayd_schedule::{Root, Sink};
 use arrayd_store::Metadata;
@@ -153,6 +153,11 @@ impl Reply {
             self.take(producer, batch);
         }
         Ok(self.ready.pop_front())
+    }
+
+    /// The account to which its encoder is charged, and which has reserved what [`Accept`](crate::Accept) asked for.
+    pub fn memory(&self) -> &Memory {
+        &self.running.memory
     }
 
     /// The request's token, with its deadline.

@@ -25,8 +25,8 @@ const THREAD_BYTES: usize = 512 << 10;
 /// How many copies of a new Zarr array's attributes there are while the reply that describes it is encoded.
 const METADATA_COPIES: usize = 3;
 
-/// Refuses outputs that the reply's format cannot carry.
-pub type Accept = Arc<dyn Fn(&[Output]) -> Result<()> + Send + Sync>;
+/// Refuses outputs that the reply's format cannot carry, or gives the bytes to reserve for encoding them.
+pub type Accept = Arc<dyn Fn(&[Output]) -> Result<usize> + Send + Sync>;
 
 /// What a front end knows about a request beyond its fields.
 pub struct Terms {
@@ -146,7 +146,8 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: Caller, placement: &mut Pla
             ByteCount(limit)
         );
     }
-    terms.accept.as_ref().map_or(Ok(()), |accept| accept(&outputs))?;
+    let encoder_bytes = terms.accept.as_ref().map_or(Ok(0), |accept| accept(&outputs))?;
+    allowance.keep_for_encoder(encoder_bytes)?;
 
     let batch = shared.config.batch_bytes();
     if bytes > batch {
@@ -166,7 +167,10 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: Caller, placement: &mut Pla
     let saved_charge = memory.charge(METADATA_COPIES * savers.metadata_bytes())?;
     let roots: Vec<_> = savers.roots().chain(reply::roots(&values, 0, batch)).collect();
     placement.choose(&roots.iter().map(|root| &root.node).collect::<Vec<_>>(), true)?;
+    // While this is held, the schedule leaves room for it and the reservation includes it.
+    let for_encoder = memory.charge(encoder_bytes)?;
     placement.executor.start(&roots)?;
+    drop(for_encoder);
     let is_only_result = roots.len() == 1;
     drop(roots);
     let (writes, zarr) = savers.finish(attempt, placement, &storage, is_only_result)?;

@@ -123,16 +123,15 @@ impl Survey<'_> {
                 let is_uneven = branches > 1
                     && first_bytes.saturating_add(second_bytes) > bytes.saturating_add(bytes / 8);
                 let branches = if is_uneven { branches / 2 } else { branches };
-                let shares_chunks = second.shares_chunks;
                 let mut reads = self.visit(first, first_bytes, branches, buffers)?;
                 if is_uneven || self.fuel > 0 || first_bytes < second_bytes / 4 {
                     reads.add(self.visit(second, second_bytes, branches, buffers)?, 1.0);
                 } else {
                     reads.add(reads, second_bytes as f64 / first_bytes.max(1) as f64);
                 }
-                if !shares_chunks {
-                    // The chunks in which the halves meet stay in memory for the second.
-                    let both = first_bytes.saturating_add(second_bytes).max(1);
+                let both = first_bytes.saturating_add(second_bytes).max(1);
+                if both.saturating_sub(bytes) <= self.room / 8 {
+                    // So few chunks that both halves need are still in memory for the second.
                     reads.add(reads, -(both.saturating_sub(bytes) as f64) / both as f64);
                 }
                 Ok(reads)

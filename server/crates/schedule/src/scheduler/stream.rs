@@ -76,15 +76,19 @@ impl Scheduler<'_> {
             Some(position + next_run(node, position, elements).size()).filter(|&next| next < node.size())
         };
         let mut positions: Vec<_> = std::iter::successors(Some(0), after).take(FEW_SLABS + 1).collect();
+        let mut typical = positions.len();
         if positions.len() > FEW_SLABS {
-            positions =
-                vec![0, middle(node, elements), node.size() - Region::run(node.shape(), 0, elements).size()];
+            // The run after the middle one starts at a chunk boundary, as real slabs do. The last may not.
+            let middle = middle(node, elements);
+            let aligned = after(&middle).filter(|_| slabs.counts_chunks).unwrap_or(middle);
+            positions = vec![0, aligned, node.size() - Region::run(node.shape(), 0, elements).size()];
+            typical = 2;
         }
         let samples: Vec<_> =
             positions.into_iter().map(|position| next_run(node, position, elements)).collect();
         let with_line =
             if line_peak > 0 { line_peak.saturating_add(Memory::footprint(elements * width)) } else { 0 };
-        let workspace = self.sample_slabs(node, &samples, limits)?.max(with_line);
+        let workspace = self.sample_slabs(node, &samples, typical, limits)?.max(with_line);
         self.work = self.work.saturating_add(plan.total_work());
         let slab = Slab::Runs { first, elements, batch, copies };
         self.push(Action::Deliver(Delivery::Slabs { node: node.clone(), slab, limits }), reads, workspace);
@@ -112,7 +116,7 @@ impl Scheduler<'_> {
             slabs.check_passes(&first, self.cached_bytes())?;
         }
         let corner = node.shape().iter().zip(&shape).map(|(&len, &side)| (len - side..len).into());
-        let computing = self.sample_slabs(node, &[first.clone(), Region(corner.collect())], limits)?;
+        let computing = self.sample_slabs(node, &[first.clone(), Region(corner.collect())], 1, limits)?;
         let writing = Memory::footprint(first.size() * node.dtype().size()).saturating_add(workspace);
         self.work = self.work.saturating_add(plan.total_work());
         let delivery = Delivery::Slabs { node: node.clone(), slab: Slab::Boxes(shape), limits };
@@ -181,14 +185,23 @@ impl Scheduler<'_> {
         Ok(plan)
     }
 
-    /// The most memory that computing one of these slabs of `node` takes. Its reads stand for those of all slabs.
-    fn sample_slabs(&mut self, node: &Value, slabs: &[Region], limits: Limits) -> Result<usize> {
+    /// The most memory that computing one of these slabs of `node` takes. The reads of the first `typical` ones
+    /// stand for those of all slabs.
+    fn sample_slabs(
+        &mut self,
+        node: &Value,
+        slabs: &[Region],
+        typical: usize,
+        limits: Limits,
+    ) -> Result<usize> {
         let mut slabs: Vec<&Region> = slabs.iter().collect();
         slabs.dedup();
-        let (mut peak, sampled) = (0, slabs.iter().map(|slab| slab.size() as f64).sum::<f64>());
-        for slab in slabs {
+        let (mut peak, sampled) = (0, slabs.iter().take(typical).map(|slab| slab.size() as f64).sum::<f64>());
+        for (at, slab) in slabs.into_iter().enumerate() {
             let sample = self.sample(node, slab.clone(), Sink::Whole, limits)?;
-            self.reads.add(sample.reads, node.size() as f64 / sampled);
+            if at < typical {
+                self.reads.add(sample.reads, node.size() as f64 / sampled);
+            }
             peak = sample.peak.max(peak);
         }
         Ok(peak)
