@@ -205,6 +205,14 @@ def test_the_peak_of_memory_is_within_its_estimate(small, tiny, seed, effort):
     assert np.quantile(shares, 0.1) >= 0.5
 
 
+def test_stages_that_copy_several_operands_stay_within_the_estimate(small):
+    # Short rows that are reversed or strided are copied to scratch memory, which each stage must give back.
+    writes = "c[3159:3162, 6:15:2] -= (c + a)[3161:3162, 13:4:-2]; c[:, 1:15] -= c[::-1, 0:1] - a[:, 0:14]"
+    a = np.arange(3162 * 15).reshape(-1, 15) % 251
+    usage = checked(small, f"c = flip(a, 0).copy(); {writes}; c", a=a)
+    assert usage.peak_bytes <= usage.estimated_bytes
+
+
 @pytest.mark.parametrize("expr", ["(a - sort(a[::8])[9])[at]", "(a - a.max())[at]"])
 def test_what_is_behind_a_table_that_does_not_fit_is_computed_once(small, expr):
     def run(count):

@@ -121,7 +121,7 @@ impl Formula {
             readers.push(reader);
         }
         let prefetches = prefetch::assign(&self.calls, &self.accesses, inputs);
-        consume(&mut Blocks {
+        let consumed = consume(&mut Blocks {
             level: worker.level,
             cancel: worker.cancel,
             calls: &self.calls,
@@ -131,7 +131,12 @@ impl Formula {
             // Without registers, nothing limits the length of a block.
             block: if self.registers == 0 { self.size } else { self.block },
             position: 0,
-        })
+        });
+        // Scratch memory is a stack, which gets a lease's bytes back only if the later ones have ended.
+        drop(readers);
+        drop(lease);
+        copies.into_iter().rev().for_each(drop);
+        consumed
     }
 
     /// The lease for the registers, which has room to align them.
