@@ -213,6 +213,11 @@ def test_stages_that_copy_several_operands_stay_within_the_estimate(small):
     assert usage.peak_bytes <= usage.estimated_bytes
 
 
+def test_slabs_of_an_odd_size_stay_within_the_estimate(small):
+    usage = checked(small, "(a * 3)[::-3]", a=np.arange(94 * 31094).astype(np.int16).reshape(94, -1))
+    assert usage.peak_bytes <= usage.estimated_bytes
+
+
 @pytest.mark.parametrize("expr", ["(a - sort(a[::8])[9])[at]", "(a - a.max())[at]"])
 def test_what_is_behind_a_table_that_does_not_fit_is_computed_once(small, expr):
     def run(count):

@@ -1,6 +1,7 @@
 //! Frees each buffer after its last use, and adds up the memory that is held at each step.
 
 use arrayd_memory::Memory;
+use arrayd_tensor::BLOCK_UNIT;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::buffers::{BufferId, Buffers};
@@ -107,6 +108,8 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
             }) => {
                 let (bytes, slab) =
                     (node.bytes() - first * node.dtype().size(), elements * node.dtype().size());
+                // Each slab in flight is rounded up by itself.
+                let bytes = bytes.saturating_add(if bytes > slab { IN_FLIGHT * BLOCK_UNIT } else { 0 });
                 let (during, after) = match copies {
                     true => (sending(bytes, *batch), sending(bytes, *batch)),
                     // The slab that is being computed is in the step's workspace.
