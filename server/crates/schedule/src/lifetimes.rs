@@ -108,7 +108,7 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
             }) => {
                 let (bytes, slab) =
                     (node.bytes() - first * node.dtype().size(), elements * node.dtype().size());
-                // Each slab in flight is rounded up by itself.
+                // Each slab in flight is its own allocation, which is rounded up to a multiple of `BLOCK_UNIT`.
                 let bytes = bytes.saturating_add(if bytes > slab { IN_FLIGHT * BLOCK_UNIT } else { 0 });
                 let (during, after) = match copies {
                     true => (sending(bytes, *batch), sending(bytes, *batch)),

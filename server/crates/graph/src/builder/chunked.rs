@@ -175,7 +175,7 @@ impl Builder<'_> {
         }
 
         let groups = groups(x, axis, &sorted);
-        // With over two pieces to a chunk, there is little to skip, and going through all of `x` is quicker.
+        // With more than two slices for each chunk, few chunks would be skipped, and reading all of `x` is quicker.
         let stored = unmerged(x);
         let chunks =
             (0..stored.rank()).map(|axis| stored.shape[axis].div_ceil(stored.chunk_len(axis).max(1)));

@@ -323,7 +323,8 @@ impl Scheduler<'_> {
             self.can_economise |=
                 choices.iter().any(|choice| !stages.contains(&choice.stage) || lazy.len() > 1);
         }
-        // What is behind their tables has been selected from too, so that each window need not compute it again.
+        // Gathers become windowed only after `select`, which must still see the stages that feed their tables. In
+        // `(a - a.max())[at]` it materialises the maximum, which each window would otherwise compute again.
         let chosen: FxHashSet<usize> =
             choices.iter().map(|choice| choice.stage).filter(|_| !scattered.is_empty()).collect();
         for gather in scattered

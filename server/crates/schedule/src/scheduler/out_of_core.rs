@@ -131,7 +131,7 @@ impl Survey<'_> {
                 }
                 let both = first_bytes.saturating_add(second_bytes).max(1);
                 if both.saturating_sub(bytes) <= self.room / 8 {
-                    // So few chunks that both halves need are still in memory for the second.
+                    // The few chunks that both halves need stay cached for the second half, so subtract their share.
                     reads.add(reads, -(both.saturating_sub(bytes) as f64) / both as f64);
                 }
                 Ok(reads)
