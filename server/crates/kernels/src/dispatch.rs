@@ -42,16 +42,29 @@ impl Level {
         if let Some(avx512) = self.0.as_avx512() {
             return avx512.vectorize(
                 #[inline(always)]
-                move || body(Self(avx512.level())),
+                move || with_aligned_frame(Self(avx512.level()), body),
             );
         } else if let Some(avx2) = self.0.as_avx2() {
             return avx2.vectorize(
                 #[inline(always)]
-                move || body(Self(avx2.level())),
+                move || with_aligned_frame(Self(avx2.level()), body),
             );
         }
         body(Self(fearless_simd::Level::baseline()))
     }
+}
+
+/// Aligns the stack frame that `body` is inlined into to a cache line, and with it the vectors that it spills.
+///
+/// LLVM may otherwise spill to slots that are aligned to 16 bytes. At an unlucky depth of the stack, one of them lies
+/// across two pages, and the loop takes twice as long on that thread.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn with_aligned_frame<R>(level: Level, body: impl FnOnce(Level) -> R) -> R {
+    #[repr(align(64))]
+    struct Line(#[allow(dead_code, reason = "only its address is used")] u8);
+    std::hint::black_box(&mut Line(0));
+    body(level)
 }
 
 /// Runs a block under [`Level::vectorize`], in which the variable `$level` is then a constant.
