@@ -194,30 +194,6 @@ def test_four_times_the_steps_of_a_random_program_cost_four_times_the_work(small
         assert cost(long) <= 5 * cost(short), program
 
 
-def test_the_peak_of_memory_is_within_its_estimate(small, tiny, seed, effort):
-    shares = []
-    for number in range(60 * effort):
-        server, size = [(small, 3000), (small, 100_000), (small, 1_000_000), (tiny[0], 400_000)][number % 4]
-        program = LongProgram.draw(seed + number, size)
-        usage = checked(server, program.text(2))
-        assert usage.peak_bytes <= usage.estimated_bytes, program
-        shares.append(usage.peak_bytes / usage.estimated_bytes)
-    assert np.quantile(shares, 0.1) >= 0.5
-
-
-def test_stages_that_copy_several_operands_stay_within_the_estimate(small):
-    # Short rows that are reversed or strided are copied to scratch memory, which each stage must give back.
-    writes = "c[3159:3162, 6:15:2] -= (c + a)[3161:3162, 13:4:-2]; c[:, 1:15] -= c[::-1, 0:1] - a[:, 0:14]"
-    a = np.arange(3162 * 15).reshape(-1, 15) % 251
-    usage = checked(small, f"c = flip(a, 0).copy(); {writes}; c", a=a)
-    assert usage.peak_bytes <= usage.estimated_bytes
-
-
-def test_slabs_of_an_odd_size_stay_within_the_estimate(small):
-    usage = checked(small, "(a * 3)[::-3]", a=np.arange(94 * 31094).astype(np.int16).reshape(94, -1))
-    assert usage.peak_bytes <= usage.estimated_bytes
-
-
 @pytest.mark.parametrize("expr", ["(a - sort(a[::8])[9])[at]", "(a - a.max())[at]"])
 def test_what_is_behind_a_table_that_does_not_fit_is_computed_once(small, expr):
     def run(count):

@@ -49,7 +49,7 @@ IN_BLOCKS = {
     "float product": "x = (arange(5000.0) * 1j)[:, None] + arange(5000); (x @ x).sum()",
     "integer product": "x = arange(4000**2).reshape(4000, -1); (x @ x).sum()",
     "small products": "x = arange(4.0).reshape(2, 2) * arange(10**12)[:, None, None]; (x @ x).sum()",
-    "small factorisations": f"linalg.eigvals({noise(300000, 24, 24)}).sum()",
+    "small factorisations": f"linalg.eigvals({noise(8000, 60, 60)}).sum()",
     "short transforms": "abs(fft.fft(arange(10**12)[:, None] + arange(97))).sum()",
     "short sorts": "argsort(sin(arange(10**12)[:, None] * arange(9.0))).sum()",
 }
@@ -74,8 +74,9 @@ def await_children(server, count):
 
 
 def cpu_seconds(server):
-    """The work of the server, and of its children that have ended."""
-    return sum(psutil.Process(server.pid).cpu_times()[:4])
+    """The work of the server and of its children that have ended, without their page faults."""
+    times = psutil.Process(server.pid).cpu_times()
+    return times.user + times.children_user
 
 
 def memory_used(server):
@@ -141,7 +142,9 @@ def test_a_disconnect_kills_a_child_that_would_never_end(start_server, expr):
 
 
 @pytest.mark.parametrize("expr", IN_BLOCKS.values(), ids=IN_BLOCKS)
-def test_work_in_blocks_takes_turns_and_ends_at_a_disconnect(start_server, expr):
+def test_work_in_blocks_takes_turns_and_ends_at_a_disconnect(start_server, monkeypatch, expr):
+    # Poisoning a large buffer is one long pass that cannot stop, which no other server makes.
+    monkeypatch.delenv("ARRAYD_POISON")
     server = start_server("--threads", "1", "--memory", "4GiB")
     with running(server, expr):
         eventually(lambda: cpu_seconds(server) > 1)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use arrayd_graph::{Region, Value};
 use arrayd_schedule::{Buffers, Delivery, Limits, Slab, next_run};
-use arrayd_tensor::{Buffer, Code, Result, Shape, Tensor, bail};
+use arrayd_tensor::{Buffer, Result, Shape, Tensor, bail};
 use bytes::Bytes;
 
 use crate::runner::{Runner, contents};
@@ -52,17 +52,7 @@ impl Runs {
     /// The next batch.
     pub fn next(&mut self, runner: Runner<'_>, buffers: &Buffers<'_>) -> Result<Bytes> {
         if let (None, Some(Rest { node, position, elements, limits })) = (&self.ready, &mut self.rest) {
-            let slab = loop {
-                match runner.part(node, &next_run(node, *position, *elements), *limits, buffers) {
-                    // It is too late to refuse a slab that needs more than those that were sampled.
-                    Err(error)
-                        if error.code() == Code::TooLarge && *elements * node.dtype().size() > self.batch =>
-                    {
-                        *elements /= 2
-                    }
-                    slab => break slab?,
-                }
-            };
+            let slab = runner.part(node, &next_run(node, *position, *elements), *limits, buffers)?;
             *position += slab.size();
             self.ready = Some((slab.buffer().clone(), 0..slab.buffer().len()));
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use arrayd_graph::{Node, Region};
-use arrayd_tensor::{Buffer, Shape, Tensor};
+use arrayd_tensor::{Buffer, Layout, Shape, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -40,12 +40,12 @@ pub struct Buffers<'p> {
     /// The buffer that has all of a node, if there is one, and then its parts, oldest first.
     by_node: FxHashMap<usize, SmallVec<[BufferId; 1]>>,
     /// The chunks that have been read, by node and index. Those in C order are buffers too.
-    chunks: FxHashMap<(usize, Shape), (Tensor, Option<BufferId>)>,
+    chunks: FxHashMap<(usize, Shape), (Option<Tensor>, Option<BufferId>)>,
     /// The scans and gathers that are too large for tiles, each with the bytes of state that it may keep. The planner
     /// gives these other kernels, which need no more of their inputs than a tile's own region.
     sequential: FxHashMap<usize, usize>,
-    /// Whether all parts of a node are searched, and not only the newest [`MOST_SEARCHED`].
-    is_exhaustive: bool,
+    /// The number of parts of a node that are searched, if that is more than [`MOST_SEARCHED`].
+    searched: usize,
     next: usize,
     bytes: usize,
 }
@@ -59,7 +59,12 @@ impl<'p> Buffers<'p> {
     /// The same for the intermediates of an out-of-core step. Each of those must be found, or it would be materialised
     /// again without end.
     pub fn of_intermediates(parent: &'p Buffers<'p>) -> Self {
-        Self { is_exhaustive: true, ..Self::over(parent) }
+        Self { searched: usize::MAX, ..Self::over(parent) }
+    }
+
+    /// Has the newest `count` parts of any node found, because one step reads that many.
+    pub(crate) fn search_at_least(&mut self, count: usize) {
+        self.searched = self.searched.max(count);
     }
 
     fn layers(&self) -> impl Iterator<Item = &Buffers<'p>> {
@@ -118,15 +123,20 @@ impl<'p> Buffers<'p> {
         self.bytes = self.entries.values().map(|entry| entry.bytes).sum();
     }
 
-    /// Adds the chunk at `index` of an array in storage.
-    pub fn insert_chunk(&mut self, node: &Node, index: Shape, tensor: Tensor) {
-        let Some((source, _)) = node.chunked() else { return };
-        let id = (tensor.layout().is_dense() && tensor.layout().offset == 0).then(|| self.new_id());
+    /// Adds the chunk at `index` of an array in storage. Without a `tensor` it is only declared, as one that is stored
+    /// whole and in C order.
+    pub fn insert_chunk(&mut self, node: &Node, index: Shape, tensor: Option<Tensor>) {
+        let Some(grid) = node.chunked().map(|(source, _)| source.grid()) else { return };
+        let shape = grid.inside(&index);
+        let is_dense = match &tensor {
+            Some(tensor) => tensor.layout().is_dense() && tensor.layout().offset == 0,
+            None => Layout { shape: shape.clone(), ..Layout::dense(&grid.chunk) }.is_dense(),
+        };
+        let id = is_dense.then(|| self.new_id());
         if let Some(id) = id {
-            let starts = index.iter().zip(&source.grid().chunk).map(|(at, len)| at * len);
-            let region =
-                Region(starts.zip(tensor.shape()).map(|(start, len)| (start..start + len).into()).collect());
-            let contents = Some(tensor.buffer().clone());
+            let starts = index.iter().zip(&grid.chunk).map(|(at, len)| at * len);
+            let region = Region(starts.zip(&shape).map(|(start, len)| (start..start + len).into()).collect());
+            let contents = tensor.as_ref().map(|tensor| tensor.buffer().clone());
             self.entries.insert(id, Entry { node: node.id(), region, bytes: 0, contents });
         }
         self.chunks.insert((node.id(), index), (tensor, id));
@@ -135,7 +145,7 @@ impl<'p> Buffers<'p> {
     /// The chunk at `index` of an array in storage, if it has been read.
     pub fn chunk(&self, node: &Node, index: &[usize]) -> Option<&Tensor> {
         let key = (node.id(), Shape::from(index));
-        self.layers().find_map(|layer| layer.chunks.get(&key)).map(|(tensor, _)| tensor)
+        self.layers().find_map(|layer| layer.chunks.get(&key))?.0.as_ref()
     }
 
     /// A buffer that covers `region` of `node`, with the region that it holds.
@@ -146,8 +156,7 @@ impl<'p> Buffers<'p> {
                 layer.chunks.get(&(node.id(), index.collect()))?.1
             });
             let all = layer.by_node.get(&node.id()).map_or(&[][..], |ids| ids);
-            let searched = if layer.is_exhaustive { all.len() } else { MOST_SEARCHED };
-            let others = all.iter().rev().take(searched).chain(all.first()).copied();
+            let others = all.iter().rev().take(layer.searched.max(MOST_SEARCHED)).chain(all.first()).copied();
             let mut found = chunk.into_iter().chain(others).map(|id| (id, &layer.entries[&id].region));
             found.find(|(_, held)| held.covers(region))
         })

@@ -103,8 +103,14 @@ pub(crate) const STREAMS: usize = 256;
 /// A slab is made twice as large as long as its cost then grows by less than this factor.
 pub(crate) const GAIN: f64 = 1.6;
 
-/// A reply holds at most this many batches: one that is being sent, one that waits, and one that is being computed.
-pub(crate) const IN_FLIGHT: usize = 3;
+/// A connection takes the next batch of a reply while it has less than this left to send.
+const SEND_BUFFER: usize = 400 << 10;
+
+/// The most batches of this size that a reply holds: those in the connection's buffer, the one that it has just taken,
+/// and one that is being computed.
+pub(crate) fn batches_in_flight(batch: usize) -> usize {
+    SEND_BUFFER.div_ceil(batch.max(SEND_BUFFER / 2)) + 2
+}
 
 /// A program's looks at data are priced against materialising its state once one goes through this many nodes.
 pub(crate) const LONG_LOOK: usize = 64;

@@ -5,7 +5,7 @@ use arrayd_tensor::BLOCK_UNIT;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::buffers::{BufferId, Buffers};
-use crate::cost::IN_FLIGHT;
+use crate::cost::batches_in_flight;
 use crate::plan::Place;
 use crate::step::{Action, Delivery, Job, Method, Output, Slab, Step, Target};
 
@@ -80,7 +80,7 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
         }
         let size = |id: BufferId| sizes.get(&id).copied().unwrap_or_else(|| existing(id));
         let sending = |bytes: usize, batch: usize| {
-            let most = IN_FLIGHT * Memory::footprint(batch);
+            let most = batches_in_flight(batch) * Memory::footprint(batch);
             Memory::footprint(bytes).saturating_add(in_flight).min(most.max(in_flight))
         };
         let mut in_flight_after = in_flight;
@@ -109,7 +109,8 @@ pub(crate) fn peak(steps: &[Step], existing: impl Fn(BufferId) -> usize) -> usiz
                 let (bytes, slab) =
                     (node.bytes() - first * node.dtype().size(), elements * node.dtype().size());
                 // Each slab in flight is its own allocation, which is rounded up to a multiple of `BLOCK_UNIT`.
-                let bytes = bytes.saturating_add(if bytes > slab { IN_FLIGHT * BLOCK_UNIT } else { 0 });
+                let rounding = if bytes > slab { batches_in_flight(slab) * BLOCK_UNIT } else { 0 };
+                let bytes = bytes.saturating_add(rounding);
                 let (during, after) = match copies {
                     true => (sending(bytes, *batch), sending(bytes, *batch)),
                     // The slab that is being computed is in the step's workspace.

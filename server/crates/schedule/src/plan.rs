@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrayd_graph::{Function, Order, Reducer, Region, Routine, Span, Value, Window};
+use arrayd_graph::{Function, Order, Primitive, Reducer, Region, Routine, Span, Value, Window};
 use arrayd_tensor::{Buffer, DType, Layout, Shape};
 use smallvec::SmallVec;
 
@@ -23,6 +23,25 @@ impl Plan {
     /// from them by a reshape or a slice.
     pub fn last(&self) -> &Stage {
         &self.stages[self.stages.len() - 1]
+    }
+
+    /// Whether all regions of one shape have plans that are alike: it has no join, update or mask, and
+    /// [no lines](Self::has_lines).
+    pub(crate) fn is_regular(&self) -> bool {
+        self.branches.as_ref().is_some_and(Vec::is_empty) && !self.has_lines()
+    }
+
+    /// Whether the work for a region depends on where in a line it starts, as that of a scan or a reshape does.
+    pub(crate) fn has_lines(&self) -> bool {
+        let merges_axes = |operand: &Operand| {
+            let long_axes = operand.layout.shape.iter().filter(|&&len| len > 1).count();
+            let held = |read: usize| self.stages[read].region.0.iter().filter(|span| span.len > 1).count();
+            operand.stage().is_some_and(|read| long_axes < held(read))
+        };
+        self.stages
+            .iter()
+            .any(|stage| matches!(stage.node.primitive(), Primitive::Scan { .. } | Primitive::Merge { .. }))
+            || self.operands().any(merges_axes)
     }
 
     /// The operands of all the stages.

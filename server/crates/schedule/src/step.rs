@@ -62,10 +62,13 @@ pub struct Reads {
 }
 
 impl Reads {
-    /// Adds `other`, this many times.
-    pub(crate) fn add(&mut self, other: Self, times: f64) {
-        self.chunks += other.chunks * times;
-        self.bytes += other.bytes * times;
+    pub(crate) fn add(&mut self, other: Self) {
+        self.chunks += other.chunks;
+        self.bytes += other.bytes;
+    }
+
+    pub(crate) fn times(self, factor: f64) -> Self {
+        Self { chunks: self.chunks * factor, bytes: self.bytes * factor }
     }
 }
 

@@ -14,7 +14,7 @@ use arrayd_schedule::{
     Action, BufferId, Buffers, Context, Delivery, Job, Limits, Method, Output, Place, Plan, Program, Queue,
     Root, Schedule, Sink, Step, Target,
 };
-use arrayd_tensor::{Buffer, BufferMut, Cancel, Code, Result, Tensor, bail, error};
+use arrayd_tensor::{Buffer, BufferMut, Cancel, Result, Tensor, bail, error};
 use parking_lot::Mutex;
 
 use crate::carries::Carries;
@@ -95,13 +95,7 @@ impl<'a> Runner<'a> {
         parent: &Buffers<'_>,
         outs: &mut [&mut [u8]],
     ) -> Result<Option<Buffer>> {
-        let within = |memory| Schedule::of_part(self.context(), parent, Limits { memory, ..limits }, roots);
-        // The limit was set with a sample in mind. A part that needs more may have all that the request has left.
-        let left = self.env.memory.capacity().saturating_sub(self.env.memory.held());
-        let schedule = match within(limits.memory) {
-            Err(error) if error.code() == Code::TooLarge && left > limits.memory => within(left)?,
-            schedule => schedule?,
-        };
+        let schedule = Schedule::of_part(self.context(), parent, limits, roots)?;
         let (mut buffers, mut delivered) = (Buffers::over(parent), None);
         schedule.install(&mut buffers);
         for step in &schedule.steps {

@@ -179,7 +179,7 @@ impl Pass<'_, '_> {
             buffers.insert_chunk(
                 &chunk.node,
                 chunk.index.clone(),
-                chunk.get(&env.memory, &env.cancel)?.clone(),
+                Some(chunk.get(&env.memory, &env.cancel)?),
             );
         }
         let own = self

@@ -75,6 +75,7 @@ impl Scheduler<'_> {
                         self.materialise(&node, &region, None)?;
                         offered.add(&node, &region);
                     }
+                    self.buffers.search_at_least(offered.0.len());
                 }
             }
         }

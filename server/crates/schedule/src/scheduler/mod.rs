@@ -20,7 +20,7 @@ use crate::device::Context;
 use crate::lifetimes;
 use crate::plan::{Kernel, Place, Plan};
 use crate::planner::Planner;
-use crate::select::{Policy, Use, select};
+use crate::select::{Policy, Use, regions_of, select};
 use crate::step::{Action, Delivery, Limits, Output, Reads, Schedule, Step, Target};
 use crate::uses::Uses;
 
@@ -77,7 +77,7 @@ pub enum Sink {
 }
 
 /// What a schedule may do with the buffers that exist before it. That also says which kind of schedule it is: only that
-/// of a part takes one sample in place of three, and leaves the fetching of sources to the step around it.
+/// of a part leaves the fetching of sources to the step around it.
 #[derive(Clone, Copy)]
 pub(crate) enum Existing<'a> {
     /// Only read them: it is the schedule of a part, within a step of another.
@@ -230,7 +230,7 @@ impl Scheduler<'_> {
     /// that were sampled may have missed such a stage, as when it is the middle of a join.
     fn sample_lines(&self, plan: &Plan, limits: Limits) -> Result<(usize, usize)> {
         let (mut peak, mut elements) = (0, 0);
-        if plan.branches.as_ref().is_some_and(Vec::is_empty) {
+        if plan.is_regular() {
             return Ok((peak, elements));
         }
         let mut stages: Vec<_> =
@@ -314,6 +314,7 @@ impl Scheduler<'_> {
             let policy = Policy {
                 tile: self.cx.device.tile(&plan, &self.buffers).unwrap_or(usize::MAX),
                 room: self.room(),
+                room_for_reads: self.room().saturating_mul(self.economy.min(2)),
                 is_out_of_core: self.is_out_of_core(&plan),
                 writes_in_place: self.cx.device.is_host(),
                 has_windows: !scattered.is_empty(),
@@ -344,9 +345,10 @@ impl Scheduler<'_> {
 
         let passes =
             choices.chunk_by(|a, b| a.reads_chunks && b.reads_chunks && (a.root, a.pass) == (b.root, b.pass));
-        let region = |stage: usize| (plan.stages[stage].node.clone(), plan.stages[stage].region.clone());
         let passes: Vec<(usize, Vec<_>)> = passes
-            .map(|pass| (lazy[pass[0].root], pass.iter().map(|choice| region(choice.stage)).collect()))
+            .map(|pass| {
+                (lazy[pass[0].root], regions_of(pass.iter().map(|choice| &plan.stages[choice.stage])))
+            })
             .collect();
         drop(scattered);
         drop(plan);

@@ -1,5 +1,7 @@
 //! Steps that go through chunks, and the estimate of what they take.
 
+use std::cmp::Reverse;
+
 use arrayd_graph::{Region, Value, View};
 use arrayd_memory::Memory;
 use arrayd_tensor::Result;
@@ -12,21 +14,21 @@ use crate::out_of_core::{Decision, Part, Room, Task};
 use crate::plan::Plan;
 use crate::step::{Action, Limits, OutOfCore, Output, Reads, Schedule};
 
-/// The number of tasks that are looked at in each pass. The rest are taken to be like them.
-const SAMPLED_TASKS: usize = 3;
+/// The most tasks that are looked at in one pass, spread evenly over it. The others are taken to be like them.
+const SAMPLED_TASKS: usize = 64;
 
-/// Where cuts share many chunks, as in `m + m.T`, the tasks are not alike. Up to this many branches are then looked at.
-const SAMPLED_BRANCHES: usize = 32;
+/// The same where tasks differ only in their offsets, and at the edges of the arrays.
+const SAMPLED_ALIKE: usize = 2;
 
-/// Goes down the first few branches of a step's cuts, as the executor will go down them all.
+/// Goes down some of the branches of a step's cuts, as the executor will go down them all.
 struct Survey<'a> {
     cx: Context<'a>,
     room: usize,
     limits: Limits,
     /// The regions that parts are written to, by the parts' output numbers.
     outputs: Vec<Region>,
-    /// The tasks that may still be looked at.
-    fuel: usize,
+    /// Whether the outputs' plans move evenly with their regions.
+    is_regular: bool,
     /// The bytes of what is materialised between passes: at present, and at most.
     held: usize,
     most_held: usize,
@@ -51,6 +53,7 @@ impl Scheduler<'_> {
     pub(super) fn add_out_of_core(&mut self, planned: Vec<(Output, Plan)>) -> Result<()> {
         self.can_economise = true;
         let (mut outputs, mut reads, mut sets) = (Vec::new(), Vec::new(), Vec::new());
+        let is_regular = planned.iter().all(|(_, plan)| plan.is_regular());
         for (output, plan) in planned {
             reads.extend(self.buffers_read(&plan)?);
             sets.push(ChunkSet::of(plan.reads()));
@@ -67,7 +70,7 @@ impl Scheduler<'_> {
             room,
             limits: Limits { chunks_are_read: true, ..spare },
             outputs: outputs.iter().map(|output| output.region.clone()).collect(),
-            fuel: SAMPLED_TASKS,
+            is_regular,
             held: 0,
             most_held: 0,
             most_chunks: 0,
@@ -78,7 +81,7 @@ impl Scheduler<'_> {
             .enumerate()
             .map(|(number, output)| Part::whole(number, &output.node, &output.region));
         let chunks_read =
-            survey.visit(Task::new(parts.collect()), all.bytes(), SAMPLED_BRANCHES, &self.buffers)?;
+            survey.visit(Task::new(parts.collect()), all.bytes(), SAMPLED_TASKS, &self.buffers)?;
 
         // One task runs while the chunks of the next ones keep every reader busy.
         let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
@@ -100,7 +103,7 @@ impl Scheduler<'_> {
             ..survey.limits
         };
 
-        self.reads.add(chunks_read, 1.0);
+        self.reads.add(chunks_read);
         outputs.iter().for_each(|output| self.declare(output));
         let pass = OutOfCore { outputs, room, read_ahead, reads: chunks_read, limits };
         self.push(Action::OutOfCore(pass), reads, held.saturating_add(survey.most_workspace));
@@ -109,32 +112,40 @@ impl Scheduler<'_> {
 }
 
 impl Survey<'_> {
-    /// About what a task reads, whose chunks have at most `bytes`. It may look at this many `branches`.
-    fn visit(&mut self, task: Task, bytes: usize, branches: usize, buffers: &Buffers<'_>) -> Result<Reads> {
+    /// About what a task reads, whose chunks have at most `bytes`. It looks at up to `samples` of its tasks.
+    fn visit(&mut self, task: Task, bytes: usize, samples: usize, buffers: &Buffers<'_>) -> Result<Reads> {
         let room = Room::new(self.room.saturating_sub(self.held), self.limits.threads);
         match task.decide(room, self.cx.planner(buffers))? {
             Decision::Run(task, chunks) => {
-                self.fuel = self.fuel.saturating_sub(1);
                 self.most_chunks = self.most_chunks.max(chunks.bytes());
-                self.sample(task, chunks.bytes(), buffers)?;
+                self.sample(&task, chunks.bytes(), buffers)?;
+                if !self.is_regular {
+                    // A chunk that turns out to be in C order is read in place, which can change what is materialised.
+                    let mut in_place = Buffers::over(buffers);
+                    chunks.chunks().for_each(|(node, index)| in_place.insert_chunk(node, index, None));
+                    self.sample(&task, chunks.bytes(), &in_place)?;
+                }
                 Ok(Reads { chunks: chunks.count() as f64, bytes: chunks.decoded_bytes() as f64 })
             }
-            Decision::Split([(first, first_bytes), (second, second_bytes)]) => {
-                let is_uneven = branches > 1
-                    && first_bytes.saturating_add(second_bytes) > bytes.saturating_add(bytes / 8);
-                let branches = if is_uneven { branches / 2 } else { branches };
-                let mut reads = self.visit(first, first_bytes, branches, buffers)?;
-                if is_uneven || self.fuel > 0 || first_bytes < second_bytes / 4 {
-                    reads.add(self.visit(second, second_bytes, branches, buffers)?, 1.0);
+            Decision::Split(mut halves) => {
+                halves.sort_by_key(|&(_, bytes)| Reverse(bytes));
+                let [(larger, larger_bytes), (smaller, smaller_bytes)] = halves;
+                let both = larger_bytes.saturating_add(smaller_bytes).max(1);
+                let shared = both.saturating_sub(bytes);
+                let are_alike = self.is_regular && shared == 0 && larger.parts.len() == smaller.parts.len();
+                let samples = if are_alike { samples.min(SAMPLED_ALIKE) } else { samples };
+                let mut reads = self.visit(larger, larger_bytes, samples.div_ceil(2), buffers)?;
+                if samples > 1 {
+                    reads.add(self.visit(smaller, smaller_bytes, samples / 2, buffers)?);
                 } else {
-                    reads.add(reads, second_bytes as f64 / first_bytes.max(1) as f64);
+                    reads = reads.times(both as f64 / larger_bytes.max(1) as f64);
                 }
-                let both = first_bytes.saturating_add(second_bytes).max(1);
-                if both.saturating_sub(bytes) <= self.room / 8 {
-                    // The few chunks that both halves need stay cached for the second half, so subtract their share.
-                    reads.add(reads, -(both.saturating_sub(bytes) as f64) / both as f64);
-                }
-                Ok(reads)
+                // A few chunks that both halves need are still in memory for the second.
+                Ok(if shared <= self.room / 8 {
+                    reads.times((both - shared) as f64 / both as f64)
+                } else {
+                    reads
+                })
             }
             Decision::Materialise { first, mut along, after } => {
                 let (mut with_first, count, held) =
@@ -147,10 +158,8 @@ impl Survey<'_> {
                     with_first.insert(id, &node, region, None);
                 }
                 self.most_held = self.most_held.max(self.held);
-                let fuel = self.fuel;
-                let mut reads = self.visit(along, bytes, branches, buffers)?;
-                self.fuel = fuel;
-                reads.add(self.visit(after, bytes, branches, &with_first)?, 1.0);
+                let mut reads = self.visit(along, bytes, samples, buffers)?;
+                reads.add(self.visit(after, bytes, samples, &with_first)?);
                 self.outputs.truncate(count);
                 self.held = held;
                 Ok(reads)
@@ -158,14 +167,14 @@ impl Survey<'_> {
         }
     }
 
-    /// Schedules the first and the largest round of a task that holds `chunk_bytes`.
-    fn sample(&mut self, task: Task, chunk_bytes: usize, buffers: &Buffers<'_>) -> Result<()> {
-        let mut rounds: Vec<_> = task.parts.into_iter().map(Part::rounds).collect();
+    /// Schedules each round of a task that holds `chunk_bytes`.
+    fn sample(&mut self, task: &Task, chunk_bytes: usize, buffers: &Buffers<'_>) -> Result<()> {
+        let mut rounds: Vec<_> = task.parts.iter().cloned().map(Part::rounds).collect();
         let limits = Limits {
             memory: self.limits.memory.saturating_sub(self.held).saturating_sub(chunk_bytes),
             ..self.limits
         };
-        for _ in 0..2 {
+        loop {
             let (mut roots, mut copies) = (Vec::new(), 0);
             for part in rounds.iter_mut().filter_map(Iterator::next) {
                 let (node, region) = part.lowered();
@@ -175,11 +184,11 @@ impl Survey<'_> {
                 }
                 roots.push(Root { node, region, sink: Sink::Caller(roots.len()) });
             }
-            if !roots.is_empty() {
-                let peak = Schedule::of_part(self.cx, buffers, limits, &roots)?.peak;
-                self.most_workspace = self.most_workspace.max(peak.saturating_add(copies));
+            if roots.is_empty() {
+                return Ok(());
             }
+            let peak = Schedule::of_part(self.cx, buffers, limits, &roots)?.peak;
+            self.most_workspace = self.most_workspace.max(peak.saturating_add(copies));
         }
-        Ok(())
     }
 }

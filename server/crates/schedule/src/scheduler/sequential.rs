@@ -161,7 +161,7 @@ impl Scheduler<'_> {
             peak = peak.max(sample.peak);
             // Within a part, the part before it has left its totals.
             if self.limits.depth == 0 {
-                self.reads.add(sample.reads, (region.0[axis].start as f64 / rows as f64).max(1.0));
+                self.reads.add(sample.reads.times((region.0[axis].start as f64 / rows as f64).max(1.0)));
             }
         }
         Ok((Method::CarriedScan { axis, block, limits }, peak.saturating_add(copies)))
@@ -181,8 +181,8 @@ impl Scheduler<'_> {
         let start = (len - window) / 2;
         let of_window =
             self.sample(table, region.with(axis, (start..start + window).into()), Sink::Whole, limits)?;
-        self.reads.add(of_indices.reads, 1.0);
-        self.reads.add(of_window.reads, len.div_ceil(window).min(region.0[axis].len) as f64);
+        self.reads.add(of_indices.reads);
+        self.reads.add(of_window.reads.times(len.div_ceil(window).min(region.0[axis].len) as f64));
         Ok((
             Method::WindowedGather { axis, window, limits },
             sorted.saturating_add(of_indices.peak.max(of_window.peak)),

@@ -5,8 +5,9 @@ use arrayd_memory::Memory;
 use arrayd_tensor::Result;
 
 use super::compute::Offered;
+use super::tiles::spread;
 use super::{Scheduler, Sink};
-use crate::cost::{CHUNKED_SLAB, IN_FLIGHT, LIGHT, STREAMS, WINDOWS};
+use crate::cost::{CHUNKED_SLAB, LIGHT, STREAMS, WINDOWS, batches_in_flight};
 use crate::frontier::Frontier;
 use crate::out_of_core::refusal;
 use crate::plan::{Kernel, Place, Plan};
@@ -16,6 +17,9 @@ use crate::step::{Action, Delivery, Limits, Slab};
 
 /// The most slabs that are all sampled.
 const FEW_SLABS: usize = 6;
+
+/// The most slabs that are sampled if they differ.
+const UNLIKE_SLABS: usize = 32;
 
 impl Scheduler<'_> {
     /// Adds the delivery of `node` in C order, from the element `first` on, up to `batch` bytes at a time.
@@ -44,7 +48,7 @@ impl Scheduler<'_> {
         }
 
         let reads = self.buffers_read(&plan)?;
-        let limits = self.spare(&reads, IN_FLIGHT * Memory::footprint(batch));
+        let limits = self.spare(&reads, batches_in_flight(batch) * Memory::footprint(batch));
         let slabs = self.slabs(node, &plan, batch, limits);
         // Each slab of a windowed gather goes through its whole table.
         let is_windowed =
@@ -71,7 +75,7 @@ impl Scheduler<'_> {
         // A slab that is far larger than the usual one should not outlive its turn in batches that are being sent.
         let copies = !self.cx.device.is_host() || elements * width > self.usual_slab(batch);
 
-        // All slabs are sampled if they are few, and otherwise the first, a middle one and the last.
+        // All slabs are sampled if they are few, and otherwise the first, a middle one and the last, and more if they differ.
         let after = |&position: &usize| {
             Some(position + next_run(node, position, elements).size()).filter(|&next| next < node.size())
         };
@@ -83,6 +87,11 @@ impl Scheduler<'_> {
             let aligned = after(&middle).filter(|_| slabs.counts_chunks).unwrap_or(middle);
             positions = vec![0, aligned, node.size() - Region::run(node.shape(), 0, elements).size()];
             typical = 2;
+        }
+        if typical < positions.len() && !plan.is_regular() {
+            let first = Region::run(node.shape(), 0, elements).size();
+            let starts = spread(node.size().div_ceil(first), UNLIKE_SLABS).map(|number| number * first);
+            positions.extend(starts.filter(|&start| start > 0));
         }
         let samples: Vec<_> =
             positions.into_iter().map(|position| next_run(node, position, elements)).collect();
@@ -115,8 +124,15 @@ impl Scheduler<'_> {
         if slabs.counts_chunks {
             slabs.check_passes(&first, self.cached_bytes())?;
         }
-        let corner = node.shape().iter().zip(&shape).map(|(&len, &side)| (len - side..len).into());
-        let computing = self.sample_slabs(node, &[first.clone(), Region(corner.collect())], 1, limits)?;
+        // Some boxes along the diagonal, which meet the chunks that they read at different offsets.
+        let diagonal = (0..FEW_SLABS).map(|step| {
+            let spans = node.shape().iter().zip(&shape).map(|(&len, &side)| {
+                let start = (len.div_ceil(side) - 1) * step / (FEW_SLABS - 1) * side;
+                (start..len.min(start + side)).into()
+            });
+            Region(spans.collect())
+        });
+        let computing = self.sample_slabs(node, &diagonal.collect::<Vec<_>>(), 1, limits)?;
         let writing = Memory::footprint(first.size() * node.dtype().size()).saturating_add(workspace);
         self.work = self.work.saturating_add(plan.total_work());
         let delivery = Delivery::Slabs { node: node.clone(), slab: Slab::Boxes(shape), limits };
@@ -200,7 +216,7 @@ impl Scheduler<'_> {
         for (at, slab) in slabs.into_iter().enumerate() {
             let sample = self.sample(node, slab.clone(), Sink::Whole, limits)?;
             if at < typical {
-                self.reads.add(sample.reads, node.size() as f64 / sampled);
+                self.reads.add(sample.reads.times(node.size() as f64 / sampled));
             }
             peak = sample.peak.max(peak);
         }

@@ -3,7 +3,7 @@
 use arrayd_memory::Memory;
 use arrayd_tensor::Result;
 
-use super::{Existing, Scheduler, Sink, host_bytes};
+use super::{Scheduler, Sink, host_bytes};
 use crate::cost::{LIGHT, LONG_PART};
 use crate::cut::Cut;
 use crate::plan::{Operand, Plan, Stage};
@@ -15,6 +15,14 @@ const LEAST_FOR_TEMPLATE: usize = 6;
 
 /// The most stages of a plan that are looked for in its sampled tiles.
 const MOST_COMPARED: usize = 64;
+
+/// The most parts that are sampled if they are alike, and if they are not, for a step that lies within 0, 1, 2 or more
+/// others. The samples of those levels multiply.
+const SAMPLED_PARTS: [(usize, usize); 4] = [(3, 32), (1, 32), (1, 4), (1, 1)];
+
+/// The most tiles that are sampled of a plan that has this many stages.
+const SAMPLED_TILES: usize = 32;
+const MANY_STAGES: usize = 4;
 
 impl Scheduler<'_> {
     /// Adds the step that computes `plan` in these tiles, the first of which has the plan `first`.
@@ -30,10 +38,14 @@ impl Scheduler<'_> {
         let count = cut.count();
         let tile = |number: usize| self.plan(node, &region.part(cut.axis, cut.range(number)));
 
-        // Without joins, updates and masks, all tiles are alike.
         let mut samples = vec![first];
-        if plan.branches.as_ref().is_none_or(|branches| !branches.is_empty()) {
-            samples.extend([tile(count / 2)?, tile(count - 1)?]);
+        if !plan.is_regular() {
+            // Few tiles are alike where the edges of joins meet those of chunks, or those of lines.
+            let has_many_edges =
+                plan.stages.len() >= MANY_STAGES && (self.limits.chunks_are_read || plan.has_lines());
+            for number in spread(count, if has_many_edges { SAMPLED_TILES } else { 3 }).skip(1) {
+                samples.push(tile(number)?);
+            }
         }
         if let Some(heavy) =
             samples.iter().filter(|sample| !self.runs_as_tile(sample)).max_by_key(|sample| sample.peak_work())
@@ -74,6 +86,9 @@ impl Scheduler<'_> {
             // Tiles that were not sampled may be larger. One that is much larger is halved when it runs.
             None if has_unsampled && self.cx.device.is_host() => {
                 scratch = (scratch + scratch / 4).max(2 * LIGHT)
+            }
+            None if plan.stages.len() > 1 && !plan.is_regular() => {
+                scratch = (scratch + scratch / 4).max(LIGHT / 4)
             }
             None => scratch += scratch / 4,
         }
@@ -126,16 +141,16 @@ impl Scheduler<'_> {
         let mut tiles =
             Tiles { cut, threads, template: None, are_parts: true, scratch: 0, workspace: 0, limits };
         let sink = if !self.cx.device.is_host() { Sink::Whole } else { Sink::Caller(0) };
-        let numbers = self.samples(tiles.cut.count());
+        let numbers = self.sampled_parts(plan, tiles.cut.count());
         let mut part_reads = Reads::default();
         for &number in &numbers {
             let region = output.region.part(tiles.cut.axis, tiles.cut.range(number));
             let share = region.size() as f64 / output.region.size() as f64;
             let sample = self.sample(&output.node, region, sink.clone(), limits)?;
             tiles.workspace = tiles.workspace.max(sample.peak);
-            part_reads.add(sample.reads, 1.0 / share / numbers.len() as f64);
+            part_reads.add(sample.reads.times(1.0 / share / numbers.len() as f64));
         }
-        self.reads.add(part_reads, 1.0);
+        self.reads.add(part_reads);
         tiles.workspace = tiles.workspace.max(self.sample_lines(plan, limits)?.0);
         tiles.threads = self.threads_for(threads.min(tiles.cut.count()), tiles.workspace, limits);
         let workspace = tiles.workspace.saturating_mul(tiles.threads);
@@ -143,15 +158,16 @@ impl Scheduler<'_> {
         Ok(output)
     }
 
-    /// The numbers of those of `count` parts that stand for all. Within a part it is only one, so that the samples do
-    /// not multiply with each level.
-    fn samples(&self, count: usize) -> Vec<usize> {
-        let mut numbers = if matches!(self.existing, Existing::Shared) {
-            vec![(count - 1) / 2]
-        } else {
-            vec![0, count / 2, count - 1]
-        };
-        numbers.dedup();
-        numbers
+    /// The numbers of those of the `count` parts of `plan` that stand for all.
+    fn sampled_parts(&self, plan: &Plan, count: usize) -> Vec<usize> {
+        let (alike, unlike) = SAMPLED_PARTS[self.limits.depth.min(SAMPLED_PARTS.len() - 1)];
+        spread(count, if plan.is_regular() { alike } else { unlike }).collect()
     }
+}
+
+/// Up to `most` of the numbers below `count`, evenly spaced from the first to the last, or else the middle one.
+pub(super) fn spread(count: usize, most: usize) -> impl Iterator<Item = usize> {
+    let gaps = most.min(count) - 1;
+    let nth = move |n: usize| ((count - 1) as u128 * n as u128).div_ceil(gaps as u128) as usize;
+    (0..=gaps).map(move |n| if gaps == 0 { (count - 1) / 2 } else { nth(n) })
 }

@@ -15,7 +15,7 @@
 
 mod reading;
 
-use arrayd_graph::Primitive;
+use arrayd_graph::{Primitive, Region, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::reading::repeated_by;
@@ -38,6 +38,8 @@ pub(crate) struct Policy<'a> {
     pub tile: usize,
     /// The bytes that a buffer may take if it only saves time.
     pub room: usize,
+    /// The bytes of arrays in storage that a program may read first, to run in memory.
+    pub room_for_reads: usize,
     /// Whether the stages that depend on chunks go to out-of-core steps.
     pub is_out_of_core: bool,
     /// Whether the device can write in place.
@@ -95,6 +97,7 @@ struct Behind {
 
 struct Selection<'a> {
     stages: &'a [Stage],
+    is_regular: bool,
     policy: Policy<'a>,
     frontier: Option<Frontier<'a>>,
     /// What becomes of each stage that is a result.
@@ -113,6 +116,7 @@ pub(crate) fn select(plan: &Plan, roots: &[(usize, Use)], policy: Policy<'_>) ->
     let count = plan.stages.len();
     let mut selection = Selection {
         stages: &plan.stages,
+        is_regular: plan.is_regular(),
         policy,
         frontier: policy.is_out_of_core.then(|| Frontier::new(plan)),
         uses: vec![None; count],
@@ -136,6 +140,25 @@ pub(crate) fn select(plan: &Plan, roots: &[(usize, Use)], policy: Policy<'_>) ->
     let mut first_roots = selection.choose_shared(roots);
     reads_first.into_iter().for_each(|at| first_roots[at] = 0);
     selection.in_order(&first_roots)
+}
+
+/// The regions to materialise for these stages. An array whose reads overlap so much that they add up to all of it is
+/// read whole, once.
+pub(crate) fn regions_of<'p>(stages: impl Iterator<Item = &'p Stage> + Clone) -> Vec<(Value, Region)> {
+    let mut read = FxHashMap::<usize, usize>::default();
+    for stage in stages.clone().filter(|stage| matches!(stage.kernel, Kernel::Read)) {
+        let bytes = read.entry(stage.node.id()).or_default();
+        *bytes = bytes.saturating_add(stage.bytes());
+    }
+    let mut whole = FxHashSet::default();
+    stages
+        .filter_map(|Stage { node, region, .. }| match read.get(&node.id()) {
+            Some(&bytes) if bytes >= node.bytes() => {
+                whole.insert(node.id()).then(|| (node.clone(), Region::whole(node.shape())))
+            }
+            _ => Some((node.clone(), region.clone())),
+        })
+        .collect()
 }
 
 /// Whether a stage copies all of its first operand and then writes over a part of it.
@@ -237,7 +260,9 @@ impl Selection<'_> {
                 let has_large_units = unit.is_some_and(|unit| unit > tile);
                 let is_reducing = is_heavy && own.work / REDUCING >= stage.bytes();
                 // A streamed result leaves these to its slabs, and so starts sooner and holds less.
-                let shares_threads = !self.is_streamed[at] && (has_large_units || is_reducing);
+                // But if only some slabs need a small one, a sample of them would not show what it takes.
+                let is_left_to_slabs = self.is_streamed[at] && (self.is_regular || stage.bytes() > tile);
+                let shares_threads = !is_left_to_slabs && (has_large_units || is_reducing);
                 let saves_time = shares_threads
                     || repeated
                     || (shuffled && unit.is_some() && is_heavy)
@@ -258,7 +283,8 @@ impl Selection<'_> {
     }
 
     /// Chooses what a long program reads from storage, if that fits, and returns those stages. The program then runs in
-    /// memory. Otherwise each of its passes over the chunks would compute all earlier steps again.
+    /// memory. Otherwise each of its passes over the chunks would compute all earlier steps again. So does a program
+    /// that would hold all its chunks at once anyway: to write by index, or to reshape what it has transposed.
     fn choose_reads(&mut self, readings: &[Reading]) -> Vec<usize> {
         if self.frontier.is_none() {
             return Vec::new();
@@ -270,10 +296,21 @@ impl Selection<'_> {
         }
         let is_long = depths.iter().any(|&depth| depth >= LONG_PROGRAM)
             || self.nested_passes(readings) >= NESTED_PASSES;
+        let needs_all = self.stages.iter().enumerate().any(|(at, stage)| {
+            let is_reshaped = matches!(stage.node.primitive(), Primitive::Merge { .. })
+                && readings[at].shuffled
+                && readings[at].repeated;
+            self.reads_chunks(at) && (is_reshaped || (overwrites(stage) && self.is_indivisible(at)))
+        });
         let reads: Vec<usize> =
             (0..self.stages.len()).filter(|&at| matches!(self.stages[at].kernel, Kernel::Read)).collect();
-        let bytes = reads.iter().map(|&at| self.stages[at].bytes()).fold(0, usize::saturating_add);
-        if !is_long || bytes > self.policy.room || reads.iter().any(|&at| self.uses[at] == Some(Use::Written))
+        let bytes = regions_of(reads.iter().map(|&at| &self.stages[at]))
+            .iter()
+            .map(|(node, region)| region.size().saturating_mul(node.dtype().size()))
+            .fold(0, usize::saturating_add);
+        if !(is_long || needs_all)
+            || bytes > self.policy.room_for_reads
+            || reads.iter().any(|&at| self.uses[at] == Some(Use::Written))
         {
             return Vec::new();
         }
