@@ -67,7 +67,7 @@ fn read_step(v1::Step { id, op, args, kwargs }: v1::Step, memory: &Allocator) ->
     let read = |arg| read_arg(arg, 0, memory);
     let args = args.into_iter().map(read).collect::<Result<_>>().map_err(|error| error.in_step(&id, &op))?;
     let kwargs = read_named(kwargs, "argument", read).map_err(|error| error.in_step(&id, &op))?;
-    Ok(Step { id, op, args, kwargs, origin: None })
+    Ok(Step { id, op, args, kwargs })
 }
 
 fn read_named(
@@ -188,7 +188,7 @@ mod tests {
         let deep = (1..MAX_ARG_DEPTH).fold(Arg::List(leaves), |inner, _| Arg::List(vec![inner]));
         let slice = Arg::Slice(Box::new([Arg::None, Arg::Ref("n".into()), Arg::Number(Scalar::Int(-1))]));
         let kwargs = vec![("deep".into(), deep)];
-        let step = Step { id: "y".into(), op: "op".into(), args: vec![slice], kwargs, origin: None };
+        let step = Step { id: "y".into(), op: "op".into(), args: vec![slice], kwargs };
         let request = Request { outputs: Some(Vec::new()), ..Request::new(Program::Steps(vec![step])) };
 
         let sent =

@@ -122,5 +122,5 @@ pub fn single_step(op: &str, args: Vec<Arg>, kwargs: Vec<(String, Arg)>) -> Requ
 }
 
 fn step(id: &str, op: &str, args: Vec<Arg>, kwargs: Vec<(String, Arg)>) -> Step {
-    Step { id: id.into(), op: op.into(), args, kwargs, origin: None }
+    Step { id: id.into(), op: op.into(), args, kwargs }
 }

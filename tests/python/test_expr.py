@@ -144,10 +144,8 @@ def test_a_cell_pasted_from_a_notebook_runs(server):
     assert_same(server.run(cell, v=V), np.diff(V) * 2)
 
 
-def test_assignment_changes_only_the_name(server):
-    original, view, changed = server.run("w = v; part = v[:2]; v[0] = 0; v += 1; w, part, v", v=V)
-    assert_same((original, view), (V, V[:2]))
-    assert_same(changed, np.concatenate([V[:1] * 0, V[1:]]) + 1)
+def test_a_write_reaches_every_alias_and_no_copy(server):
+    agree(server, "w = v; part = v[:2]; copy = v.copy(); v[0] = 0; v += 1; part *= 2; w, part, copy, v")
 
 
 @pytest.mark.parametrize(
@@ -183,7 +181,7 @@ def test_inputs_shadow_constants_and_text_stays_text(server):
     [
         ("y = 1\nz = y +* 2", "invalid_argument", None, "(line 2, column 8)"),
         ("signal = v; signl", "invalid_argument", None, 'did you mean "signal"? (line 1, column 13)'),
-        ("import numpy as np", "invalid_argument", None, "need no import"),
+        ("import os", "invalid_argument", None, "(line 1, column 8)"),
         ("y = 1 + np.tkae(v, 0)", "invalid_argument", "y", 'did you mean "take"? (line 1, column 9)'),
         ("y = v\né = 2 * y[9]", "out_of_bounds", "é", "(line 2, column 10)"),
         ("v + v[:2]", "invalid_argument", "result", "(line 1, column 3)"),
@@ -201,10 +199,6 @@ AT_THE_LIMIT = {
     "text": (lambda n: "v #".ljust(n, "-"), 2**20, V),
     "brackets": (lambda n: "-(" * n + "v" + ")" * n, 200, V),
     "calls": (lambda n: "negative(" * n + "v" + ")" * n, 200, V),
-    "weak operators": (lambda n: "0" + "+1" * n, 100_000, 100_000),
-    "tensor operators": (lambda n: "v" + "^1" * n, 100_000, V),
-    "attributes": (lambda n: "v" + ".T" * n, 100_000, V),
-    "statements": (lambda n: "v = -v\n" * n, 100_000, V),
 }
 
 
@@ -214,6 +208,11 @@ def test_a_program_at_a_limit_runs_and_one_past_it_is_too_large(server, limit):
     assert_same(server.run(program(size), v=V), expected)
     with pytest.raises(Refusal, match=r"too_large: .*limit"):
         server.run(program(size + 1), v=V)
+
+
+@pytest.mark.parametrize(("before", "after"), [("", "^1"), ("", ".T"), ("v = -v\n", "")])
+def test_only_the_text_limits_the_length_of_a_program(server, before, after):
+    assert_same(server.run(before * 120_000 + "v" + after * 120_000, v=V), V)
 
 
 def test_last_is_the_value_of_the_statement_before(server):

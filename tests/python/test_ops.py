@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import cases
-from harness import Refusal
+from harness import Refusal, assert_same
 from harness.oracle import tally
+from harness.reference import evaluate
 
 CASES_PER_GENERATOR = 240
 
@@ -57,6 +58,6 @@ def test_nan_to_num_changes_its_variable_when_numpy_does(check, program):
 
 
 @pytest.mark.parametrize("call", ["x[:2], copy=False", "x.T, False", "x.ravel(), False", "x, copy=1 > 2"])
-def test_nan_to_num_refuses_a_change_that_it_would_lose(server, call):
-    with pytest.raises(Refusal, match=r"invalid_argument.*in place only on a whole variable"):
-        server.run(f"nan_to_num({call}); x", x=np.array([1, np.nan, 3]))
+def test_nan_to_num_writes_through_a_view(server, call):
+    x, program = np.array([1, np.nan, 3]), f"nan_to_num({call}); x"
+    assert_same(server.run(program, x=x), evaluate(program, {"x": x}))

@@ -132,7 +132,7 @@ pub struct Step(inner::Step);
 impl Step {
     /// A call of `op`, whose result is named `id`.
     pub fn new(id: impl Into<String>, op: impl Into<String>) -> Self {
-        Self(inner::Step { id: id.into(), op: op.into(), args: Vec::new(), kwargs: Vec::new(), origin: None })
+        Self(inner::Step { id: id.into(), op: op.into(), args: Vec::new(), kwargs: Vec::new() })
     }
 
     /// Adds the next positional argument.

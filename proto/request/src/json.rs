@@ -124,7 +124,7 @@ impl<'m> Builder<'m> {
             }
             self.account(size_of::<Step>())?;
             let (id, op, args, kwargs) = Default::default();
-            let mut step = Step { id, op, args, kwargs, origin: None };
+            let mut step = Step { id, op, args, kwargs };
             match self.step(reader, &mut step) {
                 Ok(()) => steps.push(step),
                 Err(error) if step.id.is_empty() || step.op.is_empty() => {

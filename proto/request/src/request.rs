@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use arrayd_tensor::{Error, Position, Result, Scalar, Tensor, error};
+use arrayd_tensor::{Error, Result, Scalar, Tensor, error};
 
 use crate::{NumberList, hint_or_choices};
 
@@ -78,17 +78,6 @@ pub struct Step {
     pub args: Vec<Arg>,
     /// Arguments by name.
     pub kwargs: Vec<(String, Arg)>,
-    /// Set if the step was parsed from text.
-    pub origin: Option<Origin>,
-}
-
-/// Where in a program's text a step came from.
-#[derive(Clone, Debug)]
-pub struct Origin {
-    /// What errors call the step: the name that its statement assigns, or `result`.
-    pub statement: String,
-    /// The place of the call or the operator.
-    pub position: Position,
 }
 
 /// An argument of a step, or an input.

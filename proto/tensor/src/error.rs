@@ -7,6 +7,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 const MAX_MESSAGE: usize = 1024;
 
+/// The most calls that a message lists.
+const MOST_CALLS: usize = 12;
+
 macro_rules! codes {
     ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
         /// The stable class of an [`Error`].
@@ -107,8 +110,21 @@ impl Error {
 
     /// Points into the program's text, in the message too: `… (line 1, column 5)`.
     #[must_use]
-    pub fn at(mut self, position: Position) -> Self {
-        let place = format!(" (line {}, column {})", position.line, position.column);
+    pub fn at(self, position: Position) -> Self {
+        self.called_from(position, &[])
+    }
+
+    /// The same within a function, given the lines of the calls that led there, innermost first:
+    /// `… (line 2, column 5; called from line 7, line 9)`.
+    #[must_use]
+    pub fn called_from(mut self, position: Position, lines: &[u32]) -> Self {
+        let mut calls: Vec<String> = lines.iter().map(|line| format!("line {line}")).collect();
+        if let Some(left_out) = calls.len().checked_sub(MOST_CALLS).filter(|&count| count > 0) {
+            calls.splice(MOST_CALLS / 2..MOST_CALLS / 2 + left_out, [format!("{left_out} more")]);
+        }
+        let lead = if calls.is_empty() { "" } else { "; called from " };
+        let place =
+            format!(" (line {}, column {}{lead}{})", position.line, position.column, calls.join(", "));
         self.0.message = abridged(self.0.message, MAX_MESSAGE - place.len()) + &place;
         self.0.position = Some(position);
         self

@@ -166,6 +166,16 @@ impl Buffer {
         Ok(shared.bytes.into_inner().expect("resident bytes stay resident"))
     }
 
+    /// Its bytes for writing, if they are resident and there is no other handle on it, weak or not. It loses its
+    /// device copy.
+    #[inline]
+    pub fn get_mut(&mut self) -> Option<&mut [u8]> {
+        let shared = Arc::get_mut(&mut self.0)?;
+        let bytes = shared.bytes.get_mut()?;
+        shared.device_copy.take();
+        Some(bytes)
+    }
+
     /// Whether its bytes are resident and charged to `allocator`.
     pub fn is_charged_to(&self, allocator: &Allocator) -> bool {
         self.0.bytes.get().is_some_and(|bytes| bytes.charge().lock().is_to(allocator))

@@ -47,6 +47,16 @@ def operator(symbol: str, *operands: Any) -> Any:
     return (bfloat16.elementwise(ufunc) if bfloat16.involved(*operands) else function)(*operands)
 
 
+def update(symbol: str, target: Any, value: Any) -> Any:
+    """An operator such as `+=` in a program's text, where it does change an array."""
+    if not isinstance(target, np.ndarray):
+        return operator(symbol, target, value)
+    if not target.flags.writeable:
+        raise ValueError("the array is read-only")
+    target[...] = operator(symbol, target, value)
+    return target
+
+
 def _in_place(symbol: str, target: Any, value: Any) -> Any:
     if not isinstance(target, np.ndarray):
         return operator(symbol, target, value)

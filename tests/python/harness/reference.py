@@ -69,15 +69,15 @@ _GLOBALS: dict[str, Any] = {
     },
     "np": SimpleNamespace(**_NUMPY),
     "_operator": extensions.operator,
-    "_copy": lambda x: list(x) if isinstance(x, list) else np.array(x),
+    "_update": extensions.update,
 }
 
 
 def evaluate(expr: str, inputs: Mapping[str, Any], stored: dict[str, Any] | None = None) -> Any:
     """The value of the program's last statement. `load` and `save` use `stored`."""
     saved = {} if stored is None else stored
-    names = {name: np.asarray(value) if isinstance(value, list) else value for name, value in inputs.items()}
-    names["load"] = lambda name, **_: saved[name]
+    names = {name: np.array(x) if isinstance(x, list | np.ndarray) else x for name, x in inputs.items()}
+    names["load"] = lambda name, **_: np.array(saved[name])
     names["save"] = lambda name, x, **_: saved.update({name: np.array(x)})
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         exec(_compile(expr), _GLOBALS, names)
@@ -107,11 +107,11 @@ def _compile(expr: str) -> CodeType:
     elif isinstance(last, ast.Assign | ast.AugAssign):
         target = last.targets[0] if isinstance(last, ast.Assign) else last.target
         tree.body += ast.parse(f"_result = {ast.unparse(getattr(target, 'value', target))}").body
-    return compile(ast.fix_missing_locations(_Immutable().visit(tree)), "<expr>", "exec")
+    return compile(ast.fix_missing_locations(_Operators().visit(tree)), "<expr>", "exec")
 
 
-class _Immutable(ast.NodeTransformer):
-    """Makes assignment change a copy, and sends operators through the rules for bfloat16."""
+class _Operators(ast.NodeTransformer):
+    """Sends operators through the rules for bfloat16."""
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         return self._operator(_SYMBOLS[type(node.op)], node.left, node.right)
@@ -122,15 +122,10 @@ class _Immutable(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         return self._operator(_SYMBOLS[type(node.ops[0])], node.left, *node.comparators)
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.AST]:
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         current = ast.parse(ast.unparse(node.target), mode="eval").body
-        value = _call("_operator", ast.Constant(_SYMBOLS[type(node.op)] + "="), current, node.value)
-        return self.visit_Assign(ast.Assign([node.target], value))
-
-    def visit_Assign(self, node: ast.Assign) -> list[ast.AST]:
-        changed = [ast.unparse(target.value) for target in node.targets if isinstance(target, ast.Subscript)]
-        copies = [_assign(name, _call("_copy", ast.Name(name, ast.Load()))) for name in changed]
-        return [*copies, self.generic_visit(node)]
+        value = _call("_update", ast.Constant(_SYMBOLS[type(node.op)] + "="), current, node.value)
+        return self.generic_visit(ast.Assign([node.target], value))
 
     def _operator(self, symbol: str, *operands: ast.expr) -> ast.expr:
         return _call("_operator", ast.Constant(symbol), *map(self.visit, operands))

@@ -107,6 +107,9 @@ class Cell:
             with _lock():
                 self._drop_unreachable_bases()
 
+    def make_read_only(self) -> None:
+        self._is_read_only = True
+
     def release(self) -> None:
         """Called when its array is gone. That can be on any thread at any point, so it takes no lock."""
         self._is_in_use, self._hold = False, None

@@ -39,10 +39,11 @@ class _Folder:
 class Lease:
     """A name, whose array is dropped soon after this object is."""
 
-    def __init__(self, folder: _Folder) -> None:
+    def __init__(self, folder: _Folder, filled: str | None = None) -> None:
+        """Takes a name, unless it is given one that has been `filled` already."""
         self._folder, folder.is_used = folder, True
         try:
-            self.name, self.is_filled = folder.free.pop(), True
+            self.name, self.is_filled = filled or folder.free.pop(), True
         except IndexError:
             self.name, self.is_filled = f"{folder.prefix}{next(folder.numbers)}", False
         self.is_doubtful = False
@@ -66,6 +67,12 @@ class Leases:
 
     def take(self) -> Lease:
         return Lease(self._folder)
+
+    def take_prefix(self) -> tuple[str, Callable[[str], Lease]]:
+        """A prefix under which a request may save any number of arrays, and what leases each of those."""
+        folder = self._folder
+        folder.is_used = True
+        return f"{folder.prefix}{next(folder.numbers)}.", lambda name: Lease(folder, name)
 
     def start_maintenance(self) -> None:
         """Starts the thread that renews and drops leases. Called once an array may have been stored."""

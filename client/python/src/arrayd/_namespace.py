@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from arrayd import _arguments, _composed, _options, _results, _text
+from arrayd import _arguments, _composed, _function, _options, _results, _text
 from arrayd._aliasing import Cell
 from arrayd._array import Array
 from arrayd._catalogue import Op
@@ -163,6 +163,14 @@ class Namespace(_Functions):
         nodes = [Node.of(x) for x in (result if isinstance(result, tuple) else [result]) if x is not None]
         arrays = tuple(self._owner(node, Layout(node, None, may_be_scalar=True)) for node in nodes)
         return arrays if isinstance(result, tuple) else arrays[0] if arrays else None
+
+    def function(self, f: Callable[..., Any], /) -> Callable[..., Any]:
+        """A function that runs `f` on the server, as one request. It can be used as a decorator.
+
+        It sends the source of `f`, and of the plain functions and the constants that `f` uses. The arrays among
+        the results stay on the server, and arguments that `f` changes in place are changed.
+        """
+        return _function.wrap(self, f)
 
     def _metadata(self, name: str) -> Any:
         return self._session.transport.json("GET", f"/v1/metadata/{quote(name, safe='')}")

@@ -32,7 +32,7 @@ class Session:
 
     def __init__(self, transport: Transport, ttl: float | None, settings: dict[str, Any]) -> None:
         self.transport, self.settings = transport, settings
-        self._leases = Leases(transport, ttl) if ttl is not None else None
+        self.leases = Leases(transport, ttl) if ttl is not None else None
 
     def upload(self, x: Host) -> Node:
         """A node for the values that `x` has now."""
@@ -44,7 +44,7 @@ class Session:
 
     def _send(self, node: Node) -> bool:
         """Uploads a large local array. Returns whether the server has stored it."""
-        x, leases = node.source, self._leases
+        x, leases = node.source, self.leases
         if not isinstance(x, np.ndarray) or x.nbytes <= _SMALL or not leases:
             return False
         for _ in range(2):
@@ -55,7 +55,7 @@ class Session:
                 lease.version = self.transport.json("PUT", path, Body.tensor(x))["version"]
             except Error as failure:
                 if failure.code == "permission_denied" and not failure.foreign_status:
-                    lease.is_doubtful, self._leases = False, None
+                    lease.is_doubtful, self.leases = False, None
                     return False
                 if failure.code != "storage_full":
                     raise
@@ -63,7 +63,7 @@ class Session:
                 leases.drop_unused()
                 continue
             finally:
-                if self._leases:
+                if self.leases:
                     leases.start_maintenance()
             lease.is_filled, lease.is_doubtful = True, False
             node.set_computed(lease)
@@ -155,7 +155,7 @@ class Session:
 
     def compute(self, node: Node) -> None:
         """Has the server compute and keep a node, if it will."""
-        if self._leases and isinstance(node.source, Call):
+        if self.leases and isinstance(node.source, Call):
             self.check(node)
 
     def fetch(self, node: Node, most_bytes: int | None = None) -> Host:
@@ -229,7 +229,7 @@ class Session:
         repeatable: bool,
     ) -> list[Host]:
         """Gives the outputs of these `names`, and offers the server what is wanted later."""
-        leases, wanted = self._leases, list[Node]()
+        leases, wanted = self.leases, list[Node]()
         send = partial(self._arrays, program, repeatable=repeatable)
         if leases:
             items = (item() for node in program.ids for item in node.items)

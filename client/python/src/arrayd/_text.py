@@ -23,31 +23,52 @@ def run(session: Session, expr: str, inputs: Mapping[str, Any]) -> Host | tuple[
             raise ValueError(f"{name!r} cannot be the name of an input")
         if type(value) in (bool, int, float, complex, str):
             (plain[name],) = _arguments.call(session, "let", [value], {})[0].args
-        elif not isinstance(value, Array):
-            tensors[name] = _arguments.operand(value)
-        else:
-            node = _arguments.node_of(session, value)
-            session.compute(node)
-            held.append(source := node.source)
-            if isinstance(source, Lease):
-                source = Call("load", [source.name], {"version": source.version}, [])
-            if not (isinstance(source, Call) and source.op == "load"):
-                tensors[name] = session.fetch(node)
-                continue
-            # The array's name is an input too, so that it is never read as a program.
-            plain[f"_name_of_{name}"] = source.args[0]
-            options = "".join(f", {option}={setting!r}" for option, setting in source.kwargs.items())
-            loads.append(f"{name} = load(_name_of_{name}{options})")
+        elif (load := bind_array(session, name, value, plain, tensors, held)) is not None:
+            loads.append(load)
 
     text = f"{'; '.join(loads)}\n{textwrap.dedent(expr)}" if loads else expr
     body = Body.request(json.dumps({"expr": text, "inputs": plain, **session.settings}), tensors)
     try:
         return session.transport.call("POST", "/v1/run?format=npy", body, _read, repeatable=False)
     except Error as failure:
-        message = re.sub(
-            r"\(line (\d+)(?=, column \d+\)$)", lambda at: f"(line {int(at[1]) - bool(loads)}", str(failure)
-        )
-        raise failure.reworded(message) from None
+        message, lines = split_place(failure)
+        place = re.sub(r"(?<=line )\d+", lambda at: str(int(at[0]) - bool(loads)), lines)
+        raise failure.reworded(message + place) from None
+
+
+def split_place(failure: Error) -> tuple[str, str]:
+    """A message, and the end of it that says where in the program's text the error arose."""
+    place = re.search(r" \(line \d+, column \d+(; called from [^()]*)?\)$", str(failure))
+    return (str(failure)[: place.start()], place[0]) if place else (str(failure), "")
+
+
+def bind_array(
+    session: Session,
+    name: str,
+    value: Any,
+    plain: dict[str, Any],
+    tensors: dict[str, Host],
+    held: list[object],
+) -> str | None:
+    """Makes an array the input `name`, or else gives the statement that loads it.
+
+    `held` must live until the request has ended, so that no lease does before.
+    """
+    if not isinstance(value, Array):
+        tensors[name] = _arguments.operand(value)
+        return None
+    node = _arguments.node_of(session, value)
+    session.compute(node)
+    held.append(source := node.source)
+    if isinstance(source, Lease):
+        source = Call("load", [source.name], {"version": source.version}, [])
+    if not (isinstance(source, Call) and source.op == "load"):
+        tensors[name] = session.fetch(node)
+        return None
+    # The array's name is an input too, so that it is never read as a program.
+    plain[f"_name_of_{name}"] = source.args[0]
+    options = "".join(f", {option}={setting!r}" for option, setting in source.kwargs.items())
+    return f"{name} = load(_name_of_{name}{options})"
 
 
 def _read(reply: Reply) -> Host | tuple[Host, ...] | None:

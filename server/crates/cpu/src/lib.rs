@@ -7,6 +7,7 @@ mod blocks;
 mod buckets;
 mod cores;
 mod device;
+pub mod direct;
 mod factorisation;
 mod fourier;
 mod functions;
@@ -27,7 +28,7 @@ mod worker;
 
 pub use arrayd_kernels::Level;
 pub use device::Cpu;
-pub use pool::Pool;
+pub use pool::{Membership, Pool};
 pub use program::{Mode, Thread};
 pub use scratch::Scratch;
 pub use subprocess::serve_routines_if_asked;

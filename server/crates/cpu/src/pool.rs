@@ -20,6 +20,7 @@ use arrayd_tensor::{Cancel, Error, Result};
 use parking_lot::Mutex;
 
 use self::gate::Gate;
+pub use self::slots::Membership;
 use self::slots::Slots;
 pub(crate) use self::slots::{TURN, checkpoint, current_size, release_slot, turn_is_over};
 use crate::cores::Cores;
@@ -60,6 +61,18 @@ impl Pool {
         let _membership = self.slots.enter();
         checkpoint(cancel)?;
         stage()
+    }
+
+    /// Puts this thread inside the pool until the guard is dropped. It must call [`take_turn`](Self::take_turn)
+    /// between its blocks of work, and must not wait for storage meanwhile.
+    pub fn enter(&self) -> Membership {
+        self.slots.enter()
+    }
+
+    /// Fails if the request is cancelled. Otherwise a thread that is inside the pool returns with a slot, after others
+    /// have had their turns.
+    pub fn take_turn(&self, cancel: &Cancel) -> Result<()> {
+        checkpoint(cancel)
     }
 
     /// Calls `work` for each index below `count`, on up to `threads` threads, until a call fails or `cancel` does.

@@ -3,8 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use arrayd_interpreter::Program;
 use arrayd_memory::Memory;
-use arrayd_request::{Request, Step};
+use arrayd_request::Request;
 use arrayd_schedule::Schedule;
 use arrayd_schedule::cost::INLINE;
 use arrayd_tensor::{ByteCount, Cancel, Result, bail, error};
@@ -22,8 +23,8 @@ pub(crate) struct Attempt<'a> {
     pub memory: &'a Memory,
     pub cancel: &'a Cancel,
     pub allowance: &'a Arc<Allowance>,
-    /// The steps of a short program's text, once an inline attempt has parsed and checked them.
-    pub parsed: &'a OnceLock<Vec<Step>>,
+    /// A short program's text, once an inline attempt has compiled it.
+    pub compiled: &'a OnceLock<Program>,
 }
 
 /// What an attempt may take, and what it lacked if it failed for that.

@@ -141,7 +141,7 @@ impl Engine {
         let (shared, guard) = (self.0.clone(), StopOnDrop(self.deadline(received, request.timeout)));
         let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
         let memory = self.memory().for_request(request.inputs.iter().map(bytes).sum());
-        let (cancel, parsed) = (guard.0.clone(), OnceLock::new());
+        let (cancel, compiled) = (guard.0.clone(), OnceLock::new());
         if is_short(&request) {
             let allowance = Arc::new(Allowance::inline());
             match prepare(Attempt {
@@ -150,7 +150,7 @@ impl Engine {
                 memory: &memory,
                 cancel: &cancel,
                 allowance: &allowance,
-                parsed: &parsed,
+                compiled: &compiled,
             }) {
                 Ok(prepared) => return Ok((prepared, Running { guard, memory, _allowance: allowance })),
                 Err(error) if error.code() != Code::Unavailable => return Err(error),
@@ -167,7 +167,7 @@ impl Engine {
                 memory: &account,
                 cancel: &cancel,
                 allowance,
-                parsed: &parsed,
+                compiled: &compiled,
             })
         });
         let (mut bytes, mut patience, mut has_waited) = (memory.held() + LOWERING_BYTES, PATIENCE, false);

@@ -123,6 +123,18 @@ impl Host for Placement {
         self.executor.evaluate_on_cpu(value)
     }
 
+    fn forget(&mut self, value: &Value) {
+        self.executor.forget(value);
+    }
+
+    /// A loop decides an open choice for the CPU.
+    fn begin_loop(&mut self) -> Result<bool> {
+        self.allowance.block_if(true)?;
+        let is_on_cpu = self.device() == Device::Cpu;
+        self.gpu.take_if(|_| is_on_cpu);
+        Ok(is_on_cpu)
+    }
+
     fn holds(&self, value: &Value) -> bool {
         let mut aliases = std::iter::successors(Some(value), |x| x.is_alias().then(|| &x.inputs()[0]));
         aliases.any(|x| self.executor.buffers().whole(x).is_some())

@@ -1,8 +1,7 @@
 //! Lowers a request's program, in either of its forms, to the values that it returns.
 
-use std::borrow::Cow;
-
 use arrayd_graph::{Builder, Options, Value};
+use arrayd_interpreter::{Environment, Outputs};
 use arrayd_memory::Charge;
 use arrayd_ops::{Scope, Stop, check_steps};
 use arrayd_request::{MAX_STEPS, MAX_TEXT, Program, Request, Step};
@@ -13,7 +12,7 @@ use crate::attempt::Attempt;
 use crate::placement::Placement;
 use crate::storage::RequestStorage;
 
-/// The most that parsing takes for each byte of text, as for a long list of digits.
+/// The most that parsing and compiling take for each byte of text, as for a long list of digits.
 const PARSED_BYTES: usize = 96;
 
 /// A reduction goes in C order, and so has the bits of an array in memory, while this many rows of chunks would fit.
@@ -30,39 +29,47 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn lower(
-    Attempt { request, memory, cancel, allowance, parsed, .. }: Attempt<'_>,
+    attempt: Attempt<'_>,
     placement: &mut Placement,
     storage: &mut RequestStorage<'_>,
     reads_data: bool,
 ) -> Result<Lowered> {
-    let mut for_steps = memory.charge(0)?;
-    let steps = match (&request.program, parsed.get()) {
-        (_, Some(steps)) => Cow::Borrowed(&steps[..]),
-        (Program::Expr(text), None) => {
+    let Attempt { shared, request, memory, cancel, allowance, compiled } = attempt;
+    let options = Options { reads_data, most_chunk_row_bytes: memory.limit() / CHUNK_ROWS_IN_BUDGET };
+    let mut g = Builder::new(placement, memory, cancel, options)?;
+    let Outputs { values, stopped_at } = match &request.program {
+        Program::Steps(steps) => lower_steps(&mut g, storage, request, steps)?,
+        Program::Expr(text) => {
             // Text past the limit is left for the parser to refuse by name.
-            for_steps.resize(if text.len() <= MAX_TEXT { text.len() * PARSED_BYTES } else { 0 })?;
-            let steps = parse(request, text, cancel)?;
-            check_steps(&steps)?;
-            if allowance.is_inline() {
-                Cow::Borrowed(&parsed.get_or_init(|| steps)[..])
-            } else {
-                Cow::Owned(steps)
-            }
-        }
-        (Program::Steps(steps), None) => {
-            check_ids(request, steps).and_then(|()| check_steps(steps))?;
-            Cow::Borrowed(&steps[..])
+            let _for_code =
+                memory.charge(if text.len() <= MAX_TEXT { text.len() * PARSED_BYTES } else { 0 })?;
+            let mut own = None;
+            let program = match compiled.get() {
+                Some(program) => program,
+                None if allowance.is_inline() => {
+                    compile(request, text, cancel).map(|program| compiled.get_or_init(|| program))?
+                }
+                None => own.insert(compile(request, text, cancel)?),
+            };
+            let environment = Environment { storage, pool: &shared.pool, memory, cancel };
+            program.run(&mut g, environment, &request.inputs, request.outputs.as_deref())?
         }
     };
+    Ok(Lowered { outputs: values, stopped_at, charge: g.finish() })
+}
+
+fn lower_steps(
+    g: &mut Builder<'_>,
+    storage: &mut RequestStorage<'_>,
+    request: &Request,
+    steps: &[Step],
+) -> Result<Outputs> {
+    check_ids(request, steps).and_then(|()| check_steps(steps))?;
     if steps.is_empty() && request.outputs.is_none() {
         bail!(InvalidArgument, "the program has no steps");
     }
-
-    let options = Options { reads_data, most_chunk_row_bytes: memory.limit() / CHUNK_ROWS_IN_BUDGET };
-    let mut g = Builder::new(placement, memory, cancel, options)?;
-    let mut scope =
-        Scope::new(&mut g, &request.inputs, &steps, request.outputs.as_deref().unwrap_or_default())?;
-    let unreached = match scope.lower(&mut g, storage) {
+    let mut scope = Scope::new(g, &request.inputs, steps, request.outputs.as_deref().unwrap_or_default())?;
+    let unreached = match scope.lower(g, storage) {
         Ok(()) => &[][..],
         Err(Stop { index, .. }) if g.wanted_data() => &steps[index..],
         Err(Stop { error, .. }) => return Err(error),
@@ -79,46 +86,42 @@ pub(crate) fn lower(
         && !steps.is_empty()
         && !is_bound("result");
     let means_default = |name: &str| is_default && name == "result";
-    if let (Program::Expr(_), Some(name)) =
-        (&request.program, request.outputs.iter().flatten().find(|name| name.starts_with('%')))
-    {
-        bail!(InvalidArgument, "outputs: {name:?} is not a name");
-    }
     let names: Vec<Option<&str>> = match &request.outputs {
         Some(names) => {
             names.iter().map(|name| Some(name.as_str()).filter(|name| !means_default(name))).collect()
         }
         None => vec![None],
     };
-    let mut outputs = Vec::new();
+    let mut values = Vec::new();
     for name in names {
         match (name, unreached.last()) {
             (None, Some(last)) if last.op == "save" => {}
-            (None, Some(_)) => outputs.push(("result".to_owned(), None)),
-            (Some(name), _) if is_pending(name) => outputs.push((name.to_owned(), None)),
-            _ => outputs
-                .extend(scope.outputs(&mut g, name)?.into_iter().map(|(name, value)| (name, Some(value)))),
+            (None, Some(_)) => values.push(("result".to_owned(), None)),
+            (Some(name), _) if is_pending(name) => values.push((name.to_owned(), None)),
+            _ => values.extend(scope.outputs(g, name)?.into_iter().map(|(name, value)| (name, Some(value)))),
         }
     }
-    let label = |step: &Step| step.origin.as_ref().map_or(&step.id, |origin| &origin.statement).clone();
-    Ok(Lowered { outputs, stopped_at: unreached.first().map(label), charge: g.finish() })
+    Ok(Outputs { values, stopped_at: unreached.first().map(|step| step.id.clone()) })
 }
 
-/// `error`, naming the request's step at `index`. Steps are not kept for this, but parsed again.
+/// `error`, naming the request's step at `index`. Text is not kept compiled for this, but compiled again.
 pub(crate) fn blame(request: &Request, index: usize, error: Error) -> Error {
-    let steps = match &request.program {
-        Program::Expr(text) => Cow::Owned(parse(request, text, &Cancel::default()).unwrap_or_default()),
-        Program::Steps(steps) => Cow::Borrowed(&steps[..]),
-    };
-    match steps.get(index) {
-        Some(step) => arrayd_ops::blame(step, error),
-        None => error,
+    match &request.program {
+        Program::Expr(text) if let Ok(program) = compile(request, text, &Cancel::default()) => {
+            program.blame(index, error)
+        }
+        Program::Steps(steps) if let Some(step) = steps.get(index) => arrayd_ops::blame(step, error),
+        Program::Expr(_) | Program::Steps(_) => error,
     }
 }
 
-fn parse(request: &Request, text: &str, cancel: &Cancel) -> Result<Vec<Step>> {
-    let inputs: Vec<&str> = request.inputs.iter().map(|(name, _)| name.as_str()).collect();
-    arrayd_expr::parse(text, &inputs, cancel)
+fn compile(request: &Request, text: &str, cancel: &Cancel) -> Result<arrayd_interpreter::Program> {
+    arrayd_interpreter::Program::compile(
+        text,
+        &request.inputs,
+        request.outputs.as_deref().unwrap_or_default(),
+        cancel,
+    )
 }
 
 fn check_ids(request: &Request, steps: &[Step]) -> Result<()> {

@@ -58,7 +58,7 @@ fn replay(
         memory,
         cancel,
         allowance: &Arc::new(Allowance::Unlimited),
-        parsed: &OnceLock::new(),
+        compiled: &OnceLock::new(),
     };
     let mut placement = Placement::new(attempt, device)?;
     let mut storage = RequestStorage::new(attempt, Caller::default(), Saving::Replayed);

@@ -128,6 +128,11 @@ impl Executor {
         result
     }
 
+    /// Drops the buffer that holds all of `value`, if there is one.
+    pub fn forget(&mut self, value: &Value) {
+        self.buffers.whole(value).and_then(|id| self.buffers.remove(id));
+    }
+
     /// Computes a tiny value on the CPU, and keeps nothing of it.
     pub fn evaluate_on_cpu(&self, value: &Value) -> Result<Tensor> {
         self.runner().on_host().part(value, &Region::whole(value.shape()), self.limits(), &Buffers::default())

@@ -34,6 +34,12 @@ impl Host for Bare {
         self.0.evaluate_on_cpu(value)
     }
 
+    fn forget(&mut self, _: &Value) {}
+
+    fn begin_loop(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
     fn holds(&self, value: &Value) -> bool {
         self.0.buffers().whole(value).is_some()
     }

@@ -1,7 +1,7 @@
-//! Turns a subset of Python into steps: text → tokens → a syntax tree → steps.
+//! Parses the Python that numerical code is written in: text → tokens → a syntax tree.
 //!
-//! Nothing here knows the catalogue. A call becomes a step named after it, and the engine decides
-//! whether there is such an op.
+//! Nothing here knows what a name means. The parser is our own because it must bound the depth of the tree, so that no
+//! text can overflow a stack when it is parsed, compiled or dropped.
 
 /// Builds an `invalid_argument` error that points at a position.
 macro_rules! invalid {
@@ -12,22 +12,18 @@ macro_rules! invalid {
 
 mod lexer;
 mod literal;
-mod lower;
 mod parser;
-mod syntax;
+pub mod syntax;
 
-use arrayd_request::{Arg, Step};
+use arrayd_request::Arg;
 use arrayd_tensor::{Cancel, Result};
 
 use crate::parser::Parser;
+use crate::syntax::Statement;
 
-/// The steps of the program `text`, which may use the names in `inputs`.
-///
-/// A step that yields an assigned name has that name as its id, and shadows any earlier step or
-/// input of that name. Other steps have ids that no name can have, such as `%1`. The last step
-/// yields the value of the last statement, and is `result` if that statement assigns nothing.
-pub fn parse(text: &str, inputs: &[&str], cancel: &Cancel) -> Result<Vec<Step>> {
-    lower::program(text, inputs, cancel)
+/// The statements of the program `text`, of which there is at least one.
+pub fn parse<'a>(text: &'a str, cancel: &Cancel) -> Result<Vec<Statement<'a>>> {
+    Parser::new(text, cancel)?.program()
 }
 
 /// The keys of `x[text]`, such as `0:10, ::2`, which must be literals.

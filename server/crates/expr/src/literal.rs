@@ -1,9 +1,8 @@
-//! Evaluates the expressions that need no steps, as Python's `ast.literal_eval` does.
+//! Evaluates the expressions that need no computing, as Python's `ast.literal_eval` does.
 
-use arrayd_request::Arg;
-use arrayd_tensor::{Position, Result, Scalar};
+use arrayd_request::{Arg, MAX_ARG_DEPTH};
+use arrayd_tensor::{Position, Result, Scalar, error};
 
-use crate::lower::within_depth;
 use crate::syntax::{Expr, Form, Operator, Term};
 
 /// The keys that a subscript's expression stands for.
@@ -17,7 +16,7 @@ pub fn keys(key: Expr) -> Result<Vec<Arg>> {
 /// The value of `expr`, with lists for tuples.
 pub fn value(Expr { form, position }: Expr) -> Result<Arg> {
     match form {
-        Form::Literal(literal) => literal.into_arg(position),
+        Form::Literal(literal) => literal.to_arg(position),
         Form::Name("inf") => Ok(Arg::Number(Scalar::Float(f64::INFINITY))),
         Form::Name("nan") => Ok(Arg::Number(Scalar::Float(f64::NAN))),
         Form::List(items) | Form::Tuple(items) => within_depth(Arg::List(values(items)?), position),
@@ -27,8 +26,25 @@ pub fn value(Expr { form, position }: Expr) -> Result<Arg> {
         }
         Form::Formula(terms) => signed_number(terms, position).map(Arg::Number),
         Form::Name(name) => Err(invalid!(position, "expected a literal, found the name {name:?}")),
-        Form::Chain(..) => Err(not_literal(position)),
+        _ => Err(not_literal(position)),
     }
+}
+
+/// Returns a list or a slice as it is, or refuses it if it nests deeper than an argument may.
+fn within_depth(arg: Arg, position: Position) -> Result<Arg> {
+    if depth(&arg) > MAX_ARG_DEPTH {
+        return Err(error!(TooLarge, "lists nest past the limit of {MAX_ARG_DEPTH}").at(position));
+    }
+    Ok(arg)
+}
+
+fn depth(arg: &Arg) -> usize {
+    let items = match arg {
+        Arg::List(items) => &items[..],
+        Arg::Slice(bounds) => &bounds[..],
+        _ => return 0,
+    };
+    1 + items.iter().map(depth).max().unwrap_or(0)
 }
 
 fn values(items: Vec<Expr>) -> Result<Vec<Arg>> {

@@ -24,10 +24,15 @@ mod storage;
 mod ufuncs;
 mod variables;
 mod views;
-mod weak;
+pub mod weak;
 
 pub use catalogue::{catalogue, find_op};
+pub use families::operate;
+pub use object::{Object, Sequence};
 pub use op::{Op, Yields};
-pub use scope::{Scope, Stop, blame, check_steps};
+pub use operator::Operator;
+pub use promotion::with_weak;
+pub use scope::{Scope, Stop, blame, check_steps, input_object, spread};
+pub use selection::slice_of;
 pub use signature::Param;
 pub use storage::{Save, Storage, ZarrOptions};

@@ -9,8 +9,10 @@ use arrayd_graph::{Builder, Value};
 use arrayd_request::{Item, LONG_LIST, MAX_ARG_DEPTH, NumberList, Survey};
 use arrayd_tensor::{DType, Result, Scalar, Tuple, bail};
 
+/// An argument or a result of an op.
 #[derive(Clone, Debug)]
-pub(crate) enum Object {
+#[allow(missing_docs, reason = "the variants are Python's types")]
+pub enum Object {
     None,
     /// Weak: it takes the dtype of a tensor that it meets.
     Number(Scalar),
@@ -25,16 +27,16 @@ pub(crate) enum Object {
 }
 
 impl Object {
-    pub fn int(value: usize) -> Self {
+    pub(crate) fn int(value: usize) -> Self {
         Self::Number(Scalar::Int(value as i128))
     }
 
-    pub fn tuple(g: &mut Builder, items: impl IntoIterator<Item = impl Into<Object>>) -> Result<Self> {
+    pub(crate) fn tuple(g: &mut Builder, items: impl IntoIterator<Item = impl Into<Object>>) -> Result<Self> {
         Sequence::new(g, items.into_iter().map(Into::into).collect()).map(Self::Tuple)
     }
 
     /// A tuple whose items can also be had as attributes.
-    pub fn named(
+    pub(crate) fn named(
         g: &mut Builder,
         fields: &'static [&'static str],
         items: impl IntoIterator<Item = impl Into<Object>>,
@@ -43,7 +45,7 @@ impl Object {
         Ok(Self::Tuple(items.with_fields(fields)))
     }
 
-    pub fn sequence(&self) -> Option<&Sequence> {
+    pub(crate) fn sequence(&self) -> Option<&Sequence> {
         match self {
             Self::Tuple(items) | Self::List(items) => Some(items),
             _ => None,
@@ -51,7 +53,7 @@ impl Object {
     }
 
     /// What iterating over it gives: a sequence's items, or a tensor's rows.
-    pub fn items(&self, g: &mut Builder) -> Result<Vec<Object>> {
+    pub(crate) fn items(&self, g: &mut Builder) -> Result<Vec<Object>> {
         match self {
             Self::Tuple(items) | Self::List(items) => {
                 if items.packed().is_some() {
@@ -107,7 +109,7 @@ pub(crate) const NUMBERS_PER_CHECK: usize = 1 << 16;
 
 /// A list or a tuple. A long list of numbers is stored packed, which ops cannot tell from its items.
 #[derive(Clone, Debug)]
-pub(crate) struct Sequence {
+pub struct Sequence {
     items: Items,
     /// The names of a named tuple's items.
     fields: &'static [&'static str],
@@ -124,6 +126,7 @@ enum Items {
 }
 
 impl Sequence {
+    /// A sequence of these items, which is charged to `g`.
     pub fn new(g: &mut Builder, items: Vec<Object>) -> Result<Self> {
         let inner = || items.iter().filter_map(Object::sequence);
         let packed_rows = inner().filter(|sequence| sequence.packed().is_some()).count();
@@ -137,9 +140,21 @@ impl Sequence {
         Ok(Self { items: Items::Objects(items.into()), fields: &[], depth, walk_bytes })
     }
 
+    /// The objects that `convert` makes of `items`.
+    pub fn of<T>(
+        g: &mut Builder,
+        items: &[T],
+        mut convert: impl FnMut(&mut Builder, &T) -> Result<Object>,
+    ) -> Result<Self> {
+        // Held only until the sequence has charged for itself.
+        let _charge = g.memory().charge(items.len() * size_of::<Object>())?;
+        let items = items.iter().map(|item| convert(g, item)).collect::<Result<_>>()?;
+        Self::new(g, items)
+    }
+
     /// A sequence of `len` items, which `item` picks from `sources`. It is packed if one of the sources is,
     /// and the items are many and regular.
-    pub fn picked(
+    pub(crate) fn picked(
         g: &mut Builder,
         sources: &[&Self],
         len: usize,
@@ -160,11 +175,12 @@ impl Sequence {
         Self { fields, ..self }
     }
 
+    /// The names of its items, if it is a named tuple.
     pub fn fields(&self) -> &'static [&'static str] {
         self.fields
     }
 
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         match &self.items {
             Items::Objects(items) => items.len(),
             Items::Packed(list) => list.shape()[0],
@@ -172,7 +188,7 @@ impl Sequence {
     }
 
     /// The item at `index`, which is in range.
-    pub fn item(&self, index: usize) -> Object {
+    pub(crate) fn item(&self, index: usize) -> Object {
         match &self.items {
             Items::Objects(items) => items[index].clone(),
             Items::Packed(list) => match list.item(index) {
@@ -182,25 +198,26 @@ impl Sequence {
         }
     }
 
-    pub fn get(&self, index: usize) -> Option<Object> {
+    pub(crate) fn get(&self, index: usize) -> Option<Object> {
         (index < self.len()).then(|| self.item(index))
     }
 
+    /// Its items.
     pub fn iter(&self) -> impl ExactSizeIterator<Item = Object> {
         (0..self.len()).map(|index| self.item(index))
     }
 
-    pub fn packed(&self) -> Option<&NumberList> {
+    pub(crate) fn packed(&self) -> Option<&NumberList> {
         if let Items::Packed(list) = &self.items { Some(list) } else { None }
     }
 
     /// Charges for visiting every item at every depth. That refuses a walk that would never end.
-    pub fn account_walk(&self, g: &mut Builder) -> Result<()> {
+    pub(crate) fn account_walk(&self, g: &mut Builder) -> Result<()> {
         g.account(self.walk_bytes)
     }
 
     /// Whether it is nothing but numbers, nested in this shape.
-    pub fn is_regular(&self, shape: &[usize]) -> bool {
+    pub(crate) fn is_regular(&self, shape: &[usize]) -> bool {
         match (&self.items, shape) {
             (Items::Packed(list), _) => list.shape() == shape,
             (Items::Objects(items), [len, inner @ ..]) => {

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use arrayd_graph::Builder;
 use arrayd_tensor::{Result, bail};
+use smallvec::SmallVec;
 
 use crate::argument::{Argument, named_argument};
-use crate::object::Object;
-use crate::signature::{self, Param};
+use crate::object::{Object, Sequence};
+use crate::signature::{self, Bound, Param};
 use crate::storage::Storage;
 
 /// Finds the op that a program names.
@@ -136,13 +137,24 @@ impl Op {
         lower(g, &self.params, &args)
     }
 
-    /// Lowers a step of a program, with one object for each parameter.
-    pub(crate) fn call_with_storage(
+    /// Lowers a call in a program. `convert` gives the object that each argument stands for.
+    pub fn call_with<T>(
         &self,
         g: &mut Builder,
         storage: &mut dyn Storage,
-        args: &[Object],
+        (args, kwargs): (&[T], &[(impl AsRef<str>, T)]),
+        mut convert: impl FnMut(&mut Builder, &T) -> Result<Object>,
     ) -> Result<Object> {
+        g.account(0)?;
+        let objects =
+            self.params.iter().zip(signature::bind(&self.params, args, kwargs)?).map(|(param, bound)| {
+                match bound {
+                    Bound::Default => param.default_object(g),
+                    Bound::One(arg) => convert(g, arg),
+                    Bound::Rest(args) => Sequence::of(g, args, &mut convert).map(Object::Tuple),
+                }
+            });
+        let args = &objects.collect::<Result<SmallVec<[Object; 6]>>>()?;
         match &self.lower {
             Lower::Pure(lower) => lower(g, &self.params, args),
             Lower::Storage(lower) => lower(g, storage, Arguments(&self.params, args)),

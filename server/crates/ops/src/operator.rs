@@ -5,9 +5,9 @@ use std::fmt;
 macro_rules! operators {
     ($($variant:ident $symbol:literal ($operands:pat) $op:literal,)*) => {
         /// An operator, with the number of its operands: `-x` and `x - y` are two different ones.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Operator {
-            $($variant,)*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Operator {
+            $(#[doc = concat!("`", $symbol, "`.")] $variant,)*
         }
 
         impl Operator {
@@ -20,7 +20,7 @@ macro_rules! operators {
             }
 
             /// The name of the op that does the same to tensors.
-            fn op_name(self) -> &'static str {
+            pub fn op_name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $op,)*
                 }

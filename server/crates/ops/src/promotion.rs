@@ -76,11 +76,20 @@ pub(crate) fn result_type<'o>(operands: impl IntoIterator<Item = &'o Operand> + 
     // Starting from the highest kind keeps `int8`, `uint8` and `float16` together at `float16`.
     let highest = strong().max_by_key(|dtype| dtype.kind());
     let promoted = strong().fold(highest.unwrap_or(DType::Bool), DType::promote);
-    operands.into_iter().fold(promoted, |dtype, operand| match (operand, dtype.kind()) {
-        (Operand::Weak(Scalar::Int(_)), Kind::Bool) => DType::Int64,
-        (Operand::Weak(Scalar::Float(_)), kind) if kind < Kind::Float => DType::Float64,
-        (Operand::Weak(Scalar::Complex(..)), Kind::Float) => dtype.promote(DType::Complex64),
-        (Operand::Weak(Scalar::Complex(..)), kind) if kind < Kind::Float => DType::Complex128,
-        _ => dtype,
+    operands.into_iter().fold(promoted, |dtype, operand| match operand {
+        Operand::Weak(number) => with_weak(dtype, *number),
+        Operand::Strong(_) => dtype,
     })
+}
+
+/// The dtype in which a tensor of `dtype` and a weak `number` meet.
+#[inline]
+pub fn with_weak(dtype: DType, number: Scalar) -> DType {
+    match (number, dtype.kind()) {
+        (Scalar::Int(_), Kind::Bool) => DType::Int64,
+        (Scalar::Float(_), kind) if kind < Kind::Float => DType::Float64,
+        (Scalar::Complex(..), Kind::Float) => dtype.promote(DType::Complex64),
+        (Scalar::Complex(..), kind) if kind < Kind::Float => DType::Complex128,
+        _ => dtype,
+    }
 }

@@ -1,4 +1,4 @@
-//! Lowers a program step by step, keeping what each name stands for.
+//! Lowers a program of steps, keeping what each name stands for.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::last_uses::last_uses;
 use crate::literal::to_tensor;
 use crate::object::{Object, Sequence};
 use crate::operator::operator_name;
-use crate::signature::{Bound, bind};
+use crate::signature::bind;
 use crate::storage::Storage;
 use crate::variables::{Variables, mark};
 
@@ -56,16 +56,7 @@ impl<'p> Scope<'p> {
         let (variables, last_uses) = (Variables::of(steps), last_uses(steps, outputs));
         let mut scope = Self { names: HashMap::default(), last: Object::None, steps, variables, last_uses };
         for (name, input) in inputs {
-            let object = match input {
-                Arg::Tensor(tensor) => {
-                    Ok(g.source(Tensor::clone(tensor), Origin::Input(name.clone())).into())
-                }
-                Arg::List(_) | Arg::Numbers(_) => {
-                    scope.resolve(g, input).and_then(|list| Ok(to_tensor(g, &list, None)?.into()))
-                }
-                _ => scope.resolve(g, input),
-            };
-            let object = object.map_err(|error| error.about(format_args!("input {name:?}")))?;
+            let object = input_object(g, name, input)?;
             let object =
                 if scope.variables.inputs.contains(name.as_str()) { mark(g, &object)? } else { object };
             if scope.names.insert(name, object).is_some() {
@@ -102,49 +93,13 @@ impl<'p> Scope<'p> {
             None => ("result", self.last.clone()),
         };
         let mut outputs = Vec::new();
-        object.sequence().map_or(Ok(()), |items| items.account_walk(g))?;
         spread(g, name.to_owned(), &object, &mut outputs)?;
         Ok(outputs)
     }
 
     fn step(&self, g: &mut Builder, storage: &mut dyn Storage, step: &Step) -> Result<Object> {
-        g.account(0)?;
-        let op = find_op(&step.op)?;
-        let bound = bind(&op.params, &step.args, &step.kwargs)?;
-        let objects = op.params.iter().zip(bound).map(|(param, bound)| match bound {
-            Bound::Default => param.default_object(g),
-            Bound::One(arg) => self.resolve(g, arg),
-            Bound::Rest(args) => self.sequence(g, args).map(Object::Tuple),
-        });
-        let objects = objects.collect::<Result<SmallVec<[Object; 6]>>>()?;
-        op.call_with_storage(g, storage, &objects)
-    }
-
-    fn resolve(&self, g: &mut Builder, arg: &Arg) -> Result<Object> {
-        Ok(match arg {
-            Arg::None => Object::None,
-            Arg::Number(number) => Object::Number(*number),
-            Arg::Str(text) => Object::Str(text.as_str().into()),
-            Arg::List(items) => Object::List(self.sequence(g, items)?),
-            Arg::Numbers(list) => Object::List(NumberList::clone(list).into()),
-            Arg::Tensor(tensor) => g.source(Tensor::clone(tensor), Origin::Literal).into(),
-            Arg::Ref(name) => self.look_up(name)?,
-            Arg::Slice(parts) => {
-                let mut part = |index: usize| match self.resolve(g, &parts[index])? {
-                    part @ (Object::None | Object::Number(_) | Object::Tensor(_)) => Ok(part),
-                    other => bail!(UnsupportedDtype, "a slice takes integers or None, not {other}"),
-                };
-                Object::Slice(Arc::new([part(0)?, part(1)?, part(2)?]))
-            }
-            Arg::Ellipsis => Object::Ellipsis,
-        })
-    }
-
-    fn sequence(&self, g: &mut Builder, args: &[Arg]) -> Result<Sequence> {
-        // Held only until the sequence has charged for itself.
-        let _charge = g.memory().charge(args.len() * size_of::<Object>())?;
-        let items = args.iter().map(|arg| self.resolve(g, arg)).collect::<Result<_>>()?;
-        Sequence::new(g, items)
+        let resolve = |g: &mut Builder, arg: &Arg| resolve(g, arg, &|name| self.look_up(name));
+        find_op(&step.op)?.call_with(g, storage, (&step.args, &step.kwargs), resolve)
     }
 
     /// A name, or an item of a tuple as `name.0`.
@@ -156,7 +111,7 @@ impl<'p> Scope<'p> {
             }
             let split = name.rsplit_once('.').filter(|_| indices.len() < arrayd_request::MAX_ARG_DEPTH);
             let Some((rest, Ok(index))) = split.map(|(rest, index)| (rest, index.parse())) else {
-                let known = self.names.keys().copied().filter(|known| !known.starts_with('%'));
+                let known = self.names.keys().copied();
                 bail!(
                     InvalidArgument,
                     "no input or earlier step is called {name:?}{}",
@@ -174,12 +129,61 @@ impl<'p> Scope<'p> {
     }
 }
 
-fn spread(g: &mut Builder, name: String, object: &Object, outputs: &mut Vec<(String, Value)>) -> Result<()> {
+/// What the request's input `name` stands for. A list becomes a tensor.
+pub fn input_object(g: &mut Builder, name: &str, input: &Arg) -> Result<Object> {
+    let object = match input {
+        Arg::Tensor(tensor) => Ok(g.source(Tensor::clone(tensor), Origin::Input(name.to_owned())).into()),
+        _ => resolve(g, input, &|other| bail!(InvalidArgument, "an input cannot refer to {other:?}")),
+    };
+    let object = object.and_then(|object| match object {
+        Object::List(_) => to_tensor(g, &object, None).map(Object::Tensor),
+        other => Ok(other),
+    });
+    object.map_err(|error| error.about(format_args!("input {name:?}")))
+}
+
+fn resolve(g: &mut Builder, arg: &Arg, look_up: &dyn Fn(&str) -> Result<Object>) -> Result<Object> {
+    Ok(match arg {
+        Arg::None => Object::None,
+        Arg::Number(number) => Object::Number(*number),
+        Arg::Str(text) => Object::Str(text.as_str().into()),
+        Arg::List(items) => Object::List(Sequence::of(g, items, |g, item| resolve(g, item, look_up))?),
+        Arg::Numbers(list) => Object::List(NumberList::clone(list).into()),
+        Arg::Tensor(tensor) => g.source(Tensor::clone(tensor), Origin::Literal).into(),
+        Arg::Ref(name) => look_up(name)?,
+        Arg::Slice(parts) => {
+            let mut part = |index: usize| match resolve(g, &parts[index], look_up)? {
+                part @ (Object::None | Object::Number(_) | Object::Tensor(_)) => Ok(part),
+                other => bail!(UnsupportedDtype, "a slice takes integers or None, not {other}"),
+            };
+            Object::Slice(Arc::new([part(0)?, part(1)?, part(2)?]))
+        }
+        Arg::Ellipsis => Object::Ellipsis,
+    })
+}
+
+/// Adds the tensors of the output `name` to `outputs`. The items of a tuple are `name.0`, `name.1` and so on.
+pub fn spread(
+    g: &mut Builder,
+    name: String,
+    object: &Object,
+    outputs: &mut Vec<(String, Value)>,
+) -> Result<()> {
+    object.sequence().map_or(Ok(()), |items| items.account_walk(g))?;
+    spread_items(g, name, object, outputs)
+}
+
+fn spread_items(
+    g: &mut Builder,
+    name: String,
+    object: &Object,
+    outputs: &mut Vec<(String, Value)>,
+) -> Result<()> {
     match object {
         Object::None => {}
         Object::Tuple(items) => {
             for (index, item) in items.iter().enumerate() {
-                spread(g, format!("{name}.{index}"), &item, outputs)?;
+                spread_items(g, format!("{name}.{index}"), &item, outputs)?;
             }
         }
         _ => {
@@ -201,8 +205,5 @@ pub fn blame(step: &Step, error: Error) -> Error {
         }
         (op, _) => op,
     };
-    match &step.origin {
-        Some(origin) => error.in_step(&origin.statement, op).at(origin.position),
-        None => error.in_step(&step.id, op),
-    }
+    error.in_step(&step.id, op)
 }

@@ -70,7 +70,7 @@ impl Param {
 pub(crate) fn bind<'a, T>(
     params: &[Param],
     args: &'a [T],
-    kwargs: &'a [(String, T)],
+    kwargs: &'a [(impl AsRef<str>, T)],
 ) -> Result<SmallVec<[Bound<'a, T>; 6]>> {
     let mut bound: SmallVec<[Bound<'a, T>; 6]> = smallvec![];
     let mut rest = args;
@@ -91,6 +91,7 @@ pub(crate) fn bind<'a, T>(
         bail!(InvalidArgument, "takes at most {most} positional arguments ({names}), not {given}");
     }
     for (name, arg) in kwargs {
+        let name = name.as_ref();
         let Some(index) = params.iter().position(|param| param.names().any(|known| known == name)) else {
             let hint = hint_or_choices(name, params.iter().flat_map(Param::names));
             bail!(InvalidArgument, "unknown argument {name:?}{hint}");

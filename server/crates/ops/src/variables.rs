@@ -22,7 +22,7 @@ pub(crate) struct Variables<'p> {
 impl<'p> Variables<'p> {
     /// Walks the steps backwards, so that each name is traced to the step that last bound it.
     pub fn of(steps: &'p [Step]) -> Self {
-        let (mut found, mut aliased) = (Self::default(), HashSet::default());
+        let mut found = Self::default();
         for (index, step) in steps.iter().enumerate().rev() {
             if !found.inputs.is_empty() && found.inputs.remove(step.id.as_str()) {
                 match (step.op.as_str(), step.args.first()) {
@@ -30,18 +30,7 @@ impl<'p> Variables<'p> {
                         names(alias, &mut found.inputs);
                         // Unpacking a tensor creates its rows, so they must be marked at this step.
                         found.steps.extend((step.op == "unpack").then_some(index));
-                        if step.op != "tuple"
-                            || !step.id.starts_with('%')
-                            || aliased.contains(step.id.as_str())
-                        {
-                            names(alias, &mut aliased);
-                        }
                     }
-                    // A temporary that is written in the call of `grad` itself has no earlier use, and needs
-                    // no mark.
-                    _ if step.origin.is_some()
-                        && step.id.starts_with('%')
-                        && !aliased.contains(step.id.as_str()) => {}
                     _ => drop(found.steps.insert(index)),
                 }
             }

@@ -12,7 +12,8 @@ use crate::operator::Operator::{
     Xor,
 };
 
-pub(crate) fn unary(operator: Operator, a: Scalar) -> Result<Scalar> {
+/// `operator` of one number.
+pub fn unary(operator: Operator, a: Scalar) -> Result<Scalar> {
     Ok(match (operator, integer(a).map_or(a, Int)) {
         (Positive, a) => a,
         (Negative, Int(a)) => Int(a.checked_neg().ok_or_else(overflow)?),
@@ -28,7 +29,8 @@ pub(crate) fn unary(operator: Operator, a: Scalar) -> Result<Scalar> {
     })
 }
 
-pub(crate) fn binary(g: &mut Builder, operator: Operator, a: Scalar, b: Scalar) -> Result<Scalar> {
+/// `operator` of two numbers.
+pub fn binary(g: &mut Builder, operator: Operator, a: Scalar, b: Scalar) -> Result<Scalar> {
     let is_complex = matches!(a, Complex(..)) || matches!(b, Complex(..));
     let divides = matches!(operator, Divide | FloorDivide | Remainder)
         && b.parts() == (0.0, 0.0)
@@ -83,6 +85,9 @@ fn order(a: Scalar, b: Scalar) -> Option<Ordering> {
 
 /// `a / b` rounded once, by long division until the quotient has more bits than a float.
 fn ratio(a: i128, b: i128) -> f64 {
+    if a.unsigned_abs().max(b.unsigned_abs()) < 1 << f64::MANTISSA_DIGITS {
+        return a as i64 as f64 / b as i64 as f64;
+    }
     let divisor = b.unsigned_abs();
     let (mut quotient, mut rest, mut shift) = (a.unsigned_abs() / divisor, a.unsigned_abs() % divisor, 0);
     while rest != 0 && quotient < 1 << 60 {
@@ -124,6 +129,7 @@ fn floats(g: &mut Builder, operator: Operator, a: f64, b: f64) -> Result<Option<
         Subtract => Float(a - b),
         Multiply => Float(a * b),
         Divide => Float(a / b),
+        Remainder if a >= 0.0 && b > 0.0 => Float((a % b).abs()),
         FloorDivide => g.plain(Function::FloorDivide, DType::Float64, Float(a), Float(b))?,
         Remainder => g.plain(Function::Remainder, DType::Float64, Float(a), Float(b))?,
         Power if finite && a < 0.0 && b.fract() != 0.0 => return complex(g, operator, (a, 0.0), (b, 0.0)),

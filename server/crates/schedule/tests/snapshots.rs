@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
-use arrayd_cpu::Cpu;
+use arrayd_cpu::{Cpu, Level, Pool};
 use arrayd_graph::{Builder, Handles, Host, Node, Options, Value};
+use arrayd_interpreter::{Environment, Program};
 use arrayd_memory::Memory;
-use arrayd_ops::{Save, Scope, Storage};
+use arrayd_ops::{Save, Storage};
 use arrayd_schedule::{Buffers, Context, Limits, Root, Schedule, Sink};
 use arrayd_source::{Grid, Io, IoThreads, Loaded, Source};
 use arrayd_tensor::{Cancel, DType, Result, Tensor};
@@ -25,6 +26,12 @@ impl Host for NoData {
 
     fn evaluate_on_cpu(&mut self, _: &Value) -> Result<Tensor> {
         unreachable!("these programs compute no plain floats")
+    }
+
+    fn forget(&mut self, _: &Value) {}
+
+    fn begin_loop(&mut self) -> Result<bool> {
+        Ok(false)
     }
 
     fn holds(&self, _: &Value) -> bool {
@@ -119,16 +126,16 @@ fn schedule(program: &str, limits: Limits) -> Result<Schedule> {
     let (mut host, mut arrays) = (NoData(limits.memory), Arrays(memory.clone(), Vec::new()));
     let options = Options { reads_data: false, most_chunk_row_bytes: limits.memory / 8 };
     let g = &mut Builder::new(&mut host, &memory, &cancel, options)?;
-    let steps = arrayd_expr::parse(program, &[], &cancel)?;
-    let mut scope = Scope::new(g, &[], &steps, &[])?;
-    scope.lower(g, &mut arrays).map_err(|stop| stop.error)?;
+    let pool = Pool::new(1, Level::best())?;
+    let environment = Environment { storage: &mut arrays, pool: &pool, memory: &memory, cancel: &cancel };
+    let outputs = Program::compile(program, &[], &[], &cancel)?.run(g, environment, &[], None)?.values;
 
     let mut roots: Vec<_> = arrays.1.iter().map(|value| Root::whole(value, Sink::Whole)).collect();
     roots.extend(
-        scope
-            .outputs(g, None)?
+        outputs
             .iter()
-            .map(|(_, value)| Root::whole(value, Sink::Runs { first: 0, batch: BATCH })),
+            .flat_map(|(_, value)| value)
+            .map(|value| Root::whole(value, Sink::Runs { first: 0, batch: BATCH })),
     );
     let cpu = &Cpu { memory_limit: limits.memory };
     let context =

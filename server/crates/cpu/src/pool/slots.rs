@@ -78,7 +78,7 @@ struct Assignment {
 }
 
 /// Keeps a caller inside a pool. Dropping the outermost gives back the caller's slot.
-pub(super) struct Membership {
+pub struct Membership {
     is_outermost: bool,
 }
 

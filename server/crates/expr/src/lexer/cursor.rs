@@ -9,8 +9,8 @@ pub struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    pub fn new(text: &'a str) -> Self {
-        Self { rest: text, position: Position { line: 1, column: 1 } }
+    pub fn new(text: &'a str, position: Position) -> Self {
+        Self { rest: text, position }
     }
 
     pub fn rest(&self) -> &'a str {

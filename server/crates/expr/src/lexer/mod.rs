@@ -11,35 +11,42 @@ use arrayd_tensor::{ByteCount, Cancel, Position, Result, Scalar, error};
 use unicode_ident::{is_xid_continue, is_xid_start};
 
 use self::cursor::Cursor;
-pub use self::token::Token;
+pub use self::token::{Piece, Token};
 
-/// The deepest that brackets may nest. Only brackets make the later stages recurse, so this
-/// bounds their stacks.
+/// The deepest that brackets may nest, as in Python.
 const MAX_NESTING: usize = 200;
 
 const TOKENS_PER_CHECK: usize = 4096;
 
 /// Python's symbols. Each comes before its own prefixes, so that the first match is the longest.
 const SYMBOLS: &[&str] = &[
-    ",", "(", ")", "[", "]", ";", "~", "...", ".", ":=", ":", "==", "=", "!=", "+=", "+", "-=", "-", "**=",
-    "**", "*=", "*", "//=", "//", "/=", "/", "%=", "%", "@=", "@", "&=", "&", "|=", "|", "^=", "^", "<<=",
-    "<<", "<=", "<", ">>=", ">>", ">=", ">",
+    ",", "(", ")", "[", "]", ";", "{", "}", "->", "~", "...", ".", ":=", ":", "==", "=", "!=", "+=", "+",
+    "-=", "-", "**=", "**", "*=", "*", "//=", "//", "/=", "/", "%=", "%", "@=", "@", "&=", "&", "|=", "|",
+    "^=", "^", "<<=", "<<", "<=", "<", ">>=", ">>", ">=", ">",
+];
+
+const KEYWORDS: &[&str] = &[
+    "and", "as", "assert", "break", "continue", "def", "del", "elif", "else", "for", "from", "global", "if",
+    "import", "in", "is", "lambda", "nonlocal", "not", "or", "pass", "raise", "return", "while", "with",
 ];
 
 /// Yields the tokens of a text one at a time.
 pub struct Lexer<'a> {
     cursor: Cursor<'a>,
     open_brackets: Vec<(&'static str, Position)>,
-    /// The indentation of the first statement. There are no blocks, so every other must have the same.
-    indentation: Option<&'a str>,
+    /// The indentation of each open block, from the first statement's on.
+    indentations: Vec<&'a str>,
+    /// The number of blocks that have ended, and whose tokens have yet to be given.
+    dedents: usize,
     at_line_start: bool,
     tokens: usize,
     cancel: Cancel,
 }
 
 impl<'a> Lexer<'a> {
-    pub fn new(text: &'a str, cancel: &Cancel) -> Result<Self> {
-        let cursor = Cursor::new(text.strip_prefix('\u{feff}').unwrap_or(text));
+    /// A lexer for `text`, which starts at `position`.
+    pub fn new(text: &'a str, position: Position, cancel: &Cancel) -> Result<Self> {
+        let cursor = Cursor::new(text.strip_prefix('\u{feff}').unwrap_or(text), position);
         if text.len() > MAX_TEXT {
             let (len, limit) = (text.len(), ByteCount(MAX_TEXT));
             let error =
@@ -47,7 +54,19 @@ impl<'a> Lexer<'a> {
             return Err(error.at(cursor.position()));
         }
         let (open_brackets, cancel) = (Vec::new(), cancel.clone());
-        Ok(Self { cursor, open_brackets, indentation: None, at_line_start: true, tokens: 0, cancel })
+        Ok(Self {
+            cursor,
+            open_brackets,
+            indentations: Vec::new(),
+            dedents: 0,
+            at_line_start: true,
+            tokens: 0,
+            cancel,
+        })
+    }
+
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
     }
 
     /// The next token, and where it starts.
@@ -56,8 +75,12 @@ impl<'a> Lexer<'a> {
             self.cancel.check()?;
         }
         self.tokens += 1;
-        if std::mem::take(&mut self.at_line_start) {
-            self.skip_to_statement()?;
+        if std::mem::take(&mut self.at_line_start) && self.skip_to_statement()? {
+            return Ok((Token::Indent, self.cursor.position()));
+        }
+        if self.dedents > 0 {
+            self.dedents -= 1;
+            return Ok((Token::Dedent, self.cursor.position()));
         }
         self.skip_blanks();
 
@@ -72,7 +95,7 @@ impl<'a> Lexer<'a> {
                 self.at_line_start = true;
                 Token::Newline
             }
-            Some('"' | '\'') => Token::Str(string::read(&mut self.cursor, false)?),
+            Some('"' | '\'') => string::read(&mut self.cursor, false, false)?,
             Some(first) if first == '_' || is_xid_start(first) => self.word(position)?,
             Some(_) if number::starts(self.cursor.rest()) => number::read(&mut self.cursor)?,
             Some(first) => Token::Symbol(self.symbol(first, position)?),
@@ -80,22 +103,30 @@ impl<'a> Lexer<'a> {
         Ok((token, position))
     }
 
-    /// Skips the lines that hold no statement, and checks the indentation of the next.
-    fn skip_to_statement(&mut self) -> Result<()> {
-        loop {
+    /// Skips the lines that hold no statement, and says whether the next opens a block. It may end some instead.
+    fn skip_to_statement(&mut self) -> Result<bool> {
+        let indentation = loop {
             let indentation = self.cursor.take_while(is_blank);
             self.skip_blanks();
-            if self.cursor.eat_any(&['\n']) {
-                continue;
+            if !self.cursor.eat_any(&['\n']) {
+                break indentation;
             }
-            if self.cursor.peek().is_some() && *self.indentation.get_or_insert(indentation) != indentation {
-                return Err(invalid!(
-                    self.cursor.position(),
-                    "this line is not indented as the first statement is; to continue a line, use brackets"
-                ));
-            }
-            return Ok(());
+        };
+        if self.cursor.peek().is_none() {
+            return Ok(false);
         }
+        if let Some(level) = self.indentations.iter().position(|&open| open == indentation) {
+            self.dedents = self.indentations.drain(level + 1..).len();
+            return Ok(false);
+        }
+        if !self.indentations.last().is_none_or(|open| indentation.starts_with(open)) {
+            return Err(invalid!(
+                self.cursor.position(),
+                "this line is not indented as any block before it is"
+            ));
+        }
+        self.indentations.push(indentation);
+        Ok(self.indentations.len() > 1)
     }
 
     /// Skips spaces, comments, and the line breaks that do not end a statement.
@@ -120,8 +151,8 @@ impl<'a> Lexer<'a> {
     fn word(&mut self, position: Position) -> Result<Token<'a>> {
         let word = self.cursor.take_while(is_xid_continue);
         if matches!(self.cursor.peek(), Some('"' | '\'')) {
-            if let "r" | "R" | "u" | "U" = word {
-                return string::read(&mut self.cursor, word.eq_ignore_ascii_case("r")).map(Token::Str);
+            if let prefix @ ("r" | "u" | "f" | "fr" | "rf") = &*word.to_ascii_lowercase() {
+                return string::read(&mut self.cursor, prefix.contains('r'), prefix.contains('f'));
             }
             if let Some(refusal) = unsupported::string_prefix(word) {
                 return Err(invalid!(position, "{refusal}"));
@@ -130,6 +161,9 @@ impl<'a> Lexer<'a> {
         match word {
             "None" => Ok(Token::None),
             "True" | "False" => Ok(Token::Number(Scalar::Bool(word == "True"))),
+            _ if let Some(keyword) = KEYWORDS.iter().find(|keyword| **keyword == word) => {
+                Ok(Token::Symbol(keyword))
+            }
             _ => match unsupported::keyword(word) {
                 Some(refusal) => Err(invalid!(position, "{refusal}")),
                 None => Ok(Token::Name(word)),
@@ -142,12 +176,12 @@ impl<'a> Lexer<'a> {
             return Err(invalid!(position, "{}", unsupported::character(first)));
         };
         match symbol {
-            "(" | "[" if self.open_brackets.len() == MAX_NESTING => {
+            "(" | "[" | "{" if self.open_brackets.len() == MAX_NESTING => {
                 return Err(error!(TooLarge, "brackets nest past the limit of {MAX_NESTING}").at(position));
             }
-            "(" | "[" => self.open_brackets.push((symbol, position)),
-            ")" | "]" => match (self.open_brackets.pop(), symbol) {
-                (Some(("(", _)), ")") | (Some(("[", _)), "]") => {}
+            "(" | "[" | "{" => self.open_brackets.push((symbol, position)),
+            ")" | "]" | "}" => match (self.open_brackets.pop(), symbol) {
+                (Some(("(", _)), ")") | (Some(("[", _)), "]") | (Some(("{", _)), "}") => {}
                 (Some((bracket, _)), _) => {
                     return Err(invalid!(position, "`{symbol}` does not match the open `{bracket}`"));
                 }

@@ -3,22 +3,59 @@
 use arrayd_tensor::{Position, Result};
 
 use super::cursor::Cursor;
+use super::token::{Piece, Token};
 
 /// Reads a string from its opening quote on. A `raw` string keeps its backslashes.
-pub fn read(cursor: &mut Cursor, raw: bool) -> Result<String> {
+pub fn read<'a>(cursor: &mut Cursor<'a>, raw: bool, has_fields: bool) -> Result<Token<'a>> {
     let start = cursor.position();
     let quote = ["'''", "\"\"\"", "'", "\""].into_iter().find(|quote| cursor.eat(quote)).unwrap_or_default();
-    let mut text = String::new();
+    let (mut pieces, mut text) = (Vec::new(), String::new());
     while !cursor.eat(quote) {
         let position = cursor.position();
         match cursor.bump().filter(|&next| next != '\n' || quote.len() == 3) {
             None => return Err(invalid!(start, "the string has no closing {quote}")),
             Some('\\') if raw => text.extend(['\\'].into_iter().chain(cursor.bump())),
             Some('\\') => text.extend(escape(cursor, position)?),
+            Some('{') if has_fields && !cursor.eat("{") => {
+                pieces.extend([Piece::Text(std::mem::take(&mut text)), field(cursor, position)?]);
+            }
+            Some('}') if has_fields && !cursor.eat("}") => {
+                return Err(invalid!(position, "a single `}}` in an f-string must be doubled"));
+            }
             Some(next) => text.push(next),
         }
     }
-    Ok(text)
+    if !has_fields {
+        return Ok(Token::Str(text));
+    }
+    pieces.push(Piece::Text(text));
+    Ok(Token::Format(pieces))
+}
+
+/// Reads the field of an f-string that was `opened` by the brace just before the cursor.
+fn field<'a>(cursor: &mut Cursor<'a>, opened: Position) -> Result<Piece<'a>> {
+    let (start, position) = (cursor.rest(), cursor.position());
+    let mut depth = 0usize;
+    loop {
+        match cursor.peek() {
+            None => return Err(invalid!(opened, "`{{` is never closed")),
+            Some(':' | '}') if depth == 0 => break,
+            Some('"' | '\'') => {
+                read(cursor, true, false)?;
+                continue;
+            }
+            Some('(' | '[' | '{') => depth += 1,
+            Some(')' | ']' | '}') => depth = depth.saturating_sub(1),
+            Some(_) => {}
+        }
+        cursor.bump();
+    }
+    let expression = cursor.since(start);
+    let format = if cursor.eat(":") { cursor.take_while(|next| !matches!(next, '{' | '}')) } else { "" };
+    if !cursor.eat("}") {
+        return Err(invalid!(cursor.position(), "expected `}}`; a format cannot have fields of its own"));
+    }
+    Ok(Piece::Field { expression, format, position })
 }
 
 /// The character that the escape after a backslash stands for, if any.

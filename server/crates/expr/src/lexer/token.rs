@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use arrayd_tensor::Scalar;
+use arrayd_tensor::{Position, Scalar};
 
 /// The smallest piece of a program.
 #[derive(Debug, PartialEq)]
@@ -13,11 +13,28 @@ pub enum Token<'a> {
     /// Any other number, or a boolean.
     Number(Scalar),
     Str(String),
+    Format(Vec<Piece<'a>>),
     None,
+    /// An operator, a bracket or a keyword.
     Symbol(&'static str),
     /// The end of a line that holds a statement and leaves no bracket open.
     Newline,
+    /// The start and the end of an indented block.
+    Indent,
+    Dedent,
     End,
+}
+
+/// A piece of an f-string.
+#[derive(Debug, PartialEq)]
+pub enum Piece<'a> {
+    Text(String),
+    /// `{expression:format}`.
+    Field {
+        expression: &'a str,
+        format: &'a str,
+        position: Position,
+    },
 }
 
 impl fmt::Display for Token<'_> {
@@ -26,10 +43,12 @@ impl fmt::Display for Token<'_> {
             Self::Name(name) => write!(f, "the name {name:?}"),
             Self::Integer(value) => write!(f, "`{value}`"),
             Self::Number(value) => write!(f, "`{value}`"),
-            Self::Str(_) => f.write_str("a string"),
+            Self::Str(_) | Self::Format(_) => f.write_str("a string"),
             Self::None => f.write_str("`None`"),
             Self::Symbol(symbol) => write!(f, "`{symbol}`"),
             Self::Newline => f.write_str("the end of the line"),
+            Self::Indent => f.write_str("an indented line; to continue a line, use brackets"),
+            Self::Dedent => f.write_str("the end of the block"),
             Self::End => f.write_str("the end of the text"),
         }
     }

@@ -1,17 +1,14 @@
 //! Parses expressions. Operators wait on a stack of their own, so only brackets recurse.
 
-use std::collections::HashSet;
-
 use arrayd_tensor::{Position, Result};
 
-use super::Parser;
+use super::{Parser, fitted};
 use crate::lexer::Token;
-use crate::syntax::{Arguments, Expr, Form, Literal, Operator, Suffix, Term};
+use crate::syntax::{Expr, Form, Operator, Term};
 
 /// How tightly an operator binds, loosest first.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Precedence {
-    Comparison,
     Or,
     Xor,
     And,
@@ -25,7 +22,6 @@ enum Precedence {
 impl Precedence {
     fn of_binary(symbol: &str) -> Option<Self> {
         Some(match symbol {
-            "<" | "<=" | ">" | ">=" | "==" | "!=" => Self::Comparison,
             "|" => Self::Or,
             "^" => Self::Xor,
             "&" => Self::And,
@@ -46,21 +42,14 @@ struct ShuntingYard<'a> {
 }
 
 impl<'a> ShuntingYard<'a> {
-    fn binary(&mut self, operator: Operator, precedence: Precedence) -> Result<()> {
+    fn binary(&mut self, operator: Operator, precedence: Precedence) {
         // `**` groups to the right, and nothing binds tighter, so it pops no operator from the stack.
         while precedence != Precedence::Power
             && let Some((earlier, its_precedence)) = self.waiting.pop_if(|waiting| waiting.1 >= precedence)
         {
-            if its_precedence == Precedence::Comparison {
-                return Err(invalid!(
-                    operator.position,
-                    "comparisons cannot be chained; write (a < b) & (b < c), brackets included"
-                ));
-            }
             self.release(earlier, its_precedence);
         }
         self.waiting.push((operator, precedence));
-        Ok(())
     }
 
     fn release(&mut self, operator: Operator, precedence: Precedence) {
@@ -71,7 +60,7 @@ impl<'a> ShuntingYard<'a> {
                 self.terms.last_mut()
             && let Some(negated) = literal.negated()
         {
-            // Folded, so that a list of negative numbers costs no steps.
+            // Folded, so that a negative number is a literal.
             (*literal, *position) = (negated, operator.position);
         } else {
             self.terms.push(Term::Unary(operator));
@@ -92,23 +81,117 @@ impl<'a> ShuntingYard<'a> {
 impl<'a> Parser<'a> {
     /// Parses `item`s that are separated by commas, as a tuple. A single one without a comma is itself.
     pub(super) fn commas(&mut self, item: fn(&mut Self) -> Result<Expr<'a>>) -> Result<Expr<'a>> {
+        self.commas_until(item, Self::at_end_of_items)
+    }
+
+    /// The same for the keys of a subscript, which may start with a colon.
+    pub(super) fn keys(&mut self) -> Result<Expr<'a>> {
+        self.commas_until(Self::key, |this| this.at_end_of_items() && this.symbol() != ":")
+    }
+
+    fn commas_until(
+        &mut self,
+        item: fn(&mut Self) -> Result<Expr<'a>>,
+        is_end: fn(&Self) -> bool,
+    ) -> Result<Expr<'a>> {
         let position = self.position;
         let first = item(self)?;
         if self.symbol() != "," {
             return Ok(first);
         }
         let mut items = vec![first];
-        while self.eat(",")? && !self.at_end_of_items() {
+        while self.eat(",")? && !is_end(self) {
             items.push(item(self)?);
         }
         Ok(Expr { form: Form::Tuple(fitted(items)), position })
     }
 
-    fn at_end_of_items(&self) -> bool {
-        matches!(self.token, Token::Newline | Token::End | Token::Symbol(")" | "]" | "=" | ";"))
+    pub(super) fn at_end_of_items(&self) -> bool {
+        matches!(self.token, Token::Newline | Token::End | Token::Symbol(")" | "]" | "=" | ";" | ":" | "in"))
     }
 
     pub(super) fn expression(&mut self) -> Result<Expr<'a>> {
+        self.nested(|this| if this.symbol() == "lambda" { this.lambda() } else { this.conditional() })
+    }
+
+    /// An expression, or `*items`.
+    pub(super) fn item(&mut self) -> Result<Expr<'a>> {
+        self.starred(Self::expression)
+    }
+
+    pub(super) fn starred(&mut self, rule: fn(&mut Self) -> Result<Expr<'a>>) -> Result<Expr<'a>> {
+        let position = self.position;
+        if self.eat("*")? {
+            Ok(Expr { form: Form::Starred(rule(self)?.into()), position })
+        } else {
+            rule(self)
+        }
+    }
+
+    fn conditional(&mut self) -> Result<Expr<'a>> {
+        let position = self.position;
+        let (mut branches, mut value) = (Vec::new(), self.disjunction()?);
+        while self.eat("if")? {
+            branches.push((self.disjunction()?, value));
+            self.expect("else")?;
+            value = if self.symbol() == "lambda" { self.expression()? } else { self.disjunction()? };
+        }
+        Ok(if branches.is_empty() {
+            value
+        } else {
+            Expr { form: Form::Conditional(branches, value.into()), position }
+        })
+    }
+
+    pub(super) fn disjunction(&mut self) -> Result<Expr<'a>> {
+        self.joined("or", Form::Or, |this| this.joined("and", Form::And, Self::comparison))
+    }
+
+    fn joined(
+        &mut self,
+        keyword: &str,
+        form: fn(Vec<Expr<'a>>) -> Form<'a>,
+        operand: fn(&mut Self) -> Result<Expr<'a>>,
+    ) -> Result<Expr<'a>> {
+        let position = self.position;
+        let first = operand(self)?;
+        if !self.eat(keyword)? {
+            return Ok(first);
+        }
+        let mut operands = self.separated(keyword, operand)?;
+        operands.insert(0, first);
+        Ok(Expr { form: form(operands), position })
+    }
+
+    /// A formula or a chain of comparisons, with any `not`s before it.
+    fn comparison(&mut self) -> Result<Expr<'a>> {
+        let (start, mut negations) = (self.position, 0);
+        while self.eat("not")? {
+            negations += 1;
+        }
+        let position = self.position;
+        let (mut expr, mut rest) = (self.formula()?, Vec::new());
+        while let "<" | "<=" | ">" | ">=" | "==" | "!=" | "in" | "not" | "is" = self.symbol() {
+            let mut operator = self.operator()?;
+            if operator.symbol == "not" {
+                operator.symbol = self.expect("in").map(|()| "not in")?;
+            } else if operator.symbol == "is" && self.eat("not")? {
+                operator.symbol = "is not";
+            }
+            rest.push((operator, self.formula()?));
+        }
+        if !rest.is_empty() {
+            expr = Expr { form: Form::Comparison(expr.into(), fitted(rest)), position };
+        }
+        Ok(if negations == 0 {
+            expr
+        } else {
+            Expr { form: Form::Not(negations, expr.into()), position: start }
+        })
+    }
+
+    /// Arithmetic and bitwise operators, and their operands.
+    pub(super) fn formula(&mut self) -> Result<Expr<'a>> {
         let position = self.position;
         let mut yard = ShuntingYard::default();
         loop {
@@ -119,159 +202,12 @@ impl<'a> Parser<'a> {
             let Some(precedence) = Precedence::of_binary(self.symbol()) else {
                 return Ok(yard.finish(position));
             };
-            yard.binary(self.operator()?, precedence)?;
+            yard.binary(self.operator()?, precedence);
         }
     }
 
-    fn operator(&mut self) -> Result<Operator> {
+    pub(super) fn operator(&mut self) -> Result<Operator> {
         let operator = Operator { symbol: self.symbol(), position: self.position };
         self.advance().map(|_| operator)
     }
-
-    /// An atom and its attributes, calls and subscripts.
-    fn chain(&mut self) -> Result<Expr<'a>> {
-        let position = self.position;
-        let base = match self.symbol() {
-            "(" => self.parenthesised(),
-            "[" => self.list(),
-            _ => self.leaf(),
-        }?;
-        let mut suffixes = Vec::new();
-        loop {
-            suffixes.push(match self.symbol() {
-                "." => self.attribute(),
-                "(" => self.call(),
-                "[" => self.subscript(),
-                _ if suffixes.is_empty() => return Ok(base),
-                _ => return Ok(Expr { form: Form::Chain(Box::new(base), fitted(suffixes)), position }),
-            }?);
-        }
-    }
-
-    fn leaf(&mut self) -> Result<Expr<'a>> {
-        let position = self.position;
-        let form = match self.token {
-            Token::Name(name) => Form::Name(name),
-            Token::Integer(magnitude) => Form::Literal(Literal::Integer(magnitude)),
-            Token::Number(number) => Form::Literal(Literal::Number(number)),
-            Token::None => Form::Literal(Literal::None),
-            Token::Symbol("...") => Form::Literal(Literal::Ellipsis),
-            Token::Str(_) => return self.strings(),
-            Token::Symbol(star @ ("*" | "**")) => {
-                return Err(invalid!(
-                    position,
-                    "expected a value, found `{star}`; there is no unpacking with it, but tuples join with +"
-                ));
-            }
-            _ => return Err(self.expected("a value")),
-        };
-        self.advance()?;
-        Ok(Expr { form, position })
-    }
-
-    /// Strings that follow one another, as one.
-    fn strings(&mut self) -> Result<Expr<'a>> {
-        let position = self.position;
-        let mut text = String::new();
-        while let Token::Str(piece) = &self.token {
-            text.push_str(piece);
-            self.advance()?;
-        }
-        Ok(Expr { form: Form::Literal(Literal::Str(text)), position })
-    }
-
-    fn parenthesised(&mut self) -> Result<Expr<'a>> {
-        let position = self.operator()?.position;
-        let expr = match self.symbol() {
-            ")" => Expr { form: Form::Tuple(Vec::new()), position },
-            _ => self.commas(Self::expression)?,
-        };
-        self.close(")")?;
-        Ok(expr)
-    }
-
-    fn list(&mut self) -> Result<Expr<'a>> {
-        let position = self.operator()?.position;
-        let mut items = Vec::new();
-        while self.symbol() != "]" {
-            items.push(self.expression()?);
-            if !self.eat(",")? {
-                break;
-            }
-        }
-        self.close("]")?;
-        Ok(Expr { form: Form::List(fitted(items)), position })
-    }
-
-    fn attribute(&mut self) -> Result<Suffix<'a>> {
-        self.advance()?;
-        let Token::Name(name) = self.token else { return Err(self.expected("a name after `.`")) };
-        let position = self.position;
-        self.advance()?;
-        Ok(Suffix::Attribute(name, position))
-    }
-
-    fn call(&mut self) -> Result<Suffix<'a>> {
-        let position = self.operator()?.position;
-        let mut arguments = Arguments::default();
-        let mut keywords = HashSet::new();
-        while self.symbol() != ")" {
-            let expr = self.expression()?;
-            if let (Form::Name(keyword), "=") = (&expr.form, self.symbol()) {
-                if !keywords.insert(*keyword) {
-                    return Err(invalid!(expr.position, "the argument {keyword:?} is given twice"));
-                }
-                self.advance()?;
-                arguments.keywords.push((keyword, self.expression()?));
-            } else if keywords.is_empty() {
-                arguments.positional.push(expr);
-            } else {
-                return Err(invalid!(
-                    expr.position,
-                    "a positional argument cannot follow a keyword argument"
-                ));
-            }
-            if !self.eat(",")? {
-                break;
-            }
-        }
-        self.close(")")?;
-        arguments.positional.shrink_to_fit();
-        Ok(Suffix::Call(arguments, position))
-    }
-
-    fn subscript(&mut self) -> Result<Suffix<'a>> {
-        let position = self.operator()?.position;
-        let key = self.commas(Self::key)?;
-        self.close("]")?;
-        Ok(Suffix::Subscript(key, position))
-    }
-
-    /// An expression, or a slice.
-    pub(super) fn key(&mut self) -> Result<Expr<'a>> {
-        let position = self.position;
-        let start = if self.symbol() == ":" { self.omitted() } else { self.expression()? };
-        if self.symbol() != ":" {
-            return Ok(start);
-        }
-        Ok(Expr { form: Form::Slice(Box::new([start, self.bound()?, self.bound()?])), position })
-    }
-
-    /// A colon and the expression after it, either of which may be left out.
-    fn bound(&mut self) -> Result<Expr<'a>> {
-        if !self.eat(":")? || matches!(self.symbol(), ":" | ",") || self.at_end_of_items() {
-            return Ok(self.omitted());
-        }
-        self.expression()
-    }
-
-    fn omitted(&self) -> Expr<'a> {
-        Expr { form: Form::Literal(Literal::None), position: self.position }
-    }
-}
-
-/// Shrinks `items` to fit. In a long program with many short lists, spare capacity would be most of the tree.
-fn fitted<T>(mut items: Vec<T>) -> Vec<T> {
-    items.shrink_to_fit();
-    items
 }

@@ -1,44 +1,60 @@
 //! Builds the syntax tree from tokens, looking one token ahead.
 
+mod atom;
+mod definition;
 mod expression;
 mod statement;
 
-use arrayd_tensor::{Cancel, Error, Position, Result};
+use arrayd_tensor::{Cancel, Error, Position, Result, error};
 
 use crate::lexer::{Lexer, Token};
-use crate::syntax::{Expr, Statement};
+use crate::syntax::{Block, Expr};
+
+/// The deepest that blocks, lambdas and expressions in brackets may nest, all together. Only those make the parser and
+/// the compiler recurse, so this bounds their stacks.
+const MAX_DEPTH: usize = 256;
 
 /// A lexer, and the token that comes next.
 pub struct Parser<'a> {
     lexer: Lexer<'a>,
     token: Token<'a>,
     position: Position,
+    depth: usize,
 }
 
 impl<'a> Parser<'a> {
     pub fn new(text: &'a str, cancel: &Cancel) -> Result<Self> {
-        let mut lexer = Lexer::new(text, cancel)?;
-        let (token, position) = lexer.next()?;
-        Ok(Self { lexer, token, position })
+        Self::at(text, Position { line: 1, column: 1 }, 0, cancel)
     }
 
-    /// Reads a statement and what ends it. A program has at least one.
-    pub fn next_statement(&mut self) -> Result<Statement<'a>> {
+    fn at(text: &'a str, start: Position, depth: usize, cancel: &Cancel) -> Result<Self> {
+        let mut lexer = Lexer::new(text, start, cancel)?;
+        let (token, position) = lexer.next()?;
+        Ok(Self { lexer, token, position, depth })
+    }
+
+    /// Reads the whole text as statements.
+    pub fn program(mut self) -> Result<Block<'a>> {
         if self.is_done() {
             return Err(invalid!(self.position, "the program is empty"));
         }
-        let statement = self.statement()?;
-        let separated = self.eat(";")?;
-        match self.token {
-            Token::Newline | Token::End => self.advance().map(|_| statement),
-            _ if separated => Ok(statement),
-            _ => Err(self.expected("an operator or the end of the statement")),
-        }
+        self.statements()
     }
 
-    /// Whether all of the text has been read.
-    pub fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.token == Token::End
+    }
+
+    /// Runs a rule that may come back to itself.
+    fn nested<T>(&mut self, rule: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if self.depth == MAX_DEPTH {
+            let error = error!(TooLarge, "blocks and expressions nest past the limit of {MAX_DEPTH}");
+            return Err(error.at(self.position));
+        }
+        self.depth += 1;
+        let parsed = rule(self);
+        self.depth -= 1;
+        parsed
     }
 
     /// Reads the whole text as an expression, or a tuple without brackets.
@@ -49,7 +65,7 @@ impl<'a> Parser<'a> {
 
     /// Reads the whole text as what stands between the brackets of a subscript.
     pub fn lone_subscript(mut self) -> Result<Expr<'a>> {
-        let key = self.commas(Self::key)?;
+        let key = self.keys()?;
         self.end().map(|()| key)
     }
 
@@ -80,6 +96,28 @@ impl<'a> Parser<'a> {
         Ok(found)
     }
 
+    fn expect(&mut self, symbol: &str) -> Result<()> {
+        if self.eat(symbol)? { Ok(()) } else { Err(self.expected(&format!("`{symbol}`"))) }
+    }
+
+    fn name(&mut self) -> Result<&'a str> {
+        let Token::Name(name) = self.token else { return Err(self.expected("a name")) };
+        self.advance().map(|_| name)
+    }
+
+    /// Reads what `item` reads, once or several times with `separator` between.
+    fn separated<T>(
+        &mut self,
+        separator: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut items = vec![item(self)?];
+        while self.eat(separator)? {
+            items.push(item(self)?);
+        }
+        Ok(items)
+    }
+
     fn close(&mut self, bracket: &str) -> Result<()> {
         if self.eat(bracket)? { Ok(()) } else { Err(self.expected(&format!("`,` or `{bracket}`"))) }
     }
@@ -87,4 +125,10 @@ impl<'a> Parser<'a> {
     fn expected(&self, wanted: &str) -> Error {
         invalid!(self.position, "expected {wanted}, found {}", self.token)
     }
+}
+
+/// Shrinks `items` to fit. In a long program with many short lists, spare capacity would be most of the tree.
+fn fitted<T>(mut items: Vec<T>) -> Vec<T> {
+    items.shrink_to_fit();
+    items
 }

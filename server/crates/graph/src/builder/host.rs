@@ -13,6 +13,13 @@ pub trait Host {
     /// Computes all of `value` on the CPU, wherever the request runs, and keeps nothing of it.
     fn evaluate_on_cpu(&mut self, value: &Value) -> Result<Tensor>;
 
+    /// Lets go of the elements of `value`, which no other value is computed from.
+    fn forget(&mut self, value: &Value);
+
+    /// Is told that the program has come to a loop, and may refuse to run that on this thread. Says whether the
+    /// program may compute on the CPU by itself from now on.
+    fn begin_loop(&mut self) -> Result<bool>;
+
     /// Whether `value` has been computed and is still held.
     fn holds(&self, value: &Value) -> bool;
 
@@ -37,6 +44,10 @@ pub struct Handles(Vec<WeakValue>);
 impl Handles {
     pub(super) fn add(&mut self, value: &Value) {
         self.0.push(value.downgrade());
+    }
+
+    pub(super) fn drop_dead(&mut self) {
+        self.0.retain(WeakValue::is_alive);
     }
 
     /// Those nodes. One that has lost its last handle is not looked at again, so the calls take linear time in all.

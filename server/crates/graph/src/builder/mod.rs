@@ -28,6 +28,9 @@ use crate::view::View;
 /// What a node costs: itself, its entry among the shared nodes, and its stage in a plan.
 const NODE_BYTES: usize = 1024;
 
+/// Dropped nodes are not searched for among fewer new ones than this.
+const LEAST_GARBAGE: usize = 256;
+
 /// Tensors up to this many elements are read by lowerings directly, without a plan.
 const SMALL: usize = 4096;
 
@@ -62,7 +65,11 @@ pub struct Builder<'h> {
     options: Options,
     wanted_data: bool,
     step: usize,
+    /// The id of the latest node.
     nodes: usize,
+    /// The nodes that are charged for, and how many of them the last search for dead ones left.
+    charged: Vec<WeakValue>,
+    alive: usize,
     other_bytes: usize,
     /// Weak, so that a node which the program has dropped no longer counts as a reader of its inputs.
     shared: FxHashMap<Key, WeakValue>,
@@ -87,6 +94,8 @@ impl<'h> Builder<'h> {
             wanted_data: false,
             step: 0,
             nodes: 0,
+            charged: Vec::new(),
+            alive: 0,
             other_bytes: 0,
             charge: memory.charge(0)?,
             shared: FxHashMap::default(),
@@ -103,6 +112,7 @@ impl<'h> Builder<'h> {
     }
 
     /// Notes the index of the program's step that the next nodes belong to.
+    #[inline]
     pub fn begin_step(&mut self, step: usize) {
         self.step = step;
     }
@@ -131,10 +141,38 @@ impl<'h> Builder<'h> {
     /// if the request is cancelled. Call it between steps, and in any loop that a client sizes.
     pub fn account(&mut self, bytes: usize) -> Result<()> {
         self.other_bytes = self.other_bytes.saturating_add(bytes);
-        let total = self.other_bytes.saturating_add(self.nodes * NODE_BYTES);
+        let total = self.other_bytes.saturating_add(self.charged.len() * NODE_BYTES);
         self.charge.resize(total).map_err(|error| error.about("the program is too large to plan"))?;
         self.host.grow(total)?;
         self.cancel.check()
+    }
+
+    /// The bytes that have been [accounted](Self::account) for beyond the nodes.
+    pub fn accounted(&self) -> usize {
+        self.other_bytes
+    }
+
+    /// Takes back all but this many of those bytes, because what they stood for has been dropped.
+    pub fn take_back(&mut self, accounted: usize) {
+        self.other_bytes = accounted;
+    }
+
+    /// Stops charging for the nodes that have been dropped, if enough may have gathered to repay the search. Returns
+    /// the number that the last search left.
+    pub fn collect_garbage(&mut self) -> usize {
+        if self.charged.len() > self.alive + self.alive / 2 + LEAST_GARBAGE {
+            self.count_live_nodes();
+        }
+        self.alive
+    }
+
+    /// The same, however few may have gathered.
+    pub fn count_live_nodes(&mut self) -> usize {
+        self.charged.retain(WeakValue::is_alive);
+        self.shared.retain(|_, value| value.is_alive());
+        self.handles.drop_dead();
+        self.alive = self.charged.len();
+        self.alive
     }
 
     /// A tensor in memory.
@@ -220,6 +258,18 @@ impl<'h> Builder<'h> {
         Ok(value.clone())
     }
 
+    /// Computes `value` for a caller that will use the elements in its place. They may stay on a GPU.
+    pub fn detach(&mut self, value: &Value) -> Result<Tensor> {
+        self.need_data()?;
+        let tensor = self.host.evaluate(value, &mut self.handles)?;
+        let mut reshaped = std::iter::successors(Some(value), |x| x.reshaped());
+        // The value itself has one handle, and each that it is a reshape of has one reader.
+        while let Some(x) = reshaped.next().filter(|x| x.handles() + x.readers() == 1) {
+            self.host.forget(x);
+        }
+        Ok(tensor)
+    }
+
     /// `x` as something that a gradient can be taken with respect to.
     pub fn variable(&mut self, x: &Value) -> Value {
         self.has_variables = true;
@@ -227,6 +277,7 @@ impl<'h> Builder<'h> {
     }
 
     /// Whether there is a variable so far, so that what is built next may be differentiated.
+    #[inline]
     pub fn has_variables(&self) -> bool {
         self.has_variables
     }
@@ -237,7 +288,8 @@ impl<'h> Builder<'h> {
         tensor.buffer().fetch_for(&self.memory).map(|()| tensor)
     }
 
-    fn need_data(&mut self) -> Result<()> {
+    /// Fails if the request is only being planned.
+    pub fn need_data(&mut self) -> Result<()> {
         self.wanted_data = !self.reads_data();
         if self.reads_data() { Ok(()) } else { Err(error!(InvalidArgument, "the result depends on data")) }
     }
@@ -281,6 +333,7 @@ impl<'h> Builder<'h> {
     ) -> Value {
         self.nodes += 1;
         let value = Value::new((self.nodes, self.step), primitive, inputs, (dtype, shape), resident);
+        self.charged.push(value.downgrade());
         if value.resident.is_none() {
             self.handles.add(&value);
         }

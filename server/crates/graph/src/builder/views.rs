@@ -106,7 +106,8 @@ impl Builder<'_> {
         })
     }
 
-    pub(super) fn view(&mut self, x: &Value, view: View) -> Result<Value> {
+    /// The elements of `x` that `view` shows, all of which are in range.
+    pub fn view(&mut self, x: &Value, view: View) -> Result<Value> {
         let shape: Shape = view.shape();
         if byte_size(x.dtype, &shape)? == 0 {
             return self.empty(x.dtype, &shape);

@@ -257,6 +257,10 @@ impl Value {
 }
 
 impl WeakValue {
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
     pub fn upgrade(&self) -> Option<Value> {
         self.0.upgrade().map(Value)
     }

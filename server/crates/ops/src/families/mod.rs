@@ -39,6 +39,7 @@ mod totals;
 mod triangles;
 mod windows;
 
+pub use self::operators::operate;
 use crate::op::{FindOp, Op};
 
 /// Each family's heading and its ops, in the order of the reference. The headings are public: the catalogue gives

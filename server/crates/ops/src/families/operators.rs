@@ -26,9 +26,14 @@ pub(super) fn ops() -> Vec<Op> {
 fn operator(g: &mut Builder, symbol: Arc<str>, operands: Vec<Object>) -> Result<Object> {
     let operator = Operator::parse(&symbol, operands.len())
         .ok_or_else(|| error!(InvalidArgument, "no operator {symbol:?} takes {} operands", operands.len()))?;
-    match &operands[..] {
-        [Object::Tensor(x), _] if in_place(&symbol).is_some() => {
-            let result = on_tensors(g, operator, &operands)?;
+    operate(g, operator, in_place(&symbol).is_some(), &operands)
+}
+
+/// Applies `operator` to as many operands as it takes. A tensor that it changes `in_place` keeps its dtype and shape.
+pub fn operate(g: &mut Builder, operator: Operator, in_place: bool, operands: &[Object]) -> Result<Object> {
+    match operands {
+        [Object::Tensor(x), _] if in_place => {
+            let result = on_tensors(g, operator, operands)?;
             assign(g, x, &result).map(Object::Tensor)
         }
         operands => apply(g, operator, operands),

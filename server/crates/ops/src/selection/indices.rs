@@ -22,7 +22,7 @@ pub(crate) fn position(index: i128, len: usize, axis: usize) -> Result<usize> {
 }
 
 /// Python's `slice(start, stop, step).indices(len)`.
-pub(crate) fn slice_of([start, stop, step]: [Option<i128>; 3], len: usize) -> Result<Slice> {
+pub fn slice_of([start, stop, step]: [Option<i128>; 3], len: usize) -> Result<Slice> {
     let len = len as i128;
     let step = step.unwrap_or(1).clamp(-len.max(1), len.max(1));
     if step == 0 {
@@ -32,7 +32,7 @@ pub(crate) fn slice_of([start, stop, step]: [Option<i128>; 3], len: usize) -> Re
     let clamp = |bound: i128| (if bound < 0 { bound + len } else { bound }).clamp(before, after);
     let (first, end) = if step > 0 { (before, after) } else { (after, before) };
     let (start, stop) = (start.map_or(first, clamp), stop.map_or(end, clamp));
-    let count = ((stop - start + step - step.signum()) / step).max(0);
+    let count = if step == 1 { stop - start } else { (stop - start + step - step.signum()) / step }.max(0);
     Ok(Slice { start: start.max(0) as usize, step: step as isize, len: count as usize })
 }
 

@@ -6,7 +6,8 @@ mod keys;
 use arrayd_graph::{Builder, Function, Slice, Value};
 use arrayd_tensor::{MAX_RANK, Result, Scalar, Shape, Tuple, bail, error};
 
-pub(crate) use indices::{check_indices, is_untyped, position, slice_of, take_checked};
+pub use indices::slice_of;
+pub(crate) use indices::{check_indices, is_untyped, position, take_checked};
 pub(crate) use keys::{Key, slice_bounds};
 
 use crate::elementwise::{binary, choose};

@@ -1,0 +1,153 @@
+//! Writes to arrays in place.
+
+use std::rc::Rc;
+
+use arrayd_ops::Operator;
+use arrayd_tensor::{DType, Layout, Result};
+
+use super::formula::{Formula, Source, broadcast};
+use super::recipes::Callee;
+use crate::array::Array;
+use crate::namespaces::op;
+use crate::runtime::Runtime;
+use crate::value::{Call, Val};
+
+/// Whether a value of `shape` can be assigned to `target`. Extra axes of length 1 do not count.
+fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
+    let lens = target.iter().rev().chain(std::iter::repeat(&1));
+    shape.iter().rev().zip(lens).all(|(&own, &len)| own == len || own == 1)
+}
+
+impl Runtime<'_, '_> {
+    /// `value` as elements of `dtype`, if it can be assigned to a target of `shape`. If so, it takes the value.
+    pub(super) fn assigned(
+        &mut self,
+        value: &mut Val,
+        dtype: DType,
+        shape: &[usize],
+    ) -> Result<Option<Box<Formula>>> {
+        match value {
+            Val::List(_) | Val::Tuple(_) => {
+                // The op gives the message for a list that is invalid.
+                let Ok(array) = self.call_op(op("asarray"), Call::of([value.clone(), Val::DType(dtype)]))
+                else {
+                    return Ok(None);
+                };
+                *value = array;
+            }
+            // A small part of an array that does not fit is computed alone.
+            Val::Array(x) if !self.fits(&x.base) && x.bytes() <= self.most_bytes => {
+                *value = self.call_op(op("copy"), Call::of([value.clone()]))?
+            }
+            _ => {}
+        }
+        let is_ready = match value {
+            Val::Formula(formula) if !broadcasts_to(&formula.layout.shape, shape) => return Ok(None),
+            Val::Array(x) if !broadcasts_to(&x.layout().shape, shape) => return Ok(None),
+            Val::Formula(formula) => formula.dtype == dtype,
+            _ => false,
+        };
+        let converted = if is_ready { Some(std::mem::take(value)) } else { self.cast(value, dtype)? };
+        Ok(match converted {
+            Some(Val::Formula(formula))
+                if formula.program.is_empty() || formula.layout.size() >= shape.iter().product() =>
+            {
+                Some(formula)
+            }
+            Some(mut other) => {
+                self.finish(&mut other).map(|()| Source::of(&other))?.map(|source| Formula::of(source).into())
+            }
+            None => None,
+        })
+    }
+
+    /// Assigns `value` to this `part` of the base of `x`, and says whether it could.
+    pub fn assign(&mut self, x: &Rc<Array>, part: Layout, value: &mut Val) -> Result<bool> {
+        let Some(mut formula) = self.assigned(value, x.dtype(), &part.shape)? else { return Ok(false) };
+        self.hold(&x.base)?;
+        let is_all = x.part.is_none() && part.size() == x.base.size() && part.is_dense();
+        let mut target = x.in_own_elements(part);
+        // Axes that never move are all written alike, so that equal layouts compare equal.
+        target
+            .shape
+            .iter()
+            .zip(&mut target.strides)
+            .filter(|(len, _)| **len == 1)
+            .for_each(|(_, stride)| *stride = 0);
+        self.write_formula(x, target, is_all, &mut formula).map(|()| true)
+    }
+
+    /// Applies `operator` to `operands`, of which the first is `x`, in place. Says whether it could.
+    pub fn update_directly(
+        &mut self,
+        operator: Operator,
+        x: &Rc<Array>,
+        operands: &mut [Val; 2],
+    ) -> Result<bool> {
+        let fits = |shape: &[usize]| shape.len() <= x.rank() && broadcasts_to(shape, &x.layout().shape);
+        let (keeps_shape, dtype) = match &operands[1] {
+            Val::Array(other) => (fits(&other.layout().shape), x.dtype().promote(other.dtype())),
+            Val::Formula(other) => (fits(&other.layout.shape), x.dtype().promote(other.dtype)),
+            Val::Scalar(dtype, _) => (true, x.dtype().promote(*dtype)),
+            other => {
+                (true, other.number().map_or(x.dtype(), |number| arrayd_ops::with_weak(x.dtype(), number)))
+            }
+        };
+        // Only integers and booleans can give a result of a higher kind than their operands have.
+        let keeps_kind = dtype.kind() == x.dtype().kind()
+            && (dtype.kind() >= arrayd_tensor::Kind::Float
+                || (dtype.is_integer() && operator != Operator::Divide));
+        let is_logic =
+            dtype == DType::Bool && matches!(operator, Operator::And | Operator::Or | Operator::Xor);
+        if !keeps_shape || !(keeps_kind || is_logic) || x.base.bytes() > self.most_bytes {
+            return Ok(false);
+        }
+        let Some(mut result) = self.elementwise(Callee::Operator(operator), operands)? else {
+            return Ok(false);
+        };
+        let layout = x.layout().clone();
+        if !self.assign(x, layout, &mut result)? {
+            self.write(x, &[Val::Ellipsis], result)?;
+        }
+        Ok(true)
+    }
+
+    fn write_formula(
+        &mut self,
+        x: &Array,
+        target: Layout,
+        is_all: bool,
+        formula: &mut Formula,
+    ) -> Result<()> {
+        let (id, is_shared) = x.base.buffer().map_or((0, false), |buffer| (buffer.id(), buffer.is_shared()));
+        let is_target = |source: &Source| matches!(source, Source::Elements(dtype, _, layout) if *dtype == x.dtype() && broadcast(layout, &target.shape) == target);
+        let mut own = formula
+            .sources
+            .iter()
+            .filter(|source| matches!(source, Source::Elements(_, buffer, _) if buffer.id() == id))
+            .peekable();
+        let reads_itself = own.peek().is_some();
+        // Other elements of the same array could be overwritten before they are read.
+        if !own.all(is_target) || (is_all && is_shared && !reads_itself) {
+            let dense = Layout::dense(&target.shape);
+            let elements = self.elements(formula, &dense)?.freeze();
+            if is_all {
+                x.base.set_buffer(elements);
+                return Ok(());
+            }
+            *formula = Formula::of(Source::Elements(formula.dtype, elements, dense));
+        }
+        for source in formula
+            .sources
+            .iter_mut()
+            .filter(|source| matches!(source, Source::Elements(_, buffer, _) if buffer.id() == id))
+        {
+            *source = Source::Target(x.dtype());
+        }
+        self.work(target.size())?;
+        let direct = self.direct()?;
+        x.base.with_bytes_mut(self.memory, |bytes| {
+            direct.map(&formula.program, &mut formula.operands(&target), bytes, target)
+        })
+    }
+}

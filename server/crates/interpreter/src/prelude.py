@@ -1,0 +1,550 @@
+"""The built-in functions that are simplest to write in Python, which the interpreter runs as it does a program.
+
+A function called `namespace_name` is `name` in that namespace, and `subscript_` in front makes it one that square
+brackets call. An error here is reported at the program's own line.
+"""
+
+import math
+
+import numpy as np
+
+# Python's built-in functions.
+
+
+def python_sum(items, start=0):
+    for item in items:
+        start = start + item
+    return start
+
+
+def python_any(items):
+    for item in items:
+        if item:
+            return True
+    return False
+
+
+def python_all(items):
+    for item in items:
+        if not item:
+            return False
+    return True
+
+
+def python_pow(base, exp, mod=None):
+    if mod is None:
+        return base**exp
+    if exp < 0:
+        raise ValueError("a modular power takes no negative exponent")
+    result = 1 % mod
+    while exp:
+        result, base, exp = result * base % mod if exp & 1 else result, base * base % mod, exp >> 1
+    return result
+
+
+def bare_divmod(a, b):
+    return a // b, a % b
+
+
+def bare_map(function, *sequences):
+    return [function(*items) for items in zip(*sequences)]
+
+
+def bare_filter(function, items):
+    return [item for item in items if (item if function is None else function(item))]
+
+
+def bare_sorted(items, *, key=None, reverse=False):
+    """A merge sort, which is stable and needs only `<`, as Python's."""
+    items = list(items)[:: -1 if reverse else 1]
+    keys = items if key is None else [key(item) for item in items]
+    order, width = list(range(len(items))), 1
+    while width < len(order):
+        merged = []
+        for start in range(0, len(order), 2 * width):
+            left, right = start, min(start + width, len(order))
+            middle, end = right, min(right + width, len(order))
+            while left < middle and right < end:
+                if keys[order[right]] < keys[order[left]]:
+                    merged.append(order[right])
+                    right += 1
+                else:
+                    merged.append(order[left])
+                    left += 1
+            merged += order[left:middle] + order[right:end]
+        order, width = merged, 2 * width
+    return [items[at] for at in order][:: -1 if reverse else 1]
+
+
+def _best(beats, candidates, key, defaults):
+    items = list(candidates if len(candidates) > 1 else candidates[0])
+    if not items:
+        if "default" not in defaults:
+            raise ValueError("there are no items")
+        return defaults["default"]
+    keys, best = items if key is None else [key(item) for item in items], 0
+    for at in range(1, len(items)):
+        if beats(keys[at], keys[best]):
+            best = at
+    return items[best]
+
+
+def private_min_by_key(*candidates, key=None, **defaults):
+    return _best(lambda a, b: a < b, candidates, key, defaults)
+
+
+def private_max_by_key(*candidates, key=None, **defaults):
+    return _best(lambda a, b: a > b, candidates, key, defaults)
+
+
+# Lists and dicts.
+
+
+def list_extend(items, more):
+    items[len(items) :] = more
+
+
+def list_insert(items, at, item):
+    items[at:at] = [item]
+
+
+def list_pop(items, at=-1):
+    item = items[at]
+    del items[at]
+    return item
+
+
+def list_index(items, item):
+    for at, other in enumerate(items):
+        if other is item or other == item:
+            return at
+    raise ValueError("the item is not there")
+
+
+def list_count(items, item):
+    return len([other for other in items if other is item or other == item])
+
+
+def list_remove(items, item):
+    del items[list_index(items, item)]
+
+
+def list_clear(items):
+    items[:] = []
+
+
+def list_copy(items):
+    return items[:]
+
+
+def list_reverse(items):
+    items[:] = items[::-1]
+
+
+def list_sort(items, *, key=None, reverse=False):
+    items[:] = bare_sorted(items, key=key, reverse=reverse)
+
+
+def dict_get(entries, key, default=None):
+    return entries[key] if key in entries else default
+
+
+def dict_setdefault(entries, key, default=None):
+    if key not in entries:
+        entries[key] = default
+    return entries[key]
+
+
+def dict_pop(entries, key, *default):
+    if default and key not in entries:
+        return default[0]
+    value = entries[key]
+    del entries[key]
+    return value
+
+
+def dict_keys(entries):
+    return list(entries)
+
+
+def dict_values(entries):
+    return [entries[key] for key in entries]
+
+
+def dict_items(entries):
+    return [(key, entries[key]) for key in entries]
+
+
+def dict_copy(entries):
+    return dict(entries)
+
+
+def dict_update(entries, more=(), /, **named):
+    for key, value in dict(more, **named).items():
+        entries[key] = value
+
+
+# math
+
+
+def math_log(x, base=None):
+    return natural_log(x) if base is None else natural_log(x) / natural_log(base)
+
+
+def math_hypot(*lengths):
+    total = 0.0
+    for length in lengths:
+        total = hypotenuse(total, length)
+    return total
+
+
+def math_trunc(x):
+    return int(x)
+
+
+def math_floor(x):
+    whole = int(x)
+    return whole - 1 if x < whole else whole
+
+
+def math_ceil(x):
+    whole = int(x)
+    return whole + 1 if x > whole else whole
+
+
+def math_isnan(x):
+    return float(x) != float(x)
+
+
+def math_isinf(x):
+    return abs(float(x)) == math.inf
+
+
+def math_isfinite(x):
+    return abs(float(x)) < math.inf
+
+
+def math_isclose(a, b, *, rel_tol=1e-9, abs_tol=0.0):
+    a, b = float(a), float(b)
+    return a == b or (abs(a - b) < math.inf and abs(a - b) <= max(rel_tol * max(abs(a), abs(b)), abs_tol))
+
+
+def math_prod(items, *, start=1):
+    for item in items:
+        start = start * item
+    return start
+
+
+def _natural(n):
+    if n < 0:
+        raise ValueError("the integer must not be negative")
+    return _integer(n)
+
+
+def _integer(n):
+    if not isinstance(n, (int, np.integer)):
+        raise TypeError("expected an integer")
+    return int(n)
+
+
+def math_factorial(n):
+    return math_prod(range(2, _natural(n) + 1))
+
+
+def math_comb(n, k):
+    n, k = _natural(n), _natural(k)
+    count = int(k <= n)
+    for taken in range(min(k, n - k)):
+        count = count * (n - taken) // (taken + 1)
+    return count
+
+
+def math_gcd(*integers):
+    divisor = 0
+    for n in integers:
+        n = abs(_integer(n))
+        while n:
+            divisor, n = n, divisor % n
+    return divisor
+
+
+def math_isqrt(n):
+    n = _natural(n)
+    root, lower = n, (n + 1) // 2
+    while lower < root:
+        root, lower = lower, (lower + n // lower) // 2
+    return root
+
+
+# The methods of arrays that are not functions of the same name.
+
+
+def array_sort(x, axis=-1, **options):
+    x[...] = np.sort(x, _integer(axis), **options)
+
+
+def array_partition(x, kth, axis=-1):
+    x[...] = np.partition(x, kth, _integer(axis))
+
+
+def array_fill(x, value):
+    if np.ndim(value):
+        raise ValueError("an array is filled with a single number")
+    x[...] = value
+
+
+def array_put(x, indices, values):
+    indices, values, flat = np.ravel(indices), np.ravel(values), array_flatten(x)
+    if values.size:
+        flat[indices] = values[np.arange(indices.size) % values.size]
+        x[...] = flat.reshape(x.shape)
+
+
+def array_flatten(x, order="C"):
+    return np.ravel(x, order).copy()
+
+
+def array_item(x, *index):
+    return np.item(x[index] if len(index) > 1 else np.ravel(x)[index] if index else x)
+
+
+def array_tolist(x):
+    return [array_tolist(row) for row in x] if np.ndim(x) else np.item(x)
+
+
+# NumPy's functions and types that are not ops.
+
+
+def numpy_ndarray(shape, dtype=float):
+    return np.empty(shape, dtype)
+
+
+def numpy_generic():
+    raise TypeError("this type is only for isinstance")
+
+
+def numpy_number():
+    numpy_generic()
+
+
+def numpy_integer():
+    numpy_generic()
+
+
+def numpy_floating():
+    numpy_generic()
+
+
+def numpy_isscalar(x):
+    return isinstance(x, (int, float, complex, str, np.generic))
+
+
+def numpy_ascontiguousarray(x, dtype=None):
+    return np.asarray(x, dtype, order="C", ndmin=1)
+
+
+def numpy_asfortranarray(x, dtype=None):
+    return np.asarray(x, dtype, order="F", ndmin=1)
+
+
+def numpy_put(x, indices, values):
+    array_put(x, indices, values)
+
+
+def numpy_copyto(dst, src, casting="same_kind", where=True):
+    if casting != "unsafe" and not np.can_cast(np.result_type(dst, src), dst.dtype, casting):
+        raise TypeError("the source cannot be cast to the dtype of the destination")
+    dst[...] = src if where is True else np.where(where, np.asarray(src).astype(dst.dtype), dst)
+
+
+def numpy_fill_diagonal(x, values):
+    if x.ndim < 2 or (x.ndim > 2 and min(x.shape) != max(x.shape)):
+        raise ValueError("the array must be a matrix, or have axes of one length")
+    along, values = np.arange(min(x.shape)), np.ravel(values)
+    if values.size:
+        x[(along,) * x.ndim] = values[along % values.size]
+
+
+def _along(vector, axis, rank):
+    return vector.reshape((1,) * axis + (vector.size,) + (1,) * (rank - 1 - axis))
+
+
+def numpy_ix_(*keys):
+    grids = []
+    for axis, key in enumerate(keys):
+        key = np.asarray(key)
+        if key.ndim != 1:
+            raise ValueError("each key must have one axis")
+        key = np.flatnonzero(key) if key.dtype == bool else key if key.size else key.astype(int)
+        grids.append(_along(key, axis, len(keys)))
+    return tuple(grids)
+
+
+def numpy_ndindex(*shape):
+    indices = [()]
+    for length in shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape:
+        indices = [index + (at,) for index in indices for at in range(_natural(length))]
+    return indices
+
+
+def numpy_ndenumerate(x):
+    x = np.asarray(x)
+    return [(index, x[index]) for index in numpy_ndindex(x.shape)]
+
+
+def subscript_numpy_s_(key):
+    return key
+
+
+def _bounds(span):
+    return 0 if span.start is None else span.start, span.stop, 1 if span.step is None else span.step
+
+
+def _ticks(spans):
+    """The values along each axis of a grid. An imaginary step is a number of points, the last included."""
+    numbers = [abs(bound) if isinstance(bound, complex) else bound for span in spans for bound in _bounds(span)]
+    dtype, ticks = np.result_type(0, *numbers), []
+    for span in spans:
+        start, stop, step = _bounds(span)
+        if isinstance(step, complex):
+            count = int(abs(step))
+            step = (stop - start) / (count - 1) if count != 1 else 1
+        else:
+            count = math_ceil((stop - start) / step)
+        ticks.append(np.arange(count, dtype=dtype) * step + start)
+    return ticks
+
+
+def _line(span):
+    return _ticks([span])[0] if isinstance(span.step, complex) else np.arange(*_bounds(span))
+
+
+def subscript_numpy_ogrid(key):
+    if isinstance(key, slice):
+        return _line(key)
+    return tuple([_along(ticks, axis, len(key)) for axis, ticks in enumerate(_ticks(key))])
+
+
+def subscript_numpy_mgrid(key):
+    if isinstance(key, slice):
+        return _line(key)
+    return np.stack(np.broadcast_arrays(*subscript_numpy_ogrid(key))).copy()
+
+
+def _pieces(key):
+    """The arrays that `r_` and `c_` join, in one dtype. Plain numbers among them are weak."""
+    pieces = []
+    for item in key if isinstance(key, tuple) else (key,):
+        if isinstance(item, str):
+            raise ValueError("a string as the first item is not supported; use concatenate or stack")
+        if isinstance(item, slice):
+            start, stop, step = _bounds(item)
+            item = np.linspace(start, stop, int(abs(step))) if isinstance(step, complex) else _line(item)
+        pieces.append(item if numpy_isscalar(item) else np.asarray(item))
+    dtype = np.result_type(*pieces)
+    return [np.asarray(piece, dtype, ndmin=1) for piece in pieces]
+
+
+def subscript_numpy_r_(key):
+    return np.concatenate(_pieces(key))
+
+
+def subscript_numpy_c_(key):
+    return np.concatenate([piece[:, None] if piece.ndim == 1 else piece for piece in _pieces(key)], axis=-1)
+
+
+# The methods of ufuncs.
+
+
+def _deliver(result, out):
+    if out is None:
+        return result
+    numpy_copyto(out, result)
+    return out
+
+
+def _total_dtype(ufunc, x, dtype):
+    """The dtype in which a ufunc goes along `x`. Narrow integers are added and multiplied in 64 bits."""
+    if dtype is not None:
+        return dtype
+    nothing = np.empty(0, x.dtype)
+    return np.cumsum(nothing).dtype if ufunc in (np.add, np.multiply) else ufunc(nothing, nothing).dtype
+
+
+def ufunc_outer(ufunc, a, b, **options):
+    a, b = np.asarray(a), np.asarray(b)
+    return ufunc(a[(...,) + (None,) * b.ndim], b, **options)
+
+
+def ufunc_reduce(ufunc, x, axis=0, dtype=None, out=None, keepdims=False, **options):
+    x = np.asarray(x)
+    axis = axis if x.ndim else None
+    if ufunc in (np.add, np.multiply):
+        return (np.sum if ufunc is np.add else np.prod)(x, axis, dtype, out=out, keepdims=keepdims, **options)
+    x = x.astype(_total_dtype(ufunc, x, dtype), copy=False)
+    ops = {"maximum": np.max, "minimum": np.min, "logical_and": np.all, "logical_or": np.any}
+    if ufunc.__name__ in ops:
+        return ops[ufunc.__name__](x, axis, out=out, keepdims=keepdims, **options)
+    if list(options) not in ([], ["initial"]):
+        raise TypeError("only initial is supported for this ufunc")
+    identities = {"bitwise_or": 0, "bitwise_xor": 0, "bitwise_and": -1, "logical_xor": 0, "hypot": 0}
+    identities["logaddexp"] = -math.inf
+    axes = list(range(x.ndim)) if axis is None else list(axis) if isinstance(axis, tuple) else [axis]
+    if len(axes) > 1 and ufunc.__name__ not in identities and ufunc not in (np.fmin, np.fmax):
+        raise ValueError("the order of this reduction matters, so it takes one axis")
+    rows = np.moveaxis(x, axes, list(range(len(axes))))
+    rows = rows.reshape((math_prod(rows.shape[: len(axes)]),) + rows.shape[len(axes) :])
+    initial = options.get("initial", identities.get(ufunc.__name__))
+    if initial is not None:
+        rows = np.concatenate([np.full((1,) + rows.shape[1:], initial).astype(x.dtype), rows])
+    if not len(rows):
+        raise ValueError("a reduction of no elements needs an initial value")
+    total = rows[0].copy()
+    for row in rows[1:]:
+        total = ufunc(total, row)
+    return _deliver(np.expand_dims(total, tuple(axes)) if keepdims else total, out)
+
+
+def ufunc_accumulate(ufunc, x, axis=0, dtype=None, out=None):
+    x = np.asarray(x)
+    if not x.ndim:
+        raise TypeError("a scalar has no running total")
+    if ufunc in (np.add, np.multiply):
+        return (np.cumsum if ufunc is np.add else np.cumprod)(x, axis, dtype, out=out)
+    totals = x.astype(_total_dtype(ufunc, x, dtype))
+    rows = np.moveaxis(totals, axis, 0)
+    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin) or ufunc.__name__[:7] in ("logical", "bitwise") and "shift" not in ufunc.__name__:
+        # These are exact in any grouping, so each pass can double the number of rows that a total covers.
+        reach = 1
+        while reach < len(rows):
+            rows[reach:] = ufunc(rows[:-reach], rows[reach:])
+            reach *= 2
+    else:
+        for at in range(1, len(rows)):
+            rows[at] = ufunc(rows[at - 1], rows[at])
+    return _deliver(totals, out)
+
+
+def ufunc_reduceat(ufunc, x, indices, axis=0, dtype=None, out=None):
+    x = np.asarray(x)
+    rows, starts = np.moveaxis(x, axis, 0), array_tolist(np.asarray(indices, int))
+    totals = np.empty((len(starts),) + rows.shape[1:], _total_dtype(ufunc, x, dtype))
+    for at, (start, end) in enumerate(zip(starts, starts[1:] + [len(rows)])):
+        if not 0 <= start < len(rows):
+            raise IndexError(f"index {start} is out of bounds for an axis of {len(rows)}")
+        totals[at] = ufunc_reduce(ufunc, rows[start : max(end, start + 1)], 0, totals.dtype)
+    return _deliver(np.moveaxis(totals, 0, axis), out)
+
+
+def ufunc_at(ufunc, x, key, *operand):
+    """Applies the ufunc once for each time that `key` names an element."""
+    places, flat = np.arange(x.size).reshape(x.shape)[key], array_flatten(x)
+    values = [np.ravel(np.broadcast_to(np.asarray(each), np.shape(places))) for each in operand]
+    places = np.ravel(places)
+    is_wide = x.dtype.kind in "iu" or x.dtype.itemsize > 2
+    if ufunc is np.add and is_wide and values and np.result_type(x, values[0]) == x.dtype:
+        flat = add_at(flat, places, values[0].astype(x.dtype))
+    else:
+        for at, place in enumerate(places):
+            flat[place] = ufunc(flat[place], *[each[at] for each in values])
+    x[...] = flat.reshape(x.shape)

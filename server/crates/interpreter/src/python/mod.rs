@@ -1,0 +1,16 @@
+//! Python's own values and built-in functions.
+
+mod attributes;
+mod builtins;
+mod containers;
+mod iteration;
+mod math;
+mod operators;
+mod text;
+
+pub(crate) use self::iteration::Iter;
+pub(crate) use self::text::raised;
+use crate::namespaces::Native;
+
+pub(crate) const NATIVES: &[&[Native]] =
+    &[builtins::NATIVES, containers::NATIVES, iteration::NATIVES, math::NATIVES, text::NATIVES];
