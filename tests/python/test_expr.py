@@ -181,6 +181,8 @@ def test_inputs_shadow_constants_and_text_stays_text(server):
     [
         ("y = 1\nz = y +* 2", "invalid_argument", None, "(line 2, column 8)"),
         ("signal = v; signl", "invalid_argument", None, 'did you mean "signal"? (line 1, column 13)'),
+        ("true", "invalid_argument", None, 'did you mean "True"? (line 1, column 1)'),
+        ("y = y + 1", "invalid_argument", None, 'unknown name "y"'),
         ("import os", "invalid_argument", None, "(line 1, column 8)"),
         ("y = 1 + np.tkae(v, 0)", "invalid_argument", "y", 'did you mean "take"? (line 1, column 9)'),
         ("y = v\né = 2 * y[9]", "out_of_bounds", "é", "(line 2, column 10)"),

@@ -6,17 +6,17 @@ use arrayd_tensor::{Cancel, Code};
 
 use crate::parse;
 
-/// The number of steps in `text`, parsed on the stack that tokio and rayon give a thread.
-fn steps(text: String) -> Result<usize, Code> {
-    let count = move || parse(&text).map(|steps| steps.len()).map_err(|error| error.code());
+/// The number of statements in `text`, parsed on the stack that tokio and rayon give a thread.
+fn statements(text: String) -> Result<usize, Code> {
+    let count = move || parse(&text).map_err(|error| error.code());
     thread::Builder::new().stack_size(2 << 20).spawn(count).unwrap().join().unwrap()
 }
 
 #[test]
 fn text_may_have_one_mebibyte() {
     let padded = |len: usize| format!("x#{}", "-".repeat(len - 2));
-    assert_eq!(steps(padded(1 << 20)), Ok(1));
-    assert_eq!(steps(padded((1 << 20) + 1)), Err(Code::TooLarge));
+    assert_eq!(statements(padded(1 << 20)), Ok(1));
+    assert_eq!(statements(padded((1 << 20) + 1)), Err(Code::TooLarge));
 }
 
 #[test]
@@ -30,46 +30,38 @@ fn brackets_may_nest_200_deep() {
         ("1+[1+", "].T"),
     ] {
         let nested = |depth| format!("{}x{}", open.repeat(depth), close.repeat(depth));
-        assert!(steps(nested(200)).is_ok(), "{open}");
-        assert_eq!(steps(nested(201)), Err(Code::TooLarge), "{open}");
+        assert!(statements(nested(200)).is_ok(), "{open}");
+        assert_eq!(statements(nested(201)), Err(Code::TooLarge), "{open}");
     }
-    assert!(steps(format!("{}y{} = x", "[".repeat(200), "]".repeat(200))).is_ok());
+    assert!(statements(format!("{}y{} = x", "[".repeat(200), "]".repeat(200))).is_ok());
 }
 
 #[test]
-fn lists_may_nest_40_deep() {
-    for (open, close) in [("[", "]"), ("slice(", ")")] {
-        let nested = |depth| format!("{}1{}", open.repeat(depth), close.repeat(depth));
-        assert_eq!(steps(nested(40)), Ok(1));
-        assert_eq!(steps(nested(41)), Err(Code::TooLarge));
-    }
-}
-
-#[test]
-fn a_flat_chain_may_have_100_000_steps() {
-    for (before, after) in [("", "+1"), ("", "**x"), ("~", ""), ("", ".copy()"), ("", "[0]"), ("", ".T")] {
-        let chain = |len| format!("{}x{}", before.repeat(len), after.repeat(len));
-        assert_eq!(steps(chain(100_000)), Ok(100_000), "{before}{after}");
-        assert_eq!(steps(chain(100_001)), Err(Code::TooLarge), "{before}{after}");
+fn blocks_and_conditions_may_not_nest_without_end() {
+    let blocks = |depth| {
+        (0..depth).map(|at| " ".repeat(at) + "if x:\n").collect::<String>() + &" ".repeat(depth) + "x"
+    };
+    let lambdas = |depth| "lambda: ".repeat(depth) + "x";
+    let conditions = |depth| "x if x else ".repeat(depth) + "x";
+    for nested in [blocks, lambdas, conditions] {
+        assert_eq!(statements(nested(100)), Ok(1));
+        assert_eq!(statements(nested(1000)), Err(Code::TooLarge));
     }
 }
 
 #[test]
-fn a_long_name_is_not_copied_into_every_step() {
-    let steps = parse(&format!("{} = x+1+1", "n".repeat(100_000))).unwrap();
-    assert!(steps[0].origin.as_ref().unwrap().statement.len() <= 128);
-}
-
-#[test]
-fn an_integer_may_have_128_bits() {
-    assert_eq!(steps(i128::MAX.to_string()), Ok(1));
-    assert_eq!(steps((1u128 << 127).to_string()), Err(Code::InvalidArgument));
-    assert_eq!(steps("9".repeat(100_000)), Err(Code::InvalidArgument));
+fn a_flat_chain_may_have_any_length() {
+    for (before, after) in
+        [("", "+1"), ("", "**x"), ("~", ""), ("", ".f()"), ("", "[0]"), ("", " or x"), ("", "<x")]
+    {
+        let chain = format!("{}x{}", before.repeat(200_000), after.repeat(200_000));
+        assert_eq!(statements(chain), Ok(1), "{before}{after}");
+    }
 }
 
 #[test]
 fn a_cancelled_request_is_not_parsed() {
     let cancel = Cancel::default();
     cancel.stop();
-    assert_eq!(arrayd_expr::parse("1 +", &[], &cancel).unwrap_err().code(), Code::Unavailable);
+    assert_eq!(arrayd_expr::parse("1 +", &cancel).err().unwrap().code(), Code::Unavailable);
 }

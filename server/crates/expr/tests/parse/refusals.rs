@@ -17,24 +17,11 @@ fn check(cases: &[(&str, &str, u32, u32)]) {
 #[test]
 fn python_beyond_the_subset_gets_a_hint() {
     check(&[
-        ("import numpy as np", "need no import", 1, 1),
-        ("for i in x:\n    i", "no loops", 1, 1),
-        ("[i for i in x]", "comprehensions", 1, 4),
-        ("def f(): pass", "no definitions", 1, 1),
-        ("f = lambda v: v", "no definitions", 1, 5),
-        ("a if x else b", "where(condition, a, b)", 1, 3),
-        ("a > 0 and b > 0", "(a) & (b)", 1, 7),
-        ("not a", "logical_not", 1, 1),
-        ("0 < x < 1", "(a < b) & (b < c)", 1, 7),
-        ("x > 0 & x < 1", "brackets included", 1, 11),
-        ("load(f'{a}')", "f-strings", 1, 6),
-        ("x[0][1] = 2", "x[i, j] = v", 1, 1),
-        ("x.shape = 2, 3", "x = x.reshape", 1, 1),
-        ("x.sort()", "x = sort(x)", 1, 3),
-        ("x.reshape(*a)", "tuples join with +", 1, 11),
+        ("class A: pass", "keep values in a dict", 1, 1),
+        ("def f():\n    yield 1", "append to a list", 2, 5),
+        ("try: x\nexcept: y", "any error ends the program", 1, 1),
         ("load(“ecg”)", "straight quotes", 1, 6),
         ("x\u{a0}+ 1", "U+00A0", 1, 2),
-        ("{1: 2}", "dicts", 1, 1),
     ]);
 }
 
@@ -55,20 +42,6 @@ fn bad_syntax_is_pointed_at() {
         ("sum(x, axis=0, axis=1)", "twice", 1, 16),
         ("a + b = 1", "can be assigned to", 1, 1),
         ("a, b += 1", "can be assigned to", 1, 1),
-        ("2(x)", "cannot be called", 1, 2),
-        ("slice()", "1 to 3", 1, 1),
-    ]);
-}
-
-#[test]
-fn an_unknown_name_is_refused_with_the_nearest() {
-    check(&[
-        ("signal = x\nsignl.sum()", "did you mean \"signal\"?", 2, 1),
-        ("y = y + 1", "unknown name \"y\"", 1, 5),
-        ("y[0] = 1", "unknown name \"y\"", 1, 1),
-        ("d + f4", "unknown name \"d\"", 1, 1),
-        ("true", "did you mean \"True\"?", 1, 1),
-        ("np.NaN", "did you mean \"nan\"?", 1, 1),
     ]);
 }
 
