@@ -25,6 +25,12 @@ _FINER: list[tuple[str, str, type[Exception]]] = [
     ("out_of_bounds", r"axis -?\d+ is out of bounds", np.exceptions.AxisError),
     ("invalid_argument", r"is out of bounds for u?int\d|does not fit in 64 bits", OverflowError),
     ("invalid_argument", r"division by zero|weights sum to zero", ZeroDivisionError),
+    ("out_of_bounds", r"^KeyError\b|the dict has no key", KeyError),
+    # What a program raises itself.
+    *(
+        ("invalid_argument", rf"^{kind.__name__}\b", kind)
+        for kind in (ArithmeticError, AssertionError, NotImplementedError, RuntimeError, ZeroDivisionError)
+    ),
 ]
 
 

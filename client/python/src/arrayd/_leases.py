@@ -32,7 +32,7 @@ class _Folder:
         self.is_used = False
         # Names that hold an array which is no longer needed. Writing over one spares a request.
         self.free: deque[str] = deque()
-        # Names that a request may still write to, since its outcome is unknown.
+        # Names and prefixes that a request may still write to, since its outcome is unknown.
         self.doubtful: deque[str] = deque()
 
 
@@ -74,6 +74,10 @@ class Leases:
         folder.is_used = True
         return f"{folder.prefix}{next(folder.numbers)}.", lambda name: Lease(folder, name)
 
+    def give_up_prefix(self, prefix: str) -> None:
+        """Has the arrays under a prefix dropped, since the reply that would have named them is lost."""
+        self._folder.doubtful.append(prefix)
+
     def start_maintenance(self) -> None:
         """Starts the thread that renews and drops leases. Called once an array may have been stored."""
         with self._lock:
@@ -88,8 +92,9 @@ class Leases:
         for names in (folder.free, folder.doubtful):
             with contextlib.suppress(IndexError):
                 while name := names.popleft():
+                    path = f"/v1/arrays?prefix={name}" if name.endswith(".") else f"/v1/arrays/{name}"
                     try:
-                        self._transport.json("DELETE", f"/v1/arrays/{name}", **_MAINTENANCE_OPTIONS)
+                        self._transport.json("DELETE", path, **_MAINTENANCE_OPTIONS)
                     except Error as failure:
                         if failure.code in ("unavailable", "deadline_exceeded"):
                             folder.doubtful.append(name)

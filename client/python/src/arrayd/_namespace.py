@@ -167,8 +167,8 @@ class Namespace(_Functions):
     def function(self, f: Callable[..., Any], /) -> Callable[..., Any]:
         """A function that runs `f` on the server, as one request. It can be used as a decorator.
 
-        It sends the source of `f`, and of the plain functions and the constants that `f` uses. The arrays among
-        the results stay on the server, and arguments that `f` changes in place are changed.
+        It sends the source of `f`, and of the plain functions and the constants that `f` uses. The arrays
+        among the results stay on the server, and arguments that `f` changes in place are changed.
         """
         return _function.wrap(self, f)
 
@@ -195,7 +195,7 @@ class Namespace(_Functions):
         def function(*args: Any, **kwargs: Any) -> Any:
             return self._call(name, args, kwargs)
 
-        function.__name__ = function.__qualname__ = name.rpartition(".")[2]
+        function.__name__, function.__qualname__ = name.rpartition(".")[2], name
         function.__module__ = self.__name__
         if op := self._ops.get(name):
             function.__doc__, signature = op.doc, op.signature
