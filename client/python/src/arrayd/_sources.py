@@ -230,7 +230,7 @@ def _parsed(code: CodeType, file: str) -> _Parsed:
     found = [node for node in definitions if _is_source_of(node, code)]
     if len(found) > 1:
         # Of lambdas on one line, it is the innermost whose body holds all of its instructions.
-        found = [node for node in found if isinstance(node.body, ast.expr) and _holds(node.body, code)][-1:]
+        found = [node for node in found if _holds(node, code)][-1:]
     if not found:
         raise TypeError(f"the source of {code.co_name} is neither a def nor a lambda that stands by itself")
     node = found[0]
@@ -262,7 +262,8 @@ def _is_source_of(node: Definition, code: CodeType) -> bool:
     return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno)
 
 
-def _holds(body: ast.expr, code: CodeType) -> bool:
+def _holds(node: Definition, code: CodeType) -> bool:
+    body = node.body if isinstance(node, ast.Lambda) else node
     start, end = (body.lineno, body.col_offset), (body.end_lineno or 0, body.end_col_offset or 0)
     spans = [
         ((at.lineno or 0, at.col_offset or 0), (at.end_lineno or 0, at.end_col_offset))
