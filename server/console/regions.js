@@ -101,9 +101,12 @@ function blocks(op, spans, even = []) {
  * @returns {Promise<Region>}
  */
 async function continued({ program, output, dtype, shape, indices: [...indices], part }, signal, last) {
-  const items = output.split(".").slice(1).map((index) => `[${Number(index)}]`).join("");
+  const [root, ...path] = output.split(".");
+  const items = path.map((key) => `[${/^\d+$/.test(key) ? Number(key) : JSON.stringify(key)}]`).join("");
+  // What the program prints must not come back with the region.
+  const value = root === "print" ? `take_printed()${items}` : `(__last__${items}, take_printed())[0]`;
   // This line fails if a stored array has been replaced by one of another shape or dtype.
-  const check = `x = asarray(__last__${items}); broadcast_to(x, (${shape},)); x = x.reshape(${shape}); ` +
+  const check = `x = asarray(${value}); broadcast_to(x, (${shape},)); x = x.reshape(${shape}); ` +
     `arange(1)[1 - int(can_cast(x.dtype, "${dtype}", "no"))]`;
   const x = `x[${indices.map((index) => index ?? ":")}]`;
   const real = dtype.startsWith("complex") ? `${part}(${x})` : x;

@@ -1,8 +1,8 @@
 """Times NPBench's programs, unchanged, through `xp.function`: `python -m bench.programs PATH [NAME ...]`.
 
-PATH is a checkout of NPBench. Its NumPy version of each program is timed in turn with the same source on arrayd,
-whose inputs are on the server beforehand and whose results stay there. With `--peers`, so are its Numba and JAX
-versions, each in a process of its own.
+PATH is a checkout of NPBench. Its NumPy version of each program is timed in turn with the same source on
+arrayd, whose inputs are on the server beforehand and whose results stay there. With `--peers`, so are its
+Numba and JAX versions, each in a process of its own.
 """
 
 import argparse
@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-LOOP_FREE = """arc_distance atax azimint_hist bicg cholesky2 compute covariance2 doitgen gemm gemver gesummv hdiff
-k2mm k3mm mlp mvt softmax""".split()  # noqa: SIM905
+LOOP_FREE = """arc_distance atax azimint_hist bicg cholesky2 compute covariance2 doitgen gemm gemver
+gesummv hdiff k2mm k3mm mlp mvt softmax""".split()  # noqa: SIM905
 STEPPING = """cavity_flow channel_flow contour_integral fdtd_2d floyd_warshall heat_3d jacobi_1d jacobi_2d
 mandelbrot1 mandelbrot2 nbody stockham_fft""".split()  # noqa: SIM905
 
@@ -66,7 +66,14 @@ def _timed(function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[floa
     return elapsed, [*(result if isinstance(result, tuple) else [result]), *arguments]
 
 
-def _agree(actual: Any, expected: Any) -> bool:
+def _agree(program: Program, actual: list[Any], expected: list[Any]) -> bool:
+    """Whether results and arguments agree. For a chaotic program, NPBench limits the results alone."""
+    count = len(expected) - (len(program.info["input_args"]) if "norm_error" in program.info else 0)
+    pairs = list(zip(actual, expected, strict=True))[:count]
+    return all(_is_close(ours, theirs, program.info.get("norm_error", 1e-5)) for ours, theirs in pairs)
+
+
+def _is_close(actual: Any, expected: Any, norm_error: float) -> bool:
     """NPBench's own test: close in each element, or else in the norm."""
     if expected is None:
         return actual is None
@@ -75,7 +82,7 @@ def _agree(actual: Any, expected: Any) -> bool:
         return False
     if np.allclose(actual, expected, rtol=1e-5, atol=1e-8, equal_nan=True):
         return True
-    return bool(np.linalg.norm(actual - expected) < 1e-5 * np.linalg.norm(expected))
+    return bool(np.linalg.norm(actual - expected) < norm_error * np.linalg.norm(expected))
 
 
 def _beside_numpy(xp: Any, program: Program) -> tuple[float, float]:
@@ -90,7 +97,7 @@ def _beside_numpy(xp: Any, program: Program) -> tuple[float, float]:
         time.sleep(0.1)
         elapsed, actual = _timed(remote, [_alias(xp, x) for x in stored])
         ours.append(elapsed)
-        if len(ours) == 1 and not all(_agree(*pair) for pair in zip(actual, expected, strict=True)):
+        if len(ours) == 1 and not _agree(program, actual, expected):
             raise ValueError("the results differ from NumPy's")
     return min(ours), min(theirs)
 
@@ -140,9 +147,8 @@ def _report(rows: dict[str, dict[str, float]], count: int) -> None:
     print(f"\n{len(rows)} of {count} programs finish with NumPy's results.")
     print(f"All, against NumPy: {mean(list(rows), ['NumPy'])}")
     print(f"Stepping whole arrays, against NumPy: {mean(STEPPING, ['NumPy'])}")
-    print(
-        f"Those and the loop-free, against the fastest: {mean(LOOP_FREE + STEPPING, ['NumPy', 'Numba', 'JAX'])}"
-    )
+    fastest = mean(LOOP_FREE + STEPPING, ["NumPy", "Numba", "JAX"])
+    print(f"Those and the loop-free, against the fastest: {fastest}")
 
 
 def main() -> None:

@@ -33,6 +33,8 @@ _PROGRAMS = [
     "abs(fft.rfft(pad(kaiser(16, 8.6), (2, 14)), n=64))[1:9:3].astype(float16)",
     "nonzero(diff(broadcast_to(arange(8) & 5, (3, 8)), n=2), size=20, fill_value=-1)",
     "concat([tile([1, 2], 3), repeat([4, 5], 2), roll(arange(6), 2)]).reshape(4, -1).argmax(1)",
+    "u = ones((6, 7))\nfor t in range(3):\n u[1:-1, t] += u[2:, t + 1] * 0.5\n u[u > 2] = t\nu.sum(0)",
+    "def f(a, *b, c=2): return [i * c for i in a if i in b]\nd = {'k': f(range(5), 1, 3)}; print(d)",
 ]
 
 _REQUESTS = [
@@ -166,7 +168,8 @@ SEEDS = {
 
 if __name__ == "__main__":
     calls = {"flight": ("flight", [_framed(messages) for messages in FLIGHT_CALLS])}
-    for kind, (target, inputs) in (SEEDS | FILES | calls).items():
+    programs = {"program": ("program", SEEDS["expr"][1])}
+    for kind, (target, inputs) in (SEEDS | FILES | calls | programs).items():
         corpus = ROOT / "tests/fuzz/corpus" / target
         corpus.mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(inputs):

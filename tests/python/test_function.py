@@ -332,6 +332,19 @@ def test_a_call_is_one_request_and_its_result_stays_on_the_server(xp, monkeypatc
     assert_alike(result, algorithms.heat(local * 2, 20) * 2)
 
 
+def test_a_slice_of_a_remote_array_does_not_travel(xp, monkeypatch):
+    def double(part):
+        part *= 2
+        return part.sum()
+
+    x, local = xp.asarray(LARGE), LARGE.copy()
+    sent = watch(monkeypatch)
+    total = xp.function(double)(x[1:][::-1][..., None])
+    assert [request.size < LARGE.nbytes / 2 for request in sent] == [True]
+    assert_alike(total, double(local[1:][::-1][..., None]))
+    assert_alike(x, local)
+
+
 def test_results_are_dropped_with_their_last_references(start_server):
     own = start_server()
     first, second = arrayd.connect(own.url).function(lambda: (LARGE + 1, LARGE + 2))()

@@ -1,281 +1,17 @@
 """Statements, functions and containers against Python itself, and the limits that a program runs within."""
 
 import ast
+import keyword
+import random
+import re
 import textwrap
 
 import numpy as np
 import pytest
 
+from cases.language import INPUTS, PROGRAMS
 from harness import Refusal, assert_same
 from harness.reference import error_code
-
-INPUTS = {
-    "x": np.arange(12.0).reshape(3, 4) - 5,
-    "v": np.array([3, -1, 4, 1, -5, 9], np.int16),
-}
-
-# A blank line ends a program. Its last line is its result.
-PROGRAMS = r'''
-total = 0
-for i in range(10):
-    if i % 2: continue
-    elif i > 6: break
-    else: pass
-    total += i
-total, i
-
-found = []
-for n in range(2, 12):
-    for d in range(2, n):
-        if n % d == 0: break
-    else: found.append(n)
-while n > 8: n -= 1
-else: n = -n
-np.array(found), n
-
-n, steps = 27, 0
-while n != 1:
-    n = n // 2 if n % 2 == 0 else 3 * n + 1
-    steps += 1
-steps
-
-while np.abs(x).max() > 0.1: x /= 2
-x
-
-def scale(a, by=2, /, shift=0, *more, sign=1, **named):
-    """A docstring."""
-    return sign * (a * by + shift) + len(more) + named.get("extra", 0)
-scale(v), scale(v, 3, shift=1), scale(*[v, 1, 2, 3, 4], sign=-1), scale(v, extra=5)
-
-options = {"axis": 0}
-np.sum(x, **options), len({**options, "keepdims": True})
-
-def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)
-def nothing(): return
-fib(12), nothing() is None
-
-def counter():
-    count = 0
-    def step(by=1):
-        nonlocal count
-        count += by
-        return count
-    return step
-one, other = counter(), counter()
-one(), one(5), other()
-
-calls = 0
-def note(seen=[]):
-    global calls
-    calls += 1
-    seen.append(calls)
-    return len(seen)
-note(), note(), calls
-
-late, early = [lambda: i for i in range(3)], [lambda i=i: i for i in range(3)]
-np.array([f() for f in late + early]), (lambda f, *a: f(*a))(np.add, v, 1)
-
-def change(a, b):
-    a += 1
-    b = b + 1
-    return a[1:]
-change(v, x)[0] = 50
-v, x
-
-def norm(a: np.ndarray, p: int = 2) -> float:
-    total: float = (a**p).sum()
-    return total
-assert norm(x) > 0, "never"
-norm(x)
-
-0 or 2.5, 3 and 0, [] or 4, None or v, not v[0], not [], not "", v[0] and v[1], 1 or 1 // 0, 0 and 1 // 0
-
-some = 2 in [1, 2], 3 not in (1, 2), 4 in v, 7 in x
-*some, "a" in {"a": 1}, "bc" in "abc", 6 in range(0, 9, 3), (1, 2) in [(1, 2)]
-
-w = v
-w += 1
-w is v, v[:] is v, v.copy() is not v, np.asarray(v) is v, v is None, [] is []
-
-seen = []
-def see(n):
-    seen.append(n)
-    return n
-1 < see(2) <= 2 != 3, 3 < see(1) < see(9), v[1] < 0 < v[0], np.array(seen)
-
-some = (1, 2) < (1, 3), [1, 2] == [1, 2], [1] == (1,)
-*some, "a" < "b", {1: 2} == {1: 2}, x.shape == (3, 4), v.dtype == np.int16
-
-i = 7
-pairs = [(i, j) for i in range(4) if i for j in range(i) if j != 1]
-np.array(pairs), np.array([[a * b for a in row] for row, b in zip(x, v)]), i
-
-squares = {n: n * n for n in range(5) if n != 2}
-squares[9] = 1; squares[3] += 1; del squares[0]
-np.array(list(squares.items())), squares.get(2, -1), squares.pop(4), squares.setdefault(7, 8), len(squares)
-
-d = {1: 1, 1.0: 2, True: 3, (1, "a"): 4, None: 5}
-d[v[3]] += 10
-e = d.copy()
-e.update(y=7)
-np.array(list(e.values())), d[1, "a"], dict(a=1)["a"], dict(zip("ab", v))["b"]
-
-first, *middle, last = v
-first, np.array([*middle, *range(2)]), last, np.zeros((*x.shape, 2))
-
-a = [3, 1]; b = a
-a.append(2); a.extend((5, 4)); a.insert(0, 9); a += [1]; a.remove(1); a.reverse(); del a[1]
-c = a + [0]
-a.sort(key=lambda n: -n)
-a.pop(), a.pop(0), np.array(b), np.array(c), c.index(2), c.count(9)
-
-rows = [[0] * 2] * 2
-rows[0][0] = 1
-queue = [1]
-for n in queue:
-    if n < 20: queue.append(2 * n)
-np.array(rows), np.array(queue)
-
-history = []
-for i in range(3):
-    x += 1
-    history += [x, x.copy(), x[0, 0], x * 1]
-tuple(history)
-
-some = np.array(list(range(9, 0, -4))), len(range(1, 9, 3))
-*some, range(9)[-2], np.array(range(v[0])), np.array(range(9)[2::3])
-
-np.array([i * a + b for i, (a, b) in enumerate(zip(reversed(v), range(4)), start=1)]), np.array(list(zip(*x)))
-
-pairs = zip(v, v[1:])
-np.array(list(pairs)), len(list(pairs))
-
-items = iter([1, 2, 3])
-next(items), np.array(list(items)), next(items, -1)
-
-for row in x: row -= row[0]
-for i, item in enumerate(v): v[(i + 1) % 6] += item
-x, v
-
-first = np.array(sorted(v, key=abs, reverse=True))
-first, np.array(list(map(abs, filter(lambda n: n < 2, v)))), divmod(-7, 2)[0]
-
-import numpy
-round(2.675, 2), round(numpy.float64(2.675), 2)
-
-round(2.5), round(-3.5), round(1250, -2), int("12"), float("1.5"), bool(v[0]), int(-2.7)
-
-some = isinstance(v, np.ndarray), isinstance(v[0], np.ndarray)
-*some, isinstance(x[0, 0], float), isinstance(1, (str, int)), np.isscalar(v[0])
-
-import numpy
-pow(3, 200, 7), pow(2, 10)
-
-n = 3
-f"{n}-{2.5:.2f}|{n:03d}|{1e-7}|{v[0]}" == "3-2.50|003|1e-07|3", len("ab" * n + str(10)), "abc"[::-1] == "cba"
-
-f"{'a':>3}|{7:<2}|" == "  a|7 |"
-
-import math
-some = math.sqrt(2), math.floor(-2.5), math.ceil(v[0] / 2), math.pi
-*some, math.gcd(12, 18), math.factorial(20), math.comb(9, 4), math.isqrt(99)
-
-from math import inf, isnan, log2 as lg, prod, hypot, exp, copysign, fabs
-isnan(inf - inf), lg(8), prod(x.shape), hypot(3, 4), exp(0), copysign(2, -0.0), fabs(-1)
-
-import numpy as xp, numpy.linalg as la
-from numpy import zeros, maximum as larger, fft
-from numpy.linalg import norm
-xp.abs(v), zeros(2), larger(v, 0), la.norm([3, 4]), norm([3, 4]), fft.fftfreq(4)
-
-import scipy, scipy.special as special
-from scipy import linalg
-v + 1
-
-import numpy
-some = sum(x), sum(v), sum([v, v], 1), sum(n * n for n in range(4))
-*some, sum([]), max(v), min([2, 1.5]), any(v > 8), all([])
-
-import numpy
-max(range(6), key=lambda i: v[i]), min([], default=3), max((1, 2), (1, 3))[1], all(n > 0 for n in v)
-
-import numpy
-max(x)
-
-y = np.zeros((3, 4), np.float32)
-same = np.add(x, 1, out=y) is y
-np.multiply(y, 2, y)
-np.negative(x[0], out=x[1])
-np.sqrt(x, out=x, where=x > 0)
-np.subtract(v[1:], v[:-1], out=v[1:])
-same, x, y, v
-
-first = np.multiply(v, 10000, dtype=np.int64)
-first, np.add(v, 0.1, dtype="f4"), np.divide(1, x, out=np.zeros_like(x), where=x != 0)
-
-y, z = np.zeros(4), np.zeros((3, 3))
-np.sum(x, 0, out=y); np.matmul(x, x.T, out=z); np.clip(v, 0, 3, out=v); np.cumsum(x, 1, out=x)
-y, z, v, x
-
-np.add(v, 0.5, out=v)
-
-np.add(x, 1, out=np.zeros(4))
-
-some = np.add.reduce(v), np.maximum.reduce(x, 1)
-*some, np.subtract.reduce(x), np.bitwise_or.reduce(v), np.logical_and.reduce(x > -5, None)
-
-np.add.accumulate(v), np.minimum.accumulate(v), np.subtract.accumulate(x, axis=1), np.multiply.accumulate(x)
-
-some = np.multiply.outer(v, x), np.less.outer(v, v)
-*some, np.add.reduceat(v, [0, 4, 1, 5]), np.maximum.reduceat(x, [0, 2], axis=1)
-
-np.add.at(v, [0, 0, 2], 5); np.maximum.at(x, ([0, 0], [1, 1]), [7, 3]); np.negative.at(v, [1, 1, 3])
-v, x
-
-w = v[:2]
-v[1:].sort(); x[::-1].sort(axis=0); x[:, 0].fill(7); x.put([1, 6], [8, 9]); np.fill_diagonal(x, 0)
-v, w, x, v.sort() is None
-
-np.copyto(x, v[:4], where=x > 0)
-x, np.array(v.tolist()), v.item(2), x[0, 0].item()
-
-np.r_[v, 0, 1:4], np.r_[0:1:5j], np.c_[v, v], np.c_[x, [1, 2, 3]], v[np.s_[1::2]]
-
-np.mgrid[0:2, 1:7:2], np.mgrid[0:1:3j], *np.ogrid[:2, :3], x[np.ix_([0, 2], [True, False, True, False])]
-
-for i, j in np.ndindex(x.shape): x[i, j] += i * j
-for index, item in np.ndenumerate(x): x[index] = -item
-x, np.array(list(np.ndindex(2, 3)))
-
-a, b = 1, 1
-for _ in range(150): a, b = b, a + b
-a % 1000003, a > 2**64, a / 2**100
-
-n = np.int8(100)
-for _ in range(3): n += 100
-n, n * 0.5, n / np.float32(2), v[0] + True, -v[0] // 2, v[1] % 3
-
-for i in range(7): v[i] = 0
-v
-
-for i in range(3): v[i] = 20000 * i
-v
-
-for i in range(2): v += 0.5
-v
-
-for i in range(3): n = 1 / (2 - i)
-n
-
-if v > 0: v += 1
-v
-
-a, b = v
-a
-
-for i in range(3): x[i] = v
-x
-'''.strip().split("\n\n")
 
 
 def python(program):
@@ -461,3 +197,72 @@ def test_print_adds_its_arrays_and_numbers_as_they_were_then(server):
 def test_grad_goes_through_loops_and_functions(server, program, derivative):
     # Adding zero drops the sign of a zero, which a derivative does not define.
     assert_same(server.run(program, **INPUTS) + 0.0, derivative(INPUTS["x"]) + 0.0)
+
+
+def assert_same_text(server, expressions):
+    program = ", ".join(f"[0, *[ord(c) for c in {text}]]" for text in expressions) + ","
+    found = ["".join(map(chr, codes[1:])) for codes in server.run(program, **INPUTS)]
+    expected = [eval(text, {"np": np, **INPUTS}) for text in expressions]
+    assert list(zip(expressions, found, strict=True)) == list(zip(expressions, expected, strict=True))
+
+
+def test_values_have_pythons_text(server):
+    values = """1e16; 1e-5; -0.0; 2j; 1.5 - 2j; True; None; (1,); [1, (2.5, "it's")]; {"a": [], 2: "\\n"}
+        x.shape; x.dtype; v[0]; x[0, 0]; np.float32(0.1); [v[0], v[0] > 0]; x.sum()"""
+    forms = ["str({})", "repr({})", "format({})", "'%s' % ({},)", "'<{{}}>'.format({})"]
+    assert_same_text(server, [form.format(value) for value in re.split(r"[;\n] +", values) for form in forms])
+    templates = [
+        "'%d %5.2f|%-3s|%r %03d%%' % (3.7, 2.5, 'a', 'b', 4)",
+        "'{1} {{{k:>4}}} {0:.1%}'.format(1, 2, k=3)",
+    ]
+    assert_same_text(server, [*templates, "', '.join(str(i) for i in range(3))"])
+    assert "cannot be made a string" in refusal(server, "len(str(x))").detail
+
+
+def test_drawn_formats_give_pythons_text(server, seed):
+    draw, expressions = random.Random(seed), []
+    for _ in range(2000):
+        value = draw.choice(
+            [0, -7, 1234567, 0.5, -0.0, 1e16, 99.9996, draw.gauss() * 10 ** draw.randint(-7, 9)]
+        )
+        style = draw.choice(
+            ["", "f", ".0f", ".3e", "g", ".3g", ".1%", "d" if isinstance(value, int) else ".4"]
+        )
+        sizes = [["", "<", "*^", ">"], ["", "+", " "], ["", "9", "012", "14,"]]
+        padding = "".join(map(draw.choice, sizes))
+        expressions.append(f"format({value!r}, {padding + style!r})")
+    assert_same_text(server, expressions)
+
+
+def test_a_program_with_swapped_tokens_runs_or_is_refused(start_server, seed, effort):
+    server, draw = start_server("--memory", "64MiB"), random.Random(seed)
+    programs = [re.findall(r"\s+|[\w.]+|[-+*/<>=!]+|.", program) for program in PROGRAMS]
+    odd = [
+        "0",
+        "-1",
+        "2**62",
+        "-(2**63)",
+        "2**126",
+        "1e308",
+        "np.nan",
+        "None",
+        "()",
+        "[]",
+        "x",
+        "x[:0]",
+        "v[0]",
+        "''",
+    ]
+    outcomes = []
+    for _ in range(2000 * effort):
+        tokens = list(draw.choice(programs))
+        words = [at for at, token in enumerate(tokens) if token[0].isalnum() and not keyword.iskeyword(token)]
+        for at in draw.choices(words, k=draw.randint(1, 2)):
+            tokens[at] = draw.choice(odd) if draw.random() < 0.6 else tokens[draw.choice(words)]
+        program = draw.choice([str, in_a_loop])("".join(tokens))
+        try:
+            server.request({"expr": program, "timeout": 0.25}, **INPUTS)
+            outcomes.append("ran")
+        except Refusal as refused:
+            outcomes.append(f"{program}\n{refused}" if refused.code == "internal" else "refused")
+    assert set(outcomes) == {"ran", "refused"}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cases
-from harness import Refusal, assert_same
+from harness import assert_same
 from harness.oracle import tally
 from harness.reference import evaluate
 

@@ -38,11 +38,13 @@ macro_rules! dtypes {
             }
 
             /// Its family.
+            #[inline]
             pub const fn kind(self) -> Kind {
                 match self { $(DType::$variant => Kind::$kind,)* }
             }
 
             /// The bytes in one element.
+            #[inline]
             pub const fn size(self) -> usize {
                 match self { $(DType::$variant => $size,)* }
             }
@@ -80,6 +82,7 @@ impl DType {
     }
 
     /// Whether it is a signed or an unsigned integer.
+    #[inline]
     pub fn is_integer(self) -> bool {
         matches!(self.kind(), Kind::Signed | Kind::Unsigned)
     }

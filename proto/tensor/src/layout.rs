@@ -62,6 +62,7 @@ pub struct Layout {
 
 impl Layout {
     /// C order, from the start of the buffer.
+    #[inline]
     pub fn dense(shape: &[usize]) -> Self {
         let mut strides = Strides::from_elem(1, shape.len());
         for axis in (1..shape.len()).rev() {
@@ -71,11 +72,13 @@ impl Layout {
     }
 
     /// The number of elements.
+    #[inline]
     pub fn size(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// Each axis as its length and its stride.
+    #[inline]
     pub fn axes(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + ExactSizeIterator + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
@@ -91,6 +94,7 @@ impl Layout {
     }
 
     /// Whether the elements follow one another in C order, without gaps.
+    #[inline]
     pub fn is_dense(&self) -> bool {
         let mut expected = 1;
         self.shape.contains(&0)

@@ -64,7 +64,7 @@ def _describe(value, is_printed=False):
         for item in value.items() if kind == {_DICT} else value:
             _describe(item, is_printed)
     else:
-        raise TypeError(f"only arrays, numbers, strings and containers of them can come back, not {{value}}")
+        raise TypeError("only arrays, numbers, strings and containers of them can come back")
 def _print(*values, sep=None, end=None, flush=False):
     _codes.append(1)
     _describe((values, sep, end), True)

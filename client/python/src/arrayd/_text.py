@@ -9,7 +9,7 @@ from typing import Any
 from arrayd import _arguments, _transport
 from arrayd._array import Array
 from arrayd._errors import Error
-from arrayd._graph import Call
+from arrayd._graph import Call, Node
 from arrayd._leases import Lease
 from arrayd._session import Session
 from arrayd._tensors import Host
@@ -57,18 +57,46 @@ def bind_array(
     if not isinstance(value, Array):
         tensors[name] = _arguments.operand(value)
         return None
-    node = _arguments.node_of(session, value)
-    session.compute(node)
-    held.append(source := node.source)
-    if isinstance(source, Lease):
-        source = Call("load", [source.name], {"version": source.version}, [])
-    if not (isinstance(source, Call) and source.op == "load"):
+    node = whole = _arguments.node_of(session, value)
+    # The server keeps no slice, so the program takes that itself.
+    subscripts = ""
+    while (keys := _basic_keys(whole.source)) is not None:
+        whole, subscripts = whole.source.args[0], f"[{keys}]{subscripts}"  # type: ignore[union-attr]
+    if not _loading(whole):
+        whole, subscripts = node, ""
+        session.compute(node)
+    held.append(whole.source)
+    if not (source := _loading(whole)):
         tensors[name] = session.fetch(node)
         return None
     # The array's name is an input too, so that it is never read as a program.
     plain[f"_name_of_{name}"] = source.args[0]
     options = "".join(f", {option}={setting!r}" for option, setting in source.kwargs.items())
-    return f"{name} = load(_name_of_{name}{options})"
+    loaded = f"load(_name_of_{name}{options})"
+    return f"{name} = array({loaded}{subscripts})" if subscripts else f"{name} = {loaded}"
+
+
+def _loading(node: Node) -> Call | None:
+    """The call that loads `node`, if the server has it under a name."""
+    if isinstance(source := node.source, Lease):
+        return Call("load", [source.name], {"version": source.version}, [])
+    return source if isinstance(source, Call) and source.op == "load" else None
+
+
+def _basic_keys(source: object) -> str | None:
+    """The text of the keys, if `source` is a subscript with integers, slices and `None`."""
+    if not (isinstance(source, Call) and source.op == "getitem" and len(source.reads) == 1):
+        return None
+    texts = []
+    for key in source.args[1:]:
+        bounds = key.get("slice") if isinstance(key, dict) else [key]
+        if key == {"ellipsis": True}:
+            texts.append("...")
+        elif bounds and all(bound is None or type(bound) is int for bound in bounds):
+            texts.append(":".join(map(str, bounds)))
+        else:
+            return None
+    return ", ".join(texts) or None
 
 
 def _read(reply: Reply) -> Host | tuple[Host, ...] | None:

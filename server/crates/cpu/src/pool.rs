@@ -28,6 +28,12 @@ use crate::cores::Cores;
 /// How long a caller that has run out of indices stays awake for its helpers' last ones.
 const SPIN: Duration = Duration::from_micros(200);
 
+thread_local! {
+    /// When this thread's last shared loop ended. Helpers that have just run are on cores of their own, and to yield for
+    /// them would give a whole time slice to any other process.
+    static LAST_SHARED: std::cell::Cell<Option<Instant>> = const { std::cell::Cell::new(None) };
+}
+
 /// The worker threads, and the SIMD level of their kernels. Clones share the threads.
 #[derive(Clone, Debug)]
 pub struct Pool {
@@ -190,7 +196,7 @@ impl<'a> Loop<'a> {
         take_core();
         Gate::scope(&help, |gate| {
             slots::request_helpers(gate, helpers);
-            if cores.is_some() {
+            if cores.is_some() && LAST_SHARED.get().is_none_or(|end| end.elapsed() > SPIN) {
                 // A helper that was woken on this thread's core gets its chance to move.
                 std::thread::yield_now();
             }
@@ -205,6 +211,7 @@ impl<'a> Loop<'a> {
                 std::thread::yield_now();
             }
         });
+        LAST_SHARED.set(Some(Instant::now()));
     }
 
     /// Runs a turn, and records its error or its panic. Returns whether indices may be left.

@@ -142,7 +142,8 @@ pub enum Form<'a> {
     /// `a if p else b if q else c`: each condition with its value, and then the last value.
     Conditional(Vec<(Expr<'a>, Expr<'a>)>, Box<Expr<'a>>),
     Lambda(Box<Definition<'a>>),
-    Dict(Vec<(Expr<'a>, Expr<'a>)>),
+    /// An entry without a key is `**entries`.
+    Dict(Vec<(Option<Expr<'a>>, Expr<'a>)>),
     /// A comprehension of a list or a dict. A generator expression is read as that of a list.
     Comprehension(Box<Comprehension<'a>>),
     /// `*items`, among the items of a list, a tuple or a call.

@@ -137,8 +137,8 @@ pub(crate) enum Instruction {
     Slice,
     Tuple(u32),
     List(u32),
-    /// Takes this many keys and values.
-    Dict(u32),
+    /// An empty one.
+    Dict,
     /// Joins this many values, each followed by its format.
     Format(u32),
     ToTuple,

@@ -58,11 +58,12 @@ pub(crate) enum Space {
     Array,
     List,
     Dict,
+    Str,
     Ufunc,
 }
 
 /// Each set with its dotted name, or with the start of its functions' names in Rust and in the prelude.
-const SPACES: [(Space, &str); 14] = [
+const SPACES: [(Space, &str); 15] = [
     (Space::NumPy, "numpy"),
     (Space::Linalg, "linalg"),
     (Space::Fft, "fft"),
@@ -76,6 +77,7 @@ const SPACES: [(Space, &str); 14] = [
     (Space::Array, "array"),
     (Space::List, "list"),
     (Space::Dict, "dict"),
+    (Space::Str, "str"),
     (Space::Ufunc, "ufunc"),
 ];
 

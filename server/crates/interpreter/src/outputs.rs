@@ -53,7 +53,17 @@ pub(crate) fn gather(
             continue;
         }
         let value = path.split_terminator('.').try_fold(machine.global(slot).clone(), |value, index| {
-            let item = value.with_items(|items| items.get(index.parse::<usize>().ok()?).cloned()).flatten();
+            let item = match &value {
+                Val::Dict(dict) => {
+                    let dict = dict.borrow();
+                    let at = dict
+                        .keys
+                        .iter()
+                        .position(|key| machine.rt.format(key, "").is_ok_and(|key| key == index));
+                    at.map(|at| dict.values.borrow()[at].clone())
+                }
+                _ => value.with_items(|items| items.get(index.parse::<usize>().ok()?).cloned()).flatten(),
+            };
             item.ok_or_else(|| error!(InvalidArgument, "outputs: {name:?} asks for item {index} of {value}"))
         })?;
         let mut tensors = Vec::new();

@@ -1,8 +1,12 @@
-"""The built-in functions that are simplest to write in Python, which the interpreter runs as it does a program.
+"""The built-in functions that are simplest to write in Python. The interpreter runs them as a program.
 
-A function called `namespace_name` is `name` in that namespace, and `subscript_` in front makes it one that square
-brackets call. An error here is reported at the program's own line.
+A function called `namespace_name` is `name` in that namespace, and `subscript_` in front makes it one that
+square brackets call. An error here is reported at the program's own line.
 """
+
+# These are written in Rust: add_at, hypotenuse and natural_log.
+# The other two rules would have a function call itself.
+# ruff: noqa: F821, SIM110, SIM401
 
 import math
 
@@ -42,12 +46,16 @@ def python_pow(base, exp, mod=None):
     return result
 
 
+def bare_pow(base, exp, mod=None):
+    return np.pow(base, exp) if mod is None else python_pow(base, exp, mod)
+
+
 def bare_divmod(a, b):
     return a // b, a % b
 
 
 def bare_map(function, *sequences):
-    return [function(*items) for items in zip(*sequences)]
+    return [function(*items) for items in zip(*sequences, strict=False)]
 
 
 def bare_filter(function, items):
@@ -175,6 +183,11 @@ def dict_items(entries):
     return [(key, entries[key]) for key in entries]
 
 
+def dict_clear(entries):
+    for key in list(entries):
+        del entries[key]
+
+
 def dict_copy(entries):
     return dict(entries)
 
@@ -182,6 +195,67 @@ def dict_copy(entries):
 def dict_update(entries, more=(), /, **named):
     for key, value in dict(more, **named).items():
         entries[key] = value
+
+
+# Strings.
+
+
+def str_join(separator, items):
+    text = ""
+    for at, item in enumerate(items):
+        text += separator + item if at else item
+    return text
+
+
+def str_format(template, /, *values, **named):
+    text, at, count = "", 0, 0
+    while at < len(template):
+        if template[at] != "{" or template[at : at + 2] == "{{":
+            text, at = text + template[at], at + (2 if template[at : at + 2] in ("{{", "}}") else 1)
+            continue
+        end = _find(template, at, "}")
+        colon = min(_find(template, at, ":}"), end)
+        name, at, style = template[at + 1 : colon], end + 1, template[colon + 1 : end]
+        value = values[count] if not name else values[int(name)] if name[0] in "0123456789" else named[name]
+        text, count = text + format(value, style), count + (not name)
+    return text
+
+
+def private_interpolate(template, values):
+    """`template % values`."""
+    values = list(values[::-1]) if isinstance(values, tuple) else [values]
+    text, at = "", 0
+    while at < len(template):
+        end = _find(template, at + 1, "%sdirefg") if template[at] == "%" else at
+        sizes, style, at = template[at + 1 : end], template[end] if end > at else "", end + 1
+        if style in "%":
+            text += template[end]
+            continue
+        if not values:
+            raise TypeError("the format takes more values")
+        value = values.pop()
+        value = (
+            str(value)
+            if style == "s"
+            else repr(value)
+            if style == "r"
+            else int(value)
+            if style in "di"
+            else value
+        )
+        align = "<" if sizes[:1] == "-" else ">" if style in "sr" else ""
+        text += format(value, align + sizes[align == "<" :] + (style if style in "efg" else ""))
+    if values:
+        raise TypeError("the format takes fewer values")
+    return text
+
+
+def _find(text, at, characters):
+    while at < len(text) and text[at] not in characters:
+        at += 1
+    if at == len(text):
+        raise ValueError("the format is incomplete")
+    return at
 
 
 # math
@@ -308,6 +382,14 @@ def array_item(x, *index):
     return np.item(x[index] if len(index) > 1 else np.ravel(x)[index] if index else x)
 
 
+def array_conj(x):
+    return x if isinstance(x, np.ndarray) and x.dtype.kind != "c" else np.conj(x)
+
+
+def array_conjugate(x):
+    return array_conj(x)
+
+
 def array_tolist(x):
     return [array_tolist(row) for row in x] if np.ndim(x) else np.item(x)
 
@@ -317,6 +399,24 @@ def array_tolist(x):
 
 def numpy_ndarray(shape, dtype=float):
     return np.empty(shape, dtype)
+
+
+def numpy_fromfunction(function, shape, *, dtype=float, **options):
+    axes = numpy_ix_(*[np.arange(length, dtype=dtype) for length in shape])
+    return function(*[np.broadcast_to(axis, shape).copy() for axis in axes], **options)
+
+
+def numpy_fromiter(items, dtype):
+    return np.array(list(items), dtype)
+
+
+def numpy_vectorize(function):
+    def vectorized(*args):
+        args = np.broadcast_arrays(*args)
+        results = [function(*items) for items in zip(*[x.ravel().tolist() for x in args], strict=False)]
+        return np.array(results, np.asarray(results[0]).dtype).reshape(args[0].shape)
+
+    return vectorized
 
 
 def numpy_generic():
@@ -383,7 +483,7 @@ def numpy_ix_(*keys):
 def numpy_ndindex(*shape):
     indices = [()]
     for length in shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape:
-        indices = [index + (at,) for index in indices for at in range(_natural(length))]
+        indices = [(*index, at) for index in indices for at in range(_natural(length))]
     return indices
 
 
@@ -402,7 +502,9 @@ def _bounds(span):
 
 def _ticks(spans):
     """The values along each axis of a grid. An imaginary step is a number of points, the last included."""
-    numbers = [abs(bound) if isinstance(bound, complex) else bound for span in spans for bound in _bounds(span)]
+    numbers = [
+        abs(bound) if isinstance(bound, complex) else bound for span in spans for bound in _bounds(span)
+    ]
     dtype, ticks = np.result_type(0, *numbers), []
     for span in spans:
         start, stop, step = _bounds(span)
@@ -493,10 +595,10 @@ def ufunc_reduce(ufunc, x, axis=0, dtype=None, out=None, keepdims=False, **optio
     if len(axes) > 1 and ufunc.__name__ not in identities and ufunc not in (np.fmin, np.fmax):
         raise ValueError("the order of this reduction matters, so it takes one axis")
     rows = np.moveaxis(x, axes, list(range(len(axes))))
-    rows = rows.reshape((math_prod(rows.shape[: len(axes)]),) + rows.shape[len(axes) :])
+    rows = rows.reshape((math_prod(rows.shape[: len(axes)]), *rows.shape[len(axes) :]))
     initial = options.get("initial", identities.get(ufunc.__name__))
     if initial is not None:
-        rows = np.concatenate([np.full((1,) + rows.shape[1:], initial).astype(x.dtype), rows])
+        rows = np.concatenate([np.full((1, *rows.shape[1:]), initial).astype(x.dtype), rows])
     if not len(rows):
         raise ValueError("a reduction of no elements needs an initial value")
     total = rows[0].copy()
@@ -513,7 +615,9 @@ def ufunc_accumulate(ufunc, x, axis=0, dtype=None, out=None):
         return (np.cumsum if ufunc is np.add else np.cumprod)(x, axis, dtype, out=out)
     totals = x.astype(_total_dtype(ufunc, x, dtype))
     rows = np.moveaxis(totals, axis, 0)
-    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin) or ufunc.__name__[:7] in ("logical", "bitwise") and "shift" not in ufunc.__name__:
+    if ufunc in (np.maximum, np.minimum, np.fmax, np.fmin) or (
+        ufunc.__name__[:7] in ("logical", "bitwise") and "shift" not in ufunc.__name__
+    ):
         # These are exact in any grouping, so each pass can double the number of rows that a total covers.
         reach = 1
         while reach < len(rows):
@@ -528,8 +632,8 @@ def ufunc_accumulate(ufunc, x, axis=0, dtype=None, out=None):
 def ufunc_reduceat(ufunc, x, indices, axis=0, dtype=None, out=None):
     x = np.asarray(x)
     rows, starts = np.moveaxis(x, axis, 0), array_tolist(np.asarray(indices, int))
-    totals = np.empty((len(starts),) + rows.shape[1:], _total_dtype(ufunc, x, dtype))
-    for at, (start, end) in enumerate(zip(starts, starts[1:] + [len(rows)])):
+    totals = np.empty((len(starts), *rows.shape[1:]), _total_dtype(ufunc, x, dtype))
+    for at, (start, end) in enumerate(zip(starts, [*starts[1:], len(rows)], strict=False)):
         if not 0 <= start < len(rows):
             raise IndexError(f"index {start} is out of bounds for an axis of {len(rows)}")
         totals[at] = ufunc_reduce(ufunc, rows[start : max(end, start + 1)], 0, totals.dtype)

@@ -7,6 +7,7 @@ use arrayd_tensor::{DType, Layout, Result};
 use smallvec::SmallVec;
 
 use super::Direct;
+use super::line::{SHORT_LINE, SHORT_PROGRAM};
 use crate::fused::Formula;
 use crate::operand::OperandShape;
 use crate::worker::{Input, Worker};
@@ -53,6 +54,9 @@ impl Direct<'_> {
         let width = program.last().map_or(operands[0].dtype, |last| last.function.result(last.dtype)).size();
         if !matches!(layout.strides[..], [stride] if stride > 0) {
             follow_memory(&mut layout, operands);
+        }
+        if matches!(layout.shape[..], [..=SHORT_LINE]) && (1..=SHORT_PROGRAM).contains(&program.len()) {
+            return self.map_line(program, operands, target, &layout);
         }
         let (job, bytes) = (Job { program, width }, layout.size() * width);
         let cost =

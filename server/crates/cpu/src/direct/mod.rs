@@ -3,9 +3,11 @@
 //! It is for the turns of a program's loops, where planning would take longer than the work. The kernels are those that
 //! plans use, so the results have the same bits.
 
+mod line;
 mod map;
 mod rows;
 
+use arrayd_graph::{Order, Reducer};
 use arrayd_kernels::map::Args;
 use arrayd_memory::Memory;
 use arrayd_schedule::{Buffers, Instruction, Slot};
@@ -17,6 +19,7 @@ pub use self::map::Operand;
 pub use self::rows::Rows;
 use crate::functions::kernel;
 use crate::pool::Pool;
+use crate::reduce::Reduction;
 use crate::scratch::Scratch;
 use crate::worker::{Input, Worker};
 use arrayd_kernels::Stores;
@@ -66,6 +69,20 @@ impl<'a> Direct<'a> {
             results.push((dtype, element));
         }
         results.last().map(|&(_, element)| element).ok_or_else(|| error!(Internal, "a program has no result"))
+    }
+
+    /// Reduces the middle axis of dense `terms` of this `shape`, which are few, and at least one.
+    pub fn reduce(
+        &self,
+        reducer: Reducer,
+        dtype: DType,
+        terms: &[u8],
+        shape: [usize; 3],
+        out: &mut [u8],
+    ) -> Result<()> {
+        let order = if shape[2] == 1 { Order::Pairwise } else { Order::InTurn };
+        let input = Input { bytes: terms, dtype, width: dtype.size(), layout: &Layout::dense(&shape) };
+        Reduction { reducer, axis: 1, block: shape[1], order }.run(self.worker(false), input, out)
     }
 
     /// Writes `a @ b` densely. Each is one matrix that is not empty, given as its buffer and its layout.

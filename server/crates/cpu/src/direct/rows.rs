@@ -49,22 +49,25 @@ impl Rows<'_> {
         are_in_range
     }
 
-    fn place(&self, position: i64) -> usize {
-        self.first.offset.wrapping_add_signed(position as isize * self.stride)
+    /// The place of each position. It holds its own copies of the numbers, so that a loop keeps them in registers.
+    fn places(&self) -> impl Fn(i64) -> usize {
+        let (offset, stride) = (self.first.offset, self.stride);
+        move |position| offset.wrapping_add_signed(position as isize * stride)
     }
 
     fn row(&self, position: i64) -> Layout {
-        Layout { offset: self.place(position), ..self.first.clone() }
+        Layout { offset: self.places()(position), ..self.first.clone() }
     }
 
     fn read_elements<T: Pod>(&self, positions: &[i64], source: &[u8], out: &mut [u8]) {
-        let source = cast_slice::<u8, T>(source);
-        cast_slice_mut(out).iter_mut().zip(positions).for_each(|(out, &at)| *out = source[self.place(at)]);
+        let (source, place) = (cast_slice::<u8, T>(source), self.places());
+        cast_slice_mut(out).iter_mut().zip(positions).for_each(|(out, &at)| *out = source[place(at)]);
     }
 
     fn write_elements<T: Pod>(&self, positions: &[i64], values: &[u8], step: usize, target: &mut [u8]) {
         let (values, target) = (cast_slice::<u8, T>(values), cast_slice_mut::<u8, T>(target));
-        positions.iter().enumerate().for_each(|(number, &at)| target[self.place(at)] = values[number * step]);
+        let place = self.places();
+        positions.iter().enumerate().for_each(|(number, &at)| target[place(at)] = values[number * step]);
     }
 
     /// The positions in runs that take little time, each with the number of its first.

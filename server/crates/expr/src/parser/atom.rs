@@ -108,13 +108,13 @@ impl<'a> Parser<'a> {
         let position = self.operator()?.position;
         let mut entries = Vec::new();
         while self.symbol() != "}" {
-            let key = self.expression()?;
-            if !self.eat(":")? {
+            let key = if self.eat("**")? { None } else { Some(self.expression()?) };
+            if key.is_some() && !self.eat(":")? {
                 return Err(invalid!(position, "sets are not supported; use a list, a tuple or a dict"));
             }
             let value = self.expression()?;
-            if entries.is_empty() && self.symbol() == "for" {
-                let comprehension = self.comprehension(Some(key), value)?;
+            if entries.is_empty() && key.is_some() && self.symbol() == "for" {
+                let comprehension = self.comprehension(key, value)?;
                 return self.expect("}").map(|()| comprehension);
             }
             entries.push((key, value));

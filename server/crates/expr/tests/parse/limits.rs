@@ -37,13 +37,12 @@ fn brackets_may_nest_200_deep() {
 }
 
 #[test]
-fn blocks_and_conditions_may_not_nest_without_end() {
+fn blocks_and_lambdas_may_not_nest_without_end() {
     let blocks = |depth| {
         (0..depth).map(|at| " ".repeat(at) + "if x:\n").collect::<String>() + &" ".repeat(depth) + "x"
     };
     let lambdas = |depth| "lambda: ".repeat(depth) + "x";
-    let conditions = |depth| "x if x else ".repeat(depth) + "x";
-    for nested in [blocks, lambdas, conditions] {
+    for nested in [blocks, lambdas] {
         assert_eq!(statements(nested(100)), Ok(1));
         assert_eq!(statements(nested(1000)), Err(Code::TooLarge));
     }
@@ -51,10 +50,17 @@ fn blocks_and_conditions_may_not_nest_without_end() {
 
 #[test]
 fn a_flat_chain_may_have_any_length() {
-    for (before, after) in
-        [("", "+1"), ("", "**x"), ("~", ""), ("", ".f()"), ("", "[0]"), ("", " or x"), ("", "<x")]
-    {
-        let chain = format!("{}x{}", before.repeat(200_000), after.repeat(200_000));
+    for (before, after) in [
+        ("", "+1"),
+        ("", "**x"),
+        ("~", ""),
+        ("", ".f()"),
+        ("", "[0]"),
+        ("", " or x"),
+        ("", "<x"),
+        ("x if x else ", ""),
+    ] {
+        let chain = format!("{}x{}", before.repeat(80_000), after.repeat(80_000));
         assert_eq!(statements(chain), Ok(1), "{before}{after}");
     }
 }

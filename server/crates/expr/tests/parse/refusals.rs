@@ -35,7 +35,7 @@ fn bad_syntax_is_pointed_at() {
         ("sum(x\n, 1", "`(` is never closed", 1, 4),
         ("[x)", "does not match", 1, 3),
         ("x)", "nothing to close", 1, 2),
-        ("y = a\n    + b", "not indented as", 2, 5),
+        ("y = a\n    + b", "found an indented line", 2, 5),
         ("'é\n'", "no closing '", 1, 1),
         ("'é\\ud800'", "U+D800", 1, 3),
         ("sum(axis=0, x)", "cannot follow", 1, 13),

@@ -234,7 +234,7 @@ impl Array {
     }
 
     /// That element, if the base has a buffer.
-    #[inline]
+    #[inline(always)]
     pub fn element(&self, place: usize) -> Option<Element> {
         let buffer = self.base.buffer()?;
         Some(match buffer[self.bytes_at(place)] {

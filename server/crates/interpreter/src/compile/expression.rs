@@ -40,10 +40,11 @@ impl<'a> Compiler<'a> {
             Form::Tuple(items) => self.all(items).map(|count| _ = self.emit(Tuple(count), position))?,
             Form::Slice(bounds) => self.all(&bounds[..]).map(|_| _ = self.emit(Slice, position))?,
             Form::Dict(entries) => {
+                self.emit(Dict, position);
                 for (key, value) in entries {
-                    self.expression(key).and_then(|()| self.expression(value))?;
+                    key.iter().chain([value]).try_for_each(|part| self.expression(part))?;
+                    self.emit(if key.is_some() { Insert(0) } else { Extend(0) }, position);
                 }
-                self.emit(Dict(index(entries.len())), position);
             }
             Form::Chain(base, suffixes) => self.chain(base, suffixes)?,
             Form::Formula(terms) => self.formula(terms)?,
@@ -185,7 +186,7 @@ impl<'a> Compiler<'a> {
         Comprehension { key, value, clauses }: &Comprehension<'a>,
         position: Position,
     ) -> Result<()> {
-        self.emit(if key.is_some() { Dict(0) } else { List(0) }, position);
+        self.emit(if key.is_some() { Dict } else { List(0) }, position);
         let (mut starts, mut hidden) = (Vec::new(), Vec::new());
         for clause in clauses {
             match clause {
@@ -271,7 +272,7 @@ impl<'a> Compiler<'a> {
         for argument in &arguments.positional {
             match &argument.form {
                 // Text is not printed, but the numbers and the arrays in it are.
-                Form::Format(parts) if callee == "print" => {
+                Form::Format(parts) if callee == "print" && !self.is_bound("print") => {
                     parts.iter().try_for_each(|(value, _)| self.expression(value))?;
                     starred.resize(starred.len() + parts.len(), false);
                 }

@@ -53,6 +53,8 @@ pub(crate) fn library(text: &str) -> Result<Module> {
 struct Compiler<'a> {
     /// The top level, and the functions within it that are being compiled.
     scopes: Vec<Scope<'a>>,
+    /// Its locals are the names that the top level assigns.
+    assigned: Scope<'a>,
     finished: Vec<Arc<Function>>,
     globals: HashMap<&'a str, u32>,
     /// The globals that some function uses.
@@ -77,6 +79,7 @@ impl<'a> Compiler<'a> {
     fn new(marked: HashSet<&'a str>, cancel: &'a Cancel) -> Self {
         Self {
             scopes: vec![Scope::default()],
+            assigned: Scope::default(),
             finished: Vec::new(),
             globals: [("", RESULT)].into_iter().collect(),
             shared: HashSet::default(),
@@ -94,6 +97,7 @@ impl<'a> Compiler<'a> {
         outputs: &[String],
         keeps_previous: bool,
     ) -> Result<(Module, Variables<'a>)> {
+        self.assigned = Scope::of_function(&[], tree);
         let inputs = inputs.iter().map(|name| self.global(name)).collect();
         let mut statements = Vec::with_capacity(tree.len());
         for (number, statement) in tree.iter().enumerate() {

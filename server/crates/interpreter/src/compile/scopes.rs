@@ -119,6 +119,11 @@ impl<'a> Compiler<'a> {
         Place::Global(slot)
     }
 
+    /// Whether `name` is one that the program itself assigns, here or at its top level.
+    pub(super) fn is_bound(&self, name: &str) -> bool {
+        self.scopes.iter().chain([&self.assigned]).any(|scope| scope.locals.contains_key(name))
+    }
+
     pub(super) fn global(&mut self, name: &'a str) -> u32 {
         let next = index(self.globals.len());
         *self.globals.entry(name).or_insert(next)

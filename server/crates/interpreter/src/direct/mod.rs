@@ -9,12 +9,13 @@ mod indexing;
 mod numbers;
 mod products;
 mod recipes;
+mod reductions;
 
 use arrayd_tensor::Result;
 
 pub(crate) use self::formula::Formula;
 pub(crate) use self::indexing::LastMask;
-pub(crate) use self::numbers::on_numbers;
+pub(crate) use self::numbers::{apply_to_numbers, on_numbers};
 pub(crate) use self::recipes::{Callee, Recipes};
 use crate::numpy::{Function, Results};
 use crate::runtime::Runtime;

@@ -39,6 +39,20 @@ pub(crate) fn on_numbers(operator: Operator, a: &Val, b: &Val) -> Option<Val> {
     }
 }
 
+/// Replaces `a` with [that result](on_numbers), if there is one.
+#[inline(always)]
+pub(crate) fn apply_to_numbers(operator: Operator, a: &mut Val, b: &Val) -> bool {
+    // The old number owns nothing. Each arm writes only its own fields.
+    std::mem::forget(match on_numbers(operator, a, b) {
+        Some(Val::Int(value)) => std::mem::replace(a, Val::Int(value)),
+        Some(Val::Float(value)) => std::mem::replace(a, Val::Float(value)),
+        Some(Val::Bool(value)) => std::mem::replace(a, Val::Bool(value)),
+        Some(Val::Scalar(dtype, element)) => std::mem::replace(a, Val::Scalar(dtype, element)),
+        _ => return false,
+    });
+    true
+}
+
 #[inline(always)]
 fn float(value: &Val) -> Option<f64> {
     match *value {

@@ -6,15 +6,40 @@ mod variables;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use arrayd_ops::input_object;
+use arrayd_ops::{Operator, input_object};
 use arrayd_request::Arg;
-use arrayd_tensor::{Error, Result, bail, error};
+use arrayd_tensor::{Error, Result, bail};
 
 use crate::code::{Function, Instruction, Module};
-use crate::namespaces::{self, Builtin};
+use crate::direct::apply_to_numbers;
+use crate::namespaces::{self, Builtin, Space};
 use crate::python;
 use crate::runtime::Runtime;
 use crate::value::{Call, Closure, Dict, Val};
+
+/// Runs `$then` with a copy of `$value` if that is one of the commonest numbers, and else `$other`.
+///
+/// The copy is made field by field. A value that was just written that way cannot be read whole without a stall, which
+/// would take most of the time of a loop on numbers.
+macro_rules! by_fields {
+    ($value:expr, |$number:ident| $then:expr, _ => $other:expr) => {
+        match $value {
+            Val::Int(value) => {
+                let $number = Val::Int(value);
+                $then
+            }
+            Val::Float(value) => {
+                let $number = Val::Float(value);
+                $then
+            }
+            Val::Scalar(dtype, element) => {
+                let $number = Val::Scalar(dtype, element);
+                $then
+            }
+            _ => $other,
+        }
+    };
+}
 
 pub(crate) struct Machine<'a, 'h> {
     stack: Vec<Val>,
@@ -147,13 +172,17 @@ impl<'a, 'h> Machine<'a, 'h> {
             *next += 1;
             let value = match instruction {
                 Constant(index) => match function.constants[index as usize] {
-                    Arg::Number(number) => number.into(),
+                    Arg::Number(number) => {
+                        by_fields!(Val::from(number), |number| self.stack.push(number), _ => self.stack.push(number.into()));
+                        continue;
+                    }
                     Arg::Str(ref text) => Val::text(&self.rt.heap, &**text)?,
                     Arg::Ellipsis => Val::Ellipsis,
                     _ => Val::None,
                 },
                 Load(place) | Take(place) => {
                     let slot = self.variable(place, closure, locals);
+                    by_fields!(*slot, |number| { self.stack.push(number); continue }, _ => {});
                     match slot {
                         Val::Unset | Val::Cell(_) => self.load_indirectly(place, closure, locals, *next)?,
                         _ if matches!(instruction, Take(_)) => std::mem::take(slot),
@@ -161,13 +190,14 @@ impl<'a, 'h> Machine<'a, 'h> {
                     }
                 }
                 Store(place) => {
-                    let value = self.pop()?;
-                    match self.variable(place, closure, locals) {
-                        Val::Cell(cell) => {
-                            drop(std::mem::replace(&mut cell.borrow_mut().as_mut_slice()[0], value))
-                        }
-                        slot => *slot = value,
-                    }
+                    let top = self.stack.len() - 1;
+                    by_fields!(self.stack[top], |number| {
+                        self.stack.truncate(top);
+                        self.variable(place, closure, locals).assign(number);
+                    }, _ => {
+                        let value = self.pop()?;
+                        self.variable(place, closure, locals).assign(value);
+                    });
                     continue;
                 }
                 Unary(operator) => {
@@ -175,11 +205,21 @@ impl<'a, 'h> Machine<'a, 'h> {
                     self.rt.unary(operator, operand)?
                 }
                 Binary(operator) | InPlace(operator) => {
-                    let (b, a) = (self.pop_formula(), self.pop_formula());
-                    match crate::direct::on_numbers(operator, &a, &b) {
-                        Some(number) => number,
-                        None if matches!(instruction, InPlace(_)) => self.rt.in_place(operator, a, b)?,
-                        None => self.rt.binary(operator, a, b)?,
+                    if let [.., a, b] = &mut self.stack[..]
+                        && apply_to_numbers(operator, a, b)
+                    {
+                        // A number owns nothing.
+                        std::mem::forget(self.stack.pop());
+                        continue;
+                    }
+                    match (self.pop_formula(), self.pop_formula()) {
+                        (b, a @ Val::Str(_)) if operator == Operator::Remainder => {
+                            let interpolate =
+                                Space::Private.function("interpolate").map_or(Val::None, Val::Builtin);
+                            return self.call(interpolate, crate::value::Call::of([a, b]));
+                        }
+                        (b, a) if matches!(instruction, InPlace(_)) => self.rt.in_place(operator, a, b)?,
+                        (b, a) => self.rt.binary(operator, a, b)?,
                     }
                 }
                 Item(count) => {
@@ -189,6 +229,13 @@ impl<'a, 'h> Machine<'a, 'h> {
                         self.stack.truncate(first);
                         return self
                             .call(Val::Builtin(Builtin::Prelude(slot)), crate::value::Call::of([key]));
+                    }
+                    if let [Val::Array(x), keys @ ..] = &self.stack[first..]
+                        && let Some((dtype, element)) = self.rt.read_element(x, keys)
+                    {
+                        self.stack.truncate(first);
+                        self.stack.push(Val::Scalar(dtype, element));
+                        continue;
                     }
                     let item = self.rt.item(&self.stack[first], &self.stack[first + 1..])?;
                     self.stack.truncate(first);
@@ -212,14 +259,22 @@ impl<'a, 'h> Machine<'a, 'h> {
                     continue;
                 }
                 JumpUnless(to) => {
-                    let condition = self.pop()?;
-                    if !self.rt.truth(&condition)? {
+                    let top = self.top(1)?;
+                    let holds = self.rt.truth(&self.stack[top])?;
+                    self.stack.truncate(top);
+                    if !holds {
                         self.jump(next, to)?;
                     }
                     continue;
                 }
                 Next(end) => {
                     let at = self.stack.len() - 1;
+                    if let Val::Range(range) = &mut self.stack[at]
+                        && let Some(number) = range.pop_first()
+                    {
+                        self.stack.push(Val::Int(number.into()));
+                        continue;
+                    }
                     let Some(item) = self.rt.next(&mut self.stack[at])? else {
                         self.stack.pop();
                         *next = end as usize;
@@ -301,7 +356,7 @@ impl<'a, 'h> Machine<'a, 'h> {
                 let (key, owner) = (self.pop()?, self.pop()?);
                 self.rt.delete_item(&owner, &key)?;
             }
-            Tuple(_) | List(_) | Dict(_) | Format(_) | ToTuple => return self.build(instruction).map(Some),
+            Tuple(_) | List(_) | Dict | Format(_) | ToTuple => return self.build(instruction).map(Some),
             Append(_) | Extend(_) | Insert(_) => self.add_to_container(instruction)?,
             Unpack { count, star } => {
                 let items = self.pop().and_then(|value| self.rt.unpack(value, count as usize, star))?;
@@ -335,22 +390,16 @@ impl<'a, 'h> Machine<'a, 'h> {
     fn build(&mut self, instruction: Instruction) -> Result<Val> {
         let count = match instruction {
             Instruction::Tuple(count) | Instruction::List(count) => count,
-            Instruction::Dict(count) | Instruction::Format(count) => 2 * count,
+            Instruction::Format(count) => 2 * count,
+            Instruction::Dict => return Ok(Val::Dict(Rc::new(RefCell::new(Dict::new(&self.rt.heap)?)))),
             _ => return self.pop().and_then(|items| self.rt.collect(items)).map(Val::tuple),
         };
         let first = self.top(count)?;
-        let mut values = self.stack.drain(first..);
+        let values = self.stack.drain(first..);
         let heap = self.rt.heap.clone();
         match instruction {
             Instruction::Tuple(_) => heap.items(values).map(Val::tuple),
             Instruction::List(_) => heap.items(values).map(|items| Val::List(heap.list(items))),
-            Instruction::Dict(_) => {
-                let mut dict = Dict::new(&heap)?;
-                while let Some((key, value)) = values.next().zip(values.next()) {
-                    dict.insert(self.rt.known(key)?, value)?;
-                }
-                Ok(Val::Dict(Rc::new(RefCell::new(dict))))
-            }
             _ => self.rt.join_formatted(values.as_slice()),
         }
     }
@@ -367,7 +416,18 @@ impl<'a, 'h> Machine<'a, 'h> {
             (Val::List(list), Instruction::Append(_), _) => list.borrow_mut().push(value),
             (Val::List(list), ..) => self.rt.extend(list, value),
             (dict, _, Some(key)) => self.rt.set_item(dict, &[key], value),
-            _ => Err(error!(Internal, "a comprehension lost its list")),
+            (dict, _, None) => {
+                let Val::Dict(entries) = &value else {
+                    bail!(UnsupportedDtype, "`**` takes a dict, not {value}")
+                };
+                let entries = entries.borrow();
+                for (key, value) in entries.keys.iter().zip(entries.values.borrow().iter()) {
+                    self.rt
+                        .work(16)
+                        .and_then(|()| self.rt.set_item(dict, std::slice::from_ref(key), value.clone()))?;
+                }
+                Ok(())
+            }
         }
     }
 }

@@ -27,6 +27,11 @@ pub(super) struct Objects {
 
 impl Runtime<'_, '_> {
     pub fn call_op(&mut self, function: &'static Function, mut call: Call) -> Result<Val> {
+        if self.is_direct()
+            && let Some(result) = self.reduce_directly(function, &call)?
+        {
+            return Ok(result);
+        }
         if !call.keywords.is_empty()
             || (function.operands > 0 && call.args.len() > function.operands)
             || function.name == "nan_to_num"

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
+use arrayd_cpu::direct::Element;
 use arrayd_graph::Slice;
 use arrayd_ops::{Object, slice_of};
-use arrayd_tensor::{Layout, MAX_RANK, Result, Scalar, Shape, Strides};
+use arrayd_tensor::{DType, Layout, MAX_RANK, Result, Scalar, Shape, Strides};
 use smallvec::SmallVec;
 
 use super::Results;
@@ -34,12 +35,14 @@ fn position(key: &Val, len: usize) -> Option<isize> {
 /// The place of the element that `keys` choose, if they are one valid integer for each axis.
 #[inline(always)]
 fn element(layout: &Layout, keys: &[Val]) -> Option<usize> {
-    let mut axes =
-        keys.iter().zip(layout.axes()).take(if keys.len() == layout.shape.len() { usize::MAX } else { 0 });
-    let place = axes.try_fold(layout.offset, |place, (key, (len, stride))| {
-        Some(place.wrapping_add_signed(position(key, len)? * stride))
-    });
-    place.filter(|_| keys.len() == layout.shape.len())
+    if keys.len() != layout.shape.len() {
+        return None;
+    }
+    let mut place = layout.offset;
+    for ((key, &len), &stride) in keys.iter().zip(&layout.shape[..]).zip(&layout.strides[..]) {
+        place = place.wrapping_add_signed(position(key, len)? * stride);
+    }
+    Some(place)
 }
 
 /// The part of `layout` that `keys` choose, if they are valid integers, slices, `None` and `...`.
@@ -78,13 +81,20 @@ fn part(layout: &Layout, keys: &[Val]) -> Option<Layout> {
 }
 
 impl Runtime<'_, '_> {
+    /// `x[keys]`, if that is one element which can be read at once.
+    #[inline(always)]
+    pub fn read_element(&self, x: &Array, keys: &[Val]) -> Option<(DType, Element)> {
+        let place = element(&x.layout(), keys).filter(|_| self.is_direct())?;
+        Some((x.dtype(), x.element(place)?))
+    }
+
     /// `x[keys]`.
     #[inline]
     pub fn read(&mut self, x: &Rc<Array>, keys: &[Val]) -> Result<Val> {
-        let place = element(&x.layout(), keys);
-        if let Some(element) = place.filter(|_| self.is_direct()).and_then(|place| x.element(place)) {
-            return Ok(Val::Scalar(x.dtype(), element));
+        if let Some((dtype, element)) = self.read_element(x, keys) {
+            return Ok(Val::Scalar(dtype, element));
         }
+        let place = element(&x.layout(), keys);
         if place.is_none() && x.access != Access::Scalar {
             let part = part(&x.layout(), keys);
             match part {

@@ -21,6 +21,7 @@ impl Runtime<'_, '_> {
             Val::List(_) => Space::List,
             Val::Tuple(_) if matches!(name, "index" | "count") => Space::List,
             Val::Dict(_) => Space::Dict,
+            Val::Str(_) => Space::Str,
             Val::Builtin(Builtin::Op(function)) if function.operands > 0 => Space::Ufunc,
             _ => Space::Array,
         };
@@ -80,7 +81,7 @@ impl Runtime<'_, '_> {
                 Val::Float(*part)
             }
             (Val::Builtin(Builtin::Op(function)), "__name__") => Val::text(&self.heap, function.op.name)?,
-            (Val::Dict(_) | Val::Builtin(_) | Val::Function(_), _) => return Ok(None),
+            (Val::Dict(_) | Val::Str(_) | Val::Builtin(_) | Val::Function(_), _) => return Ok(None),
             _ => return self.array_attribute(owner, name),
         }))
     }

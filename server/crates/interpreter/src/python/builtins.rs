@@ -4,7 +4,7 @@ use arrayd_ops::{Object, Operator, spread};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
 use crate::array::Access;
-use crate::namespaces::{Native, op};
+use crate::namespaces::{Builtin, Native, op};
 use crate::runtime::Runtime;
 use crate::value::{Call, Val};
 
@@ -23,6 +23,9 @@ pub(super) const NATIVES: &[Native] = &[
     Native { name: "bare_isinstance", run: isinstance },
     Native { name: "bare_ord", run: ord },
     Native { name: "bare_print", run: print },
+    Native { name: "bare_take_printed", run: take_printed },
+    Native { name: "bare_callable", run: callable },
+    Native { name: "bare_hasattr", run: hasattr },
 ];
 
 fn truth(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
@@ -176,6 +179,41 @@ fn is_instance(value: &Val, type_: &Val) -> Result<bool> {
         "floating" => kind == Some(Kind::Float),
         _ => bail!(UnsupportedDtype, "expected a type, not {type_}"),
     })
+}
+
+fn callable(_: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
+    Ok(Val::Bool(match call.positional(1, 1)?[0] {
+        Val::Builtin(builtin) => !matches!(builtin, Builtin::Module(_) | Builtin::Subscripted(_)),
+        ref other => matches!(other, Val::Function(_) | Val::Method(_) | Val::DType(_)),
+    }))
+}
+
+/// Here, numbers and lists have the attributes of arrays too, so only the common tests for an array are answered.
+fn hasattr(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
+    let [value, Val::Str(name)] = call.positional(2, 2)? else {
+        bail!(UnsupportedDtype, "the name must be a string")
+    };
+    Ok(Val::Bool(match &*name.text {
+        "shape" | "dtype" | "ndim" | "size" | "__array__"
+            if !matches!(value, Val::Builtin(_) | Val::DType(_)) =>
+        {
+            value.is_numpy()
+        }
+        "__len__" | "__iter__"
+            if !matches!(value, Val::Array(x) if x.rank() == 0) && !matches!(value, Val::Iterator(_)) =>
+        {
+            rt.length(value).is_some()
+        }
+        name => bail!(InvalidArgument, "cannot tell whether {value} has {name:?} in Python; use isinstance"),
+    }))
+}
+
+/// The arrays that have been printed so far, which are then no longer outputs.
+fn take_printed(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
+    call.positional(0, 0)?;
+    let mut items = rt.heap.with_capacity(rt.printed.len())?;
+    std::mem::take(&mut rt.printed).into_iter().try_for_each(|node| items.push(rt.input(node.into())?))?;
+    Ok(Val::tuple(items))
 }
 
 /// Adds the arrays and the numbers among the arguments to the outputs.

@@ -124,7 +124,7 @@ impl Runtime<'_, '_> {
                 let slice = self.resolve(key, len)?;
                 self.work(len)?;
                 match owner {
-                    Val::Range(range) => Range::new(
+                    Val::Range(range) => Range::value(
                         range.at(slice.start),
                         i128::from(range.step) * slice.step as i128,
                         slice.len,
@@ -207,6 +207,9 @@ impl Runtime<'_, '_> {
                     .zip(new.iter())
                     .for_each(|(at, item)| list.borrow_mut().as_mut_slice()[at] = item.clone());
                 Ok(())
+            }
+            (Val::List(_), ..) => {
+                bail!(UnsupportedDtype, "the index of a list must be one integer or one slice")
             }
             _ => bail!(UnsupportedDtype, "cannot assign to an item of {owner}"),
         }

@@ -15,6 +15,8 @@ const MAX_DEPTH: usize = 16;
 pub(super) const NATIVES: &[Native] = &[
     Native { name: "bare_range", run: range },
     Native { name: "bare_enumerate", run: enumerate },
+    Native { name: "bare_iter", run: iter },
+    Native { name: "bare_next", run: next },
     Native { name: "bare_zip", run: zip },
     Native { name: "bare_reversed", run: reversed },
 ];
@@ -40,7 +42,7 @@ enum Way {
 }
 
 impl Range {
-    pub(super) fn new(start: i128, step: i128, len: usize) -> Result<Val> {
+    pub(super) fn value(start: i128, step: i128, len: usize) -> Result<Val> {
         let last = step.checked_mul(len.saturating_sub(1) as i128).and_then(|reach| start.checked_add(reach));
         match (i64::try_from(start), i64::try_from(step), last.and_then(|last| i64::try_from(last).ok())) {
             (Ok(start), Ok(step), Some(_)) => Ok(Val::Range(Self { start, step, len })),
@@ -74,11 +76,7 @@ impl Runtime<'_, '_> {
     #[inline(always)]
     pub fn next(&mut self, iterator: &mut Val) -> Result<Option<Val>> {
         match iterator {
-            Val::Range(range) => Ok(range.len.checked_sub(1).map(|left| {
-                let first = range.start;
-                (range.start, range.len) = (first.wrapping_add(range.step), left);
-                Val::Int(first.into())
-            })),
+            Val::Range(range) => Ok(range.pop_first().map(|number| Val::Int(number.into()))),
             Val::Iterator(iterator) => self.advance(&mut iterator.borrow_mut()),
             other => Err(error!(Internal, "{other} was taken for an iterator")),
         }
@@ -169,7 +167,7 @@ fn range(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
         stride => distance.div_ceil(stride),
     };
     let len = isize::try_from(len).map_err(|_| error!(TooLarge, "a range is past the limit of 64 bits"))?;
-    Range::new(start, step, len as usize)
+    Range::value(start, step, len as usize)
 }
 
 fn enumerate(rt: &mut Runtime<'_, '_>, mut call: Call) -> Result<Val> {
@@ -196,4 +194,19 @@ fn reversed(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
     let items = &call.positional(1, 1)?[0];
     let len = rt.length(items).ok_or_else(|| error!(UnsupportedDtype, "{items} cannot be reversed"))?;
     rt.iterator([items.clone()], Way::Backwards(len))
+}
+
+fn iter(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
+    match call.positional(1, 1)?[0].clone() {
+        range @ Val::Range(_) => rt.iterator([range], Way::Forwards(0)),
+        other => rt.iterate(other),
+    }
+}
+
+fn next(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
+    let [iterator @ Val::Iterator(_), default @ ..] = call.positional(1, 2)? else {
+        bail!(UnsupportedDtype, "expected an iterator, not {}; pass it through iter", call.args[0])
+    };
+    let item = rt.next(&mut iterator.clone())?.or_else(|| default.first().cloned());
+    item.ok_or_else(|| error!(InvalidArgument, "StopIteration: the iterator has no more items"))
 }

@@ -3,6 +3,7 @@
 mod attributes;
 mod builtins;
 mod containers;
+mod formatting;
 mod iteration;
 mod math;
 mod operators;

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use arrayd_ops::{Operator, weak};
 use arrayd_request::MAX_ARG_DEPTH;
-use arrayd_tensor::{DType, Result, Scalar, bail};
+use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
 use crate::array::Access;
 use crate::direct::on_numbers;
@@ -58,13 +58,11 @@ impl Runtime<'_, '_> {
     }
 
     /// `a += b` and its kin.
-    pub fn in_place(&mut self, operator: Operator, a: Val, mut b: Val) -> Result<Val> {
+    pub fn in_place(&mut self, operator: Operator, a: Val, b: Val) -> Result<Val> {
         match (&a, operator) {
             (Val::Array(x), _) if x.access != Access::Scalar => self.update(operator, x, b)?,
-            // In Python, a list that an array is added to takes its rows.
-            (Val::List(list), Operator::Add) if self.is_python || !b.is_numpy() => {
-                self.finish(&mut b).and_then(|()| self.extend(list, b))?
-            }
+            // With an array on the right, NumPy's `+` comes first.
+            (Val::List(list), Operator::Add) if !b.is_numpy() => self.extend(list, b)?,
             (Val::List(list), Operator::Multiply) if !b.is_numpy() => {
                 let repeated =
                     self.binary(operator, a.clone(), b).and_then(|repeated| self.collect(repeated))?;
@@ -81,7 +79,7 @@ impl Runtime<'_, '_> {
         Ok(match value {
             Val::Bool(value) => *value,
             Val::Int(value) => *value != 0,
-            Val::Scalar(DType::Bool, element) => *element != 0,
+            Val::Scalar(dtype, element) if dtype.kind() < Kind::Float => *element != 0,
             _ if let Some(number) = value.known_number() => number.parts() != (0.0, 0.0),
             Val::None => false,
             Val::Array(_) | Val::Formula(_) => {

@@ -20,8 +20,9 @@ use crate::direct::Formula;
 use crate::namespaces::Builtin;
 use crate::python::Iter;
 
-/// A Python value.
+/// A Python value. Its tag is a whole word, so that it is moved in whole words.
 #[derive(Clone, Default)]
+#[repr(u64)]
 pub(crate) enum Val {
     /// What a variable holds before it is assigned. No expression gives it.
     #[default]
@@ -77,6 +78,13 @@ pub(crate) struct Range {
 }
 
 impl Range {
+    #[inline(always)]
+    pub fn pop_first(&mut self) -> Option<i64> {
+        self.len = self.len.checked_sub(1)?;
+        let second = self.start.wrapping_add(self.step);
+        Some(std::mem::replace(&mut self.start, second))
+    }
+
     pub fn at(self, index: usize) -> i128 {
         i128::from(self.start) + index as i128 * i128::from(self.step)
     }
@@ -164,6 +172,19 @@ impl Val {
 
     pub fn tuple(items: Items) -> Self {
         Self::Tuple(Rc::new(Tuple { items, fields: &[] }))
+    }
+
+    /// Gives the variable that holds it a new value.
+    #[inline(always)]
+    pub fn assign(&mut self, value: Self) {
+        match self {
+            Self::Cell(cell) => drop(std::mem::replace(&mut cell.borrow_mut().as_mut_slice()[0], value)),
+            // These need no call to be dropped.
+            Self::Unset | Self::Int(_) | Self::Float(_) | Self::Scalar(..) => {
+                std::mem::forget(std::mem::replace(self, value))
+            }
+            _ => *self = value,
+        }
     }
 
     /// Its value, if it is one of Python's numbers.

@@ -75,9 +75,19 @@ pub fn absolute(dtype: DType) -> Option<MapFn> {
     by_dtype!(dtype,
         signed => unary!(|a| a.wrapping_abs()),
         floats => unary!(|a| a.abs()),
-        // The C library lets a signalling NaN outrank an infinity.
-        complex => unary!(|a| if a.re.is_infinite() { a.re.abs() } else if a.im.is_infinite() { a.im.abs() } else { a.norm() }),
+        complex => unary!(|a| magnitude(a.re.abs(), a.im.abs())),
     )
+}
+
+/// The length of a vector with these parts, which are not negative. It is scaled by the larger, as in NumPy, so that no
+/// square overflows, and it has no branch, so that it is vectorised.
+#[inline(always)]
+fn magnitude<F: Float>(a: F, b: F) -> F {
+    let (larger, smaller) = if a < b { (b, a) } else { (a, b) };
+    let ratio = smaller / larger;
+    let length = ratio.mul_add(ratio, F::one()).sqrt() * larger;
+    let length = if smaller == F::zero() { larger } else { length };
+    if (a == F::infinity()) | (b == F::infinity()) { F::infinity() } else { length }
 }
 
 /// The real part of a complex value.

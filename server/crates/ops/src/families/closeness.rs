@@ -37,7 +37,7 @@ pub(super) fn ops() -> Vec<Op> {
         Op::new("nan_to_num(x, copy=True, nan=0.0, posinf=None, neginf=None)", nan_to_num)
             .summary(
                 "`x` with NaN and the infinities replaced, the latter by default with the dtype's finite \
-                 extremes. In `expr`, `copy=False` also assigns the result to the name `x`.",
+                 extremes. In `expr`, `copy=False` writes the result into `x`.",
             )
             .example("nan_to_num([1, nan, inf], posinf=99)"),
         Op::new("isclose(a, b, rtol=1e-05, atol=1e-08, equal_nan=False)", close(false))

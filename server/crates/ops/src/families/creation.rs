@@ -35,7 +35,7 @@ pub(super) fn ops() -> Vec<Op> {
         .summary("`x` itself, which is a tensor already by the time it gets here.")
         .example("from_dlpack(arange(3))"),
         Op::new("copy(x|a)", |_: &mut Builder, x: Value| Ok(x))
-            .summary("`x` itself, since tensors never change.")
+            .summary("A copy of `x`, which later writes to `x` do not reach.")
             .example("copy([1, 2, 3])"),
         Op::new("arange(start=None, stop=None, step=None, dtype=None, *, device=None)", arange)
             .summary("Evenly spaced values from `start` (default 0) up to `stop`, which is left out.")

@@ -1,7 +1,8 @@
-//! Matrix products: gemm's or faer's for floats, and a plain loop for integers and for the smallest matrices.
+//! Matrix products: gemm's or faer's for floats, and our own loops for vectors, integers and the smallest matrices.
 
 mod executor;
 mod panels;
+mod thin;
 
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
@@ -16,6 +17,7 @@ use num_complex::{Complex32, Complex64};
 
 pub use self::executor::Executor;
 use self::executor::for_each_block;
+use self::thin::Thin;
 
 /// Up to this many multiplications, a library call costs more than the product.
 const TINY: usize = 64;
@@ -147,6 +149,9 @@ impl Batch<'_> {
             if is_tiny {
                 by_elements(a, left, b, right, false, out);
                 return Ok(());
+            }
+            if let Some(thin) = Thin::of(a, left, b, right).filter(|_| T::IS_REAL) {
+                return thin.multiply(out, self.executor);
             }
             let out = MatMut::from_row_major_slice_mut(out, left.rows, right.columns);
             let (a, b) = (left.view(a), right.view(b));
