@@ -1,8 +1,8 @@
 """Times NPBench's programs, unchanged, through `xp.function`: `python -m bench.programs PATH [NAME ...]`.
 
 PATH is a checkout of NPBench. Its NumPy version of each program is timed in turn with the same source on
-arrayd, whose inputs are on the server beforehand and whose results stay there. With `--peers`, so are its
-Numba and JAX versions, each in a process of its own.
+arrayd, whose inputs are on the server beforehand and whose results stay there. With `--peers`, so are the
+Numba and JAX versions of the programs that are loop-free or step whole arrays, each in a process of its own.
 """
 
 import argparse
@@ -182,7 +182,8 @@ def main() -> None:
             except (arrayd.Error, ValueError, TypeError) as failure:
                 print(f"| {name} | {' '.join(str(failure).split())} |", flush=True)
                 continue
-            for peer, suffix in {"Numba": "_numba_n", "JAX": "_jax"}.items() if options.peers else ():
+            has_peers = options.peers and name in LOOP_FREE + STEPPING
+            for peer, suffix in {"Numba": "_numba_n", "JAX": "_jax"}.items() if has_peers else ():
                 if elapsed := _in_a_child(options, name, suffix):
                     row[peer] = elapsed
             times = (

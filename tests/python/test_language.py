@@ -6,6 +6,7 @@ import random
 import re
 import textwrap
 
+import httpx
 import numpy as np
 import pytest
 
@@ -74,6 +75,7 @@ GROWING = [
     ("def f(n): return f(n + 1)\nf(0)", "too_large", "1000"),
     ("def f(n): return sorted([n], key=f)\nf(0)", "too_large", "1000"),
     ("a = [0]\nwhile True: a += a", "too_large", "items"),
+    ("while True: save('endless', v)", "too_large", "100000 saves"),
     ("a = (0,)\nwhile True: a = a * 2", "too_large", "items"),
     ("s = 'a'\nwhile True: s += s", "too_large", "string"),
     ("s = 'a'\nwhile True: s = f'{s}{s}'", "too_large", "string"),
@@ -235,7 +237,7 @@ def test_drawn_formats_give_pythons_text(server, seed):
 
 
 def test_a_program_with_swapped_tokens_runs_or_is_refused(start_server, seed, effort):
-    server, draw = start_server("--memory", "64MiB"), random.Random(seed)
+    server, draw = start_server("--memory", "64MiB", "--max-result", "1MiB"), random.Random(seed)
     programs = [re.findall(r"\s+|[\w.]+|[-+*/<>=!]+|.", program) for program in PROGRAMS]
     odd = [
         "0",
@@ -263,6 +265,9 @@ def test_a_program_with_swapped_tokens_runs_or_is_refused(start_server, seed, ef
         try:
             server.request({"expr": program, "timeout": 0.25}, **INPUTS)
             outcomes.append("ran")
+        except httpx.RemoteProtocolError:
+            # The deadline came once the reply had begun.
+            outcomes.append("refused")
         except Refusal as refused:
             outcomes.append(f"{program}\n{refused}" if refused.code == "internal" else "refused")
     assert set(outcomes) == {"ran", "refused"}

@@ -26,6 +26,23 @@ while n > 8: n -= 1
 else: n = -n
 np.array(found), n
 
+import math
+a, d = [1, 2], {"k": 1}
+n = len(d.keys())
+a.clear(), d.clear()
+n, len(a), len(d), math.trunc(-2.5), math.isinf(-math.inf), math.isfinite(math.nan), math.isclose(1, 1.1)
+
+rows, columns = np.ascontiguousarray(x.T), np.asfortranarray(x)
+rows.ravel()[0], columns.T.ravel()[1] = 50, 60
+v.partition(2)
+rows, columns, x, v[2], isinstance(v[0], np.integer), isinstance(v[0], np.floating), isinstance(v, np.number)
+
+y = (np.arange(60_000) % 7).astype(np.float32).reshape(5000, 4, 3)
+y.sum(), y.sum(0), y.mean((1, 2)), (y + 1).sum((0, 1)), np.where(y > 5, np.nan, y).max(1), y[:0].sum(0)
+
+y = np.arange(20_000.0)
+y[:16_384].sum(), y[:16_385].sum(), y[:16_384].max()
+
 items = iter(range(3))
 next(items), len(list(items)), next(items, 7), callable(len), hasattr(x, "shape"), hasattr([1], "shape")
 

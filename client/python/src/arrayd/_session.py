@@ -11,6 +11,7 @@ from arrayd import _transport
 from arrayd._errors import Error
 from arrayd._graph import Call, Meta, Node, Program
 from arrayd._leases import Leases
+from arrayd._shapes import Shapes
 from arrayd._tensors import Host, dtype_of
 from arrayd._transport import Body, Reply, Transport
 
@@ -33,6 +34,7 @@ class Session:
     def __init__(self, transport: Transport, ttl: float | None, settings: dict[str, Any]) -> None:
         self.transport, self.settings = transport, settings
         self.leases = Leases(transport, ttl) if ttl is not None else None
+        self._shapes = Shapes()
 
     def upload(self, x: Host) -> Node:
         """A node for the values that `x` has now."""
@@ -97,7 +99,8 @@ class Session:
 
         The same request finds those of the intermediate arrays that are still in use.
         """
-        self._plan([node])
+        if not node.meta:
+            self._plan([node])
         return node.meta
 
     def describe(self, nodes: Sequence[Node]) -> None:
@@ -113,12 +116,14 @@ class Session:
                 self.describe(nodes[len(nodes) // 2 :])
 
     def _plan(self, nodes: Sequence[Node]) -> None:
+        signatures = self._shapes.recall(nodes)
         if unknown := [node for node in nodes if not node.meta]:
             program = self._program(unknown)
             asked = {program.ids[x]: x for x in (*program.wanted_later(), *unknown) if not x.meta}
             for output in self._json("/v1/plan", program, list(asked))["outputs"]:
                 if output["dtype"] and output["name"] in asked:
                     asked[output["name"]].meta = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
+            self._shapes.remember(signatures)
 
     def _measure(self, nodes: Sequence[Node]) -> None:
         """Finds the dtypes and shapes of `nodes` by running only the steps that decide them."""

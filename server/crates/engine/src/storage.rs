@@ -10,6 +10,9 @@ use arrayd_tensor::{Code, Error, Result, bail};
 
 use crate::attempt::Attempt;
 
+/// The most saves of one request. All are held until it ends, since they are made together.
+const MAX_SAVES: usize = 100_000;
+
 /// The arrays that a request has loaded, with their versions. It sees one version of each throughout.
 pub(crate) type Loads = HashMap<String, (Loaded, u64)>;
 
@@ -66,6 +69,9 @@ impl Storage for RequestStorage<'_> {
     fn save(&mut self, save: Save) -> Result<()> {
         if let Saving::Refused(error) = &self.saving {
             return Err(error.clone());
+        }
+        if self.saves.len() == MAX_SAVES {
+            bail!(TooLarge, "the request is past the limit of {MAX_SAVES} saves");
         }
         let store = &self.store;
         if save.zarr != ZarrOptions::default() && !store.is_mounted(&save.name) {

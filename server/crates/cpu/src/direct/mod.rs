@@ -27,6 +27,9 @@ use arrayd_kernels::Stores;
 /// Enough scratch memory for the registers and the result of one tile.
 const SCRATCH_BYTES: usize = 256 << 10;
 
+/// The most terms of one total in [`Direct::reduce`], which is the longest run that the pairwise kernel takes.
+pub const MOST_TERMS: usize = 1 << 14;
+
 /// The bytes of one element of any dtype, from the lowest on.
 pub type Element = u128;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use arrayd_cpu::direct::Element;
+use arrayd_cpu::direct::{Element, MOST_TERMS};
 use arrayd_graph::Reducer;
 use arrayd_ops::Operator;
 use arrayd_tensor::{DType, Kind, Layout, Result, Shape};
@@ -78,6 +78,9 @@ impl Runtime<'_, '_> {
         let (before, reduced, after) =
             (&layout.shape[..axes.start], &layout.shape[axes.clone()], &layout.shape[axes.end..]);
         let lens = [before, reduced, after].map(|lens| lens.iter().product::<usize>());
+        if lens[1] > MOST_TERMS {
+            return Ok(None);
+        }
         let ones = reduced.iter().map(|_| &1).filter(|_| matches!(keepdims, Some(Val::Bool(true))));
         let shape: Shape = before.iter().chain(ones).chain(after).copied().collect();
         let terms = self.elements(formula, layout)?;

@@ -22,6 +22,9 @@ const SHARED_BYTES: usize = 1 << 20;
 /// The most results that are accumulated at once, so that they stay in the cache.
 const WIDE: usize = 4096;
 
+/// The most multiplications for those, since no checkpoint comes between them.
+const BLOCK: usize = 1 << 28;
+
 /// `matrix @ vector`, where the matrix has one row for each result.
 #[derive(Clone, Copy)]
 pub(super) struct Thin<'a, T> {
@@ -47,7 +50,7 @@ impl<'a, T: Ring> Thin<'a, T> {
         let suits = match (left.rows * right.columns, thin.strides) {
             (1, _) => true,
             (_, [_, 1]) => thin.step == 1 && (SHORT..=LONG).contains(&terms),
-            (results, [stride, _]) => stride == 1 && results >= SHORT,
+            (results, [stride, _]) => stride == 1 && results >= SHORT && terms <= BLOCK / results.min(WIDE),
         };
         suits.then_some(thin)
     }
