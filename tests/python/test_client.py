@@ -95,6 +95,13 @@ def test_a_plain_value_is_numpys(xp, expr):
     assert repr(eval(expr, {"np": np, "x": xp.asarray(X) * 1})) == repr(eval(expr, {"np": np, "x": X}))
 
 
+@pytest.mark.parametrize("other", [None, "a"])
+def test_no_element_equals_what_is_not_a_number(xp, other):
+    x = xp.asarray(X)
+    assert_same(np.asarray(x == other), np.zeros(X.shape, bool))
+    assert_same(np.asarray(x[x != other]), X.ravel())
+
+
 def test_questions_about_dtypes_have_numpys_answers(xp):
     for field in ("bits", "eps", "max", "min", "smallest_normal", "dtype"):
         assert getattr(xp.finfo(xp.complex64), field) == getattr(np.finfo(np.complex64), field)

@@ -20,6 +20,8 @@ _LONG_LIST = 4096
 _CONVERTING = {"asarray", "setitem", "setattr", "insert", "full", "full_like"}
 # A subclass of NumPy's array that has its own version of one of these does not compute as an array does.
 _BEHAVIOUR = ("__mul__", "__array_ufunc__", "__array_function__")
+# Values of these types are JSON already.
+_AS_THEY_ARE = {type(None), bool, int, str}
 
 
 def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Recipe]:
@@ -35,6 +37,28 @@ def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, An
     )
 
 
+def elementwise(session: Session, op: str, args: Sequence[Any]) -> tuple[Call, int] | None:
+    """The call of an element-wise op and the rank of its result, if that is surely an array in C order.
+
+    It is so for plain numbers and remote arrays in C order, which are the commonest operands by far.
+    """
+    sent, reads, rank = [], [], 0
+    for value in args:
+        kind = type(value)
+        if kind is Array:
+            layout = value._cell.layout
+            if layout.rank is None or not layout.is_in_c_order:
+                return None
+            rank = layout.rank if layout.rank > rank else rank
+            reads.append(node := node_of(session, value))
+            sent.append(node)
+        elif kind in _AS_THEY_ARE or (kind is float and math.isfinite(value)):
+            sent.append(value)
+        else:
+            return None
+    return (Call(op, sent, {}, reads), rank) if rank else None
+
+
 class _Encoder:
     def __init__(self, session: Session, packs_lists: bool) -> None:
         self._session, self._packs_lists = session, packs_lists
@@ -43,7 +67,8 @@ class _Encoder:
 
     def encode_all(self, values: Any) -> tuple[list[Any], list[Any]]:
         all_sent, all_outlined = [], []
-        for sent, outlined in map(self._encode, values):
+        for value in values:
+            sent, outlined = (value, value) if type(value) in _AS_THEY_ARE else self._encode(value)
             all_sent.append(sent)
             all_outlined.append(outlined)
         return all_sent, all_outlined
@@ -52,7 +77,10 @@ class _Encoder:
         """`value` as JSON with nodes for its arrays, and as Python's value with layouts for them."""
         if isinstance(value, Array):
             return self._array(node_of(self._session, value), value._cell.layout)
-        if value is None or isinstance(value, int | str):
+        if isinstance(value, slice):
+            sent, outlined = self.encode_all((value.start, value.stop, value.step))
+            return {"slice": sent}, slice(*outlined)
+        if isinstance(value, int | str):
             return value, value
         # NumPy's scalars have a dtype, though some are also Python's floats.
         if isinstance(value, np.number | np.bool_):
@@ -62,9 +90,6 @@ class _Encoder:
             return value if math.isfinite(value) else {"float": _spelled(value)}, value
         if isinstance(value, complex):
             return {"complex": [_spelled(value.real), _spelled(value.imag)]}, value
-        if isinstance(value, slice):
-            sent, outlined = self.encode_all((value.start, value.stop, value.step))
-            return {"slice": sent}, slice(*outlined)
         if value is Ellipsis:
             return {"ellipsis": True}, value
         if isinstance(value, np.dtype | type):

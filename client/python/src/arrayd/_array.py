@@ -81,6 +81,18 @@ def _binary(symbol: str, reflected: bool = False) -> Callable[["Array", Any], "A
     return method
 
 
+def _equality(symbol: str) -> Callable[["Array", Any], "Array"]:
+    compare = _binary(symbol)
+
+    def method(self: "Array", other: Any, /) -> Any:
+        # No element equals these. Python would answer for the whole array, with one `bool`.
+        if other is None or isinstance(other, str | bytes):
+            return self._xp.full_like(self, symbol == "!=", dtype=np.bool_)[()]
+        return compare(self, other)
+
+    return method
+
+
 def _arithmetic(symbol: str) -> tuple[Callable[["Array", Any], "Array"], ...]:
     """An operator's plain, reflected and in-place methods."""
 
@@ -124,9 +136,8 @@ def _part(name: str) -> property:
 
 def _keys(key: Any) -> tuple[Any, ...]:
     """A subscript's keys, with NumPy's integers as Python's, which need no step of their own."""
-    return tuple(
-        int(x) if isinstance(x, np.integer) else x for x in (key if isinstance(key, tuple) else (key,))
-    )
+    keys = key if isinstance(key, tuple) else (key,)
+    return tuple([int(x) if isinstance(x, np.integer) else x for x in keys])
 
 
 class Array:
@@ -253,8 +264,8 @@ class Array:
 
     __pos__, __neg__, __invert__, __abs__ = _unary("+"), _unary("-"), _unary("~"), _unary("abs")
     __lt__, __le__, __gt__, __ge__ = _binary("<"), _binary("<="), _binary(">"), _binary(">=")
-    __eq__: Callable[["Array", Any], "Array"] = _binary("==")  # type: ignore[assignment]
-    __ne__: Callable[["Array", Any], "Array"] = _binary("!=")  # type: ignore[assignment]
+    __eq__: Callable[["Array", Any], "Array"] = _equality("==")  # type: ignore[assignment]
+    __ne__: Callable[["Array", Any], "Array"] = _equality("!=")  # type: ignore[assignment]
     __add__, __radd__, __iadd__ = _arithmetic("+")
     __sub__, __rsub__, __isub__ = _arithmetic("-")
     __mul__, __rmul__, __imul__ = _arithmetic("*")

@@ -21,6 +21,10 @@ class Op:
         self._params = entry["params"]
         self._keywords = {name for param in self._params for name in (param["name"], *param["aliases"])}
         self._places = [param for param in self._params if not param["keyword_only"]]
+        needed = (
+            at + 1 for at, param in enumerate(self._places) if not (param["variadic"] or param["default"])
+        )
+        self._least_positional = max(needed, default=0)
         # None if it takes any number.
         self.most_positional = None if any(param["variadic"] for param in self._places) else len(self._places)
 
@@ -57,6 +61,12 @@ class Op:
         place = names.index(name) if name in names else len(args)
         return args[:place], {**dict(zip(names[place:], args[place:], strict=False)), **kwargs}
 
+    def fits(self, count: int) -> bool:
+        """Whether it can be called with this many positional arguments alone."""
+        return count >= self._least_positional and (
+            self.most_positional is None or count <= self.most_positional
+        )
+
     def check(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         """Refuses at once, as Python would, a call that does not fit the parameters."""
         if unknown := kwargs.keys() - self._keywords:
@@ -67,7 +77,7 @@ class Op:
                 f"{self.name}() takes {len(places)} positional arguments but {len(args)} were given"
             )
         for place, param in enumerate(places):
-            is_named = param["name"] in kwargs or any(alias in kwargs for alias in param["aliases"])
+            is_named = param["name"] in kwargs or not kwargs.keys().isdisjoint(param["aliases"])
             if is_named and place < len(args):
                 raise TypeError(f"{self.name}() got multiple values for argument {param['name']!r}")
             if not (is_named or place < len(args) or param["variadic"] or param["default"]):

@@ -85,10 +85,12 @@ class Node:
         self.line: tuple[str, int] | None = None
         if isinstance(source, Call):
             self.line = _callers_line()
+            behind = weight = 0
             for read in source.reads:
                 read.readers += 1
-            behind = max((read.depth for read in source.reads), default=0)
-            self.depth = 1 + behind + sum(read.weight for read in source.reads)
+                weight += read.weight
+                behind = read.depth if read.depth > behind else behind
+            self.depth = 1 + behind + weight
 
     @staticmethod
     def of(x: Host) -> "Node":
@@ -97,7 +99,9 @@ class Node:
         return Node(x, Meta(x.dtype.newbyteorder("=") if x.dtype.byteorder == ">" else x.dtype, x.shape))
 
     def observe(self, observer: Observer) -> None:
-        if all(known() is not observer for known in self.observers):
+        if not self.observers:
+            self.observers = [weakref.ref(observer)]
+        elif all(known() is not observer for known in self.observers):
             self.observers = [*(known for known in self.observers if known()), weakref.ref(observer)]
 
     def live_observers(self) -> list[Observer]:

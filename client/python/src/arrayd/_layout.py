@@ -89,7 +89,7 @@ class Layout:
                 layout._is_awaited = True
                 node.observe(layout)
         pending = [operand for operand in recipe.operands if operand._recipe]
-        self._depth = 1 + max((operand._depth for operand in pending), default=0)
+        self._depth = 1 + max([operand._depth for operand in pending]) if pending else 1
         if self._depth > _DEEPEST_RECIPE:
             _work_out(session, pending)
             self._depth = 1

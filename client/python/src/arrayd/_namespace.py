@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 import numpy as np
 
-from arrayd import _arguments, _composed, _function, _options, _results, _text
+from arrayd import _arguments, _composed, _function, _options, _replay, _results, _text
 from arrayd._aliasing import Cell
 from arrayd._array import Array
 from arrayd._catalogue import Op
@@ -209,10 +209,13 @@ class Namespace(_Functions):
         """Calls an op, or a function of the client's own, with the arguments that NumPy's would take."""
         if not (op := self._ops.get(name)):
             return _composed.FUNCTIONS[name](self, *args, **kwargs)
+        if not kwargs and op.fits(len(args)):
+            return self._run(op, name, *args)
         return _options.call(self, op, partial(self._run, op, name), args, kwargs)
 
     def _run(self, op: Op, spelling: str, /, *args: Any, **kwargs: Any) -> Any:
-        args, kwargs = op.by_position(args, kwargs)
+        if kwargs:
+            args, kwargs = op.by_position(args, kwargs)
         if spelling in vars(Namespace):
             return getattr(self, spelling)(*args, **kwargs)
         xp = self._on(kwargs.pop("device", None))
@@ -254,15 +257,24 @@ class Namespace(_Functions):
 
     def _tensor(self, op: str, /, *args: Any, **kwargs: Any) -> Array:
         """Records a call that gives one array, and links that to its base if it may be a view."""
-        call, recipe = _arguments.call(self._session, op, args, kwargs)
-        view = _results.view_of(call, recipe)
-        node = view.read(call.args[view.position]) if view else Node(call)
-        x = self._result(node, recipe._replace(view=view) if view else recipe)
-        if view and isinstance(base := args[view.position], Array):
-            x._cell.link(base._cell, view, call.args[view.position])
+        is_elementwise = not kwargs and (args[0] != "@" if op == "operator" else _replay.is_elementwise(op))
+        if is_elementwise and (plain := _arguments.elementwise(self._session, op, args)):
+            call, rank = plain
+            node, is_suspect = Node(call), False
+            x = Array(self, Cell(node, Layout(node, rank)))
+        else:
+            call, recipe = _arguments.call(self._session, op, args, kwargs)
+            view = _results.view_of(call, recipe)
+            node = view.read(call.args[view.position]) if view else Node(call)
+            x = self._result(node, Recipe(*recipe[:5], view) if view else recipe)
+            if view and isinstance(base := args[view.position], Array):
+                x._cell.link(base._cell, view, call.args[view.position])
+            is_suspect = bool(view and view.seems_invalid(self._session, call.args[view.position].meta))
         # Dask tries ops on empty arrays to learn their dtypes, and needs an error to come at the call.
-        has_empty = any(read.meta and 0 in read.meta.shape for read in call.reads)
-        if has_empty or (view and view.seems_invalid(self._session, call.args[view.position].meta)):
+        for read in call.reads:
+            if read.meta and 0 in read.meta.shape:
+                is_suspect = True
+        if is_suspect:
             self._session.planned(node)
         self._check(node)
         return x

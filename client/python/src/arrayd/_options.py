@@ -30,9 +30,6 @@ def call(
     xp: Recorder, op: Op, run: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
     """Calls `run` with the arguments that `op` has, and carries out NumPy's other options."""
-    if not kwargs and len(args) <= (op.most_positional or len(args)):
-        op.check(args, kwargs)
-        return run(*args, **kwargs)
     args, named = _named_beyond(op, args)
     if repeated := named.keys() & kwargs.keys():
         raise TypeError(f"{op.name}() got multiple values for argument {min(repeated)!r}")

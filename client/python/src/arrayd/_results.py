@@ -12,6 +12,10 @@ from arrayd._replay import is_elementwise
 from arrayd._session import Session
 from arrayd._views import View
 
+_INTEGERS = (int, np.integer)
+# With a key of one of these types, a subscript gives an array and never a scalar.
+_KEEP_AN_AXIS = {type(None), type(...), slice}
+
 _MADE_FROM_A_SHAPE = {"zeros", "ones", "empty", "full"}
 _LIKE = {"zeros_like", "ones_like", "empty_like", "full_like"}
 _REDUCTIONS = {
@@ -73,17 +77,17 @@ def view_of(call: Call, recipe: Recipe) -> View | None:
         return None
     if op == "einsum" and (len(recipe.operands) > 1 or len(args) > 3 - position):
         return None
-    is_scalar = _rank(recipe) == 0 and _may_be_scalar(recipe) is True
+    is_scalar = _may_be_scalar(recipe) is True and _rank(recipe) == 0
     return None if is_scalar else View.of(call, position)
 
 
 def _is_integer(key: Any) -> bool:
-    return isinstance(key, int | np.integer) and not isinstance(key, bool)
+    return isinstance(key, _INTEGERS) and not isinstance(key, bool)
 
 
 def is_basic(key: Any) -> bool:
     """Whether it is a key of a subscript with which NumPy gives a view."""
-    return key is None or key is Ellipsis or isinstance(key, slice) or _is_integer(key)
+    return type(key) in _KEEP_AN_AXIS or _is_integer(key)
 
 
 def _may_be_basic(key: Any) -> bool:
@@ -93,7 +97,7 @@ def _may_be_basic(key: Any) -> bool:
 def _may_be_scalar(recipe: Recipe) -> bool | Layout:
     op, args = recipe.op, recipe.args
     if op == "getitem":
-        return not any(key is None or key is Ellipsis or isinstance(key, slice) for key in args[1:])
+        return _KEEP_AN_AXIS.isdisjoint(map(type, args[1:]))
     if op in _GIVE_THE_SAME:
         x = args[0]
         return (x.may_be_scalar and x) if isinstance(x, Layout) else isinstance(x, np.generic)

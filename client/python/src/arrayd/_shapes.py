@@ -41,7 +41,7 @@ _OF_FIRST_ARGUMENT = {
 # The server refuses more axes than this, though NumPy does not.
 _MOST_AXES = 32
 # Past this many signatures, all are forgotten.
-_MOST_REMEMBERED = 4096
+_MOST_REMEMBERED = 512
 # The longest text of a call that is remembered.
 _LONGEST_CALL = 1024
 
