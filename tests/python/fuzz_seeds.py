@@ -14,6 +14,7 @@ import zarr
 from pyarrow import flight
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
 
+from cases import language
 from harness import ROOT, wire
 
 _CUBE = np.arange(120, dtype=np.float32).reshape(10, 3, 4) % 7
@@ -168,7 +169,9 @@ SEEDS = {
 
 if __name__ == "__main__":
     calls = {"flight": ("flight", [_framed(messages) for messages in FLIGHT_CALLS])}
-    programs = {"program": ("program", SEEDS["expr"][1])}
+    given = "x = arange(12.0).reshape(3, 4) - 5; v = array([3, -1, 4, 1, -5, 9], int16)\n"
+    texts = [(given + program).encode() for program in language.PROGRAMS] + SEEDS["expr"][1]
+    programs = {"program": ("program", texts), "statements": ("expr", texts)}
     for kind, (target, inputs) in (SEEDS | FILES | calls | programs).items():
         corpus = ROOT / "tests/fuzz/corpus" / target
         corpus.mkdir(parents=True, exist_ok=True)

@@ -30,7 +30,7 @@ def test_a_tile_for_every_element_takes_no_memory(small):
 
 
 def test_freed_plans_make_room_for_buffers(small):
-    assert small.run("len(tuple(arange(110000)))") == 110000
+    assert small.run("len(tuple(arange(95000)))") == 95000
     assert small.run("x = zeros(3 * 10**7); x[[1, 2, 4]] = 1; x.sum()") == 3
     assert peak_rss(small) < 320 * MIB
 

@@ -127,11 +127,11 @@ def test_a_misspelling_is_refused_with_the_nearest_name(server, expr, nearest):
     [
         ("x", 'unknown name "x": the request has no inputs'),
         ("scipy.signal.welch([1, 2])", "arrayd does not have the module scipy"),
-        ("math.sqrt(2)", "arrayd does not have the module math"),
+        ("cmath.sqrt(2)", "arrayd does not have the module cmath"),
         ("polyfit([1, 2], [3, 4], 1)", 'unknown op "polyfit": arrayd has no function of this name'),
         ("np.linalg.expm(eye(2))", 'unknown op "linalg.expm": arrayd has no function of this name'),
         ("take([1], [0], mode='nearest')", 'expected one of "raise", "wrap", "clip", "fill"'),
-        ("sum([1], out=None)", 'unknown argument "out"; expected one of "x"'),
+        ("sum([1], threads=2)", 'unknown argument "threads"; expected one of "x"'),
     ],
 )
 def test_a_name_with_none_near_it_is_refused_with_the_cause(server, expr, cause):

@@ -84,6 +84,17 @@ def test_a_dropped_ecg_is_plotted_zoomed_and_computed_on(console, tmp_path):
     expect(console.result).to_contain_text("where the data decides a shape")
 
 
+@pytest.mark.parametrize(
+    "program",
+    ["print(x)", "print(x)\nfor i in range(2): pass", "{'a b': x}", "def f(): return {'k': x}\nf()"],
+)
+def test_printed_and_named_outputs_are_plotted(console, program):
+    console.run(f"x = arange(900) * 3\n{program}")
+    key, values = reading(console.point())
+    under = np.arange(900)[key] * 3
+    assert set(values) == {under.min(), under.max()}
+
+
 def test_a_lone_spike_shows_wherever_it_is(console):
     for place in (0, 500_001, 1_000_002):
         console.run(f"x = zeros(1_000_003); x[{place}] = 1; x[7:5000] = nan; x")

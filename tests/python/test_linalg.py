@@ -56,11 +56,26 @@ def test_large_products_of_whole_numbers_are_exact(check, expr, a, b, dtype):
     check(f"({expr}) + False", a=whole(a, dtype), b=whole(b, dtype))
 
 
+@pytest.mark.parametrize(
+    "expr", ["a @ a.T", "a.T @ a", "a[3:, 5:] @ a[3:, 5:].T", "a[1:] @ a[:-1].T", "a @ a"]
+)
+@pytest.mark.parametrize(("side", "dtype"), [(300, "float64"), (517, "float32"), (1100, "float64")])
+def test_a_product_with_its_own_transpose_is_exact(check, expr, side, dtype):
+    check(f"({expr}) + False", a=whole((side, side), dtype))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 def test_a_product_errs_within_the_bound_of_any_order_of_sums(server, dtype):
     a, b = normal((70, 300), dtype), normal((300, 50), dtype, seed=1)
     exact = a.astype(np.clongdouble) @ b.astype(np.clongdouble)
     assert (abs(server.run("a @ b", a=a, b=b) - exact) <= 300 * np.finfo(dtype).eps * (abs(a) @ abs(b))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "complex128"])
+@pytest.mark.parametrize("columns", [128, 257, 700])
+def test_a_system_is_solved_for_many_right_hand_sides(server, dtype, columns):
+    a, b = normal((150, 150), dtype) + 40 * np.eye(150), normal((150, columns), dtype, seed=1)
+    np.testing.assert_allclose(server.run("linalg.solve(a, b)", a=a, b=b), np.linalg.solve(a, b), atol=1e-14)
 
 
 def test_a_convolution_does_not_hold_its_windows(start_server):

@@ -16,10 +16,27 @@ pub type Shape = SmallVec<[usize; 4]>;
 /// The distance in elements between neighbours along each axis.
 pub type Strides = SmallVec<[isize; 4]>;
 
+/// A copy of a shape or of strides. For a few axes, that is several times as quick as `SmallVec`'s own.
+#[inline(always)]
+pub fn per_axis<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
+    let item = |axis: usize| items.get(axis).copied().unwrap_or_default();
+    match items.len() {
+        len @ ..=4 => SmallVec::from_buf_and_len([item(0), item(1), item(2), item(3)], len),
+        _ => SmallVec::from_slice(items),
+    }
+}
+
+/// The same `item` for each of `rank` axes.
+#[inline(always)]
+pub fn per_axis_of<T: Copy>(item: T, rank: usize) -> SmallVec<[T; 4]> {
+    if rank <= 4 { SmallVec::from_buf_and_len([item; 4], rank) } else { SmallVec::from_elem(item, rank) }
+}
+
 /// The bytes in a dense tensor, refusing a shape that no tensor can have.
 ///
 /// As in NumPy, the other axes of an empty tensor must not overflow either. So once a shape has
 /// passed, any product of its lengths fits an `isize`.
+#[inline]
 pub fn byte_size(dtype: DType, shape: &[usize]) -> Result<usize> {
     if shape.len() > MAX_RANK {
         bail!(InvalidArgument, "a tensor can have at most {MAX_RANK} axes, not {}", shape.len());
@@ -50,7 +67,7 @@ impl<T: fmt::Display> fmt::Display for Tuple<'_, T> {
 }
 
 /// Maps an index to a place in a buffer: `offset + Σ index[axis] * strides[axis]`, in elements.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, Eq)]
 pub struct Layout {
     /// The length of each axis.
     pub shape: Shape,
@@ -60,15 +77,30 @@ pub struct Layout {
     pub offset: usize,
 }
 
+impl Clone for Layout {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { shape: per_axis(&self.shape), strides: per_axis(&self.strides), offset: self.offset }
+    }
+}
+
+impl PartialEq for Layout {
+    /// Axis by axis, which is quicker than calls of `memcmp`.
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.offset == other.offset && self.axes().eq(other.axes())
+    }
+}
+
 impl Layout {
     /// C order, from the start of the buffer.
     #[inline]
     pub fn dense(shape: &[usize]) -> Self {
-        let mut strides = Strides::from_elem(1, shape.len());
+        let mut strides = per_axis_of(1, shape.len());
         for axis in (1..shape.len()).rev() {
             strides[axis - 1] = strides[axis] * shape[axis] as isize;
         }
-        Self { shape: Shape::from_slice(shape), strides, offset: 0 }
+        Self { shape: per_axis(shape), strides, offset: 0 }
     }
 
     /// The number of elements.
@@ -85,10 +117,11 @@ impl Layout {
 
     /// Only these axes, the others staying at index 0.
     #[must_use]
+    #[inline]
     pub fn select(&self, axes: Range<usize>) -> Self {
         Self {
-            shape: self.shape[axes.clone()].into(),
-            strides: self.strides[axes].into(),
+            shape: per_axis(&self.shape[axes.clone()]),
+            strides: per_axis(&self.strides[axes]),
             offset: self.offset,
         }
     }

@@ -21,7 +21,7 @@ pub use byte_count::ByteCount;
 pub use cancel::Cancel;
 pub use dtype::{DType, Kind};
 pub use error::{Code, Error, Position, Result};
-pub use layout::{Layout, MAX_RANK, Shape, Strides, Tuple, byte_size};
+pub use layout::{Layout, MAX_RANK, Shape, Strides, Tuple, byte_size, per_axis, per_axis_of};
 pub use scalar::{Scalar, f16_from_f64};
 pub use shared::{Buffer, Watcher, WeakBuffer};
 pub use tensor::Tensor;

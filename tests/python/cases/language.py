@@ -294,6 +294,29 @@ v
 for i in range(2): v += 0.5
 v
 
+for i in range(2): v[v > 0] += 0.5
+v
+
+m = v > 0
+for i in range(1):
+    m[m] = False
+    m[1] = True
+    w = v[m]
+    m[m] = False
+    chosen = v[m]
+w, chosen
+
+m = x > -4
+for i in range(2):
+    total, most, kept = x[m].sum(), np.max(x[m] * 2), [x[m], x[m] + 1]
+    x[m] = x[m].astype(np.int16) * 2.5
+    v[v != 1] *= v[v != 1]
+total, most, kept[0], kept[1], x, v, len(x[m]), np.sort(-x[m]), x[m] @ x[m]
+
+m = x > 0
+for i in range(2): x[m] = x[~m] + 1 if i else x[x > 1]
+x
+
 for i in range(3): n = 1 / (2 - i)
 n
 

@@ -1,6 +1,7 @@
 //! One factorisation of one matrix: what it costs, and the call that does it.
 
 use arrayd_graph::Factor;
+use arrayd_routines::Executor;
 use arrayd_routines::factor::Matrix;
 use arrayd_tensor::Result;
 
@@ -40,10 +41,10 @@ impl Factorisation {
     }
 
     /// Writes the results for one dense matrix. For [`Factor::Solve`], `out` starts as the right-hand side.
-    pub fn run(self, bytes: &[u8], out: &mut [u8]) -> Result<()> {
+    pub fn run(self, bytes: &[u8], out: &mut [u8], executor: &dyn Executor) -> Result<()> {
         let a = Matrix { bytes, complex: self.complex, rows: self.rows, columns: self.columns };
         match self.factor {
-            Factor::Solve => a.solve(out)?,
+            Factor::Solve => a.solve(out, executor)?,
             Factor::Determinant => a.determinant(out),
             Factor::Cholesky => a.cholesky(out)?,
             Factor::Qr { q_columns } => a.qr(q_columns, out),

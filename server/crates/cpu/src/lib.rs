@@ -3,6 +3,7 @@
 //! One thread runs a tile from its sources to its result. So intermediates never reach main memory, and only the
 //! kernels of long lines and large matrices need threads of their own.
 
+mod accumulator;
 mod blocks;
 mod buckets;
 mod cores;

@@ -2,7 +2,8 @@
 
 use arrayd_graph::Factor;
 use arrayd_memory::Memory;
-use arrayd_routines::product::{Executor, Matrices, is_faster_if_dense, multiply, reads_in_place};
+use arrayd_routines::Executor;
+use arrayd_routines::product::{Matrices, is_faster_if_dense, is_symmetric, multiply, reads_in_place};
 use arrayd_tensor::{Cancel, DType, Kind, Layout, Result};
 
 use crate::blocks::{BATCH_BYTES, dense_batch_workspace, take_front, total};
@@ -50,7 +51,7 @@ fn factorisation(factor: Factor, dtype: DType, a: &Layout, out_bytes: usize) -> 
     }
 }
 
-/// Runs the blocks of a product on the pool.
+/// Runs the blocks of a routine on the pool.
 struct OnPool<'a> {
     threads: usize,
     cancel: &'a Cancel,
@@ -71,12 +72,15 @@ impl Executor for OnPool<'_> {
 }
 
 impl Worker<'_> {
-    pub(crate) fn matmul(self, a: Input<'_>, b: Input<'_>, out: &mut [u8]) -> Result<()> {
+    pub(crate) fn matmul<'i>(self, a: Input<'i>, b: Input<'i>, out: &mut [u8]) -> Result<()> {
         let executor = OnPool { threads: self.threads(), cancel: self.cancel };
         let copies_a = copies_left(a.dtype, a.layout, b.layout, self.scratch.memory.limit());
+        let matrices = |x: Input<'i>| Matrices { bytes: x.bytes, layout: x.layout };
+        // A copy of either operand would hide this.
+        let mirrors = is_symmetric(matrices(a), matrices(b));
         self.with_matrices(a, copies_a, |left| {
             self.with_matrices(b, !reads_in_place(b.dtype, b.layout), |right| {
-                multiply(a.dtype, left, right, out, &executor)
+                multiply(a.dtype, left, right, mirrors, out, &executor)
             })
         })
     }
@@ -107,6 +111,7 @@ impl Worker<'_> {
         if each.is_long() && subprocess::try_run(self, Job::Factor(each), inputs, batch, out)? {
             return Ok(());
         }
+        let executor = OnPool { threads: self.threads(), cancel: self.cancel };
         let _work = self.scratch.memory.charge(each.work_bytes())?;
         if factor == Factor::Solve {
             self.copy_in_blocks(inputs[1], out)?;
@@ -118,7 +123,7 @@ impl Worker<'_> {
                     // It will reach no checkpoint for a long time, so the system shares the cores meanwhile.
                     pool::release_slot();
                 }
-                each.run(matrix, take_front(&mut out, each.result_bytes))
+                each.run(matrix, take_front(&mut out, each.result_bytes), &executor)
             })
         })
     }

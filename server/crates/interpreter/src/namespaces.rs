@@ -178,11 +178,20 @@ impl Space {
         names.into_iter()
     }
 
+    /// Its names, and for NumPy those of the ops in its modules too, such as `fft.rfft`.
+    pub fn callable_names<'n>(self) -> impl Iterator<Item = &'n str> {
+        let ops = catalogue()
+            .iter()
+            .map(|op| op.name)
+            .filter(move |name| self == Self::NumPy && name.contains('.'));
+        self.names().chain(ops.map(|name| -> &'n str { name }))
+    }
+
     /// The refusal of a member that it lacks.
     pub fn lacks(self, name: &str) -> Error {
         let prefix =
             if self == Self::NumPy { String::new() } else { format!("{}.", SPACES[self as usize].1) };
-        let hint = did_you_mean(name, self.names());
+        let hint = did_you_mean(name, self.callable_names());
         let hint = if hint.is_empty() { "; /v1/ops lists those that it has" } else { &hint };
         error!(InvalidArgument, "unknown op {:?}: arrayd has no function of this name{hint}", prefix + name)
     }

@@ -11,7 +11,7 @@ use arrayd_tensor::{Cancel, Code, Result, error};
 
 use crate::Environment;
 use crate::array::Base;
-use crate::direct::{LastMask, Recipes};
+use crate::direct::{Mask, Recipes};
 use crate::value::{Heap, Registry, Val};
 
 /// The work between two checkpoints, counted in elements.
@@ -55,7 +55,7 @@ pub(crate) struct Runtime<'a, 'h> {
     unfinished: Registry<Base>,
     most_nodes: usize,
     pub recipes: Recipes,
-    pub last_mask: Option<LastMask>,
+    pub last_mask: Option<Rc<Mask>>,
 }
 
 impl<'a, 'h> Runtime<'a, 'h> {

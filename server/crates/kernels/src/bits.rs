@@ -181,6 +181,7 @@ fn compress_words<T: Pod>(
         |first, word, count, room| {
             let first = first.wrapping_sub(start);
             match (source.get(first..).and_then(<[T]>::first_chunk), room.first_chunk_mut()) {
+                (Some(source), Some(room)) if count == 64 => *room = *source,
                 (Some(source), Some(room)) if count > DENSE => {
                     fetch_ahead(source, AHEAD / size_of::<T>(), 64);
                     dense(word, source, room);

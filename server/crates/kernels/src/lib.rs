@@ -11,6 +11,7 @@ mod dispatch;
 #[macro_use]
 pub mod pattern;
 
+pub mod accumulator;
 pub mod bits;
 pub mod copy;
 pub mod gather;

@@ -5,12 +5,19 @@
 
 use arrayd_tensor::{Error, Result, bail, error};
 use bytemuck::{cast_slice, cast_slice_mut};
+use faer::dyn_stack::{MemBuffer, MemStack};
+use faer::linalg::cholesky::llt::factor::{cholesky_in_place, cholesky_in_place_scratch};
 use faer::linalg::solvers::Solve;
-use faer::{Mat, MatMut, MatRef, Side};
+use faer::{Mat, MatMut, MatRef, Par, Side};
 use num_complex::Complex64;
 
 use crate::balance::Balance;
 use crate::element::Element;
+use crate::executor::{Executor, for_each_block};
+
+/// A large system is solved for up to this many right-hand sides at a time. The threads share those panels, whose number is
+/// even and does not depend on them.
+const PANEL: usize = 128;
 
 /// A matrix of `float64` or `complex128`, which is not empty.
 #[derive(Clone, Copy)]
@@ -36,8 +43,8 @@ macro_rules! by_dtype {
 
 impl<'a> Matrix<'a> {
     /// Replaces `b`, which has as many rows, with the `x` for which `self @ x == b`.
-    pub fn solve(self, b: &mut [u8]) -> Result<()> {
-        by_dtype!(self, solve(b))
+    pub fn solve(self, b: &mut [u8], executor: &dyn Executor) -> Result<()> {
+        by_dtype!(self, solve(b, executor))
     }
 
     /// Writes the determinant, its sign, and the logarithm of its magnitude.
@@ -83,7 +90,7 @@ fn elements<T: Element>(a: MatRef<'_, T>) -> impl Iterator<Item = Complex64> {
 }
 
 fn is_finite<T: Element>(a: MatRef<'_, T>) -> bool {
-    elements(a).all(Complex64::is_finite)
+    a.row_iter().all(|row| row.iter().fold(true, |all, x| all & x.widened().is_finite()))
 }
 
 /// Writes `values` at the start of `out`, and returns the rest.
@@ -114,10 +121,26 @@ fn zero_pivot<T: Element>(u: MatRef<'_, T>) -> Option<usize> {
     (0..u.nrows()).find(|&i| u[(i, i)].widened() == Complex64::ZERO)
 }
 
-fn solve<T: Element>(a: MatRef<'_, T>, b: &mut [T]) -> Result<()> {
+fn solve<T: Element>(a: MatRef<'_, T>, b: &mut [T], executor: &dyn Executor) -> Result<()> {
     let (lu, columns) = (a.partial_piv_lu(), b.len() / a.nrows());
     match zero_pivot(lu.U()) {
-        None => lu.solve_in_place(MatMut::from_row_major_slice_mut(b, a.nrows(), columns)),
+        None if a.nrows().min(columns) < PANEL => {
+            lu.solve_in_place(MatMut::from_row_major_slice_mut(b, a.nrows(), columns))
+        }
+        None => {
+            let (mut rest, mut panels) =
+                (MatMut::from_row_major_slice_mut(b, a.nrows(), columns), Vec::new());
+            for left in (1..=columns.div_ceil(PANEL).next_multiple_of(2)).rev() {
+                let width = rest.ncols() / left;
+                let (panel, beyond) = rest.split_at_col_mut(width);
+                panels.push(panel);
+                rest = beyond;
+            }
+            for_each_block(executor, executor.threads(), panels.into_iter(), |panel| {
+                lu.solve_in_place(panel);
+                Ok(())
+            })?;
+        }
         Some(_) if !is_finite(a) => b.fill(f64::NAN.into()),
         Some(column) => bail!(LinalgFailed, "the matrix is singular: column {column} has no pivot"),
     }
@@ -161,10 +184,35 @@ fn cholesky<T: Element>(a: MatRef<'_, T>, out: &mut [T]) -> Result<()> {
         write((0..n * n).map(|at| if at % n <= at / n { f64::NAN } else { 0.0 }.into()), out);
         return Ok(());
     }
-    let factor = with_real_diagonal(a.to_owned()).llt(Side::Lower);
-    let factor = factor.map_err(|_| error!(LinalgFailed, "the matrix is not positive definite"))?;
-    write(elements(with_real_diagonal(factor.L().to_owned()).as_ref()), out);
+    // faer is quickest on columns, so the matrix is transposed into `out`, factorised there, and transposed back.
+    out.fill(0.0.into());
+    let mut factor = MatMut::from_column_major_slice_mut(out, n, n);
+    for_each_below_diagonal(n, |i, j| factor[(i, j)] = a[(i, j)]);
+    (0..n).for_each(|i| factor[(i, i)] = a[(i, i)].widened().re.into());
+    let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
+    cholesky_in_place(
+        factor.as_mut(),
+        Default::default(),
+        Par::Seq,
+        MemStack::new(&mut scratch),
+        Default::default(),
+    )
+    .map_err(|_| error!(LinalgFailed, "the matrix is not positive definite"))?;
+    for_each_below_diagonal(n, |i, j| factor[(j, i)] = std::mem::replace(&mut factor[(i, j)], 0.0.into()));
+    (0..n).for_each(|i| factor[(i, i)] = factor[(i, i)].widened().re.into());
     Ok(())
+}
+
+/// Calls `each` with the row and the column of those elements of an `n` × `n` matrix, in squares that stay in the cache.
+fn for_each_below_diagonal(n: usize, mut each: impl FnMut(usize, usize)) {
+    const SQUARE: usize = 16;
+    for top in (0..n).step_by(SQUARE) {
+        for left in (0..=top).step_by(SQUARE) {
+            for i in top..n.min(top + SQUARE) {
+                (left..i.min(left + SQUARE)).for_each(|j| each(i, j));
+            }
+        }
+    }
 }
 
 fn qr<T: Element>(a: MatRef<'_, T>, out: &mut [T], q_columns: usize) {

@@ -5,6 +5,9 @@
 
 mod balance;
 mod element;
+mod executor;
 pub mod factor;
 pub mod fourier;
 pub mod product;
+
+pub use executor::{Alone, Executor};

@@ -1,13 +1,15 @@
 //! Runs a program of scalar functions into any strided target.
 
+use arrayd_kernels::accumulator::Program;
+use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::{Stores, copy};
 use arrayd_schedule::Instruction;
 use arrayd_schedule::cost::{LONG_ROW, of_function};
 use arrayd_tensor::{DType, Layout, Result};
 use smallvec::SmallVec;
 
-use super::Direct;
-use super::line::{SHORT_LINE, SHORT_PROGRAM};
+use super::line::SHORT_LINE;
+use super::{Direct, Line, steps};
 use crate::fused::Formula;
 use crate::operand::OperandShape;
 use crate::worker::{Input, Worker};
@@ -15,8 +17,14 @@ use crate::worker::{Input, Worker};
 /// The most bytes of a result that are computed at once. They stay in the L2 cache until they are copied to the target.
 const TILE_BYTES: usize = 128 << 10;
 
+/// The same for the accumulator machine, which writes the target itself. This only bounds the time between checkpoints.
+const STEPS_TILE_BYTES: usize = 1 << 20;
+
 /// From this many bytes times their cost on, about 30 µs, a second thread gains more than it costs to call.
 const SHARED_WORK: usize = 2 << 20;
+
+/// The cost of reading an element that has a cache line to itself.
+const SCATTERED_COST: usize = 9;
 
 /// Elements that a program reads, laid out in the shape of its result.
 #[derive(Clone)]
@@ -35,6 +43,8 @@ type Operands<'a> = SmallVec<[Operand<'a>; 4]>;
 #[derive(Clone, Copy)]
 struct Job<'a> {
     program: &'a [Instruction],
+    /// The same for the accumulator machine, if that runs it.
+    steps: Option<&'a Program>,
     width: usize,
 }
 
@@ -51,22 +61,46 @@ impl Direct<'_> {
         if layout.shape.contains(&0) {
             return Ok(());
         }
-        let width = program.last().map_or(operands[0].dtype, |last| last.function.result(last.dtype)).size();
+        let dtype = program.last().map_or(operands[0].dtype, |last| last.function.result(last.dtype));
         if !matches!(layout.strides[..], [stride] if stride > 0) {
             follow_memory(&mut layout, operands);
         }
-        if matches!(layout.shape[..], [..=SHORT_LINE]) && (1..=SHORT_PROGRAM).contains(&program.len()) {
-            return self.map_line(program, operands, target, &layout);
+        let (steps, width) = (steps::compile(program, operands, &layout), dtype.size());
+        let (job, bytes) = (Job { program, steps: steps.as_ref(), width }, layout.size() * width);
+        let worker = self.worker(job.work(operands, layout.size()) >= SHARED_WORK);
+        if let [len] = layout.shape[..]
+            && (len <= SHORT_LINE || (steps.is_none() && !worker.parallel && !program.is_empty()))
+            && Self::is_short(program, operands.len(), len.min(SHORT_LINE))
+        {
+            return self.in_short_lines(program, operands, target, line(None, dtype, &layout, 0), len);
         }
-        let (job, bytes) = (Job { program, width }, layout.size() * width);
-        let cost =
-            operands.len() + program.iter().map(|step| of_function(step.function, step.dtype)).sum::<usize>();
-        let widest = operands.iter().map(|operand| operand.dtype.size()).fold(width, usize::max);
-        let worker = self.worker((layout.size() * widest).saturating_mul(cost) >= SHARED_WORK);
-        let tile_bytes =
-            if worker.parallel { bytes.div_ceil(worker.threads()).min(TILE_BYTES) } else { TILE_BYTES };
+        let most = if job.steps.is_some() { STEPS_TILE_BYTES } else { TILE_BYTES };
+        let tile_bytes = bytes.div_ceil(worker.threads()).min(most);
         job.in_tiles(worker, tile_bytes, operands, target, &layout)
     }
+
+    /// Computes a line of any `len` a short piece at a time.
+    fn in_short_lines(
+        &self,
+        program: &[Instruction],
+        operands: &[Operand<'_>],
+        target: &mut [u8],
+        to: Line<'_>,
+        len: usize,
+    ) -> Result<()> {
+        (0..len).step_by(SHORT_LINE).try_for_each(|first| {
+            let lines: SmallVec<[_; 8]> =
+                operands.iter().map(|x| line(x.bytes, x.dtype, &x.layout, first)).collect();
+            let to = Line { start: to.start.wrapping_add_signed(first as isize * to.stride), ..to };
+            self.map_line(program, &lines, target, to, SHORT_LINE.min(len - first))
+        })
+    }
+}
+
+/// The elements of a `layout` of one axis from number `first` on.
+fn line<'a>(bytes: Option<&'a [u8]>, dtype: DType, layout: &Layout, first: usize) -> Line<'a> {
+    let stride = layout.strides[0];
+    Line { bytes, dtype, start: layout.offset.wrapping_add_signed(first as isize * stride), stride }
 }
 
 /// Reorders, reverses and merges the axes of all the layouts alike, until the strides of `target` fall from each axis to
@@ -111,6 +145,19 @@ fn rows(layout: &Layout, first: usize, count: usize) -> Layout {
 }
 
 impl Job<'_> {
+    /// The bytes of `size` elements times their cost.
+    fn work(self, operands: &[Operand<'_>], size: usize) -> usize {
+        let of_reading = |x: &Operand<'_>| {
+            let pitch = x.layout.strides[x.layout.strides.len() - 1].unsigned_abs() * x.dtype.size();
+            if pitch >= LINE { SCATTERED_COST } else { 1 }
+        };
+        let of_functions = self.program.iter().map(|step| of_function(step.function, step.dtype));
+        let cost: usize = operands.iter().map(of_reading).chain(of_functions).sum();
+        let widest = operands.iter().map(|operand| operand.dtype.size()).fold(self.width, usize::max);
+        // The machine takes about half as long as the single loops.
+        (size * widest).saturating_mul(if self.steps.is_some() { cost.div_ceil(2) } else { cost })
+    }
+
     fn in_tiles(
         self,
         worker: Worker<'_>,
@@ -153,7 +200,11 @@ impl Job<'_> {
         target: &mut [u8],
         layout: &Layout,
     ) -> Result<()> {
-        let Self { program, width } = self;
+        let Self { program, steps, width } = self;
+        if let Some(steps) = steps {
+            steps::run(worker.level, steps, operands, target, layout);
+            return Ok(());
+        }
         if program.is_empty() {
             if let Operand { bytes: Some(bytes), layout: from, .. } = &operands[0] {
                 copy::strided(worker.level, Stores::CACHED, width, bytes, from, target, layout);

@@ -6,17 +6,20 @@
 mod line;
 mod map;
 mod rows;
+mod steps;
 
 use arrayd_graph::{Order, Reducer};
 use arrayd_kernels::map::Args;
 use arrayd_memory::Memory;
+use arrayd_routines::product::short_dot;
 use arrayd_schedule::{Buffers, Instruction, Slot};
 use arrayd_tensor::{Cancel, DType, Layout, Result, error};
 use bytemuck::{bytes_of, bytes_of_mut};
 use smallvec::SmallVec;
 
+pub use self::line::Line;
 pub use self::map::Operand;
-pub use self::rows::Rows;
+pub use self::rows::{Bits, Rows};
 use crate::functions::kernel;
 use crate::pool::Pool;
 use crate::reduce::Reduction;
@@ -86,6 +89,14 @@ impl<'a> Direct<'a> {
         let order = if shape[2] == 1 { Order::Pairwise } else { Order::InTurn };
         let input = Input { bytes: terms, dtype, width: dtype.size(), layout: &Layout::dense(&shape) };
         Reduction { reducer, axis: 1, block: shape[1], order }.run(self.worker(false), input, out)
+    }
+
+    /// The sum of the products of two lines of `len`, as [`matmul`](Self::matmul) makes it, if they are short and real.
+    #[inline]
+    pub fn dot(a: Line<'_>, b: Line<'_>, len: usize) -> Option<Element> {
+        let [first, second] = [a, b]
+            .map(|x| Some((x.bytes?.get(x.start * x.dtype.size()..)?, usize::try_from(x.stride).ok()?)));
+        short_dot(a.dtype, first?, second?, len).map(Element::from)
     }
 
     /// Writes `a @ b` densely. Each is one matrix that is not empty, given as its buffer and its layout.

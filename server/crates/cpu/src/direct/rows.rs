@@ -1,6 +1,6 @@
 //! Reads and writes the rows of an array that a list of positions chooses.
 
-use arrayd_kernels::{Stores, bits, copy};
+use arrayd_kernels::{Stores, Writer, bits, copy};
 use arrayd_tensor::{BufferMut, Layout, Result};
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -17,6 +17,19 @@ pub struct Rows<'a> {
     pub first: Layout,
     /// The size of an element.
     pub width: usize,
+}
+
+/// A bit for each flag of a mask.
+pub struct Bits {
+    words: BufferMut,
+    /// The number that are set.
+    pub count: usize,
+}
+
+impl PartialEq for Bits {
+    fn eq(&self, other: &Self) -> bool {
+        self.count == other.count && self.words[..] == other.words[..]
+    }
 }
 
 /// Calls a function with the plain type of the rows' width.
@@ -123,19 +136,37 @@ impl Direct<'_> {
         Ok(())
     }
 
-    /// The positions of the `flags` that are set, as `int64`.
-    pub fn set_positions(&self, flags: &[u8]) -> Result<BufferMut> {
-        let mut words = self.scratch.lease(flags.len().div_ceil(64) * size_of::<u64>())?;
-        let words = cast_slice_mut::<u8, u64>(&mut words);
-        if !words.is_empty() {
-            bits::pack(self.pool.level(), flags, words);
+    /// The bits of `flags`.
+    pub fn pack(&self, flags: &[u8]) -> Result<Bits> {
+        let mut words = self.scratch.memory.alloc(flags.len().div_ceil(64) * size_of::<u64>())?;
+        if !flags.is_empty() {
+            bits::pack(self.pool.level(), flags, cast_slice_mut(&mut words));
         }
-        let count: usize = words.iter().map(|word| word.count_ones() as usize).sum();
-        let mut positions = self.scratch.memory.alloc(count * size_of::<i64>())?;
-        if count > 0 {
-            bits::positions(self.pool.level(), words, 0, 0, 1, cast_slice_mut(&mut positions));
-        }
+        let count = cast_slice::<u8, u64>(&words).iter().map(|word| word.count_ones() as usize).sum();
+        Ok(Bits { words, count })
+    }
+
+    /// The positions of the set `bits`, as `int64`.
+    pub fn set_positions(&self, bits: &Bits) -> Result<BufferMut> {
+        let mut positions = self.scratch.memory.alloc(bits.count * size_of::<i64>())?;
+        bits::positions(self.pool.level(), cast_slice(&bits.words), 0, 0, 1, cast_slice_mut(&mut positions));
         Ok(positions)
+    }
+
+    /// The elements of `width` bytes that the set `bits` choose from `source`.
+    pub fn compress(&self, bits: &Bits, width: usize, source: &[u8]) -> Result<BufferMut> {
+        let mut out = self.scratch.memory.alloc(bits.count * width)?;
+        let words = cast_slice(&bits.words);
+        bits::compress(
+            self.pool.level(),
+            width,
+            words,
+            0,
+            source,
+            bits.count,
+            &mut Writer::new(Stores::CACHED, &mut out),
+        );
+        Ok(out)
     }
 
     fn between_runs(&self, done: usize) -> Result<()> {

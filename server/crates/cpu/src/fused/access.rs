@@ -13,6 +13,8 @@ pub(super) enum Access {
     Copied,
     /// It repeats one value, with which this register is filled once.
     Constant { register: usize },
+    /// It repeats one value, which is read in place.
+    Element,
     /// It has long rows. Contiguous ones are read in place, and others are copied to a register block by block. The
     /// layout is coalesced, and has the offset 0.
     Rows { layout: Layout, register: Option<usize> },
@@ -39,10 +41,28 @@ impl Access {
         }
     }
 
+    /// Whether each row repeats one value.
+    pub fn is_constant_along_rows(&self) -> bool {
+        match self {
+            Self::Constant { .. } | Self::Element => true,
+            Self::Rows { layout, .. } => layout.strides.last() == Some(&0),
+            Self::Unused | Self::Dense | Self::Copied => false,
+        }
+    }
+
+    /// Gives up the register for such rows.
+    pub fn read_constant_in_place(&mut self) {
+        match self {
+            Self::Constant { .. } => *self = Self::Element,
+            Self::Rows { layout, register } if layout.strides.last() == Some(&0) => *register = None,
+            _ => {}
+        }
+    }
+
     /// The register through which the operand is read, if there is one.
     pub fn register(&self) -> Option<usize> {
         match *self {
-            Self::Unused | Self::Dense | Self::Copied => None,
+            Self::Unused | Self::Dense | Self::Copied | Self::Element => None,
             Self::Constant { register } => Some(register),
             Self::Rows { register, .. } => register,
         }

@@ -1,9 +1,11 @@
 //! One run of a compiled program, which computes its result from the first element to the last.
 
+use arrayd_kernels::accumulator::{Operand, Program, Rows};
 use arrayd_kernels::map::Args;
 use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::{Level, Stores, Writer, copy};
 use arrayd_tensor::{Cancel, Result};
+use smallvec::SmallVec;
 
 use super::access::{Access, Cursor};
 use super::calls::{Argument, Call};
@@ -13,11 +15,22 @@ use crate::worker::Input;
 /// Programs of more calls than this check for cancellation after each block.
 const LONG_PROGRAM: usize = 16;
 
+/// What computes a block.
+#[allow(clippy::large_enum_variant, reason = "a box would cost each small request an allocation")]
+pub(super) enum Code {
+    /// A loop for each few functions.
+    Calls(SmallVec<[Call; 4]>),
+    /// The accumulator machine.
+    Steps(Box<Program>),
+}
+
 /// The state of a run.
 pub(super) struct Blocks<'r, 'a> {
     pub level: Level,
     pub cancel: &'r Cancel,
-    pub calls: &'r [Call],
+    pub code: &'r Code,
+    /// The bytes of an element of the result.
+    pub width: usize,
     /// One pair for each call, or none at all.
     pub prefetches: &'r [[Prefetch; 2]],
     pub readers: &'r mut [Reader<'a>],
@@ -74,7 +87,7 @@ impl<'a> Reader<'a> {
 impl Blocks<'_, '_> {
     /// Computes the next elements into all of `out`, through the cache.
     pub fn fill(&mut self, mut out: &mut [u8]) -> Result<()> {
-        let width = self.calls[self.calls.len() - 1].width;
+        let width = self.width;
         let mut left = out.len() / width;
         while left > 0 {
             let len = self.within_rows(left.min(self.block));
@@ -121,15 +134,32 @@ impl Blocks<'_, '_> {
                     reader.cursor.place = place.wrapping_add_signed(len as isize * stride);
                     reader.cursor.left_in_row -= len;
                 }
+                Access::Element => reader.rest = &reader.bytes[reader.offset * reader.width..],
                 Access::Constant { .. } | Access::Unused => {}
             }
         }
         self.position += len;
+        match self.code {
+            Code::Calls(calls) => self.call(calls, stores, len, out),
+            Code::Steps(steps) => self.run_steps(steps, len, out),
+        }
+    }
 
+    fn run_steps(&self, steps: &Program, len: usize, out: &mut [u8]) {
+        let (row, Registers { bytes, pitch }) = (Rows { start: 0, stride: 0 }, &self.registers);
+        let operand = |index: usize| {
+            let Reader { access, rest, .. } = self.readers[index];
+            Operand::Elements(access.register().map_or(rest, |register| &bytes[register * pitch..]), row)
+        };
+        steps.run(self.level, operand, out, row, [1, len]);
+    }
+
+    #[inline(always)]
+    fn call(&mut self, calls: &[Call], stores: Stores<'_>, len: usize, out: &mut [u8]) {
         let Registers { ref mut bytes, pitch } = self.registers;
-        for (index, call) in self.calls.iter().enumerate() {
+        for (index, call) in calls.iter().enumerate() {
             // The registers are split around the one that is written, so that the others can be read meanwhile.
-            let is_last = index + 1 == self.calls.len();
+            let is_last = index + 1 == calls.len();
             let (before, result, after) = if is_last {
                 (&**bytes, &mut *out, &[][..])
             } else {
@@ -159,7 +189,10 @@ impl Blocks<'_, '_> {
     /// Fails if the request has been cancelled, and the program is long enough for a tile to take a while.
     #[inline(always)]
     pub fn check_cancel(&self) -> Result<()> {
-        if self.calls.len() > LONG_PROGRAM { self.cancel.check() } else { Ok(()) }
+        match self.code {
+            Code::Calls(calls) if calls.len() > LONG_PROGRAM => self.cancel.check(),
+            _ => Ok(()),
+        }
     }
 }
 

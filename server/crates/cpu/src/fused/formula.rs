@@ -1,5 +1,6 @@
 //! A program of scalar functions, compiled for operands of known shapes and strides.
 
+use arrayd_kernels::accumulator::Program;
 use arrayd_kernels::prefetch::LINE;
 use arrayd_kernels::{Writer, map};
 use arrayd_schedule::{Instruction, Slot};
@@ -7,8 +8,8 @@ use arrayd_tensor::Result;
 use smallvec::SmallVec;
 
 use super::access::Access;
-use super::blocks::{Blocks, Reader, Registers, line_aligned};
-use super::calls::{self, Argument, Call};
+use super::blocks::{Blocks, Code, Reader, Registers, line_aligned};
+use super::calls::{self, Argument};
 use super::prefetch;
 use crate::operand::OperandShape;
 use crate::scratch::Lease;
@@ -17,11 +18,19 @@ use crate::worker::{Input, Worker};
 /// The size of a register: several fit in L1, and each is long enough to hide the cost of a call.
 const REGISTER_BYTES: usize = Writer::ROOM;
 
+/// A program that takes at least this many calls runs on the accumulator machine instead, if it can.
+const MANY_CALLS: usize = 5;
+
+/// It stays with its calls if the machine would take more steps than this for each, as it does for a high difference.
+const STEPS_PER_CALL: usize = 2;
+
 /// A compiled program. It holds no buffer and no offset, so any thread can run it on any tile of its shape.
 pub(crate) struct Formula {
     /// One for each operand.
     accesses: SmallVec<[Access; 4]>,
-    calls: SmallVec<[Call; 4]>,
+    code: Code,
+    /// The bytes of an element of the result.
+    width: usize,
     /// The elements of the result, and of each operand.
     size: usize,
     /// The elements in a register, which are fewer if any value is wide.
@@ -56,12 +65,22 @@ impl Formula {
             let width = operands[index].dtype.size();
             Argument { index: register.unwrap_or(index), in_register: register.is_some(), width }
         };
+        let of_operands = registers;
         let calls = calls::compile(program, operands, operand, &mut registers)?;
+        let width = calls[calls.len() - 1].width;
         let widest = calls.iter().map(|call| call.width).fold(widest, usize::max);
+        let code = match steps(program, operands, &mut accesses, calls.len()) {
+            Some(steps) => {
+                registers =
+                    if accesses.iter().any(|access| access.register().is_some()) { of_operands } else { 0 };
+                Code::Steps(steps)
+            }
+            None => Code::Calls(calls),
+        };
         let size = operands[0].layout.size();
         let block = size.min(REGISTER_BYTES / widest);
         let pitch = (block * widest).next_multiple_of(LINE);
-        Ok(Self { accesses, calls, size, block, registers, pitch, copy_bytes })
+        Ok(Self { accesses, code, width, size, block, registers, pitch, copy_bytes })
     }
 
     /// The bytes of scratch space that a run holds, with each lease rounded up to a cache line.
@@ -72,16 +91,20 @@ impl Formula {
     /// Writes the result to `out`, with the worker's stores. The inputs have the shapes that it was compiled for.
     pub fn run(&self, worker: Worker<'_>, inputs: &[Input<'_>], out: &mut [u8]) -> Result<()> {
         let out = &mut Writer::new(worker.stores, out);
-        let last = &self.calls[self.calls.len() - 1];
+        let (is_slow, run) = match &self.code {
+            Code::Calls(calls) => (calls[calls.len() - 1].cost > 1, map::RUN),
+            // The machine streams nothing itself.
+            Code::Steps(_) => (false, usize::MAX),
+        };
         self.with_blocks(worker, inputs, |blocks| {
             // A slow loop may ignore streaming stores, or read its arguments twice, so it keeps to short blocks.
-            if out.streams() && last.cost > 1 {
+            if out.streams() && is_slow {
                 blocks.block = self.block;
             }
             while blocks.position < self.size {
                 let count = blocks.within_rows(self.size - blocks.position);
-                out.piece(count, (last.width, map::RUN), blocks.block, |stores, out| {
-                    blocks.compute(stores, out.len() / last.width, out);
+                out.piece(count, (self.width, run), blocks.block, |stores, out| {
+                    blocks.compute(stores, out.len() / self.width, out);
                 });
                 blocks.check_cancel()?;
             }
@@ -120,11 +143,16 @@ impl Formula {
             }
             readers.push(reader);
         }
-        let prefetches = prefetch::assign(&self.calls, &self.accesses, inputs);
+        let prefetches = match &self.code {
+            Code::Calls(calls) => prefetch::assign(calls, &self.accesses, inputs),
+            // The machine reads all its operands side by side, which the hardware follows better than hints do.
+            Code::Steps(_) => SmallVec::new(),
+        };
         let consumed = consume(&mut Blocks {
             level: worker.level,
             cancel: worker.cancel,
-            calls: &self.calls,
+            code: &self.code,
+            width: self.width,
             prefetches: &prefetches,
             readers: &mut readers,
             registers,
@@ -143,4 +171,19 @@ impl Formula {
     fn register_bytes(&self) -> usize {
         if self.registers == 0 { 0 } else { self.registers * self.pitch + LINE }
     }
+}
+
+/// The accumulator machine's steps for `program`, if they beat this many `calls`. It needs no register for what is constant along a row.
+fn steps(
+    program: &[Instruction],
+    operands: &[OperandShape<'_>],
+    accesses: &mut [Access],
+    calls: usize,
+) -> Option<Box<Program>> {
+    let operand = |index: usize| (operands[index].dtype, accesses[index].is_constant_along_rows());
+    let steps = (calls >= MANY_CALLS)
+        .then(|| crate::accumulator::compile(program, operand))?
+        .filter(|steps| steps.steps() <= STEPS_PER_CALL * calls)?;
+    accesses.iter_mut().for_each(Access::read_constant_in_place);
+    Some(steps.into())
 }

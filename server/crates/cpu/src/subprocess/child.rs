@@ -8,6 +8,7 @@ use std::thread;
 
 use arrayd_graph::Factor;
 use arrayd_memory::Memory;
+use arrayd_routines::Alone;
 use arrayd_routines::fourier::Transform;
 use arrayd_tensor::{Error, Result, error};
 use bytemuck::{bytes_of, bytes_of_mut};
@@ -70,7 +71,7 @@ fn factorise(socket: &mut UnixStream, memory: &Memory, each: Factorisation) -> R
         if each.factor == Factor::Solve {
             receive(socket, &mut out)?;
         }
-        each.run(&matrix, &mut out)?;
+        each.run(&matrix, &mut out, &Alone)?;
         answer(socket, &out)?;
     }
 }

@@ -1,15 +1,16 @@
 //! Element-wise results that wait to be computed, so that all the ops of one expression run in one pass.
 
-use arrayd_cpu::direct::{Element, Operand};
+use arrayd_cpu::direct::{Direct, Element, Line, Operand};
 use arrayd_graph::{Builder, Origin, Value};
 use arrayd_ops::with_weak;
 use arrayd_schedule::{Instruction, Slot};
 use arrayd_tensor::{
-    Buffer, BufferMut, DType, Layout, Result, Scalar, Shape, Strides, Tensor, byte_size, error,
+    Buffer, BufferMut, DType, Layout, Result, Scalar, Shape, Tensor, byte_size, error, per_axis, per_axis_of,
 };
 use bytemuck::{bytes_of, bytes_of_mut};
 use smallvec::SmallVec;
 
+use super::masks::Flags;
 use super::recipes::{Argument, Callee, MAX_ARGS, Recipe};
 use crate::array::{Access, Array, Base, order};
 use crate::runtime::Runtime;
@@ -22,12 +23,14 @@ const MOST_INSTRUCTIONS: usize = 64;
 #[derive(Clone)]
 pub(crate) struct Formula {
     /// The last gives the result. Without any, that is the only source.
-    pub(super) program: SmallVec<[Instruction; 2]>,
-    pub(super) sources: SmallVec<[Source; 3]>,
+    pub(super) program: Vec<Instruction>,
+    pub(super) sources: Vec<Source>,
     pub dtype: DType,
     /// How its result will be laid out.
     pub layout: Layout,
     pub is_order_known: bool,
+    /// If a mask chooses its elements, its sources have the mask's shape and not its own.
+    pub(super) chosen_by: Option<Box<Flags>>,
 }
 
 /// An operand of a formula, which broadcasts to its shape.
@@ -42,11 +45,11 @@ pub(super) enum Source {
 /// `layout` in `shape`, to which it broadcasts once any extra axes of length 1 are dropped.
 #[inline]
 pub(super) fn broadcast(layout: &Layout, shape: &[usize]) -> Layout {
-    let mut strides = Strides::from_elem(0, shape.len());
+    let mut strides = per_axis_of(0, shape.len());
     for (stride, (len, own)) in strides.iter_mut().rev().zip(layout.axes().rev()) {
         *stride = if len == 1 { 0 } else { own };
     }
-    Layout { shape: Shape::from_slice(shape), strides, offset: layout.offset }
+    Layout { shape: per_axis(shape), strides, offset: layout.offset }
 }
 
 /// The bytes of `number` as `dtype`, if it fits.
@@ -61,7 +64,7 @@ pub(super) fn element_of(number: Scalar, dtype: DType) -> Option<Element> {
 
 impl Source {
     /// That of a scalar, or of an array in memory.
-    #[inline]
+    #[inline(always)]
     pub fn of(value: &Val) -> Option<Self> {
         match value {
             Val::Scalar(dtype, element) => Some(Self::Constant(*dtype, *element)),
@@ -74,16 +77,6 @@ impl Source {
             _ => None,
         }
     }
-
-    fn is(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Constant(a, x), Self::Constant(b, y)) => a == b && x == y,
-            (Self::Elements(a, buffer, x), Self::Elements(b, other, y)) => {
-                buffer.is(other) && a == b && x == y
-            }
-            _ => false,
-        }
-    }
 }
 
 impl Formula {
@@ -94,22 +87,57 @@ impl Formula {
             Source::Constant(dtype, _) | Source::Target(dtype) => (*dtype, Layout::dense(&[])),
         };
         Self {
-            program: SmallVec::new(),
-            sources: smallvec::smallvec![source],
+            program: Vec::new(),
+            sources: vec![source],
             dtype,
             layout,
             is_order_known: true,
+            chosen_by: None,
         }
     }
 
-    fn result(&self) -> Slot {
+    /// Whether it is too long to grow further, or alone keeps alive arrays of more than `most_bytes`.
+    #[inline]
+    fn is_too_large(&self, most_bytes: usize) -> bool {
+        let own_bytes = |source: &Source| match source {
+            Source::Elements(_, buffer, _) if !buffer.is_shared() => buffer.len(),
+            _ => 0,
+        };
+        self.program.len() > MOST_INSTRUCTIONS
+            || (self.sources.len() > 2 && self.sources.iter().map(own_bytes).sum::<usize>() > most_bytes)
+    }
+
+    pub(super) fn result(&self) -> Slot {
         self.program.len().checked_sub(1).map_or(Slot::Operand(0), Slot::Result)
     }
 
-    #[inline]
-    fn add_source(&mut self, source: Source) -> Slot {
-        Slot::Operand(self.sources.iter().position(|known| known.is(&source)).unwrap_or_else(|| {
-            self.sources.push(source);
+    /// The place of `source` among its operands.
+    pub(super) fn add_source(&mut self, source: &Source) -> Slot {
+        match source {
+            Source::Constant(dtype, element) => self.add_constant((*dtype, *element)),
+            Source::Elements(dtype, buffer, layout) => self.add_elements(*dtype, buffer, layout),
+            Source::Target(_) => unreachable!("a formula was used after it was written"),
+        }
+    }
+
+    /// The same for an array in memory. Its source is made in its place, and only if it is new.
+    #[inline(always)]
+    fn add_elements(&mut self, dtype: DType, buffer: &Buffer, layout: &Layout) -> Slot {
+        let is_known = |known: &Source| matches!(known, Source::Elements(a, b, c) if b.is(buffer) && *a == dtype && c == layout);
+        Slot::Operand(self.sources.iter().position(is_known).unwrap_or_else(|| {
+            self.sources
+                .extend(std::iter::once_with(|| Source::Elements(dtype, buffer.clone(), layout.clone())));
+            self.sources.len() - 1
+        }))
+    }
+
+    /// The same for a constant.
+    #[inline(always)]
+    fn add_constant(&mut self, (dtype, element): (DType, Element)) -> Slot {
+        let is_known =
+            |known: &Source| matches!(*known, Source::Constant(a, b) if (a, b) == (dtype, element));
+        Slot::Operand(self.sources.iter().position(is_known).unwrap_or_else(|| {
+            self.sources.extend(std::iter::once_with(|| Source::Constant(dtype, element)));
             self.sources.len() - 1
         }))
     }
@@ -119,34 +147,71 @@ impl Formula {
     fn add_program(&mut self, program: &[Instruction], slots: &[Slot]) -> Slot {
         let first = self.program.len();
         for Instruction { function, dtype, args } in program {
-            let moved = args.iter().map(|&slot| match slot {
-                Slot::Operand(index) => slots[index],
-                Slot::Result(index) => Slot::Result(first + index),
-            });
-            self.program.push(Instruction { function: *function, dtype: *dtype, args: moved.collect() });
+            let mut moved = [Slot::Operand(0); 3];
+            for (moved, &slot) in moved.iter_mut().zip(args) {
+                *moved = match slot {
+                    Slot::Operand(index) => slots[index],
+                    Slot::Result(index) => Slot::Result(first + index),
+                };
+            }
+            let args = SmallVec::from_buf_and_len(moved, args.len());
+            self.program.push(Instruction { function: *function, dtype: *dtype, args });
         }
         if program.is_empty() { slots[0] } else { self.result() }
     }
 
     /// Applies `recipe` to the values at `slots`.
     #[inline]
-    fn apply(&mut self, recipe: &Recipe, mut slots: SmallVec<[Slot; 4]>) {
-        slots.extend(
-            recipe
-                .constants
-                .iter()
-                .map(|&(dtype, element)| self.add_source(Source::Constant(dtype, element))),
-        );
-        self.add_program(&recipe.program, &slots);
+    fn apply(&mut self, recipe: &Recipe, slots: &mut SmallVec<[Slot; 4]>) {
+        for &constant in &recipe.constants {
+            slots.push(self.add_constant(constant));
+        }
+        self.add_program(&recipe.program, slots);
         self.dtype = recipe.dtype;
     }
 
-    /// Its sources in `shape`, which is its own or one that it broadcasts to. `target` is the layout that it is written to.
+    /// Writes it to the elements of `bytes` that `target` shows, whose shape it has or broadcasts to.
     #[inline]
-    pub(super) fn operands(&self, target: &Layout) -> SmallVec<[Operand<'_>; 4]> {
+    pub(super) fn write(&self, direct: &Direct<'_>, bytes: &mut [u8], target: &Layout) -> Result<()> {
+        assert!(self.chosen_by.is_none());
+        let (len, mut lines) = (target.size(), SmallVec::new());
+        if Direct::is_short(&self.program, self.sources.len(), len)
+            && let Some(to) = self.lines(target, &mut lines)
+        {
+            return direct.map_line(&self.program, &lines, bytes, to, len);
+        }
+        direct.map(&self.program, &mut self.operands(target), bytes, target.clone())
+    }
+
+    /// `target` as one line that runs forwards, if it is one and its sources are too. Those are added to `lines`.
+    #[inline]
+    fn lines<'f>(&'f self, target: &Layout, lines: &mut SmallVec<[Line<'f>; 12]>) -> Option<Line<'f>> {
+        let stride = |x: &Layout| match (&x.shape[..], &x.strides[..]) {
+            ([1], _) => Some(0),
+            (_, &[stride]) if target.shape.len() == 1 => Some(stride),
+            (shape, _) => (*shape == target.shape[..] && x.is_dense()).then_some(1),
+        };
+        let own = if target.size() == 1 { 1 } else { stride(target).filter(|&stride| stride > 0)? };
+        let to = Line { bytes: None, dtype: self.dtype, start: target.offset, stride: own };
+        for source in &self.sources {
+            lines.push(match *source {
+                Source::Constant(dtype, ref element) => {
+                    Line { bytes: Some(bytes_of(element)), dtype, start: 0, stride: 0 }
+                }
+                Source::Elements(dtype, ref buffer, ref layout) => {
+                    Line { bytes: Some(buffer), dtype, start: layout.offset, stride: stride(layout)? }
+                }
+                Source::Target(dtype) => Line { dtype, ..to },
+            });
+        }
+        Some(to)
+    }
+
+    /// Its sources in the shape of `target`.
+    fn operands(&self, target: &Layout) -> SmallVec<[Operand<'_>; 4]> {
         let repeated = || Layout {
-            shape: target.shape.clone(),
-            strides: Strides::from_elem(0, target.shape.len()),
+            shape: per_axis(&target.shape),
+            strides: per_axis_of(0, target.shape.len()),
             offset: 0,
         };
         let operands = self.sources.iter().map(|source| match source {
@@ -161,8 +226,9 @@ impl Formula {
         operands.collect()
     }
 
-    /// The same computation as nodes of the graph.
-    pub fn node(&self, g: &mut Builder<'_>) -> Result<Value> {
+    /// The same computation as nodes of the graph. No mask chooses it.
+    fn node(&self, g: &mut Builder<'_>) -> Result<Value> {
+        assert!(self.chosen_by.is_none());
         let shape = &self.layout.shape;
         let mut source = |source: &Source| {
             let tensor = match source {
@@ -205,7 +271,7 @@ impl Joint {
     #[inline]
     fn add(&mut self, layout: &Layout, is_order_known: bool) -> Option<()> {
         if self.shape.is_empty() {
-            self.shape.extend_from_slice(&layout.shape);
+            self.shape = per_axis(&layout.shape);
         } else if self.shape != layout.shape {
             let extra = layout.shape.len().saturating_sub(self.shape.len());
             self.shape.insert_from_slice(0, &layout.shape[..extra]);
@@ -281,22 +347,17 @@ impl Runtime<'_, '_> {
                 Val::Array(x) => self.hold(&x.base)?,
                 // What is broadcast would be computed again for each repeat.
                 Val::Formula(formula)
-                    if formula.layout.size() < size || formula.program.len() > MOST_INSTRUCTIONS =>
+                    if formula.layout.size() < size || formula.is_too_large(self.most_bytes) =>
                 {
                     self.finish(arg)?
                 }
                 _ => {}
             }
         }
-        let source = |place: usize, arg: &Val| {
-            constants[place]
-                .map(|(dtype, element)| Source::Constant(dtype, element))
-                .or_else(|| Source::of(arg))
-        };
         if joint.shape.is_empty() {
-            let sources = args.iter().enumerate().filter_map(|(place, arg)| source(place, arg));
-            let given = sources.filter_map(|source| {
-                if let Source::Constant(dtype, element) = source { Some((dtype, element)) } else { None }
+            let given = args.iter().zip(constants).filter_map(|(arg, constant)| match Source::of(arg) {
+                Some(Source::Constant(dtype, element)) => Some((dtype, element)),
+                _ => constant,
             });
             let operands: SmallVec<[_; 4]> = given.chain(recipe.constants.iter().copied()).collect();
             let element = if recipe.program.is_empty() {
@@ -307,6 +368,8 @@ impl Runtime<'_, '_> {
             return Ok(Some(Val::Scalar(recipe.dtype, element)));
         }
 
+        let is_chosen = |arg: &Val| matches!(arg, Val::Formula(formula) if formula.chosen_by.is_some());
+        let chosen_by = if args.iter().any(is_chosen) { self.common_flags(args)? } else { None };
         let layout =
             if joint.is_c_like { Layout::dense(&joint.shape) } else { kept_layout(args, &joint.shape) };
         // The longest formula among the arguments grows into the result.
@@ -318,27 +381,35 @@ impl Runtime<'_, '_> {
         let mut formula = match longest.map(|place| std::mem::take(&mut args[place])) {
             Some(Val::Formula(formula)) => formula,
             _ => Box::new(Formula {
-                program: SmallVec::new(),
-                sources: SmallVec::new(),
+                program: Vec::with_capacity(8),
+                sources: Vec::with_capacity(6),
                 dtype: recipe.dtype,
                 layout: Layout::dense(&[]),
                 is_order_known: true,
+                chosen_by: None,
             }),
         };
         let (own, mut slots) = (formula.result(), SmallVec::new());
         for (place, arg) in args.iter_mut().enumerate() {
-            match std::mem::take(arg) {
+            match arg {
                 _ if longest == Some(place) => slots.push(own),
-                Val::Formula(mut other) => {
-                    let sources: SmallVec<[Slot; 8]> =
-                        other.sources.drain(..).map(|source| formula.add_source(source)).collect();
+                _ if let Some(constant) = constants[place] => slots.push(formula.add_constant(constant)),
+                Val::Scalar(dtype, element) => slots.push(formula.add_constant((*dtype, *element))),
+                Val::Array(x) if let (None, 1.., Some(buffer)) = (x.part, x.rank(), x.base.buffer()) => {
+                    slots.push(formula.add_elements(x.dtype(), &buffer, &x.layout()));
+                }
+                Val::Formula(other) => {
+                    let mut sources = SmallVec::<[Slot; 8]>::new();
+                    other.sources.iter().for_each(|source| sources.push(formula.add_source(source)));
                     slots.push(formula.add_program(&other.program, &sources));
                 }
-                arg => slots.extend(source(place, &arg).map(|source| formula.add_source(source))),
+                _ => slots.extend(Source::of(arg).map(|source| formula.add_source(&source))),
             }
+            *arg = Val::Unset;
         }
-        formula.apply(&recipe, slots);
-        (formula.layout, formula.is_order_known) = (layout, joint.is_order_known);
+        formula.apply(&recipe, &mut slots);
+        (formula.layout, formula.is_order_known, formula.chosen_by) =
+            (layout, joint.is_order_known, chosen_by);
         Ok(Some(Val::Formula(formula)))
     }
 
@@ -375,6 +446,16 @@ impl Runtime<'_, '_> {
         Ok(())
     }
 
+    /// `formula` as a node of the graph.
+    pub fn formula_node(&mut self, formula: &Formula) -> Result<Value> {
+        self.gathered(formula)?.node(self.g)
+    }
+
+    fn gathered(&mut self, formula: &Formula) -> Result<Formula> {
+        let mut copy = formula.clone();
+        self.gather_sources(&mut copy).map(|()| copy)
+    }
+
     /// The new array that `formula` gives.
     pub fn compute(&mut self, formula: &Formula) -> Result<Val> {
         let buffer = self.elements(formula, &formula.layout)?.freeze();
@@ -383,9 +464,18 @@ impl Runtime<'_, '_> {
 
     /// The elements of `formula` in a new buffer with this `layout`, which has no gaps.
     pub(super) fn elements(&mut self, formula: &Formula, layout: &Layout) -> Result<BufferMut> {
+        if let Some(flags) = &formula.chosen_by {
+            if formula.program.is_empty()
+                && *layout == formula.layout
+                && let Some(chosen) = self.gather_chosen(flags, &formula.sources[0])?
+            {
+                return Ok(chosen);
+            }
+            return self.gathered(formula).and_then(|gathered| self.elements(&gathered, layout));
+        }
         self.work(layout.size())?;
         let mut buffer = self.memory.alloc(layout.size() * formula.dtype.size())?;
-        self.direct()?.map(&formula.program, &mut formula.operands(layout), &mut buffer, layout.clone())?;
+        formula.write(self.direct()?, &mut buffer, layout)?;
         Ok(buffer)
     }
 
@@ -398,7 +488,7 @@ impl Runtime<'_, '_> {
         is_order_known: bool,
     ) -> Result<Val> {
         let shape = if layout.is_dense() {
-            layout.shape.clone()
+            per_axis(&layout.shape)
         } else {
             order::of(&layout).iter().map(|&axis| layout.shape[axis]).collect()
         };

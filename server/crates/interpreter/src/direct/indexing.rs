@@ -1,28 +1,19 @@
 //! Reads and writes by a mask, or by arrays of indices, along the first axes of an array.
 
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 
 use arrayd_cpu::direct::Rows;
 use arrayd_tensor::{BufferMut, DType, Layout, Result, Shape, byte_size};
 use bytemuck::{cast_slice, cast_slice_mut};
 
-use super::formula::{Formula, Source};
-use crate::array::{Array, Base, order};
+use crate::array::{Array, order};
 use crate::runtime::Runtime;
 use crate::value::Val;
-
-/// The positions of the last mask. An update such as `z[m] = z[m] ** 2 + c[m]` uses one mask several times.
-pub(crate) struct LastMask {
-    base: Weak<Base>,
-    writes: u64,
-    layout: Layout,
-    positions: Rc<BufferMut>,
-}
 
 /// The rows that keys choose.
 struct Choice {
     /// `int64`, in units of `stride` from `first`.
-    positions: Rc<BufferMut>,
+    positions: BufferMut,
     stride: isize,
     first: Layout,
     /// That of the positions, and then that of a row.
@@ -54,6 +45,15 @@ impl Runtime<'_, '_> {
 
     /// Does `x[keys] = value`, and says whether it could.
     pub fn put(&mut self, x: &Rc<Array>, keys: &[Val], value: &mut Val) -> Result<bool> {
+        let is_written = self.write_masked(x, keys, value)? || self.scatter(x, keys, value)?;
+        // The write has been counted already, so a mask that it changes would seem to be as it was.
+        if matches!(keys, [Val::Array(mask)] if Rc::ptr_eq(&mask.base, &x.base)) {
+            self.last_mask = None;
+        }
+        Ok(is_written)
+    }
+
+    fn scatter(&mut self, x: &Rc<Array>, keys: &[Val], value: &mut Val) -> Result<bool> {
         let is_in_order =
             |row: &Layout| order::is_c_like(row) && row.axes().all(|(len, stride)| len == 1 || stride > 0);
         let Some(choice) = self.choose(x, keys)?.filter(|choice| is_in_order(&choice.first)) else {
@@ -85,21 +85,20 @@ impl Runtime<'_, '_> {
         }
 
         let (chosen, row) = (layout.select(0..axes), layout.select(axes..layout.shape.len()));
-        let (positions, stride) = match chosen.coalesced().strides[..] {
-            [] if is_mask => (self.mask_positions(first, &keys[0])?, 0),
-            [stride] if is_mask => (self.mask_positions(first, &keys[0])?, stride),
-            _ if is_mask => {
-                let mut places = self
-                    .mask_positions(first, &keys[0])
-                    .and_then(|positions| self.memory.copy(&positions))?;
+        let flags = if is_mask { self.flags(first)? } else { None };
+        let set = flags.map(|flags| self.direct()?.set_positions(flags.bits())).transpose()?;
+        let (positions, stride) = match (set, &chosen.coalesced().strides[..]) {
+            (Some(set), []) => (set, 0),
+            (Some(set), &[stride]) => (set, stride),
+            (Some(mut places), _) => {
                 let from_first = |position: &mut i64| {
                     *position = chosen.place(*position as usize).wrapping_sub(chosen.offset) as i64
                 };
                 cast_slice_mut(&mut places).iter_mut().for_each(from_first);
-                (places.into(), 1)
+                (places, 1)
             }
-            _ => match self.index_places(&chosen, keys)? {
-                Some(places) => (places.into(), 1),
+            (None, _) => match self.index_places(&chosen, keys)? {
+                Some(places) => (places, 1),
                 None => return Ok(None),
             },
         };
@@ -118,31 +117,6 @@ impl Runtime<'_, '_> {
             && order::is_c_like(&row)
             && order::is_c_like(&own);
         Ok(Some(Choice { positions, stride, first: row, shape, is_in_c_order }))
-    }
-
-    /// The positions in C order at which `mask`, which is `key`, is set.
-    fn mask_positions(&mut self, mask: &Array, key: &Val) -> Result<Rc<BufferMut>> {
-        let (writes, layout) = (mask.base.writes.get(), mask.layout().clone());
-        if let Some(last) = &self.last_mask
-            && std::ptr::eq(last.base.as_ptr(), &*mask.base)
-            && (last.writes, &last.layout) == (writes, &layout)
-        {
-            return Ok(last.positions.clone());
-        }
-        self.work(layout.size())?;
-        let copy = Source::of(key)
-            .filter(|_| !layout.is_dense())
-            .map(|source| self.elements(&Formula::of(source), &Layout::dense(&layout.shape)))
-            .transpose()?;
-        let own = mask.base.buffer();
-        let flags = copy
-            .as_deref()
-            .or(own.as_ref().map(|all| &all[layout.offset..][..layout.size()]))
-            .unwrap_or_default();
-        let positions = Rc::new(self.direct()?.set_positions(flags)?);
-        self.last_mask =
-            Some(LastMask { base: Rc::downgrade(&mask.base), writes, layout, positions: positions.clone() });
-        Ok(positions)
     }
 
     /// For each element of `keys`, which are one for each of these `axes`, how far from the first element it leads.

@@ -6,26 +6,32 @@
 mod assignment;
 mod formula;
 mod indexing;
+mod masks;
 mod numbers;
 mod products;
 mod recipes;
 mod reductions;
 
+use std::rc::Rc;
+
 use arrayd_tensor::Result;
+use smallvec::SmallVec;
 
 pub(crate) use self::formula::Formula;
-pub(crate) use self::indexing::LastMask;
+pub(crate) use self::masks::Mask;
 pub(crate) use self::numbers::{apply_to_numbers, on_numbers};
 pub(crate) use self::recipes::{Callee, Recipes};
+use crate::array::Array;
 use crate::numpy::{Function, Results};
 use crate::runtime::Runtime;
-use crate::value::Val;
+use crate::value::{OPEN, Val};
 
 impl Runtime<'_, '_> {
     /// The result of an op with these positional arguments.
     pub fn call_directly(&mut self, function: &'static Function, args: &mut [Val]) -> Result<Option<Val>> {
         match (function.op.name, args) {
             ("dot" | "matmul", args) => self.product(args),
+            ("flip", [Val::Array(x)]) if x.rank() > 0 && x.own_node().is_none() => self.flip(x).map(Some),
             ("astype", [x @ (Val::Array(_) | Val::Formula(_)), dtype]) if !matches!(&*x, Val::Array(x) if x.rank() == 0) =>
             {
                 let Ok(dtype) = self.dtype_named(dtype) else { return Ok(None) };
@@ -36,5 +42,10 @@ impl Runtime<'_, '_> {
             }
             _ => Ok(None),
         }
+    }
+
+    /// The view of `x` with all its axes reversed.
+    fn flip(&mut self, x: &Rc<Array>) -> Result<Val> {
+        self.read(x, &SmallVec::<[Val; 2]>::from_elem(Val::Slice([OPEN, OPEN, -1]), x.rank()))
     }
 }

@@ -1,12 +1,29 @@
 //! Products of vectors and matrices.
 
-use arrayd_cpu::direct::Element;
+use arrayd_cpu::direct::{Direct, Element, Line};
 use arrayd_tensor::{DType, Layout, Result};
 use bytemuck::bytes_of_mut;
 
 use super::formula::Source;
+use crate::array::Array;
 use crate::runtime::Runtime;
 use crate::value::Val;
+
+/// The product of two vectors of one dtype in memory, and their length, if it is a short one.
+#[inline]
+fn short_dot(a: &Array, b: &Array) -> Option<(Element, usize)> {
+    let (left, right, buffers) = (a.layout(), b.layout(), (a.base.buffer()?, b.base.buffer()?));
+    let (&[len @ (1..)], None, None) = (&left.shape[..], a.part, b.part) else { return None };
+    let line = |bytes, x: &Layout| Line {
+        bytes: Some(bytes),
+        dtype: a.dtype(),
+        start: x.offset,
+        stride: x.strides[0],
+    };
+    (right.shape[..] == [len])
+        .then(|| Direct::dot(line(&buffers.0, &left), line(&buffers.1, &right), len))?
+        .map(|sum| (sum, len))
+}
 
 impl Runtime<'_, '_> {
     /// `a @ b`, for two vectors or matrices of one dtype.
@@ -19,6 +36,9 @@ impl Runtime<'_, '_> {
             return Ok(None);
         }
         self.hold(&a.base).and_then(|()| self.hold(&b.base))?;
+        if let Some((element, len)) = short_dot(a, b) {
+            return self.work(len).map(|()| Some(Val::Scalar(dtype, element)));
+        }
         let [Some(Source::Elements(_, a, mut left)), Some(Source::Elements(_, b, mut right))] =
             [0, 1].map(|at| Source::of(&args[at]))
         else {

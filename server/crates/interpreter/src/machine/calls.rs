@@ -75,6 +75,10 @@ impl Machine<'_, '_> {
         {
             builtin = Space::Private.function(&format!("{}_by_key", builtin.name())).unwrap_or(builtin);
         }
+        // Functions such as `len` are ops too, whose parameters have names.
+        if matches!(builtin, Builtin::Native(_)) && call.args.is_empty() && !call.keywords.is_empty() {
+            builtin = Space::NumPy.function(builtin.name()).unwrap_or(builtin);
+        }
         let result = match builtin {
             Builtin::Op(function) => self.rt.call_op(function, call)?,
             Builtin::Native(native) => {

@@ -17,7 +17,7 @@ use crate::python;
 use crate::runtime::Runtime;
 use crate::value::{Call, Closure, Dict, Val};
 
-/// Runs `$then` with a copy of `$value` if that is one of the commonest numbers, and else `$other`.
+/// Runs `$then` with a closure that copies `$value` if that is one of the commonest numbers, and else `$other`.
 ///
 /// The copy is made field by field. A value that was just written that way cannot be read whole without a stall, which
 /// would take most of the time of a loop on numbers.
@@ -25,19 +25,29 @@ macro_rules! by_fields {
     ($value:expr, |$number:ident| $then:expr, _ => $other:expr) => {
         match $value {
             Val::Int(value) => {
-                let $number = Val::Int(value);
+                let $number = || Val::Int(value);
                 $then
             }
             Val::Float(value) => {
-                let $number = Val::Float(value);
+                let $number = || Val::Float(value);
                 $then
             }
             Val::Scalar(dtype, element) => {
-                let $number = Val::Scalar(dtype, element);
+                let $number = || Val::Scalar(dtype, element);
                 $then
             }
             _ => $other,
         }
+    };
+}
+
+/// Pushes a value that is made in its place, for the same reason. `Vec::push` would make it first and then move it.
+macro_rules! push {
+    ($stack:expr, $value:expr) => {
+        $stack.extend(std::iter::once_with(
+            #[inline(always)]
+            || $value,
+        ))
     };
 }
 
@@ -164,39 +174,44 @@ impl<'a, 'h> Machine<'a, 'h> {
     fn run_frame(&mut self, closure: &Closure, locals: usize, next: &mut usize) -> Result<()> {
         use Instruction::*;
         let (function, depth) = (&*closure.function, self.frames.len());
+        let (code, first_step) = (&function.code[..], (closure.globals == 0).then_some(function.first_step));
         loop {
-            let instruction = function.code[*next];
-            if closure.globals == 0 {
-                self.rt.g.begin_step(function.first_step + *next);
+            let instruction = code[*next];
+            if let Some(first_step) = first_step {
+                self.rt.g.begin_step(first_step + *next);
             }
             *next += 1;
             let value = match instruction {
                 Constant(index) => match function.constants[index as usize] {
                     Arg::Number(number) => {
-                        by_fields!(Val::from(number), |number| self.stack.push(number), _ => self.stack.push(number.into()));
+                        by_fields!(Val::from(number), |number| push!(self.stack, number()), _ => self.stack.push(number.into()));
                         continue;
                     }
                     Arg::Str(ref text) => Val::text(&self.rt.heap, &**text)?,
                     Arg::Ellipsis => Val::Ellipsis,
-                    _ => Val::None,
+                    _ => {
+                        push!(self.stack, Val::None);
+                        continue;
+                    }
                 },
                 Load(place) | Take(place) => {
                     let slot = self.variable(place, closure, locals);
-                    by_fields!(*slot, |number| { self.stack.push(number); continue }, _ => {});
+                    by_fields!(*slot, |number| { push!(self.stack, number()); continue }, _ => {});
                     match slot {
                         Val::Unset | Val::Cell(_) => self.load_indirectly(place, closure, locals, *next)?,
                         _ if matches!(instruction, Take(_)) => std::mem::take(slot),
+                        Val::Array(x) => Val::Array(x.clone()),
                         _ => slot.clone(),
                     }
                 }
                 Store(place) => {
                     let top = self.stack.len() - 1;
                     by_fields!(self.stack[top], |number| {
-                        self.stack.truncate(top);
+                        self.truncate(top);
                         self.variable(place, closure, locals).assign(number);
                     }, _ => {
                         let value = self.pop()?;
-                        self.variable(place, closure, locals).assign(value);
+                        self.variable(place, closure, locals).assign(|| value);
                     });
                     continue;
                 }
@@ -233,25 +248,35 @@ impl<'a, 'h> Machine<'a, 'h> {
                     if let [Val::Array(x), keys @ ..] = &self.stack[first..]
                         && let Some((dtype, element)) = self.rt.read_element(x, keys)
                     {
-                        self.stack.truncate(first);
-                        self.stack.push(Val::Scalar(dtype, element));
+                        self.truncate(first);
+                        push!(self.stack, Val::Scalar(dtype, element));
                         continue;
                     }
-                    let item = self.rt.item(&self.stack[first], &self.stack[first + 1..])?;
-                    self.stack.truncate(first);
+                    let (owner, keys) = (&self.stack[first], &self.stack[first + 1..]);
+                    let masked =
+                        if let [Val::Array(_)] = keys { self.rt.read_masked(owner, keys)? } else { None };
+                    let item = match masked {
+                        Some(formula) => formula,
+                        None => self.rt.item(owner, keys)?,
+                    };
+                    self.truncate(first);
                     item
                 }
                 SetItem(count) => {
                     let first = self.top(count + 1)?;
                     let value = std::mem::take(&mut self.stack[first - 1]);
                     self.rt.set_item(&self.stack[first], &self.stack[first + 1..], value)?;
-                    self.stack.truncate(first - 1);
+                    self.truncate(first - 1);
                     continue;
                 }
                 Slice => {
                     let first = self.top(3)?;
                     let slice = self.rt.slice(&self.stack[first..])?;
-                    self.stack.truncate(first);
+                    self.truncate(first);
+                    if let Val::Slice([start, stop, step]) = slice {
+                        push!(self.stack, Val::Slice([start, stop, step]));
+                        continue;
+                    }
                     slice
                 }
                 Jump(to) => {
@@ -261,7 +286,7 @@ impl<'a, 'h> Machine<'a, 'h> {
                 JumpUnless(to) => {
                     let top = self.top(1)?;
                     let holds = self.rt.truth(&self.stack[top])?;
-                    self.stack.truncate(top);
+                    self.truncate(top);
                     if !holds {
                         self.jump(next, to)?;
                     }
@@ -272,7 +297,7 @@ impl<'a, 'h> Machine<'a, 'h> {
                     if let Val::Range(range) = &mut self.stack[at]
                         && let Some(number) = range.pop_first()
                     {
-                        self.stack.push(Val::Int(number.into()));
+                        push!(self.stack, Val::Int(number.into()));
                         continue;
                     }
                     let Some(item) = self.rt.next(&mut self.stack[at])? else {
@@ -299,7 +324,23 @@ impl<'a, 'h> Machine<'a, 'h> {
                     None => continue,
                 },
             };
-            self.stack.push(value);
+            match value {
+                Val::Array(x) => push!(self.stack, Val::Array(x)),
+                Val::Formula(formula) => push!(self.stack, Val::Formula(formula)),
+                value => self.stack.push(value),
+            }
+        }
+    }
+
+    /// Drops the values above this height. Most own nothing, and need no call.
+    #[inline(always)]
+    fn truncate(&mut self, len: usize) {
+        while self.stack.len() > len {
+            if self.stack.last().is_some_and(Val::owns_nothing) {
+                std::mem::forget(self.stack.pop());
+            } else {
+                self.stack.truncate(self.stack.len() - 1);
+            }
         }
     }
 

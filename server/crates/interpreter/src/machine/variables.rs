@@ -95,7 +95,8 @@ impl Machine<'_, '_> {
         }
         let own = self.module.globals[1..].iter().map(|known| &**known).filter(|known| *known != name);
         if is_called {
-            let hint = did_you_mean(name, own.chain(Space::Bare.names()).chain(Space::NumPy.names()));
+            let hint =
+                did_you_mean(name, own.chain(Space::Bare.names()).chain(Space::NumPy.callable_names()));
             let hint = if hint.is_empty() { "; /v1/ops lists those that it has" } else { &hint };
             return error!(InvalidArgument, "unknown op {name:?}: arrayd has no function of this name{hint}");
         }

@@ -73,7 +73,7 @@ impl Runtime<'_, '_> {
             Val::DType(dtype) => Object::DType(*dtype),
             Val::Builtin(builtin) if let Some(dtype) = builtin.dtype() => Object::DType(dtype),
             Val::Array(x) => x.node(self.g)?.into(),
-            Val::Formula(formula) => formula.node(self.g)?.into(),
+            Val::Formula(formula) => self.formula_node(formula)?.into(),
             Val::Scalar(dtype, element) => {
                 let buffer = self.memory.copy(&element.to_le_bytes()[..dtype.size()])?.freeze();
                 self.g.source(Tensor::dense(*dtype, &[], buffer)?, Origin::Computed).into()

@@ -46,7 +46,7 @@ fn element(layout: &Layout, keys: &[Val]) -> Option<usize> {
 }
 
 /// The part of `layout` that `keys` choose, if they are valid integers, slices, `None` and `...`.
-#[inline]
+#[inline(always)]
 fn part(layout: &Layout, keys: &[Val]) -> Option<Layout> {
     let mut new = Layout { shape: Shape::new(), strides: Strides::new(), offset: layout.offset };
     let (mut axes, mut has_ellipsis) = (layout.axes(), false);
@@ -61,6 +61,21 @@ fn part(layout: &Layout, keys: &[Val]) -> Option<Layout> {
                 let later = keys[at + 1..].iter().filter(|key| !matches!(key, Val::None)).count();
                 let spare = axes.len().checked_sub(later)?;
                 axes.by_ref().take(spare).for_each(&mut add);
+            }
+            &Val::Slice([start, stop, OPEN | 1]) => {
+                let (whole, stride) = axes.next()?;
+                let place = |bound: i64| {
+                    if bound < 0 {
+                        whole.saturating_sub(bound.unsigned_abs() as usize)
+                    } else {
+                        whole.min(bound as usize)
+                    }
+                };
+                // An open start is so far below zero that it comes to 0.
+                let (start, stop) = (place(start), if stop == OPEN { whole } else { place(stop) });
+                new.offset =
+                    new.offset.wrapping_add_signed(if stop > start { start as isize * stride } else { 0 });
+                add((stop.saturating_sub(start), stride));
             }
             Val::Slice(bounds) => {
                 let (whole, stride) = axes.next()?;

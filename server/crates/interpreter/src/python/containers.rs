@@ -48,7 +48,7 @@ impl Runtime<'_, '_> {
     }
 
     /// The slice of a start, a stop and a step.
-    #[inline]
+    #[inline(always)]
     pub fn slice(&mut self, bounds: &[Val]) -> Result<Val> {
         let plain = |at: usize| match bounds[at] {
             Val::None => Some(OPEN),

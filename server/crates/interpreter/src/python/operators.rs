@@ -60,6 +60,12 @@ impl Runtime<'_, '_> {
     /// `a += b` and its kin.
     pub fn in_place(&mut self, operator: Operator, a: Val, b: Val) -> Result<Val> {
         match (&a, operator) {
+            (Val::Formula(formula), _) => {
+                return match self.update_formula(operator, &a, &b)? {
+                    Some(updated) => Ok(updated),
+                    None => self.compute(formula).and_then(|a| self.in_place(operator, a, b)),
+                };
+            }
             (Val::Array(x), _) if x.access != Access::Scalar => self.update(operator, x, b)?,
             // With an array on the right, NumPy's `+` comes first.
             (Val::List(list), Operator::Add) if !b.is_numpy() => self.extend(list, b)?,

@@ -174,16 +174,20 @@ impl Val {
         Self::Tuple(Rc::new(Tuple { items, fields: &[] }))
     }
 
-    /// Gives the variable that holds it a new value.
+    /// Whether it is one of the commonest values that need no call to be dropped.
     #[inline(always)]
-    pub fn assign(&mut self, value: Self) {
+    pub fn owns_nothing(&self) -> bool {
+        use Val::*;
+        matches!(self, Unset | None | Bool(_) | Int(_) | Float(_) | Scalar(..) | Slice(_))
+    }
+
+    /// Gives the variable that holds it a new value, which is made in its place.
+    #[inline(always)]
+    pub fn assign(&mut self, value: impl FnOnce() -> Self) {
         match self {
-            Self::Cell(cell) => drop(std::mem::replace(&mut cell.borrow_mut().as_mut_slice()[0], value)),
-            // These need no call to be dropped.
-            Self::Unset | Self::Int(_) | Self::Float(_) | Self::Scalar(..) => {
-                std::mem::forget(std::mem::replace(self, value))
-            }
-            _ => *self = value,
+            Self::Cell(cell) => drop(std::mem::replace(&mut cell.borrow_mut().as_mut_slice()[0], value())),
+            _ if self.owns_nothing() => std::mem::forget(std::mem::replace(self, value())),
+            _ => *self = value(),
         }
     }
 

@@ -88,7 +88,7 @@ fn fetch_run<T>(source: &[T], start: usize, count: usize, stride: isize) {
 }
 
 #[inline(always)]
-fn reversed<T: Pod>(source: &[T], out: &mut [T]) {
+pub(super) fn reversed<T: Pod>(source: &[T], out: &mut [T]) {
     for (out, &value) in out.iter_mut().zip(source.iter().rev()) {
         *out = value;
     }

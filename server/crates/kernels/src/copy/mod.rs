@@ -105,6 +105,30 @@ pub fn line(
     );
 }
 
+/// Copies a few elements of `width` bytes, at least one. Each side is given as its first place and its stride, and the
+/// target's stride is not negative.
+pub fn spaced(
+    level: Level,
+    width: usize,
+    source: &[u8],
+    (start, from): (usize, isize),
+    target: &mut [u8],
+    (first, to): (usize, isize),
+    len: usize,
+) {
+    by_width!(width, {
+        let (source, target) = (cast_slice::<_, T>(source), &mut cast_slice_mut::<_, T>(target)[first..]);
+        match (from, to) {
+            (1, 1) => target[..len].copy_from_slice(&source[start..][..len]),
+            (0, 1) => target[..len].fill(source[start]),
+            (-1, 1) => {
+                vectorized!(level, lines::reversed(&source[start + 1 - len..=start], &mut target[..len]))
+            }
+            _ => scatter_line(source, start, target, len, Axis { len, from, to: to.cast_unsigned() }),
+        }
+    });
+}
+
 /// The axis to copy together with the columns.
 fn row_axis(outer: &[Axis], columns: Axis) -> Option<usize> {
     let innermost = outer.len().checked_sub(1)?;

@@ -1,6 +1,5 @@
 //! Matrix products: gemm's or faer's for floats, and our own loops for vectors, integers and the smallest matrices.
 
-mod executor;
 mod panels;
 mod thin;
 
@@ -15,9 +14,8 @@ use faer::traits::math_utils::one;
 use faer::{Accum, MatMut, MatRef, Par};
 use num_complex::{Complex32, Complex64};
 
-pub use self::executor::Executor;
-use self::executor::for_each_block;
 use self::thin::Thin;
+use crate::executor::{Executor, for_each_block};
 
 /// Up to this many multiplications, a library call costs more than the product.
 const TINY: usize = 64;
@@ -62,15 +60,23 @@ pub fn is_faster_if_dense(a: &Layout, b: &Layout) -> bool {
     left.strides[1] != 1 && left.rows.min(right.columns) >= 384
 }
 
-/// Writes `a @ b` densely. Neither is empty.
+/// Whether `a @ b` is one matrix times its own transpose.
+pub fn is_symmetric(a: Matrices<'_>, b: Matrices<'_>) -> bool {
+    std::ptr::eq(a.bytes, b.bytes)
+        && (a.layout.shape.len(), a.layout.offset) == (2, b.layout.offset)
+        && a.layout.axes().eq(b.layout.axes().rev())
+}
+
+/// Writes `a @ b` densely. Neither is empty. Of a large result that [`is_symmetric`], only half is computed.
 pub fn multiply(
     dtype: DType,
     a: Matrices<'_>,
     b: Matrices<'_>,
+    is_symmetric: bool,
     out: &mut [u8],
     executor: &dyn Executor,
 ) -> Result<()> {
-    let batch = Batch { a, b, executor };
+    let batch = Batch { a, b, is_symmetric, executor };
     match (dtype, dtype.size()) {
         (DType::Float32, _) => batch.floats::<f32>(out),
         (DType::Float64, _) => batch.floats::<f64>(out),
@@ -81,6 +87,26 @@ pub fn multiply(
         (_, 2) => batch.integers::<Wrapping<u16>>(out),
         (_, 4) => batch.integers::<Wrapping<u32>>(out),
         _ => batch.integers::<Wrapping<u64>>(out),
+    }
+}
+
+/// The bits of the product of two real vectors of `len`, as [`multiply`] makes it, if that needs no checkpoint. Each is given
+/// from its first element on, with its stride.
+#[inline]
+pub fn short_dot(dtype: DType, a: (&[u8], usize), b: (&[u8], usize), len: usize) -> Option<u64> {
+    fn of<T: Ring>((a, a_stride): (&[u8], usize), (b, b_stride): (&[u8], usize), len: usize) -> T {
+        let (a, b) = (cast_slice::<_, T>(a), cast_slice::<_, T>(b));
+        if len <= TINY {
+            (0..len).map(|at| a[at * a_stride] * b[at * b_stride]).fold(T::zeroed(), T::add)
+        } else {
+            thin::dot(a, b, [a_stride, b_stride], len)
+        }
+    }
+    match dtype {
+        _ if len > thin::LONG => None,
+        DType::Float32 => Some(of::<f32>(a, b, len).to_bits().into()),
+        DType::Float64 => Some(of::<f64>(a, b, len).to_bits()),
+        _ => None,
     }
 }
 
@@ -98,9 +124,14 @@ struct MatrixLayout {
 
 impl MatrixLayout {
     fn of(layout: &Layout) -> Self {
-        let at = layout.shape.len() - 2;
-        let strides = [at, at + 1].map(|axis| if layout.shape[axis] == 1 { 1 } else { layout.strides[axis] });
-        Self { rows: layout.shape[at], columns: layout.shape[at + 1], strides }
+        let (&[.., rows, columns], &[.., row, column]) = (&layout.shape[..], &layout.strides[..]) else {
+            unreachable!("a matrix has two axes")
+        };
+        Self {
+            rows,
+            columns,
+            strides: [if rows == 1 { 1 } else { row }, if columns == 1 { 1 } else { column }],
+        }
     }
 
     fn view<T>(self, data: &[T]) -> MatRef<'_, T> {
@@ -114,6 +145,7 @@ impl MatrixLayout {
 struct Batch<'a> {
     a: Matrices<'a>,
     b: Matrices<'a>,
+    is_symmetric: bool,
     executor: &'a dyn Executor,
 }
 
@@ -124,9 +156,12 @@ impl Batch<'_> {
         out: &mut [u8],
         mut product: impl FnMut(&[T], &[T], &mut [T]) -> Result<()>,
     ) -> Result<()> {
+        let (a, b) = (cast_slice::<_, T>(self.a.bytes), cast_slice::<_, T>(self.b.bytes));
+        if self.a.layout.shape.len() == 2 {
+            return product(&a[self.a.layout.offset..], &b[self.b.layout.offset..], cast_slice_mut(out));
+        }
         let starts = |x: Matrices<'_>| x.layout.select(0..x.layout.shape.len() - 2).coalesced();
         let (a_starts, b_starts) = (starts(self.a), starts(self.b));
-        let (a, b) = (cast_slice::<_, T>(self.a.bytes), cast_slice::<_, T>(self.b.bytes));
         let left = MatrixLayout::of(self.a.layout);
         let len = left.rows * MatrixLayout::of(self.b.layout).columns;
         // A small product has no checkpoint of its own.
@@ -155,8 +190,11 @@ impl Batch<'_> {
             }
             let out = MatMut::from_row_major_slice_mut(out, left.rows, right.columns);
             let (a, b) = (left.view(a), right.view(b));
-            let multiply = if panels::is_suitable(a, b) { panels::multiply } else { in_blocks };
-            multiply(a, b, out, self.executor.threads(), self.executor)
+            if panels::is_suitable(a, b) {
+                panels::multiply(a, b, self.is_symmetric, out, self.executor)
+            } else {
+                in_blocks(a, b, out, self.executor.threads(), self.executor)
+            }
         })
     }
 

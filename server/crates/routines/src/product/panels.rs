@@ -8,8 +8,8 @@ use faer::traits::ComplexField;
 use faer::traits::math_utils::one;
 use faer::{MatMut, MatRef};
 
-use super::executor::{Executor, for_each_block};
 use super::{BLOCK, Ring, cost};
+use crate::executor::{Executor, for_each_block};
 
 /// The columns of a panel, and the fewest rows that repay packing it.
 const SIDE: usize = 128;
@@ -25,15 +25,16 @@ pub(super) fn is_suitable<T: ComplexField>(a: MatRef<'_, T>, b: MatRef<'_, T>) -
 }
 
 /// Writes `a @ b`. Panels are split by rows too, if one would go too long without a checkpoint, or if they are too
-/// few for the `threads`.
+/// few for the threads. If the result `is_symmetric`, each panel starts at the diagonal, and the rest is mirrored.
 pub(super) fn multiply<T: Ring + ComplexField>(
     a: MatRef<'_, T>,
     b: MatRef<'_, T>,
-    mut out: MatMut<'_, T>,
-    threads: usize,
+    is_symmetric: bool,
+    mut whole: MatMut<'_, T>,
     executor: &dyn Executor,
 ) -> Result<()> {
-    let (m, k, n) = (a.nrows(), a.ncols(), b.ncols());
+    let (m, k, n, threads) = (a.nrows(), a.ncols(), b.ncols(), executor.threads());
+    let mut out = whole.as_mut();
     let wanted = if threads > 1 { (4 * threads).div_ceil(n.div_ceil(SIDE)) } else { 1 };
     let height = m.div_ceil(wanted.max(cost::<T>(m, k, SIDE).div_ceil(BLOCK))).max(SIDE);
     let mut blocks = Vec::new();
@@ -45,13 +46,35 @@ pub(super) fn multiply<T: Ring + ComplexField>(
             let columns = SIDE.min(n - column);
             let (block, beyond) = band.split_at_col_mut(columns);
             band = beyond;
-            blocks.push((a.subrows(row, rows), b.subcols(column, columns), block));
+            let skipped = if is_symmetric { column.saturating_sub(row) } else { 0 };
+            if skipped < rows {
+                let (a, block) =
+                    (a.subrows(row + skipped, rows - skipped), block.split_at_row_mut(skipped).1);
+                blocks.push((a, b.subcols(column, columns), block));
+            }
         }
     }
     for_each_block(executor, threads, blocks.into_iter(), |(a, b, out)| {
         by_gemm(a, b, out);
         Ok(())
-    })
+    })?;
+    if is_symmetric { mirror(whole, executor) } else { Ok(()) }
+}
+
+/// Copies what is below the diagonal to above it, in squares that stay in the cache.
+fn mirror<T: Copy>(mut out: MatMut<'_, T>, executor: &dyn Executor) -> Result<()> {
+    const SQUARE: usize = 32;
+    let n = out.nrows();
+    for top in (0..n).step_by(SQUARE) {
+        executor.checkpoint()?;
+        for left in (top..n).step_by(SQUARE) {
+            for row in top..n.min(top + SQUARE) {
+                (left.max(row + 1)..n.min(left + SQUARE))
+                    .for_each(|column| out[(row, column)] = out[(column, row)]);
+            }
+        }
+    }
+    Ok(())
 }
 
 #[allow(unsafe_code)]

@@ -1,10 +1,10 @@
 //! Products with a vector. They are bound by memory, so they read the matrix once, in its own order, several rows at a time.
 
+use arrayd_tensor::Result;
 use fearless_simd::{Level, dispatch};
 
-use super::executor::for_each_block;
-use super::{Executor, MatrixLayout, Ring};
-use arrayd_tensor::Result;
+use super::{MatrixLayout, Ring};
+use crate::executor::{Executor, for_each_block};
 
 /// The partial sums of a dot product, which are independent, and so fill the vector units.
 const LANES: usize = 16;
@@ -16,7 +16,7 @@ const ROWS: usize = 4;
 const SHORT: usize = 32;
 
 /// The most terms of a single dot product that one thread takes, and the bytes of a matrix that are worth a second thread.
-const LONG: usize = 1 << 18;
+pub(super) const LONG: usize = 1 << 18;
 const SHARED_BYTES: usize = 1 << 20;
 
 /// The most results that are accumulated at once, so that they stay in the cache.
@@ -80,11 +80,7 @@ impl<'a, T: Ring> Thin<'a, T> {
     fn long_dot(self, threads: usize, executor: &dyn Executor) -> Result<T> {
         let part = |first: usize| {
             let (a, b) = (&self.matrix[first * self.strides[1]..], &self.vector[first * self.step..]);
-            let len = LONG.min(self.terms - first);
-            match [self.strides[1], self.step] {
-                [1, 1] => dispatch!(Level::new(), _simd => dots([&a[..len]], &b[..len])[0]),
-                strides => strided_dot(a, b, strides, len),
-            }
+            dot(a, b, [self.strides[1], self.step], LONG.min(self.terms - first))
         };
         if self.terms <= LONG {
             return Ok(part(0));
@@ -136,6 +132,14 @@ impl<'a, T: Ring> Thin<'a, T> {
                 *sum = *sum + element * factor;
             }
         }
+    }
+}
+
+/// The dot product of `len` elements that lie these `strides` apart.
+pub(super) fn dot<T: Ring>(a: &[T], b: &[T], strides: [usize; 2], len: usize) -> T {
+    match strides {
+        [1, 1] => dispatch!(Level::new(), _simd => dots([&a[..len]], &b[..len])[0]),
+        _ => strided_dot(a, b, strides, len),
     }
 }
 
