@@ -297,6 +297,18 @@ v
 for i in range(2): v[v > 0] += 0.5
 v
 
+y = np.broadcast_to(3, (4,))
+y[0] = 1
+y
+
+y = np.broadcast_to(v[:0], (2, 0))
+y[...] = 1
+y
+
+y = np.diag(v)
+y[0, 1] = 7
+y, v
+
 m = v > 0
 for i in range(1):
     m[m] = False

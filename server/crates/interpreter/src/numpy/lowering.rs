@@ -57,7 +57,17 @@ impl Runtime<'_, '_> {
             }
         }
         match function.results {
-            Results::Views | Results::ReadOnlyViews => self.call_view(function, call),
+            Results::Views => self.call_view(function, call),
+            Results::ReadOnlyViews => match self.call_view(function, call)? {
+                // What is empty, or is made of a number or a list, is no view here. The `diag` of a vector is new in NumPy too.
+                Val::Array(x)
+                    if x.access == Access::Writable && (function.op.name != "diag" || x.rank() == 1) =>
+                {
+                    Array::new(&self.heap, x.base.clone(), x.layout().clone(), Access::ReadOnly)
+                        .map(Val::Array)
+                }
+                other => Ok(other),
+            },
             results => self
                 .lower(call, results, function.gives_arrays, |this, objects| this.run_op(function, objects)),
         }
