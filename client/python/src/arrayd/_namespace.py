@@ -260,21 +260,21 @@ class Namespace(_Functions):
         is_elementwise = not kwargs and (args[0] != "@" if op == "operator" else _replay.is_elementwise(op))
         if is_elementwise and (plain := _arguments.elementwise(self._session, op, args)):
             call, rank = plain
-            node, is_suspect = Node(call), False
+            node, may_be_invalid = Node(call), False
             x = Array(self, Cell(node, Layout(node, rank)))
         else:
             call, recipe = _arguments.call(self._session, op, args, kwargs)
             view = _results.view_of(call, recipe)
             node = view.read(call.args[view.position]) if view else Node(call)
-            x = self._result(node, Recipe(*recipe[:5], view) if view else recipe)
+            x = self._result(node, recipe._replace(view=view) if view else recipe)
             if view and isinstance(base := args[view.position], Array):
                 x._cell.link(base._cell, view, call.args[view.position])
-            is_suspect = bool(view and view.seems_invalid(self._session, call.args[view.position].meta))
+            may_be_invalid = bool(view and view.seems_invalid(self._session, call.args[view.position].meta))
         # Dask tries ops on empty arrays to learn their dtypes, and needs an error to come at the call.
         for read in call.reads:
             if read.meta and 0 in read.meta.shape:
-                is_suspect = True
-        if is_suspect:
+                may_be_invalid = True
+        if may_be_invalid:
             self._session.planned(node)
         self._check(node)
         return x

@@ -14,6 +14,7 @@ use num_complex::Complex64;
 use crate::balance::Balance;
 use crate::element::Element;
 use crate::executor::{Executor, for_each_block};
+use crate::triangle::for_each_below_diagonal;
 
 /// A large system is solved for up to this many right-hand sides at a time. The threads share those panels, whose number is
 /// even and does not depend on them.
@@ -187,7 +188,7 @@ fn cholesky<T: Element>(a: MatRef<'_, T>, out: &mut [T]) -> Result<()> {
     // faer is quickest on columns, so the matrix is transposed into `out`, factorised there, and transposed back.
     out.fill(0.0.into());
     let mut factor = MatMut::from_column_major_slice_mut(out, n, n);
-    for_each_below_diagonal(n, |i, j| factor[(i, j)] = a[(i, j)]);
+    for_each_below_diagonal(0..n, |i, j| factor[(i, j)] = a[(i, j)]);
     (0..n).for_each(|i| factor[(i, i)] = a[(i, i)].widened().re.into());
     let mut scratch = MemBuffer::new(cholesky_in_place_scratch::<T>(n, Par::Seq, Default::default()));
     cholesky_in_place(
@@ -198,21 +199,9 @@ fn cholesky<T: Element>(a: MatRef<'_, T>, out: &mut [T]) -> Result<()> {
         Default::default(),
     )
     .map_err(|_| error!(LinalgFailed, "the matrix is not positive definite"))?;
-    for_each_below_diagonal(n, |i, j| factor[(j, i)] = std::mem::replace(&mut factor[(i, j)], 0.0.into()));
+    for_each_below_diagonal(0..n, |i, j| factor[(j, i)] = std::mem::replace(&mut factor[(i, j)], 0.0.into()));
     (0..n).for_each(|i| factor[(i, i)] = factor[(i, i)].widened().re.into());
     Ok(())
-}
-
-/// Calls `each` with the row and the column of those elements of an `n` × `n` matrix, in squares that stay in the cache.
-fn for_each_below_diagonal(n: usize, mut each: impl FnMut(usize, usize)) {
-    const SQUARE: usize = 16;
-    for top in (0..n).step_by(SQUARE) {
-        for left in (0..=top).step_by(SQUARE) {
-            for i in top..n.min(top + SQUARE) {
-                (left..i.min(left + SQUARE)).for_each(|j| each(i, j));
-            }
-        }
-    }
 }
 
 fn qr<T: Element>(a: MatRef<'_, T>, out: &mut [T], q_columns: usize) {

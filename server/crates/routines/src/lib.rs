@@ -9,5 +9,6 @@ mod executor;
 pub mod factor;
 pub mod fourier;
 pub mod product;
+mod triangle;
 
 pub use executor::{Alone, Executor};

@@ -63,6 +63,7 @@ impl Direct<'_> {
             })
             .flatten();
         let is_in_place = |line: &Line<'_>| line.stride == 1 || (line.stride == 0 && steps.is_some());
+        // Each register has room for the widest dtype, and a spare cache line so that they fall in different cache sets.
         let pitch = (len * size_of::<super::Element>()).next_multiple_of(64) + 64;
         let mut registers = self.scratch.lease(pitch * (operands.len() + program.len()))?;
         let (copies, results) = registers.split_at_mut(pitch * operands.len());

@@ -65,12 +65,20 @@ impl Direct<'_> {
         if !matches!(layout.strides[..], [stride] if stride > 0) {
             follow_memory(&mut layout, operands);
         }
+        if let [len] = layout.shape[..]
+            && Self::is_short(program, operands.len(), len)
+        {
+            return self.in_short_lines(program, operands, target, line(None, dtype, &layout, 0), len);
+        }
         let (steps, width) = (steps::compile(program, operands, &layout), dtype.size());
         let (job, bytes) = (Job { program, steps: steps.as_ref(), width }, layout.size() * width);
         let worker = self.worker(job.work(operands, layout.size()) >= SHARED_WORK);
+        // A long line that the machine cannot read in place, such as a column, goes in short pieces too.
         if let [len] = layout.shape[..]
-            && (len <= SHORT_LINE || (steps.is_none() && !worker.parallel && !program.is_empty()))
-            && Self::is_short(program, operands.len(), len.min(SHORT_LINE))
+            && steps.is_none()
+            && !worker.parallel
+            && !program.is_empty()
+            && Self::is_short(program, operands.len(), SHORT_LINE)
         {
             return self.in_short_lines(program, operands, target, line(None, dtype, &layout, 0), len);
         }

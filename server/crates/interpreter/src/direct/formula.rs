@@ -2,16 +2,13 @@
 
 use arrayd_cpu::direct::{Direct, Element, Line, Operand};
 use arrayd_graph::{Builder, Origin, Value};
-use arrayd_ops::with_weak;
 use arrayd_schedule::{Instruction, Slot};
-use arrayd_tensor::{
-    Buffer, BufferMut, DType, Layout, Result, Scalar, Shape, Tensor, byte_size, error, per_axis, per_axis_of,
-};
+use arrayd_tensor::{Buffer, BufferMut, DType, Layout, Result, Scalar, Tensor, error, per_axis, per_axis_of};
 use bytemuck::{bytes_of, bytes_of_mut};
 use smallvec::SmallVec;
 
 use super::masks::Flags;
-use super::recipes::{Argument, Callee, MAX_ARGS, Recipe};
+use super::recipes::{Callee, Recipe};
 use crate::array::{Access, Array, Base, order};
 use crate::runtime::Runtime;
 use crate::value::Val;
@@ -29,7 +26,7 @@ pub(crate) struct Formula {
     /// How its result will be laid out.
     pub layout: Layout,
     pub is_order_known: bool,
-    /// If a mask chooses its elements, its sources have the mask's shape and not its own.
+    /// The mask `m` of a formula such as `x[m] + 1`. Its sources are then whole arrays like `x`, which have yet to be gathered.
     pub(super) chosen_by: Option<Box<Flags>>,
 }
 
@@ -98,7 +95,7 @@ impl Formula {
 
     /// Whether it is too long to grow further, or alone keeps alive arrays of more than `most_bytes`.
     #[inline]
-    fn is_too_large(&self, most_bytes: usize) -> bool {
+    pub(super) fn is_too_large(&self, most_bytes: usize) -> bool {
         let own_bytes = |source: &Source| match source {
             Source::Elements(_, buffer, _) if !buffer.is_shared() => buffer.len(),
             _ => 0,
@@ -120,9 +117,9 @@ impl Formula {
         }
     }
 
-    /// The same for an array in memory. Its source is made in its place, and only if it is new.
+    /// The same for an array in memory. Its buffer and its layout are cloned only if no operand has them yet.
     #[inline(always)]
-    fn add_elements(&mut self, dtype: DType, buffer: &Buffer, layout: &Layout) -> Slot {
+    pub(super) fn add_elements(&mut self, dtype: DType, buffer: &Buffer, layout: &Layout) -> Slot {
         let is_known = |known: &Source| matches!(known, Source::Elements(a, b, c) if b.is(buffer) && *a == dtype && c == layout);
         Slot::Operand(self.sources.iter().position(is_known).unwrap_or_else(|| {
             self.sources
@@ -133,7 +130,7 @@ impl Formula {
 
     /// The same for a constant.
     #[inline(always)]
-    fn add_constant(&mut self, (dtype, element): (DType, Element)) -> Slot {
+    pub(super) fn add_constant(&mut self, (dtype, element): (DType, Element)) -> Slot {
         let is_known =
             |known: &Source| matches!(*known, Source::Constant(a, b) if (a, b) == (dtype, element));
         Slot::Operand(self.sources.iter().position(is_known).unwrap_or_else(|| {
@@ -144,7 +141,7 @@ impl Formula {
 
     /// Adds `program`, whose operands are at `slots`, and gives the place of its result.
     #[inline]
-    fn add_program(&mut self, program: &[Instruction], slots: &[Slot]) -> Slot {
+    pub(super) fn add_program(&mut self, program: &[Instruction], slots: &[Slot]) -> Slot {
         let first = self.program.len();
         for Instruction { function, dtype, args } in program {
             let mut moved = [Slot::Operand(0); 3];
@@ -162,7 +159,7 @@ impl Formula {
 
     /// Applies `recipe` to the values at `slots`.
     #[inline]
-    fn apply(&mut self, recipe: &Recipe, slots: &mut SmallVec<[Slot; 4]>) {
+    pub(super) fn apply(&mut self, recipe: &Recipe, slots: &mut SmallVec<[Slot; 4]>) {
         for &constant in &recipe.constants {
             slots.push(self.add_constant(constant));
         }
@@ -257,162 +254,7 @@ impl Formula {
     }
 }
 
-/// What the arguments of an element-wise op come to together.
-struct Joint {
-    shape: Shape,
-    /// That of the arguments which have one.
-    dtype: Option<DType>,
-    is_c_like: bool,
-    is_order_known: bool,
-}
-
-impl Joint {
-    /// Adds an array, unless it does not broadcast with the others.
-    #[inline]
-    fn add(&mut self, layout: &Layout, is_order_known: bool) -> Option<()> {
-        if self.shape.is_empty() {
-            self.shape = per_axis(&layout.shape);
-        } else if self.shape != layout.shape {
-            let extra = layout.shape.len().saturating_sub(self.shape.len());
-            self.shape.insert_from_slice(0, &layout.shape[..extra]);
-            for (len, &own) in
-                self.shape.iter_mut().rev().zip(layout.shape.iter().rev()).filter(|(_, own)| **own != 1)
-            {
-                *len = (*len == 1 || *len == own).then_some(own)?;
-            }
-        }
-        self.is_c_like &= order::is_c_like(layout);
-        self.is_order_known &= is_order_known;
-        Some(())
-    }
-}
-
 impl Runtime<'_, '_> {
-    /// The shape and the dtype of `args` together, if they are all numbers, or arrays that fit in memory and broadcast.
-    #[inline]
-    fn joint(&self, args: &[Val]) -> Option<Joint> {
-        let mut joint = Joint { shape: Shape::new(), dtype: None, is_c_like: true, is_order_known: true };
-        for arg in args {
-            let dtype = match arg {
-                Val::Array(x) if self.fits(&x.base) => {
-                    joint.add(&x.layout(), x.base.is_order_known).map(|()| x.dtype())?
-                }
-                Val::Formula(formula) => {
-                    joint.add(&formula.layout, formula.is_order_known).map(|()| formula.dtype)?
-                }
-                Val::Scalar(dtype, _) => *dtype,
-                Val::None | Val::Bool(_) | Val::Int(_) | Val::Float(_) | Val::Complex(..) => continue,
-                _ => return None,
-            };
-            joint.dtype = Some(
-                joint.dtype.map_or(dtype, |known| if known == dtype { dtype } else { known.promote(dtype) }),
-            );
-        }
-        Some(joint)
-    }
-
-    /// `callee` of `args`, as a scalar or a formula. If there is a result, it takes the arguments.
-    pub fn elementwise(&mut self, callee: Callee, args: &mut [Val]) -> Result<Option<Val>> {
-        let Some(joint) = self.joint(args).filter(|_| args.len() <= MAX_ARGS) else { return Ok(None) };
-        let (mut kinds, mut constants) = ([Argument::Absent; MAX_ARGS], [None; MAX_ARGS]);
-        for (place, arg) in args.iter().enumerate() {
-            kinds[place] = match (arg, arg.number()) {
-                (_, Some(number)) if callee.converts(place, args.len()) => {
-                    let numbers = args.iter().filter_map(Val::number);
-                    let dtype = numbers.fold(joint.dtype.unwrap_or(DType::Bool), with_weak);
-                    let Some(element) = element_of(number, dtype) else { return Ok(None) };
-                    constants[place] = Some((dtype, element));
-                    Argument::Typed(dtype)
-                }
-                (_, Some(Scalar::Bool(value))) => Argument::Bool(value),
-                (_, Some(Scalar::Int(value))) if let Ok(value) = i64::try_from(value) => Argument::Int(value),
-                (_, Some(Scalar::Float(value))) => Argument::Float(value.to_bits()),
-                (Val::Array(x), _) => Argument::Typed(x.dtype()),
-                (Val::Formula(formula), _) => Argument::Typed(formula.dtype),
-                (Val::Scalar(dtype, _), _) => Argument::Typed(*dtype),
-                (Val::None, _) => Argument::None,
-                _ => return Ok(None),
-            };
-        }
-        let Some(recipe) = self.recipe(callee, kinds) else { return Ok(None) };
-        let gives_array = matches!(callee, Callee::Op(function) if function.gives_arrays);
-        let fits = byte_size(recipe.dtype, &joint.shape).is_ok_and(|bytes| bytes <= self.most_bytes);
-        if !fits || (gives_array && joint.shape.is_empty()) {
-            return Ok(None);
-        }
-
-        let size: usize = joint.shape.iter().product();
-        for arg in &mut *args {
-            match arg {
-                Val::Array(x) => self.hold(&x.base)?,
-                // What is broadcast would be computed again for each repeat.
-                Val::Formula(formula)
-                    if formula.layout.size() < size || formula.is_too_large(self.most_bytes) =>
-                {
-                    self.finish(arg)?
-                }
-                _ => {}
-            }
-        }
-        if joint.shape.is_empty() {
-            let given = args.iter().zip(constants).filter_map(|(arg, constant)| match Source::of(arg) {
-                Some(Source::Constant(dtype, element)) => Some((dtype, element)),
-                _ => constant,
-            });
-            let operands: SmallVec<[_; 4]> = given.chain(recipe.constants.iter().copied()).collect();
-            let element = if recipe.program.is_empty() {
-                operands[0].1
-            } else {
-                self.direct()?.element(&recipe.program, &operands)?
-            };
-            return Ok(Some(Val::Scalar(recipe.dtype, element)));
-        }
-
-        let is_chosen = |arg: &Val| matches!(arg, Val::Formula(formula) if formula.chosen_by.is_some());
-        let chosen_by = if args.iter().any(is_chosen) { self.common_flags(args)? } else { None };
-        let layout =
-            if joint.is_c_like { Layout::dense(&joint.shape) } else { kept_layout(args, &joint.shape) };
-        // The longest formula among the arguments grows into the result.
-        let length =
-            |arg: &Val| if let Val::Formula(formula) = arg { Some(formula.program.len()) } else { None };
-        let longest = (0..args.len())
-            .filter(|&place| length(&args[place]).is_some())
-            .max_by_key(|&place| length(&args[place]));
-        let mut formula = match longest.map(|place| std::mem::take(&mut args[place])) {
-            Some(Val::Formula(formula)) => formula,
-            _ => Box::new(Formula {
-                program: Vec::with_capacity(8),
-                sources: Vec::with_capacity(6),
-                dtype: recipe.dtype,
-                layout: Layout::dense(&[]),
-                is_order_known: true,
-                chosen_by: None,
-            }),
-        };
-        let (own, mut slots) = (formula.result(), SmallVec::new());
-        for (place, arg) in args.iter_mut().enumerate() {
-            match arg {
-                _ if longest == Some(place) => slots.push(own),
-                _ if let Some(constant) = constants[place] => slots.push(formula.add_constant(constant)),
-                Val::Scalar(dtype, element) => slots.push(formula.add_constant((*dtype, *element))),
-                Val::Array(x) if let (None, 1.., Some(buffer)) = (x.part, x.rank(), x.base.buffer()) => {
-                    slots.push(formula.add_elements(x.dtype(), &buffer, &x.layout()));
-                }
-                Val::Formula(other) => {
-                    let mut sources = SmallVec::<[Slot; 8]>::new();
-                    other.sources.iter().for_each(|source| sources.push(formula.add_source(source)));
-                    slots.push(formula.add_program(&other.program, &sources));
-                }
-                _ => slots.extend(Source::of(arg).map(|source| formula.add_source(&source))),
-            }
-            *arg = Val::Unset;
-        }
-        formula.apply(&recipe, &mut slots);
-        (formula.layout, formula.is_order_known, formula.chosen_by) =
-            (layout, joint.is_order_known, chosen_by);
-        Ok(Some(Val::Formula(formula)))
-    }
-
     /// `value` as new elements of `dtype`.
     pub fn cast(&mut self, value: &mut Val, dtype: DType) -> Result<Option<Val>> {
         match value.number() {
@@ -496,16 +338,4 @@ impl Runtime<'_, '_> {
             Base::of_buffer(&self.heap, dtype, shape, buffer, is_order_known || layout.shape.len() < 2)?;
         Array::new(&self.heap, base, layout, Access::Writable).map(Val::Array)
     }
-}
-
-/// The layout of a result of this `shape` whose axes lie in the order of those of `args`.
-#[cold]
-fn kept_layout(args: &[Val], shape: &[usize]) -> Layout {
-    let layout = |arg: &Val| match arg {
-        Val::Array(x) => Some(x.layout().clone()),
-        Val::Formula(formula) => Some(formula.layout.clone()),
-        _ => None,
-    };
-    let layouts: Vec<Layout> = args.iter().filter_map(layout).collect();
-    order::dense_in(shape, &order::kept(layouts.iter(), shape.len()))
 }

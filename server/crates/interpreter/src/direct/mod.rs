@@ -4,6 +4,7 @@
 //! The op then goes through the graph, so NumPy's rules and their messages stay in one place.
 
 mod assignment;
+mod elementwise;
 mod formula;
 mod indexing;
 mod masks;

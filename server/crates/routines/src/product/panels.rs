@@ -10,6 +10,7 @@ use faer::{MatMut, MatRef};
 
 use super::{BLOCK, Ring, cost};
 use crate::executor::{Executor, for_each_block};
+use crate::triangle::{SQUARE, for_each_below_diagonal};
 
 /// The columns of a panel, and the fewest rows that repay packing it.
 const SIDE: usize = 128;
@@ -61,18 +62,12 @@ pub(super) fn multiply<T: Ring + ComplexField>(
     if is_symmetric { mirror(whole, executor) } else { Ok(()) }
 }
 
-/// Copies what is below the diagonal to above it, in squares that stay in the cache.
+/// Copies what is below the diagonal to above it.
 fn mirror<T: Copy>(mut out: MatMut<'_, T>, executor: &dyn Executor) -> Result<()> {
-    const SQUARE: usize = 32;
     let n = out.nrows();
     for top in (0..n).step_by(SQUARE) {
         executor.checkpoint()?;
-        for left in (top..n).step_by(SQUARE) {
-            for row in top..n.min(top + SQUARE) {
-                (left.max(row + 1)..n.min(left + SQUARE))
-                    .for_each(|column| out[(row, column)] = out[(column, row)]);
-            }
-        }
+        for_each_below_diagonal(top..n.min(top + SQUARE), |i, j| out[(j, i)] = out[(i, j)]);
     }
     Ok(())
 }
