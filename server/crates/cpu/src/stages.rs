@@ -96,10 +96,10 @@ impl Worker<'_> {
     fn read(self, node: &Node, region: &Region, out: &mut [u8]) -> Result<()> {
         let Some((source, _)) = node.chunked() else { bail!(Internal, "a node without chunks was read") };
         let (grid, output) = (source.grid(), Layout::dense(&region.shape()));
-        for (index, part) in region.by_chunks(&grid.chunk) {
-            let within = region.0.iter().zip(&part.0).zip(&grid.chunk);
-            let within = within.map(|((span, part), chunk)| Span {
-                start: span.at(part.start) % chunk,
+        for (index, part) in region.by_chunks(grid) {
+            let within = region.0.iter().zip(&part.0).zip(grid.corner(&index));
+            let within = within.map(|((span, part), corner)| Span {
+                start: span.at(part.start) - corner,
                 len: part.len,
                 ..*span
             });

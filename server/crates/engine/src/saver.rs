@@ -145,7 +145,7 @@ impl Savers {
 fn new_zarr(Save { name, value, zarr, .. }: &Save, budget: usize) -> Result<NewZarr> {
     let ZarrOptions { chunks, dims, attrs, packed } = zarr.clone();
     let chunk = chunks.unwrap_or_else(|| chunks_for(value, budget));
-    let grid = Grid { dtype: value.dtype(), shape: value.shape().into(), chunk };
+    let grid = Grid::regular(value.dtype(), value.shape().into(), chunk);
     // One is computed, padded and compressed at once.
     if grid.chunk_bytes() > budget / 4 {
         let (bytes, limit) = (ByteCount(grid.chunk_bytes()), ByteCount(budget));
@@ -189,8 +189,9 @@ fn write_chunks(
     }
     let threads = batch.threads(array)?;
     let writers = writers_for(chunk, x, memory.limit(), threads.count());
+    let grid = Grid::regular(x.dtype(), x.shape().into(), chunk[..].into());
     placement.executor.for_each_box(|region, slab| {
-        let chunks = Mutex::new(region.by_chunks(chunk));
+        let chunks = Mutex::new(region.by_chunks(&grid));
         let next = || chunks.lock().next();
         threads.for_each(0..writers, |_| {
             std::iter::from_fn(next).try_for_each(|(index, part)| {

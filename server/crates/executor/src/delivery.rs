@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use arrayd_graph::{Region, Value};
 use arrayd_schedule::{Buffers, Delivery, Limits, Slab, next_run};
+use arrayd_source::Grid;
 use arrayd_tensor::{Buffer, Result, Shape, Tensor, bail};
 use bytes::Bytes;
 
@@ -84,7 +85,8 @@ pub(crate) fn for_each_box(
     buffers: &Buffers<'_>,
     mut each: impl FnMut(&Region, &Tensor) -> Result<()>,
 ) -> Result<()> {
-    Region::whole(node.shape()).by_chunks(shape).try_for_each(|(_, region)| {
+    let boxes = Grid::regular(node.dtype(), node.shape().into(), shape.clone());
+    Region::whole(node.shape()).by_chunks(&boxes).try_for_each(|(_, region)| {
         let elements = runner.part(node, &region, limits, buffers)?;
         elements.buffer().fetch_for(&runner.env.memory).and_then(|()| each(&region, &elements))
     })

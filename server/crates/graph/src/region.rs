@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
+use arrayd_source::Grid;
 use arrayd_tensor::{Layout, Shape};
 use smallvec::SmallVec;
 
@@ -160,17 +161,17 @@ impl Region {
         region
     }
 
-    /// The index of each chunk of this shape that it touches, in C order, with its indices there along each axis.
-    pub fn by_chunks(&self, chunk: &[usize]) -> impl Iterator<Item = (Shape, Region)> + use<> {
-        let (region, chunk) = (self.clone(), Shape::from(chunk));
-        let mut next = Some(Shape::from_elem(0, chunk.len()));
+    /// The index of each chunk of `grid` that it touches, in C order, with its indices there along each axis.
+    pub fn by_chunks(&self, grid: &Grid) -> impl Iterator<Item = (Shape, Region)> + use<> {
+        let (region, grid) = (self.clone(), grid.clone());
+        let mut next = Some(Shape::from_elem(0, grid.shape.len()));
         std::iter::from_fn(move || {
             let mut from = next.take()?;
             let (mut index, mut part) = (Shape::new(), SmallVec::<[Span; 4]>::new());
-            for ((span, &chunk), &from) in region.0.iter().zip(&chunk).zip(&from) {
-                let at = span.at(from) / chunk;
+            for (axis, (span, &from)) in region.0.iter().zip(&from).enumerate() {
+                let at = grid.chunk_at(axis, span.at(from));
                 index.push(at);
-                part.push((from..span.count_below((at + 1).saturating_mul(chunk))).into());
+                part.push((from..span.count_below(grid.start(axis, at + 1))).into());
             }
             if let Some(axis) =
                 (0..from.len()).rfind(|&axis| from[axis] + part[axis].len < region.0[axis].len)

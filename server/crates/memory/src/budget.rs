@@ -5,14 +5,14 @@
 //! use, pooled blocks and idle cached buffers. When it passes the limit, pooled and cached bytes are freed, and there
 //! are always enough of those, because the bytes in use are part of `committed`.
 
+use std::sync::Weak;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{OnceLock, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
 use memmap2::MmapMut;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 
 use crate::Faults;
 use crate::pool::Pool;
@@ -41,7 +41,8 @@ pub(crate) struct Budget {
     /// How many charges have been refused as `unavailable`.
     pub shortages: AtomicUsize,
     pub faults: Faults,
-    pub cache: OnceLock<Weak<dyn Reclaim>>,
+    /// In the order in which they give way.
+    pub caches: RwLock<Vec<Weak<dyn Reclaim>>>,
     pool: Pool,
     /// Bytes that were given back to the heap's allocator, which may still have their pages.
     freed: AtomicUsize,
@@ -61,7 +62,7 @@ impl Budget {
             stored: 0.into(),
             shortages: 0.into(),
             faults: Faults::default(),
-            cache: OnceLock::new(),
+            caches: RwLock::default(),
             pool: Pool::new(),
             freed: 0.into(),
             release_heap,
@@ -166,7 +167,7 @@ impl Budget {
     }
 
     fn reclaim(&self) -> bool {
-        self.cache.get().and_then(Weak::upgrade).is_some_and(|cache| cache.reclaim())
+        self.caches.read_recursive().iter().filter_map(Weak::upgrade).any(|cache| cache.reclaim())
     }
 
     fn release_heap_beyond(&self, room: usize) {

@@ -132,12 +132,12 @@ impl Memory {
         self.budget().trim(idle);
     }
 
-    /// Lets charges take their room from `cache`. A budget has one at most.
+    /// Lets charges take their room from `cache`, once the caches that were given earlier are empty.
     pub fn reclaim_from(&self, cache: Weak<dyn Reclaim>) {
-        self.budget().cache.get_or_init(|| cache);
+        self.budget().caches.write().push(cache);
     }
 
-    /// The account to which that cache moves the charge of a buffer while nobody reads it.
+    /// The account to which such a cache moves the charge of a buffer while nobody reads it.
     pub fn idle_account(&self) -> Allocator {
         Allocator::new(Arc::new(IdleAccount(self.budget().clone())))
     }

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ops::Range;
 
+use arrayd_files::Arrangement;
+use arrayd_files::codecs::most_compressed;
 use arrayd_formats::NpyHeader;
 use arrayd_formats::npz::{self, Member};
 use arrayd_memory::{Charge, Memory};
 use arrayd_source::Grid;
 use arrayd_tensor::{BufferMut, Cancel, Error, Result, Tuple, bail, byte_size, error};
 
-use crate::chunk::{Arrangement, Fetched};
-use crate::storage::{Object, Pinned, Span, Storage, VersionToken, most_stored, version};
+use crate::chunk::Fetched;
+use crate::storage::{Object, Pinned, Span, Storage, VersionToken, version};
 
 const CHUNK: usize = 1 << 20;
 
@@ -74,7 +76,7 @@ impl Npy {
         let deflated = member.filter(|member| member.is_deflated());
         let stored_len = stored.end - stored.start;
         let len = deflated.map_or(stored_len, |member| member.len);
-        if stored_len > most_stored(len as usize) as u64 {
+        if stored_len > most_compressed(len as usize) as u64 {
             bail!(
                 InvalidArgument,
                 "the npz member takes {stored_len} bytes, far more than the {len} that it holds"
@@ -155,7 +157,7 @@ impl Npy {
         if known == Some(&self.file.token) {
             return Ok(Fetched::Unchanged);
         }
-        let (Grid { dtype, shape, chunk }, inside) = (&self.grid, self.grid.inside(index));
+        let (Grid { dtype, shape, chunk, .. }, inside) = (&self.grid, self.grid.inside(index));
         let len = byte_size(*dtype, &inside)?;
         let bytes = match &self.whole {
             Some(member) => self.read_whole(member, len, memory, cancel)?,

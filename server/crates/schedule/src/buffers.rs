@@ -134,7 +134,7 @@ impl<'p> Buffers<'p> {
         };
         let id = is_dense.then(|| self.new_id());
         if let Some(id) = id {
-            let starts = index.iter().zip(&grid.chunk).map(|(at, len)| at * len);
+            let starts = grid.corner(&index).into_iter();
             let region = Region(starts.zip(&shape).map(|(start, len)| (start..start + len).into()).collect());
             let contents = tensor.as_ref().map(|tensor| tensor.buffer().clone());
             self.entries.insert(id, Entry { node: node.id(), region, bytes: 0, contents });
@@ -152,7 +152,8 @@ impl<'p> Buffers<'p> {
     pub(crate) fn find(&self, node: &Node, region: &Region) -> Option<(BufferId, &Region)> {
         self.layers().find_map(|layer| {
             let chunk = node.chunked().filter(|_| !layer.chunks.is_empty()).and_then(|(source, _)| {
-                let index = region.0.iter().zip(&source.grid().chunk).map(|(span, len)| span.start / len);
+                let index =
+                    region.0.iter().enumerate().map(|(axis, span)| source.grid().chunk_at(axis, span.start));
                 layer.chunks.get(&(node.id(), index.collect()))?.1
             });
             let all = layer.by_node.get(&node.id()).map_or(&[][..], |ids| ids);

@@ -78,7 +78,7 @@ impl ChunkSet {
         self.by_array().flat_map(|(grid, reads)| {
             reads
                 .iter()
-                .flat_map(|(node, region)| region.by_chunks(&grid.chunk).map(move |(index, _)| (node, index)))
+                .flat_map(|(node, region)| region.by_chunks(grid).map(move |(index, _)| (node, index)))
         })
     }
 }
@@ -91,8 +91,10 @@ fn held_bytes(grid: &Grid) -> usize {
 fn count(grid: &Grid, reads: &[(Value, Region)]) -> usize {
     let (mut boxes, mut apart, mut in_boxes) = (Vec::new(), 0usize, 0usize);
     for (_, region) in reads {
-        let extent = |(span, chunk): (&Span, &usize)| span.start / chunk..span.last() / chunk + 1;
-        let extents: SmallVec<[_; 4]> = region.0.iter().zip(&grid.chunk).map(extent).collect();
+        let extent = |(axis, span): (usize, &Span)| {
+            grid.chunk_at(axis, span.start)..grid.chunk_at(axis, span.last()) + 1
+        };
+        let extents: SmallVec<[_; 4]> = region.0.iter().enumerate().map(extent).collect();
         let touched =
             extents.iter().zip(&region.0).map(|(extent, span)| extent.len().min(span.len)).product();
         if touched < extents.iter().map(Range::len).product() {

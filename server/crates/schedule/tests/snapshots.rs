@@ -102,8 +102,7 @@ impl Storage for Arrays {
             return Tensor::dense(DType::Float64, &[2000, 1000], self.0.alloc(16_000_000)?.freeze())
                 .map(Loaded::Whole);
         }
-        let grid =
-            Grid { dtype: DType::Float32, shape: [1024; 3][..].into(), chunk: [4, 256, 256][..].into() };
+        let grid = Grid::regular(DType::Float32, [1024; 3][..].into(), [4, 256, 256][..].into());
         Ok(Loaded::Chunked { source: Arc::new(Archive(grid, Io::new(2))), packing: None })
     }
 

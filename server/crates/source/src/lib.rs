@@ -1,7 +1,11 @@
 //! Arrays that stay in storage and are read a chunk at a time, and the threads that wait for storage.
 
+mod grid;
+mod opening;
 mod source;
 mod threads;
 
-pub use source::{Grid, Loaded, Packing, Source};
+pub use grid::Grid;
+pub use opening::{Decoding, Dimension, Join, Opening};
+pub use source::{Loaded, Packing, Source};
 pub use threads::{Io, IoThreads};

@@ -4,44 +4,9 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrayd_memory::Memory;
-use arrayd_tensor::{Cancel, DType, Result, Scalar, Shape, Tensor};
+use arrayd_tensor::{Cancel, DType, Result, Scalar, Tensor};
 
-use crate::IoThreads;
-
-/// An array that is cut into chunks of one shape, of which the last along an axis may stick out.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Grid {
-    /// The type of the elements.
-    pub dtype: DType,
-    /// The length of each axis.
-    pub shape: Shape,
-    /// The length of a chunk along each axis: at least 1.
-    pub chunk: Shape,
-}
-
-impl Grid {
-    /// Chunks of at most `bytes`, and at least one element, each of which is contiguous in C order.
-    pub fn runs(dtype: DType, shape: &[usize], bytes: usize) -> Self {
-        let (mut chunk, mut left) = (Shape::from(shape), bytes / dtype.size());
-        for len in chunk.iter_mut().rev() {
-            let whole = (*len).max(1);
-            *len = whole.div_ceil(whole.div_ceil(left.max(1)));
-            left = if *len == whole { left / whole } else { 1 };
-        }
-        Self { dtype, shape: shape.into(), chunk }
-    }
-
-    /// The bytes of a whole chunk.
-    pub fn chunk_bytes(&self) -> usize {
-        self.chunk.iter().fold(self.dtype.size(), |bytes, &len| bytes.saturating_mul(len))
-    }
-
-    /// The shape of the part of the chunk at `index` that lies inside the array.
-    pub fn inside(&self, index: &[usize]) -> Shape {
-        let axes = self.shape.iter().zip(&self.chunk).zip(index);
-        axes.map(|((&len, &chunk), &at)| chunk.min(len - at * chunk)).collect()
-    }
-}
+use crate::{Grid, IoThreads};
 
 /// One request's handle on an array in storage. Its methods block.
 pub trait Source: Debug + Send + Sync {

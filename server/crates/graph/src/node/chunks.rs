@@ -15,13 +15,13 @@ pub(super) type ChunkGrid = Box<[Option<Boundaries>]>;
 /// The chunk grid of a new node, from those of its inputs. It has none unless it reads chunks.
 pub(super) fn chunk_grid(node: &Node) -> Option<ChunkGrid> {
     if let Primitive::Read { source, .. } = &node.primitive {
-        return Some(source.grid().chunk.iter().map(|&len| Some(Boundaries::every(len))).collect());
+        return Some((0..node.rank()).map(|axis| Some(Boundaries::of(source.grid(), axis))).collect());
     }
     let inputs = || node.inputs.iter().filter(|input| input.reads_chunks());
     let first = inputs().next().filter(|_| node.resident.is_none())?;
     let inherited = |axis: usize| {
         let alike = inputs().filter(|x| x.rank() == node.rank() && x.shape[axis] == node.shape[axis]);
-        alike.filter_map(|x| x.boundaries(axis)).max_by_key(|boundaries| boundaries.chunk_len())
+        alike.filter_map(|x| x.boundaries(axis)).max_by_key(|boundaries| boundaries.chunk_len()).cloned()
     };
     let along = |at: usize| match &node.primitive {
         Primitive::View(view) => {
@@ -36,7 +36,9 @@ pub(super) fn chunk_grid(node: &Node) -> Option<ChunkGrid> {
             merged.is_partial |= (outer + 1..end).any(|inner| first.has_boundary(inner));
             Some(merged)
         }
-        &Primitive::Merge { axis, count } => first.boundaries(if at < axis { at } else { at + count - 1 }),
+        &Primitive::Merge { axis, count } => {
+            first.boundaries(if at < axis { at } else { at + count - 1 }).cloned()
+        }
         &Primitive::Reduce { axis, block, .. } if at == axis => {
             Some(first.boundaries(at)?.sliced(0, block as isize))
         }
@@ -83,8 +85,8 @@ impl Node {
     }
 
     /// The chunk boundaries along `axis`, if it reads chunks and they are known.
-    pub fn boundaries(&self, axis: usize) -> Option<Boundaries> {
-        self.chunk_grid.as_ref()?[axis]
+    pub fn boundaries(&self, axis: usize) -> Option<&Boundaries> {
+        self.chunk_grid.as_ref()?[axis].as_ref()
     }
 
     /// The number of neighbours along `axis` that read the same chunks: all of them, unless more is known.

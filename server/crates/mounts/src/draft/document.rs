@@ -80,7 +80,7 @@ fn rescales(packing: &Packing) -> bool {
 }
 
 fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -> Result<Bytes> {
-    let Grid { dtype, shape, chunk } = grid;
+    let Grid { dtype, shape, chunk, .. } = grid;
     if *dtype == DType::BFloat16 {
         bail!(UnsupportedDtype, "Zarr has no bfloat16; cast it to float32");
     }

@@ -28,11 +28,6 @@ pub enum Storage {
     Bucket(Arc<Bucket>),
 }
 
-/// An upper bound on the compressed size of `len` bytes, for any compressor.
-pub fn most_stored(len: usize) -> usize {
-    len.saturating_add(len / 4).saturating_add(4096)
-}
-
 impl Storage {
     /// Reads a file, unless it has the version token `known`. Something other than a file is `NotFound`.
     pub fn get(

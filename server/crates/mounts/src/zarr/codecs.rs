@@ -1,62 +1,44 @@
-//! Decodes a chunk into a buffer of the size that its metadata gives, and never a larger one.
+//! Reads the codecs that Zarr's metadata names.
 
-use std::cell::RefCell;
-use std::io::Read;
+use std::sync::Arc;
 
-use arrayd_memory::Memory;
-use arrayd_tensor::{BLOCK_UNIT, BufferMut, Cancel, Result, Tuple, bail, error};
-use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+use arrayd_files::Arrangement;
+use arrayd_files::codecs::{Blosc, Chain, Codec, Crc32c, Gzip, Zlib, Zstd};
+use arrayd_tensor::{Error, Result, Tuple, bail, error};
 use zarrs_metadata::v3::MetadataV3;
 use zarrs_metadata::{Configuration, Endianness};
 use zarrs_metadata_ext::codec::bytes::BytesCodecConfigurationV1;
 use zarrs_metadata_ext::codec::transpose::TransposeCodecConfigurationV1;
-use zstd::zstd_safe::{self, DCtx};
 
-use super::errors::{damaged, too_long, unsupported};
-use super::{blosc, json};
-use crate::chunk::Arrangement;
-use crate::storage::most_stored;
+use super::json;
 
 const MOST_CODECS: usize = 8;
-
-/// The largest window that a zstd frame may ask for, unless its chunk is as large: zstd's own default.
-const MAX_WINDOW: u64 = 1 << 27;
-
-/// How much is inflated between looks at the deadline.
-const PIECE: usize = 4 << 20;
 
 #[derive(Debug)]
 pub struct Codecs {
     pub arrangement: Arrangement,
-    /// In the order of encoding.
-    pub bytes_codecs: Vec<BytesCodec>,
+    pub chain: Chain,
 }
 
-/// A codec from bytes to bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BytesCodec {
-    Crc32c,
-    Blosc,
-    Gzip,
-    Zlib,
-    Zstd,
+pub fn unsupported(codec: impl std::fmt::Display) -> Error {
+    error!(
+        InvalidArgument,
+        "the codec {codec} is not supported; bytes, transpose, zstd, gzip, zlib, blosc and crc32c are, in shards or not"
+    )
 }
 
-impl BytesCodec {
-    /// The compressor called `name`. A compressed frame describes itself, so the settings are read only to
-    /// refuse what is unsupported.
-    pub fn compressor(name: &str, settings: Option<&Configuration>) -> Result<Self> {
-        let is_snappy =
-            settings.and_then(|settings| settings.get("cname")).is_some_and(|name| name == "snappy");
-        Ok(match name.strip_prefix("numcodecs.").unwrap_or(name) {
-            "blosc" if is_snappy => return Err(unsupported("\"snappy\" of blosc")),
-            "blosc" => Self::Blosc,
-            "gzip" => Self::Gzip,
-            "zlib" => Self::Zlib,
-            "zstd" => Self::Zstd,
-            _ => return Err(unsupported(format_args!("{name:?}"))),
-        })
-    }
+/// The compressor called `name`. A compressed frame describes itself, so the settings are read only to
+/// refuse what is unsupported.
+pub fn compressor(name: &str, settings: Option<&Configuration>) -> Result<Arc<dyn Codec>> {
+    let is_snappy = settings.and_then(|settings| settings.get("cname")).is_some_and(|name| name == "snappy");
+    Ok(match name.strip_prefix("numcodecs.").unwrap_or(name) {
+        "blosc" if is_snappy => return Err(unsupported("\"snappy\" of blosc")),
+        "blosc" => Arc::new(Blosc),
+        "gzip" => Arc::new(Gzip),
+        "zlib" => Arc::new(Zlib),
+        "zstd" => Arc::new(Zstd),
+        _ => return Err(unsupported(format_args!("{name:?}"))),
+    })
 }
 
 impl Codecs {
@@ -87,106 +69,10 @@ impl Codecs {
                 "sharding_indexed" => {
                     return Err(unsupported("\"sharding_indexed\" beside or inside another"));
                 }
-                "crc32c" => bytes_codecs.push(BytesCodec::Crc32c),
-                name => bytes_codecs.push(BytesCodec::compressor(name, codec.configuration())?),
+                "crc32c" => bytes_codecs.push(Arc::new(Crc32c) as Arc<dyn Codec>),
+                name => bytes_codecs.push(compressor(name, codec.configuration())?),
             }
         }
-        if is_bytes { Ok(Self { arrangement, bytes_codecs }) } else { Err(disordered()) }
+        if is_bytes { Ok(Self { arrangement, chain: Chain(bytes_codecs) }) } else { Err(disordered()) }
     }
-
-    /// The most that `len` bytes take once encoded: exactly that, if nothing compresses them.
-    pub fn most_encoded(&self, len: usize) -> usize {
-        most_after(&self.bytes_codecs, len)
-    }
-
-    /// The most that reading and decoding `len` bytes holds at once, beyond the footprint of those.
-    pub fn decode_bytes(&self, len: usize) -> usize {
-        let most = self.most_encoded(len);
-        let buffer = Memory::footprint(most);
-        let buffers = match self.bytes_codecs.iter().rposition(|&stage| stage != BytesCodec::Crc32c) {
-            // A checksum is cut off in place.
-            None => buffer - Memory::footprint(len),
-            // One compressor, which inflates straight into the result.
-            Some(0) => buffer,
-            // A stage's input and output, and a copy if that output proves short enough for the heap.
-            Some(_) => buffer.saturating_mul(2).saturating_add(BLOCK_UNIT),
-        };
-        let scratch =
-            if self.bytes_codecs.contains(&BytesCodec::Blosc) { blosc::scratch_bytes(most) } else { 0 };
-        buffers.saturating_add(scratch)
-    }
-
-    pub fn decode(
-        &self,
-        mut bytes: BufferMut,
-        len: usize,
-        memory: &Memory,
-        cancel: &Cancel,
-    ) -> Result<BufferMut> {
-        for (at, &bytes_codec) in self.bytes_codecs.iter().enumerate().rev() {
-            let room = || memory.alloc(most_after(&self.bytes_codecs[..at], len));
-            let inflated = |inflate: &dyn Fn(&mut [u8]) -> Result<usize>| {
-                let mut out = room()?;
-                inflate(&mut out).map(|len| (len, out))
-            };
-            let found;
-            (found, bytes) = match bytes_codec {
-                BytesCodec::Crc32c => (without_checksum(&bytes)?, bytes),
-                BytesCodec::Blosc => inflated(&|out| blosc::inflate(&bytes, out, memory))?,
-                BytesCodec::Gzip => inflated(&|out| drain(MultiGzDecoder::new(&bytes[..]), out, cancel))?,
-                BytesCodec::Zlib => inflated(&|out| drain(ZlibDecoder::new(&bytes[..]), out, cancel))?,
-                BytesCodec::Zstd => inflated(&|out| inflate_zstd(&bytes, out))?,
-            };
-            bytes.resize(found)?;
-        }
-        if bytes.len() != len {
-            return Err(damaged(format_args!("it holds {} bytes, not {len}", bytes.len())));
-        }
-        Ok(bytes)
-    }
-}
-
-fn most_after(bytes_codecs: &[BytesCodec], len: usize) -> usize {
-    bytes_codecs.iter().fold(len, |len, bytes_codec| {
-        if *bytes_codec == BytesCodec::Crc32c { len.saturating_add(4) } else { most_stored(len) }
-    })
-}
-
-fn without_checksum(bytes: &[u8]) -> Result<usize> {
-    match bytes.split_last_chunk() {
-        Some((body, sum)) if crc_fast::crc32_iscsi(body) == u32::from_le_bytes(*sum) => Ok(body.len()),
-        _ => Err(damaged("its crc32c checksum is wrong")),
-    }
-}
-
-fn drain(mut decoder: impl Read, out: &mut [u8], cancel: &Cancel) -> Result<usize> {
-    let mut len = 0;
-    while len < out.len() {
-        cancel.check()?;
-        let end = out.len().min(len + PIECE);
-        match decoder.read(&mut out[len..end]).map_err(damaged)? {
-            0 => return Ok(len),
-            more => len += more,
-        }
-    }
-    // Reading on finds any excess, and checks the checksum.
-    if decoder.read(&mut [0]).map_err(damaged)? == 0 { Ok(len) } else { Err(too_long(len)) }
-}
-
-/// Decoding in one call uses `out` as the window, and allocates nothing.
-fn inflate_zstd(bytes: &[u8], out: &mut [u8]) -> Result<usize> {
-    thread_local!(static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create()));
-    if let [0x28, 0xb5, 0x2f, 0xfd, flags, window, ..] = *bytes
-        && flags & 0x20 == 0
-        && 1 << (10 + (window >> 3)) > MAX_WINDOW.max(2 * out.len() as u64)
-    {
-        bail!(Unavailable, "its zstd frame asks for a window of 2**{} bytes", 10 + (window >> 3));
-    }
-    let len = out.len();
-    CONTEXT.with_borrow_mut(|context| context.decompress(out, bytes)).map_err(|code| {
-        match zstd_safe::get_error_name(code) {
-            "Destination buffer is too small" => too_long(len),
-            fault => damaged(format_args!("zstd says: {fault}")),
-        }
-    })
 }

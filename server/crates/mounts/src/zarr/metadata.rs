@@ -2,6 +2,8 @@
 
 use std::num::NonZeroU64;
 
+use arrayd_files::Arrangement;
+use arrayd_files::codecs::Chain;
 use arrayd_source::{Grid, Packing};
 use arrayd_tensor::{DType, Result, Scalar, Shape, Tuple, bail, byte_size, error};
 use serde_json::{Map, Value};
@@ -13,14 +15,12 @@ use zarrs_metadata_ext::chunk_key_encoding::default::DefaultChunkKeyEncodingConf
 use zarrs_metadata_ext::chunk_key_encoding::v2::V2ChunkKeyEncodingConfiguration;
 use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, ShardingIndexLocation};
 
-use super::codecs::{BytesCodec, Codecs};
-use super::errors::unsupported;
+use super::codecs::{Codecs, compressor, unsupported};
 use super::files::{Files, Keys};
 use super::json;
 use super::packing::{self, Masking};
 use super::shards::{ENTRY, Sharding};
 use crate::ZarrDetails;
-use crate::chunk::Arrangement;
 
 #[derive(Debug)]
 pub struct Metadata {
@@ -55,11 +55,10 @@ impl Metadata {
         if let Some(filter) = array.filters.iter().flatten().next() {
             bail!(InvalidArgument, "the filter {:?} is not supported, nor is any other", filter.id());
         }
-        let bytes_codec =
-            array.compressor.map(|codec| BytesCodec::compressor(codec.id(), Some(codec.configuration())));
+        let bytes_codec = array.compressor.map(|codec| compressor(codec.id(), Some(codec.configuration())));
         let fortran_order = array.order == ArrayMetadataV2Order::F;
         let arrangement = Arrangement::new(grid.shape.len(), fortran_order, code.starts_with('>'));
-        let codecs = Codecs { arrangement, bytes_codecs: Vec::from_iter(bytes_codec.transpose()?) };
+        let codecs = Codecs { arrangement, chain: Chain(Vec::from_iter(bytes_codec.transpose()?)) };
 
         let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
         let names =
@@ -179,7 +178,7 @@ fn grid(dtype: DType, shape: &[u64], chunk: &[NonZeroU64]) -> Result<Grid> {
             Tuple(&shape)
         );
     }
-    Ok(Grid { dtype, shape, chunk })
+    Ok(Grid::regular(dtype, shape, chunk))
 }
 
 /// Also makes the chunks of `grid` those inside a shard.
@@ -200,7 +199,7 @@ fn sharding(grid: &mut Grid, settings: &ShardingCodecConfigurationV1) -> Result<
     }
     let index_codecs = Codecs::v3(&settings.index_codecs, chunks.len() + 1)?;
     if !index_codecs.arrangement.order.is_sorted()
-        || index_codecs.bytes_codecs.iter().any(|bytes_codec| *bytes_codec != BytesCodec::Crc32c)
+        || index_codecs.chain.0.iter().any(|codec| !codec.is_in_place())
     {
         return Err(unsupported("of a shard's index, other than bytes and crc32c,"));
     }

@@ -1,8 +1,6 @@
 //! Reads the chunks of a Zarr array.
 
-mod blosc;
 mod codecs;
-mod errors;
 mod etag_map;
 mod files;
 mod history;
@@ -125,6 +123,7 @@ impl Zarr {
     pub fn read_bytes(&self) -> usize {
         let Metadata { grid, codecs, sharding, .. } = &self.metadata;
         codecs
+            .chain
             .decode_bytes(grid.chunk_bytes())
             .saturating_add(sharding.as_ref().map_or(0, Sharding::open_bytes))
     }
@@ -144,7 +143,7 @@ impl Zarr {
     ) -> Result<Fetched> {
         let Metadata { grid, codecs, sharding, fill, .. } = &self.metadata;
         let (file, inside) = (self.snapshot.files.number(&self.file_index(index)), grid.inside(index));
-        let most = codecs.most_encoded(grid.chunk_bytes());
+        let most = codecs.chain.most_encoded(grid.chunk_bytes());
         let stored = match sharding {
             Some(sharding) => {
                 let shard = self.shards.open(&self.snapshot, file, sharding, known, memory, cancel)?;
@@ -167,7 +166,7 @@ impl Zarr {
             }
             Stored::Unchanged => Fetched::Unchanged,
             Stored::Encoded(bytes, token) => {
-                let bytes = codecs.decode(bytes, grid.chunk_bytes(), memory, cancel)?;
+                let bytes = codecs.chain.decode(bytes, grid.chunk_bytes(), memory, cancel)?;
                 Fetched::Fresh(codecs.arrangement.tensor(grid.dtype, &grid.chunk, inside, bytes)?, token)
             }
         })

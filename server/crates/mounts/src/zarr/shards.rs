@@ -39,12 +39,13 @@ impl Sharding {
 
     /// The most that reading one index takes. A read holds its index even if the handle has let go of it.
     pub fn open_bytes(&self) -> usize {
-        Memory::footprint(self.index_len()).saturating_add(self.index_codecs.decode_bytes(self.index_len()))
+        Memory::footprint(self.index_len())
+            .saturating_add(self.index_codecs.chain.decode_bytes(self.index_len()))
     }
 
     /// The most that a handle holds after reading the indexes of this many shards.
     pub fn retained_bytes(&self, shards: usize) -> usize {
-        let index = Memory::footprint(self.index_codecs.most_encoded(self.index_len()));
+        let index = Memory::footprint(self.index_codecs.chain.most_encoded(self.index_len()));
         index.saturating_mul(shards.min(self.most_held()))
     }
 
@@ -111,7 +112,7 @@ impl Shards {
             return Ok(shard.clone());
         }
         cancel.check()?;
-        let encoded = codecs.most_encoded(len);
+        let encoded = codecs.chain.most_encoded(len);
         let span = if sharding.index_first { Span::First(encoded) } else { Span::Last(encoded) };
         let (key, got) = snapshot.get(file, span, known, memory, cancel)?;
         let shard = match got {
@@ -120,6 +121,7 @@ impl Shards {
             Got::Object(object) => {
                 let file = Pinned::new(&snapshot.storage, &key, &object);
                 let index = codecs
+                    .chain
                     .decode(object.bytes, len, memory, cancel)
                     .map_err(|error| error.about("the shard's index"))?;
                 Shard::Indexed { file, index, big_endian: codecs.arrangement.big_endian }

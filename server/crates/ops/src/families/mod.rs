@@ -6,6 +6,7 @@ mod closeness;
 mod correlation;
 mod counting;
 mod creation;
+mod dates;
 mod differences;
 mod dtypes;
 mod einsum;
@@ -15,12 +16,14 @@ mod factorisations;
 mod fourier;
 mod gradients;
 mod grids;
+mod groups;
 mod indexing;
 mod joining;
 mod logic;
 mod lookup;
 mod manipulation;
 mod moments;
+mod moving;
 mod norms;
 mod operators;
 mod padding;
@@ -74,6 +77,9 @@ pub(crate) fn all(find_op: FindOp) -> Vec<(&'static str, Vec<Op>)> {
         ("Sums and products", totals::ops(find_op)),
         ("Extremes", extremes::ops()),
         ("Means and variances", moments::ops()),
+        ("Grouped reductions", groups::ops()),
+        ("Moving windows", moving::ops()),
+        ("Dates and durations", dates::ops()),
         ("Products", products::ops()),
         ("Einstein summation", einsum::ops()),
         ("Correlation", correlation::ops()),

@@ -1,0 +1,9 @@
+//! Parses safetensors files.
+
+use arrayd_tensor::{Result, bail};
+
+use crate::{Container, Input};
+
+pub fn open(_input: Input) -> Result<Box<dyn Container>> {
+    bail!(InvalidArgument, "it is a safetensors file, which is not read")
+}

@@ -1,0 +1,7 @@
+//! Grouped reductions.
+
+use crate::Op;
+
+pub(super) fn ops() -> Vec<Op> {
+    Vec::new()
+}

@@ -1,0 +1,7 @@
+//! Moving windows.
+
+use crate::Op;
+
+pub(super) fn ops() -> Vec<Op> {
+    Vec::new()
+}

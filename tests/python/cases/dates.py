@@ -1,0 +1,5 @@
+"""Dates and durations."""
+
+GENERATORS = {}
+
+CORNERS = ""

@@ -1,0 +1,5 @@
+"""Grouped reductions."""
+
+GENERATORS = {}
+
+CORNERS = ""

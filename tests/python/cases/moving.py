@@ -1,0 +1,5 @@
+"""Moving windows."""
+
+GENERATORS = {}
+
+CORNERS = ""
