@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use arrayd_tensor::TimeUnit;
 use half::{bf16, f16};
 use num_complex::Complex;
 
@@ -25,18 +26,26 @@ macro_rules! dtypes {
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("Elements of type `", stringify!($element), "`.")] $variant,)*
+            /// Dates, each an `i64` count of the unit since 1970-01-01, or [`NAT`](crate::NAT).
+            Datetime(TimeUnit),
+            /// Durations, each an `i64` count of the unit, or [`NAT`](crate::NAT).
+            Timedelta(TimeUnit),
         }
 
         impl DType {
             pub(crate) fn inner(self) -> arrayd_tensor::DType {
                 match self {
                     $(Self::$variant => arrayd_tensor::DType::$variant,)*
+                    Self::Datetime(unit) => arrayd_tensor::DType::Datetime(unit),
+                    Self::Timedelta(unit) => arrayd_tensor::DType::Timedelta(unit),
                 }
             }
 
             pub(crate) fn of(inner: arrayd_tensor::DType) -> Self {
                 match inner {
                     $(arrayd_tensor::DType::$variant => Self::$variant,)*
+                    arrayd_tensor::DType::Datetime(unit) => Self::Datetime(unit),
+                    arrayd_tensor::DType::Timedelta(unit) => Self::Timedelta(unit),
                 }
             }
         }

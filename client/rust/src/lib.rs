@@ -34,6 +34,7 @@ mod tensor;
 mod transport;
 mod upload;
 
+pub use arrayd_tensor::{NAT, TimeUnit};
 pub use arrays::{GetOptions, Listing, Metadata, PutOptions, UnavailableMount};
 pub use catalogue::{Op, Param};
 pub use client::Client;

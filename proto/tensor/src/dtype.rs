@@ -3,9 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Error, Result, error};
+use crate::{Error, Result, TimeUnit, bail, error};
 
-/// A family of dtypes. The order is that of NumPy's `same_kind` casts.
+/// A family of dtypes. Among numbers, the order is that of NumPy's `same_kind` casts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// `bool`.
@@ -18,6 +18,10 @@ pub enum Kind {
     Float,
     /// `complex64` and `complex128`.
     Complex,
+    /// `timedelta64` in any unit.
+    Timedelta,
+    /// `datetime64` in any unit.
+    Datetime,
 }
 
 macro_rules! dtypes {
@@ -26,32 +30,49 @@ macro_rules! dtypes {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum DType {
             $(#[doc = concat!("`", $name, "`")] $variant,)*
+            /// `datetime64`: a count of the unit since 1970, or NaT.
+            Datetime(TimeUnit),
+            /// `timedelta64`: a count of the unit, or NaT.
+            Timedelta(TimeUnit),
         }
 
         impl DType {
-            /// Every dtype.
+            /// Every dtype of numbers, with `bool`. The others are the [`times`](Self::times).
             pub const ALL: &[DType] = &[$(DType::$variant),*];
 
             /// NumPy's name for it.
             pub const fn name(self) -> &'static str {
-                match self { $(DType::$variant => $name,)* }
+                match self {
+                    $(DType::$variant => $name,)*
+                    DType::Datetime(unit) => unit.datetime_names().0,
+                    DType::Timedelta(unit) => unit.timedelta_names().0,
+                }
             }
 
             /// Its family.
             #[inline]
             pub const fn kind(self) -> Kind {
-                match self { $(DType::$variant => Kind::$kind,)* }
+                match self {
+                    $(DType::$variant => Kind::$kind,)*
+                    DType::Datetime(_) => Kind::Datetime,
+                    DType::Timedelta(_) => Kind::Timedelta,
+                }
             }
 
             /// The bytes in one element.
             #[inline]
             pub const fn size(self) -> usize {
-                match self { $(DType::$variant => $size,)* }
+                match self { $(DType::$variant => $size,)* DType::Datetime(_) | DType::Timedelta(_) => 8 }
             }
 
-            /// NumPy's type code without a byte order, such as `f4`. `bfloat16` has none.
+            /// NumPy's type code without a byte order, such as `f4` or `M8[ns]`. `bfloat16` has none.
             pub fn type_code(self) -> Option<&'static str> {
-                Some(match self { $(DType::$variant => $code,)* }).filter(|code| !code.is_empty())
+                let code = match self {
+                    $(DType::$variant => $code,)*
+                    DType::Datetime(unit) => unit.datetime_names().1,
+                    DType::Timedelta(unit) => unit.timedelta_names().1,
+                };
+                Some(code).filter(|code| !code.is_empty())
             }
         }
     };
@@ -79,6 +100,43 @@ impl DType {
     /// The dtype of this kind and size. A float of two bytes is `float16`.
     pub fn of(kind: Kind, size: usize) -> Option<Self> {
         Self::ALL.iter().copied().find(|dtype| dtype.kind() == kind && dtype.size() == size)
+    }
+
+    /// `datetime64` and `timedelta64` in every unit.
+    pub fn times() -> impl Iterator<Item = Self> {
+        TimeUnit::ALL.iter().flat_map(|&unit| [Self::Datetime(unit), Self::Timedelta(unit)])
+    }
+
+    /// Whether it is `datetime64` or `timedelta64`.
+    #[inline]
+    pub fn is_time(self) -> bool {
+        self.unit().is_some()
+    }
+
+    /// The unit of a time.
+    #[inline]
+    pub fn unit(self) -> Option<TimeUnit> {
+        match self {
+            Self::Datetime(unit) | Self::Timedelta(unit) => Some(unit),
+            _ => None,
+        }
+    }
+
+    /// A time's dtype in another unit, and any other dtype itself.
+    #[must_use]
+    pub fn with_unit(self, unit: TimeUnit) -> Self {
+        match self {
+            Self::Datetime(_) => Self::Datetime(unit),
+            Self::Timedelta(_) => Self::Timedelta(unit),
+            other => other,
+        }
+    }
+
+    /// The dtype of the numbers that hold the elements: `int64` for a time, and any other dtype itself.
+    #[inline]
+    #[must_use]
+    pub fn storage(self) -> Self {
+        if self.is_time() { Self::Int64 } else { self }
     }
 
     /// Whether it is a signed or an unsigned integer.
@@ -112,10 +170,35 @@ impl DType {
         }
     }
 
+    /// NumPy's `promote_types` for any dtypes, which refuses most pairs of a time and a number.
+    pub fn try_promote(self, other: Self) -> Result<Self> {
+        let (low, high) = if self.kind() <= other.kind() { (self, other) } else { (other, self) };
+        let is_count = low.kind() <= Kind::Signed && low != Self::UInt64;
+        match (low.unit(), high.unit()) {
+            (_, None) => {}
+            (None, Some(_)) if is_count && high.kind() == Kind::Timedelta => {}
+            (None, Some(_)) => bail!(UnsupportedDtype, "{self} and {other} have no common dtype"),
+            (Some(a), Some(b)) => {
+                let (coarse, fine) = (a.min(b), a.max(b));
+                if coarse.is_calendar() && !fine.is_calendar() && high.kind() == Kind::Timedelta {
+                    let why = "years and months have no fixed length";
+                    bail!(UnsupportedDtype, "{self} and {other} have no common dtype, since {why}");
+                }
+                coarse.ratio(fine)?;
+            }
+        }
+        Ok(self.promote(other))
+    }
+
     /// NumPy's `promote_types`. `bfloat16` promotes as `float16` does; together they give `float32`.
+    ///
+    /// Where either may be a time, use [`try_promote`](Self::try_promote).
     #[must_use]
     pub fn promote(self, other: Self) -> Self {
         let (low, high) = if self.kind() <= other.kind() { (self, other) } else { (other, self) };
+        if let Some(unit) = high.unit() {
+            return high.with_unit(unit.max(low.unit().unwrap_or(unit)));
+        }
         if low == high || low == Self::Bool {
             return high;
         }
@@ -160,10 +243,18 @@ impl FromStr for DType {
             name => name,
         };
         let code = text.strip_prefix(['<', '=', '|']).unwrap_or(text);
+        let (family, unit) =
+            code.strip_suffix(']').and_then(|c| c.split_once('[')).unwrap_or((code, "generic"));
+        match family {
+            "datetime64" | "M8" => return unit.parse().map(Self::Datetime),
+            "timedelta64" | "m8" => return unit.parse().map(Self::Timedelta),
+            _ => {}
+        }
         let named = |dtype: &Self| dtype.name() == name || dtype.type_code() == Some(code);
         Self::ALL.iter().copied().find(named).ok_or_else(|| {
             let names: Vec<_> = Self::ALL.iter().map(|dtype| dtype.name()).collect();
-            error!(UnsupportedDtype, "unknown dtype {text:?}; the dtypes are {}", names.join(", "))
+            let times = "datetime64[unit], timedelta64[unit]";
+            error!(UnsupportedDtype, "unknown dtype {text:?}; the dtypes are {}, {times}", names.join(", "))
         })
     }
 }

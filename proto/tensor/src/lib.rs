@@ -14,6 +14,7 @@ pub mod poison;
 mod scalar;
 mod shared;
 mod tensor;
+pub mod time;
 
 pub use allocator::{Allocate, Allocator, Charge};
 pub use buffer::{BLOCK_UNIT, BufferMut};
@@ -25,3 +26,4 @@ pub use layout::{Layout, MAX_RANK, Shape, Strides, Tuple, byte_size, per_axis, p
 pub use scalar::{Scalar, f16_from_f64};
 pub use shared::{Buffer, Watcher, WeakBuffer};
 pub use tensor::Tensor;
+pub use time::{NAT, TimeUnit};

@@ -41,7 +41,7 @@ impl Scalar {
         }
     }
 
-    /// Reads the element at the start of `bytes`.
+    /// Reads the element at the start of `bytes`. A time gives its count.
     pub fn read(dtype: DType, bytes: &[u8]) -> Self {
         let size = dtype.size();
         let mut padded = [0; 16];
@@ -56,14 +56,16 @@ impl Scalar {
         match dtype.kind() {
             Kind::Bool => Self::Bool(bits != 0),
             Kind::Unsigned => Self::Int(bits),
-            Kind::Signed => Self::Int(bits << (128 - 8 * size) >> (128 - 8 * size)),
+            Kind::Signed | Kind::Timedelta | Kind::Datetime => {
+                Self::Int(bits << (128 - 8 * size) >> (128 - 8 * size))
+            }
             Kind::Float => Self::Float(float(bits)),
             Kind::Complex => Self::Complex(float(bits), float(bits >> (4 * size))),
         }
     }
 
     /// Writes the number at the start of `out`, as `np.array(number, dtype)` converts it: a
-    /// fraction is cut off, and an integer that does not fit is refused.
+    /// fraction is cut off, and an integer that does not fit is refused. A time takes its count.
     pub fn write(self, dtype: DType, out: &mut [u8]) -> Result<()> {
         let float = |value: f64| match dtype.real() {
             DType::Float16 => i128::from(f16_from_f64(value).to_bits()),
@@ -75,13 +77,16 @@ impl Scalar {
             (Kind::Bool, _) => (self.parts() != (0.0, 0.0)).into(),
             (Kind::Complex, _) => float(self.parts().0) | float(self.parts().1) << (4 * dtype.size()),
             (_, Self::Complex(..)) => bail!(UnsupportedDtype, "cannot convert {self} to {dtype}"),
+            (Kind::Timedelta | Kind::Datetime, Self::Float(_)) => {
+                bail!(UnsupportedDtype, "cannot convert {self} to {dtype}, which counts whole units")
+            }
             (Kind::Float, _) => float(self.parts().0),
             (_, Self::Bool(value)) => value.into(),
             (_, Self::Int(value)) => value,
             (_, Self::Float(value)) if value.is_finite() => value as i128,
             (_, Self::Float(_)) => bail!(InvalidArgument, "cannot convert {self} to {dtype}"),
         };
-        if dtype.integer_range().is_some_and(|(min, max)| bits < min || bits > max) {
+        if dtype.storage().integer_range().is_some_and(|(min, max)| bits < min || bits > max) {
             bail!(InvalidArgument, "{self} is out of bounds for {dtype}");
         }
         out[..dtype.size()].copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);
@@ -123,13 +128,14 @@ mod tests {
 
     #[test]
     fn every_dtype_reads_back_what_was_written() {
-        for &dtype in DType::ALL {
+        for dtype in DType::ALL.iter().copied().chain(DType::times()) {
             let number = match dtype.kind() {
                 Kind::Bool => Scalar::Bool(true),
                 Kind::Unsigned => Scalar::Int(dtype.integer_range().unwrap().1),
                 Kind::Signed => Scalar::Int(dtype.integer_range().unwrap().0),
                 Kind::Float => Scalar::Float(-1.5),
                 Kind::Complex => Scalar::Complex(0.25, -3.0),
+                Kind::Timedelta | Kind::Datetime => Scalar::Int(crate::NAT.into()),
             };
             let mut bytes = [0xAA; 16];
             number.write(dtype, &mut bytes).unwrap();

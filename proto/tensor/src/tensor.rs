@@ -55,6 +55,13 @@ impl Tensor {
         Self::dense(dtype, shape, buffer.freeze())
     }
 
+    /// The same bytes as elements of `dtype`, which must be of the same size. This makes counts of times, and back.
+    #[must_use]
+    pub fn reinterpreted(self, dtype: DType) -> Self {
+        assert_eq!(dtype.size(), self.dtype.size(), "{} cannot be read as {dtype}", self.dtype);
+        Self { dtype, ..self }
+    }
+
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
         self.dtype

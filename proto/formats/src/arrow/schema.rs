@@ -21,7 +21,7 @@ pub fn value_type(dtype: DType) -> DataType {
         DType::Int8 => DataType::Int8,
         DType::Int16 => DataType::Int16,
         DType::Int32 => DataType::Int32,
-        DType::Int64 => DataType::Int64,
+        DType::Int64 | DType::Datetime(_) | DType::Timedelta(_) => DataType::Int64,
         DType::UInt8 => DataType::UInt8,
         DType::UInt16 => DataType::UInt16,
         DType::UInt32 => DataType::UInt32,

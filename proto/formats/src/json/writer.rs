@@ -1,6 +1,9 @@
 //! Writes a tensor as a JSON object with nested data.
 
-use arrayd_tensor::{Allocator, DType, Result, Shape};
+use std::io::Write;
+
+use arrayd_tensor::time::Iso;
+use arrayd_tensor::{Allocator, DType, NAT, Result, Shape};
 use bytes::Bytes;
 use half::{bf16, f16};
 
@@ -33,7 +36,8 @@ impl TensorWriter {
         let shortest_item = match dtype {
             _ if is_empty => "[]",
             DType::Bool => "true",
-            _ if dtype.is_integer() => "0",
+            DType::Datetime(_) => "\"NaT\"",
+            _ if dtype.storage().is_integer() => "0",
             _ if dtype.real() == *dtype => "0.0",
             _ => "[0.0,0.0]",
         };
@@ -90,6 +94,8 @@ impl TensorWriter {
             DType::Float64 => each!(f64, write_f64),
             DType::Complex64 => each_pair!(f32, write_f32),
             DType::Complex128 => each_pair!(f64, write_f64),
+            DType::Datetime(unit) => each!(i64, |count, text| write_date(Iso(count, unit), text)),
+            DType::Timedelta(_) => each!(i64, write_duration),
         }
     }
 
@@ -146,6 +152,14 @@ pub fn shape_text(shape: &[usize]) -> String {
 
 fn write_bool(byte: u8, text: &mut Vec<u8>) {
     text.extend_from_slice(if byte == 0 { b"false" } else { b"true" });
+}
+
+fn write_date(date: Iso, text: &mut Vec<u8>) {
+    write!(text, "\"{date}\"").expect("a vector takes all that is written to it");
+}
+
+fn write_duration(count: i64, text: &mut Vec<u8>) {
+    if count == NAT { text.extend_from_slice(b"null") } else { write_integer(count, text) }
 }
 
 fn write_integer(value: impl itoa::Integer, text: &mut Vec<u8>) {

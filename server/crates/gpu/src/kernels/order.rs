@@ -20,7 +20,7 @@ fn ordering(dtype: DType) -> Shader {
     };
     let rank = match dtype.kind() {
         Kind::Bool | Kind::Unsigned => "a".to_owned(),
-        Kind::Signed => format!("vec2(a.x, a.y ^ {sign}u)"),
+        Kind::Signed | Kind::Timedelta | Kind::Datetime => format!("vec2(a.x, a.y ^ {sign}u)"),
         Kind::Float | Kind::Complex => format!("float_rank(a, {sign}u, {infinity}u)"),
     };
     let before = match (dtype.size(), part.size()) {

@@ -59,11 +59,12 @@ pub(super) struct Recipe {
 pub(crate) struct Recipes(HashMap<(usize, [Argument; MAX_ARGS]), Option<Rc<Recipe>>>);
 
 impl Callee {
-    /// A number that no other callee has. No op lies at so low an address.
+    /// A number that no other callee has. No op lies at so low an address. Casts to times, which have no recipe,
+    /// share one.
     fn id(self) -> usize {
         match self {
             Self::Operator(operator) => operator as usize,
-            Self::Cast(dtype) => 128 + dtype as usize,
+            Self::Cast(dtype) => 128 + DType::ALL.iter().take_while(|&&other| other != dtype).count(),
             Self::Op(function) => std::ptr::from_ref(function).addr(),
         }
     }

@@ -70,6 +70,8 @@ impl Runtime<'_, '_> {
                     Kind::Signed => "i",
                     Kind::Float => "f",
                     Kind::Complex => "c",
+                    Kind::Timedelta => "m",
+                    Kind::Datetime => "M",
                 };
                 Val::text(&self.heap, letter)?
             }

@@ -97,7 +97,7 @@ fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": match dtype.kind() {
             Kind::Bool => json!(false),
-            Kind::Signed | Kind::Unsigned => json!(0),
+            Kind::Signed | Kind::Unsigned | Kind::Timedelta | Kind::Datetime => json!(0),
             Kind::Float => json!(0.0),
             Kind::Complex => json!([0.0, 0.0]),
         },

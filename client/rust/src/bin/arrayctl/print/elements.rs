@@ -1,6 +1,7 @@
 //! Writes numbers as NumPy does: alone, or in a common notation and width within an array.
 
-use arrayd_tensor::{DType, Kind, Scalar};
+use arrayd_tensor::time::Iso;
+use arrayd_tensor::{DType, Kind, NAT, Scalar};
 
 use super::digits::{Digits, Width};
 
@@ -14,6 +15,9 @@ const SMALL: f64 = 1e-4;
 pub fn alone(dtype: DType, value: Scalar) -> String {
     let width = Width::of(dtype);
     match value {
+        Scalar::Int(count) if dtype.is_time() && count == NAT.into() => "NaT".to_owned(),
+        Scalar::Int(count) if let DType::Datetime(unit) = dtype => Iso(count as i64, unit).to_string(),
+        Scalar::Int(count) if let DType::Timedelta(unit) = dtype => format!("{count} {}", unit.plural()),
         Scalar::Bool(_) | Scalar::Int(_) => value.to_string(),
         Scalar::Float(value) => float_alone(width, value, "", ".0"),
         Scalar::Complex(re, im) if re == 0.0 && re.is_sign_positive() => float_alone(width, im, "", "") + "j",
@@ -50,11 +54,22 @@ pub fn aligned(dtype: DType, values: &[Scalar]) -> Vec<String> {
     match dtype.kind() {
         Kind::Bool => values.iter().map(|value| format!("{:>5}", value.to_string())).collect(),
         Kind::Signed | Kind::Unsigned => right_aligned(values.iter().map(Scalar::to_string).collect()),
+        Kind::Datetime | Kind::Timedelta => {
+            right_aligned(values.iter().map(|&value| time(dtype, value)).collect())
+        }
         Kind::Float => floats(width, &real, ""),
         Kind::Complex => {
             let parts = floats(width, &real, "").into_iter().zip(floats(width, &imaginary, "+"));
             parts.map(|(re, im)| format!("{re}{:<1$}", format!("{}j", im.trim_end()), im.len() + 1)).collect()
         }
+    }
+}
+
+/// A time within an array, where a duration is its bare count and all else is quoted.
+fn time(dtype: DType, value: Scalar) -> String {
+    match dtype.kind() == Kind::Timedelta && value != Scalar::Int(NAT.into()) {
+        true => value.to_string(),
+        false => format!("'{}'", alone(dtype, value)),
     }
 }
 
