@@ -1,0 +1,218 @@
+//! Tells which dtype an HDF5 datatype is, as h5py does, or else what it holds.
+
+use arrayd_tensor::{DType, Kind, MAX_RANK, Result, Shape, bail};
+
+use super::fields::{Fields, damaged, width_of};
+
+/// The deepest nesting of types that is followed.
+const DEEPEST: usize = 8;
+
+pub struct Datatype {
+    /// The bytes in one stored element.
+    pub size: usize,
+    pub class: Class,
+}
+
+pub enum Class {
+    Number(Number),
+    /// A string of fixed length, which is padded with spaces or with zeros.
+    FixedString {
+        has_spaces: bool,
+    },
+    /// A string in the global heap.
+    String,
+    /// The address of an object.
+    Reference,
+    /// A sequence of those in the global heap.
+    References,
+    /// Anything else, in words.
+    Other(String),
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Number {
+    pub dtype: DType,
+    pub big_endian: bool,
+    /// The axes that an array datatype adds.
+    pub axes: Shape,
+    /// The bits that count, if an integer does not use all that it has.
+    pub bits: Option<BitField>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BitField {
+    /// The number of its lowest bit.
+    pub offset: u32,
+    pub precision: u32,
+}
+
+impl Datatype {
+    pub fn parse(mut fields: Fields) -> Result<Self> {
+        parse(&mut fields, 0)
+    }
+
+    /// The numbers that a dataset of this type holds.
+    pub fn number(self) -> Result<Number> {
+        let what = match self.class {
+            Class::Number(number) => return Ok(number),
+            Class::FixedString { .. } | Class::String => "text (strings or characters)".to_owned(),
+            Class::Reference | Class::References => "references to other objects".to_owned(),
+            Class::Other(what) => what,
+        };
+        bail!(InvalidArgument, "it holds {what}, which a tensor cannot hold")
+    }
+}
+
+/// The fields with which every datatype starts.
+#[derive(Clone, Copy)]
+struct Head {
+    version: u8,
+    flags: u64,
+    size: usize,
+    depth: usize,
+}
+
+/// Takes all of a number's description from `fields`. It may stop anywhere in that of another class.
+fn parse(fields: &mut Fields, depth: usize) -> Result<Datatype> {
+    let first = fields.byte()?;
+    let head =
+        Head { version: first >> 4, flags: fields.number(3)?, size: fields.count(4)?, depth: depth + 1 };
+    if !(1..=5).contains(&head.version) || head.size == 0 {
+        return Err(damaged("a datatype has an unknown version or no size"));
+    }
+    let class = match first & 15 {
+        _ if depth > DEEPEST => other("deeply nested types"),
+        0 => integer(fields, head, if head.flags & 8 != 0 { Kind::Signed } else { Kind::Unsigned })?,
+        1 => float(fields, head)?,
+        2 => other("times of HDF5's own type"),
+        3 => Class::FixedString { has_spaces: head.flags & 15 == 2 },
+        4 => integer(fields, head, Kind::Unsigned)?,
+        5 => other("opaque bytes"),
+        6 => compound(fields, head)?,
+        7 if head.flags & 15 == 0 => Class::Reference,
+        7 => other("references to regions or to other objects"),
+        8 => enumeration(fields, head)?,
+        9 if head.flags & 15 == 1 => Class::String,
+        9 => match parse(fields, head.depth)?.class {
+            Class::Reference => Class::References,
+            _ => other("sequences of variable length"),
+        },
+        10 => array(fields, head)?,
+        11 => match parse(fields, head.depth)?.class {
+            Class::Number(part) if head.flags & 7 == 1 => complex(&part),
+            _ => None,
+        }
+        .unwrap_or_else(|| other("complex numbers that are not pairs of float32 or float64")),
+        class => Class::Other(format!("elements of the unknown class {class}")),
+    };
+    if let Class::Number(Number { dtype, axes, .. }) = &class
+        && axes.iter().try_fold(dtype.size(), |size, &len| size.checked_mul(len)) != Some(head.size)
+    {
+        return Err(damaged("a datatype's size is not that of its parts"));
+    }
+    Ok(Datatype { size: head.size, class })
+}
+
+fn other(what: &str) -> Class {
+    Class::Other(what.to_owned())
+}
+
+fn plain(dtype: DType, head: Head) -> Number {
+    Number { dtype, big_endian: head.flags & 1 != 0, axes: Shape::new(), bits: None }
+}
+
+fn integer(fields: &mut Fields, head: Head, kind: Kind) -> Result<Class> {
+    let bits = BitField { offset: fields.number(2)? as u32, precision: fields.number(2)? as u32 };
+    let Some(dtype) = DType::of(kind, head.size) else {
+        return Ok(Class::Other(format!("integers of {} bytes", head.size)));
+    };
+    let all = 8 * head.size as u32;
+    if bits.precision == 0 || bits.offset + bits.precision > all {
+        return Err(damaged("an integer's bits lie outside it"));
+    }
+    Ok(Class::Number(Number { bits: Some(bits).filter(|bits| bits.precision < all), ..plain(dtype, head) }))
+}
+
+fn float(fields: &mut Fields, head: Head) -> Result<Class> {
+    let offset = fields.count(2)?;
+    let precision = fields.count(2)?;
+    // The first bit and the width of the exponent, and then of the mantissa.
+    let parts = fields.take(4)?;
+    let bias = fields.number(4)?;
+    let has_implied_one = head.flags & 0x70 == 0x20;
+    let sign = (head.flags >> 8 & 0xff) as usize;
+    let is_whole = has_implied_one && offset == 0 && precision == 8 * head.size && sign + 1 == precision;
+    let dtype = match (head.size, parts, bias) {
+        (2, [10, 5, 0, 10], 15) if is_whole => DType::Float16,
+        (2, [7, 8, 0, 7], 127) if is_whole => DType::BFloat16,
+        (4, [23, 8, 0, 23], 127) if is_whole => DType::Float32,
+        (8, [52, 11, 0, 52], 1023) if is_whole => DType::Float64,
+        (9.., ..) => return Ok(Class::Other(format!("long doubles of {precision} bits"))),
+        _ => return Ok(Class::Other(format!("floats of {precision} bits in a format of their own"))),
+    };
+    Ok(Class::Number(plain(dtype, head)))
+}
+
+fn complex(part: &Number) -> Option<Class> {
+    let dtype = match part.dtype {
+        DType::Float32 if part.axes.is_empty() => DType::Complex64,
+        DType::Float64 if part.axes.is_empty() => DType::Complex128,
+        _ => return None,
+    };
+    Some(Class::Number(Number { dtype, ..part.clone() }))
+}
+
+/// h5py writes a complex number as a record of two floats named `r` and `i`.
+fn compound(fields: &mut Fields, head: Head) -> Result<Class> {
+    let records = || other("records (a compound type)");
+    if head.flags & 0xffff != 2 {
+        return Ok(records());
+    }
+    let mut parts = Vec::new();
+    for (name, offset) in [(b"r", 0), (b"i", head.size / 2)] {
+        if fields.name(if head.version < 3 { 8 } else { 1 })? != name
+            || fields.count(if head.version < 3 { 4 } else { width_of(head.size as u64) })? != offset
+            || (head.version == 1 && fields.take(28)?[0] != 0)
+        {
+            return Ok(records());
+        }
+        match parse(fields, head.depth)? {
+            Datatype { size, class: Class::Number(part) } if 2 * size == head.size => parts.push(part),
+            _ => return Ok(records()),
+        }
+    }
+    Ok(complex(&parts[0]).filter(|_| parts[0] == parts[1]).unwrap_or_else(records))
+}
+
+/// h5py writes a boolean as an enumeration of `FALSE` and `TRUE`. Any other is read as its integers.
+fn enumeration(fields: &mut Fields, head: Head) -> Result<Class> {
+    let Datatype { size, class: Class::Number(mut number) } = parse(fields, head.depth)? else {
+        return Ok(other("an enumeration of unusual integers"));
+    };
+    let count = (head.flags & 0xffff) as usize;
+    let mut names: [&[u8]; 2] = [b""; 2];
+    for at in 0..count {
+        names[at % 2] = fields.name(if head.version < 3 { 8 } else { 1 })?;
+    }
+    let members = (names, fields.take(count * size)?);
+    let is_boolean = matches!(members, ([b"FALSE", b"TRUE"], [0, 1]) | ([b"TRUE", b"FALSE"], [1, 0]));
+    if is_boolean && number.bits.is_none() {
+        number.dtype = DType::Bool;
+    }
+    Ok(Class::Number(number))
+}
+
+fn array(fields: &mut Fields, head: Head) -> Result<Class> {
+    let rank = fields.count(1)?;
+    fields.take(if head.version < 3 { 3 } else { 0 })?;
+    let mut axes = (0..rank).map(|_| fields.count(4)).collect::<Result<Shape>>()?;
+    fields.take(if head.version < 3 { 4 * rank } else { 0 })?;
+    Ok(match parse(fields, head.depth)?.class {
+        Class::Number(number) if rank + number.axes.len() <= MAX_RANK => {
+            axes.extend_from_slice(&number.axes);
+            Class::Number(Number { axes, ..number })
+        }
+        Class::Other(what) => Class::Other(what),
+        _ => other("arrays of text, of references or of too many axes"),
+    })
+}
