@@ -37,7 +37,7 @@ def answered(server, large, count, seed, effort, request):
                 yield program, server.run(program.expr, **program.inputs)
             except Refusal as refusal:
                 # NumPy gave the program its shapes, and a count of rounded values may differ from NumPy's.
-                rounds = re.search(r"sum|bartlett|blackman|hamming|hanning|kaiser", program.expr)
+                rounds = re.search(r"sum|group_|move_|bartlett|blackman|hamming|hanning|kaiser", program.expr)
                 if not rounds or refusal.code not in ("invalid_argument", "out_of_bounds"):
                     raise
 

@@ -13,11 +13,13 @@ from harness.oracle import tally
 CORE = re.compile(r"selection-|windows-|indexing-(basic|take|strided_slice)|manipulation-(expand|broadcast)")
 OTHER_DTYPES = 3
 
-# FFTs and factorisations. A norm needs one only for singular values, and a power only for an inverse.
+# FFTs, factorisations, groups and moving windows. A norm needs a factorisation only for singular values,
+# and a power only for an inverse.
 CPU_ONLY = re.compile(
     r"fft\.i?[rh]?fft[n2]?\("
     r"|linalg\.(cholesky|det|slogdet|qr|svd|eig|solve|inv|pinv|matrix_rank|lstsq)"
     r"|linalg\.matrix_power\(.*, -\d\)"
+    r"|group_reduce\(|move_"
     r"|linalg\.(matrix_)?norm\(.*(ord=|, )(-?2|'nuc')[,)]"
 )
 # These pin the CPU's order of additions. test_gpu_sums.py has the GPU's bound.

@@ -51,11 +51,13 @@ class _Chain:
         d = self.d
         shape = self._large_shape() if self.large else tuple(d.between(1, 9) for _ in range(d.between(1, 4)))
         self._append(self._source(shape))
+        # The GPU, which runs the exact programs too, has no groups and no moving windows.
+        steps = _STEPS if self.exact else [*_STEPS, _Chain.group, _Chain.group, _Chain.move, _Chain.move]
         length = d.between(2, 7 if self.large else 12)
         while len(self.statements) <= length:
             x = self.tensors[-1] if d.chance(0.85) else d.one_of(*self.tensors)
             known = set(d.inputs)
-            if not self._append(d.one_of(*_STEPS)(self, x) if x.ndim else f"{x} + {self._source(shape)}"):
+            if not self._append(d.one_of(*steps)(self, x) if x.ndim else f"{x} + {self._source(shape)}"):
                 d.inputs = {name: value for name, value in d.inputs.items() if name in known}
         return Program(self.statements, d.inputs, self.tensors[-1])
 
@@ -232,6 +234,21 @@ class _Chain:
         """A reduction that is broadcast back, so that each piece of the result needs all of it."""
         summed = self._condition(x) if self.exact and x.dtype in FLOATS + COMPLEX else x
         return f"{x} - sum({summed}, axis={self.d.maybe(self._axis(x))}, keepdims=True)"
+
+    def group(self, x: Operand) -> str:
+        d, axis = self.d, self._axis(x)
+        length = x.shape[axis]
+        size = d.one_of(3, 12, length // 5 + 1)
+        labels = d.one_of(d.rng.integers(-1, size, length), np.arange(length) % size)
+        labels = d.bind(np.sort(labels) if d.chance(0.3) else labels)
+        func = d.one_of("sum", "nanmean", "nanvar", "max", "nanargmin", "last", "count", "nanmedian")
+        call = f"group_reduce({x}, {labels}, {func!r}, {axis}, {size})"
+        return d.one_of(call, f"take({call}, {labels}, {axis})")
+
+    def move(self, x: Operand) -> str:
+        d, axis = self.d, self._axis(x)
+        window = min(x.shape[axis], d.one_of(2, 7, 31, x.shape[axis] // 3 + 1))
+        return f"move_{d.one_of('sum', 'mean', 'std', 'max')}({x}, {window}, 1, {axis})"
 
     def taper(self, x: Operand) -> str:
         if self.exact:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import bfloat16, extensions, linalg, statistics
+from harness import bfloat16, extensions, grouped, linalg, statistics
 from harness.dtypes import BFLOAT16
 from harness.order import FUNCTIONS as _ORDER
 
@@ -47,6 +47,7 @@ _NUMPY: dict[str, Any] = {
         )
     },
     **statistics.FUNCTIONS,
+    **grouped.FUNCTIONS,
     **_ORDER,
     **linalg.NAMES,
     "bfloat16": BFLOAT16.type,

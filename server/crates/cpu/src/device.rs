@@ -96,6 +96,8 @@ fn is_single_stage(plan: &Plan) -> bool {
         | Kernel::Scatter { .. }
         | Kernel::Scan { .. }
         | Kernel::CarriedScan { .. }
+        | Kernel::Group { .. }
+        | Kernel::Moving(_)
         | Kernel::Search { .. }
         | Kernel::MatMul
         | Kernel::Routine { .. }

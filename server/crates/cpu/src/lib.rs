@@ -24,6 +24,7 @@ mod reduce;
 mod routine_tests;
 mod scratch;
 mod stages;
+mod statistics;
 mod subprocess;
 mod worker;
 
@@ -32,4 +33,5 @@ pub use device::Cpu;
 pub use pool::{Membership, Pool};
 pub use program::{Mode, Thread};
 pub use scratch::Scratch;
+pub use statistics::group_loop;
 pub use subprocess::serve_routines_if_asked;

@@ -19,6 +19,7 @@ use crate::operand::OperandShape;
 use crate::order::{search_workspace, sort_workspace};
 use crate::reduce::{Reduction, scan_scratch_bytes};
 use crate::scratch::{ALIGNMENT, Scratch};
+use crate::statistics::moving_scratch_bytes;
 use crate::worker::{Input, Worker};
 
 /// A compiled plan.
@@ -152,7 +153,10 @@ fn memory_for(stage: &Stage, threads: usize, memory_limit: usize) -> (usize, usi
         Kernel::Assemble(_) | Kernel::Read | Kernel::Iota { .. } | Kernel::Window(_) | Kernel::Fused(_) => {
             (0, 0)
         }
-        Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } => (0, 0),
+        Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } | Kernel::Group { .. } => (0, 0),
+        &Kernel::Moving(moving) => {
+            (moving_scratch_bytes(moving, operands[0], stage.region.0[moving.axis].len), 0)
+        }
         &Kernel::Reduce { reducer, axis, block, order } => {
             (Reduction { reducer, axis, block, order }.scratch_bytes(operands[0]), 0)
         }

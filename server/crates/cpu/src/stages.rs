@@ -30,7 +30,10 @@ impl Worker<'_> {
                     Window::Kaiser { beta } => window::kaiser(level, self.stores, at, beta, out),
                 }
             }
-            Kernel::Fused(_) | Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } => {
+            Kernel::Fused(_)
+            | Kernel::CarriedScan { .. }
+            | Kernel::WindowedGather { .. }
+            | Kernel::Group { .. } => {
                 bail!(Internal, "a stage has no kernel of its own")
             }
             &Kernel::Reduce { reducer, axis, block, order } => {
@@ -48,6 +51,9 @@ impl Worker<'_> {
                 self.scatter(&inputs[0].layout.shape, inputs[1], inputs[2], axis, add, out)?;
             }
             &Kernel::Scan { reducer, axis } => self.scan(reducer, dtype, inputs[0], axis, out)?,
+            &Kernel::Moving(moving) => {
+                self.moving(moving, inputs[0], stage.region.0[moving.axis].start, out)?
+            }
             &Kernel::Search { right } => self.search(inputs[0], inputs[1], right, out)?,
             Kernel::MatMul => self.matmul(inputs[0], inputs[1], out)?,
             &Kernel::Routine { ref routine, batch } => match routine {

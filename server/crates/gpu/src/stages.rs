@@ -108,7 +108,11 @@ impl Batch {
             Kernel::Assemble(targets) if targets.len() == 1 => {
                 return lazy(take::<1>(inputs)[0].term.kind.clone());
             }
-            Kernel::Read | Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } => {
+            Kernel::Read
+            | Kernel::CarriedScan { .. }
+            | Kernel::WindowedGather { .. }
+            | Kernel::Group { .. }
+            | Kernel::Moving(_) => {
                 bail!(Internal, "the GPU got a stage that is the host's")
             }
             &Kernel::Iota { start, step } => {

@@ -31,6 +31,8 @@ pub(crate) fn check(node: &Node, has_float64: bool) -> Result<()> {
         Primitive::Routine { ref routine, .. } => {
             bail!(UnsupportedOnDevice, "the GPU has no {}", routine.name())
         }
+        Primitive::Group(_) => bail!(UnsupportedOnDevice, "the GPU has no grouped reduction"),
+        Primitive::Moving(_) => bail!(UnsupportedOnDevice, "the GPU has no moving window"),
         Primitive::Window(_) if dtype == DType::Float32 && node.size() > i32::MAX as usize => {
             bail!(UnsupportedOnDevice, "a window this long needs float64 arithmetic, which this GPU lacks")
         }

@@ -4,14 +4,16 @@
 mod builder;
 mod chunk_grid;
 mod function;
+mod labels;
 mod mask;
 mod node;
 mod primitive;
 mod region;
 mod routine;
+mod statistics;
 mod view;
 
-pub use builder::{Builder, Handles, Host, Options};
+pub use builder::{Builder, Groups, Handles, Host, Options};
 pub use chunk_grid::Boundaries;
 pub use function::Function;
 pub use mask::{BLOCK_WORDS, Mask, nth_set_bit};
@@ -19,4 +21,5 @@ pub use node::{Node, Value};
 pub use primitive::{Order, Origin, Primitive, Ranks, Reducer, Window};
 pub use region::{Region, Span};
 pub use routine::{Factor, Fourier, Routine, Sort};
+pub use statistics::{Accumulator, Grouping, Moving, Statistic};
 pub use view::{Axis, Slice, View};

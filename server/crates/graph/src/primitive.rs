@@ -9,6 +9,7 @@ use arrayd_tensor::{Buffer, Result, Shape, Tensor};
 use crate::function::Function;
 use crate::region::Region;
 use crate::routine::Routine;
+use crate::statistics::{Grouping, Moving};
 use crate::view::View;
 
 /// How a node's elements come about.
@@ -50,6 +51,11 @@ pub enum Primitive {
     Scatter { axis: usize, add: bool },
     /// The running total along `axis`, taken in turn.
     Scan { reducer: Reducer, axis: usize },
+    /// Input 0 reduced by the groups that the 1-d `int64` input 1 names. The groups take the place of the axis, and a
+    /// new last axis holds the words of each group's accumulator.
+    Group(Grouping),
+    /// A statistic of the window that ends at each position.
+    Moving(Moving),
     /// For each element of input 1, how many elements of the sorted 1-d input 0 are less than it,
     /// or if `right` not greater, as `int64`. NaN sorts last.
     Search { right: bool },

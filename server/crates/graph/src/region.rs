@@ -161,6 +161,24 @@ impl Region {
         region
     }
 
+    /// The number of boxes of this `shape` that cover it. Those at its far edges are cut short.
+    pub fn box_count(&self, shape: &[usize]) -> usize {
+        self.0.iter().zip(shape).map(|(span, &side)| span.len.div_ceil(side)).product()
+    }
+
+    /// The one of those boxes that has this `number` in C order.
+    #[must_use]
+    pub fn nth_box(&self, shape: &[usize], mut number: usize) -> Self {
+        let mut part = self.clone();
+        for (span, &side) in part.0.iter_mut().zip(shape).rev() {
+            let count = span.len.div_ceil(side);
+            let start = number % count * side;
+            *span = span.part(start..span.len.min(start + side));
+            number /= count;
+        }
+        part
+    }
+
     /// The index of each chunk of `grid` that it touches, in C order, with its indices there along each axis.
     pub fn by_chunks(&self, grid: &Grid) -> impl Iterator<Item = (Shape, Region)> + use<> {
         let (region, grid) = (self.clone(), grid.clone());

@@ -23,6 +23,7 @@ pub mod scan;
 pub mod scatter;
 pub mod search;
 pub mod sort;
+pub mod statistics;
 mod stores;
 pub mod window;
 mod writer;

@@ -201,6 +201,10 @@ pub fn recomputes_on_gpu(_: &Node, _: &Region, count: usize) -> bool {
 impl Stage {
     /// The bytes that it writes, or that it reads of one operand if those are more.
     pub fn work(&self) -> usize {
+        if matches!(self.kernel, Kernel::Group { .. }) {
+            let runs = self.operands.iter().map(|operand| operand.bytes()).fold(0, usize::saturating_add);
+            return runs.max(self.bytes());
+        }
         // These kernels only sample their first operand.
         let sampled =
             matches!(self.kernel, Kernel::Gather { .. } | Kernel::Compress { .. } | Kernel::Search { .. });
@@ -223,6 +227,8 @@ impl Stage {
             Kernel::Routine { routine: Routine::Sort(_) | Routine::Fourier(_), .. }
             | Kernel::Search { .. }
             | Kernel::WindowedGather { .. } => 32,
+            Kernel::Group { .. } => 4,
+            Kernel::Moving(_) => 12,
             Kernel::Assemble(_)
             | Kernel::Read
             | Kernel::Iota { .. }

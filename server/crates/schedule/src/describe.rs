@@ -1,6 +1,6 @@
 //! Describes plans for people, with sources and views as entries of their own.
 
-use arrayd_graph::{Node, Origin, Primitive, Region, Value, Window};
+use arrayd_graph::{Moving, Node, Origin, Primitive, Region, Value, Window};
 use arrayd_tensor::{DType, Layout, Result, Scalar, Shape, Tuple};
 use rustc_hash::FxHashMap;
 
@@ -124,6 +124,12 @@ impl Description {
                 ("scan", format!("{reducer:?} along axis {axis}").to_lowercase())
             }
             (Kernel::CarriedScan { axis }, _) => ("scan", format!("along axis {axis}")),
+            (Kernel::Group { axis, runs }, _) => {
+                ("group", format!("along axis {axis} in {} runs", runs.len()))
+            }
+            (Kernel::Moving(Moving { statistic, axis, window, .. }), _) => {
+                ("moving", format!("{statistic:?} of {window} along axis {axis}").to_lowercase())
+            }
             (Kernel::Search { right }, _) => ("search", if *right { "right" } else { "left" }.to_owned()),
             (Kernel::MatMul, _) => ("matmul", String::new()),
             (Kernel::Routine { routine, batch }, _) => (routine.name(), format!("from axis {batch}")),

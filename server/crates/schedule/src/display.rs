@@ -67,6 +67,12 @@ impl fmt::Display for Job {
             Method::Tiles(tiles) => write!(f, "{tiles}"),
             Method::Overwrite { base, in_place: true, .. } => write!(f, "in place in {base}"),
             Method::Overwrite { base, in_place: false, .. } => write!(f, "in a copy of {base}"),
+            Method::Strips(strips) => {
+                write!(f, "{} of rows in {}", Count(strips.runs.len(), "run"), Count(strips.count, "strip"))
+            }
+            Method::Boxes { shape, threads, .. } => {
+                write!(f, "boxes of {} on {}", Tuple(shape), Count(*threads, "thread"))
+            }
             Method::CarriedScan { .. } => write!(f, "from carried totals"),
             Method::WindowedGather { window, .. } => {
                 write!(f, "from {window} positions of the table at a time")
@@ -154,6 +160,8 @@ fn name(primitive: &Primitive) -> &'static str {
         Primitive::Gather { .. } => "gather",
         Primitive::Scatter { .. } => "scatter",
         Primitive::Scan { .. } => "scan",
+        Primitive::Group(_) => "group",
+        Primitive::Moving(_) => "moving",
         Primitive::Search { .. } => "search",
         Primitive::MatMul => "matmul",
         Primitive::Routine { routine, .. } => routine.name(),

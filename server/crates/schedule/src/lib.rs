@@ -30,6 +30,7 @@ mod scheduler;
 mod select;
 mod slabs;
 mod step;
+mod strips;
 mod template;
 mod uses;
 
@@ -48,4 +49,5 @@ pub use slabs::next_run;
 pub use step::{
     Action, Delivery, Job, Limits, Method, OutOfCore, Output, Reads, Schedule, Slab, Step, Target, Tiles,
 };
+pub use strips::Strips;
 pub use template::Template;

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use arrayd_graph::{Function, Order, Primitive, Reducer, Region, Routine, Span, Value, Window};
+use arrayd_graph::{Function, Moving, Order, Primitive, Reducer, Region, Routine, Span, Value, Window};
 use arrayd_tensor::{Buffer, DType, Layout, Shape};
 use smallvec::SmallVec;
 
 use crate::buffers::{BufferId, Buffers};
+use crate::cost::{LIGHT, TILE};
 
 /// Stages in an order in which they can run. The last one yields the region that was asked for.
 #[derive(Clone, Debug)]
@@ -61,10 +62,15 @@ impl Plan {
 
     /// If the result lies in memory already, in C order: its place, and the range of its bytes there.
     pub(crate) fn in_memory(&self) -> Option<(&Place, Range<usize>)> {
-        let [stage @ Stage { kernel: Kernel::Assemble(_), .. }] = &self.stages[..] else { return None };
-        let [Operand { place, dtype, layout }] = &stage.operands[..] else { return None };
+        let Operand { place, dtype, layout } = self.copied()?;
         let start = layout.offset * dtype.size();
-        layout.is_dense().then(|| (place, start..start + stage.bytes()))
+        layout.is_dense().then(|| (place, start..start + self.last().bytes()))
+    }
+
+    /// The operand that is the result, if the plan does nothing but copy that.
+    pub fn copied(&self) -> Option<&Operand> {
+        let [Stage { kernel: Kernel::Assemble(_), operands, .. }] = &self.stages[..] else { return None };
+        if let [only] = &operands[..] { Some(only) } else { None }
     }
 }
 
@@ -94,7 +100,20 @@ impl Stage {
 
     /// Whether no device can run it as part of a tile, and the executor goes through it a block at a time.
     pub fn is_sequential(&self) -> bool {
-        matches!(self.kernel, Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. })
+        if let Kernel::Moving(Moving { axis, .. }) = self.kernel {
+            // Tiles are whole rows, so they would be mostly halo.
+            return self.halo_bytes() > TILE / 4 && self.work() / self.batch_size(axis) > LIGHT;
+        }
+        matches!(
+            self.kernel,
+            Kernel::CarriedScan { .. } | Kernel::WindowedGather { .. } | Kernel::Group { .. }
+        )
+    }
+
+    /// If it is a moving window, the bytes before some rows of its region that those need too.
+    pub(crate) fn halo_bytes(&self) -> usize {
+        let Kernel::Moving(Moving { axis, window, .. }) = self.kernel else { return 0 };
+        (self.bytes() / self.batch_size(axis + 1)).saturating_mul(window - 1)
     }
 
     /// If the kernel works on whole lines or matrices, the number of axes before those. Cutting a line or a matrix
@@ -120,6 +139,8 @@ impl Stage {
             | Kernel::Gather { .. }
             | Kernel::WindowedGather { .. }
             | Kernel::CarriedScan { .. }
+            | Kernel::Group { .. }
+            | Kernel::Moving(_)
             | Kernel::Search { .. }
             | Kernel::Pack
             | Kernel::Compress { .. }
@@ -294,6 +315,16 @@ pub enum Kernel {
         /// The axis.
         axis: usize,
     },
+    /// Reduces rows by their labels. Its operands are the rows of each run, and then the labels of all those. The
+    /// executor computes them a window at a time.
+    Group {
+        /// The axis.
+        axis: usize,
+        /// The ranges of rows that hold the members of the region's groups.
+        runs: Vec<Range<usize>>,
+    },
+    /// Writes a statistic of each window that ends in the region. The operand starts where the first of them does.
+    Moving(Moving),
     /// Writes where each element of operand 1 would go in the sorted operand 0.
     Search {
         /// Whether it would go after its equals.

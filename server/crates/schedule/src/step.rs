@@ -9,6 +9,7 @@ use crate::buffers::{BufferId, Buffers};
 use crate::cut::Cut;
 use crate::device::Program;
 use crate::plan::Place;
+use crate::strips::Strips;
 use crate::template::Template;
 
 /// Steps that compute some values and deliver them in order. It prints as one line for each step.
@@ -152,6 +153,11 @@ pub enum Method {
     Whole { program: Program, threads: usize },
     /// A tile at a time.
     Tiles(Box<Tiles>),
+    /// As a [grouped reduction](crate::Kernel::Group), a strip of columns to each thread.
+    Strips(Strips),
+    /// In [boxes](Region::nth_box) of this `shape`, which need not be contiguous in the output. Each is scheduled within
+    /// `limits`, and `threads` are computed at a time.
+    Boxes { shape: Shape, threads: usize, limits: Limits },
     /// By writing over the buffer `base`, which is the first operand of the only stage of `program`. Unless that can
     /// be done `in_place`, `base` is copied first.
     Overwrite { program: Program, base: BufferId, in_place: bool },

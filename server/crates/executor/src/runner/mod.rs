@@ -2,6 +2,7 @@
 
 mod out_of_core;
 mod sequential;
+mod statistics;
 mod tiles;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -174,6 +175,10 @@ impl<'a> Runner<'a> {
                 self.run_whole(program, mode, *work, buffers, outs[0])
             }
             (Method::Tiles(_), None) => self.tiles(jobs, buffers, outs),
+            (Method::Strips(strips), _) => self.strips(&jobs[0], strips, buffers, outs[0]),
+            (&Method::Boxes { ref shape, threads, limits }, _) => {
+                self.boxes(&jobs[0], shape, threads, limits, buffers, outs[0])
+            }
             (&Method::CarriedScan { axis, block, limits }, _) => {
                 self.carried_scan(output, axis, block, limits, buffers, outs[0])
             }

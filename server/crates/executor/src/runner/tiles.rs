@@ -157,7 +157,11 @@ impl Runner<'_> {
                 return each(&self.run_on_gpu(gpu, &program.plan, buffers)?, 0..output.bytes());
             }
             Method::Tiles(tiles) => tiles,
-            Method::Overwrite { .. } | Method::CarriedScan { .. } | Method::WindowedGather { .. } => {
+            Method::Strips(_)
+            | Method::Boxes { .. }
+            | Method::Overwrite { .. }
+            | Method::CarriedScan { .. }
+            | Method::WindowedGather { .. } => {
                 bail!(Internal, "the GPU got a job that is the host's")
             }
         };

@@ -9,6 +9,7 @@ mod gradient;
 mod host;
 mod routines;
 mod selection;
+mod statistics;
 mod views;
 
 use std::collections::VecDeque;
@@ -19,6 +20,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 pub use self::host::{Handles, Host};
+pub use self::statistics::Groups;
 use crate::function::Function;
 use crate::mask::Mask;
 use crate::node::{Value, WeakValue};

@@ -54,6 +54,10 @@ pub(super) fn chunk_grid(node: &Node) -> Option<ChunkGrid> {
             Some(first.boundaries(at)?.stretched(span.step)?.shifted(span.start))
         }
         Primitive::Gather { axis } if at == *axis => None,
+        Primitive::Group(grouping) => {
+            let x = Some(&node.inputs[0]).filter(|x| at != grouping.axis && at < x.rank())?;
+            x.boundaries(at).cloned()
+        }
         Primitive::Source(_)
         | Primitive::Read { .. }
         | Primitive::Variable
@@ -67,6 +71,7 @@ pub(super) fn chunk_grid(node: &Node) -> Option<ChunkGrid> {
         | Primitive::Gather { .. }
         | Primitive::Scatter { .. }
         | Primitive::Scan { .. }
+        | Primitive::Moving(_)
         | Primitive::Search { .. }
         | Primitive::MatMul
         | Primitive::Routine { .. }

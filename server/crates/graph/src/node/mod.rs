@@ -135,6 +135,8 @@ impl Node {
             Primitive::Reduce { reducer: Reducer::Sum | Reducer::Product, .. }
             | Primitive::Scan { reducer: Reducer::Sum | Reducer::Product, .. }
             | Primitive::Scatter { add: true, .. }
+            | Primitive::Group(_)
+            | Primitive::Moving(_)
             | Primitive::MatMul => dtype.kind() < Kind::Float,
             Primitive::Routine { routine, .. } => matches!(routine, Routine::Sort(Sort { kth: None, .. })),
             Primitive::Reduce { reducer: Reducer::Min | Reducer::Max, .. }

@@ -1,6 +1,6 @@
 //! The parts that the outputs of an out-of-core step are cut into.
 
-use arrayd_graph::{Order, Primitive, Reducer, Region, Span, Value, View};
+use arrayd_graph::{Grouping, Order, Primitive, Reducer, Region, Span, Value, View};
 use arrayd_tensor::Result;
 
 use crate::chunk_set::ChunkSet;
@@ -12,7 +12,8 @@ use crate::planner::Planner;
 const LARGE_STEP: usize = 1 << 20;
 
 /// A part of an output. If the output is a reduction that adds its rows in turn, and so can stop after any of them,
-/// it is a part of that reduction's input.
+/// it is a part of that reduction's input. A grouped reduction can stop too, and its part is a node of its own that takes
+/// in only some rows.
 #[derive(Clone, Debug)]
 pub struct Part {
     /// The number of its output.
@@ -27,6 +28,15 @@ struct Reduction {
     reducer: Reducer,
     axis: usize,
     block: usize,
+}
+
+/// The index in `span` at which to halve it along `axis` of `node`.
+fn middle(node: &Value, axis: usize, span: Span) -> usize {
+    let position = span.at(span.len / 2);
+    let edges =
+        node.boundaries(axis).into_iter().flat_map(|known| [known.start(position), known.end(position)]);
+    let edges = edges.map(|edge| span.count_below(edge)).filter(|at| (1..span.len).contains(at));
+    edges.min_by_key(|at| at.abs_diff(span.len / 2)).unwrap_or(span.len / 2)
 }
 
 impl Part {
@@ -58,18 +68,32 @@ impl Part {
     /// the middle, where that is known: with chunks of 100 rows, rows 30..470 become 30..200 and 200..470.
     pub(super) fn halves(&self) -> impl Iterator<Item = [Self; 2]> {
         let reduced = self.reduction.map(|reduction| reduction.axis);
-        let axes = (0..self.node.rank()).filter(move |&axis| Some(axis) != reduced).chain(reduced);
-        axes.filter(|&axis| self.region.0[axis].len > 1).map(|axis| {
-            let span = self.region.0[axis];
-            let middle = span.at(span.len / 2);
-            let edges = self
-                .node
-                .boundaries(axis)
-                .into_iter()
-                .flat_map(|known| [known.start(middle), known.end(middle)]);
-            let edges = edges.map(|edge| span.count_below(edge)).filter(|at| (1..span.len).contains(at));
-            self.cut(axis, edges.min_by_key(|at| at.abs_diff(span.len / 2)).unwrap_or(span.len / 2))
-        })
+        // The words of a group are computed together.
+        let rank = self.node.rank() - usize::from(self.grouping().is_some());
+        let axes = (0..rank).filter(move |&axis| Some(axis) != reduced).chain(reduced);
+        let cuts = axes.filter(|&axis| self.region.0[axis].len > 1);
+        let cuts = cuts.map(|axis| self.cut(axis, middle(&self.node, axis, self.region.0[axis])));
+        cuts.chain(std::iter::once_with(|| self.halves_of_rows()).flatten())
+    }
+
+    fn grouping(&self) -> Option<&Grouping> {
+        let Primitive::Group(grouping) = self.node.primitive() else { return None };
+        self.reduction.is_none().then_some(grouping)
+    }
+
+    /// If it is a grouped reduction: the same of its first rows, and then of the others, which resumes that.
+    fn halves_of_rows(&self) -> Option<[Self; 2]> {
+        let grouping = self.grouping()?;
+        let [x, labels] = self.node.inputs() else { return None };
+        let runs = grouping.runs(x, self.region.0[grouping.axis]);
+        let rows = Some(runs.first()?.start..runs.last()?.end).filter(|rows| rows.len() > 1)?;
+        let cut = rows.start + middle(x, grouping.axis, rows.clone().into());
+        Some([(rows.start..cut, grouping.resumes), (cut..rows.end, true)].map(|(rows, resumes)| {
+            let mut half = grouping.clone();
+            (half.rows, half.resumes) = (rows, resumes);
+            let node = self.node.derive(Primitive::Group(half), &[x, labels], self.node.shape().into());
+            Self { node, ..self.clone() }
+        }))
     }
 
     fn cut(&self, axis: usize, at: usize) -> [Self; 2] {
@@ -105,8 +129,10 @@ impl Part {
 
     /// Whether it goes on from totals that earlier rows have left in its [`target`](Self::target).
     pub fn resumes(&self) -> bool {
-        self.reduction
-            .is_some_and(|Reduction { axis, block, .. }| !self.region.0[axis].start.is_multiple_of(block))
+        self.grouping().is_some_and(|grouping| grouping.resumes)
+            || self
+                .reduction
+                .is_some_and(|Reduction { axis, block, .. }| !self.region.0[axis].start.is_multiple_of(block))
     }
 
     /// The part of its output's region that it writes.

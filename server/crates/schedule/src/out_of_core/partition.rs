@@ -255,7 +255,9 @@ pub(crate) fn refusal(plan: &Plan, room: usize) -> Error {
             Kernel::Gather { .. } | Kernel::Search { .. } => {
                 is_large().then(|| "a look-up needs its table whole".into())
             }
+            Kernel::Moving(_) => Some("a moving window needs all of its rows".into()),
             Kernel::Assemble(_)
+            | Kernel::Group { .. }
             | Kernel::Read
             | Kernel::Iota { .. }
             | Kernel::Window(_)

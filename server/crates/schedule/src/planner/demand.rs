@@ -213,8 +213,13 @@ impl<'g> Walk<'g, '_> {
                     branches.extend([(node.id(), side(span.start)), (node.id(), side(span.last()))]);
                 }
             }
-            Primitive::Update(_) | Primitive::Compress { .. } | Primitive::Nonzero { .. } => {
-                self.plan.branches = None
+            Primitive::Update(_)
+            | Primitive::Compress { .. }
+            | Primitive::Nonzero { .. }
+            | Primitive::Group(_) => self.plan.branches = None,
+            // The halo is cut short at the start of a line.
+            Primitive::Moving(moving) => {
+                branches.push((node.id(), region.0[moving.axis].start.min(moving.window - 1)))
             }
             // `add` sees to a gather from a lazy table, and the template to a merge.
             Primitive::Source(_)

@@ -1,6 +1,8 @@
 //! For each primitive: which parts of its inputs one region of it needs, and the kernel to run.
 
-use arrayd_graph::{Axis, BLOCK_WORDS, Node, Primitive, Ranks, Region, Span, Value, View, nth_set_bit};
+use arrayd_graph::{
+    Axis, BLOCK_WORDS, Grouping, Node, Primitive, Ranks, Region, Span, Value, View, nth_set_bit,
+};
 use arrayd_tensor::Layout;
 use smallvec::{SmallVec, smallvec};
 
@@ -22,6 +24,8 @@ enum Granularity {
     Line(usize),
     /// It writes all of this axis and of those after it.
     WholeFrom(usize),
+    /// It cannot skip groups along this axis, and writes all the words of each.
+    Groups(usize),
 }
 
 fn granularity(node: &Node, buffers: &Buffers<'_>) -> Granularity {
@@ -34,6 +38,8 @@ fn granularity(node: &Node, buffers: &Buffers<'_>) -> Granularity {
         Primitive::Merge { axis, .. } | Primitive::Reduce { axis, .. } | Primitive::Compress { axis, .. } => {
             Granularity::Gapless(axis)
         }
+        Primitive::Group(Grouping { axis, .. }) => Granularity::Groups(axis),
+        Primitive::Moving(moving) => Granularity::Gapless(moving.axis),
         Primitive::Pack | Primitive::Nonzero { .. } => Granularity::Gapless(0),
         Primitive::Source(_)
         | Primitive::Read { .. }
@@ -59,6 +65,9 @@ pub(super) fn widen(node: &Node, region: Region, buffers: &Buffers<'_>) -> Regio
         Granularity::Prefix(axis) => region.with(axis, (0..region.0[axis].last() + 1).into()),
         Granularity::Line(axis) => region.with(axis, (0..node.shape()[axis]).into()),
         Granularity::WholeFrom(axis) => whole_after(&region, axis, node),
+        Granularity::Groups(axis) => {
+            whole_after(&region.with(axis, region.0[axis].filled()), node.rank() - 1, node)
+        }
     }
 }
 
@@ -75,7 +84,11 @@ fn whole_after(region: &Region, batch: usize, node: &Node) -> Region {
 
 /// The axis, if any, along which the node's kernel can start anywhere but cannot skip positions.
 fn gapless_axis(node: &Node, buffers: &Buffers<'_>) -> Option<usize> {
-    if let Granularity::Gapless(axis) = granularity(node, buffers) { Some(axis) } else { None }
+    if let Granularity::Gapless(axis) | Granularity::Groups(axis) = granularity(node, buffers) {
+        Some(axis)
+    } else {
+        None
+    }
 }
 
 /// The kernel that writes a [`widen`]ed `region` of `node`, and the views that it reads.
@@ -120,6 +133,12 @@ pub(super) fn push_down<'g>(node: &'g Value, region: &Region, buffers: &Buffers<
             (Kernel::CarriedScan { axis }, smallvec![read(0, region)])
         }
         &Primitive::Scan { reducer, axis } => (Kernel::Scan { reducer, axis }, smallvec![read(0, region)]),
+        Primitive::Group(grouping) => group(node, region, grouping),
+        &Primitive::Moving(moving) => {
+            let ends = region.0[moving.axis];
+            let rows = (ends.start + 1).saturating_sub(moving.window)..ends.last() + 1;
+            (Kernel::Moving(moving), smallvec![read(0, &region.with(moving.axis, rows.into()))])
+        }
         &Primitive::Search { right } => (
             Kernel::Search { right },
             smallvec![read(0, &Region::whole(node.inputs()[0].shape())), read(1, region)],
@@ -156,6 +175,19 @@ pub(super) fn push_down<'g>(node: &'g Value, region: &Region, buffers: &Buffers<
             (Kernel::Nonzero { shape: shape.clone(), axes: region.0[1], bits }, smallvec![read(0, &words)])
         }
     }
+}
+
+/// The rows that hold the members of the groups in `region`, and their labels.
+fn group<'g>(node: &'g Value, region: &Region, grouping: &Grouping) -> (Kernel, Reads<'g>) {
+    let (x, axis) = (&node.inputs()[0], grouping.axis);
+    let runs = grouping.runs(x, region.0[axis]);
+    let cells = Region(region.0[..x.rank()].into());
+    let mut reads: Reads<'g> =
+        runs.iter().map(|run| (x, View::of(&cells.with(axis, run.clone().into())))).collect();
+    if let Some((first, last)) = runs.first().zip(runs.last()) {
+        reads.push((&node.inputs()[1], View::of(&Region(smallvec![(first.start..last.end).into()]))));
+    }
+    (Kernel::Group { axis, runs }, reads)
 }
 
 /// The positions, below `len`, that the blocks numbered by `span` hold.

@@ -121,13 +121,7 @@ impl Scheduler<'_> {
         let (last, len) = (plan.last(), plan.last().region.0[axis].len);
         let cut = Cut::new(axis, len, device.rows(&plan, axis, tile, threads), threads);
         let first = self.plan(&last.node, &last.region.part(axis, cut.range(0)))?;
-        let is_repeated = repeated_by(&first, cut.count());
-        // Without room, a stage that needs whole lines is refused rather than repeated without end.
-        let is_affordable = |stage: &Stage| stage.bytes() <= self.room() || stage.unit_bytes().is_some();
-        let mut earlier = plan.stages[..plan.stages.len() - 1].iter().rev();
-        let repeated =
-            earlier.find(|stage| stage.work() > tile && is_repeated(stage) && is_affordable(stage));
-        if let Some(next) = offered.offer(repeated) {
+        if let Some(next) = offered.offer(self.repeated_stage(&plan, &first, cut.count(), tile)) {
             self.can_economise = true;
             return Ok(next);
         }
@@ -135,6 +129,22 @@ impl Scheduler<'_> {
             return self.add_whole(plan, caller, threads, offered);
         }
         self.add_tiles(&plan, caller, cut, threads, first).map(Next::Done)
+    }
+
+    /// The last stage before the result of `plan` that is worth materialising, because it has more than `tile` work and
+    /// `part`, one of `count`, does far more than its share of that.
+    pub(super) fn repeated_stage<'p>(
+        &self,
+        plan: &'p Plan,
+        part: &Plan,
+        count: usize,
+        tile: usize,
+    ) -> Option<&'p Stage> {
+        let is_repeated = repeated_by(part, count);
+        // Without room, a stage that needs whole lines is refused rather than repeated without end.
+        let is_affordable = |stage: &Stage| stage.bytes() <= self.room() || stage.unit_bytes().is_some();
+        let mut earlier = plan.stages.iter().rev().skip(1);
+        earlier.find(|stage| stage.work() > tile && is_repeated(stage) && is_affordable(stage))
     }
 
     /// The buffer that the last stage of `plan` would write over, if it could do that in place.
@@ -180,7 +190,7 @@ impl Scheduler<'_> {
         Ok(Next::Done(output))
     }
 
-    fn add_whole(
+    pub(super) fn add_whole(
         &mut self,
         plan: Plan,
         caller: Option<usize>,

@@ -3,6 +3,7 @@
 mod compute;
 mod out_of_core;
 mod sequential;
+mod statistics;
 mod stream;
 mod tiles;
 

@@ -27,6 +27,18 @@ fn row_bytes(node: &Node, region: &Region, axis: usize) -> usize {
     (region.size() / region.0[axis].len).saturating_mul(node.dtype().size())
 }
 
+/// For each stage, whether the result reads it other than through a grouped reduction, which schedules its own input.
+fn outside_groups(plan: &Plan) -> Vec<bool> {
+    let mut is_read = vec![false; plan.stages.len()];
+    is_read[plan.stages.len() - 1] = true;
+    for (at, stage) in plan.stages.iter().enumerate().rev() {
+        if is_read[at] && !matches!(stage.kernel, Kernel::Group { .. }) {
+            stage.producers().for_each(|read| is_read[read] = true);
+        }
+    }
+    is_read
+}
+
 impl Scheduler<'_> {
     /// Marks the scans of `plan` that must carry their totals, and says whether there were any.
     pub(super) fn mark_scans(&mut self, plan: &Plan) -> bool {
@@ -96,9 +108,14 @@ impl Scheduler<'_> {
         caller: Option<usize>,
         offered: &Offered,
     ) -> Result<Next> {
-        let last = plan.stages.len() - 1;
-        let sequential = || plan.stages.iter().enumerate().filter(|(_, stage)| stage.is_sequential());
+        if let Kernel::Group { axis, runs } = &plan.last().kernel {
+            return self.grouped(&plan, *axis, runs, caller, offered);
+        }
+        let (last, is_own) = (plan.stages.len() - 1, outside_groups(&plan));
+        let sequential =
+            || plan.stages.iter().enumerate().filter(|(at, stage)| is_own[*at] && stage.is_sequential());
         let parts = sequential().map(|(at, stage)| self.parts_for(stage, at == last)).max().unwrap_or(1);
+        self.can_economise |= sequential().any(|(_, stage)| stage.bytes() > LIGHT);
         if parts > 1 {
             if let Some(axis) = plan.last().cut_axis(LIGHT) {
                 let len = plan.last().region.0[axis].len;
@@ -110,6 +127,10 @@ impl Scheduler<'_> {
         }
         if let Some(next) = offered.offer(sequential().filter(|(at, _)| *at < last).map(|(_, stage)| stage)) {
             return Ok(next);
+        }
+
+        if let Kernel::Moving(moving) = plan.last().kernel {
+            return self.moving(plan, moving, caller, offered);
         }
 
         let (output, reads) = (self.output(&plan, caller, true)?, self.buffers_read(&plan)?);
@@ -131,6 +152,19 @@ impl Scheduler<'_> {
 
     /// The number of parts into which a sequential stage must be cut. The last stage has its buffer in any case.
     fn parts_for(&self, stage: &Stage, is_last: bool) -> usize {
+        if matches!(stage.kernel, Kernel::Group { .. } | Kernel::Moving(_)) {
+            // Each part of a grouped reduction may go through all the rows, and each part of a moving window has a halo.
+            let wanted = if matches!(stage.kernel, Kernel::Moving(_)) {
+                stage.halo_bytes().saturating_mul(8)
+            } else {
+                usize::MAX
+            };
+            return if is_last {
+                1
+            } else {
+                stage.bytes().div_ceil(wanted.min(self.room()).max(self.block_bytes()))
+            };
+        }
         let Kernel::WindowedGather { axis } = stage.kernel else {
             return stage.bytes().div_ceil(self.block_bytes());
         };

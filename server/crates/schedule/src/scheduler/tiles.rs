@@ -119,7 +119,7 @@ impl Scheduler<'_> {
     }
 
     /// As many of `threads` as can each have `bytes` in half of the memory.
-    fn threads_for(&self, threads: usize, bytes: usize, limits: Limits) -> usize {
+    pub(super) fn threads_for(&self, threads: usize, bytes: usize, limits: Limits) -> usize {
         let most = (limits.memory / 2 / self.economy / bytes.max(1)).max(1);
         if !self.cx.device.is_host() { 1 } else { threads.min(most) }
     }

@@ -57,6 +57,8 @@ impl Builder<'_> {
                 self.transpose_running_product(x, axis, ct)
             }
             Primitive::Scan { .. } => Err(no_rule("a running minimum or maximum")),
+            Primitive::Group(_) => Err(no_rule("group_reduce")),
+            Primitive::Moving(_) => Err(no_rule("a moving window")),
             Primitive::MatMul => {
                 let other = self.transposed(&inputs[1 - index])?;
                 if index == 0 { self.matmul(ct, &other) } else { self.matmul(&other, ct) }

@@ -1,7 +1,0 @@
-//! Grouped reductions.
-
-use crate::Op;
-
-pub(super) fn ops() -> Vec<Op> {
-    Vec::new()
-}
