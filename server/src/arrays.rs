@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Reply, Terms};
 use arrayd_request::{Arg, Device, Program, Request, Step};
-use arrayd_source::Loaded;
+use arrayd_source::{Loaded, Opening};
 use arrayd_store::{Metadata, ReadVersion};
 use arrayd_tensor::{Code, Result, Scalar, Tensor, bail, error};
 
@@ -21,6 +21,10 @@ pub struct Destination {
     pub ttl: Option<Duration>,
     /// The version that it must replace.
     pub if_version: Option<u64>,
+    /// The names of its axes.
+    pub dims: Option<Vec<String>>,
+    /// Its attributes, as the text of a JSON object.
+    pub attrs: Option<String>,
 }
 
 impl Destination {
@@ -40,6 +44,8 @@ impl Destination {
         let ttl = self.ttl.map(|ttl| ("ttl", Scalar::Float(ttl.as_secs_f64())));
         let if_version = self.if_version.map(|version| ("if_version", Scalar::Int(version.into())));
         let kwargs = ttl.into_iter().chain(if_version).map(|(name, value)| (name.into(), Arg::Number(value)));
+        let dims = self.dims.map(|dims| ("dims".into(), Arg::List(dims.into_iter().map(Arg::Str).collect())));
+        let kwargs = kwargs.chain(dims).chain(self.attrs.map(|attrs| ("attrs".into(), Arg::Str(attrs))));
         let request = single_step("save", vec![Arg::Str(self.name), Arg::from(tensor)], kwargs.collect());
         let terms = Terms { received, may_save: Ok(()), accept: None, max_elements: None };
         let mut reply = engine.run(Request { timeout, device: Device::Cpu, ..request }, terms).await?;
@@ -81,7 +87,13 @@ impl Selection<'_> {
                         (None, version)
                     }
                 },
-                (false, _) => match store.load(self.name, self.version, engine.memory(), &cancel)? {
+                (false, _) => match store.load(
+                    self.name,
+                    &Opening::default(),
+                    self.version,
+                    engine.memory(),
+                    &cancel,
+                )? {
                     (Loaded::Whole(tensor), version) => (Some(tensor), version),
                     (Loaded::Chunked { .. }, version) => (None, version),
                 },

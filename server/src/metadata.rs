@@ -1,4 +1,6 @@
-//! The JSON that describes an array or a mount, for REST and for Flight.
+//! The JSON that describes an array, a group or a mount, for REST and for Flight.
+
+use std::collections::BTreeMap;
 
 use arrayd_store as store;
 use serde::Serialize;
@@ -18,7 +20,14 @@ impl ToSchema for Dtype {}
 
 impl PartialSchema for Dtype {
     fn schema() -> RefOr<Schema> {
-        one_of(arrayd_tensor::DType::ALL.iter().map(|dtype| dtype.name())).into()
+        one_of(
+            arrayd_tensor::DType::ALL
+                .iter()
+                .copied()
+                .chain(arrayd_tensor::DType::times())
+                .map(|dtype| dtype.name()),
+        )
+        .into()
     }
 }
 
@@ -51,24 +60,28 @@ pub struct Metadata<'a> {
     /// If set, it is dropped after this many seconds without use.
     #[schema(required)]
     ttl: Option<f64>,
-    /// Only from Zarr: the names of the axes, or null if it has none.
+    /// If it has labels: the names of the axes, or null if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Option<String>>>)]
     dims: Option<Option<&'a [Option<String>]>>,
-    /// Only from Zarr: the shape of a chunk.
+    /// If it is stored in chunks: the shape of one.
     #[serde(skip_serializing_if = "Option::is_none")]
     chunks: Option<&'a [usize]>,
-    /// Only from Zarr: its attributes.
+    /// If it has labels: its attributes.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     attrs: Option<Option<&'a RawValue>>,
+    /// If it has coordinates: the name of each, and the name of that array. A listing has none.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(required = false)]
+    coords: BTreeMap<&'a str, &'a str>,
 }
 
 impl<'a> From<&'a store::Metadata> for Metadata<'a> {
     fn from(
-        store::Metadata { name, dtype, shape, version, durable, ttl, zarr }: &'a store::Metadata,
+        store::Metadata { name, dtype, shape, version, durable, ttl, details }: &'a store::Metadata,
     ) -> Self {
-        let zarr = zarr.as_deref();
+        let details = details.as_deref();
         Self {
             name,
             dtype: dtype.name(),
@@ -76,10 +89,66 @@ impl<'a> From<&'a store::Metadata> for Metadata<'a> {
             version: *version,
             durable: *durable,
             ttl: ttl.map(|ttl| ttl.as_secs_f64()),
-            dims: zarr.map(|zarr| zarr.dims.as_deref()),
-            chunks: zarr.map(|zarr| &zarr.chunks[..]),
-            attrs: zarr.map(|zarr| serde_json::from_str(&zarr.attrs).ok()),
+            dims: details.map(|details| details.dims.as_deref()),
+            chunks: details.and_then(|details| details.chunks.as_deref()),
+            attrs: details.map(|details| serde_json::from_str(&details.attrs).ok()),
+            coords: details.map(|details| by_name(&details.coords)).unwrap_or_default(),
         }
+    }
+}
+
+fn by_name(coords: &[(String, String)]) -> BTreeMap<&str, &str> {
+    coords.iter().map(|(name, array)| (name.as_str(), array.as_str())).collect()
+}
+
+/// A file, or a group in a file, in a Zarr store or among the stored arrays.
+#[derive(Serialize, ToSchema)]
+pub struct Group<'a> {
+    /// Its name.
+    name: &'a str,
+    /// The length of each dimension of its arrays.
+    dims: BTreeMap<&'a str, usize>,
+    /// Its attributes.
+    #[schema(value_type = Object)]
+    attrs: Option<&'a RawValue>,
+    /// The name of each coordinate, and the name of that array.
+    coords: BTreeMap<&'a str, &'a str>,
+    /// The arrays that are directly in it.
+    arrays: Vec<Metadata<'a>>,
+    /// The names of the groups that are directly in it.
+    groups: &'a [String],
+    /// Its members that cannot be read.
+    unreadable: Vec<Unreadable<'a>>,
+}
+
+impl<'a> From<&'a store::GroupDescription<store::Metadata>> for Group<'a> {
+    fn from(group: &'a store::GroupDescription<store::Metadata>) -> Self {
+        Self {
+            name: &group.name,
+            dims: group.arrays.iter().flat_map(store::Metadata::dimensions).collect(),
+            attrs: serde_json::from_str(&group.attrs).ok(),
+            coords: by_name(&group.coords),
+            arrays: group.arrays.iter().map(Metadata::from).collect(),
+            groups: &group.groups,
+            unreadable: group.unreadable.iter().map(Unreadable::from).collect(),
+        }
+    }
+}
+
+/// A file, or something in one, that cannot be read.
+#[derive(Serialize, ToSchema)]
+pub struct Unreadable<'a> {
+    /// Its name.
+    name: &'a str,
+    /// The class of the cause, as in an error.
+    code: &'a str,
+    /// What it is and why it cannot be read, for people.
+    detail: &'a str,
+}
+
+impl<'a> From<&'a store::Unreadable> for Unreadable<'a> {
+    fn from(store::Unreadable { name, cause }: &'a store::Unreadable) -> Self {
+        Self { name, code: cause.code().name(), detail: cause.message() }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Arrays that stay on the server.
 
+use std::collections::BTreeMap;
 use std::future::ready;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use crate::download::lengths;
 use crate::upload::UploadGuard;
-use crate::{Client, DType, Download, Error, Result, Tensor, Upload};
+use crate::{Client, DType, Download, Error, Result, Tensor, Unreadable, Upload};
 
 /// What is known about a stored or mounted array.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,12 +29,14 @@ pub struct Metadata {
     pub durable: bool,
     /// If set, it is dropped after this long without use.
     pub ttl: Option<Duration>,
-    /// The names of the axes of a Zarr array that names them; empty for an axis that has none.
+    /// The names of its axes, if it names them; empty for an axis that has none.
     pub dims: Option<Vec<String>>,
-    /// The shape of a chunk of a Zarr array.
+    /// The shape of a chunk, if it is stored in chunks.
     pub chunks: Option<Vec<usize>>,
-    /// The attributes of a Zarr array, as the text of a JSON object, unless that is over 256 KiB.
+    /// Its attributes, if it has labels, as the text of a JSON object, unless that is over 256 KiB.
     pub attrs: Option<String>,
+    /// The name of each of its coordinates, and the name of that array. A listing has none.
+    pub coords: BTreeMap<String, String>,
 }
 
 impl Metadata {
@@ -42,7 +45,9 @@ impl Metadata {
     ) -> Result<Self> {
         let ttl = ttl.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         // A 0-d Zarr array has an empty chunk shape too, so its attributes tell it from an array with no chunks.
-        let chunks = (!chunks.is_empty() || !attrs.is_empty()).then(|| lengths(&chunks)).transpose()?;
+        let chunks = (!chunks.is_empty() || (shape.is_empty() && !attrs.is_empty()))
+            .then(|| lengths(&chunks))
+            .transpose()?;
         let (dims, attrs) = ((!dims.is_empty()).then_some(dims), (!attrs.is_empty()).then_some(attrs));
         Ok(Self {
             name,
@@ -54,6 +59,7 @@ impl Metadata {
             dims,
             chunks,
             attrs,
+            coords: BTreeMap::new(),
         })
     }
 }
@@ -66,6 +72,8 @@ pub struct Listing {
     pub arrays: Vec<Metadata>,
     /// The mounts whose arrays are missing.
     pub unavailable_mounts: Vec<UnavailableMount>,
+    /// The files, and the things in files, that cannot be read.
+    pub unreadable: Vec<Unreadable>,
 }
 
 /// A mount that could not be listed.
@@ -80,10 +88,14 @@ pub struct UnavailableMount {
 
 impl UnavailableMount {
     fn read(v1::UnavailableMount { mount, code, detail }: v1::UnavailableMount) -> Self {
-        let code = Code::ALL.iter().copied().find(|known| known.name() == code).unwrap_or(Code::Unavailable);
-        let cause = arrayd_tensor::Error::new(code, format!("mount {mount:?} is unavailable: {detail}"));
+        let cause =
+            arrayd_tensor::Error::new(code_named(&code), format!("mount {mount:?} is unavailable: {detail}"));
         Self { mount, cause: Error::inner(cause) }
     }
+}
+
+pub(crate) fn code_named(name: &str) -> Code {
+    Code::ALL.iter().copied().find(|known| known.name() == name).unwrap_or(Code::Unavailable)
 }
 
 /// The options of [`Client::put_with`].
@@ -91,6 +103,8 @@ impl UnavailableMount {
 pub struct PutOptions {
     ttl: Option<Duration>,
     if_version: Option<u64>,
+    dims: Vec<String>,
+    attrs: Option<String>,
 }
 
 impl PutOptions {
@@ -105,6 +119,18 @@ impl PutOptions {
     #[must_use]
     pub fn if_version(self, version: u64) -> Self {
         Self { if_version: Some(version), ..self }
+    }
+
+    /// Names the array's axes.
+    #[must_use]
+    pub fn dims(self, dims: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { dims: dims.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Gives the array attributes, as the text of a JSON object.
+    #[must_use]
+    pub fn attrs(self, attrs: impl Into<String>) -> Self {
+        Self { attrs: Some(attrs.into()), ..self }
     }
 }
 
@@ -136,7 +162,7 @@ impl Client {
         self.put_with(name, tensor, PutOptions::default()).await
     }
 
-    /// Like [`put`](Self::put), with a time to live or a condition.
+    /// Like [`put`](Self::put), with a time to live, a condition or labels.
     ///
     /// ```no_run
     /// # use std::time::Duration;
@@ -157,8 +183,19 @@ impl Client {
 
     async fn send(&self, name: &str, upload: Upload, options: &PutOptions) -> Result<Metadata> {
         let v1::Tensor { encoding, dtype, shape, data } = upload.head.clone();
-        let (ttl, if_version) = (options.ttl.map(|ttl| ttl.as_secs_f64()), options.if_version);
-        let head = v1::PutRequest { name: name.to_owned(), ttl, if_version, encoding, dtype, shape, data };
+        let PutOptions { ttl, if_version, dims, attrs } = options.clone();
+        let ttl = ttl.map(|ttl| ttl.as_secs_f64());
+        let head = v1::PutRequest {
+            name: name.to_owned(),
+            ttl,
+            if_version,
+            encoding,
+            dtype,
+            shape,
+            data,
+            dims,
+            attrs,
+        };
         let rest = upload.chunks().map_ok(|data| v1::PutRequest { data, ..Default::default() });
         let (request, sending) = UploadGuard::of(stream::once(ready(Ok(head))).chain(rest));
         let reply = sending.until(async { self.arrays().put(request).await.map_err(Error::refusal) }).await?;
@@ -184,16 +221,10 @@ impl Client {
         self.retry.run(request, |request| Some(request.clone()), open).await
     }
 
-    /// Fetches a stored array's metadata. This does not renew its time to live.
-    pub async fn describe(&self, name: &str) -> Result<Metadata> {
-        let request = v1::DescribeRequest { name: name.to_owned() };
-        Metadata::read(self.call(request, |request| async { self.arrays().describe(request).await }).await?)
-    }
-
     /// All the arrays whose names start with `prefix`, in the order of their names. It fails if some
     /// may be in a mount that cannot be listed.
     pub async fn list(&self, prefix: &str) -> Result<Vec<Metadata>> {
-        let Listing { arrays, unavailable_mounts } = self.list_available(prefix).await?;
+        let Listing { arrays, unavailable_mounts, .. } = self.list_available(prefix).await?;
         unavailable_mounts.into_iter().next().map_or(Ok(arrays), |unavailable| Err(unavailable.cause))
     }
 
@@ -206,6 +237,7 @@ impl Client {
             for metadata in page.arrays {
                 listing.arrays.push(Metadata::read(metadata)?);
             }
+            listing.unreadable.extend(page.unreadable.into_iter().map(Unreadable::read));
             for unavailable in page.unavailable_mounts {
                 if listing.unavailable_mounts.iter().all(|known| known.mount != unavailable.mount) {
                     listing.unavailable_mounts.push(UnavailableMount::read(unavailable));

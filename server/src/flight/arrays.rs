@@ -21,7 +21,7 @@ pub async fn put(Call { engine, received, timeout, mut messages, .. }: Call) -> 
     let Subject::Path(name) = data::subject(&mut messages).await? else {
         bail!(InvalidArgument, "DoPut takes a path, not a command")
     };
-    let destination = Destination { name, ttl: None, if_version: None };
+    let destination = Destination { name, ttl: None, if_version: None, dims: None, attrs: None };
     destination.admit(&engine, 0)?;
     let Some(tensor) = data::receive(&mut messages, engine.memory()).await? else {
         bail!(InvalidArgument, "the upload ended before its schema")

@@ -30,7 +30,7 @@ pub async fn list(Call { engine, cancel, mut messages, .. }: Call) -> Result<Res
     let first = (engine, prefix, cancel.clone(), Some(String::new()), HashSet::new());
     let pages = stream::try_unfold(first, async |(engine, prefix, cancel, after, mut reported)| {
         let Some(after) = after else { return Ok(None) };
-        let Page { arrays, next, mut unavailable } =
+        let Page { arrays, next, mut unavailable, .. } =
             engine.store().list(&prefix, &after, MAX_PAGE, &cancel).await?;
         unavailable.retain(|unavailable| reported.insert(unavailable.mount.clone()));
         let memory = engine.memory().clone();

@@ -2,7 +2,8 @@
 
 use arrayd_proto::v1::delete_request::Target;
 use arrayd_proto::{read_seconds, tensor_decoder, v1};
-use arrayd_store::{MAX_PAGE, UnavailableMount};
+use arrayd_source::{Decoding, Dimension, Join, Opening};
+use arrayd_store::{Described, MAX_PAGE, Metadata, UnavailableMount};
 use arrayd_tensor::{Result, bail};
 use tonic::{Request, Response, Status, Streaming};
 
@@ -35,7 +36,17 @@ impl v1::arrays_server::Arrays for Arrays {
         &self,
         request: Request<v1::DescribeRequest>,
     ) -> Result<Response<v1::Metadata>, Status> {
-        finish(describe(request).await)
+        finish(inspect(request).await.and_then(Described::into_array).map(|array| messages::metadata(&array)))
+    }
+
+    async fn describe_group(
+        &self,
+        request: Request<v1::DescribeRequest>,
+    ) -> Result<Response<v1::Group>, Status> {
+        finish(inspect(request).await.and_then(|described| match described {
+            Described::Group(group) => messages::group(group),
+            Described::Array(array) => bail!(InvalidArgument, "{:?} is an array, not a group", array.name),
+        }))
     }
 
     async fn list(&self, request: Request<v1::ListRequest>) -> Result<Response<v1::ListResponse>, Status> {
@@ -57,13 +68,13 @@ impl v1::arrays_server::Arrays for Arrays {
 async fn put(request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
     let (call, mut stream) = Call::of(request)?;
     let engine = &call.engine;
-    let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data }) =
+    let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data, dims, attrs }) =
         next_message(&mut stream).await?
     else {
         bail!(InvalidArgument, "an upload needs at least one message")
     };
     let ttl = ttl.map(|seconds| read_seconds("ttl", seconds)).transpose()?;
-    let destination = Destination { name, ttl, if_version };
+    let destination = Destination { name, ttl, if_version, dims: (!dims.is_empty()).then_some(dims), attrs };
     destination.admit(engine, 0)?;
 
     let mut upload = Upload::new(tensor_decoder(encoding, &dtype, &shape, engine.memory())?);
@@ -92,10 +103,12 @@ async fn get(request: Request<v1::GetRequest>) -> Result<Response<Responses>> {
     results::respond(reply, Some(version), style, received, engine).await
 }
 
-async fn describe(request: Request<v1::DescribeRequest>) -> Result<v1::Metadata> {
-    let (call, v1::DescribeRequest { name }) = Call::of(request)?;
+async fn inspect(request: Request<v1::DescribeRequest>) -> Result<Described<Metadata>> {
+    let (call, v1::DescribeRequest { name, concat, stack, decode, decode_times }) = Call::of(request)?;
+    let join = Join::of(concat.map(Dimension::from), stack)?;
+    let decoding = Decoding::of(decode.unwrap_or(true), decode_times.unwrap_or(true));
     let cancel = call.engine.deadline(call.received, call.timeout);
-    Ok(messages::metadata(&call.engine.store().describe(&name, &cancel).await?))
+    call.engine.store().inspect(&name, Opening { join, decoding }, &cancel).await
 }
 
 async fn list(request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
@@ -110,7 +123,13 @@ async fn list(request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
         detail: cause.message().into(),
     };
     let unavailable_mounts = page.unavailable.into_iter().map(unavailable).collect();
-    Ok(v1::ListResponse { arrays, next_page_token: page.next.unwrap_or_default(), unavailable_mounts })
+    let unreadable = page.unreadable.into_iter().map(messages::unreadable).collect();
+    Ok(v1::ListResponse {
+        arrays,
+        next_page_token: page.next.unwrap_or_default(),
+        unavailable_mounts,
+        unreadable,
+    })
 }
 
 fn renew(request: Request<v1::RenewRequest>) -> Result<v1::RenewResponse> {

@@ -2,7 +2,7 @@
 
 use arrayd_engine::{Op, Param, Plan, PlannedOutput, PlannedSchedule, PlannedStage};
 use arrayd_proto::{v1, write_shape};
-use arrayd_store::Metadata;
+use arrayd_store::{GroupDescription, Metadata, Unreadable};
 use arrayd_tensor::{ByteCount, Result, bail};
 use prost::Message;
 
@@ -12,16 +12,16 @@ pub const FIELD_OVERHEAD: usize = 11;
 /// The most that a stock client takes in one message.
 pub const MAX_REPLY: usize = 4 << 20;
 
-/// The most that a message holds of Zarr's attributes, and of its names for the axes.
-const MAX_ZARR_TEXT: usize = MAX_REPLY / 16;
+/// The most that a message holds of an array's attributes, and of its names for the axes.
+const MAX_LABELS: usize = MAX_REPLY / 16;
 
 /// A named array, without any attributes or names that are too long.
 pub fn metadata(array: &Metadata) -> v1::Metadata {
-    let zarr = array.zarr.as_deref();
+    let details = array.details.as_deref();
     let is_short =
-        |dims: &&[Option<String>]| dims.iter().flatten().map(String::len).sum::<usize>() <= MAX_ZARR_TEXT;
-    let dims = zarr.and_then(|zarr| zarr.dims.as_deref()).filter(is_short).unwrap_or_default();
-    let attrs = zarr.map(|zarr| &zarr.attrs).filter(|attrs| attrs.len() <= MAX_ZARR_TEXT);
+        |dims: &&[Option<String>]| dims.iter().flatten().map(String::len).sum::<usize>() <= MAX_LABELS;
+    let dims = details.and_then(|details| details.dims.as_deref()).filter(is_short).unwrap_or_default();
+    let attrs = details.map(|details| &details.attrs).filter(|attrs| attrs.len() <= MAX_LABELS);
     v1::Metadata {
         name: array.name.clone(),
         dtype: array.dtype.name().to_owned(),
@@ -30,9 +30,36 @@ pub fn metadata(array: &Metadata) -> v1::Metadata {
         durable: array.durable,
         ttl: array.ttl.map(|ttl| ttl.as_secs_f64()),
         dims: dims.iter().map(|dim| dim.clone().unwrap_or_default()).collect(),
-        chunks: zarr.map(|zarr| write_shape(&zarr.chunks)).unwrap_or_default(),
+        chunks: details.and_then(|details| details.chunks.as_deref()).map(write_shape).unwrap_or_default(),
         attrs: attrs.cloned().unwrap_or_default(),
     }
+}
+
+/// A group, unless one message cannot hold it.
+pub fn group(group: GroupDescription<Metadata>) -> Result<v1::Group> {
+    let dims = group.arrays.iter().flat_map(Metadata::dimensions);
+    let message = v1::Group {
+        name: group.name,
+        dims: dims.map(|(dim, len)| (dim.to_owned(), len as i64)).collect(),
+        attrs: group.attrs,
+        coords: group.coords.into_iter().collect(),
+        arrays: group.arrays.iter().map(metadata).collect(),
+        groups: group.groups,
+        unreadable: group.unreadable.into_iter().map(unreadable).collect(),
+    };
+    if message.encoded_len() > MAX_REPLY {
+        bail!(
+            TooLarge,
+            "the group is past the limit of {} for a message; list it instead",
+            ByteCount(MAX_REPLY)
+        );
+    }
+    Ok(message)
+}
+
+/// Something that cannot be read.
+pub fn unreadable(Unreadable { name, cause }: Unreadable) -> v1::Unreadable {
+    v1::Unreadable { name, code: cause.code().name().into(), detail: cause.message().into() }
 }
 
 /// A plan, with as many of its stages as one message can hold.

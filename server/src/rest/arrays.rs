@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use arrayd_engine::{Engine, Terms};
-use arrayd_store::{MAX_PAGE, Metadata};
+use arrayd_source::{Decoding, Dimension, Join, Opening};
+use arrayd_store::{Described, MAX_PAGE, Metadata};
 use arrayd_tensor::{Code, Error, Result, error};
 use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH, VARY};
 use axum::http::{HeaderMap, StatusCode};
@@ -27,6 +28,8 @@ use crate::arrays::{Destination, Selection};
         parameters::ArrayName,
         ("ttl" = Option<f64>, Query, exclusive_minimum = 0, description = "Drops it after this many seconds without use."),
         ("if_version" = Option<u64>, Query, description = "Stores only over this version, or with 0 only if the name is new."),
+        ("dims" = Option<String>, Query, description = "The names of its axes, joined by commas."),
+        ("attrs" = Option<String>, Query, description = "Its attributes, as a JSON object."),
         parameters::Conditions,
         parameters::RawBody,
     ),
@@ -46,12 +49,20 @@ use crate::arrays::{Destination, Selection};
 )]
 pub async fn put(Named(name, mut call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
-    let ttl = query.seconds("ttl")?;
+    let (ttl, attrs) = (query.seconds("ttl")?, query.text("attrs"));
+    let dims: Option<Vec<_>> =
+        query.text("dims").map(|dims| dims.split_terminator(',').map(String::from).collect());
     let conditions = conditions(&mut query, "if_version", &call.headers)?;
     query.finish()?;
 
     let (engine, length) = (&call.engine, call.body.length());
-    let destination = |if_version| Destination { name: name.clone(), ttl, if_version };
+    let destination = |if_version| Destination {
+        name: name.clone(),
+        ttl,
+        if_version,
+        dims: dims.clone(),
+        attrs: attrs.clone(),
+    };
     // Checked before the body is read too, so that a client awaiting `100 Continue` sends nothing.
     destination(conditions.version).admit(engine, 0)?;
     if let Err(refusal) = version_to_change(engine, call.received, &name, &conditions).await? {
@@ -136,22 +147,36 @@ pub async fn delete(Named(name, call): Named) -> Answer {
     .await
 }
 
-/// Describes an array.
+/// Describes an array, or a group with its members.
 #[utoipa::path(
     get, path = "/v1/metadata/{name}", tag = "Arrays", operation_id = "describe_array",
-    params(parameters::ArrayName, parameters::Conditions),
+    params(parameters::ArrayName, parameters::Opening, parameters::Conditions),
     responses(
         (
-            status = OK, description = "The array's metadata.", body = documents::Metadata,
-            headers(("ETag" = String, description = "Its version, in quotes.")),
+            status = OK, description = "Its metadata.", body = documents::Described,
+            headers(("ETag" = Option<String>, description = "An array's version, in quotes.")),
         ),
         (status = NOT_MODIFIED, description = "It has a version that `If-None-Match` gives."),
     ),
 )]
 pub async fn describe(Named(name, call): Named) -> Answer {
-    Query::of(&call.uri)?.finish()?;
+    let mut query = Query::of(&call.uri)?;
+    let join = Join::of(query.text("concat").map(Dimension::from), query.switch("stack")?)?;
+    let decoding = Decoding::of(query.switch_or("decode", true)?, query.switch_or("decode_times", true)?);
+    query.finish()?;
     let conditions = Conditions::of(&call.headers, "version", None)?;
-    let array = call.engine.store().describe(&name, &call.engine.deadline(call.received, None)).await?;
+    let cancel = call.engine.deadline(call.received, None);
+    let array = match call.engine.store().inspect(&name, Opening { join, decoding }, &cancel).await? {
+        Described::Array(array) => array,
+        Described::Group(_) if call.headers.contains_key(IF_MATCH) => {
+            return Err(error!(
+                InvalidArgument,
+                "a group has no version, so its description takes no If-Match"
+            )
+            .into());
+        }
+        Described::Group(group) => return Ok(json(&documents::Described::Group((&group).into()))),
+    };
     if let Some(expected) = conditions.version.filter(|&expected| expected != array.version) {
         let found = array.version;
         return Err(error!(
@@ -278,7 +303,7 @@ async fn change<F: Future<Output = Result<Response>>>(
 }
 
 fn described(metadata: &Metadata) -> Response {
-    tagged(metadata.version, json(&documents::Metadata::from(metadata)))
+    tagged(metadata.version, json(&documents::Described::Array(metadata.into())))
 }
 
 fn tagged(version: u64, response: Response) -> Response {

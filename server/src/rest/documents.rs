@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::metadata::{Dtype, UnavailableMount};
+use crate::metadata::{Dtype, Group, UnavailableMount, Unreadable};
 pub use crate::metadata::{Metadata, to_json};
 
 /// A response whose body is `document`, on a line of its own.
@@ -50,6 +50,16 @@ pub struct Deleted {
     pub deleted: usize,
 }
 
+/// What a name stands for.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Described<'a> {
+    /// An array.
+    Array(Metadata<'a>),
+    /// A group.
+    Group(Group<'a>),
+}
+
 /// A page of stored arrays.
 #[derive(Serialize, ToSchema)]
 pub struct Page<'a> {
@@ -62,6 +72,10 @@ pub struct Page<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(required = false)]
     unavailable_mounts: Vec<UnavailableMount<'a>>,
+    /// The files, and the things in files, that cannot be read, if there are any.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(required = false)]
+    unreadable: Vec<Unreadable<'a>>,
 }
 
 impl<'a> From<&'a store::Page> for Page<'a> {
@@ -69,6 +83,7 @@ impl<'a> From<&'a store::Page> for Page<'a> {
         Self {
             arrays: page.arrays.iter().map(Metadata::from).collect(),
             next_page_token: page.next.clone(),
+            unreadable: page.unreadable.iter().map(Unreadable::from).collect(),
             unavailable_mounts: page.unavailable.iter().map(UnavailableMount::from).collect(),
         }
     }

@@ -50,9 +50,15 @@ impl Query {
 
     /// Takes a switch, which is on if it is merely named.
     pub fn switch(&mut self, name: &'static str) -> Result<bool> {
+        self.switch_or(name, false)
+    }
+
+    /// Takes a switch that is `default` if it is absent.
+    pub fn switch_or(&mut self, name: &'static str, default: bool) -> Result<bool> {
         match self.text(name).as_deref() {
+            None => Ok(default),
             Some("" | "true" | "True" | "1") => Ok(true),
-            None | Some("false" | "False" | "0") => Ok(false),
+            Some("false" | "False" | "0") => Ok(false),
             Some(text) => bail!(InvalidArgument, "{name} must be true or false, not {text:?}"),
         }
     }

@@ -175,7 +175,9 @@ impl Framed {
         let [opening, separator, closing]: [Bytes; 3] = if style.format == Format::Json {
             // The attributes of saved arrays can be large, so the text is neither copied nor grown.
             let room = |saved: &arrayd_store::Metadata| {
-                SAVED_ENTRY + 2 * saved.name.len() + saved.zarr.as_ref().map_or(0, |zarr| zarr.text_len())
+                SAVED_ENTRY
+                    + 2 * saved.name.len()
+                    + saved.details.as_ref().map_or(0, |details| details.text_len())
             };
             let mut closing = Vec::with_capacity(SAVED_ENTRY + reply.saved.iter().map(room).sum::<usize>());
             closing.push(b']');

@@ -1,11 +1,13 @@
 //! Computes the values of a request's saves: whole, or a part at a time into the files that they are to be.
 
+use std::sync::Arc;
+
 use arrayd_graph::Node;
 use arrayd_memory::Memory;
-use arrayd_ops::{Save, ZarrOptions};
+use arrayd_ops::{Save, SaveOptions};
 use arrayd_schedule::{Root, Sink};
 use arrayd_source::Grid;
-use arrayd_store::{Content, FileDraft, NewZarr, Store, Write, ZarrBatch};
+use arrayd_store::{Content, FileDraft, Labels, NewZarr, Store, Write, ZarrBatch};
 use arrayd_tensor::{ByteCount, Error, Result, Shape, Tensor, Tuple, bail, error};
 use parking_lot::Mutex;
 
@@ -30,7 +32,7 @@ const CHUNK_COPIES: usize = 2;
 
 /// A request's saves, and where the elements of each go.
 pub(crate) struct Savers {
-    saves: Vec<(Save, Sink, Target)>,
+    saves: Vec<(Save, Sink, Target, Option<Arc<Labels>>)>,
     zarr: Option<ZarrBatch>,
 }
 
@@ -83,6 +85,7 @@ impl Savers {
         let (mut begun, mut array) = (Vec::new(), 0);
         for save in saves {
             let batch = zarr.as_ref().filter(|_| store.is_mounted(&save.name));
+            let labels = if batch.is_some() { None } else { labels(&save)? };
             let writers = batch.map_or(Ok(1), |batch| batch.threads(array).map(|threads| threads.count()))?;
             let sink = sink(attempt, store, &save, writers)?;
             let target = if batch.is_some() {
@@ -94,19 +97,21 @@ impl Savers {
             } else {
                 Target::Memory
             };
-            begun.push((save, sink, target));
+            begun.push((save, sink, target, labels));
         }
         Ok(Self { saves: begun, zarr })
     }
 
-    /// The length of the metadata of the new Zarr arrays.
+    /// The length of the labels and the Zarr metadata of the new arrays.
     pub fn metadata_bytes(&self) -> usize {
-        self.zarr.as_ref().map_or(0, ZarrBatch::metadata_bytes)
+        let labels =
+            self.saves.iter().filter_map(|(.., labels)| labels.as_ref()).map(|labels| labels.text_len());
+        labels.sum::<usize>() + self.zarr.as_ref().map_or(0, ZarrBatch::metadata_bytes)
     }
 
     /// What the scheduler is asked for.
     pub fn roots(&self) -> impl Iterator<Item = Root> {
-        self.saves.iter().map(|(save, sink, _)| Root::whole(&save.value, sink.clone()))
+        self.saves.iter().map(|(save, sink, ..)| Root::whole(&save.value, sink.clone()))
     }
 
     /// Computes the saves, which are the first results of the schedule that `placement` has started.
@@ -118,7 +123,7 @@ impl Savers {
         is_only_result: bool,
     ) -> Result<(Vec<Write>, Option<ZarrBatch>)> {
         let mut writes = Vec::new();
-        for (number, (save, sink, target)) in self.saves.into_iter().enumerate() {
+        for (number, (save, sink, target, labels)) in self.saves.into_iter().enumerate() {
             let Save { name, value, ttl, if_version, .. } = save;
             let content = match (target, sink, &self.zarr) {
                 (Target::Memory, ..) => placement.executor.next_whole(&value).and_then(|tensor| {
@@ -136,14 +141,22 @@ impl Savers {
                 (Target::Zarr(_), ..) => Err(error!(Internal, "its draft was never begun")),
             };
             let content = content.map_err(|error: Error| error.about(format_args!("saving {name:?}")))?;
-            writes.push(Write { name, content, ttl, if_version });
+            writes.push(Write { name, content, labels, ttl, if_version });
         }
         Ok((writes, self.zarr))
     }
 }
 
-fn new_zarr(Save { name, value, zarr, .. }: &Save, budget: usize) -> Result<NewZarr> {
-    let ZarrOptions { chunks, dims, attrs, packed } = zarr.clone();
+/// The labels of a save that does not go to a mount.
+fn labels(Save { name, value, options, .. }: &Save) -> Result<Option<Arc<Labels>>> {
+    let [attrs, group_attrs] =
+        [&options.attrs, &options.group_attrs].map(|text| text.as_deref().map(String::from));
+    let labels = Labels { dims: options.dims.clone(), attrs, group_attrs };
+    labels.checked(value.shape()).map_err(|error| error.about(format_args!("saving {name:?}")))
+}
+
+fn new_zarr(Save { name, value, options, .. }: &Save, budget: usize) -> Result<NewZarr> {
+    let SaveOptions { chunks, dims, attrs, group_attrs, packed } = options.clone();
     let chunk = chunks.unwrap_or_else(|| chunks_for(value, budget));
     let grid = Grid::regular(value.dtype(), value.shape().into(), chunk);
     // One is computed, padded and compressed at once.
@@ -155,7 +168,7 @@ fn new_zarr(Save { name, value, zarr, .. }: &Save, budget: usize) -> Result<NewZ
             Tuple(&grid.chunk)
         );
     }
-    Ok(NewZarr { name: name.clone(), grid, dims, attrs, packed })
+    Ok(NewZarr { name: name.clone(), grid, dims, attrs, group_attrs, packed })
 }
 
 /// The chunks of what `x` is computed from, if they are of a good size, so that each of those is read once.

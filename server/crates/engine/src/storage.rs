@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use arrayd_graph::Value;
-use arrayd_ops::{Save, Storage, ZarrOptions};
-use arrayd_source::Loaded;
+use arrayd_ops::{Save, SaveOptions, Storage};
+use arrayd_source::{Loaded, Opening};
 use arrayd_store::{Caller, Store};
 use arrayd_tensor::{Code, Error, Result, bail};
 
@@ -14,7 +14,7 @@ use crate::attempt::Attempt;
 const MAX_SAVES: usize = 100_000;
 
 /// The arrays that a request has loaded, with their versions. It sees one version of each throughout.
-pub(crate) type Loads = HashMap<String, (Loaded, u64)>;
+pub(crate) type Loads = HashMap<(String, Opening), (Loaded, u64)>;
 
 /// What becomes of a request's saves.
 #[derive(PartialEq, Eq)]
@@ -49,20 +49,23 @@ impl<'a> RequestStorage<'a> {
 }
 
 impl Storage for RequestStorage<'_> {
-    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded> {
-        if let Some((loaded, seen)) = self.loaded.get(name)
+    fn load(&mut self, name: &str, opening: &Opening, version: Option<u64>) -> Result<Loaded> {
+        // A stored array is never decoded, and must have one version however it is asked for.
+        let decoding = if self.store.is_mounted(name) { opening.decoding } else { Default::default() };
+        let key = (name.to_owned(), Opening { decoding, ..opening.clone() });
+        if let Some((loaded, seen)) = self.loaded.get(&key)
             && version.is_none_or(|version| version == *seen)
         {
             return Ok(loaded.clone());
         }
         let Attempt { memory, cancel, allowance, .. } = self.attempt;
         allowance.block_if(self.store.is_mounted(name))?;
-        let (loaded, version) = self.store.load(name, version, memory, cancel)?;
+        let (loaded, version) = self.store.load(name, opening, version, memory, cancel)?;
         let is_chunked = matches!(loaded, Loaded::Chunked { .. });
         allowance.block_if(is_chunked)?;
         // Chunks may have changed by the time of a replay.
         self.is_repeatable &= !is_chunked;
-        self.loaded.entry(name.to_owned()).or_insert((loaded.clone(), version));
+        self.loaded.entry(key).or_insert((loaded.clone(), version));
         Ok(loaded)
     }
 
@@ -74,10 +77,12 @@ impl Storage for RequestStorage<'_> {
             bail!(TooLarge, "the request is past the limit of {MAX_SAVES} saves");
         }
         let store = &self.store;
-        if save.zarr != ZarrOptions::default() && !store.is_mounted(&save.name) {
+        let SaveOptions { chunks, packed, attrs, .. } = &save.options;
+        // With attributes, `packed` may have been inferred.
+        if (chunks.is_some() || (packed.is_some() && attrs.is_none())) && !store.is_mounted(&save.name) {
             bail!(
                 InvalidArgument,
-                "chunks, dims, attrs and packed are for names under a mount, and {:?} is not one",
+                "chunks and packed are for names under a mount, and {:?} is not one",
                 save.name
             );
         }

@@ -22,4 +22,4 @@ mod pool;
 pub use arrayd_tensor::Charge;
 pub use budget::Reclaim;
 pub use faults::{Fault, Faults};
-pub use memory::Memory;
+pub use memory::{IdleCharge, Memory};

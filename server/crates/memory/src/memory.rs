@@ -142,8 +142,36 @@ impl Memory {
         Allocator::new(Arc::new(IdleAccount(self.budget().clone())))
     }
 
+    /// Counts `bytes` of the heap that such a cache holds.
+    pub fn charge_idle(&self, bytes: usize) -> IdleCharge {
+        let budget = self.budget().clone();
+        budget.allocate(bytes);
+        budget.idle.fetch_add(bytes, std::sync::atomic::Ordering::Relaxed);
+        IdleCharge { account: IdleAccount(budget), bytes }
+    }
+
     /// For tests: the failures to pretend.
     pub fn faults(&self) -> &Faults {
         &self.budget().faults
+    }
+}
+
+/// Bytes of a cache, which take no room from any request, and are counted until this is dropped.
+#[derive(Debug)]
+pub struct IdleCharge {
+    account: IdleAccount,
+    bytes: usize,
+}
+
+impl IdleCharge {
+    /// The size of the charge.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for IdleCharge {
+    fn drop(&mut self) {
+        arrayd_tensor::Allocate::release(&self.account, self.bytes);
     }
 }

@@ -4,15 +4,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrayd_memory::Memory;
+use arrayd_source::Opening;
 use arrayd_tensor::{Cancel, Code, Error, Result, bail, error};
 
+use crate::file::MetadataCache;
+use crate::finder::{Finder, Found, Group};
+use crate::joined::Collection;
 use crate::name::{self, about};
-use crate::npy::{Archive, Npy};
 use crate::storage::{Bucket, Folder, Network, Storage};
-use crate::zarr::{Node, ReadHistory, Zarr};
-use crate::{Description, Mounted, listing};
+use crate::zarr::ReadHistory;
+use crate::{Described, Listed, Mounted, group, listing};
 
-/// How many of its arrays the error for a whole group or npz file names.
+/// How many of its arrays the error for a whole group or file names.
 const EXAMPLES: usize = 5;
 
 /// A folder or a place on S3, and the name under which its arrays appear.
@@ -46,7 +49,10 @@ fn check_mount_name(name: &str) -> Result<()> {
 
 /// All of a server's mounts.
 #[derive(Debug, Default)]
-pub struct Mounts(BTreeMap<String, Place>);
+pub struct Mounts {
+    places: BTreeMap<String, Place>,
+    cache: Arc<MetadataCache>,
+}
 
 #[derive(Debug)]
 struct Place {
@@ -83,37 +89,63 @@ impl Mounts {
                 bail!(InvalidArgument, "two mounts are named {name:?}");
             }
         }
-        Ok(Self(places))
+        Ok(Self { places, cache: Arc::default() })
     }
 
     /// The names of the mounts, in order.
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.0.keys().map(String::as_str)
+        self.places.keys().map(String::as_str)
     }
 
     /// Whether the first segment of `name` is a mount's name.
     pub fn covers(&self, name: &str) -> bool {
-        self.0.contains_key(name::split(name).0)
+        self.places.contains_key(name::split(name).0)
     }
 
     /// Whether `name` is under a mount in which arrays may be created.
     pub fn is_writable(&self, name: &str) -> bool {
-        self.0.get(name::split(name).0).is_some_and(|place| place.writable)
+        self.places.get(name::split(name).0).is_some_and(|place| place.writable)
     }
 
-    /// Reads an array's metadata afresh.
-    pub fn open(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
-        self.find(name, memory, cancel).map_err(about(name))
-    }
-
-    /// Opens an array whose chunks must be those that it had at `version`.
-    pub fn open_at(&self, name: &str, version: u64, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
-        let mut array = self.open(name, memory, cancel)?;
-        array.pin(version, &self.place(name)?.history, cancel)?;
+    /// Opens an array as it is now. With a `version`, its chunks must be those that it had then.
+    pub fn open(
+        &self,
+        name: &str,
+        Opening { join, decoding }: &Opening,
+        version: Option<u64>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Mounted> {
+        let finder = self.finder(name, memory, cancel).map_err(about(name))?;
+        let mut array = match join {
+            Some(join) => Collection::new(name, join, finder)?.join("", *decoding)?,
+            None => match finder.find(name).map_err(about(name))? {
+                Found::Array(mut array, place) => {
+                    array.decode(*decoding, &place, &finder).map(|()| *array)?
+                }
+                Found::Group(group) => refuse_group(name, &group, &finder).map_err(about(name))?,
+                Found::Nothing => finder.missing().map_err(about(name))?,
+            },
+        };
+        if let Some(version) = version {
+            array.pin(version, &self.place(name)?.history, cancel)?;
+        }
         Ok(array)
     }
 
-    /// Up to `size` arrays of `mount` whose names start with `prefix` and sort after `after`, in order.
+    /// What `name` stands for, an array or a group.
+    pub fn describe(
+        &self,
+        name: &str,
+        opening: &Opening,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Described> {
+        group::describe(name, opening, &self.finder(name, memory, cancel).map_err(about(name))?)
+    }
+
+    /// Up to `size` arrays of `mount` whose names start with `prefix` and sort after `after`, in order, and
+    /// among them what cannot be read.
     pub fn list(
         &self,
         mount: &str,
@@ -122,8 +154,8 @@ impl Mounts {
         size: usize,
         memory: &Memory,
         cancel: &Cancel,
-    ) -> Result<Vec<Description>> {
-        listing::list(mount, &self.place(mount)?.storage, prefix, after, size, memory, cancel)
+    ) -> Result<Vec<Listed>> {
+        listing::list(mount, prefix, after, size, &self.finder(mount, memory, cancel)?)
     }
 
     /// Fails unless the mount's storage answers. It asks as little of it as it can.
@@ -134,50 +166,36 @@ impl Mounts {
 
     /// The mounts in which arrays may be created.
     pub(crate) fn writable(&self) -> impl Iterator<Item = (&str, &Storage)> {
-        self.0.iter().filter(|(_, place)| place.writable).map(|(name, place)| (name.as_str(), &place.storage))
+        self.places
+            .iter()
+            .filter(|(_, place)| place.writable)
+            .map(|(name, place)| (name.as_str(), &place.storage))
     }
 
     fn place(&self, name: &str) -> Result<&Place> {
         if !name::is_valid(name) {
             bail!(InvalidArgument, "this is not a valid name under a mount");
         }
-        self.0.get(name::split(name).0).ok_or_else(|| error!(NotFound, "there is no such mount"))
+        self.places.get(name::split(name).0).ok_or_else(|| error!(NotFound, "there is no such mount"))
     }
 
-    fn find(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Mounted> {
-        let (storage, key) = (&self.place(name)?.storage, name::split(name).1);
-        // A folder may be named like a file.
-        if key.ends_with(".npy")
-            && let Some(npy) = unless_folder(Npy::open(storage, key, memory, cancel))?
-        {
-            return Ok(Mounted::npy(name, npy));
-        }
-        for file in name::ancestors(key).chain([key]).filter(|file| file.ends_with(".npz")) {
-            let Some(archive) = unless_folder(Archive::open(storage, file, memory, cancel))? else {
-                continue;
-            };
-            return match key[file.len()..].strip_prefix('/') {
-                Some(member) => Ok(Mounted::npy(name, archive.member(member, memory, cancel)?)),
-                None => {
-                    Err(not_an_array("an npz file", archive.names().map(|member| name::join(name, member))))
-                }
-            };
-        }
-        match Zarr::open(storage, name, memory, cancel)? {
-            Node::Array(zarr, header) => return Ok(Mounted::zarr(zarr, *header)),
-            Node::Other if !storage.has(&name::join(key, ".zgroup"), cancel)? => {
-                storage.check_root()?;
-                bail!(NotFound, "there is no such array")
-            }
-            Node::Group | Node::Other => {}
-        }
-        let arrays = self.list(name::split(name).0, &format!("{name}/"), "", EXAMPLES + 1, memory, cancel)?;
-        Err(not_an_array("a Zarr group", arrays.into_iter().map(|array| array.name)))
+    fn finder<'a>(&'a self, name: &str, memory: &'a Memory, cancel: &'a Cancel) -> Result<Finder<'a>> {
+        Ok(Finder { storage: &self.place(name)?.storage, cache: &self.cache, memory, cancel })
     }
 }
 
-fn unless_folder<T>(opened: Result<Option<T>>) -> Result<Option<T>> {
-    opened.or_else(|error| if error.code() == Code::NotFound { Ok(None) } else { Err(error) })
+/// The error for loading `group`, which names some of its arrays.
+fn refuse_group<T>(name: &str, group: &Group, finder: &Finder) -> Result<T> {
+    let Some(kind) = finder.kind(group)? else {
+        return finder.missing().map_err(|error| match error.code() {
+            Code::NotFound if name.contains('*') => {
+                error!(NotFound, "{error}; a * is a pattern only beside concat or stack")
+            }
+            _ => error,
+        });
+    };
+    let listed = listing::list(name::split(name).0, &format!("{name}/"), "", EXAMPLES + 1, finder)?;
+    Err(not_an_array(&kind, listed.into_iter().filter_map(Result::ok).map(|array| array.name)))
 }
 
 fn not_an_array(what: &str, mut names: impl Iterator<Item = String>) -> Error {

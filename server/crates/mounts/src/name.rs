@@ -32,6 +32,16 @@ pub fn ancestors(key: &str) -> impl DoubleEndedIterator<Item = &str> {
     [""].into_iter().chain(key.match_indices('/').map(|(at, _)| &key[..at]))
 }
 
+/// The folder that is `up` levels above a key, unless that would be above the root.
+pub fn above(key: &str, up: usize) -> Option<&str> {
+    (0..up).try_fold(key, |key, _| (!key.is_empty()).then(|| parent(key).0))
+}
+
+/// As [`join`], where an empty `path` is the folder itself.
+pub fn below(folder: &str, path: &str) -> String {
+    if path.is_empty() { folder.to_owned() } else { join(folder, path) }
+}
+
 pub fn join(folder: &str, rest: &str) -> String {
     if folder.is_empty() { rest.to_owned() } else { format!("{folder}/{rest}") }
 }

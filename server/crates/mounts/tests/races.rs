@@ -20,7 +20,8 @@ fn mount() -> (TempDir, Mounts) {
 fn draft(mounts: &Mounts, name: &str) -> Batch {
     let (memory, cancel) = (Memory::unlimited(), Cancel::default());
     let grid = Grid::runs(DType::Int8, &[4], 2);
-    let array = NewArray { name: name.into(), grid, dims: None, attrs: None, packed: None };
+    let array =
+        NewArray { name: name.into(), grid, dims: None, attrs: None, group_attrs: None, packed: None };
     let draft =
         Batch::begin(&Writer::start(mounts, None).unwrap(), &[array], &Io::new(1), &memory, &cancel).unwrap();
     let chunk = Tensor::dense(DType::Int8, &[2], memory.copy(&[1, 2]).unwrap().freeze()).unwrap();
@@ -57,7 +58,7 @@ fn a_chunk_removed_after_opening_is_not_taken_for_a_missing_one() {
     draft.publish::<Description>(&cancel).unwrap();
     draft.commit(&cancel).unwrap();
     draft.finish();
-    let array = mounts.open("m/a.zarr", &memory, &cancel).unwrap();
+    let array = mounts.open("m/a.zarr", &Default::default(), None, &memory, &cancel).unwrap();
     assert!(matches!(array.chunk(&[1], None, &memory, &cancel), Ok(Fetched::Fresh(_, None))));
 
     // The clock of files moves in steps.

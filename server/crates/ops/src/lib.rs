@@ -35,4 +35,4 @@ pub use promotion::with_weak;
 pub use scope::{Scope, Stop, blame, check_steps, input_object, spread};
 pub use selection::slice_of;
 pub use signature::Param;
-pub use storage::{Save, Storage, ZarrOptions};
+pub use storage::{Save, SaveOptions, Storage};

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_graph::Value;
-use arrayd_source::Loaded;
+use arrayd_source::{Loaded, Opening};
 use arrayd_tensor::{Result, Shape};
 
 /// The stored arrays, as one request sees them.
 pub trait Storage {
     /// The stored array of this name, at this version if one is given.
-    fn load(&mut self, name: &str, version: Option<u64>) -> Result<Loaded>;
+    fn load(&mut self, name: &str, opening: &Opening, version: Option<u64>) -> Result<Loaded>;
 
     /// Notes that a value is to be stored when the request succeeds.
     fn save(&mut self, save: Save) -> Result<()>;
@@ -22,15 +22,17 @@ pub trait Storage {
     fn saved(&self, name: &str) -> Option<Value>;
 }
 
-/// What only a save to a mount may say.
+/// What a save says besides the elements. Only one to a mount may have `chunks` or `packed`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct ZarrOptions {
+pub struct SaveOptions {
     /// The shape of a chunk.
     pub chunks: Option<Shape>,
     /// The names of the axes.
     pub dims: Option<Vec<String>>,
     /// The text of a JSON object.
     pub attrs: Option<Arc<str>>,
+    /// The same for the group that it is in.
+    pub group_attrs: Option<Arc<str>>,
     /// Whether the values are packed numbers, which readers are meant to scale, if that is known.
     pub packed: Option<bool>,
 }
@@ -46,6 +48,6 @@ pub struct Save {
     pub ttl: Option<Duration>,
     /// The version that it must replace; 0 if it must be new.
     pub if_version: Option<u64>,
-    /// How it is to be written, if to a mount.
-    pub zarr: ZarrOptions,
+    /// Its labels, and how it is to be written.
+    pub options: SaveOptions,
 }

@@ -97,7 +97,7 @@ impl Source for Archive {
 struct Arrays(Memory, Vec<Value>);
 
 impl Storage for Arrays {
-    fn load(&mut self, name: &str, _: Option<u64>) -> Result<Loaded> {
+    fn load(&mut self, name: &str, _: &arrayd_source::Opening, _: Option<u64>) -> Result<Loaded> {
         if name != "archive" {
             return Tensor::dense(DType::Float64, &[2000, 1000], self.0.alloc(16_000_000)?.freeze())
                 .map(Loaded::Whole);

@@ -7,5 +7,5 @@ mod threads;
 
 pub use grid::Grid;
 pub use opening::{Decoding, Dimension, Join, Opening};
-pub use source::{Loaded, Packing, Source};
+pub use source::{Factor, Loaded, Packing, Scaling, Source};
 pub use threads::{Io, IoThreads};

@@ -1,6 +1,6 @@
 //! What a client may ask of `load`, and of a description, beside a name.
 
-use std::fmt;
+use arrayd_tensor::{Result, bail};
 
 /// How the files that a name stands for become an array.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -20,6 +20,16 @@ pub enum Join {
     Stack,
 }
 
+impl Join {
+    /// That of the options `concat` and `stack`.
+    pub fn of(concat: Option<Dimension>, stack: bool) -> Result<Option<Self>> {
+        if concat.is_some() && stack {
+            bail!(InvalidArgument, "give concat or stack, not both");
+        }
+        Ok(concat.map(Self::Concat).or(stack.then_some(Self::Stack)))
+    }
+}
+
 /// An axis, by its name or its number.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Dimension {
@@ -29,12 +39,10 @@ pub enum Dimension {
     Axis(i64),
 }
 
-impl fmt::Display for Dimension {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Named(name) => write!(f, "dimension {name:?}"),
-            Self::Axis(axis) => write!(f, "axis {axis}"),
-        }
+impl From<String> for Dimension {
+    /// Text that is an integer is the number of an axis.
+    fn from(text: String) -> Self {
+        text.parse().map_or(Self::Named(text), Self::Axis)
     }
 }
 

@@ -27,9 +27,9 @@ pub trait Source: Debug + Send + Sync {
     /// many reads run at once: checksums, the indexes of shards, and what shows whether a file has changed.
     fn retained_bytes(&self, chunks: usize) -> usize;
 
-    /// Fails if the stored numbers are packed in a way that is not understood, so that they give no values.
-    fn check_packing(&self) -> Result<()> {
-        Ok(())
+    /// Whether its attributes have a scale or an offset.
+    fn scaling(&self) -> Scaling {
+        Scaling::None
     }
 
     /// Hears that about this many chunks are to be read.
@@ -67,8 +67,35 @@ pub struct Packing {
     pub dtype: DType,
     /// The numbers that stand for NaN, compared after the cast to `dtype`.
     pub missing: Vec<Scalar>,
-    /// What is multiplied in, as `dtype`.
-    pub scale: Option<f64>,
-    /// What is added then, as `dtype`.
-    pub offset: Option<f64>,
+    /// What is multiplied in.
+    pub scale: Option<Factor>,
+    /// What is added then.
+    pub offset: Option<Factor>,
+}
+
+impl Packing {
+    /// Whether it has a scale or an offset.
+    pub fn is_scaled(&self) -> bool {
+        self.scale.or(self.offset).is_some()
+    }
+}
+
+/// A scale or an offset.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Factor {
+    /// Its value.
+    pub number: f64,
+    /// The dtype in which it is applied. The result is rounded to that of the values.
+    pub working: DType,
+}
+
+/// Whether the numbers of a [`Source`] are meant to be scaled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scaling {
+    /// They have no scale and no offset.
+    None,
+    /// Its chunks hold the packed numbers.
+    Pending,
+    /// Its chunks have been unpacked.
+    Applied,
 }

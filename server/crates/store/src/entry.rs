@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use arrayd_tensor::Tensor;
 
 use crate::disk::{ArrayFile, Record};
-use crate::{Caller, Metadata};
+use crate::{Caller, Labels, Metadata};
 
 /// What an array costs beyond its elements and its name: its entry, and a layout of any rank.
 const ENTRY_BYTES: usize = 1024;
@@ -16,6 +16,7 @@ const ENTRY_BYTES: usize = 1024;
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub elements: Elements,
+    pub labels: Option<Arc<Labels>>,
     pub version: u64,
     pub ttl: Option<Duration>,
     pub expires: Option<Instant>,
@@ -35,18 +36,18 @@ impl Entry {
     }
 
     pub fn metadata(&self, name: &str) -> Metadata {
-        let (dtype, shape, durable) = match &self.elements {
-            Elements::InMemory(tensor) => (tensor.dtype(), tensor.shape().into(), false),
-            Elements::OnDisk(file) => (file.dtype, file.shape.clone(), true),
+        let (dtype, durable) = match &self.elements {
+            Elements::InMemory(tensor) => (tensor.dtype(), false),
+            Elements::OnDisk(file) => (file.dtype, true),
         };
         Metadata {
             name: name.to_owned(),
             dtype,
-            shape,
+            shape: self.elements.shape().into(),
             version: self.version,
             durable,
             ttl: self.ttl,
-            zarr: None,
+            details: self.labels.as_ref().map(|labels| labels.details().into()),
         }
     }
 
@@ -54,27 +55,37 @@ impl Entry {
     pub fn record(&self) -> Option<Record> {
         match &self.elements {
             Elements::InMemory(_) => None,
-            Elements::OnDisk(file) => Some(Record { version: self.version, file: file.clone() }),
+            Elements::OnDisk(file) => {
+                Some(Record { version: self.version, file: file.clone(), labels: self.labels.clone() })
+            }
         }
     }
 
     pub fn usage(&self, name: &str) -> Usage {
-        self.elements.usage(name)
+        self.elements.usage(name, self.labels.as_deref())
     }
 }
 
 impl Elements {
-    pub fn usage(&self, name: &str) -> Usage {
+    pub fn shape(&self) -> &[usize] {
         match self {
-            Self::InMemory(tensor) => Usage::in_memory(name, tensor.buffer().len()),
-            Self::OnDisk(_) => Usage::on_disk(name),
+            Self::InMemory(tensor) => tensor.shape(),
+            Self::OnDisk(file) => &file.shape,
+        }
+    }
+
+    pub fn usage(&self, name: &str, labels: Option<&Labels>) -> Usage {
+        let text = labels.map_or(0, Labels::text_len);
+        match self {
+            Self::InMemory(tensor) => Usage::in_memory(name, tensor.buffer().len() + text),
+            Self::OnDisk(_) => Usage::on_disk(name) + Usage { stored: 0, index: text },
         }
     }
 }
 
 impl From<Record> for Entry {
-    fn from(Record { version, file }: Record) -> Self {
-        Self { elements: Elements::OnDisk(file), version, ttl: None, expires: None, owner: None }
+    fn from(Record { version, file, labels }: Record) -> Self {
+        Self { elements: Elements::OnDisk(file), labels, version, ttl: None, expires: None, owner: None }
     }
 }
 

@@ -4,6 +4,8 @@ mod cache;
 mod chunks;
 mod disk;
 mod entry;
+mod groups;
+mod labels;
 mod metadata;
 mod mounted;
 mod name;
@@ -12,9 +14,13 @@ mod table;
 mod temporary;
 mod version;
 
-pub use arrayd_mounts::{Batch as ZarrBatch, Mount, Mounts, NewArray as NewZarr, ReadVersion, ZarrDetails};
+pub use arrayd_mounts::{
+    Batch as ZarrBatch, Described, Details, GroupDescription, Mount, Mounts, NewArray as NewZarr,
+    ReadVersion, Unreadable,
+};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
+pub use labels::Labels;
 pub use metadata::Metadata;
 use name::check_name;
 pub use store::{Content, MAX_PAGE, Page, Store, UnavailableMount, Write};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arrayd_mounts::{Description, ZarrDetails};
+use arrayd_mounts::{Description, Details};
 use arrayd_tensor::{DType, Shape};
 
 /// What is known about a named array.
@@ -20,14 +20,20 @@ pub struct Metadata {
     pub durable: bool,
     /// How long it is kept without use.
     pub ttl: Option<Duration>,
-    /// What only a Zarr array has.
-    pub zarr: Option<Box<ZarrDetails>>,
+    /// Its labels, if it has any.
+    pub details: Option<Box<Details>>,
+}
+
+impl Metadata {
+    /// The name and the length of each axis that has a name.
+    pub fn dimensions(&self) -> impl Iterator<Item = (&str, usize)> {
+        let dims = self.details.iter().filter_map(|details| details.dims.as_ref()).flatten();
+        dims.zip(&self.shape).filter_map(|(dim, &len)| Some((dim.as_deref()?, len)))
+    }
 }
 
 impl From<Description> for Metadata {
-    fn from(Description { name, grid, packing, version, zarr }: Description) -> Self {
-        let zarr = zarr.map(Box::new);
-        let dtype = packing.map_or(grid.dtype, |packing| packing.dtype);
-        Self { name, dtype, shape: grid.shape, version, durable: true, ttl: None, zarr }
+    fn from(Description { name, dtype, shape, version, details }: Description) -> Self {
+        Self { name, dtype, shape, version, durable: true, ttl: None, details: details.map(Box::new) }
     }
 }

@@ -2,7 +2,7 @@
 
 use arrayd_memory::Memory;
 use arrayd_mounts::{Fetched, Mounted};
-use arrayd_source::{Grid, Io, IoThreads, Source};
+use arrayd_source::{Grid, Io, IoThreads, Scaling, Source};
 use arrayd_tensor::{Cancel, Result, Tensor, bail};
 
 use crate::chunks::ArrayChunks;
@@ -36,8 +36,8 @@ impl Source for MountedSource {
         self.array.retained_bytes(chunks)
     }
 
-    fn check_packing(&self) -> Result<()> {
-        self.array.check_packing()
+    fn scaling(&self) -> Scaling {
+        self.array.scaling()
     }
 
     fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {

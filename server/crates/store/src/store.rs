@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use arrayd_memory::Memory;
 use arrayd_mounts::{CommitLog, Mounts, RequestId, Writer};
-use arrayd_source::{Io, Loaded};
+use arrayd_source::{Io, Loaded, Opening};
 use arrayd_tensor::{Cancel, Result, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
@@ -111,6 +111,7 @@ impl Store {
     pub fn load(
         &self,
         name: &str,
+        opening: &Opening,
         version: Option<u64>,
         memory: &Memory,
         cancel: &Cancel,
@@ -119,15 +120,13 @@ impl Store {
         if self.is_mounted(name) {
             check_name(name)?;
             memory.faults().check_read()?;
-            let array = match version {
-                Some(version) => self.mounts.open_at(name, version, memory, cancel)?,
-                None => self.mounts.open(name, memory, cancel)?,
-            };
+            let array = self.mounts.open(name, opening, version, memory, cancel)?;
             let (found, packing) = (array.metadata_version(), array.header().packing.clone());
-            let source =
-                Arc::new(MountedSource { array, chunks: self.chunks.of(name, found), io: self.io.clone() });
+            let chunks = self.chunks.of(name, array.cache_key());
+            let source = Arc::new(MountedSource { array, chunks, io: self.io.clone() });
             return Ok((Loaded::Chunked { source, packing }, version.unwrap_or(found)));
         }
+        refuse_join(name, opening)?;
         let mut table = self.table();
         let &Entry { ref elements, version, .. } = table.find(name, version, self.caller)?;
         let loaded = match elements {
@@ -262,6 +261,14 @@ impl Store {
         // The panic hook has logged why.
         task.await.map_err(|_| error!(Internal, "a change to stored arrays failed unexpectedly"))?
     }
+}
+
+/// Refuses to join the stored arrays that `name` would match.
+fn refuse_join(name: &str, opening: &Opening) -> Result<()> {
+    if opening.join.is_some() {
+        bail!(InvalidArgument, "concat and stack join the files of a mount, and {name:?} is not under one");
+    }
+    Ok(())
 }
 
 /// Makes edits that have passed their checks: in the catalogue, and then in the table. They commit

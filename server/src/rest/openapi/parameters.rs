@@ -46,6 +46,19 @@ pub struct Abridged {
 }
 
 #[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Opening {
+    /// Joins the files that match the name, in which `*` is then a pattern, along this dimension or axis.
+    concat: Option<String>,
+    /// Joins them along a new first axis.
+    stack: Option<bool>,
+    /// With false, gives the dtype of the stored numbers.
+    decode: Option<bool>,
+    /// With false, gives the dtype that times have as numbers.
+    decode_times: Option<bool>,
+}
+
+#[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 pub struct RawBody {
     /// With `Arrayd-Shape`, makes the body raw little-endian elements of this dtype.

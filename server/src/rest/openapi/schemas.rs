@@ -113,7 +113,7 @@ struct Output {
     /// The length of each axis.
     shape: Vec<u64>,
     /// The elements, in nested lists. A complex one is `[re, im]`, and one that is not finite is `"NaN"`,
-    /// `"Infinity"` or `"-Infinity"`.
+    /// `"Infinity"` or `"-Infinity"`. A date is ISO 8601 text or `"NaT"`, and a duration is a count of its unit or `null`.
     data: Value,
 }
 

@@ -71,6 +71,8 @@ pub enum Command {
         /// Only those whose names start with this
         prefix: Option<String>,
     },
+    /// Shows the dimensions, coordinates and attributes of an array, or of a file or a group with its arrays
+    Info(Info),
     /// Drops stored arrays
     Rm {
         /// The arrays' names
@@ -123,6 +125,18 @@ pub struct Program {
 }
 
 #[derive(Args)]
+pub struct Info {
+    /// Its name
+    pub name: String,
+    /// Join the files that match the name, in which * is then a pattern, along this dimension or axis
+    #[arg(long, value_name = "DIMENSION", allow_hyphen_values = true)]
+    pub concat: Option<String>,
+    /// Join them along a new first axis
+    #[arg(long, conflicts_with = "concat")]
+    pub stack: bool,
+}
+
+#[derive(Args)]
 pub struct Put {
     /// The name to store it under
     pub name: String,
@@ -134,6 +148,12 @@ pub struct Put {
     /// Store only over this version, or with 0 only if the name is new
     #[arg(long, value_name = "VERSION")]
     pub if_version: Option<u64>,
+    /// The names of its axes
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    pub dims: Vec<String>,
+    /// Its attributes, as a JSON object
+    #[arg(long, value_name = "JSON")]
+    pub attrs: Option<String>,
     /// The file is raw little-endian elements of this type
     #[arg(long, requires = "shape")]
     pub dtype: Option<DType>,

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use arrayd_client::{Client, ConnectOptions, GetOptions, PutOptions, Request};
+use arrayd_client::{Client, ConnectOptions, DescribeOptions, ErrorCode, GetOptions, PutOptions, Request};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::cli::{Action, Cli, Command, Destination, Program, Put};
+use crate::cli::{Action, Cli, Command, Destination, Info, Program, Put};
 use crate::output::Output;
 use crate::print::{self, Shortcut};
 use crate::progress::Progress;
@@ -34,8 +34,10 @@ pub async fn run(cli: &Cli) -> Result<()> {
         Command::Ls { prefix } => {
             let found = client.list_available(prefix.as_deref().unwrap_or("")).await?;
             terminal::note(found.unavailable_mounts.iter().map(|mount| format!("arrayctl: {}", mount.cause)));
+            terminal::note(found.unreadable.iter().map(|file| format!("arrayctl: {}", file.cause)));
             listing::arrays(&found.arrays)
         }
+        Command::Info(arguments) => info(&client, arguments).await?,
         Command::Ops { op: None } => listing::ops(&client.ops().await?),
         Command::Ops { op: Some(name) } => listing::op(&client.op(name).await?),
         Command::Plan(program) => {
@@ -83,13 +85,25 @@ async fn get(client: &Client, name: &str, slice: &Option<String>, destination: &
 
 async fn put(
     client: &Client,
-    Put { name, file, ttl, if_version, dtype, shape }: &Put,
+    Put { name, file, ttl, if_version, dims, attrs, dtype, shape }: &Put,
 ) -> Result<Vec<String>> {
     let options = ttl.iter().copied().fold(PutOptions::default(), PutOptions::ttl);
     let options = if_version.iter().copied().fold(options, PutOptions::if_version);
+    let options = attrs.iter().fold(options.dims(dims), PutOptions::attrs);
     let progress = Progress::new("sending");
     let upload = input::open(file, dtype.map(|dtype| (dtype, &shape[..])), &progress).await?;
     Ok(vec![listing::array(&client.put_with(name, upload, options).await?)])
+}
+
+async fn info(client: &Client, Info { name, concat, stack }: &Info) -> Result<Vec<String>> {
+    let options = concat.iter().fold(DescribeOptions::default().stack(*stack), DescribeOptions::concat);
+    match client.describe_with(name, options.clone()).await {
+        Ok(array) => Ok(listing::labelled(&array)),
+        Err(error) if matches!(error.code(), ErrorCode::InvalidArgument | ErrorCode::NotFound) => {
+            Ok(listing::group(&client.describe_group(name, options).await.map_err(|_| error)?))
+        }
+        Err(error) => Err(error.into()),
+    }
 }
 
 /// As `rm` does, this goes on past a name that fails.

@@ -1,6 +1,8 @@
 //! Lays out stored arrays, ops and plans as lines of text.
 
-use arrayd_client::{Metadata, Op, Plan, Schedule};
+use std::collections::BTreeMap;
+
+use arrayd_client::{Group, Metadata, Op, Plan, Schedule};
 use arrayd_tensor::{ByteCount, Tuple};
 use unicode_width::UnicodeWidthStr;
 
@@ -17,6 +19,40 @@ pub fn arrays(arrays: &[Metadata]) -> Vec<String> {
 /// The line for one array.
 pub fn array(array: &Metadata) -> String {
     harmless(array_cells(array).join("  ").trim_end())
+}
+
+/// An array with all of its labels.
+pub fn labelled(array: &Metadata) -> Vec<String> {
+    let mut bare = array.clone();
+    let attrs = bare.attrs.take().unwrap_or_default();
+    [self::array(&bare)].into_iter().chain(labels(&array.coords, &attrs)).collect()
+}
+
+/// A group with its labels and its members.
+pub fn group(group: &Group) -> Vec<String> {
+    let dims: Vec<_> = group.dims.iter().map(|(dim, len)| format!("{dim}: {len}")).collect();
+    let mut lines = vec![harmless(&format!("{}  dims ({})", group.name, dims.join(", ")))];
+    lines.extend(labels(&group.coords, &group.attrs));
+    lines.extend(section("arrays", arrays(&group.arrays)));
+    lines.extend(section("groups", group.groups.iter().map(|name| harmless(name)).collect()));
+    lines.extend(section(
+        "unreadable",
+        group.unreadable.iter().map(|member| harmless(&member.cause.to_string())).collect(),
+    ));
+    lines
+}
+
+fn labels(coords: &BTreeMap<String, String>, attrs: &str) -> Vec<String> {
+    let coords = table(coords.iter().map(|(name, array)| [name.clone(), array.clone()]).collect());
+    let attrs: serde_json::Map<_, _> = serde_json::from_str(attrs).unwrap_or_default();
+    let attrs = table(attrs.into_iter().map(|(name, value)| [name, value.to_string()]).collect());
+    section("coords", coords).chain(section("attrs", attrs)).collect()
+}
+
+/// Indented lines under a heading, unless there are none.
+fn section(heading: &str, lines: Vec<String>) -> impl Iterator<Item = String> + use<> {
+    let heading = (!lines.is_empty()).then(|| heading.to_owned());
+    heading.into_iter().chain(lines.into_iter().map(|line| format!("  {line}")))
 }
 
 fn array_cells(array: &Metadata) -> [String; 5] {

@@ -12,6 +12,7 @@ use bytes::Bytes;
 
 use super::concurrent::ConcurrentSaves;
 use super::dimensions::{Dimensions, Lengths, lengths};
+use super::group::GroupAttrs;
 use super::record::{Outcome, Plan, PlannedArray, RequestId};
 use super::recovery::{Names, Part, Writer, staging_area};
 use super::staging::Staging;
@@ -134,12 +135,38 @@ impl Batch {
         let Part { mount, plan, .. } = &self.parts[part];
         let storage = &self.writer.mounts[mount].records.storage;
         let concurrent = ConcurrentSaves::find(&self.writer, mount, self.id, cancel)?;
+        let mut labelled = BTreeMap::new();
+        for (_, NewArray { name, group_attrs, .. }) in arrays {
+            let Some(text) = group_attrs else { continue };
+            let (key, attrs) =
+                (name::parent(name::split(name).1).0, GroupAttrs::parse(text).map_err(about(name))?);
+            if !labelled.contains_key(key) {
+                self.charge.resize(self.charge.bytes() + 32 * text.len())?;
+            }
+            if **labelled.entry(key).or_insert_with(|| Arc::new(attrs.clone())) != attrs {
+                return Err(about(name)(error!(
+                    InvalidArgument,
+                    "another save of this request has other group_attrs"
+                )));
+            }
+        }
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for (position, (&(index, array), PlannedArray { key, lengths })) in
             arrays.iter().zip(&plan.arrays).enumerate()
         {
             let name = array.name.clone();
-            let target = inspect(storage, key, &concurrent, cancel).map_err(about(&name))?;
+            let mut target = inspect(storage, key, &concurrent, cancel).map_err(about(&name))?;
+            if let Some((&group, attrs)) = labelled.get_key_value(name::parent(key).0) {
+                if !target.in_group {
+                    return Err(about(&name)(error!(
+                        InvalidArgument,
+                        "it has group_attrs, but would be in no group"
+                    )));
+                } else if !target.groups.iter().any(|new| new == group) {
+                    attrs.check(storage, group, &self.memory, cancel).map_err(about(&name))?;
+                }
+                target.labelled_group = Some((group.into(), attrs.clone()));
+            }
             let (document, metadata) = array.document(target.in_group).map_err(about(&name))?;
             self.charge.resize(self.charge.bytes() + document.len())?;
             if target.in_group {
@@ -208,17 +235,21 @@ impl Batch {
             cancel.check()?;
             self.parts[*part].record.check()?;
             staging.publish(target, document.clone(), cancel).map_err(about(name))?;
+            // Another request may have made the group first.
+            if let Some((group, attrs)) = &target.labelled_group {
+                attrs.check(&target.storage, group, &Memory::unlimited(), cancel).map_err(about(name))?;
+            }
         }
         // The batch's charge covers the parsing.
         let describe = |Draft { name, target, .. }: &Draft| match Zarr::open(
             &target.storage,
-            name,
+            name::split(name).1,
             &Memory::unlimited(),
             cancel,
         )
         .map_err(about(name))?
         {
-            Node::Array(zarr, header) => Ok(Mounted::zarr(zarr, *header).describe(cancel)?.into()),
+            Node::Array(zarr) => Ok(Mounted::zarr(name, zarr).into_saved().describe(cancel)?.into()),
             _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
         };
         self.drafts.values().map(describe).collect()

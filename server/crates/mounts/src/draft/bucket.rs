@@ -9,9 +9,10 @@ use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, checksum};
 use serde::{Deserialize, Serialize};
 
+use super::group::is_own;
 use super::objects::{put_new, read};
 use super::record::{Record, RequestId, to_json};
-use super::staging::{GROUP, Staging};
+use super::staging::Staging;
 use super::target::{Target, check_group, taken};
 use crate::name::{self, DRAFT};
 use crate::storage::Bucket;
@@ -153,7 +154,7 @@ impl Staging for BucketStaging {
             bail!(Conflict, "its folder was cleared or taken over while it was being written");
         }
         for group in &target.groups {
-            if !self.bucket.put_new(&name::join(group, "zarr.json"), Bytes::from_static(GROUP), cancel)? {
+            if !self.bucket.put_new(&name::join(group, "zarr.json"), target.group_document(group), cancel)? {
                 check_group(&target.storage, group, cancel)?;
             }
         }
@@ -184,7 +185,7 @@ impl Staging for BucketStaging {
     fn remove_empty_group(&self, key: &str, cancel: &Cancel) -> Result<()> {
         let metadata = name::join(key, "zarr.json");
         let is_empty = self.has_only(key, "zarr.json", cancel)?
-            && read(&self.bucket, &metadata, cancel)?.is_some_and(|found| found == GROUP);
+            && read(&self.bucket, &metadata, cancel)?.is_some_and(|found| is_own(&found));
         self.bucket.delete(is_empty.then_some(metadata), cancel)
     }
 }

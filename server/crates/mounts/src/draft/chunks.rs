@@ -8,7 +8,7 @@ use arrayd_tensor::{BufferMut, Layout, Result, Tensor, Tuple, bail, error};
 use bytes::Bytes;
 use zstd::zstd_safe::{self, CCtx};
 
-use crate::chunk::check_index;
+use crate::chunk::{check_index, copy_elements};
 
 /// The level of zstd's compression.
 pub const LEVEL: i32 = 1;
@@ -16,7 +16,7 @@ pub const LEVEL: i32 = 1;
 /// The file of the chunk at `index`, whose elements [`inside`](Grid::inside) the array are `chunk`.
 pub fn encode(grid: &Grid, index: &[usize], chunk: &Tensor, memory: &Memory) -> Result<Bytes> {
     check_index(grid, index)?;
-    if chunk.dtype() != grid.dtype || chunk.shape() != &grid.inside(index)[..] {
+    if chunk.dtype().storage() != grid.dtype || chunk.shape() != &grid.inside(index)[..] {
         bail!(Internal, "{} of shape {} is not chunk {}", chunk.dtype(), Tuple(chunk.shape()), Tuple(index));
     }
     match chunk.dense_bytes().filter(|bytes| bytes.len() == grid.chunk_bytes()) {
@@ -31,19 +31,8 @@ fn padded(chunk: &Tensor, grid: &Grid, memory: &Memory) -> Result<BufferMut> {
     if chunk.shape() != &grid.chunk[..] {
         out.fill(0);
     }
-    let (from, bytes) = (chunk.layout(), &chunk.buffer()[..]);
-    let to = Layout { shape: from.shape.clone(), ..Layout::dense(&grid.chunk) };
-    let (len, stride) = from.axes().next_back().unwrap_or((1, 1));
-    for row in (0..from.size()).step_by(len) {
-        let (start, out) = (from.place(row), &mut out[to.place(row) * size..][..len * size]);
-        if stride == 1 {
-            out.copy_from_slice(&bytes[start * size..][..len * size]);
-            continue;
-        }
-        for (at, element) in out.chunks_exact_mut(size).enumerate() {
-            element.copy_from_slice(&bytes[start.wrapping_add_signed(at as isize * stride) * size..][..size]);
-        }
-    }
+    let to = Layout { shape: chunk.shape().into(), ..Layout::dense(&grid.chunk) };
+    copy_elements(size, chunk.buffer(), chunk.layout(), &mut out, &to);
     Ok(out)
 }
 

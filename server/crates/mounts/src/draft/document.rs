@@ -8,8 +8,9 @@ use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use super::chunks::LEVEL;
+use crate::cf::mask_for_xarray;
 use crate::name;
-use crate::zarr::{MAX_METADATA, Metadata, mask_for_xarray};
+use crate::zarr::{MAX_METADATA, Metadata};
 
 /// An array that a request is to create.
 #[derive(Clone, Debug)]
@@ -22,6 +23,8 @@ pub struct NewArray {
     pub dims: Option<Vec<String>>,
     /// The text of a JSON object.
     pub attrs: Option<Arc<str>>,
+    /// The same for the group that it is in, which it must be creating unless that has these attributes already.
+    pub group_attrs: Option<Arc<str>>,
     /// Whether its values are packed numbers, which readers are meant to scale, if that is known.
     pub packed: Option<bool>,
 }
@@ -45,18 +48,19 @@ impl NewArray {
             b'{' => 512,
             _ => 4,
         };
-        let attrs = self.attrs.as_deref().unwrap_or_default();
-        attrs.bytes().map(cost).sum::<usize>().max(32 * attrs.len())
+        let parsed = |text: &Arc<str>| text.bytes().map(cost).sum::<usize>().max(32 * text.len());
+        self.attrs.iter().chain(&self.group_attrs).map(parsed).sum()
     }
 
     /// The text of its `zarr.json`, and what a reader makes of that.
     pub(super) fn document(&self, in_group: bool) -> Result<(Bytes, Metadata)> {
         let attrs = self.attrs.as_deref().map_or(Ok(Map::new()), serde_json::from_str);
-        let attrs = attrs
-            .map_err(|cause| error!(InvalidArgument, "attrs must be the text of a JSON object: {cause}"))?;
+        let attrs = attrs.map_err(|cause| {
+            error!(InvalidArgument, "attrs must be a JSON object, or the text of one: {cause}")
+        })?;
         let dims = if in_group { Some(self.dims_in_group()) } else { self.dims.clone() };
         let text = text(&self.grid, dims, attrs)?;
-        let (metadata, _, packing) = Metadata::v3(&text)?;
+        let (metadata, packing) = Metadata::v3(&text)?;
         let dtype = self.grid.dtype;
         let is_packed = |packing: &Packing| self.packed.unwrap_or(!may_be_decoded(dtype, packing));
         if packing.is_some_and(|packing| rescales(&packing) && !is_packed(&packing)) {
@@ -76,7 +80,8 @@ fn may_be_decoded(dtype: DType, packing: &Packing) -> bool {
 }
 
 fn rescales(packing: &Packing) -> bool {
-    packing.scale.is_some_and(|scale| scale != 1.0) || packing.offset.is_some_and(|offset| offset != 0.0)
+    packing.scale.is_some_and(|scale| scale.number != 1.0)
+        || packing.offset.is_some_and(|offset| offset.number != 0.0)
 }
 
 fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -> Result<Bytes> {
@@ -87,12 +92,27 @@ fn text(grid: &Grid, dims: Option<Vec<String>>, mut attrs: Map<String, Value>) -
     if let Some(dims) = dims.as_ref().filter(|dims| dims.len() != shape.len()) {
         bail!(InvalidArgument, "dims has {} names, but the shape is {}", dims.len(), Tuple(shape));
     }
+    let data_type = match dtype.unit() {
+        Some(_)
+            if attrs.get("units").and_then(Value::as_str).is_some_and(|units| units.contains("since")) =>
+        {
+            bail!(
+                InvalidArgument,
+                "attrs has units that readers would apply to these {dtype} values again; leave them out"
+            )
+        }
+        Some(unit) => {
+            let name = if dtype.kind() == Kind::Datetime { "numpy.datetime64" } else { "numpy.timedelta64" };
+            json!({"name": name, "configuration": {"unit": unit.code(), "scale_factor": 1}})
+        }
+        None => json!(dtype.name()),
+    };
     mask_for_xarray(&mut attrs, *dtype);
     let mut document = json!({
         "zarr_format": 3,
         "node_type": "array",
         "shape": shape[..],
-        "data_type": dtype.name(),
+        "data_type": data_type,
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk[..]}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "fill_value": match dtype.kind() {

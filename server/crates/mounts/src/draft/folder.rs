@@ -12,8 +12,9 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, renameat, unlinkat};
 use rustix::io::Errno;
 
 use super::files::{open, sync};
+use super::group::is_own;
 use super::record::{Record, RequestId};
-use super::staging::{GROUP, Staging};
+use super::staging::Staging;
 use super::target::{Target, check_group, taken};
 use crate::name::{self, DRAFT};
 use crate::storage::{Folder, failure};
@@ -74,14 +75,14 @@ impl FolderStaging {
             .or_else(|error| if error.code() == Code::Unavailable { Err(error) } else { Ok(None) })
     }
 
-    /// The folder at `key`, if its `file` holds just `bytes`.
-    fn folder_with(&self, key: &str, file: &str, bytes: &[u8]) -> Result<Option<File>> {
+    /// The folder at `key`, if its `file` starts in a way that `suits`.
+    fn folder_with(&self, key: &str, file: &str, suits: impl Fn(&[u8]) -> bool) -> Result<Option<File>> {
         let Some(file) = self.find(&name::join(key, file))? else { return Ok(None) };
         let mut found = Vec::new();
         if file.metadata().map_err(failure)?.is_file() {
-            file.take(bytes.len() as u64 + 1).read_to_end(&mut found).map_err(failure)?;
+            file.take(4096).read_to_end(&mut found).map_err(failure)?;
         }
-        if found == bytes { self.find(key) } else { Ok(None) }
+        if suits(&found) { self.find(key) } else { Ok(None) }
     }
 
     /// Makes the folder at `key` a Zarr group. The group is built inside the draft and renamed into place, so
@@ -94,7 +95,7 @@ impl FolderStaging {
         let hidden = self.open_hidden()?;
         make_folder(&hidden, "group")?;
         let made = open(&hidden, "group", OFlags::DIRECTORY).map_err(failure)?;
-        write(&made, "zarr.json", GROUP, cancel).and_then(|()| sync(&made))?;
+        write(&made, "zarr.json", &target.group_document(key), cancel).and_then(|()| sync(&made))?;
         let (parent, name) = name::parent(key);
         let parent = self.root.open_folder(parent)?;
         if self.root.version_token(key)?.is_none() && move_folder(&hidden, "group", &parent, name)? {
@@ -104,7 +105,7 @@ impl FolderStaging {
             check_group(&target.storage, key, cancel)?;
             unlinkat(&made, "zarr.json", AtFlags::empty()).map_err(failure)?;
         } else {
-            // This may replace the file of a racing writer, which has the same contents.
+            // This may replace the file of a racing writer, which then finds other attributes there, if it gave any.
             let group = self.root.open_folder(key)?;
             renameat(&made, "zarr.json", &group, "zarr.json").map_err(failure)?;
             sync(&group)?;
@@ -156,12 +157,14 @@ impl Staging for FolderStaging {
     }
 
     fn remove_claim(&self, _: &Cancel) -> Result<()> {
-        let Some(array) = self.folder_with(&self.key, DRAFT, &self.claim)? else { return Ok(()) };
+        let Some(array) = self.folder_with(&self.key, DRAFT, |found| *found == *self.claim)? else {
+            return Ok(());
+        };
         unlinkat(array, DRAFT, AtFlags::empty()).map_err(failure)
     }
 
     fn remove(&self, _: &dyn Record, _: &Cancel) -> Result<bool> {
-        if self.folder_with(&self.key, DRAFT, &self.claim)?.is_some() {
+        if self.folder_with(&self.key, DRAFT, |found| *found == *self.claim)?.is_some() {
             let (parent, name) = name::parent(&self.key);
             let parent = self.root.open_folder(parent)?;
             renameat(&parent, name, &parent, &self.hidden).map_err(failure)?;
@@ -177,7 +180,7 @@ impl Staging for FolderStaging {
     }
 
     fn remove_empty_group(&self, key: &str, _: &Cancel) -> Result<()> {
-        let Some(group) = self.folder_with(key, "zarr.json", GROUP)? else { return Ok(()) };
+        let Some(group) = self.folder_with(key, "zarr.json", is_own)? else { return Ok(()) };
         // The group is empty if it has only three entries: `zarr.json`, `.` and `..`.
         if Dir::read_from(&group).map_err(failure)?.nth(3).is_none() {
             unlinkat(&group, "zarr.json", AtFlags::empty()).map_err(failure)?;

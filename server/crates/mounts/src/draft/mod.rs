@@ -19,6 +19,7 @@ mod dimensions;
 mod document;
 mod files;
 mod folder;
+mod group;
 mod objects;
 mod record;
 mod recovery;

@@ -6,10 +6,6 @@ use bytes::Bytes;
 use super::record::Record;
 use super::target::Target;
 
-/// The metadata of a group that is made for a new array. Other writers format theirs differently, so clean-up
-/// knows by these exact bytes that arrayd made the group.
-pub const GROUP: &[u8] = br#"{"zarr_format": 3, "node_type": "group", "attributes": {}}"#;
-
 /// The staging area in which one array is put together. All of its state is in storage, so any server can
 /// finish or remove it.
 pub trait Staging: Send + Sync {
@@ -28,6 +24,6 @@ pub trait Staging: Send + Sync {
     /// Removes the draft, published or not, while `record` is held. Says whether there was one.
     fn remove(&self, record: &dyn Record, cancel: &Cancel) -> Result<bool>;
 
-    /// Removes the group at `key` if it has the metadata [`GROUP`] and nothing else.
+    /// Removes the group at `key` if arrayd made it, and it holds nothing.
     fn remove_empty_group(&self, key: &str, cancel: &Cancel) -> Result<()>;
 }

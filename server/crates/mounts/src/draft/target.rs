@@ -1,13 +1,15 @@
 //! Decides whether an array may be made under a name, and which groups it needs above it.
 
+use std::sync::Arc;
+
 use arrayd_memory::Memory;
 use arrayd_tensor::{Cancel, Error, Result, bail, error};
+use bytes::Bytes;
 
+use super::group::{self, GroupAttrs};
 use crate::name;
 use crate::storage::{Occupant, Storage};
-use crate::zarr::{MAX_METADATA, Outline};
-
-const METADATA: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
+use crate::zarr::{MAX_METADATA, METADATA_FILES, Outline};
 
 /// The place where a new array is to be created.
 #[derive(Clone, Debug)]
@@ -19,6 +21,8 @@ pub struct Target {
     pub groups: Vec<String>,
     /// Whether the new array will be a member of a group.
     pub in_group: bool,
+    /// The key of that group and its attributes, if the request gives it any.
+    pub labelled_group: Option<(String, Arc<GroupAttrs>)>,
 }
 
 pub fn taken() -> Error {
@@ -26,13 +30,24 @@ pub fn taken() -> Error {
 }
 
 impl Target {
+    /// The metadata of the one of its new groups that has this `key`.
+    pub fn group_document(&self, key: &str) -> Bytes {
+        let labelled = self.labelled_group.as_ref().filter(|(labelled, _)| labelled == key);
+        labelled.map_or(Bytes::from_static(group::PLAIN), |(_, attrs)| attrs.document())
+    }
+
     pub fn inspect(storage: &Storage, key: &str, cancel: &Cancel) -> Result<Self> {
         storage.check_root()?;
         if matches!(storage.occupant(key, cancel)?, Occupant::File | Occupant::Folder) {
             return Err(taken());
         }
-        let mut target =
-            Self { storage: storage.clone(), base: String::new(), groups: Vec::new(), in_group: false };
+        let mut target = Self {
+            storage: storage.clone(),
+            base: String::new(),
+            groups: Vec::new(),
+            in_group: false,
+            labelled_group: None,
+        };
         let mut exists = true;
         for folder in name::ancestors(key) {
             let occupant = match folder {
@@ -53,7 +68,7 @@ impl Target {
                 target.groups.push(folder.into());
             }
         }
-        if let Some(segment) = key.split('/').find(|segment| METADATA.contains(segment)) {
+        if let Some(segment) = key.split('/').find(|segment| METADATA_FILES.contains(segment)) {
             bail!(InvalidArgument, "Zarr keeps the name {segment:?} for its metadata");
         }
         if key.ends_with(".npy") || key.ends_with(".npz") {

@@ -188,7 +188,7 @@ impl Bucket {
         let mut stem = from.split(|c| c <= '/').next().unwrap_or_default().chars();
         stem.next_back();
         self.scan(key, [prefix, stem.as_str()], false, cancel, |name, object| {
-            entries.push(name, object.is_none(), false).map(|()| true)
+            entries.push(name, object.is_none(), false, object.map(VersionToken::of_object)).map(|()| true)
         })
     }
 

@@ -185,13 +185,16 @@ impl Folder {
                 continue;
             }
             match entry.file_type() {
-                FileType::RegularFile => entries.push(name, false, false)?,
-                FileType::Directory => entries.push(name, true, false)?,
+                FileType::RegularFile => {
+                    let found = self.path(key).join(name).symlink_metadata();
+                    entries.push(name, false, false, found.ok().map(|file| VersionToken::of_file(&file)))?;
+                }
+                FileType::Directory => entries.push(name, true, false, None)?,
                 FileType::Symlink | FileType::Unknown => {
                     let key = name::join(key, name);
                     if let Some(target) = self.open(&key).ok().flatten().and_then(|file| file.metadata().ok())
                     {
-                        entries.push(name, target.is_dir(), self.path(&key).is_symlink())?;
+                        entries.push(name, target.is_dir(), self.path(&key).is_symlink(), None)?;
                     }
                 }
                 _ => {}

@@ -29,6 +29,11 @@ pub enum Storage {
 }
 
 impl Storage {
+    /// Whether a read waits on a network.
+    pub fn is_remote(&self) -> bool {
+        matches!(self, Self::Bucket(_))
+    }
+
     /// Reads a file, unless it has the version token `known`. Something other than a file is `NotFound`.
     pub fn get(
         &self,

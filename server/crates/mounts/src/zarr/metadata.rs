@@ -18,9 +18,9 @@ use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, Sharding
 use super::codecs::{Codecs, compressor, unsupported};
 use super::files::{Files, Keys};
 use super::json;
-use super::packing::{self, Masking};
 use super::shards::{ENTRY, Sharding};
-use crate::ZarrDetails;
+use crate::Details;
+use crate::cf::{Conventions, Spelling};
 
 #[derive(Debug)]
 pub struct Metadata {
@@ -31,8 +31,8 @@ pub struct Metadata {
     pub fill: [u8; 16],
 }
 
-/// An array's metadata, and how its numbers become values. The stored numbers can be read even if that is not understood.
-pub type Parsed = (Metadata, ZarrDetails, Result<Option<Packing>>);
+/// What reading an array needs, what clients are told of it, and how its numbers become values.
+pub type Parsed = (Metadata, Details, Conventions);
 
 impl Metadata {
     pub fn parse_v2(text: &[u8], attrs: Option<&[u8]>) -> Result<Parsed> {
@@ -67,23 +67,25 @@ impl Metadata {
         // xarray treats the fill value as a mask, and zarr-python does not. Named dimensions show that xarray
         // wrote the array.
         let mask = (dims.is_some() && !array.fill_value.is_null()).then(|| Scalar::read(dtype, &fill));
-        let packing =
-            if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V2(mask)) };
+        let conventions = if is_time {
+            Conventions::of_ticks(bare.parse().ok(), &attrs)
+        } else {
+            Conventions::of(dtype, &attrs, Spelling::V2(mask))
+        };
         // xarray shows the mask as an attribute too. A copy that is saved with these attributes needs it.
         if mask.is_some_and(|mask| !mask.parts().0.is_nan()) && !is_time && dtype != DType::Bool {
             attrs.insert("_FillValue".into(), fields["fill_value"].clone());
         }
-        let details =
-            ZarrDetails { dims, chunks: grid.chunk.clone(), attrs: Value::Object(attrs).to_string() };
+        let details = details(dims, &grid, attrs);
         let separator = fields.contains_key("dimension_separator").then(|| array.dimension_separator.into());
         let keys = Keys { prefixed: false, separator };
-        Ok((Self { grid, keys, codecs, sharding: None, fill }, details, packing))
+        Ok((Self { grid, keys, codecs, sharding: None, fill }, details, conventions))
     }
 
     /// The metadata of a new array, which is refused if its packing attributes are not understood.
-    pub fn v3(text: &[u8]) -> Result<(Self, ZarrDetails, Option<Packing>)> {
-        let (metadata, details, packing) = Self::parse_v3(text)?;
-        Ok((metadata, details, packing?))
+    pub fn v3(text: &[u8]) -> Result<(Self, Option<Packing>)> {
+        let (metadata, _, conventions) = Self::parse_v3(text)?;
+        Ok((metadata, conventions.packing?))
     }
 
     pub fn parse_v3(text: &[u8]) -> Result<Parsed> {
@@ -122,11 +124,13 @@ impl Metadata {
         let keys = keys(&array.chunk_key_encoding)?;
         let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
         let dims = dims(array.dimension_names, &grid);
-        let packing =
-            if is_time { packing::of_times(&attrs) } else { packing::of(dtype, &attrs, Masking::V3) };
-        let details =
-            ZarrDetails { dims, chunks: grid.chunk.clone(), attrs: Value::Object(attrs).to_string() };
-        Ok((Self { grid, keys, codecs, sharding, fill }, details, packing))
+        let conventions = if is_time {
+            Conventions::of_ticks(time_dtype(&array.data_type), &attrs)
+        } else {
+            Conventions::of(dtype, &attrs, Spelling::V3)
+        };
+        let details = details(dims, &grid, attrs);
+        Ok((Self { grid, keys, codecs, sharding, fill }, details, conventions))
     }
 
     pub fn files(&self) -> Files {
@@ -134,6 +138,25 @@ impl Metadata {
         let count = |(axis, len): (usize, &usize)| len.div_ceil(self.grid.chunk[axis] * per_file(axis));
         Files { keys: self.keys, counts: self.grid.shape.iter().enumerate().map(count).collect() }
     }
+}
+
+fn details(dims: Option<Vec<DimensionName>>, grid: &Grid, attrs: Map<String, Value>) -> Details {
+    Details {
+        dims,
+        chunks: Some(grid.chunk.clone()),
+        attrs: Value::Object(attrs).to_string(),
+        coords: Vec::new(),
+    }
+}
+
+/// The dtype of v3's dates or durations, unless their ticks are several units long.
+fn time_dtype(data_type: &MetadataV3) -> Option<DType> {
+    let settings = data_type
+        .configuration()
+        .filter(|settings| settings.get("scale_factor").is_none_or(|scale| scale == 1))?;
+    let (kind, unit) =
+        (data_type.name().strip_prefix("numpy.")?, settings.get("unit")?.as_str()?.replace('μ', "u"));
+    if unit == "generic" { kind.parse().ok() } else { format!("{kind}[{unit}]").parse().ok() }
 }
 
 fn keys(encoding: &MetadataV3) -> Result<Keys> {

@@ -4,30 +4,36 @@ mod codecs;
 mod etag_map;
 mod files;
 mod history;
-mod json;
+pub mod json;
 mod metadata;
-mod packing;
 mod shards;
 mod snapshot;
 mod version;
 
+use std::time::Instant;
+
 use arrayd_memory::{Charge, Memory};
-use arrayd_tensor::{Cancel, Error, Layout, Result, Shape, Strides, Tensor};
+use arrayd_source::Grid;
+use arrayd_tensor::{Cancel, Layout, Result, Shape, Strides, Tensor};
+use serde_json::{Map, Value};
 
 pub use self::history::ReadHistory;
 pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;
-pub use self::packing::mask_for_xarray;
 use self::shards::{Sharding, Shards, Stored};
 use self::snapshot::Snapshot;
 pub use self::version::Dating;
+use crate::cf::{Conventions, coordinate_names};
 use crate::chunk::Fetched;
-use crate::description::Header;
+use crate::description::Details;
 use crate::name;
 use crate::storage::{self, Got, Pinned, Span, Storage, VersionToken};
 
 /// The most bytes in a file of metadata.
 pub const MAX_METADATA: usize = 16 << 20;
+
+/// The names of the files that hold metadata.
+pub const METADATA_FILES: [&str; 5] = ["zarr.json", ".zarray", ".zgroup", ".zattrs", ".zmetadata"];
 
 /// The most that a byte of JSON takes once it is parsed, short of contrived nesting.
 const PARSED: usize = 32;
@@ -37,7 +43,7 @@ const HANDLE: usize = 1024;
 
 /// What a folder is to Zarr. A v2 group is `Other`, which spares a request.
 pub enum Node {
-    Array(Box<Zarr>, Box<Header>),
+    Array(Box<Zarr>),
     Group,
     Other,
 }
@@ -45,17 +51,18 @@ pub enum Node {
 #[derive(Debug)]
 pub struct Zarr {
     metadata: Metadata,
-    /// Why the attributes do not tell how the stored numbers become values, if they do not.
-    packing_error: Option<Error>,
+    pub details: Details,
+    pub conventions: Conventions,
     documents: Vec<Pinned>,
     snapshot: Snapshot,
+    /// An instant by this machine's clock, no earlier than that at which it was opened.
+    opened_here: Instant,
     shards: Shards,
     _charge: Charge,
 }
 
 impl Zarr {
-    pub fn open(storage: &Storage, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Node> {
-        let folder = name::split(name).1;
+    pub fn open(storage: &Storage, folder: &str, memory: &Memory, cancel: &Cancel) -> Result<Node> {
         let keys = ["zarr.json", ".zarray", ".zattrs"].map(|file| name::join(folder, file));
         let [v3, v2, attrs] = storage.read_each(&keys, MAX_METADATA, memory, cancel)?;
         let objects = match (&v3, &v2) {
@@ -66,12 +73,12 @@ impl Zarr {
         };
         let mut _charge = memory
             .charge(PARSED * objects.iter().flatten().map(|object| object.bytes.len()).sum::<usize>())?;
-        let (metadata, details, packing) =
+        let (metadata, details, conventions) =
             match objects.each_ref().map(|object| object.as_ref().map(|object| &object.bytes[..])) {
                 [Some(v3), ..] => Metadata::parse_v3(v3)?,
                 [_, v2, attrs] => Metadata::parse_v2(v2.unwrap_or_default(), attrs)?,
             };
-        _charge.resize(details.text_len() + HANDLE)?;
+        _charge.resize(details.text_len() + 2 * conventions.text_len() + HANDLE)?;
 
         let pinned = keys
             .iter()
@@ -80,16 +87,10 @@ impl Zarr {
         let documents: Vec<_> = pinned.collect();
         let opened = objects.iter().flatten().map(|object| object.read_at).min().unwrap_or_default();
         let snapshot = Snapshot::new(storage, folder, metadata.files(), opened, memory)?;
-        let packing_error = packing.as_ref().err().cloned();
-        let zarr = Self { metadata, packing_error, documents, snapshot, shards: Shards::default(), _charge };
-        let header = Header {
-            name: name.into(),
-            grid: zarr.metadata.grid.clone(),
-            packing: packing.unwrap_or_default(),
-
-            zarr: Some(details),
-        };
-        Ok(Node::Array(zarr.into(), header.into()))
+        let (shards, opened_here) = (Shards::default(), Instant::now());
+        Ok(Node::Array(
+            Self { metadata, details, conventions, documents, snapshot, opened_here, shards, _charge }.into(),
+        ))
     }
 
     pub fn storage(&self) -> &Storage {
@@ -101,8 +102,8 @@ impl Zarr {
         storage::version(self.documents.iter().map(|document| &document.token))
     }
 
-    pub fn check_packing(&self) -> Result<()> {
-        self.packing_error.clone().map_or(Ok(()), Err)
+    pub fn grid(&self) -> &Grid {
+        &self.metadata.grid
     }
 
     /// The index of the file that holds the chunk at `index`.
@@ -176,4 +177,28 @@ impl Zarr {
         self.snapshot.verify(cancel)?;
         self.documents.iter().try_for_each(|document| document.verify(cancel))
     }
+}
+
+/// The attributes of the group in `folder` as the text of a JSON object, and the names in its attribute `coordinates`.
+pub fn group_attrs(
+    storage: &Storage,
+    folder: &str,
+    memory: &Memory,
+    cancel: &Cancel,
+) -> Result<(String, Vec<String>)> {
+    #[derive(serde::Deserialize)]
+    struct Document {
+        attributes: Option<Map<String, Value>>,
+    }
+    let keys = ["zarr.json", ".zattrs"].map(|file| name::join(folder, file));
+    let documents = storage.read_each(&keys, MAX_METADATA, memory, cancel)?;
+    let _charge =
+        memory.charge(PARSED * documents.iter().flatten().map(|object| object.bytes.len()).sum::<usize>())?;
+    let attrs = match documents {
+        [Some(v3), _] => json::parse::<Document>(&v3.bytes, "zarr.json")?.attributes.unwrap_or_default(),
+        [None, Some(v2)] => json::parse(&v2.bytes, ".zattrs")?,
+        [None, None] => Map::new(),
+    };
+    let coordinates = coordinate_names(&attrs);
+    Ok((Value::Object(attrs).to_string(), coordinates))
 }

@@ -60,7 +60,7 @@ pub enum Pin {
     /// They must match the listing in the ETag map, from which the version was hashed.
     Hashed,
     /// No newer than `time`.
-    Dated { version: u64, time: i128, history: Arc<ReadHistory> },
+    Dated { version: u64, time: i128, history: Arc<ReadHistory>, key: u64 },
 }
 
 fn changed_since(version: u64) -> Error {
@@ -233,14 +233,14 @@ impl Snapshot {
                 }
                 Ok(())
             }
-            (Some(Pin::Dated { version, time, history }), Storage::Bucket(_), Some(token)) => {
-                history.insert(*version, file);
+            (Some(Pin::Dated { version, time, history, key }), Storage::Bucket(_), Some(token)) => {
+                history.insert(*key, file);
                 let was_whole = token.time() < *time - LONGEST_UPLOAD;
-                let is_same = was_whole || history.is_unchanged(*version, file, token.fingerprint());
+                let is_same = was_whole || history.is_unchanged(*key, file, token.fingerprint());
                 if is_same { Ok(()) } else { Err(changed_since(*version)) }
             }
-            (Some(Pin::Dated { version, history, .. }), Storage::Bucket(_), None) => {
-                if history.contains(*version, file) { Err(changed_since(*version)) } else { Ok(()) }
+            (Some(Pin::Dated { version, history, key, .. }), Storage::Bucket(_), None) => {
+                if history.contains(*key, file) { Err(changed_since(*version)) } else { Ok(()) }
             }
         }
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use arrayd_tensor::{Cancel, Result, bail};
+use arrayd_tensor::{Cancel, Error, Result, error};
 
 use super::snapshot::Pin;
 use super::{ReadHistory, Zarr};
@@ -64,6 +64,11 @@ impl Zarr {
 
     /// A version that looks at no chunk. Each call gives another, since a chunk may have changed.
     pub fn dated_version(&self, dating: Dating, cancel: &Cancel) -> Result<u64> {
+        self.dated_version_of(self.metadata_version(), dating, cancel)
+    }
+
+    /// The same for an array that it is a part of, whose metadata has the version `metadata`.
+    pub fn dated_version_of(&self, metadata: u64, dating: Dating, cancel: &Cancel) -> Result<u64> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let opened = self.snapshot.opened;
         let resolution = self.documents.iter().map(|document| document.token.resolution()).max().unwrap_or(0);
@@ -71,44 +76,54 @@ impl Zarr {
             Dating::Exact => (opened + UNIT - 1) / UNIT,
             Dating::Immediate => (opened - resolution) / UNIT,
         };
-        let wait = time * UNIT + resolution - opened;
+        let wait = time * UNIT + resolution - opened - self.opened_here.elapsed().as_nanos() as i128;
         for waited in (0..wait).step_by(POLL as usize) {
             cancel.check()?;
             std::thread::sleep(Duration::from_nanos(POLL.min(wait - waited) as u64));
         }
-        Ok(self.encode(time.max(0) as u64, SERIAL.fetch_add(1, Relaxed) % (1 << SERIAL_BITS)))
+        Ok(encode(metadata, time.max(0) as u64, SERIAL.fetch_add(1, Relaxed) % (1 << SERIAL_BITS)))
+    }
+
+    /// When it was opened, by the clock of its storage.
+    pub fn opened(&self) -> i128 {
+        self.snapshot.opened
     }
 
     /// Holds all later reads to `version`, or fails if the array is known to have another already.
     pub fn pin(&mut self, version: u64, history: &Arc<ReadHistory>, cancel: &Cancel) -> Result<()> {
-        let is_before = |time: &i128| self.documents.iter().all(|document| document.token.time() <= *time);
-        let pin = if version < DATED {
-            (self.hashed_version(cancel)? == Some(version)).then_some(Pin::Hashed)
-        } else {
-            self.decode(version).filter(is_before).map(|time| Pin::Dated {
-                version,
-                time,
-                history: history.clone(),
-            })
-        };
-        if pin.is_none() {
-            bail!(Conflict, "it does not have version {version}, or has changed since it had");
+        if version >= DATED {
+            return self.pin_dated(self.metadata_version(), version, history);
         }
-        self.snapshot.pin = pin;
+        let pin = (self.hashed_version(cancel)? == Some(version)).then_some(Pin::Hashed);
+        self.snapshot.pin = Some(pin.ok_or_else(|| other_version(version))?);
         Ok(())
     }
 
-    fn encode(&self, time: u64, serial: u64) -> u64 {
-        let check = stable_hash([self.metadata_version(), time, serial]) % (1 << CHECK_BITS);
-        DATED | ((time % (1 << TIME_BITS)) << SERIAL_BITS | serial) << CHECK_BITS | check
+    /// The same for a version from [`dated_version_of`](Self::dated_version_of).
+    pub fn pin_dated(&mut self, metadata: u64, version: u64, history: &Arc<ReadHistory>) -> Result<()> {
+        let is_before = |time: &i128| self.documents.iter().all(|document| document.token.time() <= *time);
+        let time = self.decode(metadata, version).filter(is_before).ok_or_else(|| other_version(version))?;
+        // The parts of a joined array share a version, and each has its own history.
+        let key = stable_hash([version, self.metadata_version()]);
+        self.snapshot.pin = Some(Pin::Dated { version, time, history: history.clone(), key });
+        Ok(())
     }
 
-    /// The time of a dated version in nanoseconds, if it is one of an array with this metadata.
-    fn decode(&self, version: u64) -> Option<i128> {
+    /// The time of a dated version in nanoseconds, if it is one of an array whose metadata has that version.
+    fn decode(&self, metadata: u64, version: u64) -> Option<i128> {
         let serial = (version >> CHECK_BITS) % (1 << SERIAL_BITS);
         let latest = (self.snapshot.opened / UNIT) as u64 + SKEW;
         let age = latest.wrapping_sub(version >> (CHECK_BITS + SERIAL_BITS)) % (1 << TIME_BITS);
         let time = latest.checked_sub(age)?;
-        (self.encode(time, serial) == version).then_some(i128::from(time) * UNIT)
+        (encode(metadata, time, serial) == version).then_some(i128::from(time) * UNIT)
     }
+}
+
+fn encode(metadata: u64, time: u64, serial: u64) -> u64 {
+    let check = stable_hash([metadata, time, serial]) % (1 << CHECK_BITS);
+    DATED | ((time % (1 << TIME_BITS)) << SERIAL_BITS | serial) << CHECK_BITS | check
+}
+
+fn other_version(version: u64) -> Error {
+    error!(Conflict, "it does not have version {version}, or has changed since it had")
 }

@@ -5,30 +5,30 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_graph::{Builder, Function, Node, Origin, Primitive, Value};
-use arrayd_source::{Loaded, Packing};
+use arrayd_source::{Decoding, Dimension, Factor, Join, Loaded, Opening, Packing, Scaling};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::elementwise::choose;
 use crate::formula::term;
 use crate::object::Object;
 use crate::op::Arguments;
-use crate::storage::{Save, Storage, ZarrOptions};
+use crate::storage::{Save, SaveOptions, Storage};
 use crate::{Op, Yields, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
-        Op::with_storage("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None, packed=False)", save)
+        Op::with_storage("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None, group_attrs=None, packed=False)", save)
             .yields(Yields::Nothing, &[])
             .summary(
                 "Stores `x` when the request succeeds, and yields nothing. With `ttl` it is dropped after that many seconds \
-                 unused. With `if_version` it must replace that version, or be new if that is 0. Under a writable mount \
-                 it becomes a new Zarr array, with chunks of the shape `chunks`, axes named `dims`, and the attributes in \
-                 the JSON text `attrs`. If those have a scale or an offset, values that may be decoded already are refused \
+                 unused. With `if_version` it must replace that version, or be new if that is 0. `dims` names its axes, and `attrs` \
+                 and `group_attrs` are its attributes and its group's, as objects or JSON text. Under a writable mount it becomes a \
+                 new Zarr array, with chunks of the shape `chunks`. If its attributes there have a scale or an offset, values that may be decoded already are refused \
                  unless `packed`.",
             )
             .example("save(\"squares\", arange(5) ** 2)"),
-        Op::with_storage("load(name, *, version=None, decode=True)", load)
-            .summary("A stored array, which must be at `version` if that is given, or else what this request has saved under `name`. With `decode`, a Zarr array's fill value, scale and offset are applied as by xarray.")
+        Op::with_storage("load(name, *, version=None, decode=True, decode_times=True, concat=None, stack=False)", load)
+            .summary("A stored array, which must be at `version` if that is given, or else what this request has saved under `name`. With `decode`, the fill value, scale and offset of a Zarr array or a NetCDF variable are applied as by xarray, and with `decode_times` its times become dates too. With `concat`, a dimension's name or an axis, or with `stack`, each `*` in `name` is a pattern, and the files that match are joined along that axis or a new first one.")
             .example("save(\"cubes\", arange(5) ** 3); load(\"cubes\")[2:]"),
         Op::with_storage("keep(names, tensors, results, *, ttl)", keep)
             .summary(
@@ -47,23 +47,24 @@ fn save(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
     let chunks: Object = args.get(g, "chunks")?;
     let dims: Option<Vec<Arc<str>>> = args.get(g, "dims")?;
     let attrs: Option<Arc<str>> = args.get(g, "attrs")?;
+    let group_attrs: Option<Arc<str>> = args.get(g, "group_attrs")?;
     let packed: bool = args.get(g, "packed")?;
     let (ttl, if_version) = (ttl.map(lifetime).transpose()?, if_version.map(version).transpose()?);
     let dims: Option<Vec<String>> = dims.map(|dims| dims.iter().map(|dim| dim.to_string()).collect());
     g.account(2 * name.len() + dims.iter().flatten().map(String::len).sum::<usize>())?;
     let packed = match attrs {
         _ if packed => Some(true),
-        Some(_) if is_undecoded(storage, &value)? => Some(true),
-        Some(_) if is_from_decoded(storage, &value)? => Some(false),
+        Some(_) if is_undecoded(&value) => Some(true),
+        Some(_) if is_from_decoded(&value) => Some(false),
         _ => None,
     };
-    let zarr = ZarrOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs, packed };
-    storage.save(Save { name: name.to_string(), value, ttl, if_version, zarr })?;
+    let options = SaveOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs, group_attrs, packed };
+    storage.save(Save { name: name.to_string(), value, ttl, if_version, options })?;
     Ok(Object::None)
 }
 
 /// Whether `x` only rearranges or selects the stored numbers of arrays that have a scale or an offset.
-fn is_undecoded(storage: &mut dyn Storage, x: &Node) -> Result<bool> {
+fn is_undecoded(x: &Node) -> bool {
     let (mut waiting, mut seen) = (vec![x], HashSet::new());
     while let Some(node) = waiting.pop() {
         let primitive = node.primitive();
@@ -75,40 +76,32 @@ fn is_undecoded(storage: &mut dyn Storage, x: &Node) -> Result<bool> {
             node.inputs()
         } else if let Primitive::Gather { .. } | Primitive::Compress { .. } = primitive {
             &node.inputs()[..1]
-        } else if let Primitive::Read { name, .. } = primitive
-            && is_scaled(storage, name)?
-        {
+        } else if scaling(node) == Scaling::Pending {
             &[]
         } else {
-            return Ok(false);
+            return false;
         };
         waiting.extend(inputs.iter().map(|input| &**input).filter(|input| seen.insert(input.id())));
     }
-    Ok(true)
+    true
 }
 
 /// Whether `x` is computed, by way of floats, from an array that has a scale or an offset.
-fn is_from_decoded(storage: &mut dyn Storage, x: &Node) -> Result<bool> {
+fn is_from_decoded(x: &Node) -> bool {
     let (mut waiting, mut seen) = (vec![(x, false)], HashSet::new());
     while let Some((node, is_behind_floats)) = waiting.pop() {
-        if let Primitive::Read { name, .. } = node.primitive()
-            && is_behind_floats
-            && is_scaled(storage, name)?
-        {
-            return Ok(true);
+        if scaling(node) == Scaling::Applied || (is_behind_floats && scaling(node) == Scaling::Pending) {
+            return true;
         }
         let is_behind_floats = is_behind_floats || node.dtype().kind() >= Kind::Float;
         let inputs = node.inputs().iter().map(|input| (&**input, is_behind_floats));
         waiting.extend(inputs.filter(|(input, is_behind)| seen.insert((input.id(), *is_behind))));
     }
-    Ok(false)
+    false
 }
 
-fn is_scaled(storage: &mut dyn Storage, name: &str) -> Result<bool> {
-    let loaded = storage.load(name, None)?;
-    Ok(
-        matches!(loaded, Loaded::Chunked { packing: Some(packing), .. } if packing.scale.or(packing.offset).is_some()),
-    )
+fn scaling(node: &Node) -> Scaling {
+    node.chunked().map_or(Scaling::None, |(source, _)| source.scaling())
 }
 
 fn lifetime(seconds: f64) -> Result<Duration> {
@@ -131,7 +124,7 @@ fn keep(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
     {
         g.account(2 * name.len())?;
         let save =
-            Save { name: name.to_string(), value, ttl, if_version: None, zarr: ZarrOptions::default() };
+            Save { name: name.to_string(), value, ttl, if_version: None, options: SaveOptions::default() };
         *kept = (is_worth_it && storage.offer(save)?).into();
     }
     Ok(g.source(Tensor::dense(DType::Bool, &[names.len()], kept.freeze())?, Origin::Computed).into())
@@ -151,23 +144,27 @@ fn chunk_shape(g: &mut Builder, chunks: &Object, x: &Value) -> Result<Option<Sha
 fn load(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Result<Object> {
     let name: Arc<str> = args.get(g, "name")?;
     let wanted: Option<i128> = args.get(g, "version")?;
-    let decode: bool = args.get(g, "decode")?;
-    if let (Some(value), None) = (storage.saved(&name), wanted) {
+    let decoding = Decoding::of(args.get(g, "decode")?, args.get(g, "decode_times")?);
+    let (concat, stack): (Object, bool) = (args.get(g, "concat")?, args.get(g, "stack")?);
+    let dimension = match concat {
+        Object::None => None,
+        Object::Str(name) => Some(Dimension::Named(name.to_string())),
+        Object::Number(Scalar::Int(axis)) => {
+            Some(Dimension::Axis(axis.clamp(i64::MIN.into(), i64::MAX.into()) as i64))
+        }
+        _ => bail!(InvalidArgument, "concat must be the name of a dimension or the number of an axis"),
+    };
+    let opening = Opening { join: Join::of(dimension, stack)?, decoding };
+    if let (Some(value), None, None) = (storage.saved(&name), wanted, &opening.join) {
         return Ok(value.into());
     }
-    match storage.load(&name, wanted.map(version).transpose()?)? {
-        Loaded::Whole(tensor) => Ok(g.source(tensor, Origin::Stored(name.to_string())).into()),
+    Ok(match storage.load(&name, &opening, wanted.map(version).transpose()?)? {
+        Loaded::Whole(tensor) => g.source(tensor, Origin::Stored(name.to_string())).into(),
         Loaded::Chunked { source, packing } => {
-            if decode {
-                source.check_packing()?;
-            }
             let stored = g.chunked(source, name)?;
-            packing
-                .filter(|_| decode)
-                .map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))
-                .map(Into::into)
+            packing.map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))?.into()
         }
-    }
+    })
 }
 
 fn unpack(g: &mut Builder, x: &Value, packing: &Packing) -> Result<Value> {
@@ -178,10 +175,11 @@ fn unpack(g: &mut Builder, x: &Value, packing: &Packing) -> Result<Value> {
         let is_missing = term(&x).with(Function::Equal, &missing).value(g)?;
         x = choose(g, &is_missing, &nan, &x)?;
     }
-    for (function, number) in [(Function::Multiply, packing.scale), (Function::Add, packing.offset)] {
-        let Some(number) = number else { continue };
+    for (function, factor) in [(Function::Multiply, packing.scale), (Function::Add, packing.offset)] {
+        let Some(Factor { number, working }) = factor else { continue };
         let number = if dtype.is_integer() { Scalar::Int(number as i128) } else { Scalar::Float(number) };
-        x = term(&x).with(function, &g.scalar(number, dtype)?).value(g)?;
+        let applied = term(&g.cast(&x, working)?).with(function, &g.scalar(number, working)?).value(g)?;
+        x = g.cast(&applied, dtype)?;
     }
     Ok(x)
 }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::encoding::Footer;
 use super::{ArrayFile, DiskContext, unwritable};
+use crate::Labels;
 
 /// Goes up with any change to the directory that an older server would misread.
 const FORMAT: u64 = 1;
@@ -42,6 +43,8 @@ struct Row<'a> {
     dtype: &'a str,
     shape: Vec<usize>,
     footer: Footer,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    labels: Option<Labels>,
 }
 
 /// A durable array.
@@ -49,6 +52,7 @@ struct Row<'a> {
 pub(crate) struct Record {
     pub version: u64,
     pub file: Arc<ArrayFile>,
+    pub labels: Option<Arc<Labels>>,
 }
 
 /// What a name stands for in the catalogue before a transaction, and after.
@@ -238,11 +242,14 @@ fn read(database: &Database, context: &Arc<DiskContext>) -> Result<Contents> {
     let mut arrays = Vec::new();
     for pair in transaction.open_table(ARRAYS).map_err(unreadable)?.iter().map_err(unreadable)? {
         let (name, row) = pair.map_err(unreadable)?;
-        let Row { version, file, dtype, shape, footer } =
+        let Row { version, file, dtype, shape, footer, labels } =
             serde_json::from_str(row.value()).map_err(unreadable)?;
         let file = ArrayFile::listed(context, file, name.value(), dtype.parse()?, shape.into(), footer)
             .map_err(|error| error.about("the index of its arrays does not fit in memory"))?;
-        arrays.push((name.value().to_owned(), Record { version, file: Arc::new(file) }));
+        arrays.push((
+            name.value().to_owned(),
+            Record { version, file: Arc::new(file), labels: labels.map(Arc::new) },
+        ));
     }
     Ok(Contents { arrays, ceiling: setting(CEILING_KEY)? })
 }
@@ -272,9 +279,16 @@ fn write_rows<'a>(
     let mut arrays = transaction.open_table(ARRAYS)?;
     for (name, record) in rows {
         match record {
-            Some(Record { version, file }) => {
+            Some(Record { version, file, labels }) => {
                 let (dtype, shape) = (file.dtype.name(), file.shape.to_vec());
-                let row = Row { version: *version, file: file.id, dtype, shape, footer: file.footer };
+                let row = Row {
+                    version: *version,
+                    file: file.id,
+                    dtype,
+                    shape,
+                    footer: file.footer,
+                    labels: labels.as_deref().cloned(),
+                };
                 arrays.insert(name, &*serde_json::to_string(&row).map_err(io::Error::from)?)?
             }
             None => arrays.remove(name)?,

@@ -41,7 +41,9 @@ impl std::fmt::Debug for FileDraft {
 
 impl FileDraft {
     pub(super) fn begin(context: &Arc<DiskContext>, id: u64, header: Header) -> Result<Self> {
-        let encoder = Encoder::new(Format::Arrow, &header, false, &context.memory)?;
+        // The file holds a time's counts, which can be read back in place. The catalogue has its dtype.
+        let counts = Header { dtype: header.dtype.storage(), ..header.clone() };
+        let encoder = Encoder::new(Format::Arrow, &counts, false, &context.memory)?;
         let len = encoder.encoded_len().unwrap_or_default() as usize;
         context.directory.check_room(len)?;
         let _footer = context.memory.charge(len / BLOCK * FOOTER_PER_BLOCK)?;

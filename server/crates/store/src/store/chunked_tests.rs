@@ -70,7 +70,7 @@ fn zarr(name: &str) -> Write {
 }
 
 fn source(store: &Store, name: &str) -> Arc<dyn Source> {
-    match store.load(name, None, &store.memory, &Cancel::default()).unwrap().0 {
+    match store.load(name, &Default::default(), None, &store.memory, &Cancel::default()).unwrap().0 {
         Loaded::Chunked { source, .. } => source,
         Loaded::Whole(_) => panic!("{name} is whole"),
     }
@@ -163,7 +163,8 @@ fn a_read_takes_no_more_than_its_source_says() {
     commit_with_zarr(&store, vec![zarr("rw/x")], 100_000).unwrap();
     for name in ["a", "ro/x"] {
         let request = store.memory.for_request(0);
-        let Loaded::Chunked { source, .. } = store.load(name, None, &request, &Cancel::default()).unwrap().0
+        let Loaded::Chunked { source, .. } =
+            store.load(name, &Default::default(), None, &request, &Cancel::default()).unwrap().0
         else {
             panic!("{name} is whole")
         };
@@ -225,7 +226,7 @@ fn a_tensor_saved_to_a_mount_is_read_through_the_cache_until_it_changes() {
     let store = mounted(Store::new(MIB, &Memory::new(64 * MIB), &Io::new(2)), &folder).unwrap();
     let saved = commit_with_zarr(&store, vec![write("a", 1), zarr("rw/x"), write("z", 1)], shape[1]).unwrap();
     assert_eq!(saved[1], wait(store.describe("rw/x", &Cancel::default())).unwrap());
-    assert_eq!(saved[1].zarr.as_ref().unwrap().chunks[..], [1, 600_000]);
+    assert_eq!(saved[1].details.as_ref().unwrap().chunks.as_ref().unwrap()[..], [1, 600_000]);
     // A file's version token counts only once its clock has moved on.
     std::thread::sleep(Duration::from_millis(100));
     let read = || joined(chunks(&*source(&store, "ro/x"), true, &store.memory));

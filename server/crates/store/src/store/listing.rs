@@ -3,11 +3,12 @@
 use std::time::{Duration, Instant};
 
 use arrayd_memory::Memory;
-use arrayd_mounts::{Mounts, PAGE_TEXT};
+use arrayd_mounts::{Described, Listed, MOST_UNREADABLE, Mounts, PAGE_TEXT, Unreadable};
+use arrayd_source::{Decoding, Opening};
 use arrayd_tensor::{Cancel, Code, Error, Result, error};
 use tokio::task::JoinSet;
 
-use super::Store;
+use super::{Store, refuse_join};
 use crate::{Metadata, check_name};
 
 /// The most arrays in one page of a listing.
@@ -21,6 +22,8 @@ const FIRST_ANSWER: Duration = Duration::from_secs(5);
 pub struct Page {
     /// The arrays, in the order of their names.
     pub arrays: Vec<Metadata>,
+    /// The files, and the things in files, that cannot be read.
+    pub unreadable: Vec<Unreadable>,
     /// The name after which the next page starts, if there is one.
     pub next: Option<String>,
     /// The mounts whose arrays may belong on this page, and are missing from it.
@@ -42,11 +45,24 @@ impl Store {
         if !self.is_mounted(name) {
             return Ok(self.table().find(name, None, self.caller)?.metadata(name));
         }
+        self.inspect(name, Opening::default(), cancel).await?.into_array()
+    }
+
+    /// The same for an array as `opening` gives it, or for a group.
+    pub async fn inspect(
+        &self,
+        name: &str,
+        opening: Opening,
+        cancel: &Cancel,
+    ) -> Result<Described<Metadata>> {
+        if !self.is_mounted(name) {
+            return refuse_join(name, &opening).and_then(|()| self.table().describe(name, self.caller));
+        }
         self.catch_up(name, cancel).await?;
         check_name(name)?;
         let name = name.to_owned();
         self.in_mounts(cancel, move |mounts, memory, cancel| {
-            Ok(mounts.open(&name, memory, cancel)?.describe(cancel)?.into())
+            Ok(mounts.describe(&name, &opening, memory, cancel)?.convert())
         })
         .await
     }
@@ -61,7 +77,8 @@ impl Store {
         check_name(name)?;
         let name = name.to_owned();
         self.in_mounts(cancel, move |mounts, memory, cancel| {
-            mounts.open(&name, memory, cancel)?.version_of_read(is_busy, cancel)
+            let undecoded = Opening { join: None, decoding: Decoding::Nothing };
+            mounts.open(&name, &undecoded, None, memory, cancel)?.version_of_read(is_busy, cancel)
         })
         .await
     }
@@ -76,7 +93,7 @@ impl Store {
             .table()
             .visible_under(prefix, after, self.caller)
             .take(size + 1)
-            .map(|(name, entry)| entry.metadata(name))
+            .map(|(name, entry)| Ok(entry.metadata(name)))
             .collect();
         let mut unavailable = Vec::new();
         if let Some((mount, _)) = prefix.split_once('/').filter(|_| self.is_mounted(prefix)) {
@@ -88,7 +105,7 @@ impl Store {
         // They are all asked at once, so that the waits for several do not add up.
         let probes: Vec<_> = mounts.map(|mount| (mount, self.probe(mount, cancel))).collect();
         for (mount, mut probe) in probes {
-            if arrays.get(page_len(&arrays, size)).is_some_and(|beyond| beyond.name.as_str() < mount) {
+            if arrays.get(page_len(&arrays, size)).is_some_and(|beyond| name_of(beyond) < mount) {
                 break;
             }
             let found = match probe.join_next().await {
@@ -108,13 +125,19 @@ impl Store {
                 }
                 Err(cause) => unavailable.push(UnavailableMount { mount: mount.into(), cause }),
             }
-            arrays.sort_by(|a, b| a.name.cmp(&b.name));
+            arrays.sort_by(|a, b| name_of(a).cmp(name_of(b)));
             arrays.truncate(page_len(&arrays, size) + 1);
         }
         let len = page_len(&arrays, size);
-        let next = (arrays.len() > len).then(|| arrays[len - 1].name.clone());
-        arrays.truncate(len);
-        Ok(Page { arrays, next, unavailable })
+        let next = (arrays.len() > len).then(|| name_of(&arrays[len - 1]).to_owned());
+        let mut page = Page { arrays: Vec::new(), unreadable: Vec::new(), next, unavailable };
+        for listed in arrays.into_iter().take(len) {
+            match listed {
+                Ok(array) => page.arrays.push(array),
+                Err(unreadable) => page.unreadable.push(unreadable),
+            }
+        }
+        Ok(page)
     }
 
     /// Starts to find out whether a mount answers. Dropping the set gives that up.
@@ -133,13 +156,13 @@ impl Store {
         bounds: [&str; 2],
         size: usize,
         cancel: &Cancel,
-    ) -> Result<Vec<Metadata>> {
+    ) -> Result<Vec<Listed<Metadata>>> {
         let (writer, mount, [prefix, after]) =
             (self.writer.clone(), mount.to_owned(), bounds.map(str::to_owned));
         self.in_mounts(cancel, move |mounts, memory, cancel| {
             writer.catch_up(&mount, cancel)?;
             let found = mounts.list(&mount, &prefix, &after, size, memory, cancel)?;
-            Ok(found.into_iter().map(Metadata::from).collect())
+            Ok(found.into_iter().map(|listed| listed.map(Metadata::from)).collect())
         })
         .await
     }
@@ -175,12 +198,22 @@ impl Store {
     }
 }
 
-/// How many of `arrays` a page holds: at least one, if there is one.
-fn page_len(arrays: &[Metadata], size: usize) -> usize {
-    let mut text = 0;
-    let fitting = arrays.iter().take(size).take_while(|array| {
-        text += array.zarr.as_ref().map_or(0, |zarr| zarr.text_len());
-        text <= PAGE_TEXT
+fn name_of(listed: &Listed<Metadata>) -> &str {
+    listed.as_ref().map_or_else(|unreadable| &unreadable.name, |array| &array.name)
+}
+
+/// How much of `listed` a page of `size` arrays holds: at least one entry, if there is one.
+fn page_len(listed: &[Listed<Metadata>], size: usize) -> usize {
+    let (mut arrays, mut unreadable, mut text) = (0, 0, 0);
+    let fitting = listed.iter().take_while(|listed| {
+        match listed {
+            Ok(array) => {
+                (arrays, text) =
+                    (arrays + 1, text + array.details.as_ref().map_or(0, |details| details.text_len()))
+            }
+            Err(entry) => (unreadable, text) = (unreadable + 1, text + entry.cause.message().len()),
+        }
+        arrays <= size && unreadable <= MOST_UNREADABLE && text <= PAGE_TEXT
     });
     fitting.count().max(1)
 }

@@ -15,7 +15,7 @@ use super::{Edit, Store, apply};
 use crate::disk::Disk;
 use crate::entry::{Elements, Entry, Usage};
 use crate::table::{Claim, Table};
-use crate::{Caller, FileDraft, Metadata, NewZarr, ZarrBatch, check_name, temporary};
+use crate::{Caller, FileDraft, Labels, Metadata, NewZarr, ZarrBatch, check_name, temporary};
 
 /// A value to store.
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub struct Write {
     pub name: String,
     /// The value.
     pub content: Content,
+    /// Its labels, unless it goes to a mount, whose batch has them.
+    pub labels: Option<Arc<Labels>>,
     /// How long it lasts without being used.
     pub ttl: Option<Duration>,
     /// The version that it must replace; 0 if the name must be new.
@@ -45,6 +47,7 @@ pub enum Content {
 struct Placed {
     name: String,
     elements: Elements,
+    labels: Option<Arc<Labels>>,
     ttl: Option<Duration>,
     if_version: Option<u64>,
 }
@@ -111,10 +114,16 @@ impl Store {
         batch: Option<ZarrBatch>,
         cancel: &Cancel,
     ) -> Result<Vec<Metadata>> {
-        let in_memory = |Write { name, content, ttl, if_version }: &Write| match content {
+        let in_memory = |Write { name, content, labels, ttl, if_version }: &Write| match content {
             Content::Whole(tensor) if tensor.is_compact() && !self.is_durable(*ttl) => {
                 let elements = Elements::InMemory(tensor.clone());
-                Some(Placed { name: name.clone(), elements, ttl: *ttl, if_version: *if_version })
+                Some(Placed {
+                    name: name.clone(),
+                    elements,
+                    labels: labels.clone(),
+                    ttl: *ttl,
+                    if_version: *if_version,
+                })
             }
             _ => None,
         };
@@ -140,14 +149,14 @@ impl Store {
         disk.map_or(Ok(()), |disk| disk.catalogue.lock().prepare())?;
 
         let (mut placed, mut zarr_positions) = (Vec::new(), Vec::new());
-        for (position, Write { name, content, ttl, if_version }) in writes.into_iter().enumerate() {
+        for (position, Write { name, content, labels, ttl, if_version }) in writes.into_iter().enumerate() {
             if let Content::Zarr = content {
                 zarr_positions.push(position);
                 continue;
             }
             let elements = self.place(&name, content, ttl, cancel);
             let elements = elements.map_err(|error| error.about(format_args!("saving {name:?}")))?;
-            placed.push(Placed { name, elements, ttl, if_version });
+            placed.push(Placed { name, elements, labels, ttl, if_version });
         }
         disk.map_or(Ok(()), Disk::sync_files)?;
         let Some(mut batch) = batch else { return self.commit_to_table(placed, None, cancel) };
@@ -214,16 +223,20 @@ impl Store {
 
 impl Placed {
     fn claim(&self) -> Claim<'_> {
-        Claim { name: &self.name, usage: self.elements.usage(&self.name), if_version: self.if_version }
+        Claim {
+            name: &self.name,
+            usage: self.elements.usage(&self.name, self.labels.as_deref()),
+            if_version: self.if_version,
+        }
     }
 }
 
 /// Checks the writes, and gives each its version.
 fn edits(table: &mut Table, placed: Vec<Placed>, caller: Caller) -> Result<(Vec<Edit>, Vec<Metadata>)> {
     table.check(placed.iter().map(Placed::claim), caller)?;
-    let edit = |Placed { name, elements, ttl, .. }| {
+    let edit = |Placed { name, elements, labels, ttl, .. }| {
         let owner = ttl.and(temporary::folder_of(&name)).map(|_| caller);
-        let entry = Entry { elements, version: table.versions.next()?, ttl, expires: None, owner };
+        let entry = Entry { elements, labels, version: table.versions.next()?, ttl, expires: None, owner };
         let saved = entry.metadata(&name);
         Ok(((name, Some(entry)), saved))
     };

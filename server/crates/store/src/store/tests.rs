@@ -10,7 +10,13 @@ const HOUR: Duration = Duration::from_secs(3600);
 pub(super) fn write(name: &str, bytes: usize) -> Write {
     let buffer = Memory::unlimited().copy(&vec![7; bytes]).unwrap().freeze();
     let tensor = Tensor::dense(DType::UInt8, &[bytes], buffer).unwrap();
-    Write { name: name.to_owned(), content: Content::Whole(tensor), ttl: None, if_version: None }
+    Write {
+        name: name.to_owned(),
+        content: Content::Whole(tensor),
+        labels: None,
+        ttl: None,
+        if_version: None,
+    }
 }
 
 pub(super) fn wait<T>(future: impl Future<Output = T>) -> T {
@@ -22,7 +28,7 @@ pub(super) fn commit(store: &Store, writes: Vec<Write>) -> Result<Vec<Metadata>>
 }
 
 pub(super) fn get(store: &Store, name: &str, version: Option<u64>) -> Result<Tensor> {
-    match store.load(name, version, &store.memory, &Cancel::default())?.0 {
+    match store.load(name, &Default::default(), version, &store.memory, &Cancel::default())?.0 {
         Loaded::Whole(tensor) => Ok(tensor),
         Loaded::Chunked { .. } => panic!("{name} is chunked"),
     }

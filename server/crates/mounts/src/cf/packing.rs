@@ -1,34 +1,36 @@
-//! Works out from an array's attributes what xarray does to its numbers, with times left alone.
+//! Works out from an array's attributes what xarray does to its numbers.
 //! An attribute that asks for decoding and is not understood is an error, since the values would be wrong.
 
-use arrayd_source::Packing;
+use arrayd_source::{Factor, Packing};
 use arrayd_tensor::{DType, Error, Kind, Result, Scalar, bail, error};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Number, Value};
 
-use super::json;
+use crate::zarr::json;
 
 /// Each mask costs a comparison per element.
 const MOST_MASKS: usize = 64;
 
-/// Where an array's fill mask comes from.
+/// How a format spells the attributes of packing.
 #[derive(Clone, Copy)]
-pub enum Masking {
-    /// The array's own fill value if xarray wrote one, and else the attribute `_FillValue`.
+pub enum Spelling {
+    /// Zarr v2, where the mask is the array's own fill value if xarray wrote one, and else the attribute `_FillValue`.
     V2(Option<Scalar>),
-    /// The attribute `_FillValue`.
+    /// Zarr v3.
     V3,
+    /// NetCDF, where the scale and the offset have dtypes of their own.
+    NetCdf { scale: Option<DType>, offset: Option<DType> },
 }
 
-pub fn of(dtype: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<Option<Packing>> {
+pub fn of(dtype: DType, attrs: &Map<String, Value>, spelling: Spelling) -> Result<Option<Packing>> {
     let unchanged = Packing { stored: dtype, dtype, missing: Vec::new(), scale: None, offset: None };
     if dtype == DType::Bool {
         refuse_any(&["_FillValue", "missing_value"], attrs, "booleans")?;
     }
-    Ok(Some(packing(dtype, attrs, masking)?).filter(|packing| *packing != unchanged))
+    Ok(Some(packing(dtype, attrs, spelling)?).filter(|packing| *packing != unchanged))
 }
 
-/// Zarr's own dates and durations are given as they are stored.
+/// Zarr's own dates and durations have no packing.
 pub fn of_times(attrs: &Map<String, Value>) -> Result<Option<Packing>> {
     refuse_any(&["_FillValue", "missing_value", "scale_factor", "add_offset"], attrs, "times").map(|()| None)
 }
@@ -44,7 +46,7 @@ fn not_understood(name: &str, value: &Value, expected: &str) -> Error {
     error!(InvalidArgument, "its {name} is not {expected}, but {value}")
 }
 
-fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<Packing> {
+fn packing(raw: DType, attrs: &Map<String, Value>, spelling: Spelling) -> Result<Packing> {
     let attr = |name: &str| attrs.get(name).filter(|value| !value.is_null());
     let factor = |name: &str| {
         let number = |value: &Value| {
@@ -56,11 +58,11 @@ fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<P
     let (scale, offset) = (factor("scale_factor")?, factor("add_offset")?);
     let stored = attr("_Unsigned").map_or(Ok(raw), |value| with_sign(value, raw))?;
 
-    let fill = match (masking, attr("_FillValue")) {
-        (Masking::V2(Some(mask)), _) => Some(mask),
+    let fill = match (spelling, attr("_FillValue")) {
+        (Spelling::V2(Some(mask)), _) => Some(mask),
         (_, Some(value)) => {
             let expected = || not_understood("_FillValue", value, &format!("a number of {raw}"));
-            Some(fill_value(value, raw, masking).ok_or_else(expected)?)
+            Some(fill_value(value, raw, spelling).ok_or_else(expected)?)
         }
         (_, None) => None,
     };
@@ -82,6 +84,10 @@ fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<P
     masks.retain(|(re, im)| !re.is_nan() && !im.is_nan() && raw != DType::Bool);
 
     let is_scaled = scale.is_some() || offset.is_some();
+    // xarray reads a number in JSON as one of Python's, which takes on the dtype of the values.
+    let (scale_dtype, offset_dtype) =
+        if let Spelling::NetCdf { scale, offset } = spelling { (scale, offset) } else { (None, None) };
+    let is_float32 = |dtype| dtype == Some(DType::Float32);
     let dtype = match stored.kind() {
         _ if attr("dtype").is_some_and(|dtype| dtype == "bool") && masks.is_empty() && !is_scaled => {
             DType::Bool
@@ -89,7 +95,16 @@ fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<P
         Kind::Complex => stored,
         // If a float array's only mask is NaN, xarray leaves its dtype as it is, even when it scales it.
         Kind::Float if !is_scaled || (has_nan_mask && masks.is_empty()) => stored,
-        _ if matches!((scale, offset), (Some(Scalar::Int(_)), None)) && masks.is_empty() => DType::Int64,
+        _ if matches!((scale, offset), (Some(Scalar::Int(_)), None)) && masks.is_empty() => {
+            scale_dtype.unwrap_or(DType::Int64)
+        }
+        _ if is_float32(scale_dtype) && offset.is_none() => DType::Float32,
+        _ if is_float32(scale_dtype)
+            && is_float32(offset_dtype)
+            && !(stored.is_integer() && stored.size() == 4) =>
+        {
+            DType::Float32
+        }
         _ if is_scaled => DType::Float64,
         _ if masks.is_empty() => stored,
         _ if stored.size() <= 2 => DType::Float32,
@@ -109,8 +124,21 @@ fn packing(raw: DType, attrs: &Map<String, Value>, masking: Masking) -> Result<P
             missing.push(mask);
         }
     }
-    let [scale, offset] = [scale, offset].map(|factor| factor.map(|factor| factor.parts().0));
-    Ok(Packing { stored, dtype, missing, scale, offset })
+    let factor = |number: Option<Scalar>, own: Option<DType>| {
+        let working = own.filter(|_| !dtype.is_integer()).map_or(dtype, |own| dtype.promote(own));
+        let number = number?.parts().0;
+        Some(Factor {
+            number: if working == DType::Float32 { f64::from(number as f32) } else { number },
+            working,
+        })
+    };
+    Ok(Packing {
+        stored,
+        dtype,
+        missing,
+        scale: factor(scale, scale_dtype),
+        offset: factor(offset, offset_dtype),
+    })
 }
 
 /// The integer dtype that `_Unsigned` asks for. xarray heeds only the strings "true" and "false", so another
@@ -130,14 +158,14 @@ fn with_sign(unsigned: &Value, raw: DType) -> Result<DType> {
 
 /// In v3, xarray writes a float as the base64 of its 64 bits. Other writers give a number or its text in
 /// decimal, which stands for the nearest float of the array's dtype.
-fn fill_value(value: &Value, dtype: DType, masking: Masking) -> Option<Scalar> {
+fn fill_value(value: &Value, dtype: DType, spelling: Spelling) -> Option<Scalar> {
     let real = |value: &Value| {
         let Some(number) = json::number(value).or_else(|| json::number_in_text(value)) else {
             let bits = BASE64_STANDARD.decode(value.as_str()?).ok()?;
             return Some(Scalar::Float(f64::from_le_bytes(bits.try_into().ok()?)));
         };
-        // xarray does read a number in v2, and compares it as it is.
-        if dtype.is_integer() || (value.is_number() && matches!(masking, Masking::V2(_))) {
+        // xarray does read a number in v2 and in NetCDF, and compares it as it is.
+        if dtype.is_integer() || (value.is_number() && !matches!(spelling, Spelling::V3)) {
             return Some(number);
         }
         let mut bytes = [0; 16];
@@ -158,7 +186,7 @@ fn fill_value(value: &Value, dtype: DType, masking: Masking) -> Option<Scalar> {
 /// another. A value that is not understood is left for [`of`] to refuse.
 pub fn mask_for_xarray(attrs: &mut Map<String, Value>, dtype: DType) {
     let given = attrs.get("_FillValue").filter(|_| dtype != DType::Bool);
-    let Some(mask) = given.and_then(|value| fill_value(value, dtype, Masking::V3)) else { return };
+    let Some(mask) = given.and_then(|value| fill_value(value, dtype, Spelling::V3)) else { return };
     let float = |number: f64| Value::from(BASE64_STANDARD.encode(number.to_le_bytes()));
     let (re, im) = mask.parts();
     let spelled = match (dtype.kind(), mask) {
