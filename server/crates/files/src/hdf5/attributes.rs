@@ -182,7 +182,7 @@ impl Dialect {
 
 fn numbers(number: &Number, elements: &[u8], tally: &mut Tally) -> Result<Option<Attribute>> {
     let (dtype, size) = (number.dtype, number.dtype.size());
-    if number.bits.is_some() || elements.len() / size > LONGEST {
+    if number.bits.is_some() || dtype.is_time() || elements.len() / size > LONGEST {
         return Ok(None);
     }
     tally.add::<()>(elements.len() / size * size_of::<Scalar>())?;

@@ -2,7 +2,7 @@
 
 use arrayd_tensor::{DType, Kind, MAX_RANK, Result, Shape, bail};
 
-use super::fields::{Fields, damaged, width_of};
+use super::fields::{Fields, before_zero, damaged, width_of};
 
 /// The deepest nesting of types that is followed.
 const DEEPEST: usize = 8;
@@ -87,7 +87,7 @@ fn parse(fields: &mut Fields, depth: usize) -> Result<Datatype> {
         2 => other("times of HDF5's own type"),
         3 => Class::FixedString { has_spaces: head.flags & 15 == 2 },
         4 => integer(fields, head, Kind::Unsigned)?,
-        5 => other("opaque bytes"),
+        5 => opaque(fields, head)?,
         6 => compound(fields, head)?,
         7 if head.flags & 15 == 0 => Class::Reference,
         7 => other("references to regions or to other objects"),
@@ -151,6 +151,17 @@ fn float(fields: &mut Fields, head: Head) -> Result<Class> {
         _ => return Ok(Class::Other(format!("floats of {precision} bits in a format of their own"))),
     };
     Ok(Class::Number(plain(dtype, head)))
+}
+
+/// h5py writes NumPy's times as opaque bytes, with a tag such as `NUMPY:<M8[s]`.
+fn opaque(fields: &mut Fields, head: Head) -> Result<Class> {
+    let tag = before_zero(fields.take((head.flags & 0xff) as usize)?);
+    if let Some([order @ (b'<' | b'>'), code @ ..]) = tag.strip_prefix(b"NUMPY:")
+        && let Some(dtype) = DType::times().find(|time| time.type_code().map(str::as_bytes) == Some(code))
+    {
+        return Ok(Class::Number(Number { big_endian: *order == b'>', ..plain(dtype, head) }));
+    }
+    Ok(other("opaque bytes"))
 }
 
 fn complex(part: &Number) -> Option<Class> {
