@@ -3,24 +3,27 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use arrayd_formats::{Decoder, Format};
+use arrayd_formats::{Decoder, Format, Text};
 use arrayd_request::{Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, Program, Request, Step};
 use arrayd_tensor::{Allocator, DType, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::v1::argument::Kind;
 use crate::{read_shape, v1};
 
-/// The request in `message`, with its tensors decoded into `memory`.
-pub fn read_request(message: v1::RunRequest, memory: &Allocator) -> Result<Request> {
+/// Gives a tensor's whole data to its decoder, unless the server reads it some other way.
+type Decode<'a> = &'a dyn Fn(Decoder, &[u8]) -> Result<Tensor>;
+
+/// The request in `message`, with its tensors decoded into `memory` by `decode`.
+pub fn read_request(message: v1::RunRequest, memory: &Allocator, decode: Decode) -> Result<Request> {
     let v1::RunRequest { expr, steps, inputs, outputs, no_outputs, device, timeout, .. } = message;
     if steps.len() > MAX_STEPS {
         bail!(TooLarge, "a program of {} steps is past the limit of {MAX_STEPS}", steps.len());
     }
     let program = match (expr.is_empty(), steps.is_empty()) {
         (false, true) => Program::Expr(expr),
-        (true, false) => {
-            Program::Steps(steps.into_iter().map(|step| read_step(step, memory)).collect::<Result<_>>()?)
-        }
+        (true, false) => Program::Steps(
+            steps.into_iter().map(|step| read_step(step, memory, decode)).collect::<Result<_>>()?,
+        ),
         (true, true) => bail!(InvalidArgument, "a request needs either \"expr\" or \"steps\""),
         (false, false) => bail!(InvalidArgument, "a request cannot have both \"expr\" and \"steps\""),
     };
@@ -29,7 +32,7 @@ pub fn read_request(message: v1::RunRequest, memory: &Allocator) -> Result<Reque
     }
     Ok(Request {
         program,
-        inputs: read_named(inputs, "input", |input| read_input(input, memory))?,
+        inputs: read_named(inputs, "input", |input| read_input(input, memory, decode))?,
         outputs: (no_outputs || !outputs.is_empty()).then_some(outputs),
         device: if device.is_empty() { Device::Auto } else { device.parse()? },
         timeout: timeout.map(|seconds| read_seconds("timeout", seconds)).transpose()?,
@@ -49,7 +52,8 @@ pub fn read_encoding(encoding: i32) -> Result<Format> {
     match v1::Encoding::try_from(encoding) {
         Ok(v1::Encoding::Arrow) => Ok(Format::Arrow),
         Ok(v1::Encoding::Raw) => Ok(Format::Raw),
-        Err(_) => bail!(InvalidArgument, "unknown encoding {encoding}; the encodings are ARROW and RAW"),
+        Ok(v1::Encoding::Csv) => Ok(Format::Csv),
+        Err(_) => bail!(InvalidArgument, "unknown encoding {encoding}; the encodings are ARROW, RAW and CSV"),
     }
 }
 
@@ -58,13 +62,20 @@ pub fn tensor_decoder(encoding: i32, dtype: &str, shape: &[i64], memory: &Alloca
     match read_encoding(encoding)? {
         Format::Raw if dtype.is_empty() => bail!(InvalidArgument, "a RAW tensor needs a dtype"),
         Format::Raw => Decoder::raw(dtype.parse()?, &read_shape(shape)?, memory),
-        _ if dtype.is_empty() && shape.is_empty() => Ok(Decoder::new(memory, None)),
-        _ => bail!(InvalidArgument, "dtype and shape go only with the encoding RAW"),
+        _ if !dtype.is_empty() || !shape.is_empty() => {
+            bail!(InvalidArgument, "dtype and shape go only with the encoding RAW")
+        }
+        Format::Csv => Ok(Decoder::new(memory, None).expecting(Text::Csv { has_header: None })),
+        _ => Ok(Decoder::new(memory, None)),
     }
 }
 
-fn read_step(v1::Step { id, op, args, kwargs }: v1::Step, memory: &Allocator) -> Result<Step> {
-    let read = |arg| read_arg(arg, 0, memory);
+fn read_step(
+    v1::Step { id, op, args, kwargs }: v1::Step,
+    memory: &Allocator,
+    decode: Decode,
+) -> Result<Step> {
+    let read = |arg| read_arg(arg, 0, memory, decode);
     let args = args.into_iter().map(read).collect::<Result<_>>().map_err(|error| error.in_step(&id, &op))?;
     let kwargs = read_named(kwargs, "argument", read).map_err(|error| error.in_step(&id, &op))?;
     Ok(Step { id, op, args, kwargs })
@@ -82,16 +93,16 @@ fn read_named(
     named.into_iter().map(read_one).collect()
 }
 
-fn read_input(input: v1::Argument, memory: &Allocator) -> Result<Arg> {
-    match read_arg(input, 0, memory)? {
+fn read_input(input: v1::Argument, memory: &Allocator, decode: Decode) -> Result<Arg> {
+    match read_arg(input, 0, memory, decode)? {
         list @ Arg::List(_) => list_as_tensor(&list, memory).map(Arg::from),
         input @ (Arg::Tensor(_) | Arg::Number(_) | Arg::Str(_)) => Ok(input),
         _ => bail!(InvalidArgument, "an input must be a tensor, a list, a number, a boolean or a string"),
     }
 }
 
-fn read_arg(arg: v1::Argument, depth: usize, memory: &Allocator) -> Result<Arg> {
-    let nested = |arg| read_arg(arg, depth + 1, memory);
+fn read_arg(arg: v1::Argument, depth: usize, memory: &Allocator, decode: Decode) -> Result<Arg> {
+    let nested = |arg| read_arg(arg, depth + 1, memory, decode);
     Ok(
         match arg
             .kind
@@ -110,9 +121,8 @@ fn read_arg(arg: v1::Argument, depth: usize, memory: &Allocator) -> Result<Arg> 
             Kind::String(text) => Arg::Str(text),
             Kind::Ref(name) => Arg::Ref(name),
             Kind::Tensor(tensor) => {
-                let mut decoder = tensor_decoder(tensor.encoding, &tensor.dtype, &tensor.shape, memory)?;
-                decoder.push(&tensor.data)?;
-                Arg::from(decoder.finish()?)
+                let decoder = tensor_decoder(tensor.encoding, &tensor.dtype, &tensor.shape, memory)?;
+                Arg::from(decode(decoder, &tensor.data)?)
             }
             Kind::List(_) | Kind::Slice(_) if depth == MAX_ARG_DEPTH => {
                 bail!(TooLarge, "an argument is nested past the limit of {MAX_ARG_DEPTH} deep")
@@ -194,7 +204,8 @@ mod tests {
         let sent =
             v1::ExchangeRequest { request: Some(write_request(&request).unwrap()), ..Default::default() };
         let received = v1::ExchangeRequest::decode(&sent.encode_to_vec()[..]).unwrap();
-        let read = read_request(received.request.unwrap(), &memory).unwrap();
+        let decode = |mut decoder: Decoder, data: &[u8]| decoder.push(data).and_then(|()| decoder.finish());
+        let read = read_request(received.request.unwrap(), &memory, &decode).unwrap();
         assert_eq!(format!("{read:?}"), format!("{request:?}"));
     }
 }

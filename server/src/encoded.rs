@@ -13,7 +13,7 @@ use bytes::Bytes;
 use crate::access::Right;
 use crate::tasks::bulk;
 
-/// The most bytes of elements that become JSON or PNG before other requests have their turn. JSON may be six times as long.
+/// The most bytes of elements that become text or PNG before other requests have their turn. Text may be six times as long.
 const SLICE: usize = 64 << 10;
 
 /// The memory that is reserved for what an encoder has written and the connection has yet to send.
@@ -54,7 +54,7 @@ impl Style {
 
     /// Whether encoding takes real time. The other formats pass the elements on, or pack bits.
     fn is_slow(self) -> bool {
-        matches!(self.format, Format::Json | Format::Png)
+        matches!(self.format, Format::Json | Format::Csv | Format::Png)
     }
 
     /// The memory to reserve for encoding `outputs`. A short reply needs none, since a small request may overdraw.

@@ -67,6 +67,11 @@ impl Incoming {
         self.length
     }
 
+    /// The request's deadline.
+    pub fn cancel(&self) -> &Cancel {
+        &self.cancel
+    }
+
     /// The next bytes, or `None` after a clean end. A long body first waits for room.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         if self.pieces.is_none() {

@@ -47,7 +47,7 @@ def test_a_damaged_file_is_refused_and_stores_nothing(arrayctl):
 
 
 def test_a_program_does_not_run_if_its_result_could_not_be_written(arrayctl):
-    for destination in ("missing/out.npy", "out.csv"):
+    for destination in ("missing/out.npy", "out.xlsx"):
         arrayctl.refusal("eval", "save('unwritten', 1); 1", "-o", destination)
     assert arrayctl("ls", "unwritten") == ""
 

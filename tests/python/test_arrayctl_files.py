@@ -130,7 +130,7 @@ def assert_untouched(arrayctl):
         (("arange(3)[5]", "-o", "grid.npy"), "out_of_bounds"),
         (("1, ones(2, bfloat16)", "-o", "grid.npy"), "bfloat16"),
         (("save('files/saved', 1)", "-o", "grid.npy"), "no output"),
-        (("1", "-o", "out.csv"), ".npy"),
+        (("1", "-o", "out.xlsx"), ".npy"),
         (("1", "-o", "missing/out.npy"), "missing/out.npy"),
         (("x", "x=missing.npy", "-o", "grid.npy"), "missing.npy"),
         (("x", "x=.", "-o", "grid.npy"), "directory"),

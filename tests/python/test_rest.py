@@ -205,7 +205,7 @@ PART = b'--B\r\nContent-Disposition: form-data; name="expr"\r\n\r\narange(3)'
         ("GET", "/v1/run?expr=1&fromat=npy", {}, 400, "invalid_argument", 'did you mean "format"'),
         ("GET", "/v1/run?expr=1&expr=2", {}, 400, "invalid_argument", "twice"),
         ("GET", "/v1/run?expr=%ff", {}, 400, "invalid_argument", "UTF-8"),
-        ("GET", "/v1/run?expr=1&format=csv", {}, 400, "invalid_argument", "unknown format"),
+        ("GET", "/v1/run?expr=1&format=xlsx", {}, 400, "invalid_argument", "unknown format"),
         ("GET", "/v1/run?expr=1&timeout=nan", {}, 400, "invalid_argument", "positive number"),
         ("GET", "/v1/run?expr=1&device=gpu", {}, 422, "unsupported_on_device", "GPU"),
         ("GET", '/v1/run?expr=save("link",1)', {}, 400, "invalid_argument", "save"),

@@ -40,10 +40,16 @@ enum Body {
 }
 
 impl Upload {
-    /// The contents of an npy file, an Arrow stream or file, or a JSON tensor, which the server
+    /// The contents of an npy file, an Arrow stream or file, a TIFF, or a JSON tensor, which the server
     /// tells apart by their first bytes.
     pub fn encoded(reader: impl AsyncRead + Send + 'static) -> Self {
         Self { head: v1::Tensor::default(), body: Body::Reader(Box::pin(reader)), reopen: None }
+    }
+
+    /// The contents of a CSV file, which the server reads as a tensor of one or two axes.
+    pub fn csv(reader: impl AsyncRead + Send + 'static) -> Self {
+        let head = v1::Tensor { encoding: v1::Encoding::Csv.into(), ..v1::Tensor::default() };
+        Self { head, ..Self::encoded(reader) }
     }
 
     /// Elements alone, little-endian and in C order.

@@ -4,6 +4,7 @@ use arrayd_tensor::{Allocator, DType, Result, Shape, bail, byte_size};
 use bytes::Bytes;
 
 use crate::arrow::StreamWriter;
+use crate::csv::CsvWriter;
 use crate::json::TensorWriter;
 use crate::png::PictureWriter;
 use crate::{Format, npy};
@@ -21,7 +22,7 @@ pub struct Header {
 
 /// Turns a tensor's elements into pieces of output, none of them empty.
 ///
-/// Chunks are passed on without a copy, except into JSON, PNG and Arrow's packed booleans.
+/// Chunks are passed on without a copy, except into JSON, CSV, PNG and Arrow's packed booleans.
 pub struct Encoder {
     /// What goes before the first element, until it has been written.
     preamble: Option<Bytes>,
@@ -36,6 +37,7 @@ enum Body {
     Verbatim,
     Arrow(StreamWriter),
     Json(TensorWriter),
+    Csv(CsvWriter),
     Png(Box<PictureWriter>),
 }
 
@@ -47,6 +49,7 @@ impl Encoder {
             Format::Raw => (None, Body::Verbatim),
             Format::Npy => (Some(npy::preamble(header.dtype, &header.shape)?), Body::Verbatim),
             Format::Json => (None, Body::Json(TensorWriter::new(header, memory)?)),
+            Format::Csv => (None, Body::Csv(CsvWriter::new(header, memory)?)),
             Format::Png => (None, Body::Png(Box::new(PictureWriter::new(header, memory)?))),
             Format::Arrow => {
                 let (schema, writer) = StreamWriter::new(header, flat, memory);
@@ -56,13 +59,13 @@ impl Encoder {
         let body_len = match &body {
             Body::Verbatim => Some(len as u64),
             Body::Arrow(writer) => Some(writer.encoded_len()),
-            Body::Json(_) | Body::Png(_) => None,
+            Body::Json(_) | Body::Csv(_) | Body::Png(_) => None,
         };
         let encoded_len = body_len.map(|len| len + preamble.as_ref().map_or(0, Bytes::len) as u64);
         Ok(Self { preamble, body, element_size: header.dtype.size(), remaining: len, encoded_len })
     }
 
-    /// The exact length of all the output, which for JSON and PNG is not known beforehand.
+    /// The exact length of all the output, which for JSON, CSV and PNG is not known beforehand.
     pub fn encoded_len(&self) -> Option<u64> {
         self.encoded_len
     }
@@ -82,6 +85,7 @@ impl Encoder {
             Body::Verbatim => out.push(chunk),
             Body::Arrow(writer) => writer.push(chunk, out)?,
             Body::Json(writer) => writer.push(&chunk, out)?,
+            Body::Csv(writer) => writer.push(&chunk, out)?,
             Body::Png(writer) => writer.push(&chunk, out)?,
         }
         Ok(())
@@ -97,6 +101,7 @@ impl Encoder {
             Body::Verbatim => {}
             Body::Arrow(writer) => writer.finish(out),
             Body::Json(writer) => writer.finish(out)?,
+            Body::Csv(writer) => writer.finish(out)?,
             Body::Png(writer) => writer.finish(out)?,
         }
         Ok(())

@@ -23,11 +23,13 @@ pub enum Format {
     Raw,
     /// A picture. It is written, but never read.
     Png,
+    /// Rows of numbers, as text.
+    Csv,
 }
 
 impl Format {
     /// Every format.
-    pub const ALL: [Self; 5] = [Self::Json, Self::Arrow, Self::Npy, Self::Raw, Self::Png];
+    pub const ALL: [Self; 6] = [Self::Json, Self::Arrow, Self::Npy, Self::Raw, Self::Png, Self::Csv];
 
     /// The name that clients use.
     pub fn name(self) -> &'static str {
@@ -37,6 +39,7 @@ impl Format {
             Self::Npy => "npy",
             Self::Raw => "raw",
             Self::Png => "png",
+            Self::Csv => "csv",
         }
     }
 
@@ -48,6 +51,7 @@ impl Format {
             Self::Npy => "application/x-npy",
             Self::Raw => "application/octet-stream",
             Self::Png => "image/png",
+            Self::Csv => "text/csv",
         }
     }
 

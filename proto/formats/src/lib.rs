@@ -1,4 +1,4 @@
-//! Tensors as Arrow, npy, JSON and raw bytes, read and written piece by piece, and as PNG pictures.
+//! Tensors as Arrow, npy, JSON, CSV and raw bytes, read and written piece by piece, and as PNG pictures.
 //!
 //! ```
 //! use arrayd_formats::{Decoder, Encoder, Format, Header};
@@ -21,6 +21,7 @@
 
 mod arrow;
 mod collect;
+pub mod csv;
 mod decoder;
 mod encoder;
 mod format;
@@ -31,7 +32,7 @@ mod png;
 mod raw;
 
 pub use arrow::{FileIndex, FileMap, arrays, ipc};
-pub use decoder::Decoder;
+pub use decoder::{Decoder, Text};
 pub use encoder::{Encoder, Header};
 pub use format::{Format, SNIFF_LEN};
 pub use json::MAX_JSON;

@@ -77,7 +77,8 @@ async fn put(request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata
     let destination = Destination { name, ttl, if_version, dims: (!dims.is_empty()).then_some(dims), attrs };
     destination.admit(engine, 0)?;
 
-    let mut upload = Upload::new(tensor_decoder(encoding, &dtype, &shape, engine.memory())?);
+    let mut upload = Upload::new(tensor_decoder(encoding, &dtype, &shape, engine.memory())?)
+        .reading_files(engine.memory(), engine.deadline(call.received, call.timeout));
     upload.push(&data)?;
     drop(data);
     while let Some(v1::PutRequest { name, data, .. }) = next_message(&mut stream).await? {

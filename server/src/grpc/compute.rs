@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use arrayd_engine::{Engine, catalogue, find_op};
+use arrayd_formats::Decoder;
 use arrayd_proto::{read_request, tensor_decoder, v1};
 use arrayd_request::{Arg, Request};
 use arrayd_tensor::{Error, Result, bail};
@@ -86,7 +87,13 @@ impl Compute {
 
     fn read(&self, call: &Call, message: v1::RunRequest) -> Result<Job> {
         let style = results::style(message.encoding, message.flat)?;
-        let mut request = bulk(call.longest_message() / 4, || read_request(message, call.engine.memory()))?;
+        let decode = |decoder, data: &[u8]| {
+            let mut upload = upload(call, decoder);
+            upload.push(data)?;
+            upload.finish()
+        };
+        let mut request =
+            bulk(call.longest_message() / 4, || read_request(message, call.engine.memory(), &decode))?;
         request.timeout = request.timeout.into_iter().chain(call.timeout).min();
         Ok(Job { request, style, received: call.received, engine: call.engine.clone(), right: call.right })
     }
@@ -115,7 +122,7 @@ impl Compute {
                 open.take().map_or(Ok(()), |ended| ended.finish(&mut inputs))?;
                 let decoder =
                     tensor_decoder(encoding, &dtype, &shape, call.engine.memory()).map_err(about(&input))?;
-                open = Some(Input { name: input, upload: Upload::new(decoder) });
+                open = Some(Input { name: input, upload: upload(&call, decoder) });
             }
             match &mut open {
                 Some(Input { name, upload }) => upload.push(&data).map_err(about(name))?,
@@ -130,6 +137,11 @@ impl Compute {
         job.request.inputs = inputs.finish();
         Ok(job)
     }
+}
+
+fn upload(call: &Call, decoder: Decoder) -> Upload {
+    Upload::new(decoder)
+        .reading_files(call.engine.memory(), call.engine.deadline(call.received, call.timeout))
 }
 
 /// The input that an exchange is in the middle of.

@@ -1,17 +1,19 @@
 //! Reads a body, or one part of it, as a tensor, as text or as an argument.
 
 use arrayd_formats::json::Reader;
-use arrayd_formats::{Decoder, Format, MAX_JSON, SNIFF_LEN};
+use arrayd_formats::{Decoder, Format, MAX_JSON, SNIFF_LEN, Text};
 use arrayd_memory::Memory;
 use arrayd_request::Arg;
-use arrayd_tensor::{Allocator, BufferMut, ByteCount, DType, Result, Shape, Tensor, bail, byte_size, error};
+use arrayd_tensor::{
+    Allocator, BufferMut, ByteCount, Cancel, DType, Result, Shape, Tensor, bail, byte_size, error,
+};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 
 use super::call::header;
 use crate::incoming::Incoming;
 use crate::tasks::bulk;
-use crate::upload::Upload;
+use crate::upload::{Upload, is_binary_file};
 
 /// The most that can stand before the elements of an npy file of version 1.
 const NPY_HEADER: usize = 10 + u16::MAX as usize;
@@ -20,11 +22,18 @@ const NPY_HEADER: usize = 10 + u16::MAX as usize;
 pub trait Pieces: Send {
     /// The next piece, or `None` after a clean end.
     fn next(&mut self) -> impl Future<Output = Result<Option<Bytes>>> + Send;
+
+    /// The deadline of the request that brings them.
+    fn cancel(&self) -> &Cancel;
 }
 
 impl Pieces for &mut Incoming {
     fn next(&mut self) -> impl Future<Output = Result<Option<Bytes>>> + Send {
         Incoming::next(self)
+    }
+
+    fn cancel(&self) -> &Cancel {
+        Incoming::cancel(self)
     }
 }
 
@@ -35,6 +44,7 @@ pub struct Content<P> {
     length: Option<usize>,
     /// The dtype and shape that its headers give, which make it a raw tensor.
     raw: Option<(DType, Shape)>,
+    text: Text,
     memory: Memory,
 }
 
@@ -58,7 +68,14 @@ impl<P: Pieces> Content<P> {
             let Some(piece) = pieces.next().await? else { break };
             start = if start.is_empty() { piece } else { [start, piece].concat().into() };
         }
-        Ok(Self { start, rest: pieces, length, raw, memory: memory.clone() })
+        Ok(Self { start, rest: pieces, length, raw, text: declared_text(headers), memory: memory.clone() })
+    }
+
+    /// Takes it for CSV, unless its first bytes show another format.
+    pub fn expect_csv(&mut self) {
+        if self.text == Text::Unknown {
+            self.text = Text::Csv { has_header: None };
+        }
     }
 
     /// Whether there is nothing at all.
@@ -66,9 +83,12 @@ impl<P: Pieces> Content<P> {
         self.start.is_empty() && self.raw.is_none()
     }
 
-    /// Whether it is Arrow, npy or raw.
+    /// Whether it can only be meant as a tensor: it is raw, CSV by its header, or a binary file by its first bytes.
     pub fn is_binary(&self) -> bool {
-        self.raw.is_some() || Format::sniff(&self.start).is_some()
+        self.raw.is_some()
+            || matches!(self.text, Text::Csv { .. })
+            || Format::sniff(&self.start).is_some()
+            || is_binary_file(&self.start)
     }
 
     /// A size that the tensor in it is sure to reach.
@@ -82,10 +102,11 @@ impl<P: Pieces> Content<P> {
 
     /// Decodes it as a tensor in any format, as it arrives.
     pub async fn tensor(mut self) -> Result<Tensor> {
-        let mut upload = Upload::new(match &self.raw {
+        let decoder = match &self.raw {
             Some((dtype, shape)) => Decoder::raw(*dtype, shape, &self.memory)?,
-            None => Decoder::new(&self.memory, self.length),
-        });
+            None => Decoder::new(&self.memory, self.length).expecting(self.text),
+        };
+        let mut upload = Upload::new(decoder).reading_files(&self.memory, self.cancel().clone());
         while let Some(piece) = self.next().await? {
             upload.push(&piece)?;
         }
@@ -107,6 +128,29 @@ impl<P: Pieces> Content<P> {
 impl<P: Pieces> Pieces for Content<P> {
     async fn next(&mut self) -> Result<Option<Bytes>> {
         if self.start.is_empty() { self.rest.next().await } else { Ok(Some(std::mem::take(&mut self.start))) }
+    }
+
+    fn cancel(&self) -> &Cancel {
+        self.rest.cancel()
+    }
+}
+
+/// What `Content-Type` says of text. That of CSV may have RFC 4180's `header=present` or `header=absent`.
+fn declared_text(headers: &HeaderMap) -> Text {
+    let media = header(headers, "Content-Type").ok().flatten().unwrap_or_default().to_ascii_lowercase();
+    let mut fields = media.split(';').map(str::trim);
+    match fields.next() {
+        Some("application/json") => Text::Json,
+        Some("text/csv" | "text/tab-separated-values") => {
+            let said =
+                fields.find_map(|field| field.strip_prefix("header=")).map(|said| said.trim_matches('"'));
+            Text::Csv {
+                has_header: said
+                    .filter(|said| ["present", "absent"].contains(said))
+                    .map(|said| said == "present"),
+            }
+        }
+        _ => Text::Unknown,
     }
 }
 

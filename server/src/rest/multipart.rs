@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::pin::pin;
 
+use arrayd_formats::{Decoder, csv};
 use arrayd_memory::Memory;
 use arrayd_request::Arg;
-use arrayd_tensor::{Allocator, ByteCount, Result, bail, error};
+use arrayd_tensor::{Allocator, ByteCount, Cancel, Result, bail, error};
 use axum::http::HeaderMap;
 use bytes::Bytes;
 use futures_channel::mpsc::{UnboundedSender, unbounded};
@@ -73,8 +74,12 @@ impl<P: Pieces> Parts<P> {
             bail!(InvalidArgument, "a part of the multipart body has no name")
         };
         let (headers, is_file) = (field.headers().clone(), field.file_name().is_some());
-        let content =
+        let is_csv = field.file_name().is_some_and(csv::is_file_name);
+        let mut content =
             Content::open(PartPieces { field, feed: &mut self.feed }, &headers, None, &self.memory).await?;
+        if is_csv {
+            content.expect_csv();
+        }
         Ok(Some(Part { name, content, is_file }))
     }
 }
@@ -94,7 +99,17 @@ impl<P: Pieces> Part<'_, P> {
         let Self { name, content, is_file } = self;
         // A file in some other format must be refused, not taken for a string.
         let parse = |text: &[u8], memory: &Allocator| {
-            if is_file { from_json(text, memory) } else { typed_value(utf8(text)?, from_json, memory) }
+            if !is_file {
+                return typed_value(utf8(text)?, from_json, memory);
+            }
+            from_json(text, memory).or_else(|not_json| {
+                if !csv::is_likely(text) {
+                    return Err(not_json);
+                }
+                let mut decoder = Decoder::new(memory, None);
+                decoder.push(text)?;
+                decoder.finish().map(Arg::from)
+            })
         };
         let value = if content.is_binary() {
             content.tensor().await.map(Arg::from)
@@ -109,6 +124,10 @@ impl<P: Pieces> Part<'_, P> {
 impl<P: Pieces> Pieces for PartPieces<'_, P> {
     async fn next(&mut self) -> Result<Option<Bytes>> {
         self.feed.drive(self.field.chunk()).await
+    }
+
+    fn cancel(&self) -> &Cancel {
+        self.feed.body.cancel()
     }
 }
 

@@ -64,7 +64,7 @@ fn accepted(headers: &HeaderMap) -> Format {
 /// Terms that refuse what cannot be sent in `style`.
 pub fn terms(style: Style, call: &Call) -> Terms {
     style.terms(call.received, call.right, call.engine.memory(), move |outputs| match style.format {
-        Format::Raw | Format::Png if outputs.len() != 1 => {
+        Format::Raw | Format::Png | Format::Csv if outputs.len() != 1 => {
             bail!(
                 InvalidArgument,
                 "the {} format takes exactly one output, not {}",

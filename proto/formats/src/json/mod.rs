@@ -1,7 +1,7 @@
 //! JSON: a pull [`Reader`] for requests and the tensors in them, and the writer of tensors.
 
 mod data;
-mod float;
+pub(crate) mod float;
 mod reader;
 mod tensor;
 mod writer;

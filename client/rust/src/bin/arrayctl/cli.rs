@@ -110,7 +110,7 @@ pub struct Program {
     /// The program, in a subset of Python: 'flatnonzero(diff(x) > 0.3)'
     #[arg(allow_hyphen_values = true)]
     pub expr: String,
-    /// Tensors from npy, Arrow, Feather or JSON files, or FILE.npz/MEMBER; the file - is standard input
+    /// Tensors from npy, Arrow, Feather, JSON, CSV or TIFF files, or FILE.npz/MEMBER; the file - is standard input
     #[arg(value_name = "NAME=FILE", value_parser = binding)]
     pub inputs: Vec<(String, String)>,
     /// Bind a name to a string, which needs no quoting for Python
@@ -140,7 +140,7 @@ pub struct Info {
 pub struct Put {
     /// The name to store it under
     pub name: String,
-    /// An npy, Arrow, Feather or JSON file, FILE.npz/MEMBER, raw bytes with --dtype, or - for standard input
+    /// An npy, Arrow, Feather, JSON, CSV or TIFF file, FILE.npz/MEMBER, raw bytes with --dtype, or - for standard input
     pub file: PathBuf,
     /// Drop the array after this long without use
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
@@ -183,6 +183,8 @@ pub enum FileFormat {
     Arrows,
     /// An object with dtype, shape and data (.json)
     Json,
+    /// Rows of numbers, for one or two axes (.csv)
+    Csv,
     /// Little-endian elements in C order (.raw, .bin)
     Raw,
     /// A picture of bool, uint8 or uint16, such as colormap gives (.png)

@@ -14,7 +14,7 @@ use crate::npz::{self, Member};
 use crate::progress::Progress;
 
 /// The file at `path`, or standard input for `-`, to be streamed as it is. With a dtype and a shape
-/// it is `raw`; otherwise the server knows the format by the first bytes. From an npz file, one
+/// it is `raw`, and with the ending .csv it is CSV; otherwise the server knows the format by the first bytes. From an npz file, one
 /// member is sent.
 pub async fn open(path: &Path, raw: Option<(DType, &[usize])>, progress: &Progress) -> Result<Upload> {
     ensure!(
@@ -26,6 +26,7 @@ pub async fn open(path: &Path, raw: Option<(DType, &[usize])>, progress: &Progre
     }
     let upload = |reader: Pin<Box<dyn AsyncRead + Send>>| match raw {
         Some((dtype, shape)) => Upload::raw(dtype, shape, reader),
+        None if FileFormat::of(path) == Some(FileFormat::Csv) => Upload::csv(reader),
         None => Upload::encoded(reader),
     };
     if path == "-" {

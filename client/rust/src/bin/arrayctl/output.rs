@@ -32,6 +32,7 @@ impl FileFormat {
             "arrows" => Self::Arrows,
             "json" => Self::Json,
             "raw" | "bin" => Self::Raw,
+            "csv" => Self::Csv,
             "png" => Self::Png,
             _ => return None,
         })
@@ -43,6 +44,7 @@ impl FileFormat {
             Self::Feather | Self::Arrows => Format::Arrow,
             Self::Json => Format::Json,
             Self::Raw => Format::Raw,
+            Self::Csv => Format::Csv,
             Self::Png => Format::Png,
         }
     }
@@ -72,7 +74,7 @@ impl Output {
         let Some(format) = format.or_else(|| FileFormat::of(&path)) else {
             bail!(
                 "no format goes by the ending of {path:?}; \
-                 use .npy, .feather, .arrow, .ipc, .arrows, .json, .raw, .bin or .png, or give --format"
+                 use .npy, .feather, .arrow, .ipc, .arrows, .json, .csv, .raw, .bin or .png, or give --format"
             );
         };
         let sink = Sink::open(&path).await.with_context(|| cannot_write(&path))?;
