@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use arrayd_store as store;
+use arrayd_tensor::DType;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use utoipa::openapi::{ObjectBuilder, RefOr, Schema, Type};
@@ -20,14 +21,7 @@ impl ToSchema for Dtype {}
 
 impl PartialSchema for Dtype {
     fn schema() -> RefOr<Schema> {
-        one_of(
-            arrayd_tensor::DType::ALL
-                .iter()
-                .copied()
-                .chain(arrayd_tensor::DType::times())
-                .map(|dtype| dtype.name()),
-        )
-        .into()
+        one_of(DType::ALL.iter().copied().chain(DType::times()).map(|dtype| dtype.name())).into()
     }
 }
 
@@ -75,11 +69,19 @@ pub struct Metadata<'a> {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(required = false)]
     coords: BTreeMap<&'a str, &'a str>,
+    /// Only for Zarr and NetCDF, whose numbers are decoded: the type of the stored ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Dtype>)]
+    stored_dtype: Option<&'a str>,
+    /// The dtype of each attribute that a file holds as numbers, if there are any.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(required = false)]
+    attr_dtypes: BTreeMap<&'a str, &'a str>,
 }
 
 impl<'a> From<&'a store::Metadata> for Metadata<'a> {
     fn from(
-        store::Metadata { name, dtype, shape, version, durable, ttl, details }: &'a store::Metadata,
+        store::Metadata { name, dtype, shape, version, durable, ttl, details, encoding }: &'a store::Metadata,
     ) -> Self {
         let details = details.as_deref();
         Self {
@@ -93,8 +95,17 @@ impl<'a> From<&'a store::Metadata> for Metadata<'a> {
             chunks: details.and_then(|details| details.chunks.as_deref()),
             attrs: details.map(|details| serde_json::from_str(&details.attrs).ok()),
             coords: details.map(|details| by_name(&details.coords)).unwrap_or_default(),
+            stored_dtype: encoding.as_ref().and_then(|encoding| encoding.stored_dtype).map(DType::name),
+            attr_dtypes: encoding
+                .as_ref()
+                .map(|encoding| dtype_names(&encoding.attr_dtypes))
+                .unwrap_or_default(),
         }
     }
+}
+
+fn dtype_names(attrs: &[(String, DType)]) -> BTreeMap<&str, &str> {
+    attrs.iter().map(|(name, dtype)| (name.as_str(), dtype.name())).collect()
 }
 
 fn by_name(coords: &[(String, String)]) -> BTreeMap<&str, &str> {
@@ -111,6 +122,10 @@ pub struct Group<'a> {
     /// Its attributes.
     #[schema(value_type = Object)]
     attrs: Option<&'a RawValue>,
+    /// The dtype of each attribute that a file holds as numbers, if there are any.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(required = false)]
+    attr_dtypes: BTreeMap<&'a str, &'a str>,
     /// The name of each coordinate, and the name of that array.
     coords: BTreeMap<&'a str, &'a str>,
     /// The arrays that are directly in it.
@@ -127,6 +142,7 @@ impl<'a> From<&'a store::GroupDescription<store::Metadata>> for Group<'a> {
             name: &group.name,
             dims: group.arrays.iter().flat_map(store::Metadata::dimensions).collect(),
             attrs: serde_json::from_str(&group.attrs).ok(),
+            attr_dtypes: dtype_names(&group.attr_dtypes),
             coords: by_name(&group.coords),
             arrays: group.arrays.iter().map(Metadata::from).collect(),
             groups: &group.groups,

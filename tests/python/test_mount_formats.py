@@ -322,17 +322,11 @@ def test_a_dataset_in_a_group_has_its_coordinates_flags_and_times(data, zarr_for
     expected = stores.dataset(path, group="run/1").variables
     assert data.names() == sorted(f"d.zarr/run/1/{name}" for name in expected)
     for name, variable in expected.items():
-        assert_same(data.load(f"d.zarr/run/1/{name}"), variable.values)
+        undecoded = data.server.run("load(name, decode_times=False)", name=f"{data.prefix}d.zarr/run/1/{name}")
+        assert_same(undecoded, variable.values)
     described = data.describe("d.zarr/run/1/t2m")
     assert (described["dims"], described["chunks"]) == (["time", "lat"], [2, 3])
     assert described["attrs"].items() >= {"units": "K", "levels": [1, 2]}.items()
-
-
-@each_format
-def test_zarrs_datetimes_load_as_their_integers(data, zarr_format):
-    times = np.array(["1969-12-31", "2020-02-29", "NaT"], "datetime64[s]")
-    stores.write(data / "a.zarr", times, (2,), zarr_format=zarr_format)
-    assert_same(data.load("a.zarr"), times.view(np.int64))
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

@@ -22,6 +22,7 @@ mod tiff;
 pub use arrangement::Arrangement;
 pub use attributes::{Attribute, Attributes};
 pub use container::{Array, Container, Group, Node};
+pub use hdf5::filters::{Bzip2, Fletcher32};
 pub use index::{ChunkTable, Index, Placement, StoredChunk};
 pub use input::{Input, ReadAt};
 pub use reader::Reader;

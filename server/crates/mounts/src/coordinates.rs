@@ -68,7 +68,8 @@ pub fn nearest(
             break;
         };
         match finder.open(&name::join(group, wanted), &place) {
-            Ok(Found::Array(array, place)) if suits(&array) => {
+            Ok(Found::Array(mut array, place)) if suits(&array) => {
+                array.share_blocks(&place);
                 return Ok(Some(Coordinate { name: wanted.into(), array, place }));
             }
             Err(error) if !is_lasting(error.code()) => return Err(error),

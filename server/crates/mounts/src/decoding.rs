@@ -16,6 +16,7 @@ use crate::storage::stable_hash;
 impl Mounted {
     /// Makes the array, which is at `place`, give values that are decoded as far as `decoding` says.
     pub(crate) fn decode(&mut self, decoding: Decoding, place: &Place, finder: &Finder) -> Result<()> {
+        self.share_blocks(place);
         if decoding == Decoding::Nothing {
             return Ok(());
         }

@@ -35,6 +35,20 @@ pub struct Description {
     pub version: u64,
     /// Its labels, if its format has any.
     pub details: Option<Details>,
+    /// How its file holds it, if it is a Zarr array or its file has attributes.
+    pub encoding: Option<Encoding>,
+}
+
+/// The name and the dtype of each attribute that a file holds as numbers.
+pub type AttrDtypes = Vec<(String, DType)>;
+
+/// What a client needs to write an array again as its file holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encoding {
+    /// The type of its stored numbers, if the CF conventions apply to those.
+    pub stored_dtype: Option<DType>,
+    /// What JSON loses of its attributes.
+    pub attr_dtypes: AttrDtypes,
 }
 
 /// The metadata of an array that reading does not need.
@@ -74,6 +88,8 @@ pub struct GroupDescription<A = Description> {
     pub name: String,
     /// Its attributes, as the text of a JSON object.
     pub attrs: String,
+    /// What JSON loses of those.
+    pub attr_dtypes: AttrDtypes,
     /// Its arrays.
     pub arrays: Vec<A>,
     /// The name of each coordinate of those or of the group itself, and the full name of that array.
@@ -110,9 +126,25 @@ impl Described {
     pub fn convert<A: From<Description>>(self) -> Described<A> {
         match self {
             Self::Array(array) => Described::Array(array.into()),
-            Self::Group(GroupDescription { name, attrs, arrays, coords, groups, unreadable }) => {
+            Self::Group(GroupDescription {
+                name,
+                attrs,
+                attr_dtypes,
+                arrays,
+                coords,
+                groups,
+                unreadable,
+            }) => {
                 let arrays = arrays.into_iter().map(A::from).collect();
-                Described::Group(GroupDescription { name, attrs, arrays, coords, groups, unreadable })
+                Described::Group(GroupDescription {
+                    name,
+                    attrs,
+                    attr_dtypes,
+                    arrays,
+                    coords,
+                    groups,
+                    unreadable,
+                })
             }
         }
     }

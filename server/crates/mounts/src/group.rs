@@ -132,7 +132,15 @@ impl Describer<'_> {
             parallel::map(&arrays, is_remote, |array| array.version(Dating::Exact, cancel))?.into_iter();
 
         let (arrays, coords, groups, unreadable) = Default::default();
-        let mut described = GroupDescription { name: name.into(), attrs, arrays, coords, groups, unreadable };
+        let mut described = GroupDescription {
+            name: name.into(),
+            attrs,
+            attr_dtypes: Vec::new(),
+            arrays,
+            coords,
+            groups,
+            unreadable,
+        };
         for (Child { name: member, .. }, opened) in found.children.iter().zip(members) {
             let name = name::join(name, member);
             match opened {

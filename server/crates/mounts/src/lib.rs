@@ -21,7 +21,7 @@ mod storage;
 mod zarr;
 
 pub use chunk::Fetched;
-pub use description::{Described, Description, Details, GroupDescription, Header, Unreadable};
+pub use description::{Described, Description, Details, Encoding, GroupDescription, Header, Unreadable};
 pub use draft::{Batch, CommitLog, NewArray, RequestId, Writer};
 pub use group::{MOST_MEMBERS, MOST_TEXT};
 pub use listing::{Listed, MOST_UNREADABLE, PAGE_TEXT};

@@ -1,16 +1,18 @@
 //! One request's handle on an array in a mount.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use arrayd_files::ReadAt;
 use arrayd_memory::Memory;
 use arrayd_source::{Grid, Scaling};
 use arrayd_tensor::{Cancel, Code, Result, Tuple, bail, error};
 
 use crate::cf::{Conventions, Decoder};
 use crate::chunk::{Fetched, check_index};
-use crate::description::{Description, Details, Header};
+use crate::description::{Description, Details, Encoding, Header};
 use crate::file::FileArray;
+use crate::finder::Place;
 use crate::joined::Joined;
 use crate::name::about;
 use crate::storage::VersionToken;
@@ -34,6 +36,8 @@ pub struct Mounted {
     pub(crate) conventions: Conventions,
     /// What is done to each chunk once it has been read.
     pub(crate) decoder: Option<Decoder>,
+    /// The blocks that its file's parser has read. While they last, they spare the reads that sample it.
+    blocks: Option<Weak<dyn ReadAt>>,
 }
 
 #[derive(Debug)]
@@ -46,7 +50,7 @@ pub(crate) enum Reader {
 impl Mounted {
     pub(crate) fn new(name: &str, reader: Reader, conventions: Conventions) -> Self {
         let header = Header { name: name.into(), grid: reader.grid().clone(), packing: None };
-        Self { header, reader, conventions, decoder: None }
+        Self { header, reader, conventions, decoder: None, blocks: None }
     }
 
     pub(crate) fn file(name: &str, array: FileArray) -> Self {
@@ -57,6 +61,13 @@ impl Mounted {
     pub(crate) fn zarr(name: &str, zarr: Box<Zarr>) -> Self {
         let conventions = zarr.conventions.clone();
         Self::new(name, Reader::Zarr(zarr), conventions)
+    }
+
+    /// Has it read through the blocks of the file that it was found in, for as long as that is open.
+    pub(crate) fn share_blocks(&mut self, place: &Place) {
+        if let Place::Member(file, _) = place {
+            self.blocks = Some(Arc::downgrade(&file.input.file));
+        }
     }
 
     /// Its name, grid and packing.
@@ -117,14 +128,28 @@ impl Mounted {
     }
 
     pub(crate) fn description(&self, version: u64) -> Description {
-        let Header { name, grid, .. } = &self.header;
-        let details = self.details().cloned();
+        let (Header { name, grid, .. }, details) = (&self.header, self.details().cloned());
+        let encoding = details.is_some().then(|| self.encoding());
         Description {
             name: name.clone(),
             dtype: self.header.dtype(),
             shape: grid.shape.clone(),
             version,
             details,
+            encoding,
+        }
+    }
+
+    /// That of a joined array is its first part's.
+    fn encoding(&self) -> Encoding {
+        let attr_dtypes = match &self.reader {
+            Reader::File(array) => array.metadata.attr_dtypes.clone(),
+            Reader::Zarr(_) => Vec::new(),
+            Reader::Joined(joined) => return joined.first().encoding(),
+        };
+        Encoding {
+            stored_dtype: self.conventions.are_followed.then(|| self.reader.grid().dtype),
+            attr_dtypes,
         }
     }
 
@@ -169,7 +194,7 @@ impl Mounted {
         match &self.reader {
             Reader::File(array) => array.file.storage.is_remote(),
             Reader::Zarr(zarr) => zarr.storage().is_remote(),
-            Reader::Joined(joined) => joined.arrays().take(1).any(Self::is_remote),
+            Reader::Joined(joined) => joined.first().is_remote(),
         }
     }
 
@@ -234,7 +259,9 @@ impl Mounted {
         check_index(&self.header.grid, index)?;
         cancel.check()?;
         let fetched = match &self.reader {
-            Reader::File(array) => array.chunk(index, known, memory, cancel),
+            Reader::File(array) => {
+                array.chunk(index, known, self.blocks.as_ref().and_then(Weak::upgrade), memory, cancel)
+            }
             Reader::Zarr(zarr) => zarr.chunk(index, known, memory, cancel),
             Reader::Joined(joined) => return joined.chunk(index, known, memory, cancel),
         };

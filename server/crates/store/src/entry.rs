@@ -48,6 +48,7 @@ impl Entry {
             durable,
             ttl: self.ttl,
             details: self.labels.as_ref().map(|labels| labels.details().into()),
+            encoding: None,
         }
     }
 

@@ -98,6 +98,7 @@ impl Table {
         Ok(Some(GroupDescription {
             name: name.into(),
             attrs,
+            attr_dtypes: Vec::new(),
             arrays,
             coords,
             groups,

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use arrayd_mounts::{Description, Details};
+use arrayd_mounts::{Description, Details, Encoding};
 use arrayd_tensor::{DType, Shape};
 
 /// What is known about a named array.
@@ -22,6 +22,8 @@ pub struct Metadata {
     pub ttl: Option<Duration>,
     /// Its labels, if it has any.
     pub details: Option<Box<Details>>,
+    /// How its file holds it, if it is mounted and has labels.
+    pub encoding: Option<Box<Encoding>>,
 }
 
 impl Metadata {
@@ -33,7 +35,16 @@ impl Metadata {
 }
 
 impl From<Description> for Metadata {
-    fn from(Description { name, dtype, shape, version, details }: Description) -> Self {
-        Self { name, dtype, shape, version, durable: true, ttl: None, details: details.map(Box::new) }
+    fn from(Description { name, dtype, shape, version, details, encoding }: Description) -> Self {
+        Self {
+            name,
+            dtype,
+            shape,
+            version,
+            durable: true,
+            ttl: None,
+            details: details.map(Box::new),
+            encoding: encoding.map(Box::new),
+        }
     }
 }

@@ -16,6 +16,8 @@ pub use self::times::TimeAxis;
 /// What an array's attributes say of its values and its coordinates.
 #[derive(Clone, Debug)]
 pub struct Conventions {
+    /// Whether its format follows them at all.
+    pub are_followed: bool,
     /// How its stored numbers become values, unless they are the values, or why that is not understood.
     pub packing: Result<Option<Packing>>,
     /// The dtype of its dates or durations, if its format has those, and the stored `int64` are their ticks.
@@ -33,6 +35,7 @@ pub struct Conventions {
 impl Conventions {
     /// Those of an array whose stored numbers are its values, whatever its attributes say.
     pub const NONE: Self = Self {
+        are_followed: false,
         packing: Ok(None),
         ticks: None,
         units: None,
@@ -45,6 +48,7 @@ impl Conventions {
     pub fn of(dtype: DType, attrs: &Map<String, Value>, spelling: Spelling) -> Self {
         let text = |name: &str| attrs.get(name).and_then(Value::as_str);
         Self {
+            are_followed: true,
             packing: packing::of(dtype, attrs, spelling),
             ticks: None,
             units: text("units").map(String::from),
@@ -58,6 +62,7 @@ impl Conventions {
     /// Those of Zarr's own dates and durations, whose `dtype` is `None` if it has no equal here.
     pub fn of_ticks(dtype: Option<DType>, attrs: &Map<String, Value>) -> Self {
         Self {
+            are_followed: true,
             packing: packing::of_times(attrs),
             ticks: dtype,
             coordinates: coordinate_names(attrs),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use arrayd_files::{Container, Input, Reader};
+use arrayd_files::{Container, Input, ReadAt, Reader};
 use arrayd_memory::{Charge, Memory};
 use arrayd_tensor::{Cancel, Result, Scalar};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::attributes;
 use crate::cf::{Conventions, Spelling};
 use crate::chunk::Fetched;
-use crate::description::Details;
+use crate::description::{AttrDtypes, Details};
 use crate::storage::{Pinned, VersionToken, version};
 
 /// All that is parsed of an array, which requests share.
@@ -18,6 +18,7 @@ use crate::storage::{Pinned, VersionToken, version};
 pub struct ArrayMetadata {
     pub reader: Reader,
     pub details: Option<Details>,
+    pub attr_dtypes: AttrDtypes,
     pub conventions: Conventions,
     pub samples: Samples,
 }
@@ -40,9 +41,10 @@ impl ArrayMetadata {
     ) -> Result<Self> {
         let reader = Reader::new(&array, container.index(path)?, input.file.size())?;
         let _charge = input.memory.charge(attributes::size_in_memory(&array.attrs))?;
+        let attr_dtypes = attributes::dtypes(&array.attrs);
         let conventions = if container.follows_cf() {
-            let [scale, offset] =
-                ["scale_factor", "add_offset"].map(|name| attributes::dtype_of(&array.attrs, name));
+            let [scale, offset] = ["scale_factor", "add_offset"]
+                .map(|name| attr_dtypes.iter().find(|(found, _)| found == name).map(|(_, dtype)| *dtype));
             Conventions::of(array.dtype, &attributes::exact(&array.attrs), Spelling::NetCdf { scale, offset })
         } else {
             Conventions::NONE
@@ -54,12 +56,15 @@ impl ArrayMetadata {
             chunks: array.chunks,
             coords: Vec::new(),
         });
-        Ok(Self { reader, details, conventions, samples: Samples::default() })
+        Ok(Self { reader, details, attr_dtypes, conventions, samples: Samples::default() })
     }
 
     pub fn size_in_memory(&self) -> usize {
         let text = self.details.as_ref().map_or(0, Details::text_len) + self.conventions.text_len();
-        size_of::<Self>() + self.reader.size_in_memory() + text
+        size_of::<Self>()
+            + self.reader.size_in_memory()
+            + text
+            + self.attr_dtypes.iter().map(|(name, _)| 32 + name.len()).sum::<usize>()
     }
 }
 
@@ -77,17 +82,19 @@ impl FileArray {
         version([&self.file.token])
     }
 
+    /// Reads through `blocks`, if it is given those.
     pub fn chunk(
         &self,
         index: &[usize],
         known: Option<&VersionToken>,
+        blocks: Option<Arc<dyn ReadAt>>,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Fetched> {
         if known == Some(&self.file.token) {
             return Ok(Fetched::Unchanged);
         }
-        let (reader, file) = (&self.metadata.reader, self.file.clone());
+        let (reader, file) = (&self.metadata.reader, blocks.unwrap_or_else(|| self.file.clone()));
         let tensor = reader.chunk(index, &Input { file, memory: memory.clone(), cancel: cancel.clone() })?;
         // A write through a memory map need not change a file's times, so a cached copy could go stale. The
         // operating system caches the file's bytes anyway.

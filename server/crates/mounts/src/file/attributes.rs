@@ -4,6 +4,8 @@ use arrayd_files::{Attribute, Attributes};
 use arrayd_tensor::{DType, Scalar};
 use serde_json::{Map, Number, Value};
 
+use crate::description::AttrDtypes;
+
 /// The attributes as clients see them, where a `float32` has the fewest digits that tell it from the others.
 pub fn shown(attrs: &Attributes) -> Map<String, Value> {
     object(
@@ -27,12 +29,14 @@ pub fn size_in_memory(attrs: &Attributes) -> usize {
     attrs.iter().map(|(name, value)| 256 + 2 * name.len() + len(value)).sum()
 }
 
-/// The dtype of the attribute `name`, if it is numbers.
-pub fn dtype_of(attrs: &Attributes, name: &str) -> Option<DType> {
-    attrs.iter().find_map(|attr| match attr {
-        (found, Attribute::Numbers(dtype, _)) if found == name => Some(*dtype),
-        _ => None,
-    })
+/// The name and the dtype of each attribute that is numbers.
+pub fn dtypes(attrs: &Attributes) -> AttrDtypes {
+    attrs
+        .iter()
+        .filter_map(|(name, value)| {
+            if let Attribute::Numbers(dtype, _) = value { Some((name.clone(), *dtype)) } else { None }
+        })
+        .collect()
 }
 
 fn object(attrs: &Attributes, adjust: fn(DType, f64) -> f64) -> Map<String, Value> {

@@ -100,6 +100,10 @@ impl Joined {
         self.parts.iter().map(|part| &part.array)
     }
 
+    pub fn first(&self) -> &Mounted {
+        &self.parts[0].array
+    }
+
     pub fn axis(&self) -> Option<usize> {
         self.axis
     }
@@ -182,7 +186,7 @@ impl Joined {
     /// Looks only at the parts that have been read.
     pub fn verify(&self, cancel: &Cancel) -> Result<()> {
         let read: Vec<_> = self.parts.iter().filter(|part| part.was_read.load(Relaxed)).collect();
-        let is_remote = self.parts[0].array.is_remote();
+        let is_remote = self.first().is_remote();
         parallel::map(&read, is_remote, |part| part.array.verify(cancel)).map(drop)
     }
 }
