@@ -8,7 +8,7 @@ use arrayd_tensor::DType;
 /// The loop for a function of arguments of this dtype, if there is one.
 pub(crate) fn kernel(function: Function, dtype: DType) -> Option<MapFn> {
     match function {
-        Function::Cast(to) => map::cast(dtype, to),
+        Function::Cast(to) => map::cast(dtype.storage(), to.storage()),
         Function::Add => map::add(dtype),
         Function::Subtract => map::subtract(dtype),
         Function::Multiply => map::multiply(dtype),

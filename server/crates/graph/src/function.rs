@@ -9,7 +9,8 @@ macro_rules! functions {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         pub enum Function {
             /// Converts to this dtype. A 16-bit float converts only to and from `float32` (and
-            /// `float16` from `float64`), a complex dtype only to and from its like.
+            /// `float16` from `float64`), a complex dtype only to and from its like, and a
+            /// time only to and from `int64`, keeping its bits.
             Cast(DType),
             $(#[doc = concat!("NumPy's `", $name, "`.")] $(#[$doc])* $variant,)*
         }

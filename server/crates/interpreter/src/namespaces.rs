@@ -243,7 +243,8 @@ impl Builtin {
 
     /// The dtype that it stands for as an argument, as `float` does.
     pub fn dtype(self) -> Option<DType> {
-        matches!(self, Self::Native(_)).then(|| dtype(self.name())).flatten()
+        let is_type = matches!(self, Self::Native(_)) || matches!(self.name(), "datetime64" | "timedelta64");
+        is_type.then(|| dtype(self.name())).flatten()
     }
 }
 

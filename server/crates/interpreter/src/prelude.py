@@ -665,7 +665,7 @@ def ufunc_at(ufunc: np.ufunc, x: np.ndarray, key: Any, *operand: Any) -> None:
     places, flat = np.arange(x.size).reshape(x.shape)[key], array_flatten(x)
     values = [np.ravel(np.broadcast_to(np.asarray(each), np.shape(places))) for each in operand]
     places = np.ravel(places)
-    is_wide = x.dtype.kind in "iu" or x.dtype.itemsize > 2
+    is_wide = x.dtype.kind in "iu" or (x.dtype.kind in "fc" and x.dtype.itemsize > 2)
     if ufunc is np.add and is_wide and values and np.result_type(x, values[0]) == x.dtype:
         flat = add_at(flat, places, values[0].astype(x.dtype))
     else:

@@ -179,3 +179,19 @@ fn convert_item<T: Argument>(g: &mut Builder, index: usize, item: &Object) -> Re
     }
     T::from_object(g, item)
 }
+
+/// The argument `device`. It is checked and then ignored, since a whole request runs on one device.
+pub(crate) struct Device;
+
+impl Argument for Device {
+    fn from_object(_: &mut Builder, object: &Object) -> Result<Self> {
+        match object {
+            Object::None => Ok(Self),
+            Object::Str(name) if &**name == "cpu" => Ok(Self),
+            other => bail!(
+                InvalidArgument,
+                "must be None or \"cpu\", not {other}; a request chooses its own device"
+            ),
+        }
+    }
+}

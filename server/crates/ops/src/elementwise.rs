@@ -10,7 +10,7 @@
 //! Both broadcast their operands, and compute 16-bit floats in `float32`.
 
 use arrayd_graph::{Builder, Function, Value};
-use arrayd_tensor::{DType, Error, Kind, Result, Scalar, error};
+use arrayd_tensor::{DType, Error, Kind, NAT, Result, Scalar, error};
 use smallvec::SmallVec;
 
 use crate::promotion::{Operand, result_type};
@@ -53,8 +53,14 @@ pub(crate) fn choose(g: &mut Builder, flags: &Value, yes: impl Into<Operand>, no
 pub(crate) fn is_nan(g: &mut Builder, x: &Value) -> Result<Value> {
     match x.dtype().kind() {
         Kind::Float | Kind::Complex => binary(g, Function::NotEqual, x, x),
+        Kind::Timedelta | Kind::Datetime => g.is_nat(x),
         _ => g.full(Scalar::Bool(false), DType::Bool, x.shape()),
     }
+}
+
+/// What stands for no value in `dtype`: NaT or NaN.
+pub(crate) fn missing(dtype: DType) -> Scalar {
+    if dtype.is_time() { Scalar::Int(NAT.into()) } else { Scalar::Float(f64::NAN) }
 }
 
 pub(crate) fn unsupported(dtype: DType) -> Error {

@@ -32,6 +32,11 @@ pub(crate) fn arrange(g: &mut Builder, x: &Value, indices: bool, kth: Kth) -> Re
     match x.shape()[batch] {
         1 if indices => g.full(Scalar::Int(0), dtype, x.shape()),
         1 => Ok(x.clone()),
+        _ if x.dtype().is_time() => {
+            let keys = g.time_keys(x)?;
+            let arranged = arrange(g, &keys, indices, kth)?;
+            if indices { Ok(arranged) } else { g.times_of_keys(&arranged, dtype) }
+        }
         len => g.routine(Routine::Sort(Sort { indices, kth }), &[x], batch, dtype, &[len]),
     }
 }
@@ -48,5 +53,7 @@ pub(crate) fn argsorted(g: &mut Builder, x: &Value) -> Result<Value> {
 pub(crate) fn search(g: &mut Builder, table: &Value, values: &Value, right: bool) -> Result<Value> {
     let dtype = table.dtype().promote(values.dtype()).working();
     let (table, values) = (g.cast(table, dtype)?, g.cast(values, dtype)?);
+    let (table, values) =
+        if dtype.is_time() { (g.time_keys(&table)?, g.time_keys(&values)?) } else { (table, values) };
     g.search(&table, &values, right)
 }

@@ -4,6 +4,7 @@ use arrayd_graph::{Builder, Origin, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size};
 
 use crate::object::{NUMBERS_PER_CHECK, Object, each_number};
+use crate::times::{check_implicit, plain_times};
 
 /// `object` as a tensor of `dtype`, or of the dtype that NumPy would infer.
 pub(crate) fn to_tensor(g: &mut Builder, object: &Object, dtype: Option<DType>) -> Result<Value> {
@@ -26,8 +27,9 @@ fn infer(object: &Object) -> Result<Option<DType>> {
         Object::Tensor(x) => Ok(Some(x.dtype())),
         Object::List(items) if let Some(list) = items.packed() => Ok(Some(list.dtype())),
         Object::Tuple(items) | Object::List(items) => {
-            items.iter().try_fold(None, |so_far: Option<DType>, item| {
-                Ok(so_far.into_iter().chain(infer(&item)?).reduce(DType::promote))
+            items.iter().try_fold(None, |so_far: Option<DType>, item| match (so_far, infer(&item)?) {
+                (Some(a), Some(b)) => a.try_promote(b).map(Some),
+                (a, b) => Ok(a.or(b)),
             })
         }
         _ => Ok(None),
@@ -35,9 +37,14 @@ fn infer(object: &Object) -> Result<Option<DType>> {
 }
 
 fn convert(g: &mut Builder, object: &Object, dtype: DType) -> Result<Value> {
+    if dtype.is_time()
+        && let Some(times) = plain_times(g, object, dtype)?
+    {
+        return Ok(times);
+    }
     let items = match object {
         Object::Number(number) => return g.scalar(*number, dtype),
-        Object::Tensor(x) => return g.cast(x, dtype),
+        Object::Tensor(x) => return check_implicit(x.dtype(), dtype).and_then(|()| g.cast(x, dtype)),
         Object::Tuple(items) | Object::List(items) => items,
         other => bail!(UnsupportedDtype, "expected a tensor or a number, not {other}"),
     };
@@ -83,6 +90,7 @@ fn write_numbers(g: &mut Builder, object: &Object, dtype: DType, shape: &[usize]
 /// `object` cast as by `np.copyto(…, casting="unsafe")`: only a plain integer has to fit.
 pub(crate) fn to_tensor_unchecked(g: &mut Builder, object: &Object, dtype: DType) -> Result<Value> {
     let fits_or_fails = matches!(object, Object::Number(Scalar::Int(_))) && dtype.kind() != Kind::Bool;
-    let x = to_tensor(g, object, fits_or_fails.then_some(dtype))?;
-    g.cast(&x, dtype)
+    let is_spelled = dtype.is_time() && !matches!(object, Object::Number(_));
+    let x = to_tensor(g, object, (fits_or_fails || is_spelled).then_some(dtype))?;
+    convert(g, &x.into(), dtype)
 }

@@ -52,6 +52,16 @@ impl Object {
         }
     }
 
+    /// The dtype of a time that it is, holds or names.
+    pub(crate) fn time(&self) -> Option<DType> {
+        match self {
+            Self::Tensor(x) => Some(x.dtype()).filter(|dtype| dtype.is_time()),
+            Self::DType(dtype) => Some(*dtype).filter(|dtype| dtype.is_time()),
+            Self::Tuple(items) | Self::List(items) => items.time,
+            _ => None,
+        }
+    }
+
     /// What iterating over it gives: a sequence's items, or a tensor's rows.
     pub(crate) fn items(&self, g: &mut Builder) -> Result<Vec<Object>> {
         match self {
@@ -117,6 +127,8 @@ pub struct Sequence {
     /// The charge for visiting every item at every depth. Items are shared, so a short program can nest a
     /// vast number of them: `x = [x, x]` doubles the count.
     walk_bytes: usize,
+    /// The dtype of the first time in it, at any depth.
+    time: Option<DType>,
 }
 
 #[derive(Clone, Debug)]
@@ -137,7 +149,8 @@ impl Sequence {
         }
         let own = items.len() * size_of::<Scalar>();
         let walk_bytes = inner().map(|sequence| sequence.walk_bytes).fold(own, usize::saturating_add);
-        Ok(Self { items: Items::Objects(items.into()), fields: &[], depth, walk_bytes })
+        let time = items.iter().find_map(Object::time);
+        Ok(Self { items: Items::Objects(items.into()), fields: &[], depth, walk_bytes, time })
     }
 
     /// The objects that `convert` makes of `items`.
@@ -231,7 +244,7 @@ impl Sequence {
 impl From<NumberList> for Sequence {
     fn from(list: NumberList) -> Self {
         let (depth, walk_bytes) = (list.shape().len(), list.size());
-        Self { items: Items::Packed(list.into()), fields: &[], depth, walk_bytes }
+        Self { items: Items::Packed(list.into()), fields: &[], depth, walk_bytes, time: None }
     }
 }
 

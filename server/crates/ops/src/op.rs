@@ -1,7 +1,5 @@
 //! One op: its signature, its documentation, and the function that lowers it.
 
-use std::borrow::Cow;
-
 use arrayd_graph::Builder;
 use arrayd_tensor::{Result, bail};
 use smallvec::SmallVec;
@@ -10,11 +8,12 @@ use crate::argument::{Argument, named_argument};
 use crate::object::{Object, Sequence};
 use crate::signature::{self, Bound, Param};
 use crate::storage::Storage;
+use crate::times::{self, Rule};
 
 /// Finds the op that a program names.
 pub(crate) type FindOp = fn(&str) -> Result<&'static Op>;
 
-type PureLowering = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
+pub(crate) type PureLowering = Box<dyn Fn(&mut Builder, &[Param], &[Object]) -> Result<Object> + Send + Sync>;
 type StorageLowering = fn(&mut Builder, &mut dyn Storage, Arguments<'_>) -> Result<Object>;
 
 enum Lower {
@@ -85,14 +84,15 @@ pub struct Op {
     /// The names of the items, where that is a tuple which has some.
     pub fields: &'static [&'static str],
     lower: Lower,
+    /// How it takes dates and durations, unless it refuses them.
+    times: Option<Rule>,
 }
 
 impl Op {
     /// An op with a header such as `concat|concatenate(arrays, axis=0)`. The lowering takes a
     /// builder and then one [`Argument`] for each parameter.
     pub(crate) fn new<Args, F: Lowering<Args>>(header: &'static str, lowering: F) -> Self {
-        let lower = move |g: &mut Builder, params: &[Param], args: &[Object]| lowering.call(g, params, args);
-        let op = Self::with(header, Lower::Pure(Box::new(lower)));
+        let op = Self::with(header, Lower::Pure(boxed(lowering)));
         assert_eq!(op.params.len(), F::ARITY, "{header} does not match its lowering");
         op
     }
@@ -106,7 +106,19 @@ impl Op {
         let (names, params) = header[..header.len() - 1].split_once('(').expect("a header has parameters");
         let (mut aliases, params) = (names.split('|').collect::<Vec<_>>(), signature::parse(params));
         let (name, yields) = (aliases.remove(0), Yields::Tensor);
-        Self { name, aliases, family: "", summary: "", params, example: "", yields, fields: &[], lower }
+        let times = times::rule(name);
+        Self {
+            name,
+            aliases,
+            family: "",
+            summary: "",
+            params,
+            example: "",
+            yields,
+            fields: &[],
+            lower,
+            times,
+        }
     }
 
     pub(crate) fn in_family(self, family: &'static str) -> Self {
@@ -127,14 +139,15 @@ impl Op {
 
     /// Lowers a call with one object for each of the first parameters. The rest take their defaults.
     pub(crate) fn call(&self, g: &mut Builder, args: &[Object]) -> Result<Object> {
-        let mut args = Cow::Borrowed(args);
+        let mut args = args.to_vec();
         for param in self.params.iter().skip(args.len()) {
-            args.to_mut().push(param.default_object(g)?);
+            args.push(param.default_object(g)?);
         }
         let Lower::Pure(lower) = &self.lower else {
             bail!(InvalidArgument, "{} cannot be called by another op", self.name)
         };
-        lower(g, &self.params, &args)
+        let result = times::prepare(g, self.times.as_ref(), &self.params, &mut args)?;
+        result.map_or_else(|| lower(g, &self.params, &args), Ok)
     }
 
     /// Lowers a call in a program. `convert` gives the object that each argument stands for.
@@ -154,7 +167,10 @@ impl Op {
                     Bound::Rest(args) => Sequence::of(g, args, &mut convert).map(Object::Tuple),
                 }
             });
-        let args = &objects.collect::<Result<SmallVec<[Object; 6]>>>()?;
+        let args = &mut objects.collect::<Result<SmallVec<[Object; 6]>>>()?;
+        if let Some(result) = times::prepare(g, self.times.as_ref(), &self.params, args)? {
+            return Ok(result);
+        }
         match &self.lower {
             Lower::Pure(lower) => lower(g, &self.params, args),
             Lower::Storage(lower) => lower(g, storage, Arguments(&self.params, args)),
@@ -167,6 +183,10 @@ pub(crate) trait Lowering<Args>: Send + Sync + 'static {
     const ARITY: usize;
 
     fn call(&self, g: &mut Builder, params: &[Param], args: &[Object]) -> Result<Object>;
+}
+
+pub(crate) fn boxed<Args>(lowering: impl Lowering<Args>) -> PureLowering {
+    Box::new(move |g, params, args| lowering.call(g, params, args))
 }
 
 macro_rules! lowerings {

@@ -21,6 +21,14 @@ impl Operand {
         }
     }
 
+    /// Its dtype, which for a weak number is the one that it has when nothing else decides.
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::Weak(number) => number.dtype(),
+            Self::Strong(x) => x.dtype(),
+        }
+    }
+
     /// As a tensor of `dtype`. A weak integer that does not fit is refused.
     pub fn to(&self, g: &mut Builder, dtype: DType) -> Result<Value> {
         match self {

@@ -10,6 +10,7 @@ use crate::elementwise::{
     apply, binary, choose, float_type, inexact_type, numeric_type, real_type, unsupported,
 };
 use crate::promotion::{Operand, result_type};
+use crate::times;
 
 /// The lowering of the op that is `function`.
 pub(crate) fn ufunc(function: Function) -> impl Fn(&mut Builder, Operand, Operand) -> Result<Value> {
@@ -20,6 +21,7 @@ pub(crate) fn ufunc(function: Function) -> impl Fn(&mut Builder, Operand, Operan
 pub(crate) fn call(g: &mut Builder, function: Function, a: &Operand, b: &Operand) -> Result<Value> {
     use Function::*;
     let (function, dtype) = match (function, result_type([a, b])) {
+        (Add | Subtract | Multiply, dtype) if dtype.is_time() => return times::arithmetic(g, function, a, b),
         (Add | Maximum, DType::Bool) => (Or, DType::Bool),
         (Multiply | Minimum, DType::Bool) => (And, DType::Bool),
         (Subtract, DType::Bool) => bail!(UnsupportedDtype, "not defined for bool; use ^ or logical_xor"),

@@ -32,6 +32,12 @@ fn maps_dense_values(x: &Value, budget: &mut usize) -> bool {
 impl Builder<'_> {
     /// `function` of each element. The arguments have one shape, and the dtypes that it takes.
     pub fn map(&mut self, function: Function, args: &[&Value]) -> Result<Value> {
+        if let [a, b] = args
+            && a.dtype.is_time()
+            && let Some(ordered) = self.order_times(function, a, b)?
+        {
+            return Ok(ordered);
+        }
         self.map_unmerged(function, args)?.map_or_else(|| self.map_as_given(function, args), Ok)
     }
 
@@ -56,6 +62,7 @@ impl Builder<'_> {
         let (complex_from, complex_to) = (x.dtype.kind() == Kind::Complex, to.kind() == Kind::Complex);
         let nearer = match (x.dtype, to) {
             (from, to) if from == to => return Ok(x.clone()),
+            (from, to) if from.is_time() || to.is_time() => return self.cast_times(x, to),
             (Float16 | BFloat16, Float32) | (Float32, Float16 | BFloat16) | (Float64, Float16) => None,
             (Float16 | BFloat16, _) => Some(self.cast(x, Float32)?),
             (_, Bool) => return self.map_with(Function::NotEqual, x, Scalar::Int(0)),
@@ -73,6 +80,9 @@ impl Builder<'_> {
     /// Reduces the axes that are marked in `axes`, leaving each with length 1. `x` is not empty,
     /// and neither a 16-bit float nor, for a sum, `bool`.
     pub fn reduce(&mut self, reducer: Reducer, x: &Value, axes: &[bool]) -> Result<Value> {
+        if x.dtype.is_time() {
+            return self.reduce_times(reducer, x, axes);
+        }
         let kept: Shape =
             x.shape.iter().zip(axes).map(|(&len, &reduced)| if reduced { 1 } else { len }).collect();
         if let Some(result) = self.reduce_tiled(reducer, x, axes)? {

@@ -10,6 +10,7 @@ mod host;
 mod routines;
 mod selection;
 mod statistics;
+mod times;
 mod views;
 
 use std::collections::VecDeque;
@@ -313,10 +314,12 @@ impl<'h> Builder<'h> {
         dtype: DType,
         shape: Shape,
     ) -> Result<Value> {
+        let inputs: SmallVec<[Value; 2]> = inputs.into_iter().cloned().collect();
+        times::check_moved(&primitive, &inputs)?;
         if byte_size(dtype, &shape)? == 0 {
             return self.empty(dtype, &shape);
         }
-        let value = self.push(primitive, inputs.into_iter().cloned().collect(), dtype, shape, None);
+        let value = self.push(primitive, inputs, dtype, shape, None);
         self.host.admit(&value).map(|()| value)
     }
 

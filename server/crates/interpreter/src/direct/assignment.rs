@@ -110,8 +110,9 @@ impl Runtime<'_, '_> {
                 (true, other.number().map_or(x.dtype(), |number| arrayd_ops::with_weak(x.dtype(), number)))
             }
         };
-        // Only integers and booleans can give a result of a higher kind than their operands have.
+        // Only integers, booleans and times can give a result of another kind than their operands have.
         let keeps_kind = dtype.kind() == x.dtype().kind()
+            && (!dtype.is_time() || matches!(operator, Operator::Add | Operator::Subtract))
             && (dtype.kind() >= arrayd_tensor::Kind::Float
                 || (dtype.is_integer() && operator != Operator::Divide));
         let is_logic =

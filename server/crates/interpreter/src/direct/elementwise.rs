@@ -69,9 +69,11 @@ impl Runtime<'_, '_> {
     pub fn elementwise(&mut self, callee: Callee, args: &mut [Val]) -> Result<Option<Val>> {
         let Some(joint) = self.joint(args).filter(|_| args.len() <= MAX_ARGS) else { return Ok(None) };
         let (mut kinds, mut constants) = ([Argument::Absent; MAX_ARGS], [None; MAX_ARGS]);
+        // A number beside a time may be a count, a factor or a mistake.
+        let has_times = joint.dtype.is_some_and(DType::is_time);
         for (place, arg) in args.iter().enumerate() {
             kinds[place] = match (arg, arg.number()) {
-                (_, Some(number)) if callee.converts(place, args.len()) => {
+                (_, Some(number)) if callee.converts(place, args.len()) && !has_times => {
                     let numbers = args.iter().filter_map(Val::number);
                     let dtype = numbers.fold(joint.dtype.unwrap_or(DType::Bool), with_weak);
                     let Some(element) = element_of(number, dtype) else { return Ok(None) };

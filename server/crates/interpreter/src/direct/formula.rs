@@ -258,6 +258,7 @@ impl Runtime<'_, '_> {
     /// `value` as new elements of `dtype`.
     pub fn cast(&mut self, value: &mut Val, dtype: DType) -> Result<Option<Val>> {
         match value.number() {
+            Some(_) if dtype.is_time() => Ok(None),
             Some(number) => Ok(element_of(number, dtype).map(|element| Val::Scalar(dtype, element))),
             None => self.elementwise(Callee::Cast(dtype), std::slice::from_mut(value)),
         }

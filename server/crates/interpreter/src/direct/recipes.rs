@@ -59,12 +59,18 @@ pub(super) struct Recipe {
 pub(crate) struct Recipes(HashMap<(usize, [Argument; MAX_ARGS]), Option<Rc<Recipe>>>);
 
 impl Callee {
-    /// A number that no other callee has. No op lies at so low an address. Casts to times, which have no recipe,
-    /// share one.
+    /// A number that no other callee has. No op lies at so low an address.
     fn id(self) -> usize {
         match self {
             Self::Operator(operator) => operator as usize,
-            Self::Cast(dtype) => 128 + DType::ALL.iter().take_while(|&&other| other != dtype).count(),
+            Self::Cast(dtype) => {
+                128 + DType::ALL
+                    .iter()
+                    .copied()
+                    .chain(DType::times())
+                    .take_while(|&other| other != dtype)
+                    .count()
+            }
             Self::Op(function) => std::ptr::from_ref(function).addr(),
         }
     }
@@ -120,6 +126,8 @@ impl Runtime<'_, '_> {
                 Argument::Float(bits) => Scalar::Float(f64::from_bits(bits)).into(),
                 Argument::Typed(dtype) => {
                     let placeholder = g.iota(0, 1, LEN).and_then(|range| g.cast(&range, dtype))?;
+                    // A view keeps a cast to a time's counts from folding into the range.
+                    let placeholder = if dtype.is_time() { g.flip(&placeholder, 0)? } else { placeholder };
                     slots.insert(placeholder.id(), Slot::Operand(slots.len()));
                     placeholder.into()
                 }
@@ -131,6 +139,12 @@ impl Runtime<'_, '_> {
                 function
                     .op
                     .call_with(g, self.storage, (&objects, &[] as &[(&str, Object)]), |_, x| Ok(x.clone()))?
+            }
+            // Whether a time may change its kind depends on what asks for that, which the ops know.
+            (Callee::Cast(dtype), [Object::Tensor(x)])
+                if x.dtype().is_time() && x.dtype().kind() != dtype.kind() =>
+            {
+                return Ok(None);
             }
             (Callee::Cast(dtype), [Object::Tensor(x)]) => g.cast(x, dtype)?.into(),
             (Callee::Cast(_), _) => return Ok(None),

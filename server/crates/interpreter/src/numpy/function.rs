@@ -71,7 +71,7 @@ impl Function {
                 Results::ReadOnlyViews
             }
             "copy" | "zeros_like" | "ones_like" | "empty_like" | "full_like" | "nan_to_num" => Results::Like,
-            "where" => Results::Elementwise,
+            "where" | "isnat" => Results::Elementwise,
             "allclose" | "array_equal" => Results::InCOrder,
             _ if ELEMENTWISE_FAMILIES.contains(&op.family) => Results::Elementwise,
             "take" | "repeat" | "tensordot" | "isin" | "searchsorted" | "interp" | "outer" | "grad"

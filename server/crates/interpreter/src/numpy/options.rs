@@ -1,6 +1,6 @@
 //! NumPy's arguments that say where a result goes and how it is laid out: `out`, `where`, `dtype`, `order` and `copy`.
 
-use arrayd_ops::Object;
+use arrayd_ops::{Object, is_same_kind};
 use arrayd_tensor::{DType, Result, Tuple, bail};
 
 use super::{Function, Results};
@@ -79,7 +79,7 @@ impl Runtime<'_, '_> {
                 return self.call_op(op("where"), Call::of(mask.into_iter().chain([result, zero])));
             }
         };
-        if dtype.kind() > x.dtype().kind() && !is_unsafe {
+        if !is_same_kind(dtype, x.dtype()) && !is_unsafe {
             bail!(UnsupportedDtype, "cannot keep a result of {dtype} in a tensor of {}", x.dtype());
         }
         if rank > x.rank() {
@@ -115,7 +115,7 @@ impl Runtime<'_, '_> {
         let own = form(operand)
             .map(|(own, _)| own)
             .or(operand.number().map(|number| arrayd_ops::with_weak(dtype, number)));
-        if let Some(own) = own.filter(|own| own.kind() > dtype.kind() && !is_unsafe) {
+        if let Some(own) = own.filter(|&own| !is_same_kind(own, dtype) && !is_unsafe) {
             bail!(UnsupportedDtype, "cannot cast an operand of {own} to {dtype}");
         }
         self.convert(dtype, Call::of([std::mem::take(operand)])).map(|converted| *operand = converted)

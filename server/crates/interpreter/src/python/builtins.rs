@@ -28,6 +28,11 @@ pub(super) const NATIVES: &[Native] = &[
     Native { name: "bare_hasattr", run: hasattr },
 ];
 
+/// Whether `value` is a number or a time that needs no computing.
+fn is_known(value: &Val) -> bool {
+    matches!(value, Val::Scalar(..)) || value.number().is_some()
+}
+
 fn truth(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
     call.positional(0, 1)?.first().map_or(Ok(false), |value| rt.truth(value)).map(Val::Bool)
 }
@@ -82,8 +87,7 @@ fn python_round(rt: &mut Runtime<'_, '_>, mut call: Call) -> Result<Val> {
 /// Python's `min` or `max` of single numbers, and otherwise NumPy's, whose second argument is the axis.
 fn either_extreme(rt: &mut Runtime<'_, '_>, operator: Operator, mut call: Call) -> Result<Val> {
     let is_number = |value: &Val| value.number().is_some();
-    let is_single =
-        |value: &Val| value.known_number().is_some() || matches!(value, Val::Array(x) if x.rank() == 0);
+    let is_single = |value: &Val| is_known(value) || matches!(value, Val::Array(x) if x.rank() == 0);
     if !call.keywords.is_empty() || call.args.is_empty() {
         return rt.call_op(op(operator.op_name()), call);
     }
@@ -174,8 +178,10 @@ fn is_instance(value: &Val, type_: &Val) -> Result<bool> {
         "slice" => matches!(value, Val::Slice(_) | Val::OtherSlice(_)),
         "ndarray" => matches!(value, Val::Array(_)) && scalar.is_none(),
         "generic" => scalar.is_some(),
-        "number" => kind > Some(Kind::Bool),
-        "integer" => matches!(kind, Some(Kind::Signed | Kind::Unsigned)),
+        "number" => kind > Some(Kind::Bool) && kind != Some(Kind::Datetime),
+        "datetime64" => kind == Some(Kind::Datetime),
+        "timedelta64" => kind == Some(Kind::Timedelta),
+        "integer" => matches!(kind, Some(Kind::Signed | Kind::Unsigned | Kind::Timedelta)),
         "floating" => kind == Some(Kind::Float),
         _ => bail!(UnsupportedDtype, "expected a type, not {type_}"),
     })
@@ -224,9 +230,7 @@ fn print(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
         let is_numeric = |value: &Val| value.is_numpy() || value.number().is_some();
         // A list of numbers is one array, and so is a shape. Any other container is printed item by item.
         if is_numeric(&value)
-            || value.with_items(|items| {
-                !items.is_empty() && items.iter().all(|item| item.known_number().is_some())
-            }) == Some(true)
+            || value.with_items(|items| !items.is_empty() && items.iter().all(is_known)) == Some(true)
         {
             let object = match rt.object(&value)? {
                 Object::Tuple(items) => Object::List(items),

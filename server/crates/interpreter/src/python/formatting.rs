@@ -1,7 +1,8 @@
 //! Python's `str`, `repr` and `format`.
 
 use arrayd_request::MAX_ARG_DEPTH;
-use arrayd_tensor::{DType, Kind, Result, Scalar, bail, error};
+use arrayd_tensor::time::Iso;
+use arrayd_tensor::{DType, Kind, NAT, Result, Scalar, TimeUnit, bail, error};
 
 use crate::array::Access;
 use crate::runtime::Runtime;
@@ -151,6 +152,25 @@ fn number_text(number: Scalar, dtype: Option<DType>) -> Option<String> {
     })
 }
 
+/// The `str` or the `repr` of a date or a duration in this `unit`.
+fn time_text(count: i64, kind: Kind, unit: TimeUnit, is_repr: bool) -> String {
+    let date = Iso(count, unit);
+    // The text of a date tells most units. NumPy leaves those out of a `repr`, and weeks too.
+    let shows_unit = count == NAT || unit == TimeUnit::Hour;
+    match (kind, is_repr) {
+        (Kind::Datetime, false) => date.to_string(),
+        (Kind::Datetime, true) if shows_unit => format!("np.datetime64('{date}','{unit}')"),
+        (Kind::Datetime, true) => format!("np.datetime64('{date}')"),
+        (_, false) if count == NAT => "NaT".to_owned(),
+        (_, false) => format!("{count} {}", unit.plural()),
+        (_, true) => {
+            let count = if count == NAT { "'NaT'".to_owned() } else { count.to_string() };
+            let unit = if unit == TimeUnit::Generic { String::new() } else { format!(",'{unit}'") };
+            format!("np.timedelta64({count}{unit})")
+        }
+    }
+}
+
 fn quoted(text: &str) -> String {
     let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
     let escaped = text.chars().map(|character| match character {
@@ -216,13 +236,22 @@ impl Runtime<'_, '_> {
             Val::Array(x) if x.access == Access::Scalar => Some(x.dtype()),
             _ => None,
         };
-        let number = self.known(value.clone())?.known_number().and_then(|number| number_text(number, dtype));
+        let known = self.known(value.clone())?;
+        if let Val::Scalar(dtype, element) = known
+            && let Some(unit) = dtype.unit()
+        {
+            return Ok(time_text(element as i64, dtype.kind(), unit, is_repr));
+        }
+        let number = known.known_number().and_then(|number| number_text(number, dtype));
         Ok(match (value, number, dtype.filter(|_| is_repr)) {
             (_, Some(number), None) => number,
             (_, Some(number), Some(dtype)) if dtype.kind() == Kind::Bool => format!("np.{number}_"),
             (_, Some(number), Some(dtype)) => format!("np.{dtype}({})", number.trim_matches(['(', ')'])),
             (Val::Str(text), ..) if is_repr => quoted(&text.text),
             (Val::Str(text), ..) => text.text.to_string(),
+            (Val::DType(dtype), ..) if is_repr && dtype.is_time() => {
+                format!("dtype('<{}')", dtype.type_code().unwrap_or_default())
+            }
             (Val::DType(dtype), ..) if is_repr => format!("dtype('{dtype}')"),
             (Val::DType(dtype), ..) => dtype.to_string(),
             (Val::None, ..) => "None".into(),

@@ -85,7 +85,7 @@ impl Runtime<'_, '_> {
         Ok(match value {
             Val::Bool(value) => *value,
             Val::Int(value) => *value != 0,
-            Val::Scalar(dtype, element) if dtype.kind() < Kind::Float => *element != 0,
+            Val::Scalar(dtype, element) if dtype.storage().kind() < Kind::Float => *element != 0,
             _ if let Some(number) = value.known_number() => number.parts() != (0.0, 0.0),
             Val::None => false,
             Val::Array(_) | Val::Formula(_) => {
@@ -118,6 +118,11 @@ impl Runtime<'_, '_> {
                     .map(|item| if is_lazy(item) { self.known(item.clone()) } else { Ok(item.clone()) });
                 let items = items.collect::<Result<Vec<_>>>()?;
                 self.heap.items(items).map(Val::tuple)
+            }
+            Val::Array(x) if is_lazy(&value) && x.dtype().is_time() => {
+                let counts =
+                    self.call_op(op("astype"), Call::of([value.clone(), Val::DType(DType::Int64)]))?;
+                self.index(&counts).map(|count| Val::Scalar(x.dtype(), (count as u64).into()))
             }
             _ if is_lazy(&value) => self.call_op(op("item"), Call::of([value])),
             _ => Ok(value),

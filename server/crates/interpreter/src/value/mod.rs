@@ -203,11 +203,12 @@ impl Val {
         })
     }
 
-    /// The same for NumPy's scalars too.
+    /// The same for NumPy's scalars too, but not for its dates and durations, which are no numbers.
     #[inline]
     pub fn known_number(&self) -> Option<Scalar> {
         match *self {
             Self::Scalar(DType::Float64, element) => Some(Scalar::Float(f64::from_bits(element as u64))),
+            Self::Scalar(dtype, _) if dtype.is_time() => None,
             Self::Scalar(dtype, element) => Some(Scalar::read(dtype, &element.to_le_bytes())),
             _ => self.number(),
         }
@@ -267,6 +268,7 @@ impl fmt::Display for Val {
             Self::Array(x) => {
                 write!(f, "a tensor of {} with shape {}", x.dtype(), arrayd_tensor::Tuple(&x.layout().shape))
             }
+            Self::Scalar(dtype, _) => write!(f, "a scalar of {dtype}"),
             Self::DType(dtype) => write!(f, "the dtype {dtype}"),
             Self::Str(text) => write!(f, "the string {:?}", text.text.chars().take(64).collect::<String>()),
             Self::Tuple(tuple) => write!(f, "a tuple of length {}", tuple.items.len()),

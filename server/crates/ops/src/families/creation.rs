@@ -3,12 +3,12 @@
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
 
-use crate::argument::Argument;
+use crate::argument::{Argument, Device};
 use crate::elementwise::binary;
 use crate::literal::{to_tensor, to_tensor_unchecked};
 use crate::object::Object;
 use crate::operator::Operator;
-use crate::{Op, shapes, weak};
+use crate::{Op, shapes, times, weak};
 
 pub(super) fn ops() -> Vec<Op> {
     let constant = |number: usize| {
@@ -67,22 +67,6 @@ pub(super) fn ops() -> Vec<Op> {
     ]
 }
 
-/// The argument `device`. It is checked and then ignored, since a whole request runs on one device.
-pub(super) struct Device;
-
-impl Argument for Device {
-    fn from_object(_: &mut Builder, object: &Object) -> Result<Self> {
-        match object {
-            Object::None => Ok(Self),
-            Object::Str(name) if &**name == "cpu" => Ok(Self),
-            other => bail!(
-                InvalidArgument,
-                "must be None or \"cpu\", not {other}; a request chooses its own device"
-            ),
-        }
-    }
-}
-
 fn asarray(
     g: &mut Builder,
     object: Object,
@@ -91,7 +75,13 @@ fn asarray(
     ndmin: i128,
     _: Device,
 ) -> Result<Value> {
-    let x = to_tensor(g, &object, dtype)?;
+    let x = match (&object, dtype) {
+        (Object::Tensor(x), Some(dtype)) => times::astype(g, x, dtype)?,
+        _ => {
+            let dtype = dtype.map(|dtype| times::with_inferred_unit(g, &object, dtype)).transpose()?;
+            to_tensor(g, &object, dtype)?
+        }
+    };
     if ndmin > arrayd_tensor::MAX_RANK as i128 {
         bail!(InvalidArgument, "ndmin can be at most {}, not {ndmin}", arrayd_tensor::MAX_RANK);
     }
@@ -99,7 +89,7 @@ fn asarray(
 }
 
 fn astype(g: &mut Builder, x: Value, dtype: Option<DType>, _: Option<bool>, _: Device) -> Result<Value> {
-    g.cast(&x, dtype.unwrap_or(DType::Float64))
+    times::astype(g, &x, dtype.unwrap_or(DType::Float64))
 }
 
 fn full(g: &mut Builder, shape: Vec<i128>, fill: Object, dtype: Option<DType>, _: Device) -> Result<Value> {

@@ -9,7 +9,7 @@ use crate::elementwise::{binary, inexact_type};
 use crate::formula::{Formula, term};
 use crate::object::Object;
 use crate::promotion::Operand;
-use crate::{Op, Yields, shapes};
+use crate::{Op, Yields, shapes, times};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -50,14 +50,18 @@ fn diff(
     let parts = parts.map(|part| part.map(Operand::Strong)).collect::<Result<Vec<_>>>()?;
     let mut x = join(g, &parts, Some(axis as i128), None)?;
     if n >= x.shape()[axis] as i128 {
-        return g.slice(&x, axis, 0..0);
+        let nothing = g.slice(&x, axis, 0..0)?;
+        return g.cast(&nothing, x.dtype().unit().map_or(x.dtype(), DType::Timedelta));
     }
     let function = if x.dtype() == DType::Bool { Function::NotEqual } else { Function::Subtract };
     for _ in 0..n {
         g.account(0)?;
         let len = x.shape()[axis];
         let (later, earlier) = (g.slice(&x, axis, 1..len)?, g.slice(&x, axis, 0..len - 1)?);
-        x = binary(g, function, &later, &earlier)?;
+        x = match x.dtype().is_time() {
+            true => times::arithmetic(g, function, &Operand::Strong(later), &Operand::Strong(earlier))?,
+            false => binary(g, function, &later, &earlier)?,
+        };
     }
     Ok(x)
 }

@@ -10,7 +10,7 @@ use crate::argument::Argument;
 use crate::limits::Limits;
 use crate::object::Object;
 use crate::promotion::{self, Operand};
-use crate::{Op, Yields};
+use crate::{Op, Yields, times};
 
 /// The standard's names for groups of dtypes.
 const GROUPS: [(&str, &[Kind]); 6] = [
@@ -32,7 +32,7 @@ pub(super) fn ops() -> Vec<Op> {
             .yields(Yields::Dtype, &[])
             .summary("The dtype in which these tensors, dtypes and plain numbers would meet.")
             .example("zeros(2, result_type(int8, uint8, 1))"),
-        Op::new("promote_types(type1, type2)", |_: &mut Builder, a: DType, b: DType| Ok(Object::DType(a.promote(b))))
+        Op::new("promote_types(type1, type2)", |_: &mut Builder, a: DType, b: DType| a.try_promote(b).map(Object::DType))
             .yields(Yields::Dtype, &[])
             .summary("The smallest dtype that both can be safely cast to.")
             .example("zeros(2, promote_types(int32, float32))"),
@@ -85,14 +85,14 @@ fn result_type(g: &mut Builder, items: Vec<Object>) -> Result<Object> {
         }
     };
     let operands = items.iter().map(operand).collect::<Result<Vec<_>>>()?;
-    Ok(Object::DType(promotion::result_type(&operands)))
+    Ok(Object::DType(times::promoted(&operands)?.unwrap_or_else(|| promotion::result_type(&operands))))
 }
 
 fn can_cast(_: &mut Builder, Typed(from): Typed, to: DType, casting: Arc<str>) -> Result<Scalar> {
     Ok(Scalar::Bool(match &*casting {
         "no" | "equiv" => from == to,
-        "safe" => from.promote(to) == to,
-        "same_kind" => from.kind() <= to.kind(),
+        "safe" => times::is_safe(from, to),
+        "same_kind" => times::is_same_kind(from, to),
         "unsafe" => true,
         _ => {
             let hint = hint_or_choices(&casting, ["no", "equiv", "safe", "same_kind", "unsafe"]);

@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use arrayd_graph::{Builder, Function, Reducer, Value};
-use arrayd_tensor::{DType, Kind, Result, Scalar, bail};
+use arrayd_tensor::{DType, Kind, NAT, Result, Scalar, bail};
 
 use crate::Op;
 use crate::checks::finds_any;
-use crate::elementwise::{binary, is_nan, unary};
+use crate::elementwise::{binary, is_nan, missing, unary};
 use crate::formula::term;
 use crate::reduction::{Axes, Chosen, Nan, Reduction, counting_type, or_fill};
 use crate::shapes::{axis_or_flattened, replace_axis};
@@ -55,6 +55,7 @@ fn identity(reducer: Reducer, dtype: DType) -> Scalar {
     let infinity = if is_min { f64::INFINITY } else { f64::NEG_INFINITY };
     match (dtype.kind(), dtype.integer_range()) {
         (_, Some((least, greatest))) => Scalar::Int(if is_min { greatest } else { least }),
+        (Kind::Timedelta | Kind::Datetime, _) => Scalar::Int(if is_min { i64::MAX } else { NAT + 1 }.into()),
         (Kind::Bool, _) => Scalar::Bool(is_min),
         (Kind::Complex, _) => Scalar::Complex(infinity, infinity),
         _ => Scalar::Float(infinity),
@@ -89,7 +90,7 @@ fn extreme(
             }
             (None, Some(chosen)) => {
                 let found = reduction.fold(g, Reducer::Max, chosen, Scalar::Bool(false))?;
-                or_fill(g, Some(&found), &best, Scalar::Float(f64::NAN))?
+                or_fill(g, Some(&found), &best, missing(x.dtype()))?
             }
             (None, None) => best,
         };
@@ -107,13 +108,15 @@ fn range(g: &mut Builder, x: Value, axes: Axes, keepdims: bool) -> Result<Value>
     reduction.require_elements()?;
     let mut end = |reducer| reduction.fold(g, reducer, &x, identity(reducer, x.dtype()));
     let range = (term(&end(Reducer::Max)?) - &end(Reducer::Min)?).value(g)?;
-    reduction.finish(g, &range, x.dtype())
+    reduction.finish(g, &range, x.dtype().unit().map_or(x.dtype(), DType::Timedelta))
 }
 
 fn position(reducer: Reducer, nan: Nan) -> impl Fn(&mut Builder, Value, Option<i128>, bool) -> Result<Value> {
     move |g, x, axis, keepdims| {
         let reduction = Reduction::new(&x, axis.map(|axis| vec![axis]), keepdims)?;
         reduction.require_elements()?;
+        // NumPy's `nanargmin` and `nanargmax` do not leave NaT out.
+        let nan = if x.dtype().is_time() { Nan::Counts } else { nan };
         if let Some(valid) = nan.valid(g, &x)? {
             let found = reduction.fold(g, Reducer::Max, &valid, Scalar::Bool(false))?;
             let missing = unary(g, Function::Invert, &found)?;

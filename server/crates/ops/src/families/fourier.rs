@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Fourier, Function, Routine, Value};
 use arrayd_tensor::{DType, Kind, Result, Scalar, Tuple, bail};
 
-use super::creation::Device;
+use crate::argument::Device;
 use crate::argument::Repeatable;
 use crate::elementwise::{binary, by_parts, conjugated, inexact_type, unsupported};
 use crate::formula::term;

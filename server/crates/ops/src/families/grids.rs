@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrayd_graph::{Builder, Function, Value};
 use arrayd_tensor::{DType, MAX_RANK, Result, Scalar, bail};
 
-use super::creation::Device;
+use crate::argument::Device;
 use crate::checks::finds_any;
 use crate::elementwise::unary;
 use crate::formula::term;

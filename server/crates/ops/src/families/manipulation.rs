@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrayd_graph::{Builder, Value};
-use arrayd_tensor::{DType, Result, Shape, Tuple, bail};
+use arrayd_tensor::{DType, Result, Shape, TimeUnit, Tuple, bail};
 
 use crate::Op;
 use crate::checks::check_least_rank;
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::shapes;
+use crate::times;
 use crate::views::{lengths, others, transposed};
 
 pub(super) fn ops() -> Vec<Op> {
@@ -129,7 +130,9 @@ pub(super) fn join(
     axis: Option<i128>,
     dtype: Option<DType>,
 ) -> Result<Value> {
-    let promoted = result_type(operands);
+    let promoted = times::shared_type(operands)?.unwrap_or_else(|| result_type(operands));
+    // A time's dtype without a unit leaves that to the parts.
+    let dtype = dtype.filter(|&dtype| !promoted.is_time() || dtype != promoted.with_unit(TimeUnit::Generic));
     let mut parts = Vec::new();
     for operand in operands {
         g.account(0)?;
@@ -154,8 +157,12 @@ pub(super) fn join(
             );
         }
     }
-    if promoted.kind() > first.dtype().kind() {
-        bail!(UnsupportedDtype, "cannot join {promoted} as {}, which is of a lower kind", first.dtype());
+    if !times::is_same_kind(promoted, first.dtype()) {
+        bail!(
+            UnsupportedDtype,
+            "cannot join {promoted} as {}, which is of a lower kind or another",
+            first.dtype()
+        );
     }
     g.concat(&parts, axis)
 }

@@ -10,7 +10,7 @@ use crate::argument::{Argument, named_argument};
 use crate::object::{Object, Sequence};
 use crate::operator::{Operator, in_place};
 use crate::promotion::Operand;
-use crate::{Op, ufuncs, weak};
+use crate::{Op, find_op, times, ufuncs, weak};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
@@ -79,6 +79,10 @@ fn extreme_of_two(g: &mut Builder, operator: Operator, a: &Object, b: &Object) -
 
 /// Lowers `operator` as NumPy's function. An error names an operand as that function's parameter.
 fn on_tensors(g: &mut Builder, operator: Operator, operands: &[Object]) -> Result<Value> {
+    if operands.iter().any(|operand| operand.time().is_some()) {
+        let result = find_op(operator.op_name())?.call(g, operands)?;
+        return Value::from_object(g, &result);
+    }
     let first = &operands[0];
     let second = operands.get(1).unwrap_or(&Object::None);
     let unary = |g: &mut Builder, lower: fn(&mut Builder, Value) -> Result<Value>| {
@@ -139,7 +143,7 @@ fn on_tensors(g: &mut Builder, operator: Operator, operands: &[Object]) -> Resul
 
 /// `result` as the new value of `x`, whose dtype and shape it must take.
 fn assign(g: &mut Builder, x: &Value, result: &Value) -> Result<Value> {
-    if result.dtype().kind() > x.dtype().kind() {
+    if !times::is_same_kind(result.dtype(), x.dtype()) {
         bail!(UnsupportedDtype, "cannot keep a result of {} in a tensor of {}", result.dtype(), x.dtype());
     }
     if result.shape() != x.shape() {

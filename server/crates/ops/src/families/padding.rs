@@ -12,6 +12,7 @@ use crate::Op;
 use crate::argument::Argument;
 use crate::elementwise::unary;
 use crate::formula::term;
+use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::promotion::Operand;
 use crate::shapes::{self, replace_axis};
@@ -149,8 +150,16 @@ fn pad(
 ) -> Result<Value> {
     let values = |g: &mut Builder| Value::from_object(g, option.as_ref().unwrap_or(&Object::int(0)));
     if matches!(mode, "constant" | "empty") {
-        let values = values(g)?;
+        let values = match &option {
+            Some(given) if x.dtype().is_time() || given.time().is_some() => {
+                to_tensor(g, given, Some(x.dtype()))?
+            }
+            _ => values(g)?,
+        };
         return pad_with_constants(g, x, widths, &values);
+    }
+    if x.dtype().is_time() && matches!(mode, "linear_ramp" | "mean" | "median") {
+        bail!(UnsupportedDtype, "the mode {mode:?} is not defined for {}", x.dtype());
     }
     if let Some(axis) = (0..x.rank()).find(|&axis| x.shape()[axis] == 0 && widths[axis] != [0, 0]) {
         bail!(InvalidArgument, "the mode {mode:?} cannot extend axis {axis}, which has size 0");

@@ -11,12 +11,13 @@ use arrayd_request::hint_or_choices;
 use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tuple, bail, error};
 
 use crate::checks::{check_real, first_where};
-use crate::elementwise::{binary, choose, inexact_type, is_nan, unary};
+use crate::elementwise::{binary, choose, inexact_type, is_nan, missing, unary, unsupported};
+use crate::formula::term;
 use crate::lines::{self, arrange};
 use crate::object::Object;
 use crate::promotion::{Operand, result_type};
 use crate::reduction::Axes;
-use crate::{Op, shapes};
+use crate::{Op, shapes, times};
 
 /// A quantile uses selection in place of a full sort if its lines are longer than this, and at most this many
 /// positions are read.
@@ -145,11 +146,8 @@ impl Samples {
     /// What NumPy gives for no elements: their mean.
     fn undefined(&self, g: &mut Builder) -> Result<Value> {
         let dtype = inexact_type(self.rows.dtype());
-        let nan = if dtype.kind() == Kind::Complex {
-            Scalar::Complex(f64::NAN, f64::NAN)
-        } else {
-            Scalar::Float(f64::NAN)
-        };
+        let nan =
+            if dtype.kind() == Kind::Complex { Scalar::Complex(f64::NAN, f64::NAN) } else { missing(dtype) };
         g.full(nan, dtype, &self.shape)
     }
 }
@@ -161,13 +159,21 @@ pub(super) fn median_along(g: &mut Builder, x: &Value, axes: Axes) -> Result<Val
 }
 
 fn median(g: &mut Builder, samples: &Samples) -> Result<Value> {
+    if samples.rows.dtype().kind() == Kind::Datetime {
+        return Err(unsupported(samples.rows.dtype()));
+    }
     if samples.rows.size() == 0 {
         return samples.undefined(g);
     }
     let (dtype, last) = (inexact_type(samples.rows.dtype()), binary(g, Subtract, &samples.count, 1)?);
     let (low, high) = (binary(g, ShiftRight, &last, 1)?, binary(g, ShiftRight, &samples.count, 1)?);
     let result = samples.combine(g, [&low, &high], |g, a, b| {
-        let (is_odd, two) = (binary(g, Equal, &low, &high)?, g.scalar(Scalar::Int(2), dtype.working())?);
+        let is_odd = binary(g, Equal, &low, &high)?;
+        if dtype.is_time() {
+            let mean = times::halfway(g, a, b)?;
+            return choose(g, &is_odd, a, &mean);
+        }
+        let two = g.scalar(Scalar::Int(2), dtype.working())?;
         let (a, b) = (g.cast(a, dtype.working())?, g.cast(b, dtype.working())?);
         // NumPy's sum starts from 0.0, which turns a negative zero positive.
         let (a, b) = (binary(g, Add, &a, 0)?, choose(g, &is_odd, 0, &b)?);
@@ -327,6 +333,12 @@ fn interpolate(
     let (minus, near_low) = (unary(g, Negative, &weight)?, binary(g, Less, &weight, 0.5)?);
     let rest = binary(g, Add, &minus, 1)?;
     samples.combine(g, [&low, &high], |g, a, b| {
+        if dtype.is_time() {
+            let gap = term(b) - a;
+            let (from_low, from_high) =
+                ((term(a) + &gap * &weight).value(g)?, (term(b) - &gap * &rest).value(g)?);
+            return choose(g, &near_low, &from_low, &from_high);
+        }
         let gap = binary(g, Subtract, b, a)?;
         let (a, b, gap) = (g.cast(a, dtype)?, g.cast(b, dtype)?, g.cast(&gap, dtype)?);
         let (up, down) = (binary(g, Multiply, &gap, &weight)?, binary(g, Multiply, &gap, &rest)?);

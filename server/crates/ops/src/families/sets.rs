@@ -222,7 +222,7 @@ fn isin(
         let table = sorted(g, &members)?;
         let table = g.materialise_if_room(&table)?;
         let (but_last, _) = neighbours(g, &table)?;
-        let places = g.search(&but_last, &flat, false)?;
+        let places = search(g, &but_last, &flat, false)?;
         let nearest = g.gather(&table, &places, 0)?;
         found = binary(g, Equal, &flat, &nearest)?;
     }

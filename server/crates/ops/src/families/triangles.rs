@@ -3,7 +3,7 @@
 use arrayd_graph::{Builder, Slice, Value};
 use arrayd_tensor::{DType, Result, Scalar, bail};
 
-use super::creation::Device;
+use crate::argument::Device;
 use crate::views::zero_padded;
 use crate::{Op, shapes};
 
