@@ -6,6 +6,9 @@ export const count = (shape) => shape.reduce((product, length) => product * Numb
 /** @param {string} dtype */
 export const itemSize = (dtype) => Number(dtype.match(/\d+/)?.[0] ?? 8) / 8;
 
+/** @param {string} dtype */
+export const isTime = (dtype) => /^(datetime|timedelta)64/.test(dtype);
+
 /** @param {number} value */
 export const rounded = (value, digits = 3) => Number(value.toPrecision(digits));
 
@@ -36,6 +39,7 @@ export function element(value, dtype) {
     const [real, imaginary] = value.map((part) => element(part, ""));
     return `${real}${imaginary.startsWith("-") ? "" : "+"}${imaginary}j`;
   }
+  if (isTime(dtype)) return String(value ?? "NaT");
   if (dtype === "bool") return value ? "True" : "False";
   if (Object.is(value, -0)) return "-0";
   if (dtype === "float32" && typeof value === "number") {

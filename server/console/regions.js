@@ -2,6 +2,7 @@
 // The server pushes the slice down, so it computes little more than is asked for.
 
 import { Refusal, tensor } from "./api.js";
+import { isTime } from "./format.js";
 
 /**
  * @typedef {import("./api.js").Program} Program
@@ -32,13 +33,13 @@ export function span(from, to, length, size) {
 }
 
 /**
- * The dtype in which the elements of `dtype` are fetched.
+ * The dtype in which the elements of `dtype` are fetched. A time is plotted as its count, and NaT as a gap.
  * @param {string} dtype
  */
 export function fetchedAs(dtype) {
   /** @type {Record<string, string>} */
   const others = { bool: "uint8", float16: "float32", bfloat16: "float32", complex64: "float32", complex128: "float64" };
-  return others[dtype] ?? dtype;
+  return isTime(dtype) ? "float64" : (others[dtype] ?? dtype);
 }
 
 /**
@@ -109,7 +110,8 @@ async function continued({ program, output, dtype, shape, indices: [...indices],
   const check = `x = asarray(${value}); broadcast_to(x, (${shape},)); x = x.reshape(${shape}); ` +
     `arange(1)[1 - int(can_cast(x.dtype, "${dtype}", "no"))]`;
   const x = `x[${indices.map((index) => index ?? ":")}]`;
-  const real = dtype.startsWith("complex") ? `${part}(${x})` : x;
+  const counts = `where(isnat(${x}), nan, ${x}.astype("float64"))`;
+  const real = isTime(dtype) ? counts : dtype.startsWith("complex") ? `${part}(${x})` : x;
   // Every statement must be indented as the first is.
   const indentation = program.expr.match(/^[ \t]*(?=[^\s#])/m)?.[0] ?? "";
   const expr = [program.expr, check, `x = ${real}.astype("${fetchedAs(dtype)}"); ${last}`].join(`\n${indentation}`);

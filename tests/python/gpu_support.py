@@ -31,7 +31,7 @@ This page is written by `tests/python/gpu_support.py`, which asks a server.
 |---|---|---|
 """
 
-_NO_WORK = ("Dtypes", "Stored arrays", "Python values", "Python operators")
+_NO_WORK = ("Dtypes", "Dates and durations", "Stored arrays", "Python values", "Python operators")
 # The parameters that take the op's data, as opposed to indices, counts and options.
 _DATA = {"x", "x1", "x2", "y", "z", "a", "a1", "a2", "b", "m", "v", "xp", "fp", "values", "bins"}
 _DATA |= {"arrays", "operands"}

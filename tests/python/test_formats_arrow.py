@@ -220,7 +220,7 @@ def test_a_table_that_is_no_tensor_is_refused_with_the_place(server, table, word
         (pa.array([["a"]]), "string"),
         (pa.array([b"abc"], pa.binary(3)), "binary"),
         (pa.array(["a", "a"]).dictionary_encode(), "dictionary"),
-        (pa.array([1], pa.timestamp("s")), "timestamp"),
+        (pa.array([1], pa.time32("s")), "time32"),
         (pa.array([1], pa.decimal128(5)), "decimal"),
         (pa.array([{"a": 1}]), "struct"),
         (pa.array([None]), "null"),

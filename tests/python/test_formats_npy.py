@@ -80,8 +80,7 @@ def test_headers_of_other_writers_are_read(server, header):
         (np.array(["a"]), "string"),
         (np.array([b"a"]), "string"),
         (np.zeros(1, [("a", "i4"), ("b", "f8")]), "structured"),
-        (np.zeros(1, "datetime64[s]"), "datetime64"),
-        (np.zeros(1, "timedelta64[s]"), "timedelta64"),
+        (np.zeros(1, "datetime64[15m]"), "multiple of a unit"),
         (np.zeros(1, BFLOAT16), "bfloat16"),
     ],
 )

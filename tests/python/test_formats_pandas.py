@@ -191,7 +191,7 @@ def test_a_null_among_integers_is_nan_in_a_table_of_float64(server):
         ({"ok": [True, None]}, "invalid_argument", 'column "ok": row 1 is null'),
         ({"a": [1.5], "name": ["x"]}, "unsupported_dtype", 'column "name": the Arrow type string'),
         ({"a": [1.5], "kind": pd.Categorical(["x"])}, "unsupported_dtype", 'column "kind": its dictionary'),
-        ({"a": [1.5], "day": pd.to_datetime(["2020"])}, "unsupported_dtype", 'column "day"'),
+        ({"a": [1.5], "day": pd.to_datetime(["2020"])}, "invalid_argument", 'column "day" is datetime64'),
         (
             {"a": [1.5] * 4, "month": INDEXES["periods"]},
             "unsupported_dtype",

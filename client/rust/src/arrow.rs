@@ -11,7 +11,7 @@ use crate::{DType, Error, ErrorCode, Result, Tensor};
 
 /// Arrow arrays are read by the rules that the server applies to an Arrow upload. Numbers are shared and not
 /// copied, in both directions, unless they come from several columns, nulls, a dictionary or a permutation.
-/// Booleans are copied, since Arrow packs them into bits.
+/// Booleans are copied, since Arrow packs them into bits, and so are times, since it has null for NaT.
 ///
 /// ```
 /// use arrayd_client::Tensor;
@@ -27,7 +27,7 @@ use crate::{DType, Error, ErrorCode, Result, Tensor};
 /// # Ok::<(), arrayd_client::Error>(())
 /// ```
 impl Tensor {
-    /// Reads an array of numbers or booleans, with one more axis for each level of lists around them.
+    /// Reads an array of numbers, booleans or times, with one more axis for each level of lists around them.
     pub fn from_arrow(array: &dyn Array) -> Result<Self> {
         Self::from_arrow_column(&Field::new("", array.data_type().clone(), true), array)
     }

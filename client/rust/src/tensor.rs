@@ -56,6 +56,26 @@ impl Tensor {
         &self.bytes
     }
 
+    /// The same elements as `dtype`, without a copy. This turns counts of `i64` into times, and times into counts.
+    ///
+    /// ```
+    /// use arrayd_client::ndarray::array;
+    /// use arrayd_client::{DType, NAT, Tensor, TimeUnit};
+    ///
+    /// let days = Tensor::from(array![13879, NAT]).reinterpret(DType::Datetime(TimeUnit::Day))?;
+    /// assert_eq!(days.dtype().name(), "datetime64[D]");
+    /// assert_eq!(days.reinterpret(DType::Int64)?.view::<i64>()?[[0]], 13879);
+    /// # Ok::<(), arrayd_client::Error>(())
+    /// ```
+    pub fn reinterpret(&self, dtype: DType) -> Result<Self> {
+        if self.dtype.inner().storage() != dtype.inner().storage() {
+            let message =
+                format!("{} cannot be read as {dtype}; only times and int64 can trade places", self.dtype);
+            return Err(Error::new(ErrorCode::UnsupportedDtype, message));
+        }
+        Ok(Self { dtype, ..self.clone() })
+    }
+
     /// The elements as an ndarray view, without a copy. Fails unless `T` is the tensor's dtype.
     pub fn view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
         if T::DTYPE != self.dtype {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use arrayd_formats::json::{Reader, TensorObject, Token};
 use arrayd_tensor::{Allocator, Charge, Error, Result, Scalar, bail, error};
 
-use crate::{
+use crate::{ATTRIBUTE_KEYWORDS, 
     Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_VALUES, Program, Request, Step, hint_or_choices, long_list,
 };
 
@@ -87,7 +87,7 @@ impl<'m> Builder<'m> {
                 _ if reader.null()? => {}
                 "expr" => expr = Some(self.owned(reader.string().map_err(about)?)?),
                 "steps" => steps = Some(self.steps(reader)?),
-                "inputs" => inputs = self.named(reader, "input", Self::input)?,
+                "inputs" => inputs = self.named(reader, "input", |builder, _, reader| builder.input(reader))?,
                 "outputs" => outputs = Some(self.names(reader).map_err(about)?),
                 "device" => device = reader.string().map_err(about)?.parse()?,
                 _ => timeout = Some(seconds(reader).map_err(about)?),
@@ -157,7 +157,13 @@ impl<'m> Builder<'m> {
     }
 
     fn arguments(&mut self, reader: &mut Reader) -> Result<Vec<(String, Arg)>> {
-        self.named(reader, "argument", |builder, reader| builder.arg(reader, 0))
+        self.named(reader, "argument", |builder, name, reader| {
+            if ATTRIBUTE_KEYWORDS.contains(&name) && reader.peek()? == Token::Object && !is_reference(reader.clone()) {
+                builder.count_value()?;
+                return builder.owned(reader.raw()?).map(Arg::Str);
+            }
+            builder.arg(reader, 0)
+        })
     }
 
     /// Reads an object, each of whose values is a `what` that `read` reads.
@@ -165,14 +171,14 @@ impl<'m> Builder<'m> {
         &mut self,
         reader: &mut Reader,
         what: &str,
-        read: fn(&mut Self, &mut Reader) -> Result<Arg>,
+        read: fn(&mut Self, &str, &mut Reader) -> Result<Arg>,
     ) -> Result<Vec<(String, Arg)>> {
         if reader.peek()? != Token::Object {
             bail!(InvalidArgument, "expected an object of {what}s by name, found {}", reader.peek()?.name());
         }
         let mut named = Vec::new();
         reader.object(|reader, name| {
-            let value = read(self, reader).map_err(|error| error.about(format_args!("{what} {name:?}")))?;
+            let value = read(self, name, reader).map_err(|error| error.about(format_args!("{what} {name:?}")))?;
             named.push((self.owned(name)?, value));
             Ok(())
         })?;
@@ -256,6 +262,17 @@ impl<'m> Builder<'m> {
             _ => return Err(unknown_field(tag, TAGS.into_iter().chain(TensorObject::KEYS))),
         })
     }
+}
+
+/// Whether the next value is `{"ref": "name"}`.
+fn is_reference(mut reader: Reader) -> bool {
+    let (mut keys, mut refers) = (0, false);
+    let read = reader.object(|reader, key| {
+        keys += 1;
+        refers = key == "ref" && reader.peek()? == Token::String;
+        reader.skip()
+    });
+    read.is_ok() && keys == 1 && refers
 }
 
 fn seconds(reader: &mut Reader) -> Result<Duration> {

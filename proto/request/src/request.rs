@@ -7,6 +7,9 @@ use arrayd_tensor::{Error, Result, Scalar, Tensor, error};
 
 use crate::{NumberList, hint_or_choices};
 
+/// The keywords that take the text of a JSON object, for which a program may write the object itself.
+pub const ATTRIBUTE_KEYWORDS: [&str; 2] = ["attrs", "group_attrs"];
+
 /// The most steps in a program.
 pub const MAX_STEPS: usize = 100_000;
 

@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from harness.dtypes import BFLOAT16, Array
+from harness.dtypes import BFLOAT16, Array, DType
 
 
 def encode(array: Array) -> bytes:
@@ -31,16 +31,19 @@ def decode(streams: bytes) -> dict[str, Array]:
         table = pa.ipc.open_stream(source).read_all()
         field = table.schema.field(0)
         dtype = np.dtype(field.metadata[b"arrayd:dtype"].decode())
-        data = bytearray().join(_element_bytes(chunk) for chunk in table.column(0).chunks)
+        data = bytearray().join(_element_bytes(chunk, dtype) for chunk in table.column(0).chunks)
         tensors[field.name] = np.frombuffer(data, dtype).reshape(json.loads(field.metadata[b"arrayd:shape"]))
     return tensors
 
 
-def _element_bytes(column: pa.Array) -> bytes:
+def _element_bytes(column: pa.Array, dtype: DType) -> bytes:
     if isinstance(column, pa.ExtensionArray):
         column = column.storage
     while pa.types.is_fixed_size_list(column.type):
         column = column.flatten()
     if pa.types.is_fixed_size_binary(column.type):
         column = column.view(pa.uint16())
+    if dtype.kind in "Mm":
+        counts = column.fill_null(np.iinfo(np.int64).min) if column.type == pa.int64() else column
+        return bytes(counts.to_numpy(zero_copy_only=False).astype(dtype).tobytes())
     return bytes(column.to_numpy(zero_copy_only=False).tobytes())

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use super::damaged;
 use super::schema::{TensorColumn, value_type};
 use super::table::{Table, number_bytes};
+use super::times::EncodedTimes;
 use crate::Header;
 
 /// The tensor that `batch` holds, and its elements in C order, aligned for their dtype.
@@ -25,7 +26,7 @@ pub fn from_record_batch(batch: &RecordBatch, memory: &Allocator) -> Result<(Hea
     let arrays: Vec<_> = arrays.map(|(array, _)| array).collect();
     for (column, array) in arrays.iter().enumerate() {
         let (_, values) = table.unnest(column, array)?;
-        let is_numbers = dtype != DType::Bool && *values.data_type() == value_type(dtype);
+        let is_numbers = dtype != DType::Bool && !dtype.is_time() && *values.data_type() == value_type(dtype);
         if arrays.len() == 1 && is_numbers && values.null_count() == 0 {
             let bytes = number_bytes(&values, dtype.real());
             let layout = table.layout(batch.num_rows(), true)?;
@@ -79,7 +80,12 @@ fn nest(dtype: DType, rows: usize, lists: &[usize], elements: Bytes) -> Result<A
     if dtype == DType::Bool {
         return Ok(Arc::new(BooleanArray::from(BooleanBuffer::collect_bool(rows, |at| elements[at] != 0))));
     }
-    let data =
-        ArrayData::builder(value_type(dtype)).len(rows).add_buffer(elements.into()).align_buffers(true);
+    let data = ArrayData::builder(value_type(dtype)).len(rows).align_buffers(true);
+    let data = if dtype.is_time() {
+        let EncodedTimes { validity, values, .. } = EncodedTimes::new(dtype, &elements, &Allocator::heap())?;
+        data.null_bit_buffer(Some(validity.into())).add_buffer(values.into())
+    } else {
+        data.add_buffer(elements.into())
+    };
     Ok(make_array(data.build().map_err(damaged)?))
 }

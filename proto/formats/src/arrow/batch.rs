@@ -106,7 +106,9 @@ impl TableReader {
             batch.may_inflate |= encoded.has_nulls();
             let field = &columns.data[column];
             let len = encoded.value_count().saturating_mul(field.stored.size());
-            let is_numbers = field.stored != DType::Bool && field.dictionary.is_none();
+            let converts = field.needs_converting(columns.common.dtype);
+            batch.may_inflate |= converts;
+            let is_numbers = field.stored != DType::Bool && field.dictionary.is_none() && !converts;
             // arrow-ipc inflates into a vector of its own. That would double the memory of a sole column,
             // which can be inflated in place, and of a buffer so large that the vector has to grow.
             let saves_memory = encoded.codec.is_none() || columns.data.len() == 1 || len > PREALLOCATED;

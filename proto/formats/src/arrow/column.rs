@@ -4,14 +4,17 @@ use arrayd_tensor::{DType, MAX_RANK, Result, Shape, Tuple, bail, byte_size, erro
 use arrow_schema::{DataType, Field, Schema};
 
 use super::schema::{DTYPE_KEY, SHAPE_KEY, TENSOR_EXTENSION, value_type};
+use super::times::counted_by;
 use super::{damaged, unsigned};
 use crate::json::Reader;
 
 pub struct ColumnType {
     /// The lists, outermost first, including the pair that holds a complex value.
     pub levels: Vec<Level>,
-    /// The dtype of the innermost values, which is real.
+    /// The dtype of the innermost values, which is real. For a column of times it is that of their counts.
     pub stored: DType,
+    /// What those values count, if they are times.
+    pub counted: Option<DType>,
     pub dtype: DType,
 }
 
@@ -52,21 +55,27 @@ impl ColumnType {
             levels.push(level);
             field = items;
         }
-        let stored = match field.data_type() {
+        let (stored, counted) = match field.data_type() {
             DataType::Dictionary(_, values) => {
-                dtype_of(values).map_err(|error| error.about("its dictionary"))?
+                (dtype_of(values).map_err(|error| error.about("its dictionary"))?, counted_by(values))
             }
-            other => dtype_of(other)?,
+            other => (dtype_of(other)?, counted_by(other)),
         };
         let dtype = match column.metadata().get(DTYPE_KEY) {
             Some(name) => name.parse::<DType>().map_err(|error| error.about(DTYPE_KEY))?,
-            None => stored,
+            None => counted.unwrap_or(stored),
         };
         let is_pair = levels.last() == Some(&Level::fixed(2));
-        if dtype.real() != stored || (dtype != stored && !is_pair) {
-            bail!(InvalidArgument, "{DTYPE_KEY} says {dtype}, but the column holds {stored}");
+        let counted = counted.or((dtype.is_time() && stored == DType::Int64).then_some(dtype));
+        let agrees = match counted {
+            Some(counted) => counted.kind() == dtype.kind() && counted.try_promote(dtype).is_ok(),
+            None => dtype.real() == stored && (dtype == stored || is_pair),
+        };
+        if !agrees {
+            let held = counted.unwrap_or(stored);
+            bail!(InvalidArgument, "{DTYPE_KEY} says {dtype}, but the column holds {held}");
         }
-        Ok((Self { levels, stored, dtype }, field))
+        Ok((Self { levels, stored, counted, dtype }, field))
     }
 
     /// The Arrow type of these lists around `values`. Every level is nullable, since nulls are checked later.
@@ -80,7 +89,7 @@ impl ColumnType {
 
     /// The levels that are axes of the tensor.
     pub fn axes(&self) -> &[Level] {
-        &self.levels[..self.levels.len() - usize::from(self.dtype != self.stored)]
+        &self.levels[..self.levels.len() - usize::from(self.dtype != self.dtype.real())]
     }
 }
 
@@ -97,7 +106,7 @@ fn level_of(field: &Field) -> Result<Option<(Level, &Field)>> {
     let extension = field.extension_type_name();
     // Periods are stored as integers, which count from 1970 in a unit of their own.
     if extension == Some("pandas.period") {
-        bail!(UnsupportedDtype, "pandas periods are not read; convert them to numbers first");
+        bail!(UnsupportedDtype, "pandas periods are not read; convert them with to_timestamp first");
     }
     let is_tensor = extension == Some(TENSOR_EXTENSION);
     Ok(Some(match field.data_type() {
@@ -140,13 +149,19 @@ fn tensor_level(len: usize, parameters: &str) -> Result<Level> {
     Ok(Level::Fixed { len, shape, permutation })
 }
 
-/// The real dtype whose values have this Arrow type. Any other type is refused by name.
+/// The real dtype whose values have this Arrow type, or that of a time's counts. Any other type is refused by name.
 fn dtype_of(data_type: &DataType) -> Result<DType> {
+    if counted_by(data_type).is_some() {
+        return Ok(if *data_type == DataType::Date32 { DType::Int32 } else { DType::Int64 });
+    }
     if let Some(dtype) = DType::ALL.iter().find(|&&dtype| value_type(dtype) == *data_type) {
         return Ok(dtype.real());
     }
     let text = data_type.to_string();
     let name = if data_type.is_string() { "string" } else { text.split('(').next().unwrap_or_default() };
     let name = name.to_lowercase();
-    bail!(UnsupportedDtype, "the Arrow type {name} is not read; numbers, booleans and lists of them are")
+    bail!(
+        UnsupportedDtype,
+        "the Arrow type {name} is not read; numbers, booleans, dates, durations and lists of them are"
+    )
 }

@@ -31,6 +31,8 @@ pub struct Column {
     pub name: String,
     /// The dtype of its innermost values, which is real.
     pub stored: DType,
+    /// What those values count, if they are times.
+    pub counted: Option<DType>,
     /// Set if the column holds keys into a dictionary of its values.
     pub dictionary: Option<Keys>,
 }
@@ -41,6 +43,11 @@ pub struct Keys {
 }
 
 impl Column {
+    /// Whether it holds times that are not yet elements of `dtype`.
+    pub fn needs_converting(&self, dtype: DType) -> bool {
+        self.counted.is_some_and(|counted| counted != dtype || self.stored != DType::Int64)
+    }
+
     /// The Arrow type inside the column's lists.
     pub fn value_type(&self) -> DataType {
         let values = value_type(self.stored);
@@ -90,7 +97,12 @@ impl Columns {
             if !dtypes.contains(&found.dtype) {
                 dtypes.push(found.dtype);
             }
-            data.push(Column { name: name.clone(), stored: found.stored, dictionary });
+            data.push(Column {
+                name: name.clone(),
+                stored: found.stored,
+                counted: found.counted,
+                dictionary,
+            });
             match &first {
                 None => first = Some(found),
                 Some(first) => check_compatible((&data[0].name, first), (name, &found))?,
@@ -103,8 +115,8 @@ impl Columns {
         // Promoting from the highest kind down gives NumPy's `result_type`: int8, uint8 and float16 make
         // float16, whereas the first two alone make int16, which float16 cannot hold.
         dtypes.sort_by_key(|dtype| Reverse(dtype.kind()));
-        let dtype = dtypes.iter().copied().fold(dtypes[0], DType::promote);
-        let common = ColumnType { levels: first.levels, stored: dtype.real(), dtype };
+        let dtype = dtypes.iter().copied().try_fold(dtypes[0], DType::try_promote)?;
+        let common = ColumnType { levels: first.levels, stored: dtype.real(), counted: None, dtype };
         Ok(Self { common, data, fields: extents, dictionaries, is_mixed: dtypes.len() > 1, _charge: charge })
     }
 
@@ -117,6 +129,8 @@ impl Columns {
 /// Refuses two named columns that cannot be parts of one tensor.
 fn check_compatible((a, first): (&str, &ColumnType), (b, second): (&str, &ColumnType)) -> Result<()> {
     for (kind, rule) in [
+        (Kind::Datetime, "dates share a tensor only with dates"),
+        (Kind::Timedelta, "durations share a tensor only with durations"),
         (Kind::Bool, "booleans beside numbers would make an object array"),
         (Kind::Complex, "complex and real columns cannot be mixed"),
     ] {

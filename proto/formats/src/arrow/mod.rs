@@ -22,6 +22,7 @@ mod schema;
 mod stream;
 mod table;
 mod tensor;
+mod times;
 mod writer;
 
 use arrayd_tensor::{Error, Result, error};

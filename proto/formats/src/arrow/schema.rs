@@ -4,6 +4,7 @@ use arrayd_tensor::{DType, Kind};
 use arrow_schema::extension::{EXTENSION_TYPE_METADATA_KEY, EXTENSION_TYPE_NAME_KEY};
 use arrow_schema::{DataType, Field, Metadata};
 
+use super::times::time_type;
 use crate::Header;
 use crate::json::shape_text;
 
@@ -21,7 +22,8 @@ pub fn value_type(dtype: DType) -> DataType {
         DType::Int8 => DataType::Int8,
         DType::Int16 => DataType::Int16,
         DType::Int32 => DataType::Int32,
-        DType::Int64 | DType::Datetime(_) | DType::Timedelta(_) => DataType::Int64,
+        DType::Datetime(_) | DType::Timedelta(_) => time_type(dtype),
+        DType::Int64 => DataType::Int64,
         DType::UInt8 => DataType::UInt8,
         DType::UInt16 => DataType::UInt16,
         DType::UInt32 => DataType::UInt32,

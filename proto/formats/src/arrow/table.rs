@@ -1,7 +1,7 @@
 //! The tensor that the rows of a stream or a file add up to.
 
 use arrayd_tensor::{
-    Allocator, DType, Error, Kind, Layout, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
+    Allocator, DType, Error, Kind, Layout, NAT, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
 };
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, GenericListArray, OffsetSizeTrait};
@@ -12,6 +12,7 @@ use super::column::{Level, declared_shape};
 use super::columns::Columns;
 use super::damaged;
 use super::schema::SHAPE_KEY;
+use super::times::converter;
 use crate::collect::{Collector, check_fits_beside, take};
 
 /// How many bytes are unpacked or converted at a time, and how many keys are looked up in a dictionary.
@@ -118,6 +119,9 @@ impl Table {
             }
             return Ok(());
         }
+        if self.columns.data[column].needs_converting(self.columns.common.dtype) {
+            return self.write_times(column, first, values);
+        }
         match values.as_boolean_opt() {
             Some(booleans) => self.write_bits(column, first, booleans.values()),
             None => self.write(column, first, &number_bytes(values, self.columns.data[column].stored))?,
@@ -125,11 +129,29 @@ impl Table {
         self.write_nulls(column, first, values)
     }
 
+    /// The same for times in another unit than the table's. What lies beneath a null may be anything.
+    fn write_times(&mut self, column: usize, first: usize, values: &ArrayRef) -> Result<()> {
+        let (stored, to) = (self.columns.data[column].stored, self.columns.common.dtype);
+        let convert = converter(self.columns.data[column].counted.unwrap_or(to), to);
+        for (at, value) in number_bytes(values, stored).chunks_exact(stored.size()).enumerate() {
+            let count = match Scalar::read(stored, value) {
+                Scalar::Int(count) if values.is_valid(at) => convert(count as i64),
+                _ => Some(NAT),
+            };
+            let Some(count) = count else {
+                let fault = format!("is a time that {to} cannot hold");
+                return Err(self.refusal(column, self.columns.common.levels.len(), first + at, &fault));
+            };
+            self.copy(column, (first + at) * to.size(), &count.to_le_bytes());
+        }
+        Ok(())
+    }
+
     /// Like [`write_array`](Self::write_array), for the bytes of whole numbers. They are converted to the
     /// table's dtype.
     pub fn write(&mut self, column: usize, first: usize, values: &[u8]) -> Result<()> {
         let (from, to) = (self.columns.data[column].stored, self.columns.common.stored);
-        if from == to {
+        if from == to.storage() {
             self.copy(column, first * to.size(), values);
             return Ok(());
         }
@@ -146,18 +168,19 @@ impl Table {
         Ok(())
     }
 
-    /// Writes NaN over those `values` of `column` that are null, or refuses them if the dtype has no NaN.
+    /// Writes NaN or NaT over those `values` of `column` that are null, or refuses them if the dtype has no NaN.
     pub fn write_nulls(&mut self, column: usize, first: usize, values: &ArrayRef) -> Result<()> {
         let Some(slot) = null_slots(values).next() else { return Ok(()) };
         let stored = self.columns.data[column].stored;
         let dtype = self.columns.common.stored;
         // pyarrow turns integers with nulls into float64, so they keep their value only in such a table.
-        if stored.kind() != Kind::Float && dtype != DType::Float64 {
+        if stored.kind() != Kind::Float && dtype != DType::Float64 && !dtype.is_time() {
             let fault = format!("is null, which {stored} cannot hold; cast the column to a float for NaN");
             return Err(self.refusal(column, self.columns.common.levels.len(), first + slot, &fault));
         }
         let nan = &mut [0; size_of::<f64>()][..dtype.size()];
-        Scalar::Float(f64::NAN).write(dtype, nan)?;
+        let missing = if dtype.is_time() { Scalar::Int(NAT.into()) } else { Scalar::Float(f64::NAN) };
+        missing.write(dtype, nan)?;
         null_slots(values).for_each(|slot| self.copy(column, (first + slot) * dtype.size(), nan));
         Ok(())
     }

@@ -1,13 +1,15 @@
 //! Writes a tensor as an IPC stream. A batch's body is the elements themselves, so chunks pass
-//! through between the headers, however they are cut and however long a row is.
+//! through between the headers, however they are cut and however long a row is. Only times are held back
+//! until their batch is whole, since its header counts their nulls.
 
-use arrayd_tensor::{Allocator, DType, Result};
+use arrayd_tensor::{Allocator, BufferMut, DType, Result};
 use arrow_ipc::{Buffer, FieldNode};
 use bytes::Bytes;
 use smallvec::SmallVec;
 
 use super::message::{END_OF_STREAM, batch_metadata, framed, schema_metadata};
 use super::schema::TensorColumn;
+use super::times::{EncodedTimes, value_size};
 use crate::Header;
 use crate::collect::take;
 
@@ -23,6 +25,7 @@ pub struct StreamWriter {
     /// The zeros that end the open batch.
     padding: usize,
     packer: Option<Packer>,
+    times: Option<TimeBatch>,
 }
 
 /// Batches of one size.
@@ -32,7 +35,9 @@ struct Run {
     header: Bytes,
     /// The bytes of elements in each, before any packing.
     input_len: usize,
-    values_len: usize,
+    /// The bytes of the body of each, without its last padding.
+    body_len: usize,
+    rows: usize,
 }
 
 impl StreamWriter {
@@ -48,21 +53,36 @@ impl StreamWriter {
                 return Run::default();
             }
             let input_len = rows * row_size;
-            let values_len = if is_packed { input_len.div_ceil(8) } else { input_len };
-            Run { count, header: batch_header(rows, &lists, values_len), input_len, values_len }
+            let (validity_len, values_len) = match header.dtype {
+                DType::Bool => (0, input_len.div_ceil(8)),
+                dtype if dtype.is_time() => {
+                    (input_len.div_ceil(64).next_multiple_of(8), input_len / 8 * value_size(dtype))
+                }
+                _ => (0, input_len),
+            };
+            let header = batch_header(rows, &lists, 0, [validity_len, values_len]);
+            Run { count, header, input_len, body_len: validity_len + values_len, rows }
         });
         let packer = is_packed.then(|| Packer { carried: SmallVec::new(), memory: memory.clone() });
-        (framed(schema_metadata(field)), Self { rows, runs, lacking: 0, padding: 0, packer })
+        let times = header.dtype.is_time().then(|| TimeBatch {
+            dtype: header.dtype,
+            lists,
+            open: None,
+            memory: memory.clone(),
+        });
+        (framed(schema_metadata(field)), Self { rows, runs, lacking: 0, padding: 0, packer, times })
     }
 
     /// The length of what is written after the schema, as long as nothing has been pushed.
     pub fn encoded_len(&self) -> u64 {
-        let len =
-            |run: &Run| run.count as u64 * (run.header.len() + run.values_len.next_multiple_of(8)) as u64;
+        let len = |run: &Run| run.count as u64 * (run.header.len() + run.body_len.next_multiple_of(8)) as u64;
         self.runs.iter().map(len).sum::<u64>() + END_OF_STREAM.len() as u64
     }
 
     pub fn push(&mut self, mut chunk: Bytes, out: &mut Vec<Bytes>) -> Result<()> {
+        if let Some(times) = &mut self.times {
+            return times.push(&chunk, &mut self.runs, out);
+        }
         while !chunk.is_empty() {
             if self.lacking == 0 {
                 self.open_batch(out);
@@ -91,20 +111,55 @@ impl StreamWriter {
             run.count -= 1;
             out.push(run.header.clone());
             self.lacking = run.input_len;
-            self.padding = run.values_len.next_multiple_of(8) - run.values_len;
+            self.padding = run.body_len.next_multiple_of(8) - run.body_len;
         }
     }
 }
 
-fn batch_header(rows: usize, lists: &[usize], values_len: usize) -> Bytes {
+/// `nulls` are those among the innermost values, whose validity buffer is padded and comes before them.
+fn batch_header(rows: usize, lists: &[usize], nulls: usize, [validity_len, values_len]: [usize; 2]) -> Bytes {
     let mut nodes = vec![FieldNode::new(rows as i64, 0)];
     for &len in lists {
         nodes.push(FieldNode::new(nodes[nodes.len() - 1].length() * len as i64, 0));
     }
-    // Each array has an empty validity buffer, since none has nulls.
-    let mut buffers = vec![Buffer::new(0, 0); nodes.len()];
-    buffers.push(Buffer::new(0, values_len as i64));
-    framed(batch_metadata(&nodes, &buffers, None, values_len.next_multiple_of(8)))
+    nodes[lists.len()].set_null_count(nulls as i64);
+    // Each list has an empty validity buffer, since none is null.
+    let mut buffers = vec![Buffer::new(0, 0); lists.len()];
+    buffers
+        .extend([Buffer::new(0, validity_len as i64), Buffer::new(validity_len as i64, values_len as i64)]);
+    framed(batch_metadata(&nodes, &buffers, None, validity_len + values_len.next_multiple_of(8)))
+}
+
+/// Gathers the times of one batch after another, and writes each when it is whole.
+struct TimeBatch {
+    dtype: DType,
+    lists: Vec<usize>,
+    /// The elements of the batch that has begun, and how many of their bytes have come.
+    open: Option<(BufferMut, usize)>,
+    memory: Allocator,
+}
+
+impl TimeBatch {
+    fn push(&mut self, mut chunk: &[u8], runs: &mut [Run], out: &mut Vec<Bytes>) -> Result<()> {
+        while let Some(run) = runs.iter_mut().find(|run| run.count > 0).filter(|_| !chunk.is_empty()) {
+            let (mut elements, filled) = match self.open.take() {
+                Some(open) => open,
+                None => (self.memory.alloc(run.input_len)?, 0),
+            };
+            let piece = take(&mut chunk, run.input_len - filled);
+            elements[filled..][..piece.len()].copy_from_slice(piece);
+            if filled + piece.len() < run.input_len {
+                self.open = Some((elements, filled + piece.len()));
+                continue;
+            }
+            run.count -= 1;
+            let EncodedTimes { validity, values, nulls } =
+                EncodedTimes::new(self.dtype, &elements, &self.memory)?;
+            let lens = [validity.len(), run.body_len - validity.len()];
+            out.extend([batch_header(run.rows, &self.lists, nulls, lens), validity, values]);
+        }
+        Ok(())
+    }
 }
 
 /// Packs booleans eight to a byte, across the cuts between chunks.

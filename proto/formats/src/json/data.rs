@@ -4,11 +4,11 @@
 use std::slice::ChunksExactMut;
 
 use arrayd_tensor::{
-    Allocator, DType, Kind, MAX_RANK, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size, error,
+    Allocator, DType, Kind, MAX_RANK, Result, Scalar, Shape, Tensor, TimeUnit, Tuple, bail, byte_size, error,
 };
 use smallvec::SmallVec;
 
-use super::{Reader, Token};
+use super::{Reader, Token, times};
 use crate::collect::check_fits_beside;
 
 /// The lists have one level more than the tensor has axes if its elements are `[re, im]`.
@@ -25,15 +25,17 @@ pub struct Data<'a> {
     has_huge: bool,
     /// The place of the first `null`, in the lists and in the text.
     first_null: Option<(Shape, Reader<'a>)>,
+    /// The same for the first string that is no number, and so can only be a time.
+    first_text: Option<(Shape, Reader<'a>)>,
     /// The place of the value that is being read.
     path: Shape,
 }
 
 impl<'a> Data<'a> {
-    /// Moves `reader` past the lists, refusing ragged ones and anything in them but numbers and `null`.
+    /// Moves `reader` past the lists, refusing ragged ones and anything in them but numbers, text and `null`.
     pub fn survey(reader: &mut Reader<'a>) -> Result<Self> {
-        let (lengths, dtype, has_huge, first_null, path) = Default::default();
-        let mut data = Self { start: reader.clone(), lengths, dtype, has_huge, first_null, path };
+        let (lengths, dtype, has_huge, first_null, first_text, path) = Default::default();
+        let mut data = Self { start: reader.clone(), lengths, dtype, has_huge, first_null, first_text, path };
         match data.visit(reader) {
             Ok(()) => Ok(data),
             Err(error) if data.path.is_empty() || data.path.len() == MAX_DEPTH => Err(error),
@@ -89,6 +91,10 @@ impl<'a> Data<'a> {
             // The other elements decide the dtype, and `bool` gives way to any.
             return reader.skip().map(|()| DType::Bool);
         }
+        if token == Token::String && (self.first_text.is_some() || reader.clone().scalar().is_err()) {
+            self.first_text.get_or_insert_with(|| (self.path.clone(), reader.clone()));
+            return reader.skip().map(|()| DType::Bool);
+        }
         let number = if token == Token::Number {
             let text = reader.number_text()?;
             if text.iter().any(|byte| !matches!(byte, b'0'..=b'9' | b'-')) {
@@ -120,10 +126,19 @@ impl<'a> Data<'a> {
         shape: Option<Shape>,
         memory: &Allocator,
     ) -> Result<Tensor> {
+        if let Some((path, at_text)) = self.first_text.clone().filter(|_| !dtype.is_some_and(DType::is_time))
+        {
+            *reader = at_text;
+            let error = reader.scalar().err().unwrap_or_else(|| error!(Internal, "text became a number"));
+            return Err(if path.is_empty() { error } else { error.about(place(&path)) });
+        }
         if dtype.is_none() && self.has_huge {
             bail!(UnsupportedDtype, "an integer fits neither int64 nor uint64; give a float dtype");
         }
-        let dtype = dtype.or(self.dtype).unwrap_or(DType::Float64);
+        let dtype = match dtype.or(self.dtype).unwrap_or(DType::Float64) {
+            dtype @ DType::Datetime(TimeUnit::Generic) => times::finest(&mut self.start.clone(), dtype)?,
+            dtype => dtype,
+        };
         let mut nesting = self.nesting();
         if let Some((path, at_null)) = self.first_null.filter(|_| dtype.kind() < Kind::Float) {
             *reader = at_null;
@@ -166,6 +181,7 @@ impl<'a> Data<'a> {
 fn fill(reader: &mut Reader, dtype: DType, elements: &mut ChunksExactMut<u8>) -> Result<()> {
     let number = match reader.peek()? {
         Token::List => return reader.list(|reader| fill(reader, dtype, elements)),
+        _ if dtype.is_time() => times::count(reader, dtype)?,
         Token::Number if dtype.kind() >= Kind::Float => Scalar::Float(reader.float()?),
         Token::Null if dtype.kind() == Kind::Complex => {
             reader.skip().map(|()| Scalar::Complex(f64::NAN, f64::NAN))?

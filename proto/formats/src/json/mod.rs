@@ -4,6 +4,7 @@ mod data;
 pub(crate) mod float;
 mod reader;
 mod tensor;
+mod times;
 mod writer;
 
 use arrayd_tensor::{ByteCount, Result, bail};

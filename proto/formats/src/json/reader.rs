@@ -141,6 +141,15 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Moves past a value, and gives its text.
+    pub fn raw(&mut self) -> Result<&str> {
+        self.peek()?;
+        let start = self.parser.current_index();
+        self.skip()?;
+        str::from_utf8(&self.text[start..self.parser.current_index()])
+            .map_err(|_| error!(InvalidArgument, "the JSON is not UTF-8"))
+    }
+
     /// Reads a boolean or a real number. An integer, which may be quoted, is exact up to 128 bits.
     /// `NaN`, `Infinity` and `-Infinity` may be quoted too.
     #[inline]

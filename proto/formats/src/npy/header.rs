@@ -51,8 +51,7 @@ fn dtype_of(descr: &str) -> Result<DType> {
         let found = match code.as_bytes() {
             [b'O', ..] => "pickled Python objects",
             [b'U' | b'S' | b'a', ..] => "strings",
-            [b'M', ..] => "datetime64 values",
-            [b'm', ..] => "timedelta64 values",
+            [b'M' | b'm', ..] => "times in a multiple of a unit",
             b"V2" => "void values, which is how NumPy saves bfloat16",
             [b'V', ..] => "void values",
             b"f12" | b"f16" | b"c24" | b"c32" => "long doubles",

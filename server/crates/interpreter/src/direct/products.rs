@@ -31,7 +31,8 @@ impl Runtime<'_, '_> {
         args.iter_mut().try_for_each(|arg| self.finish(arg))?;
         let [Val::Array(a), Val::Array(b)] = &*args else { return Ok(None) };
         let dtype = a.dtype();
-        let is_plain = dtype == b.dtype() && dtype != DType::Bool && dtype == dtype.working();
+        let is_plain =
+            dtype == b.dtype() && dtype != DType::Bool && dtype == dtype.working() && !dtype.is_time();
         if !is_plain || !self.fits(&a.base) || !self.fits(&b.base) {
             return Ok(None);
         }

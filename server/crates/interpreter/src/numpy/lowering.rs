@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use arrayd_ops::{Object, Operator, operate};
+use arrayd_request::ATTRIBUTE_KEYWORDS;
 use arrayd_tensor::{DType, Layout, Result, bail};
 use smallvec::SmallVec;
 
@@ -54,6 +55,11 @@ impl Runtime<'_, '_> {
                 if let Val::Builtin(builtin) = *value {
                     *value = Val::text(&self.heap, builtin.name())?;
                 }
+            }
+        }
+        for (name, value) in &mut call.keywords {
+            if matches!(value, Val::Dict(_)) && ATTRIBUTE_KEYWORDS.contains(&&**name) {
+                *value = self.json(value).map_err(|error| error.about(&**name))?;
             }
         }
         match function.results {

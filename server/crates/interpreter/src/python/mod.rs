@@ -5,6 +5,7 @@ mod builtins;
 mod containers;
 mod formatting;
 mod iteration;
+mod json;
 mod math;
 mod operators;
 mod text;
