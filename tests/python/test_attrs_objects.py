@@ -15,13 +15,13 @@ def saved_attrs(out):
 
 def test_a_dict_in_expr(out):
     more = "'range': arange(2) * 0.5, 'sum': sum([1, 2]), 'odd': (nan, -inf), 'day': datetime64('2008-01')"
-    out.server.run(f"save('{out.name}/a', ones(2), attrs={repr(ATTRS)[:-1]}, {more}}})")
+    out.server.run(f"save('{out.prefix}a', ones(2), attrs={repr(ATTRS)[:-1]}, {more}}})")
     expected = {"range": [0.0, 0.5], "sum": 3, "odd": ["NaN", "-Infinity"], "day": "2008-01"}
     assert saved_attrs(out) == ATTRS | expected
 
 
 def test_an_object_in_steps(out):
-    step = {"id": "s", "op": "save", "args": [f"{out.name}/a", [1, 2]], "kwargs": {"attrs": ATTRS}}
+    step = {"id": "s", "op": "save", "args": [f"{out.prefix}a", [1, 2]], "kwargs": {"attrs": ATTRS}}
     out.server.request({"steps": [step]})
     assert saved_attrs(out) == ATTRS
 
@@ -32,4 +32,4 @@ def test_an_object_in_steps(out):
 )
 def test_what_json_cannot_hold_is_refused(out, program, words):
     with pytest.raises(Refusal, match=words):
-        out.server.run(f"{program}; save('{out.name}/a', ones(2), attrs=d)")
+        out.server.run(f"{program}; save('{out.prefix}a', ones(2), attrs=d)")

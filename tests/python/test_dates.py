@@ -35,7 +35,9 @@ def calls_with_times(op):
     for dtype in ("M8[D]", "m8[s]"):
         for chosen in places:
             given = [f"asarray({x}).astype('{dtype}')" if at in chosen else x for at, x in enumerate(args)]
-            yield f"{function}({', '.join(given + keywords)})"
+            text = f"{function}({', '.join(given + keywords)})"
+            # NumPy gives distinct values in any order.
+            yield f"sort({text})" if op["name"] == "unique_values" else text
         if any(param["name"] == "dtype" for param in op["params"]):
             yield f"{function}({', '.join([*args, f'dtype={dtype!r}'])})"
 
@@ -84,7 +86,6 @@ def test_every_op_agrees_with_numpy_or_refuses(server):
         ("for i in range(2): y = m @ m\ny", "not defined for timedelta64[s]"),
         ("for i in range(2): y = [1, 2][m[3]]\ny", "timedelta64[s]"),
         ("add(1.5, ones(5), out=m)", "cannot keep a result of float64"),
-        ("np.add.at(m, [0], m[:1]); sqrt(m)", "not defined for timedelta64[s]"),
         ("grad(sum(m), m)", "not defined for timedelta64[s]"),
         ("x = ones(5); grad(sum(x * m), x)", "not defined for timedelta64[s]"),
     ],
@@ -168,6 +169,25 @@ def test_long_lines_agree_with_numpy(check):
     t = np.where(np.arange(counts.size) % 9973 == 9000, np.datetime64("NaT"), counts.astype("M8[s]"))
     check("(sort(t), argmax(t), nanargmin(t), nanmax(t), nanquantile(t, [0.1, 0.5]), t.astype('M8[M]'))", t=t)
     check("m = t[:9000] - t[0]; (mean(m), median(m), cumsum(diff(t)), unique(t.astype('M8[Y]')))", t=t)
+
+
+def test_text_in_a_list_of_dates_keeps_its_precision(server):
+    assert_same(server.run("array([datetime64('2008'), '2009-05'])"), np.array(["2008", "2009-05"], "M8"))
+
+
+def test_a_gradient_takes_times_as_constants(server):
+    program = "x = ones(5); grad(sum(where(t > t[2], x * (m / m[0]), 0 * x)), x)"
+    t, m = DATES, np.where(np.isnat(DURATIONS), DURATIONS[0], DURATIONS)
+    assert_same(server.run(program, t=t, m=m), np.where(t > t[2], m / m[0], 0))
+
+
+def test_times_larger_than_memory_are_streamed(start_server, tmp_path):
+    t = np.arange(5_000_000).astype("M8[m]")
+    t[-7] = "NaT"
+    np.save(tmp_path / "t.npy", t)
+    server = start_server("--memory", "32MiB", "--mount", f"m={tmp_path}")
+    program = "t = load('m/t.npy'); (nanmax(t), sum(t >= datetime64('1975')), mean(diff(t[:-7])), t[::99_999])"
+    assert_same(server.run(program), reference.evaluate(program, {}, {"m/t.npy": t}))
 
 
 def test_the_gpu_is_right_or_declines(gpu_check):

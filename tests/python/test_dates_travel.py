@@ -144,9 +144,10 @@ def test_values_that_are_finer_than_their_declared_unit_are_refused(server):
         send(server, stream(pa.table([pa.array([3600, 3601], pa.timestamp("s"))], schema=schema)))
 
 
-def test_npz_holds_times(server):
-    reply = server.http.post("/v1/run?expr=(x,x-x[0])&format=npz", content=wire.encode(x := sample("M8[s]")))
-    assert_same(tuple(np.load(io.BytesIO(reply.content)).values()), (x, x - x[0]))
+def test_npz_holds_times(data):
+    dates, durations = sample("M8[s]"), sample(">m8[D]")
+    np.savez_compressed(data / "a.npz", dates=dates, durations=durations)
+    assert_same((data.load("a.npz/dates"), data.load("a.npz/durations")), (dates, durations.astype("m8[D]")))
 
 
 def test_flight_and_grpc_carry_times(server):

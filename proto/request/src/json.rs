@@ -5,8 +5,9 @@ use std::time::Duration;
 use arrayd_formats::json::{Reader, TensorObject, Token};
 use arrayd_tensor::{Allocator, Charge, Error, Result, Scalar, bail, error};
 
-use crate::{ATTRIBUTE_KEYWORDS, 
-    Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_VALUES, Program, Request, Step, hint_or_choices, long_list,
+use crate::{
+    ATTRIBUTE_KEYWORDS, Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_VALUES, Program, Request, Step,
+    hint_or_choices, long_list,
 };
 
 const REQUEST_KEYS: [&str; 6] = ["expr", "steps", "inputs", "outputs", "device", "timeout"];
@@ -87,7 +88,9 @@ impl<'m> Builder<'m> {
                 _ if reader.null()? => {}
                 "expr" => expr = Some(self.owned(reader.string().map_err(about)?)?),
                 "steps" => steps = Some(self.steps(reader)?),
-                "inputs" => inputs = self.named(reader, "input", |builder, _, reader| builder.input(reader))?,
+                "inputs" => {
+                    inputs = self.named(reader, "input", |builder, _, reader| builder.input(reader))?
+                }
                 "outputs" => outputs = Some(self.names(reader).map_err(about)?),
                 "device" => device = reader.string().map_err(about)?.parse()?,
                 _ => timeout = Some(seconds(reader).map_err(about)?),
@@ -158,7 +161,10 @@ impl<'m> Builder<'m> {
 
     fn arguments(&mut self, reader: &mut Reader) -> Result<Vec<(String, Arg)>> {
         self.named(reader, "argument", |builder, name, reader| {
-            if ATTRIBUTE_KEYWORDS.contains(&name) && reader.peek()? == Token::Object && !is_reference(reader.clone()) {
+            if ATTRIBUTE_KEYWORDS.contains(&name)
+                && reader.peek()? == Token::Object
+                && !is_reference(reader.clone())
+            {
                 builder.count_value()?;
                 return builder.owned(reader.raw()?).map(Arg::Str);
             }
@@ -178,7 +184,8 @@ impl<'m> Builder<'m> {
         }
         let mut named = Vec::new();
         reader.object(|reader, name| {
-            let value = read(self, name, reader).map_err(|error| error.about(format_args!("{what} {name:?}")))?;
+            let value =
+                read(self, name, reader).map_err(|error| error.about(format_args!("{what} {name:?}")))?;
             named.push((self.owned(name)?, value));
             Ok(())
         })?;

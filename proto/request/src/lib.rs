@@ -9,4 +9,6 @@ mod request;
 pub use json::arguments_from_json;
 pub use nearest::{did_you_mean, hint_or_choices};
 pub use numbers::{Item, LONG_LIST, NumberList, Packer, Survey};
-pub use request::{ATTRIBUTE_KEYWORDS, Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_TEXT, MAX_VALUES, Program, Request, Step};
+pub use request::{
+    ATTRIBUTE_KEYWORDS, Arg, Device, MAX_ARG_DEPTH, MAX_STEPS, MAX_TEXT, MAX_VALUES, Program, Request, Step,
+};

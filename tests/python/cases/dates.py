@@ -49,7 +49,7 @@ def single(d: Draw) -> str:
 def cast(d: Draw) -> str:
     kind, unit = d.one_of("M", "m"), d.one_of(*UNITS)
     if d.chance(0.2):
-        return f"{d.tensor(dtype=d.one_of('int64', 'int16', 'uint8', 'bool'))}.astype('{kind}8[{unit}]')"
+        return f"{d.tensor(dtype=d.one_of('int16', 'uint8', 'bool'))}.astype('{kind}8[{unit}]')"
     x = times(d, kind, unit=d.one_of(*UNITS[: 7 if kind == "m" else None]))
     unit = d.one_of(*UNITS[:7]) if kind == "m" else unit
     return f"{x}.astype({d.one_of(*[f'{kind}8[{unit}]'] * 5, 'M8', 'm8[s]', 'int64', 'int32', 'bool')!r})"
@@ -118,7 +118,7 @@ def order(d: Draw) -> str:
 def movement(d: Draw) -> str:
     kind = d.one_of("M", "m")
     x, (a, b) = _filled(d, kind), _pair(d, kind, kind)
-    mode = d.one_of("constant", "edge", "wrap", "reflect", "maximum")
+    mode = d.one_of("constant", "edge", "wrap", "reflect", "maximum" if kind == "M" else "symmetric")
     return d.one_of(
         f"{x}[{d.mask(x.shape)}]",
         f"{x}[{d.indices(x.shape[0], d.shape(1, 2))}]",

@@ -15,6 +15,9 @@ pub const TENSOR_EXTENSION: &str = "arrow.fixed_shape_tensor";
 /// A row of this size would overflow the 32-bit length of a fixed-size list of bytes.
 const MAX_ROW: usize = 2 << 30;
 
+/// A row of times must be far smaller, since the writer holds all of it in memory.
+const MAX_ROW_OF_TIMES: usize = 8 << 20;
+
 /// The Arrow type of the values of `dtype`, or of their parts if they are complex.
 pub fn value_type(dtype: DType) -> DataType {
     match dtype {
@@ -52,7 +55,8 @@ impl TensorColumn {
         let mut rows = shape.iter().product();
         let mut lists = Vec::new();
         let row_len: usize = shape.iter().skip(1).product();
-        if shape.len() >= 2 && !flat && row_len * dtype.size() < MAX_ROW {
+        let max_row = if dtype.is_time() { MAX_ROW_OF_TIMES } else { MAX_ROW };
+        if shape.len() >= 2 && !flat && row_len * dtype.size() < max_row {
             metadata.insert(EXTENSION_TYPE_NAME_KEY, TENSOR_EXTENSION);
             metadata
                 .insert(EXTENSION_TYPE_METADATA_KEY, format!("{{\"shape\":{}}}", shape_text(&shape[1..])));

@@ -1,10 +1,10 @@
 //! Turns numbers and nested lists into tensors, as `np.asarray` does.
 
 use arrayd_graph::{Builder, Origin, Value};
-use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, byte_size};
+use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, TimeUnit, Tuple, bail, byte_size};
 
 use crate::object::{NUMBERS_PER_CHECK, Object, each_number};
-use crate::times::{check_implicit, plain_times};
+use crate::times::{check_implicit, plain_times, with_inferred_unit};
 
 /// `object` as a tensor of `dtype`, or of the dtype that NumPy would infer.
 pub(crate) fn to_tensor(g: &mut Builder, object: &Object, dtype: Option<DType>) -> Result<Value> {
@@ -13,7 +13,11 @@ pub(crate) fn to_tensor(g: &mut Builder, object: &Object, dtype: Option<DType>) 
     }
     let dtype = match dtype {
         Some(dtype) => dtype,
-        None => infer(object)?.unwrap_or(DType::Float64),
+        None => match infer(object)?.unwrap_or(DType::Float64) {
+            // Text among dates may need a finer unit than they have.
+            DType::Datetime(_) => with_inferred_unit(g, object, DType::Datetime(TimeUnit::Generic))?,
+            dtype => dtype,
+        },
     };
     convert(g, object, dtype)
 }

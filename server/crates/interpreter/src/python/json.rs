@@ -34,9 +34,13 @@ impl Runtime<'_, '_> {
             (_, Some(Scalar::Bool(flag))) => *text += if flag { "true" } else { "false" },
             (_, Some(Scalar::Int(number))) => *text += &number.to_string(),
             (_, Some(Scalar::Float(number))) if number.is_finite() => *text += &format!("{number:?}"),
-            (_, Some(Scalar::Float(number))) => append_string(text, &number.to_string().replace("inf", "Infinity")),
+            (_, Some(Scalar::Float(number))) => {
+                append_string(text, &number.to_string().replace("inf", "Infinity"))
+            }
             (Val::Scalar(dtype, _), _) if dtype.is_time() => append_string(text, &self.format(&value, "")?),
-            (Val::Dict(_) | Val::List(_) | Val::Tuple(_) | Val::Array(_), _) => self.append_items(text, &value, depth)?,
+            (Val::Dict(_) | Val::List(_) | Val::Tuple(_) | Val::Array(_), _) => {
+                self.append_items(text, &value, depth)?
+            }
             _ => bail!(UnsupportedDtype, "JSON cannot hold {value}"),
         }
         Ok(())

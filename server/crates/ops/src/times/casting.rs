@@ -22,7 +22,9 @@ pub fn is_same_kind(from: DType, to: DType) -> bool {
 
 /// Whether NumPy's rule `safe` does.
 pub(crate) fn is_safe(from: DType, to: DType) -> bool {
-    is_same_kind(from, to) && from.try_promote(to) == Ok(to)
+    // NumPy calls a cast of years or months safe even if the units are too far apart for it to be made.
+    let is_calendar_date = matches!(from, DType::Datetime(unit) if unit.is_calendar());
+    is_same_kind(from, to) && from.promote(to) == to && (is_calendar_date || from.try_promote(to).is_ok())
 }
 
 /// Refuses to turn a time into a number, or a date into a duration or back, where no cast was asked for.

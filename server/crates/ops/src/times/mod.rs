@@ -45,8 +45,8 @@ pub(crate) fn rule(name: &str) -> Option<Rule> {
     use self::arithmetic::{binary, finite, infinite, unary};
     use How::{Alike, AsTheyAre};
     let (params, how): (&[&str], _) = match name {
-        "getitem"
-        | "take_along_axis"
+        "getitem" => (&["x", "keys"], AsTheyAre),
+        "take_along_axis"
         | "strided_slice"
         | "delete"
         | "unstack"
@@ -76,7 +76,6 @@ pub(crate) fn rule(name: &str) -> Option<Rule> {
         | "fft.fftshift"
         | "fft.ifftshift"
         | "copy"
-        | "from_dlpack"
         | "real"
         | "save" => (&["x"], AsTheyAre),
         "shape" | "ndim" | "size" | "len" | "dtype" | "getattr" | "unpack" | "let" => (&["x"], AsTheyAre),
@@ -93,7 +92,7 @@ pub(crate) fn rule(name: &str) -> Option<Rule> {
         "asarray" | "astype" | "zeros" | "ones" | "empty" | "full" | "zeros_like" | "ones_like"
         | "empty_like" | "full_like" => (&["obj", "x", "fill_value", "dtype"], AsTheyAre),
         "setitem" | "append" | "insert" | "take" | "pad" | "datetime64" | "timedelta64" => {
-            (&["x", "value", "values", "fill_value", "constant_values"], AsTheyAre)
+            (&["x", "value", "values", "keys", "fill_value", "constant_values"], AsTheyAre)
         }
         "diff" => (&["x", "prepend", "append"], AsTheyAre),
         "diagonal" => (&["a"], AsTheyAre),

@@ -35,6 +35,9 @@ pub(super) fn arange(
     let duration = DType::Timedelta(TimeUnit::Generic);
     let parts = [(&start, family), (&stop, if is_length { duration } else { family }), (&step, duration)];
 
+    if family == DType::Datetime(TimeUnit::Generic) && matches!(start, Object::Number(_)) {
+        bail!(InvalidArgument, "{start} needs a unit to be a date, as in dtype=\"datetime64[s]\"");
+    }
     let mut dtype = family;
     if family.unit() == Some(TimeUnit::Generic) {
         for (part, kind) in parts {
