@@ -10,6 +10,7 @@ import pytest
 
 from harness import Refusal, Server, assert_same, flight, rpc, wire
 from harness.arrayctl import Arrayctl
+from harness.console import Console, chromium
 
 UNITS = ["Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as"]
 DTYPES = [f"{kind}8[{unit}]" for kind in "Mm" for unit in UNITS] + ["m8"]
@@ -181,3 +182,16 @@ def test_arrayctl_prints_times_as_numpy_does(server, tmp_path):
     names = [f"x{index}" for index in range(len(arrays))]
     printed = arrayctl("eval", ", ".join(names), *(f"{name}={name}" for name in names))
     assert [text.split(":\n", 1)[1] for text in printed.split("result.")[1:]] == [f"{x}\n" for x in arrays]
+
+
+def test_the_console_shows_times(server):
+    with chromium() as browser:
+        console = Console(browser, server)
+        console.run("array(['2008-01-31', 'NaT'], 'M8[D]')")
+        assert console.result.locator("td").all_inner_texts() == ["2008-01-31", "NaT"]
+        console.run("array([-3, 'NaT'], 'm8[h]')")
+        assert console.result.locator("td").all_inner_texts() == ["-3", "NaT"]
+        for shape in ("5000", "(100, 50)"):
+            console.run(f"t = full({shape}, 77, 'M8[D]'); t[0] = 'NaT'; t")
+            assert "77" in console.point()
+        assert console.faults == []
