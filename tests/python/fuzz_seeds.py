@@ -2,14 +2,19 @@
 
 import io
 import json
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numcodecs
 import numpy as np
 import pyarrow as pa
+import safetensors.numpy
+import tifffile
+import xarray
 import zarr
 from pyarrow import flight
 from zarr.codecs import BloscCodec, BytesCodec, Crc32cCodec, GzipCodec, ShardingCodec, TransposeCodec
@@ -126,6 +131,24 @@ def _npz_files() -> Iterator[bytes]:
     yield sink.getvalue()
 
 
+def _other_files() -> Iterator[bytes]:
+    times = np.arange(10).astype("M8[D]").astype("M8[ns]")
+    dataset = xarray.Dataset({"v": (("time", "y", "x"), _CUBE, {"units": "K"})}, {"time": times})
+    packed = {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -1}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "a"
+        dataset.to_netcdf(path, format="NETCDF3_CLASSIC", encoding={"v": packed}, unlimited_dims=["time"])
+        yield path.read_bytes()
+        dataset.to_netcdf(path, encoding={"v": {**packed, "zlib": True}}, unlimited_dims=["time"])
+        yield path.read_bytes()
+        dataset.to_netcdf(path, engine="h5netcdf", encoding={"v": {"zlib": True, "chunksizes": (2, 2, 2)}})
+        yield path.read_bytes()
+        for options in [{"imagej": True}, {"ome": True}, {"compression": "lzw", "tile": (16, 16)}]:
+            tifffile.imwrite(path, _CUBE, **options)
+            yield path.read_bytes()
+    yield safetensors.numpy.save({"a.weight": _CUBE})
+
+
 def _varint(number: int) -> bytes:
     return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)
 
@@ -150,7 +173,7 @@ def _framed(messages: list[bytes]) -> bytes:
 FILES = {
     "zarr": ("zarr", [*_zarr_arrays()]),
     "shard": ("zarr", [*_shards()]),
-    "npz": ("npz", [*_npz_files()]),
+    "npz": ("file", [*_npz_files()]),
 }
 
 FLIGHT_CALLS = [_flight_messages(stream) for stream in _arrow(pa.ipc.new_stream)]
@@ -172,7 +195,8 @@ if __name__ == "__main__":
     given = "x = arange(12.0).reshape(3, 4) - 5; v = array([3, -1, 4, 1, -5, 9], int16)\n"
     texts = [(given + program).encode() for program in language.PROGRAMS] + SEEDS["expr"][1]
     programs = {"program": ("program", texts), "statements": ("expr", texts)}
-    for kind, (target, inputs) in (SEEDS | FILES | calls | programs).items():
+    others = {"other": ("file", [*_other_files()])}
+    for kind, (target, inputs) in (SEEDS | FILES | others | calls | programs).items():
         corpus = ROOT / "tests/fuzz/corpus" / target
         corpus.mkdir(parents=True, exist_ok=True)
         for number, content in enumerate(inputs):

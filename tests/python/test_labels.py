@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from harness import assert_same
+from harness import assert_same, rpc
+from harness.arrayctl import Arrayctl
 from harness.mounts import describe, refused
 
 
@@ -135,3 +136,27 @@ def test_what_cannot_be_read_says_why_in_a_load_and_in_every_page_of_a_listing(d
     assert [name for name, _ in unreadable] == sorted(causes)
     assert all(causes[name] in detail for name, detail in unreadable)
     assert [member["name"] for member in data.describe("d.npy")["unreadable"]] == [data.prefix + "d.npy/names"]
+
+
+def test_grpc_and_arrayctl_give_the_same_labels(data, tmp_path):
+    dataset().to_netcdf(data / "a1.nc")
+    dataset().assign_coords(y=[30, 40]).to_netcdf(data / "a2.nc")
+    (data / "notes.txt").write_text("Notes")
+    name, arrayctl = data.prefix + "a*.nc", Arrayctl(data.server, tmp_path)
+    with rpc.connect(data.server) as stubs:
+        group = stubs.arrays.DescribeGroup(rpc.arrays_pb.DescribeRequest(name=name, concat="y"))
+        array = stubs.arrays.Describe(rpc.arrays_pb.DescribeRequest(name=f"{name}/v", concat="0"))
+        listed = stubs.arrays.List(rpc.arrays_pb.ListRequest(prefix=data.prefix))
+    assert dict(group.dims) == {"y": 4, "x": 3, "r": 1}
+    assert array in group.arrays
+    assert dict(array.coords) == {coord: f"{name}/{coord}" for coord in ("y", "x", "area")}
+    assert [file.name for file in listed.unreadable] == [data.prefix + "notes.txt"]
+
+    assert "notes.txt" in arrayctl.run("ls", data.prefix)[1]
+    shown = arrayctl("info", name, "--concat", "y").splitlines()
+    assert shown[0] == f"{name}  dims (r: 1, x: 3, y: 4)"
+    assert ["title", '"<b>A', 'title</b>"'] in [line.split() for line in shown]
+    assert ["units", '"m"'] in [line.split() for line in arrayctl("info", f"{data.prefix}a1.nc/v").splitlines()]
+    np.save(tmp_path / "x.npy", np.eye(2))
+    arrayctl("put", "put/labelled", "x.npy", "--dims", "a,b", "--attrs", '{"k": 1}')
+    assert describe(data.server, "put/labelled").items() >= {"dims": ["a", "b"], "attrs": {"k": 1}}.items()

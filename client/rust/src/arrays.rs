@@ -41,7 +41,7 @@ pub struct Metadata {
 
 impl Metadata {
     pub(crate) fn read(
-        v1::Metadata { name, dtype, shape, version, durable, ttl, dims, chunks, attrs, .. }: v1::Metadata,
+        v1::Metadata { name, dtype, shape, version, durable, ttl, dims, chunks, attrs, coords }: v1::Metadata,
     ) -> Result<Self> {
         let ttl = ttl.map(|seconds| Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX));
         // A 0-d Zarr array has an empty chunk shape too, so its attributes tell it from an array with no chunks.
@@ -59,7 +59,7 @@ impl Metadata {
             dims,
             chunks,
             attrs,
-            coords: BTreeMap::new(),
+            coords: coords.into_iter().collect(),
         })
     }
 }

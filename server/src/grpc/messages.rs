@@ -32,7 +32,7 @@ pub fn metadata(array: &Metadata) -> v1::Metadata {
         dims: dims.iter().map(|dim| dim.clone().unwrap_or_default()).collect(),
         chunks: details.and_then(|details| details.chunks.as_deref()).map(write_shape).unwrap_or_default(),
         attrs: attrs.cloned().unwrap_or_default(),
-        coords: Default::default(),
+        coords: details.iter().flat_map(|details| details.coords.iter().cloned()).collect(),
     }
 }
 

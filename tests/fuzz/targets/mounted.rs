@@ -29,11 +29,27 @@ pub fn write(key: &str, bytes: &[u8]) {
     fs::write(path, bytes).unwrap();
 }
 
+/// The names of the first few arrays that start with `prefix`.
+#[allow(dead_code, reason = "not every target lists")]
+pub fn list(prefix: &str) -> Vec<String> {
+    let listed =
+        checked(MOUNTS.list("m", prefix, "", 8, &Memory::new(4 << 20), &deadline())).unwrap_or_default();
+    listed
+        .into_iter()
+        .filter_map(|array| checked(array.map_err(|unreadable| unreadable.cause)))
+        .map(|array| array.name)
+        .collect()
+}
+
+/// Links can give a small file very many groups.
+fn deadline() -> Cancel {
+    Cancel::after(std::time::Instant::now(), std::time::Duration::from_secs(2))
+}
+
 /// Reads some chunks of an array. That may fail, but not as an internal error, and it must leak no memory.
 pub fn read(name: &str) {
     let (memory, cancel) = (Memory::new(4 << 20), Cancel::default());
-    if let Some(array) = checked(MOUNTS.open(name, &memory, &cancel)) {
-        checked(array.check_packing());
+    if let Some(array) = checked(MOUNTS.open(name, &Default::default(), None, &memory, &cancel)) {
         if !array.header().grid.shape.contains(&0) {
             (0..CHUNKS).for_each(|step| read_chunks(&array, step, &memory, &cancel));
         }
@@ -44,7 +60,7 @@ pub fn read(name: &str) {
 
 fn read_chunks(array: &Mounted, step: usize, memory: &Memory, cancel: &Cancel) {
     let grid = &array.header().grid;
-    let counts = || grid.shape.iter().zip(&grid.chunk).map(|(len, &chunk)| len.div_ceil(chunk));
+    let counts = || (0..grid.shape.len()).map(|axis| grid.count(axis));
     let from_start: Vec<_> = counts().map(|count| step % count).collect();
     let from_end: Vec<_> = counts().map(|count| count - 1 - step % count).collect();
     for index in [from_start, from_end] {

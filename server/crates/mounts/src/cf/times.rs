@@ -67,21 +67,26 @@ impl TimeAxis {
         let elapsed = match number {
             Scalar::Int(count) => count.checked_mul(self.unit)?,
             Scalar::Float(count) if count.is_nan() || count.abs() > 1e20 => return None,
-            Scalar::Float(count) if self.is_rounded => self.microseconds(count) * 1000,
+            Scalar::Float(count) if self.is_rounded && self.unit >= 1000 => self.microseconds(count) * 1000,
             Scalar::Float(count) => (count * self.unit as f64) as i128,
             Scalar::Bool(_) | Scalar::Complex(..) => return None,
         };
         self.origin.checked_add(elapsed)
     }
 
-    /// cftime takes what is one microsecond from a whole second for an error of rounding.
+    /// As cftime finds them: from a product with 64 significant bits, and taking what is one microsecond from a whole
+    /// second for an error of rounding.
     fn microseconds(&self, count: f64) -> i128 {
-        let whole = count.floor() as i128 * self.unit / 1000;
-        let rest = (count - count.floor()) * (self.unit as f64 / 1000.0);
-        let nearest = whole + rest.round_ties_even() as i128;
+        // The count is `mantissa / 2^shift`, and the bounds on it leave nothing out that could matter.
+        let shift = (52 - (count.abs().max(1e-15).log2().floor() as i32 - 1)).max(0) as u32;
+        let mantissa = (count * 2f64.powi(shift as i32)) as i128;
+        let product = mantissa * (self.unit / 1000);
+        let excess = (128 - product.unsigned_abs().leading_zeros()).saturating_sub(64);
+        let product = shift_to_even(product, excess) << excess;
+        let nearest = shift_to_even(product, shift);
         match nearest.rem_euclid(1_000_000) {
-            1 if self.unit >= SECOND => whole + rest.floor() as i128,
-            999_999 if self.unit >= SECOND => whole + rest.ceil() as i128,
+            1 if self.unit >= SECOND => product >> shift,
+            999_999 if self.unit >= SECOND => -(-product >> shift),
             _ => nearest,
         }
     }
@@ -95,6 +100,12 @@ impl TimeAxis {
             number / (other.unit / self.unit) as f64 + shift
         }
     }
+}
+
+/// `number / 2^bits`, rounded to the nearest integer, and to the even one of two.
+fn shift_to_even(number: i128, bits: u32) -> i128 {
+    let (floor, twice_rest) = (number >> bits, (number & ((1 << bits) - 1)) << 1);
+    floor + i128::from(twice_rest > 1 << bits || (twice_rest == 1 << bits && floor & 1 == 1))
 }
 
 /// A unit in nanoseconds, and whether its name is an abbreviation.
