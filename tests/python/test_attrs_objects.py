@@ -28,7 +28,11 @@ def test_an_object_in_steps(out):
 
 @pytest.mark.parametrize(
     ("program", "words"),
-    [("d = {1: 2}", "must be a string"), ("d = {'z': 1j}", "JSON cannot hold"), ("d = {}; d['d'] = d", "nest")],
+    [
+        ("d = {1: 2}", "must be a string"),
+        ("d = {'z': 1j}", "JSON cannot hold"),
+        ("d = {}; d['d'] = d", "nest"),
+    ],
 )
 def test_what_json_cannot_hold_is_refused(out, program, words):
     with pytest.raises(Refusal, match=words):

@@ -141,8 +141,12 @@ def test_loops_and_writes_agree_with_numpy(server, program):
 
 @pytest.mark.parametrize("function", ["str", "repr"])
 def test_a_time_has_numpys_text(server, function):
-    units = [f"np.{kind}64({count}, {unit!r})" for kind in ("datetime", "timedelta") for unit in UNITS
-             for count in (-1234, "'NaT'")]
+    units = [
+        f"np.{kind}64({count}, {unit!r})"
+        for kind in ("datetime", "timedelta")
+        for unit in UNITS
+        for count in (-1234, "'NaT'")
+    ]
     values = ", ".join([*units, "np.timedelta64(3)", "np.datetime64('NaT')", "t[0]", "t.dtype"])
     program = f"result = np.array([ord(c) for c in ' '.join([{function}(x) for x in [{values}]])], np.uint8)"
     actual = server.run(f"import numpy as np\n{program}\nresult", t=DATES)
@@ -161,7 +165,9 @@ def test_steps_select_by_date(server):
         {"id": "y", "op": "getitem", "args": [{"ref": "x"}, {"ref": "late"}]},
     ]
     x = np.arange(5.0)
-    assert_same(server.request({"steps": steps}, t=DATES, x=x)["result"], x[DATES >= np.datetime64("2008-01")])
+    assert_same(
+        server.request({"steps": steps}, t=DATES, x=x)["result"], x[np.datetime64("2008-01") <= DATES]
+    )
 
 
 def test_long_lines_agree_with_numpy(check):
@@ -186,7 +192,9 @@ def test_times_larger_than_memory_are_streamed(start_server, tmp_path):
     t[-7] = "NaT"
     np.save(tmp_path / "t.npy", t)
     server = start_server("--memory", "32MiB", "--mount", f"m={tmp_path}")
-    program = "t = load('m/t.npy'); (nanmax(t), sum(t >= datetime64('1975')), mean(diff(t[:-7])), t[::99_999])"
+    program = (
+        "t = load('m/t.npy'); (nanmax(t), sum(t >= datetime64('1975')), mean(diff(t[:-7])), t[::99_999])"
+    )
     assert_same(server.run(program), reference.evaluate(program, {}, {"m/t.npy": t}))
 
 

@@ -131,11 +131,15 @@ def test_arrows_times_are_read_as_pyarrow_reads_them(server, arrow_type, compres
     for sent in (column, column.dictionary_encode()):
         assert_same(send(server, stream(pa.table({"t": sent}), compression=compression)), expected)
     lists = pa.ListArray.from_arrays([1, 3, 5], column)
-    assert_same(send(server, stream(pa.table({"t": lists}), compression=compression)), expected[1:].reshape(2, 2))
+    assert_same(
+        send(server, stream(pa.table({"t": lists}), compression=compression)), expected[1:].reshape(2, 2)
+    )
 
 
 def test_a_frame_of_dates_in_several_units_has_the_finest(server):
-    frame = pd.DataFrame({"a": sample("M8[s]", 7), "b": sample("M8[ms]", 7)}, pd.date_range("2008", periods=7))
+    frame = pd.DataFrame(
+        {"a": sample("M8[s]", 7), "b": sample("M8[ms]", 7)}, pd.date_range("2008", periods=7)
+    )
     assert_same(send(server, stream(pa.Table.from_pandas(frame))), frame.to_numpy())
 
 
@@ -155,7 +159,9 @@ def test_flight_and_grpc_carry_times(server):
     array = sample("M8[us]", 200_000)
     with flight.connect(server) as client:
         table = pa.table({"t": pa.array(array, from_pandas=True)})
-        assert_same(flight.exchange(client, flight.command("x.astype('M8[D]')"), table), array.astype("M8[D]"))
+        assert_same(
+            flight.exchange(client, flight.command("x.astype('M8[D]')"), table), array.astype("M8[D]")
+        )
         flight.put(client, "dates/flown", table)
     with rpc.connect(server) as stubs:
         replies = stubs.arrays.Get(rpc.arrays_pb.GetRequest(name="dates/flown", encoding="RAW"))
@@ -163,7 +169,9 @@ def test_flight_and_grpc_carry_times(server):
 
 
 def test_durable_times_outlast_the_server(tmp_path):
-    arrays = {f"t{index}": sample(dtype) for index, dtype in enumerate(DTYPES)} | {"long": sample("M8[D]", 400_000)}
+    arrays = {f"t{index}": sample(dtype) for index, dtype in enumerate(DTYPES)} | {
+        "long": sample("M8[D]", 400_000)
+    }
     with Server("--data-dir", str(tmp_path)) as server:
         for name, array in arrays.items():
             server.put(name, array)

@@ -57,15 +57,17 @@ def cast(d: Draw) -> str:
 
 @GENERATORS.add
 def arithmetic(d: Draw) -> str:
-    symbol, first, second = d.one_of("+Mm", "+mM", "+mm", "-MM", "-Mm", "-mm", "/mm", "%mm", "#mm", "+MM", "*mm")
-    a, b = _pair(d, first, second)
-    return f"{a} {symbol.replace('#', '//')} {b}"
+    rule = d.one_of("+Mm", "+mM", "+mm", "-MM", "-Mm", "-mm", "/mm", "%mm", "#mm", "+MM", "*mm")
+    a, b = _pair(d, rule[1], rule[2])
+    return f"{a} {rule[0].replace('#', '//')} {b}"
 
 
 @GENERATORS.add
 def with_numbers(d: Draw) -> str:
     x, symbol = times(d, d.one_of("M", "m", "m", "m")), d.one_of("+", "-", "*", "/", "//")
-    tensor = d.view(d.rng.integers(0, 9, d.broadcastable(x.shape)).astype(d.one_of("i1", "u8", "f4", "f8", "?")))
+    tensor = d.view(
+        d.rng.integers(0, 9, d.broadcastable(x.shape)).astype(d.one_of("i1", "u8", "f4", "f8", "?"))
+    )
     number = d.one_of(0, 1, -3, 7, 2.5, -0.3, 0.0, "nan", "inf", tensor, tensor)
     return f"{x} {symbol} {number}" if d.chance(0.7) else f"({number}) {symbol} {x}"
 
