@@ -27,9 +27,9 @@ mod encoder;
 mod format;
 pub mod json;
 mod npy;
-pub mod npz;
 mod png;
 mod raw;
+pub mod zip;
 
 pub use arrow::{FileIndex, FileMap, arrays, ipc};
 pub use decoder::{Decoder, Text};

@@ -1,15 +1,14 @@
 //! Parses NumPy's npz files.
 
-use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::ops::{Bound, Range};
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrayd_formats::npz::{self, Member};
+use arrayd_formats::zip::{Directory, LOCAL_HEADER, Member};
 use arrayd_memory::{Charge, Memory};
 use arrayd_tensor::{BufferMut, Cancel, Error, Result, bail, error};
 
-use crate::codecs::{Chain, Codec, most_compressed};
+use crate::codecs::{Chain, Codec};
 use crate::npy::Npy;
 use crate::{ChunkTable, Container, Group, Index, Input, Node, Placement, StoredChunk};
 
@@ -17,17 +16,21 @@ use crate::{ChunkTable, Container, Group, Index, Input, Node, Placement, StoredC
 const WHOLE: u64 = 1 << 20;
 
 pub fn open(input: Input) -> Result<Box<dyn Container>> {
-    let size = input.file.size();
-    let tail_len = size.min(npz::TAIL as u64);
-    let place = npz::directory(&input.read(size - tail_len, tail_len)?, size)?;
-    let directory = input.read(place.start, place.end - place.start)?;
-    let _charge = input.memory.charge(4 * directory.len())?;
-    Ok(Box::new(Npz { members: npz::members(&directory)?, input, _charge }))
+    let read = |range: Range<u64>| input.read(range.start, range.end - range.start);
+    let (directory, _charge) = Directory::read(input.file.size(), read, &input.memory)?;
+    if let (Some(first), None) = (directory.members().first(), directory.arrays().next()) {
+        let name: String = directory.name(first).chars().take(100).collect();
+        bail!(
+            InvalidArgument,
+            "it is a zip archive that is neither a Zarr store nor an npz file; unpack it to read its files, such as {name:?}"
+        );
+    }
+    Ok(Box::new(Npz { input, directory, _charge }))
 }
 
 struct Npz {
     input: Input,
-    members: BTreeMap<String, Member>,
+    directory: Directory,
     _charge: Charge,
 }
 
@@ -38,25 +41,22 @@ fn unreadable(cause: io::Error) -> Error {
 }
 
 impl Npz {
+    fn member(&self, path: &str) -> Option<&Member> {
+        self.directory.position(&format!("{path}.npy")).map(|at| &self.directory.members()[at])
+    }
+
     /// A member's header, and where its bytes lie.
     fn npy(&self, member: &Member) -> Result<(Npy, Range<u64>)> {
         let size = self.input.file.size();
         let start = member.offset.min(size);
-        let stored =
-            member.data(&self.input.read(start, (size - start).min(npz::LOCAL_HEADER as u64))?, size)?;
-        let (stored_len, len) = (stored.end - stored.start, member.len);
-        if stored_len > most_compressed(len as usize) as u64 {
-            bail!(
-                InvalidArgument,
-                "the npz member takes {stored_len} bytes, far more than the {len} that it holds"
-            );
-        }
-        let npy = Npy::parse(len, |count| {
+        let header = self.input.read(start, (size - start).min(LOCAL_HEADER as u64))?;
+        let stored = member.data(member.header_len(&header)?, size)?;
+        let npy = Npy::parse(member.len, |count| {
             if !member.is_deflated() {
                 return self.input.read(stored.start, count as u64);
             }
             // A deflate stream starts with its Huffman tables, so allow for those.
-            let bytes = self.input.read(stored.start, stored_len.min(2 * count as u64 + 1024))?;
+            let bytes = self.input.read(stored.start, member.stored_len.min(2 * count as u64 + 1024))?;
             let mut inflated = self.input.memory.alloc(count)?;
             member.reader(&bytes[..]).read_exact(&mut inflated).map_err(unreadable)?;
             Ok(inflated)
@@ -67,13 +67,17 @@ impl Npz {
 
 impl Container for Npz {
     fn node(&self, path: &str) -> Result<Node> {
-        if let Some(member) = self.members.get(path) {
+        if let Some(member) = self.member(path) {
             return Ok(Node::Array(self.npy(member)?.0.array()));
         }
         // A member's name may hold slashes, and what comes before one is then a group.
         let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
-        let later = self.members.range::<str, _>((Bound::Included(prefix.as_str()), Bound::Unbounded));
-        let inside = later.map_while(|(name, _)| name.strip_prefix(&prefix)?.split('/').next());
+        let names = self.directory.starting_with(&prefix).iter().map(|member| self.directory.name(member));
+        let inside = names.filter_map(|name| name[prefix.len()..].strip_suffix(".npy")?.split('/').next());
+        let _charge = self
+            .input
+            .memory
+            .charge(inside.clone().map(|name| 2 * size_of::<String>() + name.len()).sum())?;
         let mut members: Vec<_> = inside.map(String::from).collect();
         members.sort_unstable();
         members.dedup();
@@ -84,15 +88,13 @@ impl Container for Npz {
     }
 
     fn index(&self, path: &str) -> Result<Index> {
-        let member =
-            self.members.get(path).ok_or_else(|| error!(NotFound, "the npz file has no such member"))?;
+        let member = self.member(path).ok_or_else(|| error!(NotFound, "the npz file has no such member"))?;
         let (npy, stored) = self.npy(member)?;
         let index = npy.index_at(stored.start);
         if !member.is_deflated() && member.len - npy.header_len as u64 > WHOLE {
             return Ok(index);
         }
-        let codec =
-            WholeMember { member: member.clone(), header_len: npy.header_len, stored: stored.clone() };
+        let codec = WholeMember { member: member.clone(), header_len: npy.header_len };
         let table = ChunkTable {
             shape: npy.header.shape.iter().map(|&len| len.max(1)).collect(),
             is_fortran: npy.header.fortran_order,
@@ -117,12 +119,11 @@ impl Container for Npz {
 struct WholeMember {
     member: Member,
     header_len: usize,
-    stored: Range<u64>,
 }
 
 impl Codec for WholeMember {
     fn most_encoded(&self, len: usize) -> usize {
-        len.max((self.stored.end - self.stored.start) as usize)
+        len.max(self.member.stored_len as usize)
     }
 
     fn scratch_bytes(&self, _: usize) -> usize {

@@ -13,7 +13,7 @@ use crate::{Mounted, name};
 /// Where something is, or may be.
 #[derive(Clone)]
 pub enum Place {
-    /// A folder, which may be a Zarr array or group.
+    /// A folder, perhaps in a zip archive, which may be a Zarr array or group.
     Folder(Storage, String),
     /// A file that has not been opened, and its version token if a listing gave that.
     File(Storage, String, Option<VersionToken>),
@@ -92,6 +92,10 @@ impl Finder<'_> {
     pub fn descend(&self, name: &str, place: &Place, path: &str) -> Result<Found> {
         let full = name::below(name, path);
         let (storage, base) = match place {
+            Place::Folder(storage @ Storage::Zip(archive), key) => {
+                let key = if key.is_empty() { archive.key_of(path).into() } else { name::below(key, path) };
+                return self.open(&full, &Place::Folder(storage.clone(), key));
+            }
             Place::Folder(storage, key) => (storage, key),
             Place::Member(file, inside) => {
                 return self.open(&full, &Place::Member(file.clone(), name::below(inside, path)));
@@ -101,7 +105,11 @@ impl Finder<'_> {
                 let Some(file) = OpenFile::open(location, self.cache, self.memory, self.cancel)? else {
                     return Ok(Found::Nothing);
                 };
-                return self.descend(name, &Place::Member(file.into(), String::new()), path);
+                let root = match file.archive()? {
+                    Some(archive) => Place::Folder(Storage::Zip(archive.into()), String::new()),
+                    None => Place::Member(file.into(), String::new()),
+                };
+                return self.descend(name, &root, path);
             }
         };
         // Any of the path's starts may be a file. On S3 each try is a round trip, so the likely ones come first.
@@ -191,6 +199,9 @@ impl Finder<'_> {
     pub fn kind(&self, group: &Group) -> Result<Option<String>> {
         Ok(match group {
             Group::InFile { metadata, .. } => Some(metadata.kind.clone()),
+            Group::Folder { storage: Storage::Zip(_), key, .. } if key.is_empty() => {
+                Some("a zipped Zarr store".into())
+            }
             Group::Folder { storage, key, is_zarr_v3 } => (*is_zarr_v3
                 || storage.has(&name::below(key, ".zgroup"), self.cancel)?)
             .then(|| "a Zarr group".into()),

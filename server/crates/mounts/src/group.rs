@@ -135,7 +135,10 @@ impl Describer<'_> {
         let mut described = GroupDescription {
             name: name.into(),
             attrs,
-            attr_dtypes: Vec::new(),
+            attr_dtypes: match group {
+                Group::InFile { metadata, .. } => metadata.attr_dtypes.clone(),
+                Group::Folder { .. } => Vec::new(),
+            },
             arrays,
             coords,
             groups,

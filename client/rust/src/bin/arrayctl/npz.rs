@@ -1,5 +1,6 @@
 //! Finds a member of an npz file, and reads it as the npy file that it is.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
@@ -9,7 +10,8 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use anyhow::{Result, bail};
-use arrayd_formats::npz;
+use arrayd_formats::zip::{self, Directory};
+use arrayd_tensor::{Allocator, error};
 use tokio::io::{AsyncRead, ReadBuf};
 
 /// How many members an error names.
@@ -26,7 +28,7 @@ pub fn split(path: &Path) -> Option<(&Path, &Path)> {
 
 pub struct Member {
     path: PathBuf,
-    entry: npz::Member,
+    entry: zip::Member,
     stored: Range<u64>,
 }
 
@@ -37,14 +39,16 @@ impl Member {
         let size = file.metadata()?.len();
         let read = |range: Range<u64>| {
             let mut bytes = vec![0; (range.end.min(size).saturating_sub(range.start)) as usize];
-            file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+            file.read_exact_at(&mut bytes, range.start)
+                .map(|()| bytes)
+                .map_err(|cause| error!(InvalidArgument, "{cause}"))
         };
-        let tail = read(size.saturating_sub(npz::TAIL as u64)..size)?;
-        let members = npz::members(&read(npz::directory(&tail, size)?)?)?;
+        let (directory, _) = Directory::read(size, read, &Allocator::heap())?;
+        let members: BTreeMap<_, _> = directory.arrays().collect();
 
         let name = name.to_string_lossy();
         let only = || members.values().next().filter(|_| name.is_empty() && members.len() == 1);
-        let Some(entry) = members.get(&*name).or_else(only) else {
+        let Some(&entry) = members.get(&*name).or_else(only) else {
             let names: Vec<_> = members.keys().take(NAMED).map(|name| format!("{name:?}")).collect();
             let more = match members.len() - names.len() {
                 0 => String::new(),
@@ -59,8 +63,12 @@ impl Member {
                 Some(_) => bail!("the npz file has no member {name:?}; it holds {names}"),
             }
         };
-        let header = read(entry.offset..entry.offset.saturating_add(npz::LOCAL_HEADER as u64))?;
-        Ok(Self { path: path.into(), stored: entry.data(&header, size)?, entry: entry.clone() })
+        let header = read(entry.offset..entry.offset.saturating_add(zip::LOCAL_HEADER as u64))?;
+        Ok(Self {
+            path: path.into(),
+            stored: entry.data(entry.header_len(&header)?, size)?,
+            entry: entry.clone(),
+        })
     }
 
     /// Its length as an npy file.

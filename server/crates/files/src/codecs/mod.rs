@@ -1,8 +1,12 @@
 //! Decodes a chunk into a buffer of the size that its metadata gives, and never a larger one.
 
+mod bit_array;
 mod blosc;
-mod crc32c;
+mod checksum;
 mod deflate;
+mod lz4;
+mod lzma;
+mod numeric;
 mod shuffle;
 mod zstd;
 
@@ -13,9 +17,13 @@ use std::sync::Arc;
 use arrayd_memory::Memory;
 use arrayd_tensor::{BLOCK_UNIT, BufferMut, Cancel, Error, Result, error};
 
+pub use self::bit_array::BitArray;
 pub use self::blosc::Blosc;
-pub use self::crc32c::Crc32c;
+pub use self::checksum::Checksum;
 pub use self::deflate::{Gzip, Zlib};
+pub use self::lz4::Lz4;
+pub use self::lzma::{Lzma, LzmaFilter, RawLzma, Xz};
+pub use self::numeric::{Element, Numeric, Operation};
 pub use self::shuffle::Shuffle;
 pub use self::zstd::Zstd;
 

@@ -357,5 +357,6 @@ pub(super) fn staging_area(storage: &Storage, id: RequestId, position: usize, ke
     match storage {
         Storage::Folder(root) => Box::new(FolderStaging::new(root, id, position, key)),
         Storage::Bucket(bucket) => Box::new(BucketStaging::new(bucket, id, key)),
+        Storage::Zip(_) => unreachable!("no mount is a zip archive"),
     }
 }

@@ -5,9 +5,11 @@ mod attributes;
 mod blocks;
 mod cache;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrayd_files::{Container, Format, Input, Node};
+use arrayd_formats::zip::Directory;
 use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Code, Error, Result, error};
 use parking_lot::Mutex;
@@ -18,12 +20,18 @@ pub use self::array::{FileArray, Samples};
 use self::blocks::Blocks;
 pub use self::cache::MetadataCache;
 use crate::cf::coordinate_names;
-use crate::storage::{Got, Pinned, Span, Storage, VersionToken};
+use crate::description::AttrDtypes;
+use crate::storage::{Archive, Contents, Got, Pinned, Span, Storage, VersionToken};
+
+/// The key in the cache of what a zip archive holds. No member has this path.
+const CONTENTS: &str = "/";
 
 /// What is known of a file, or of a path inside it.
 #[derive(Clone, Debug)]
 pub enum Parsed {
     File(Arc<Pinned>, Format),
+    /// What a zip archive holds, if that is Zarr.
+    Zip(Option<Arc<Contents>>),
     Array(Arc<ArrayMetadata>),
     Group(Arc<GroupMetadata>),
     /// The file as it is will always give this error.
@@ -38,6 +46,7 @@ pub struct GroupMetadata {
     pub members: Vec<String>,
     /// The text of a JSON object.
     pub attrs: String,
+    pub attr_dtypes: AttrDtypes,
     /// The names in its attribute `coordinates`.
     pub coordinates: Vec<String>,
 }
@@ -46,9 +55,14 @@ impl Parsed {
     fn size_in_memory(&self) -> usize {
         match self {
             Self::File(..) => size_of::<Pinned>() + 256,
+            Self::Zip(contents) => contents.as_deref().map_or(0, Contents::size_in_memory),
             Self::Array(array) => array.size_in_memory(),
             Self::Group(group) => {
-                let names = group.members.iter().chain(&group.coordinates);
+                let names = group
+                    .members
+                    .iter()
+                    .chain(&group.coordinates)
+                    .chain(group.attr_dtypes.iter().map(|(name, _)| name));
                 group.attrs.len() + names.map(|name| size_of::<String>() + name.len()).sum::<usize>()
             }
             Self::Refused(error) => 256 + error.message().len(),
@@ -125,13 +139,29 @@ impl OpenFile {
         Ok(Some(file))
     }
 
+    /// The Zarr store that it holds, if it is a zip archive of one.
+    pub fn archive(&self) -> Result<Option<Archive>> {
+        if self.format != Format::Zip {
+            return Ok(None);
+        }
+        let Input { file, memory, .. } = &self.input;
+        let contents = match self.recall(CONTENTS) {
+            Some(Parsed::Zip(contents)) => contents,
+            _ => {
+                let read = |range: Range<u64>| self.input.read(range.start, range.end - range.start);
+                let (directory, mut charge) = Directory::read(file.size(), read, memory)?;
+                let contents = Contents::new(directory, &mut charge)?.map(Arc::new);
+                self.remember(Some(CONTENTS.into()), Parsed::Zip(contents.clone()));
+                contents
+            }
+        };
+        contents.map(|contents| Archive::new(self.pinned.clone(), contents, memory)).transpose()
+    }
+
     /// What is at `path`.
     pub fn member(&self, path: &str) -> Result<Member> {
-        let key = (self.name.clone(), Some(path.to_owned()));
-        let cached =
-            self.cache.get(&key).filter(|(fingerprint, _)| *fingerprint == self.pinned.token.fingerprint());
-        let parsed = match cached {
-            Some((_, parsed)) => parsed,
+        let parsed = match self.recall(path) {
+            Some(parsed) => parsed,
             None => {
                 let parsed = self.parse(path).or_else(|error| match error.code() {
                     Code::NotFound | Code::InvalidArgument | Code::UnsupportedDtype => {
@@ -139,7 +169,7 @@ impl OpenFile {
                     }
                     _ => Err(error),
                 })?;
-                self.remember(key.1, parsed.clone());
+                self.remember(Some(path.into()), parsed.clone());
                 parsed
             }
         };
@@ -150,7 +180,9 @@ impl OpenFile {
             }
             Parsed::Group(group) => Ok(Member::Group(group)),
             Parsed::Refused(error) => Err(error),
-            Parsed::File(..) => Err(error!(Internal, "a file is cached as one of its members")),
+            Parsed::File(..) | Parsed::Zip(_) => {
+                Err(error!(Internal, "a file is cached as one of its members"))
+            }
         }
     }
 
@@ -170,12 +202,18 @@ impl OpenFile {
                 let inside = if path.is_empty() { "" } else { "a group in " };
                 Parsed::Group(Arc::new(GroupMetadata {
                     kind: format!("{inside}{article} {format} file"),
+                    attr_dtypes: attributes::dtypes(&group.attrs),
                     members: group.members,
                     coordinates: if container.follows_cf() { coordinate_names(&attrs) } else { Vec::new() },
                     attrs: Value::Object(attrs).to_string(),
                 }))
             }
         })
+    }
+
+    fn recall(&self, path: &str) -> Option<Parsed> {
+        let (fingerprint, parsed) = self.cache.get(&(self.name.clone(), Some(path.into())))?;
+        (fingerprint == self.pinned.token.fingerprint()).then_some(parsed)
     }
 
     fn remember(&self, path: Option<String>, parsed: Parsed) {

@@ -49,12 +49,18 @@ struct Part {
 impl Joined {
     /// Joins `arrays`, which are at least one, fit together and have one dtype.
     fn new(
-        arrays: Vec<Mounted>,
+        mut arrays: Vec<Mounted>,
         axis: Option<usize>,
         details: Option<Details>,
         metadata_version: u64,
         memory: &Memory,
     ) -> Result<Self> {
+        let sharers = arrays.len();
+        for array in &mut arrays {
+            if let Reader::Zarr(zarr) = &mut array.reader {
+                zarr.share_memory(sharers, memory);
+            }
+        }
         let grid_of = |array: &Mounted| {
             let Grid { dtype, shape, chunk, .. } = &array.header.grid;
             let widened =

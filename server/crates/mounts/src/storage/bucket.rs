@@ -20,6 +20,7 @@ use super::entries::{Entries, Occupant};
 use super::network::Network;
 use super::object::{Got, Object, Span, changed};
 use super::replies::{Sent, Truncated, failure, is_absent};
+use super::settings::Settings;
 use super::version_token::{VersionToken, now};
 use crate::name;
 
@@ -42,15 +43,17 @@ impl Bucket {
     /// The most keys in one reply to a listing.
     pub const PAGE: usize = 1000;
 
-    /// `place` is `BUCKET` or `BUCKET/PREFIX`.
+    /// `place` is `BUCKET` or `BUCKET/PREFIX`, and perhaps a `?` and settings.
     pub fn new(place: &str, instance_credentials: bool, network: Arc<Network>) -> Result<Self> {
+        let (place, query) = place.split_once('?').unwrap_or((place, ""));
         let (bucket, prefix) = name::split(place.trim_end_matches('/'));
         let is_bucket =
             name::is_valid(bucket) && bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         if !is_bucket || !(prefix.is_empty() || name::is_valid(prefix)) {
             bail!(InvalidArgument, "its location is not of the form s3://BUCKET/PREFIX");
         }
-        Ok(Self { client: Client::new(bucket, instance_credentials)?, prefix: prefix.into(), network })
+        let client = Client::new(bucket, Settings::parse(query)?, instance_credentials)?;
+        Ok(Self { client, prefix: prefix.into(), network })
     }
 
     pub fn wait<T>(&self, work: impl Future<Output = Result<T>>, cancel: &Cancel) -> Result<T> {

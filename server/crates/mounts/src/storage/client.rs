@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::replies::{Connector, is_throttled};
+use super::settings::Settings;
 
 const CONNECT: Duration = Duration::from_secs(5);
 
@@ -30,19 +31,20 @@ const UPLOAD: Duration = Duration::from_secs(60);
 
 /// The client of a bucket. Its callers stop waiting for it at their own deadlines.
 pub struct Client {
-    settings: Settings,
+    setup: Setup,
     current: Mutex<Arc<Regional>>,
 }
 
-struct Settings {
+struct Setup {
     bucket: String,
+    settings: Settings,
     instance_credentials: bool,
     connector: Connector,
 }
 
 /// object_store's clients, each of which signs for one region.
 pub struct Regional {
-    /// The region that S3 named, in place of `AWS_REGION`.
+    /// The region that S3 named, in place of the mount's own or `AWS_REGION`.
     region: Option<String>,
     pub store: AmazonS3,
     /// The same, with a longer wait for the reply.
@@ -50,18 +52,21 @@ pub struct Regional {
 }
 
 impl Regional {
-    fn new(settings: &Settings, region: Option<String>) -> Result<Arc<Self>> {
-        let store = connect(settings, region.as_deref(), STALL)?;
-        let uploader = connect(settings, region.as_deref(), UPLOAD)?;
+    fn new(setup: &Setup, region: Option<String>) -> Result<Arc<Self>> {
+        let store = connect(setup, region.as_deref(), STALL)?;
+        let uploader = connect(setup, region.as_deref(), UPLOAD)?;
         Ok(Arc::new(Self { region, store, uploader }))
     }
 }
 
 impl Client {
-    pub fn new(bucket: &str, instance_credentials: bool) -> Result<Self> {
-        let settings =
-            Settings { bucket: bucket.into(), instance_credentials, connector: Connector::default() };
-        Ok(Self { current: Regional::new(&settings, None)?.into(), settings })
+    pub fn new(bucket: &str, settings: Settings, instance_credentials: bool) -> Result<Self> {
+        // A mount that says where its keys come from, or that it has none, gets no others.
+        let instance_credentials =
+            instance_credentials && !settings.anonymous && settings.env_prefix.is_none();
+        let setup =
+            Setup { bucket: bucket.into(), settings, instance_credentials, connector: Connector::default() };
+        Ok(Self { current: Regional::new(&setup, None)?.into(), setup })
     }
 
     /// Sends a request until it succeeds, or fails in a way that waiting does not mend.
@@ -100,9 +105,9 @@ impl Client {
 
     /// Changes to the region that S3 has named, and says whether that is another than the one of `used`.
     fn follow_region(&self, used: &Regional) -> bool {
-        let (named, mut current) = (self.settings.connector.named_region(), self.current.lock());
+        let (named, mut current) = (self.setup.connector.named_region(), self.current.lock());
         if named != current.region
-            && let Ok(regional) = Regional::new(&self.settings, named)
+            && let Ok(regional) = Regional::new(&self.setup, named)
         {
             *current = regional;
         }
@@ -110,26 +115,44 @@ impl Client {
     }
 }
 
-/// A client by the `AWS_*` variables, which gives a request up after `patience` without a byte in reply.
-fn connect(settings: &Settings, region: Option<&str>, patience: Duration) -> Result<AmazonS3> {
-    let instance_credentials = settings.instance_credentials;
+/// Whether a variable says how to reach S3, and nothing of who is asking.
+fn is_about_the_way(key: &Key) -> bool {
+    matches!(
+        key,
+        Key::Region
+            | Key::DefaultRegion
+            | Key::Endpoint
+            | Key::S3Endpoint
+            | Key::VirtualHostedStyleRequest
+            | Key::Client(_)
+    )
+}
+
+/// A client by the mount's settings and the `AWS_*` variables, which gives a request up after `patience` without a byte in reply.
+fn connect(setup: &Setup, region: Option<&str>, patience: Duration) -> Result<AmazonS3> {
+    let (settings, instance_credentials) = (&setup.settings, setup.instance_credentials);
     let options = ClientOptions::new()
         .with_timeout_disabled()
         .with_connect_timeout(CONNECT)
         .with_read_timeout(patience);
     let mut builder =
-        AmazonS3Builder::new().with_client_options(options).with_http_connector(settings.connector.clone());
-    for (name, value) in std::env::vars_os() {
-        if let (Some(name), Some(value)) = (name.to_str(), value.to_str())
-            && name.starts_with("AWS_")
-            && !value.is_empty()
-            && let Ok(key) = name.to_ascii_lowercase().parse()
+        AmazonS3Builder::new().with_client_options(options).with_http_connector(setup.connector.clone());
+    for (name, value) in settings.variables() {
+        if let Ok(key) = name.parse()
+            && (!settings.anonymous || is_about_the_way(&key))
         {
             builder = builder.with_config(key, value);
         }
     }
-    if let Some(region) = region {
+    if let Some(region) = region.or(settings.region.as_deref()) {
         builder = builder.with_region(region);
+    }
+    if let Some(endpoint) = &settings.endpoint {
+        // This key goes before the other for an endpoint.
+        builder = builder.with_config(Key::S3Endpoint, endpoint).with_virtual_hosted_style_request(false);
+    }
+    if let Some(requester_pays) = settings.requester_pays {
+        builder = builder.with_request_payer(requester_pays);
     }
     if let Some(endpoint) =
         builder.get_config_value(&Key::S3Endpoint).or_else(|| builder.get_config_value(&Key::Endpoint))
@@ -162,7 +185,7 @@ fn connect(settings: &Settings, region: Option<&str>, patience: Duration) -> Res
         max_backoff: Duration::from_millis(500),
         base: 3.0,
     };
-    let builder = builder.with_bucket_name(&settings.bucket).with_retry(RetryConfig {
+    let builder = builder.with_bucket_name(&setup.bucket).with_retry(RetryConfig {
         backoff,
         max_retries: 60,
         retry_timeout: RETRYING,

@@ -1,12 +1,15 @@
-//! Bytes by key, from a folder or a bucket.
+//! Bytes by key, from a folder, a bucket, or a zip archive in either.
 
+mod archive;
 mod bucket;
 mod client;
 mod entries;
 mod folder;
 mod network;
 mod object;
+mod read_ahead;
 mod replies;
+mod settings;
 mod version_token;
 
 use std::ops::Range;
@@ -15,23 +18,31 @@ use std::sync::Arc;
 use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result};
 
+pub use self::archive::{Archive, Contents};
 pub use self::bucket::Bucket;
 pub use self::entries::{Entries, Entry, Occupant};
 pub use self::folder::{Folder, failure};
 pub use self::network::Network;
 pub use self::object::{Got, Object, Span, changed};
+pub use self::read_ahead::ReadAhead;
 pub use self::version_token::{SECOND, VersionToken, now, stable_hash, version};
 
 #[derive(Clone, Debug)]
 pub enum Storage {
     Folder(Arc<Folder>),
     Bucket(Arc<Bucket>),
+    /// It is found inside a mount, and is never written.
+    Zip(Arc<Archive>),
 }
 
 impl Storage {
     /// Whether a read waits on a network.
     pub fn is_remote(&self) -> bool {
-        matches!(self, Self::Bucket(_))
+        match self {
+            Self::Folder(_) => false,
+            Self::Bucket(_) => true,
+            Self::Zip(archive) => archive.file.storage.is_remote(),
+        }
     }
 
     /// Reads a file, unless it has the version token `known`. Something other than a file is `NotFound`.
@@ -46,6 +57,7 @@ impl Storage {
         match self {
             Self::Folder(folder) => folder.get(key, &span, known, memory, cancel),
             Self::Bucket(bucket) => bucket.wait(bucket.get(key, &span, known, memory), cancel),
+            Self::Zip(archive) => archive.get(key, &span, known, None, memory, cancel),
         }
     }
 
@@ -63,8 +75,8 @@ impl Storage {
     ) -> Result<[Option<Object>; N]> {
         let span = Span::AtMost(most);
         let all: Result<Vec<_>> = match self {
-            Self::Folder(folder) => {
-                keys.iter().map(|key| folder.get(key, &span, None, memory, cancel)).collect()
+            Self::Folder(_) | Self::Zip(_) => {
+                keys.iter().map(|key| self.get(key, span.clone(), None, memory, cancel)).collect()
             }
             Self::Bucket(bucket) => {
                 let reads = keys.iter().map(|key| bucket.get(key, &span, None, memory));
@@ -79,6 +91,7 @@ impl Storage {
         match self {
             Self::Folder(folder) => folder.version_token(key),
             Self::Bucket(bucket) => bucket.wait(bucket.version_token(key), cancel),
+            Self::Zip(archive) => Ok(archive.version_token(key)),
         }
     }
 
@@ -90,6 +103,7 @@ impl Storage {
         match self {
             Self::Folder(folder) => folder.occupant(key),
             Self::Bucket(bucket) => bucket.occupant(key, cancel),
+            Self::Zip(archive) => Ok(archive.occupant(key)),
         }
     }
 
@@ -107,6 +121,7 @@ impl Storage {
         match self {
             Self::Folder(folder) => folder.entries(key, prefix, &mut entries, cancel)?,
             Self::Bucket(bucket) => bucket.entries(key, prefix, from, &mut entries, cancel)?,
+            Self::Zip(archive) => archive.entries(key, prefix, &mut entries, cancel)?,
         }
         Ok(entries)
     }
@@ -115,7 +130,7 @@ impl Storage {
     pub fn check_root(&self) -> Result<()> {
         match self {
             Self::Folder(folder) => folder.open_folder("").map(drop),
-            Self::Bucket(_) => Ok(()),
+            Self::Bucket(_) | Self::Zip(_) => Ok(()),
         }
     }
 }

@@ -72,7 +72,7 @@ impl HttpService for Service {
 }
 
 /// A region becomes part of a host's name, so it must not be able to name another domain.
-fn is_region(text: &str) -> bool {
+pub fn is_region(text: &str) -> bool {
     (1..=32).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
@@ -104,7 +104,7 @@ pub fn failure(cause: object_store::Error) -> Error {
         ("", _) if text.contains("redirect without LOCATION") => {
             error!(
                 Unavailable,
-                "the bucket is in another region; set AWS_REGION, and AWS_ENDPOINT_URL if it is used"
+                "the bucket is in another region; set the mount's region or AWS_REGION, and its endpoint if it has one"
             )
         }
         ("", _) => error!(Unavailable, "S3 cannot be reached, or its reply stalled or was cut short"),
@@ -112,7 +112,7 @@ pub fn failure(cause: object_store::Error) -> Error {
         ("401" | "403", _) | ("400", "ExpiredToken" | "InvalidToken") => error!(
             PermissionDenied,
             "{answer}; check the server's AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or \
-             --s3-instance-credentials. Reading needs s3:GetObject and s3:ListBucket, and writing also needs \
+             --s3-instance-credentials, or give the mount of a public bucket anonymous=true. Reading needs s3:GetObject and s3:ListBucket, and writing also needs \
              s3:PutObject and s3:DeleteObject"
         ),
         ("416", _) => error!(InvalidArgument, "the file is cut short"),

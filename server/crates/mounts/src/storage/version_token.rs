@@ -71,6 +71,11 @@ impl VersionToken {
         Self { size: object.size, origin: Origin::Object { etag, modified } }
     }
 
+    /// The token of a member of `size` bytes in the archive that has this one.
+    pub(crate) fn of_member(&self, size: u64) -> Self {
+        Self { size, origin: self.origin.clone() }
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.size
     }

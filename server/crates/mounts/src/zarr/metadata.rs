@@ -1,6 +1,7 @@
 //! Brings the metadata of v2 and v3 arrays, as zarrs parses it, into one checked form.
 
 use std::num::NonZeroU64;
+use std::sync::Arc;
 
 use arrayd_files::Arrangement;
 use arrayd_files::codecs::Chain;
@@ -13,12 +14,12 @@ use zarrs_metadata::v3::{ArrayMetadataV3, MetadataV3};
 use zarrs_metadata_ext::chunk_grid::regular::RegularChunkGridConfiguration;
 use zarrs_metadata_ext::chunk_key_encoding::default::DefaultChunkKeyEncodingConfiguration;
 use zarrs_metadata_ext::chunk_key_encoding::v2::V2ChunkKeyEncodingConfiguration;
-use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, ShardingIndexLocation};
 
-use super::codecs::{Codecs, compressor, unsupported};
+use super::codecs::{Block, Codecs};
 use super::files::{Files, Keys};
 use super::json;
-use super::shards::{ENTRY, Sharding};
+use super::sharding::Sharding;
+use super::whole_shard::WholeShard;
 use crate::Details;
 use crate::cf::{Conventions, Spelling};
 
@@ -52,13 +53,10 @@ impl Metadata {
         let is_time = bare.starts_with("M8") || bare.starts_with("m8");
         let dtype = dtype(is_time, &code, |dtype| dtype.type_code() == Some(bare))?;
         let grid = grid(dtype, &array.shape, &array.chunks)?;
-        if let Some(filter) = array.filters.iter().flatten().next() {
-            bail!(InvalidArgument, "the filter {:?} is not supported, nor is any other", filter.id());
-        }
-        let bytes_codec = array.compressor.map(|codec| compressor(codec.id(), Some(codec.configuration())));
         let fortran_order = array.order == ArrayMetadataV2Order::F;
         let arrangement = Arrangement::new(grid.shape.len(), fortran_order, code.starts_with('>'));
-        let codecs = Codecs { arrangement, chain: Chain(Vec::from_iter(bytes_codec.transpose()?)) };
+        let codecs: Vec<_> = array.filters.iter().flatten().chain(&array.compressor).collect();
+        let codecs = Codecs::v2(&codecs, dtype, arrangement)?;
 
         let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
         let names =
@@ -113,16 +111,11 @@ impl Metadata {
         }
         let RegularChunkGridConfiguration { chunk_shape } = json::settings(&array.chunk_grid)?;
         let mut grid = grid(dtype, &array.shape, &chunk_shape)?;
-        let (codecs, sharding) = match &array.codecs[..] {
-            [only] if only.name() == "sharding_indexed" => {
-                let settings = json::settings(only)?;
-                let sharding = sharding(&mut grid, &settings)?;
-                (Codecs::v3(&settings.codecs, grid.shape.len())?, Some(sharding))
-            }
-            codecs => (Codecs::v3(codecs, grid.shape.len())?, None),
-        };
-        let keys = keys(&array.chunk_key_encoding)?;
         let fill = json::fill(fields.get("fill_value").unwrap_or_default(), dtype)?;
+        let mut block = Block { dtype, shape: grid.chunk.clone(), fill };
+        let (codecs, sharding) = Codecs::of_array(&array.codecs, &mut block)?;
+        grid.chunk = block.shape;
+        let keys = keys(&array.chunk_key_encoding)?;
         let dims = dims(array.dimension_names, &grid);
         let conventions = if is_time {
             Conventions::of_ticks(time_dtype(&array.data_type), &attrs)
@@ -131,6 +124,24 @@ impl Metadata {
         };
         let details = details(dims, &grid, attrs);
         Ok((Self { grid, keys, codecs, sharding, fill }, details, conventions))
+    }
+
+    /// Makes each shard one chunk, which is read whole.
+    pub fn merge_shards(&mut self) {
+        let Some(sharding) = self.sharding.take() else { return };
+        let chunk = Block { dtype: self.grid.dtype, shape: self.grid.chunk.clone(), fill: self.fill };
+        let shard = WholeShard::new(sharding, self.codecs.clone(), chunk);
+        self.grid.chunk = shard.shape();
+        let arrangement = Arrangement::new(self.grid.chunk.len(), false, false);
+        self.codecs = Codecs { arrangement, chain: Chain(vec![Arc::new(shard)]) };
+    }
+
+    /// The most bytes in all the array's files.
+    pub fn most_stored(&self) -> usize {
+        let chunk = self.codecs.chain.most_encoded(self.grid.chunk_bytes());
+        let shard =
+            |sharding: &Sharding| chunk.saturating_mul(sharding.count()).saturating_add(sharding.index_len());
+        self.sharding.as_ref().map_or(chunk, shard).saturating_mul(self.files().count())
     }
 
     pub fn files(&self) -> Files {
@@ -179,7 +190,7 @@ fn widen_empty_chunks(fields: &mut Map<String, Value>, field: &str, pointer: &st
 }
 
 /// A length that does not fit becomes one that [`byte_size`] refuses.
-fn lengths<T: Copy + Into<u64>>(lengths: &[T]) -> Shape {
+pub fn lengths<T: Copy + Into<u64>>(lengths: &[T]) -> Shape {
     lengths.iter().map(|&len| usize::try_from(len.into()).unwrap_or(usize::MAX)).collect()
 }
 
@@ -202,36 +213,6 @@ fn grid(dtype: DType, shape: &[u64], chunk: &[NonZeroU64]) -> Result<Grid> {
         );
     }
     Ok(Grid::regular(dtype, shape, chunk))
-}
-
-/// Also makes the chunks of `grid` those inside a shard.
-fn sharding(grid: &mut Grid, settings: &ShardingCodecConfigurationV1) -> Result<Sharding> {
-    let inner = lengths(&settings.chunk_shape);
-    let axes = || grid.chunk.iter().zip(&inner);
-    if inner.len() != grid.chunk.len() || axes().any(|(shard, &inner)| !shard.is_multiple_of(inner)) {
-        bail!(
-            InvalidArgument,
-            "its chunks {} do not divide its shards {}",
-            Tuple(&inner),
-            Tuple(&grid.chunk)
-        );
-    }
-    let chunks: Shape = axes().map(|(shard, inner)| shard / inner).collect();
-    if chunks.iter().product::<usize>() > isize::MAX as usize / ENTRY {
-        bail!(TooLarge, "the index of a shard of {} chunks is past the limit of 2**63 bytes", Tuple(&chunks));
-    }
-    let index_codecs = Codecs::v3(&settings.index_codecs, chunks.len() + 1)?;
-    if !index_codecs.arrangement.order.is_sorted()
-        || index_codecs.chain.0.iter().any(|codec| !codec.is_in_place())
-    {
-        return Err(unsupported("of a shard's index, other than bytes and crc32c,"));
-    }
-    grid.chunk = inner;
-    Ok(Sharding {
-        chunks,
-        index_codecs,
-        index_first: settings.index_location == ShardingIndexLocation::Start,
-    })
 }
 
 fn dims(names: Option<Vec<DimensionName>>, grid: &Grid) -> Option<Vec<DimensionName>> {

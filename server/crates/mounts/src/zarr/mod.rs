@@ -6,9 +6,12 @@ mod files;
 mod history;
 pub mod json;
 mod metadata;
+mod numcodecs;
+mod sharding;
 mod shards;
 mod snapshot;
 mod version;
+mod whole_shard;
 
 use std::time::Instant;
 
@@ -20,14 +23,15 @@ use serde_json::{Map, Value};
 pub use self::history::ReadHistory;
 pub use self::json::{Outline, parse as parse_json};
 pub use self::metadata::Metadata;
-use self::shards::{Sharding, Shards, Stored};
+use self::sharding::Sharding;
+use self::shards::{Shards, Stored};
 use self::snapshot::Snapshot;
 pub use self::version::Dating;
 use crate::cf::{Conventions, coordinate_names};
 use crate::chunk::Fetched;
 use crate::description::Details;
 use crate::name;
-use crate::storage::{self, Got, Pinned, Span, Storage, VersionToken};
+use crate::storage::{self, Archive, Got, Pinned, ReadAhead, Span, Storage, VersionToken};
 
 /// The most bytes in a file of metadata.
 pub const MAX_METADATA: usize = 16 << 20;
@@ -73,7 +77,7 @@ impl Zarr {
         };
         let mut _charge = memory
             .charge(PARSED * objects.iter().flatten().map(|object| object.bytes.len()).sum::<usize>())?;
-        let (metadata, details, conventions) =
+        let (mut metadata, details, conventions) =
             match objects.each_ref().map(|object| object.as_ref().map(|object| &object.bytes[..])) {
                 [Some(v3), ..] => Metadata::parse_v3(v3)?,
                 [_, v2, attrs] => Metadata::parse_v2(v2.unwrap_or_default(), attrs)?,
@@ -86,7 +90,16 @@ impl Zarr {
             .filter_map(|(key, object)| Some(Pinned::new(storage, key, object.as_ref()?)));
         let documents: Vec<_> = pinned.collect();
         let opened = objects.iter().flatten().map(|object| object.read_at).min().unwrap_or_default();
-        let snapshot = Snapshot::new(storage, folder, metadata.files(), opened, memory)?;
+        if let Storage::Zip(archive) = storage
+            && metadata.sharding.is_some()
+            && archive.has_deflated_chunks(folder)
+        {
+            metadata.merge_shards();
+        }
+        let are_neighbours = metadata.sharding.is_some() || matches!(storage, Storage::Zip(_));
+        let merged = if are_neighbours && storage.is_remote() { metadata.most_stored() } else { 0 };
+        let ahead = ReadAhead::new(merged, memory);
+        let snapshot = Snapshot::new(storage, folder, metadata.files(), opened, ahead, memory)?;
         let (shards, opened_here) = (Shards::default(), Instant::now());
         Ok(Node::Array(
             Self { metadata, details, conventions, documents, snapshot, opened_here, shards, _charge }.into(),
@@ -121,17 +134,25 @@ impl Zarr {
         self.snapshot.expect(chunks, cancel)
     }
 
+    /// Says that it is one of this many `arrays` that are read as one.
+    pub fn share_memory(&mut self, arrays: usize, memory: &Memory) {
+        self.snapshot.ahead.share(arrays, memory);
+    }
+
     pub fn read_bytes(&self) -> usize {
         let Metadata { grid, codecs, sharding, .. } = &self.metadata;
-        codecs
-            .chain
-            .decode_bytes(grid.chunk_bytes())
-            .saturating_add(sharding.as_ref().map_or(0, Sharding::open_bytes))
+        let unzipping = match self.storage() {
+            Storage::Zip(_) => Archive::read_bytes(codecs.chain.most_encoded(grid.chunk_bytes())),
+            _ => 0,
+        };
+        let decoding = codecs.chain.decode_bytes(grid.chunk_bytes());
+        decoding.saturating_add(sharding.as_ref().map_or(0, Sharding::open_bytes)).saturating_add(unzipping)
     }
 
     pub fn retained_bytes(&self, chunks: usize) -> usize {
         let files = chunks.min(self.snapshot.files.count());
-        let indexes = self.metadata.sharding.as_ref().map_or(0, |sharding| sharding.retained_bytes(files));
+        let indexes =
+            self.metadata.sharding.as_ref().map_or(0, |sharding| Shards::retained_bytes(sharding, files));
         indexes.saturating_add(self.snapshot.retained_bytes(chunks))
     }
 
@@ -148,7 +169,10 @@ impl Zarr {
         let stored = match sharding {
             Some(sharding) => {
                 let shard = self.shards.open(&self.snapshot, file, sharding, known, memory, cancel)?;
-                shard.chunk(sharding.position(index), most, known, memory, cancel)?
+                shard.chunk(known, |file, table| {
+                    let range = sharding.locate(table, index, file.token.size(), most)?;
+                    range.map(|range| self.snapshot.ahead.read(file, range, memory, cancel)).transpose()
+                })?
             }
             None => match self.snapshot.get(file, Span::AtMost(most), known, memory, cancel)?.1 {
                 Got::Absent => Stored::Missing,

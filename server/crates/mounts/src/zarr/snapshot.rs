@@ -3,7 +3,7 @@
 //!
 //! A local file's time shows when it last changed, and a folder's when it last lost an entry. S3's times are
 //! too coarse for either, so there an [`EtagMap`] compares ETags. A listing saves requests, but never
-//! replaces a read: it may lag behind the objects, or be cut short.
+//! replaces a read: it may lag behind the objects, or be cut short. A zip archive is one file, which has one state.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use super::ReadHistory;
 use super::etag_map::{ABSENT, EtagMap};
 use super::files::Files;
-use crate::storage::{Bucket, Folder, Got, Object, SECOND, Span, Storage, changed, now};
+use crate::storage::{Bucket, Folder, Got, Object, ReadAhead, SECOND, Span, Storage, changed, now};
 use crate::{VersionToken, name};
 
 /// An array on S3 is listed once `FEW` requests for single objects are expected, plus `PER_PAGE` for each
@@ -44,6 +44,7 @@ pub struct Snapshot {
     /// When the metadata was read, by the clock of the storage.
     pub opened: i128,
     pub pin: Option<Pin>,
+    pub ahead: ReadAhead,
     folder: String,
     /// The local folders that lacked a chunk, and were unchanged when they were checked.
     checked_folders: Mutex<BTreeSet<String>>,
@@ -68,12 +69,20 @@ fn changed_since(version: u64) -> Error {
 }
 
 impl Snapshot {
-    pub fn new(storage: &Storage, folder: &str, files: Files, opened: i128, memory: &Memory) -> Result<Self> {
+    pub fn new(
+        storage: &Storage,
+        folder: &str,
+        files: Files,
+        opened: i128,
+        ahead: ReadAhead,
+        memory: &Memory,
+    ) -> Result<Self> {
         Ok(Self {
             storage: storage.clone(),
             files,
             opened,
             pin: None,
+            ahead,
             folder: folder.into(),
             checked_folders: Mutex::default(),
             source_folders: Mutex::default(),
@@ -87,14 +96,20 @@ impl Snapshot {
         matches!(self.storage, Storage::Bucket(_)) && requests >= FEW + pages * PER_PAGE
     }
 
-    /// The most that noting the files of `chunks` more chunks is charged.
+    /// The most that reading `chunks` more chunks leaves charged.
     pub fn retained_bytes(&self, chunks: usize) -> usize {
         let lists = self.is_worth_listing(self.requests.load(Relaxed).saturating_add(chunks));
-        EtagMap::bytes_for(if lists { self.files.count() } else { chunks.min(self.files.count()) })
+        let files = match self.storage {
+            Storage::Zip(_) => 0,
+            _ if lists => self.files.count(),
+            _ => chunks.min(self.files.count()),
+        };
+        EtagMap::bytes_for(files).saturating_add(self.ahead.retained_bytes(chunks))
     }
 
     /// Announces that `chunks` more will be read, and lists an array on S3 if that has become worthwhile.
     pub fn expect(&self, chunks: usize, cancel: &Cancel) -> Result<()> {
+        self.ahead.expect(chunks);
         let requests = self.requests.fetch_add(chunks, Relaxed).saturating_add(chunks);
         if self.is_worth_listing(requests) {
             let mut etags = self.etags.lock();
@@ -130,6 +145,8 @@ impl Snapshot {
                 }
                 Ok(true)
             })?,
+            // The tokens of the metadata are the archive's, and so cover the chunks.
+            Storage::Zip(archive) => are_reliable = archive.file.reliable_token().is_some(),
             Storage::Folder(root) => {
                 for file in 0..self.files.count() {
                     cancel.check()?;
@@ -162,7 +179,14 @@ impl Snapshot {
     ) -> Result<(String, Got)> {
         let (mut key, mut got) = (String::new(), Got::Absent);
         for candidate in self.keys(file) {
-            got = self.storage.get(&candidate, span.clone(), known, memory, cancel)?;
+            got = match &self.storage {
+                Storage::Zip(archive) => {
+                    // The neighbours of a shard's index are fetched when its chunks are, if at all.
+                    let ahead = matches!(span, Span::AtMost(_)).then_some(&self.ahead);
+                    archive.get(&candidate, &span, known, ahead, memory, cancel)?
+                }
+                storage => storage.get(&candidate, span.clone(), known, memory, cancel)?,
+            };
             key = candidate;
             if !matches!(got, Got::Absent) {
                 break;
@@ -180,6 +204,7 @@ impl Snapshot {
                 self.files.keys(file).try_for_each(|key| self.check_absence(root, &key))?
             }
             (Storage::Bucket(_), _) => self.note_read(file, token)?,
+            (Storage::Zip(_), _) => {}
         }
         Ok((key, got))
     }
@@ -214,7 +239,7 @@ impl Snapshot {
 
     fn check_pin(&self, file: usize, token: Option<&VersionToken>) -> Result<()> {
         match (&self.pin, &self.storage, token) {
-            (None, ..) => Ok(()),
+            (None, ..) | (_, Storage::Zip(_), _) => Ok(()),
             (Some(Pin::Hashed), _, Some(_)) if !self.etags.lock().knows(file) => {
                 bail!(
                     Unavailable,
@@ -300,6 +325,7 @@ impl Snapshot {
                 }
                 self.check_unmoved(root)
             }
+            Storage::Zip(archive) => archive.file.verify(cancel),
             Storage::Bucket(bucket) => {
                 let rechecks = self.etags.lock().take_rechecks();
                 // Rechecks count as requests, so a long reply that needs many soon makes a listing, after

@@ -13,7 +13,7 @@ use arrayd_tensor::{Cancel, Error, Result, error};
 
 use super::snapshot::Pin;
 use super::{ReadHistory, Zarr};
-use crate::storage::{SECOND, stable_hash};
+use crate::storage::{SECOND, Storage, stable_hash};
 
 /// The most files of an array whose version is hashed. On S3 they make two pages of a listing.
 const MOST_HASHED: usize = 2000;
@@ -47,7 +47,10 @@ pub enum Dating {
 impl Zarr {
     /// How many files a hashed version would look at, unless they are too many.
     pub fn hashed_files(&self) -> Option<usize> {
-        Some(self.snapshot.files.count()).filter(|&count| count <= MOST_HASHED)
+        match self.storage() {
+            Storage::Zip(_) => Some(0),
+            _ => Some(self.snapshot.files.count()).filter(|&count| count <= MOST_HASHED),
+        }
     }
 
     /// The array's version for clients.

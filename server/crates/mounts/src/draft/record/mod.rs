@@ -35,6 +35,7 @@ impl Records {
         let created = match &self.storage {
             Storage::Folder(root) => lock::create(root, id, plan)?,
             Storage::Bucket(bucket) => self.leases.create(bucket, id, 0, plan, cancel)?,
+            Storage::Zip(_) => unreachable!("no mount is a zip archive"),
         };
         created.ok_or_else(|| error!(Conflict, "another request is writing it"))
     }
@@ -44,6 +45,7 @@ impl Records {
         match &self.storage {
             Storage::Folder(root) => lock::list(root, cancel),
             Storage::Bucket(bucket) => self.leases.list(bucket, cancel),
+            Storage::Zip(_) => unreachable!("no mount is a zip archive"),
         }
     }
 
@@ -52,6 +54,7 @@ impl Records {
         match &self.storage {
             Storage::Folder(root) => lock::plan(root, id),
             Storage::Bucket(bucket) => lease::plan(bucket, id, cancel),
+            Storage::Zip(_) => unreachable!("no mount is a zip archive"),
         }
     }
 
@@ -75,6 +78,7 @@ impl Records {
         match &self.storage {
             Storage::Folder(root) => lock::take_over(root, id),
             Storage::Bucket(bucket) => self.leases.take_over(bucket, id, cancel),
+            Storage::Zip(_) => unreachable!("no mount is a zip archive"),
         }
     }
 }
