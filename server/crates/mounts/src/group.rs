@@ -52,11 +52,9 @@ pub fn decode_if_possible(
     place: &Place,
     finder: &Finder,
 ) -> Result<()> {
-    // A damaged chunk of times is `unavailable`.
-    array.decode(decoding, place, finder).or_else(|error| match error.code() {
-        Code::InvalidArgument | Code::Unavailable => finder.cancel.check(),
-        _ => Err(error),
-    })
+    array
+        .decode(decoding, place, finder)
+        .or_else(|error| if error.code() == Code::InvalidArgument { Ok(()) } else { Err(error) })
 }
 
 fn with_coords(mut array: Description, coords: Vec<(String, String)>) -> Description {

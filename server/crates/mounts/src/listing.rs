@@ -189,7 +189,13 @@ impl Search<'_> {
         };
         Ok(Vec::from_iter(match self.finder.open(name, place)? {
             Found::Array(mut array, place) if self.wants(name) => {
-                decode_if_possible(&mut array, Decoding::All, &place, self.finder)?;
+                match decode_if_possible(&mut array, Decoding::All, &place, self.finder) {
+                    // A damaged chunk of times gives this, and must not fail the whole listing.
+                    Err(cause) if cause.code() == Code::Unavailable => {
+                        return Ok(vec![(name.into(), Candidate::Unreadable(cause))]);
+                    }
+                    decoded => decoded?,
+                }
                 let version = self.version(&array)?;
                 Some((name.into(), Candidate::Array(array, version)))
             }
