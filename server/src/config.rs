@@ -49,7 +49,8 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
-    /// Show the Zarr, npy and npz arrays in a folder or s3://BUCKET/PREFIX under NAME/; may be repeated
+    /// Show the Zarr, NetCDF, HDF5, TIFF and other arrays in a folder or s3://BUCKET/PREFIX[?region=…&endpoint=…] under
+    /// NAME/; may be repeated
     #[arg(long, env = "ARRAYD_MOUNT", value_name = "NAME=LOCATION", value_delimiter = ',')]
     #[arg(value_parser = |text: &str| Mount::parse(text, false))]
     mount: Vec<Mount>,

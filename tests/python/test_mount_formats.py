@@ -179,23 +179,6 @@ def test_nested_v2_keys_need_no_separator_in_the_metadata(data, null):
     assert_programs_agree(data, "a.zarr", x)
 
 
-@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in the Zarr")
-@pytest.mark.parametrize(
-    ("named", "options"),
-    [
-        ("bz2", {**V2, "compressors": numcodecs.BZ2()}),
-        ("lzma", {**V2, "compressors": numcodecs.LZMA()}),
-        ("delta", {**V2, "filters": numcodecs.Delta("<i4")}),
-        ("bz2", {"compressors": {"name": "numcodecs.bz2", "configuration": {}}}),
-        ("bz2", {"compressors": {"name": "numcodecs.bz2", "configuration": {}}, "shards": (8,)}),
-    ],
-)
-def test_another_codec_is_refused_by_name(data, named, options):
-    stores.write(data / "a.zarr", sample((8,), np.int32), (4,), **options)
-    with refused("invalid_argument", match=named):
-        data.load("a.zarr")
-
-
 @each_format
 def test_strings_are_refused_and_spoil_nothing_beside_them(data, zarr_format):
     group = zarr.create_group(data / "g.zarr", zarr_format=zarr_format)

@@ -336,7 +336,11 @@ mod tests {
         let (root, memory) = (tempfile::tempdir().unwrap(), Memory::unlimited());
         let disk = open_disk(&root).unwrap();
         let tensor = Tensor::dense(DType::UInt8, &[], memory.copy(&[7]).unwrap().freeze()).unwrap();
-        let new = Some(Record { version: 2, file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap() });
+        let new = Some(Record {
+            version: 2,
+            labels: None,
+            file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap(),
+        });
         let files = || {
             disk.remove_unused_files();
             disk.context.directory.file_ids("arrays").unwrap().len()

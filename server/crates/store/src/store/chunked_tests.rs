@@ -54,6 +54,7 @@ fn commit_with_zarr(store: &Store, writes: Vec<Write>, len: usize) -> Result<Vec
         grid: grid.clone(),
         dims: None,
         attrs: None,
+        group_attrs: None,
         packed: None,
     };
     let arrays: Vec<_> = writes.iter().filter(|write| store.is_mounted(&write.name)).map(new).collect();
