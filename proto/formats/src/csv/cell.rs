@@ -6,6 +6,10 @@ use arrayd_tensor::time::parse_datetime;
 /// What pandas, R, databases and spreadsheets write for a missing value.
 const MISSING: &[&str] = &["NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT"];
 
+/// What a spreadsheet writes for a formula that has no number.
+const FORMULA_ERRORS: &[&str] =
+    &["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#NV"];
+
 /// What separates thousands, beside the point and the comma: spaces of several widths, and apostrophes.
 const SPACERS: &[char] = &[' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
 
@@ -66,10 +70,15 @@ pub fn read(text: &str, may_have_spaces: bool) -> (Value, Option<Mark>) {
     (value, None)
 }
 
+pub fn starts_with_formula_error(text: &str) -> bool {
+    FORMULA_ERRORS.iter().any(|error| text.starts_with(error))
+}
+
 /// Whether text that is no number looks like an attempt at one, as `12%`, `$5` and `1.2.3` do.
 pub fn resembles_number(text: &str) -> bool {
-    let text = text.trim_start_matches(|c: char| !c.is_alphanumeric());
-    text.starts_with(|c: char| c.is_ascii_digit()) && text.chars().filter(|c| c.is_alphabetic()).count() < 3
+    let digits = text.trim_start_matches(|c: char| !c.is_alphanumeric());
+    starts_with_formula_error(text)
+        || digits.starts_with(char::is_numeric) && digits.chars().filter(|c| c.is_alphabetic()).count() < 3
 }
 
 /// A number as a program writes it.
@@ -98,6 +107,9 @@ fn local_number(text: &str) -> Option<(Value, Option<Mark>)> {
     if !unsigned(text.trim_start_matches('−'))
         .starts_with(|c: char| c.is_ascii_digit() || c == ',' || c == '.')
     {
+        return None;
+    }
+    if text.ends_with(',') {
         return None;
     }
     let text = text.replace('−', "-");

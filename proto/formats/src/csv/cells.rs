@@ -31,10 +31,10 @@ pub struct Cells {
     doubtful: [First; 2],
     date: First,
     number: First,
-    /// An integer that `float64` would round, one that needs `uint64`, and one that fits no integer dtype.
+    /// An integer that `float64` would round, and one that needs `uint64`.
     inexact: First,
     unsigned: First,
-    huge: First,
+
     has_negative: bool,
 }
 
@@ -50,7 +50,7 @@ impl Cells {
             number: None,
             inexact: None,
             unsigned: None,
-            huge: None,
+
             has_negative: false,
         })
     }
@@ -67,7 +67,7 @@ impl Cells {
             Value::Float(value) => (FLOAT, value.to_bits()),
             Value::Integer(value) => {
                 self.has_negative |= value < 0;
-                if value.unsigned_abs() > 1 << 53 && (value as f64 as i128 != value || value == i128::MAX) {
+                if value.unsigned_abs() > 1 << 53 && value as f64 as i128 != value {
                     note(&mut self.inexact);
                 }
                 if i64::try_from(value).is_ok() {
@@ -76,8 +76,10 @@ impl Cells {
                     note(&mut self.unsigned);
                     (UNSIGNED, value)
                 } else {
-                    note(&mut self.huge);
-                    (FLOAT, (value as f64).to_bits())
+                    let text = excerpt(text);
+                    return Err(place.refuse(format_args!(
+                        "neither int64 nor uint64 holds {text} exactly; write it as a float"
+                    )));
                 }
             }
             Value::Doubtful(mark, value) => {
@@ -147,13 +149,8 @@ impl Cells {
             (if has(UNSIGNED) { DType::UInt64 } else { DType::Int64 }, &None)
         };
         let Some((place, text)) = misfit else { return Ok(dtype) };
-        let cause = if self.huge.is_some() {
-            "no integer dtype holds all the cells"
-        } else {
-            "the other cells need that dtype"
-        };
         Err(place.refuse(format_args!(
-            "{dtype} cannot hold the integer {text} exactly, and {cause}; send its column apart, or write it as a float"
+            "{dtype} cannot hold the integer {text} exactly, and the other cells need that dtype; send its column apart, or write it as a float"
         )))
     }
 

@@ -16,26 +16,25 @@ const SAMPLE: usize = 4096;
 
 /// The separator that leaves the most text in cells that can be read.
 ///
-/// In `1,5;2,5` the semicolon leaves all of it, and the comma leaves only `1` and `5`.
+/// In `1,5;2,5` the semicolon leaves all of it, and the comma leaves only `1` and `5`. Lines with text count only
+/// in a tie, so that the numbers in a title cannot outweigh a small table.
 pub fn guess_separator<'a>(lines: impl Iterator<Item = &'a str> + Clone, memory: &Allocator) -> Result<u8> {
-    let mut best = (0, b',');
+    let mut best = ((0, 0), b',');
     for separator in SEPARATORS {
-        let (mut splitter, mut score) = (Splitter::new(separator, memory)?, 0);
+        let (mut splitter, mut score) = (Splitter::new(separator, memory)?, (0, 0));
         for line in lines.clone() {
             splitter.discard();
-            let Some(record) = splitter.push(&line[..line.floor_char_boundary(SAMPLE)])? else { continue };
+            let record = splitter.push(&line[..line.floor_char_boundary(SAMPLE)])?;
             // A file of one column counts as separated by commas.
-            if record.len() > 1 || separator == b',' {
-                let is_read = |(field, value): &(&str, Value)| {
-                    !field.is_empty() && !matches!(value, Value::Text | Value::Empty)
-                };
-                score += record
-                    .fields()
-                    .zip(record.values())
-                    .filter(is_read)
-                    .map(|(field, _)| field.len() + 1)
-                    .sum::<usize>();
+            let Some(record) = record.filter(|record| record.len() > 1 || separator == b',') else {
+                continue;
+            };
+            let (mut len, mut has_text) = (0, false);
+            for (field, value) in record.fields().zip(record.values()) {
+                has_text |= value == Value::Text;
+                len += if matches!(value, Value::Text | Value::Empty) { 0 } else { field.len() + 1 };
             }
+            score = (score.0 + if has_text { 0 } else { len }, score.1 + len);
         }
         if score > best.0 {
             best = (score, separator);
@@ -69,6 +68,11 @@ impl<'a> Record<'a> {
     /// The number of fields up to the last that is not blank.
     pub fn filled_len(self) -> usize {
         self.fields().rposition(|field| !field.trim().is_empty()).map_or(0, |last| last + 1)
+    }
+
+    /// Whether it is `""`, which pandas writes for a missing value in a file of one column.
+    pub fn is_gap(self) -> bool {
+        self.len() == 1 && self.field(0).is_empty()
     }
 
     pub fn read(self, field: &str) -> (Value, Option<cell::Mark>) {

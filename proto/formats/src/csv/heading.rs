@@ -19,6 +19,8 @@ pub struct Columns {
     pub may_start_with_header: bool,
     /// The line of a row of empty cells between the header and the numbers.
     pub empty_row: Option<usize>,
+    /// How many lines of `""` stand right above the numbers.
+    pub gaps: usize,
 }
 
 /// A row that may be the header.
@@ -44,13 +46,25 @@ pub struct Preamble {
     is_stacked: bool,
     mixed: Option<Mixed>,
     empty_row: Option<usize>,
+    gaps: usize,
+    /// The number of names in a wider heading above the last, and the error for the last if that one is the header.
+    displaced: Option<(usize, Error)>,
     /// The error for the first cell of the last row of text, in case no numbers follow.
     last_text: Option<Error>,
 }
 
 impl Preamble {
     pub fn new(has_header: Option<bool>) -> Self {
-        Self { has_header, heading: None, is_stacked: false, mixed: None, empty_row: None, last_text: None }
+        Self {
+            has_header,
+            heading: None,
+            is_stacked: false,
+            mixed: None,
+            empty_row: None,
+            gaps: 0,
+            displaced: None,
+            last_text: None,
+        }
     }
 
     pub fn has_index(&self) -> bool {
@@ -63,9 +77,8 @@ impl Preamble {
         let fits = |heading: &&Heading| (width.max(1)..=record.len()).contains(&heading.is_named.len());
         let header = self.heading.as_ref().filter(fits);
         let (has_header, labels) = (header.is_some(), header.map_or(0, |header| header.labels));
-        // pandas writes a missing value in a file of one column as `""`.
-        let is_lone_gap = has_header && record.len() == 1 && record.field(0).is_empty();
-        if width == 0 && !is_lone_gap {
+        if width == 0 {
+            self.gaps += usize::from(record.is_gap());
             self.empty_row = self.empty_row.or(has_header.then_some(line).filter(|_| record.len() > 1));
             return Ok(None);
         }
@@ -79,20 +92,27 @@ impl Preamble {
         match text {
             None if is_index_name => self.is_stacked = false,
             None if is_header => self.set_heading(record, line, memory)?,
-            None => return self.columns(width, has_header).map(Some),
+            None => return self.columns(record, has_header).map(Some),
             Some(column) => {
                 let fault = Place { line, column: column + 1 }.refuse_text(record.field(column));
                 let has_data = record.values().skip(labels).any(Value::is_datum);
-                let is_attempt =
-                    (has_header || width == 1) && record.fields().take(width).all(cell::resembles_number);
+                let mut cells = record.fields().skip(labels).filter(|field| !field.trim().is_empty());
+                let is_attempt = if has_header {
+                    cells.all(|field| field.split_whitespace().any(cell::resembles_number))
+                } else {
+                    width == 1 && cells.all(cell::resembles_number)
+                };
                 if (has_data || is_attempt) && !(is_header && self.has_header == Some(true)) {
                     // A title does not open with a number and then a separator.
                     let is_row = record.separator != SPACES && record.values().take(1).any(Value::is_datum);
                     let mixed = self.mixed.get_or_insert(Mixed { fault, width: 0 });
                     mixed.width = mixed.width.max(if is_row { usize::MAX } else { width });
                 } else {
-                    self.last_text = Some(fault);
+                    let wider =
+                        self.heading.as_ref().map(|above| above.is_named.len()).filter(|&len| len > width);
                     self.set_heading(record, line, memory)?;
+                    self.displaced = wider.map(|len| (len, fault.clone()));
+                    self.last_text = Some(fault);
                 }
             }
         }
@@ -110,12 +130,18 @@ impl Preamble {
         let labels = if labels < is_named.len() { labels } else { 0 };
         self.is_stacked = labels > 0 && self.has_index();
         self.heading = Some(Heading { line, is_named, cells: record.len(), labels });
-        (self.mixed, self.empty_row) = (None, None);
+        (self.mixed, self.empty_row, self.gaps, self.displaced) = (None, None, 0, None);
         Ok(())
     }
 
-    /// The columns of a table whose first row has `width` cells.
-    fn columns(&mut self, width: usize, has_header: bool) -> Result<Columns> {
+    /// The columns of a table with this `first` row.
+    fn columns(&mut self, first: Record, has_header: bool) -> Result<Columns> {
+        let width = first.filled_len();
+        if let Some((_, fault)) =
+            self.displaced.take().filter(|(names, _)| (width..=first.len()).contains(names))
+        {
+            return Err(fault);
+        }
         if let Some(mixed) = self.mixed.take().filter(|mixed| has_header || mixed.width >= width) {
             return Err(mixed.fault);
         }
@@ -132,7 +158,7 @@ impl Preamble {
             Some(Heading { line, cells, .. }) if cells < width => columns.short_title = Some((line, cells)),
             _ => {}
         }
-        Ok(columns)
+        Ok(Columns { gaps: self.gaps, ..columns })
     }
 
     /// The error for a file that has ended without a row of numbers.

@@ -3,6 +3,7 @@
 use arrayd_tensor::{Allocator, Result, Tensor};
 
 use super::Place;
+use super::cell::starts_with_formula_error;
 use super::fields::{Splitter, guess_separator};
 use super::heading::Preamble;
 use super::lines::Lines;
@@ -12,10 +13,6 @@ use crate::collect::Collector;
 /// The separator is chosen once there are both this many bytes and this many lines that are not comments.
 const SAMPLE_BYTES: usize = 64 << 10;
 const SAMPLE_LINES: usize = 16;
-
-/// What a spreadsheet writes for a formula that has no number. A row that starts with one is no comment.
-const FORMULA_ERRORS: &[&str] =
-    &["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#NV"];
 
 pub struct CsvReader {
     lines: Lines,
@@ -64,9 +61,10 @@ impl CsvReader {
     }
 }
 
+/// Whether `line` is a comment, or the fence of a block that was pasted from Markdown.
 fn is_comment(line: &str) -> bool {
     let line = line.trim_start();
-    line.starts_with('#') && !FORMULA_ERRORS.iter().any(|error| line.starts_with(error))
+    line.starts_with('#') && !starts_with_formula_error(line) || line.starts_with("```")
 }
 
 /// The separator that Excel's first line `sep=;` gives.

@@ -32,6 +32,8 @@ struct Doubts {
     is_numbered_header: bool,
     /// The first column counts the rows, from this number.
     counted_from: Option<i128>,
+    /// The first cell is empty, and those below it count from 0.
+    is_index_below_corner: bool,
     /// Each row could be one number with a decimal comma.
     is_split_number: bool,
     /// Whether the second half of such a row has started with a zero, as decimals do and integers do not.
@@ -50,20 +52,26 @@ impl Table {
         let mut is_used = memory.alloc(width)?;
         is_used.fill(0);
         let doubts = Doubts {
-            is_numbered_header: columns.may_start_with_header && counts_from_zero(first.fields()),
+            is_numbered_header: columns.may_start_with_header
+                && columns.gaps == 0
+                && counts_from_zero(first.fields()),
             counted_from: [0, 1]
                 .into_iter()
                 .find(|&start| first.values().next() == Some(Value::Integer(start))),
             is_split_number: first.separator == b',' && !is_separator_declared && columns.is_named.is_none(),
+            is_index_below_corner: columns.may_start_with_header && first.field(0).is_empty(),
             has_leading_zero: false,
         };
+        let mut cells = Cells::new(first.separator, memory)?;
+        let rows = if first.len() == 1 { columns.gaps } else { 0 };
+        (0..rows).try_for_each(|_| cells.push(Value::Empty, None, "", Place { line, column: 1 }))?;
         Ok(Self {
             empty_row: columns.empty_row.map(|line| (line, true)),
             columns,
-            cells: Cells::new(first.separator, memory)?,
+            cells,
             width,
             first_line: line,
-            rows: 0,
+            rows,
             is_used,
             extent: 0,
             shortest: (line, width),
@@ -77,7 +85,7 @@ impl Table {
 
     pub fn push(&mut self, record: Record, line: usize) -> Result<()> {
         let (labels, filled) = (self.columns.labels, record.filled_len());
-        let is_lone_gap = self.width + labels == 1 && record.len() == 1 && record.field(0).is_empty();
+        let is_lone_gap = self.width + labels == 1 && record.is_gap();
         if filled == 0 && !is_lone_gap {
             if record.len() > 1 {
                 self.empty_row.get_or_insert((line, false));
@@ -159,7 +167,13 @@ impl Table {
     }
 
     fn check_doubts(&self) -> Result<()> {
-        let Doubts { is_numbered_header, counted_from, is_split_number, has_leading_zero } = self.doubts;
+        let Doubts {
+            is_numbered_header,
+            counted_from,
+            is_index_below_corner,
+            is_split_number,
+            has_leading_zero,
+        } = self.doubts;
         let first = Place { line: self.first_line, column: 1 };
         let title = self.columns.short_title;
         let is_under_one_name = title == Some((self.first_line - 1, 1));
@@ -167,6 +181,9 @@ impl Table {
         let fault = if is_numbered_header && self.rows > 1 {
             "this row counts from 0 and the others hold floats, so it may be data or pandas's numbers for the columns; \
              remove it, or put a row of names above it"
+        } else if is_index_below_corner && self.rows > 1 {
+            "this cell is empty and those below it count from 0, so this row and this column may be data or pandas's \
+             labels; remove them, or write NaN here"
         } else if is_split_number && (has_leading_zero || is_under_one_name) {
             "each row may be two integers or one number with a decimal comma; make sep=, or sep=; the file's first line"
         } else if is_one_name_short && counted_from.is_some() && self.rows > 1 {
@@ -183,6 +200,8 @@ impl Doubts {
     fn note(&mut self, record: Record, row: usize) {
         let counts = |&start: &i128| record.values().next() == Some(Value::Integer(start + row as i128));
         self.counted_from = self.counted_from.filter(counts);
+        self.is_index_below_corner =
+            self.is_index_below_corner && (row == 0 || record.field(0).parse() == Ok(row - 1));
         if self.is_split_number {
             let (whole, fraction) = (record.field(0).trim_start_matches([' ', '-']), record.field(1));
             self.is_split_number = record.len() == 2 && cell::is_digits(whole) && cell::is_digits(fraction);

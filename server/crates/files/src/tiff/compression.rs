@@ -12,11 +12,9 @@ use super::page::Page;
 use super::unsupported;
 use crate::codecs::{Codec, Zlib, Zstd, damaged, filled};
 
-const JPEG: u64 = 7;
-
 /// Refuses a page whose compression is not read.
 pub fn check(page: &Page) -> Result<()> {
-    if page.storage.compression == JPEG {
+    if page.storage.is_jpeg() {
         return Jpeg::check(page);
     }
     plain_codec(page)?;
@@ -29,11 +27,7 @@ pub fn codec<'a>(
     key: &Page,
     pages: impl Iterator<Item = &'a Page>,
 ) -> Result<Option<Box<dyn Codec>>> {
-    if key.storage.compression == JPEG {
-        Ok(Some(Box::new(Jpeg::new(file, key, pages)?)))
-    } else {
-        plain_codec(key)
-    }
+    if key.storage.is_jpeg() { Ok(Some(Box::new(Jpeg::new(file, key, pages)?))) } else { plain_codec(key) }
 }
 
 /// The codec of a compression that needs no tables.
@@ -45,7 +39,6 @@ fn plain_codec(page: &Page) -> Result<Option<Box<dyn Codec>>> {
         8 | 32946 | 50013 => return Ok(Some(Box::new(Zlib))),
         32773 => return Ok(Some(Box::new(PackBits))),
         34926 | 50000 => return Ok(Some(Box::new(Zstd))),
-        6 => "old-style JPEG",
         32809 => "ThunderScan",
         33003..=33005 | 34712 => "JPEG 2000",
         34676 | 34677 => "SGI LogLuv",

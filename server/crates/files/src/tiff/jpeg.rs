@@ -5,7 +5,7 @@ use arrayd_tensor::{BufferMut, Cancel, Result};
 
 use super::directory::File;
 use super::libjpeg::{self, Image};
-use super::page::{Page, RGB, YCBCR};
+use super::page::{OLD_JPEG, Page, RGB, YCBCR};
 use super::unsupported;
 use crate::codecs::{Codec, damaged, filled};
 
@@ -46,6 +46,12 @@ impl Jpeg {
     }
 
     pub fn new<'a>(file: &File, key: &Page, pages: impl Iterator<Item = &'a Page>) -> Result<Self> {
+        if key.storage.compression == OLD_JPEG {
+            key.visit_segments(file, |start, _| match *file.input.read(start, 2)? {
+                [0xff, 0xd8] => Ok(()),
+                _ => Err(unsupported("old-style JPEG compression whose strips are not whole images")),
+            })?;
+        }
         let tables = |page: &Page| match page.jpeg_tables {
             Some(entry) if entry.bytes() > LONGEST_TABLES => {
                 Err(super::damaged("its JPEG tables are too long"))

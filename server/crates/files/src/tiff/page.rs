@@ -11,6 +11,9 @@ use super::directory::{Directory, Entry, File};
 use super::{damaged, product, tag};
 
 pub const UNCOMPRESSED: u64 = 1;
+pub const OLD_JPEG: u64 = 6;
+pub const JPEG: u64 = 7;
+
 pub const RGB: u64 = 2;
 pub const YCBCR: u64 = 6;
 
@@ -29,6 +32,12 @@ pub struct Storage {
     pub is_bit_reversed: bool,
     pub predictor: u64,
     pub compression: u64,
+}
+
+impl Storage {
+    pub fn is_jpeg(&self) -> bool {
+        matches!(self.compression, OLD_JPEG | JPEG)
+    }
 }
 
 /// One image of a file.
@@ -53,9 +62,20 @@ impl Page {
     pub fn read(file: &File, directory: &Directory) -> Result<Self> {
         let number = |code, default| Ok(file.integer(directory, code)?.unwrap_or(default));
         let values = |code| directory.find(code).map(|entry| file.integers(entry)).transpose();
-        let samples = number(tag::SAMPLES_PER_PIXEL, 1)?;
-        let common = |code| -> Result<_> {
-            let Some(values) = values(code)? else { return Ok(Some(1)) };
+        let compression = number(tag::COMPRESSION, UNCOMPRESSED)?;
+        // Old-style JPEG is 8-bit YCbCr, also where its tags are missing or say RGB.
+        let is_old_jpeg = compression == OLD_JPEG;
+        let photometric = match file.integer(directory, tag::PHOTOMETRIC)? {
+            None | Some(RGB) if is_old_jpeg => YCBCR,
+            photometric => photometric.unwrap_or(0),
+        };
+        let samples =
+            number(tag::SAMPLES_PER_PIXEL, if is_old_jpeg && photometric == YCBCR { 3 } else { 1 })?;
+        if samples == 0 {
+            return Err(damaged("a page has pixels of no samples"));
+        }
+        let common = |code, default| -> Result<_> {
+            let Some(values) = values(code)? else { return Ok(Some(default)) };
             let mut values = values.iter().take(samples as usize);
             Ok(values.next().filter(|&first| values.all(|value| value == first)))
         };
@@ -78,13 +98,12 @@ impl Page {
             },
             segment,
             is_tiled,
-            bits: common(tag::BITS_PER_SAMPLE)?,
-            format: common(tag::SAMPLE_FORMAT)?,
+            bits: common(tag::BITS_PER_SAMPLE, if is_old_jpeg { 8 } else { 1 })?,
+            format: common(tag::SAMPLE_FORMAT, 1)?,
             is_bit_reversed: number(tag::FILL_ORDER, 1)? == 2,
             predictor: number(tag::PREDICTOR, 1)?,
-            compression: number(tag::COMPRESSION, UNCOMPRESSED)?,
+            compression,
         };
-        let photometric = number(tag::PHOTOMETRIC, 0)?;
         let extra_samples = values(tag::EXTRA_SAMPLES)?.filter(|kinds| kinds.iter().len() > 0).map(|kinds| {
             let mut hasher = DefaultHasher::new();
             kinds.iter().for_each(|kind| hasher.write_u64(kind));
@@ -213,8 +232,9 @@ impl Pages {
         let mut next = Some(file.directory(file.first)?);
         while let Some(directory) = next {
             if !seen.insert(directory.offset) {
-                // A lone page that links to itself leaves no doubt about what the file holds.
-                if pages.len() == 1 {
+                // tifffile follows a loop to the 100th page, and drops the pages after that one. Here it drops none.
+                let first = pages.iter().position(|page| page.offset == directory.offset).unwrap_or_default();
+                if pages.len() < 100 && (100 - first).is_multiple_of(pages.len() - first) {
                     break;
                 }
                 return Err(damaged(format_args!("its pages form a loop after page {}", pages.len())));

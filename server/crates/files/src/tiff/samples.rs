@@ -75,7 +75,7 @@ impl Samples {
         };
         let predictor = match (storage.predictor, dtype.kind()) {
             // These compressions give the samples themselves.
-            _ if matches!(storage.compression, 2..=4 | 7) => Predictor::None,
+            _ if matches!(storage.compression, 2..=4) || storage.is_jpeg() => Predictor::None,
             (1, _) => Predictor::None,
             (2, Kind::Unsigned | Kind::Signed | Kind::Float) => Predictor::Horizontal,
             (3, Kind::Float) => Predictor::FloatingPoint,

@@ -46,7 +46,7 @@ impl Segment {
         let row = (columns * per_pixel * samples.bits as u64).div_ceil(8);
         Ok(Self {
             samples,
-            is_bit_reversed: storage.is_bit_reversed && storage.compression != 7,
+            is_bit_reversed: storage.is_bit_reversed && !storage.is_jpeg(),
             compression,
             is_tiled: storage.is_tiled,
             stored: [slices, rows, row].map(|len| len as usize),
