@@ -10,7 +10,7 @@ use super::fax::Fax;
 use super::jpeg::Jpeg;
 use super::page::Page;
 use super::unsupported;
-use crate::codecs::{Codec, Zlib, Zstd, damaged, filled};
+use crate::codecs::{Codec, Xz, Zlib, Zstd, damaged, filled};
 
 /// Refuses a page whose compression is not read.
 pub fn check(page: &Page) -> Result<()> {
@@ -38,12 +38,12 @@ fn plain_codec(page: &Page) -> Result<Option<Box<dyn Codec>>> {
         5 => return Ok(Some(Box::new(Lzw))),
         8 | 32946 | 50013 => return Ok(Some(Box::new(Zlib))),
         32773 => return Ok(Some(Box::new(PackBits))),
+        34925 => return Ok(Some(Box::new(Xz))),
         34926 | 50000 => return Ok(Some(Box::new(Zstd))),
         32809 => "ThunderScan",
         33003..=33005 | 34712 => "JPEG 2000",
         34676 | 34677 => "SGI LogLuv",
         34887 => "LERC",
-        34925 => "LZMA",
         34933 => "PNG",
         22610 | 34934 => "JPEG XR",
         34927 | 50001 => "WebP",
