@@ -6,7 +6,7 @@ from typing import Any
 import h5py
 import numpy as np
 import pytest
-from h5py import h5d, h5f, h5p, h5s, h5t
+from h5py import h5d, h5f, h5p, h5s, h5t, h5z
 
 from harness import assert_same
 from harness.hdf5 import LIBVERS, NUMBERS, assert_as_h5py, sample, set_property, some_chunks, some_shape
@@ -56,6 +56,38 @@ def test_types_that_stand_for_numbers(data: Folder, libver: str) -> None:
     assert assert_as_h5py(data, "a.h5") == 12
     assert data.describe("a.h5/committed")["attrs"] == {"a": 7}
     assert "a.h5/type" not in data.names("a.h5/")
+
+
+@pytest.mark.parametrize("layout", [h5d.COMPACT, h5d.CONTIGUOUS, h5d.CHUNKED])
+def test_numbers_in_unusual_formats(data: Folder, layout: int, seed: int) -> None:
+    rng = np.random.default_rng(seed)
+    narrow, shifted, biased = h5t.STD_I16BE.copy(), h5t.IEEE_F32BE.copy(), h5t.IEEE_F32LE.copy()
+    narrow.set_precision(12)
+    narrow.set_offset(3)
+    shifted.set_fields(26, 20, 6, 7, 13)
+    shifted.set_offset(7)
+    shifted.set_precision(20)
+    shifted.set_size(4)
+    shifted.set_ebias(31)
+    biased.set_ebias(100)
+    brain, tiny = h5t.IEEE_F32LE.copy(), h5t.IEEE_F32LE.copy()
+    for kind, size, exponent in [(brain, 2, 8), (tiny, 1, 5)]:
+        last = 8 * size - 1
+        kind.set_fields(last, last - exponent, exponent, 0, last - exponent)
+        kind.set_precision(8 * size)
+        kind.set_size(size)
+        kind.set_ebias(2 ** (exponent - 1) - 1)
+    with h5py.File(data / "a.h5", "w") as file:
+        for kind in [narrow, shifted, biased, brain, tiny]:
+            shape = (2, 301, 1000) if kind is brain and layout == h5d.CONTIGUOUS else (3, 1000)
+            properties = h5p.create(h5p.DATASET_CREATE)
+            properties.set_layout(layout)
+            if layout == h5d.CHUNKED:
+                properties.set_chunk((2, 300))
+                properties.set_filter(h5z.FILTER_NBIT)
+            x = h5d.create(file.id, b"x%d" % len(file), kind, h5s.create_simple(shape), properties)
+            x.write(h5s.ALL, h5s.ALL, np.frombuffer(rng.bytes(4 * np.prod(shape)), "u1"), kind)
+    assert assert_as_h5py(data, "a.h5") == 5
 
 
 @each_libver
@@ -231,13 +263,11 @@ def test_what_is_not_read_is_refused_by_name(data: Folder, libver: str) -> None:
         layout = h5py.VirtualLayout((4,), "i8")
         layout[:] = h5py.VirtualSource(file["x"])
         file.create_virtual_dataset("virtual", layout)
-        narrow, biased = h5t.STD_I16LE.copy(), h5t.IEEE_F32LE.copy()
-        narrow.set_precision(12)
-        biased.set_ebias(100)
-        for name, kind in [(b"precision", narrow), (b"format", biased)]:
-            h5d.create(file.id, name, kind, h5s.create_simple((2,)))
+        wide = h5t.IEEE_F64LE.copy()
+        wide.set_ebias(100)
+        h5d.create(file.id, b"format", wide, h5s.create_simple((2,)))
         causes = sorted(set(file) - {"x"})
-    assert len(causes) == 14
+    assert len(causes) == 13
     for cause in causes:
         # The message has the name, and then says the word again.
         with refused("invalid_argument", match=f"a.h5/{cause}.*{cause}"):

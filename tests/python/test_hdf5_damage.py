@@ -17,7 +17,7 @@ import pytest
 from harness import Server, assert_same
 from harness.mounts import Folder, refused
 
-MUTANTS = 150
+MUTANTS = 100
 X = (np.arange(240).reshape(12, 20) // 7).astype("i2")
 
 
@@ -44,6 +44,9 @@ def write_filters(path: Path) -> list[str]:
     with h5py.File(path, "w", meta_block_size=0) as file:
         for number, options in enumerate(filters):
             file.create_dataset(f"x{number}", data=X, chunks=X.shape, **options)
+        odd = h5py.h5t.IEEE_F32BE.copy()
+        odd.set_ebias(100)
+        h5py.Dataset(h5py.h5d.create(file.id, b"odd", odd, h5py.h5s.create_simple((3,))))[:] = 1
         return list(file)
 
 

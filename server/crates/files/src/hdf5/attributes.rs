@@ -1,6 +1,5 @@
 //! Reads an object's attributes, from its header or from a heap with a tree of hashed names.
 
-use arrayd_formats::to_little_endian;
 use arrayd_tensor::{BufferMut, Result, Scalar};
 
 use super::Hdf5;
@@ -181,19 +180,12 @@ impl Dialect {
 }
 
 fn numbers(number: &Number, elements: &[u8], tally: &mut Tally) -> Result<Option<Attribute>> {
-    let (dtype, size) = (number.dtype, number.dtype.size());
-    if number.bits.is_some() || dtype.is_time() || elements.len() / size > LONGEST {
+    let (dtype, size) = (number.dtype, number.stored_size());
+    if dtype.is_time() || elements.len() / size > LONGEST {
         return Ok(None);
     }
     tally.add::<()>(elements.len() / size * size_of::<Scalar>())?;
-    let read = |element: &[u8]| {
-        let mut bytes = [0; 16];
-        bytes[..size].copy_from_slice(element);
-        if number.big_endian {
-            to_little_endian(dtype, &mut bytes[..size]);
-        }
-        Scalar::read(dtype, &bytes)
-    };
+    let read = |stored| Scalar::read(dtype, &number.element(stored));
     Ok(Some(Attribute::Numbers(dtype, elements.chunks_exact(size).map(read).collect())))
 }
 

@@ -2,19 +2,23 @@
 
 use std::sync::Arc;
 
-use arrayd_formats::to_little_endian;
+use arrayd_source::Grid;
 use arrayd_tensor::{Result, Shape, bail, byte_size};
 
 use super::chunks;
+use super::conversion::Conversion;
 use super::dataspace::Dataspace;
 use super::datatype::{Datatype, Number};
 use super::fields::damaged;
 use super::file::File;
-use super::filters::{self, Widen};
+use super::filters;
 use super::layout::{Chunking, Layout};
 use super::object::{Object, kind};
 use crate::codecs::Chain;
-use crate::{Array, Attributes, ChunkTable, Index, Placement};
+use crate::{Array, Attributes, ChunkTable, Index, Placement, StoredChunk};
+
+/// The bytes of contiguous numbers that are converted at a time.
+const RUN: usize = 1 << 20;
 
 pub struct Dataset {
     pub number: Number,
@@ -64,12 +68,6 @@ impl Dataset {
             if let Some(message) = object.body(file, kind::FILTERS)? {
                 filters = filters::parse(file.fields(&message))?;
             }
-        } else if let Some(bits) = number.bits {
-            let (used, all) = (bits.precision, 8 * number.dtype.size());
-            bail!(
-                InvalidArgument,
-                "its integers have a precision of {used} bits in {all}, which is read only in chunks"
-            );
         }
         let dataset = Self { fill: Fill::read(file, object, &number)?, number, space, layout, filters };
         for shape in [Some(dataset.shape()), dataset.chunk_shape()].iter().flatten() {
@@ -102,21 +100,34 @@ impl Dataset {
     }
 
     pub fn index(&self, file: &File) -> Result<Index> {
-        let (shape, dtype) = (self.shape(), self.number.dtype);
+        let Number { dtype, conversion, .. } = self.number;
+        let shape = self.shape();
         let len = byte_size(dtype, &shape)?;
+        let stored_len = len / dtype.size() * self.number.stored_size();
         let placement = match &self.layout {
             Layout::Chunked(chunking) => Placement::Chunked(self.table(file, chunking)?),
             _ if len == 0 => Placement::Unwritten,
             Layout::Contiguous { address: None, .. } => Placement::Unwritten,
-            Layout::Compact(bytes) if bytes.len() == len => Placement::Inline(bytes.clone()),
-            Layout::Contiguous { address: Some(address), len: stored }
-                if stored.is_none_or(|stored| stored >= len as u64) =>
+            Layout::Compact(bytes) if bytes.len() == stored_len => {
+                let mut elements = bytes.clone();
+                if let Some(conversion) = conversion {
+                    elements.resize(len, 0);
+                    conversion.apply(bytes, &mut elements);
+                }
+                Placement::Inline(elements)
+            }
+            Layout::Contiguous { address: Some(address), len }
+                if len.is_none_or(|len| len >= stored_len as u64) =>
             {
+                let offset = file.offset(*address);
+                if offset.saturating_add(stored_len as u64) > file.input.file.size() {
+                    return Err(damaged("a dataset's elements do not fit in the file"));
+                }
                 let stride =
                     |axis: usize| (shape[axis + 1..].iter().product::<usize>() * dtype.size()) as u64;
-                Placement::Strided {
-                    offset: file.offset(*address),
-                    strides: (0..shape.len()).map(stride).collect(),
+                match conversion {
+                    Some(conversion) => Placement::Chunked(runs(file, offset, &shape, conversion)?),
+                    None => Placement::Strided { offset, strides: (0..shape.len()).map(stride).collect() },
                 }
             }
             _ => return Err(damaged("a dataset's storage does not have the size of its elements")),
@@ -133,11 +144,30 @@ impl Dataset {
             codecs: self.filters.clone(),
             chunks: chunks::list(file, chunking, &self.space, self.filters.0.len())?,
         };
-        if let Some(widen) = Widen::of(&self.number) {
-            filters::run_last(&mut table, Arc::new(widen), |_| true)?;
+        if let Some(conversion) = self.number.conversion {
+            filters::run_last(&mut table, Arc::new(conversion), |_| true)?;
         }
         Ok(table)
     }
+}
+
+/// Cuts the contiguous numbers at `offset` into chunks, since only a chunk is decoded.
+fn runs(file: &File, mut offset: u64, shape: &[usize], conversion: Conversion) -> Result<ChunkTable> {
+    let chunk = Grid::runs(conversion.dtype, shape, RUN).chunk;
+    let counts: Shape = shape.iter().zip(&chunk).map(|(len, &chunk)| len.div_ceil(chunk)).collect();
+    let count: usize = counts.iter().product();
+    let _charge = file.input.memory.charge(count.saturating_mul(size_of::<StoredChunk>()))?;
+    let run = |number: usize| {
+        let (mut rest, mut len) = (number, conversion.size);
+        for axis in (0..shape.len()).rev() {
+            len *= chunk[axis].min(shape[axis] - rest % counts[axis] * chunk[axis]);
+            rest /= counts[axis];
+        }
+        offset += len as u64;
+        StoredChunk { number: number as u64, range: offset - len as u64..offset, skipped: 0 }
+    };
+    let (chunks, codecs) = ((0..count).map(run).collect(), Chain(vec![Arc::new(conversion)]));
+    Ok(ChunkTable { shape: chunk, is_fortran: false, has_short_edges: true, codecs, chunks })
 }
 
 impl Fill {
@@ -160,21 +190,13 @@ impl Fill {
         if len == 0 {
             return Ok(Self { value: None, is_unused });
         }
-        let (bytes, size) = (fields.take(len)?, number.dtype.size());
+        let (bytes, size) = (fields.take(len)?, number.stored_size());
         if len != size * number.axes.iter().product::<usize>() {
             return Err(damaged("a fill value does not have the size of an element"));
         }
         if bytes.chunks_exact(size).any(|other| *other != bytes[..size]) {
             bail!(InvalidArgument, "its fill value is an array of unequal numbers, which is not read");
         }
-        let mut value = [0; 16];
-        value[..size].copy_from_slice(&bytes[..size]);
-        if let Some(widen) = Widen::of(number) {
-            widen.apply(&mut value[..size]);
-        }
-        if number.big_endian {
-            to_little_endian(number.dtype, &mut value[..size]);
-        }
-        Ok(Self { value: Some(value), is_unused })
+        Ok(Self { value: Some(number.element(&bytes[..size])), is_unused })
     }
 }

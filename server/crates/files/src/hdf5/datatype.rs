@@ -1,7 +1,9 @@
 //! Tells which dtype an HDF5 datatype is, as h5py does, or else what it holds.
 
+use arrayd_formats::to_little_endian;
 use arrayd_tensor::{DType, Kind, MAX_RANK, Result, Shape, bail};
 
+use super::conversion::{BitField, Conversion, FloatFormat, NumberFormat};
 use super::fields::{Fields, before_zero, damaged, width_of};
 
 /// The deepest nesting of types that is followed.
@@ -35,15 +37,29 @@ pub struct Number {
     pub big_endian: bool,
     /// The axes that an array datatype adds.
     pub axes: Shape,
-    /// The bits that count, if an integer does not use all that it has.
-    pub bits: Option<BitField>,
+    /// How to convert the stored numbers, if they do not have the format of `dtype`.
+    pub conversion: Option<Conversion>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BitField {
-    /// The number of its lowest bit.
-    pub offset: u32,
-    pub precision: u32,
+impl Number {
+    /// The bytes in one stored number.
+    pub fn stored_size(&self) -> usize {
+        self.conversion.map_or(self.dtype.size(), |conversion| conversion.size)
+    }
+
+    /// The little-endian element for one stored number.
+    pub fn element(&self, stored: &[u8]) -> [u8; 16] {
+        let mut element = [0; 16];
+        let out = &mut element[..self.dtype.size()];
+        match self.conversion {
+            Some(conversion) => conversion.apply(stored, out),
+            None => out.copy_from_slice(stored),
+        }
+        if self.big_endian {
+            to_little_endian(self.dtype, out);
+        }
+        element
+    }
 }
 
 impl Datatype {
@@ -105,8 +121,9 @@ fn parse(fields: &mut Fields, depth: usize) -> Result<Datatype> {
         .unwrap_or_else(|| other("complex numbers that are not pairs of float32 or float64")),
         class => Class::Other(format!("elements of the unknown class {class}")),
     };
-    if let Class::Number(Number { dtype, axes, .. }) = &class
-        && axes.iter().try_fold(dtype.size(), |size, &len| size.checked_mul(len)) != Some(head.size)
+    if let Class::Number(number) = &class
+        && number.axes.iter().try_fold(number.stored_size(), |size, &len| size.checked_mul(len))
+            != Some(head.size)
     {
         return Err(damaged("a datatype's size is not that of its parts"));
     }
@@ -118,39 +135,47 @@ fn other(what: &str) -> Class {
 }
 
 fn plain(dtype: DType, head: Head) -> Number {
-    Number { dtype, big_endian: head.flags & 1 != 0, axes: Shape::new(), bits: None }
+    Number { dtype, big_endian: head.flags & 1 != 0, axes: Shape::new(), conversion: None }
+}
+
+fn converted(dtype: DType, format: NumberFormat, head: Head) -> Number {
+    let number = plain(dtype, head);
+    Number {
+        conversion: Some(Conversion { format, size: head.size, dtype, big_endian: number.big_endian }),
+        ..number
+    }
+}
+
+fn bit_field(fields: &mut Fields, len: usize) -> Result<BitField> {
+    Ok(BitField { offset: fields.number(len)? as u32, width: fields.number(len)? as u32 })
 }
 
 fn integer(fields: &mut Fields, head: Head, kind: Kind) -> Result<Class> {
-    let bits = BitField { offset: fields.number(2)? as u32, precision: fields.number(2)? as u32 };
-    let Some(dtype) = DType::of(kind, head.size) else {
-        return Ok(Class::Other(format!("integers of {} bytes", head.size)));
-    };
-    let all = 8 * head.size as u32;
-    if bits.precision == 0 || bits.offset + bits.precision > all {
-        return Err(damaged("an integer's bits lie outside it"));
-    }
-    Ok(Class::Number(Number { bits: Some(bits).filter(|bits| bits.precision < all), ..plain(dtype, head) }))
+    let bits = bit_field(fields, 2)?;
+    Ok(match DType::of(kind, head.size) {
+        None => Class::Other(format!("integers of {} bytes", head.size)),
+        Some(_) if !bits.fits(head.size) => return Err(damaged("an integer's bits lie outside it")),
+        Some(dtype) if bits.width as usize == 8 * head.size => Class::Number(plain(dtype, head)),
+        Some(dtype) => Class::Number(converted(dtype, NumberFormat::Integer(bits), head)),
+    })
 }
 
 fn float(fields: &mut Fields, head: Head) -> Result<Class> {
-    let offset = fields.count(2)?;
-    let precision = fields.count(2)?;
-    // The first bit and the width of the exponent, and then of the mantissa.
-    let parts = fields.take(4)?;
-    let bias = fields.number(4)?;
-    let has_implied_one = head.flags & 0x70 == 0x20;
-    let sign = (head.flags >> 8 & 0xff) as usize;
-    let is_whole = has_implied_one && offset == 0 && precision == 8 * head.size && sign + 1 == precision;
-    let dtype = match (head.size, parts, bias) {
-        (2, [10, 5, 0, 10], 15) if is_whole => DType::Float16,
-        (2, [7, 8, 0, 7], 127) if is_whole => DType::BFloat16,
-        (4, [23, 8, 0, 23], 127) if is_whole => DType::Float32,
-        (8, [52, 11, 0, 52], 1023) if is_whole => DType::Float64,
-        (9.., ..) => return Ok(Class::Other(format!("long doubles of {precision} bits"))),
-        _ => return Ok(Class::Other(format!("floats of {precision} bits in a format of their own"))),
+    let precision = bit_field(fields, 2)?.width;
+    let format = FloatFormat {
+        sign: BitField { offset: (head.flags >> 8 & 0xff) as u32, width: 1 },
+        exponent: bit_field(fields, 1)?,
+        mantissa: bit_field(fields, 1)?,
+        bias: fields.number(4)? as i64,
     };
-    Ok(Class::Number(plain(dtype, head)))
+    // The mantissa's leading one is implied, and the bytes are not in the order of a VAX.
+    let is_like_ieee = head.flags & 0x70 == 0x20;
+    Ok(match format.dtype(head.size).filter(|_| is_like_ieee) {
+        Some(dtype) if format == FloatFormat::of(dtype) => Class::Number(plain(dtype, head)),
+        Some(dtype) => Class::Number(converted(dtype, NumberFormat::Float(format), head)),
+        None if head.size > 8 => Class::Other(format!("long doubles of {precision} bits")),
+        None => Class::Other(format!("floats of {precision} bits in a format that is not like IEEE's")),
+    })
 }
 
 /// h5py writes NumPy's times as opaque bytes, with a tag such as `NUMPY:<M8[s]`.
@@ -166,8 +191,9 @@ fn opaque(fields: &mut Fields, head: Head) -> Result<Class> {
 
 fn complex(part: &Number) -> Option<Class> {
     let dtype = match part.dtype {
-        DType::Float32 if part.axes.is_empty() => DType::Complex64,
-        DType::Float64 if part.axes.is_empty() => DType::Complex128,
+        _ if !part.axes.is_empty() || part.conversion.is_some() => return None,
+        DType::Float32 => DType::Complex64,
+        DType::Float64 => DType::Complex128,
         _ => return None,
     };
     Some(Class::Number(Number { dtype, ..part.clone() }))
@@ -207,7 +233,7 @@ fn enumeration(fields: &mut Fields, head: Head) -> Result<Class> {
     }
     let members = (names, fields.take(count * size)?);
     let is_boolean = matches!(members, ([b"FALSE", b"TRUE"], [0, 1]) | ([b"TRUE", b"FALSE"], [1, 0]));
-    if is_boolean && number.bits.is_none() {
+    if is_boolean && number.conversion.is_none() {
         number.dtype = DType::Bool;
     }
     Ok(Class::Number(number))

@@ -4,8 +4,10 @@
 //! whatever grows with the file is charged to the request.
 
 mod attributes;
+mod bits;
 mod btree;
 mod chunks;
+mod conversion;
 mod dataset;
 mod dataspace;
 mod datatype;

@@ -4,9 +4,9 @@ use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result, bail};
 use zstd::zstd_safe::DCtx;
 
-use super::bits::take;
 use super::{bad_settings, lz4};
 use crate::codecs::{Codec, damaged, filled, most_compressed, too_long};
+use crate::hdf5::bits::take;
 
 /// More than the state of zstd's decoder.
 const ZSTD_DECODER: usize = 256 << 10;

@@ -3,8 +3,8 @@
 use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result};
 
-use super::bits::{take, take_count};
 use crate::codecs::{Codec, damaged, filled, most_compressed, too_long};
+use crate::hdf5::bits::{take, take_count};
 
 /// The decoded length and the length of a block, and then each LZ4 block after its own length.
 #[derive(Debug)]

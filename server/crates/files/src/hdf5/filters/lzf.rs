@@ -3,8 +3,8 @@
 use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result};
 
-use super::bits::{take, take_count};
 use crate::codecs::{Codec, damaged, filled, too_long};
+use crate::hdf5::bits::{take, take_count};
 
 /// Runs of literal bytes and copies of earlier output. Each starts with a byte whose top three bits are zero for a
 /// run, and else give the length of a copy.

@@ -1,6 +1,5 @@
 //! Turns a dataset's pipeline of filters into codecs.
 
-mod bits;
 mod bitshuffle;
 mod bzip2;
 mod fletcher32;
@@ -16,7 +15,6 @@ use arrayd_tensor::{Result, bail};
 
 pub use self::bzip2::Bzip2;
 pub use self::fletcher32::Fletcher32;
-pub(super) use self::nbit::Widen;
 use super::fields::{Fields, before_zero, damaged, text};
 use crate::ChunkTable;
 use crate::codecs::{Blosc, Chain, Codec, Shuffle, Zlib, Zstd};

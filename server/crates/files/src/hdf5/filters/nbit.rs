@@ -1,12 +1,12 @@
-//! Integers that use only some of their bits, and the n-bit filter, which stores only those.
+//! The n-bit filter, which stores only the bits that a number's type uses.
 
 use arrayd_memory::Memory;
-use arrayd_tensor::{BufferMut, Cancel, Kind, Result};
+use arrayd_tensor::{BufferMut, Cancel, Result};
 
 use super::bad_settings;
-use super::bits::{Bits, load, store};
 use crate::codecs::{Codec, filled, too_long};
-use crate::hdf5::datatype::{BitField, Number};
+use crate::hdf5::bits::{Bits, store};
+use crate::hdf5::conversion::BitField;
 
 /// The significant bits of each number, packed without gaps.
 #[derive(Debug)]
@@ -39,7 +39,7 @@ impl NBit {
             [NUMBER, size @ 1..=8, order, precision @ 1..=64, offset @ 0..64, ..]
                 if precision + offset <= 8 * size =>
             {
-                let bits = BitField { offset, precision };
+                let bits = BitField { offset, width: precision };
                 Ok(Self(Some(Packing { len, size: size as usize, big_endian: order == 1, bits })))
             }
             _ => Err(bad_settings("n-bit")),
@@ -64,53 +64,9 @@ impl Codec for NBit {
         let mut packed = Bits::new(&bytes);
         filled(len / size * size, memory, |out| {
             for number in out.chunks_exact_mut(size) {
-                store(packed.take(bits.precision)? << bits.offset, number, big_endian);
+                store(packed.take(bits.width)? << bits.offset, number, big_endian);
             }
             Ok(out.len())
         })
-    }
-}
-
-/// Moves an integer's significant bits to the bottom and extends its sign, as HDF5 does when h5py reads it.
-#[derive(Debug)]
-pub struct Widen {
-    size: usize,
-    big_endian: bool,
-    is_signed: bool,
-    bits: BitField,
-}
-
-impl Widen {
-    /// The step that such numbers need, if they need one.
-    pub fn of(number: &Number) -> Option<Self> {
-        let is_signed = number.dtype.kind() == Kind::Signed;
-        Some(Self { size: number.dtype.size(), big_endian: number.big_endian, is_signed, bits: number.bits? })
-    }
-
-    pub fn apply(&self, bytes: &mut [u8]) {
-        let unused = 64 - self.bits.precision;
-        for number in bytes.chunks_exact_mut(self.size) {
-            let top = load(number, self.big_endian) >> self.bits.offset << unused;
-            store(
-                if self.is_signed { (top as i64 >> unused) as u64 } else { top >> unused },
-                number,
-                self.big_endian,
-            );
-        }
-    }
-}
-
-impl Codec for Widen {
-    fn most_encoded(&self, len: usize) -> usize {
-        len
-    }
-
-    fn is_in_place(&self) -> bool {
-        true
-    }
-
-    fn decode(&self, mut bytes: BufferMut, _: usize, _: &Memory, _: &Cancel) -> Result<BufferMut> {
-        self.apply(&mut bytes);
-        Ok(bytes)
     }
 }

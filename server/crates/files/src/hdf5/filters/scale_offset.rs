@@ -4,8 +4,8 @@ use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result};
 
 use super::bad_settings;
-use super::bits::{Bits, load, store, take};
 use crate::codecs::{Codec, damaged, filled, too_long};
+use crate::hdf5::bits::{Bits, load, store, take};
 
 /// The bytes before a chunk's numbers, which give their width and the least of them.
 const HEADER: usize = 21;

@@ -4,8 +4,8 @@ use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Result};
 
 use super::bad_settings;
-use super::bits::{Bits, load, store, take};
 use crate::codecs::{Codec, Shuffle, damaged, filled, too_long};
+use crate::hdf5::bits::{Bits, load, store, take};
 
 /// Samples come in lines, which are coded in blocks. The last block of a line is padded.
 #[derive(Debug)]
