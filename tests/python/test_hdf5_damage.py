@@ -1,6 +1,7 @@
 """Damaged HDF5 and NetCDF files are read or refused, within the budget and without an internal error."""
 
 import random
+import re
 import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -139,6 +140,17 @@ def test_structures_that_lead_back_to_themselves(small: Folder) -> None:
         with refused("invalid_argument", match="two paths lead to the block"):
             small.load(f"{name}/x")
     assert_same(small.load("sound.h5/x"), np.arange(200))
+
+
+@pytest.mark.parametrize("signature", ["OHDR", "FHDB", "BTLF", "FADB", "EAIB"])
+def test_the_checksums_of_metadata_are_checked(small: Folder, signature: str) -> None:
+    paths = WRITERS["latest"](small / signature)
+    content = bytearray((small / signature).read_bytes())
+    for block in re.finditer(signature.encode(), bytes(content)):
+        content[block.start() + 8] ^= 1
+    (small / signature).write_bytes(content)
+    with refused("invalid_argument", match="checksum of the block"):
+        small.server.run(", ".join(f"load('m/{signature}/{path}')" for path in paths))
 
 
 @pytest.mark.parametrize("kind", WRITERS)
