@@ -16,11 +16,14 @@ use rawzip::{
 /// How many bytes [`Member::header_len`] needs.
 pub const LOCAL_HEADER: usize = 30;
 
+/// The bytes of a record in the directory, before its name.
+const RECORD: u64 = 46;
+
 /// The most bytes of a directory that are read at a time.
 const PIECE: u64 = 4 << 20;
 
 /// The files in an archive, in the order of their names. Of several with one name, only the last counts.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Directory {
     names: String,
     members: Vec<Member>,
@@ -89,7 +92,9 @@ impl Directory {
         let len = size.saturating_sub(archive.directory_offset());
         buffer.resize(len.min(PIECE.max(MAX_CENTRAL_DIRECTORY_RECORD_SIZE as u64)) as usize)?;
 
-        let (mut directory, mut charge) = (Self::default(), memory.charge(0)?);
+        let count = archive.entries_hint().min(len / RECORD) as usize;
+        let mut charge = memory.charge(count.saturating_mul(size_of::<Member>()))?;
+        let mut directory = Self { names: String::new(), members: Vec::with_capacity(count) };
         let mut records = archive.entries(&mut buffer);
         while let Some(record) = records
             .next_entry()
@@ -100,8 +105,6 @@ impl Directory {
         let Self { names, members } = &mut directory;
         members.sort_unstable_by_key(|member| (&names[member.name.clone()], Reverse(member.name.start)));
         members.dedup_by_key(|member| &names[member.name.clone()]);
-        members.shrink_to_fit();
-        names.shrink_to_fit();
         charge.resize(directory.size_in_memory())?;
         Ok((directory, charge))
     }
@@ -116,13 +119,16 @@ impl Directory {
         if name.is_empty() || name.ends_with('/') || name.starts_with("__MACOSX/") {
             return Ok(());
         }
-        if self.members.len() == self.members.capacity()
-            || self.names.capacity() - self.names.len() < name.len()
-        {
-            let (more_members, more_text) = (self.members.len() / 2 + 16, self.names.len() / 2 + name.len());
-            charge.resize(self.size_in_memory() + more_members * size_of::<Member>() + more_text)?;
-            self.members.reserve_exact(more_members);
-            self.names.reserve_exact(more_text);
+        // While either grows, its old bytes lie beside the new.
+        if self.members.len() == self.members.capacity() {
+            let count = self.members.len() / 2 * 3 + 16;
+            charge.resize(self.size_in_memory() + count * size_of::<Member>())?;
+            self.members.reserve_exact(count - self.members.len());
+        }
+        if self.names.len() + name.len() > self.names.capacity() {
+            let len = (self.names.len() + name.len()) / 2 * 3 + 16;
+            charge.resize(self.size_in_memory() + len)?;
+            self.names.reserve_exact(len - self.names.len());
         }
         self.members.push(Member {
             offset: record.local_header_offset(),
