@@ -66,7 +66,7 @@ def test_an_anonymous_mount_gets_none_of_the_keys(start_server: Start, proxy: Pr
 
 
 def test_a_mount_may_have_its_own_variables(start_server: Start, proxy: Proxy, other: Proxy) -> None:
-    usual = {name: "usual" for name in (*KEYS, "AWS_SESSION_TOKEN")} | {"AWS_ENDPOINT_URL": proxy.url}
+    usual = dict.fromkeys((*KEYS, "AWS_SESSION_TOKEN"), "usual") | {"AWS_ENDPOINT_URL": proxy.url}
     own = {f"LAB_{name}": value for name, value in {"AWS_ENDPOINT_URL": other.url, **KEYS}.items()}
     server = start_server("--mount", f"lab=s3://{PRIVATE}/in?env_prefix=LAB", env=usual | own)
     assert_same(server.get("lab/a.npy"), X)

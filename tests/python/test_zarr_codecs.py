@@ -149,7 +149,7 @@ def test_filters_of_numbers_round_as_numcodecs_does(
     rng = random.Random(f"{make.__name__} {version} {seed}")
     pairs = FILTERS[make]
     if version == 3:
-        # There zarr-python cannot read quantized floats of another type, or single bytes that are stored wider.
+        # zarr-python cannot then read quantized floats of another type, or single bytes stored wider.
         pairs = [(a, b) for a, b in pairs if a == b or (make is not quantized and np.dtype(a).itemsize > 1)]
     for pair in rng.sample(pairs, min(len(pairs), 20 * effort)):
         dtype, astype = ((rng.choice("<>") if version == 2 else "<") + code for code in pair)
@@ -278,7 +278,7 @@ def test_damaged_stores_are_answered_or_refused(
 ) -> None:
     rng, x = random.Random(seed), np.round(sample((6, 6, 6)) * 9)
     originals = tmp_path / "originals"
-    filters = [deltas("f4", "i2"), scaled_deltas("f4", "i4"), cast("f4", "?") + [{"id": "packbits"}]]
+    filters = [deltas("f4", "i2"), scaled_deltas("f4", "i4"), [*cast("f4", "?"), {"id": "packbits"}]]
     for number, codecs in enumerate([[codec] for codec in BYTE_CODECS[:10]] + filters):
         stores.write(
             originals / str(number), x, x.shape, zarr_format=2, filters=in_v2(codecs), compressors=None
