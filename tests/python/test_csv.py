@@ -225,9 +225,11 @@ def test_text_larger_than_memory_is_parsed_as_it_comes(start_server):
 
 def test_parts_of_a_form(server):
     text = FRAME.to_csv()
-    for part in (("a.csv", text), ("blob", text, "text/csv"), ("a.txt", text)):
+    for part in (("a.csv", text), ("blob", text, "text/csv")):
         reply = server.http.post("/v1/run?format=npy", data={"expr": "a"}, files={"a": part})
         assert_same(np.load(io.BytesIO(reply.content)), TABLE)
+    undeclared = server.http.post("/v1/run", data={"expr": "a"}, files={"a": ("a.txt", text)})
+    assert "text/csv" in Refusal(undeclared).detail
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])

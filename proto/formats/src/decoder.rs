@@ -12,9 +12,6 @@ use crate::npy::NpyReader;
 use crate::raw::RawReader;
 use crate::{Format, SNIFF_LEN};
 
-/// Text that does not open with a bracket is CSV or a lone JSON value. This much of it tells which.
-const TEXT_SAMPLE: usize = 4096;
-
 /// Turns the bytes of one tensor into a [`Tensor`].
 ///
 /// Raw bytes, npy and uncompressed Arrow streams are copied once, into the tensor's own buffer.
@@ -167,8 +164,8 @@ impl State {
                 self.push(bytes, size_hint, text, memory)
             }
             Self::Undecided(start) => {
-                start.extend_from_slice(take(&mut bytes, TEXT_SAMPLE - start.len()));
-                if start.len() < TEXT_SAMPLE {
+                start.extend_from_slice(take(&mut bytes, csv::SAMPLE - start.len()));
+                if start.len() < csv::SAMPLE {
                     return Ok(());
                 }
                 *self = Self::decide(start, size_hint, memory)?;

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::pin::pin;
 
-use arrayd_formats::{Decoder, csv};
+use arrayd_formats::csv;
 use arrayd_memory::Memory;
 use arrayd_request::Arg;
 use arrayd_tensor::{Allocator, ByteCount, Cancel, Result, bail, error};
@@ -102,13 +102,13 @@ impl<P: Pieces> Part<'_, P> {
             if !is_file {
                 return typed_value(utf8(text)?, from_json, memory);
             }
-            from_json(text, memory).or_else(|not_json| {
-                if !csv::is_likely(text) {
-                    return Err(not_json);
+            from_json(text, memory).map_err(|not_json| {
+                let hint = "if it is CSV, end its file name in .csv or give it the type text/csv";
+                if csv::is_likely(text) {
+                    not_json.about(format_args!("it is not JSON ({hint})"))
+                } else {
+                    not_json
                 }
-                let mut decoder = Decoder::new(memory, None);
-                decoder.push(text)?;
-                decoder.finish().map(Arg::from)
             })
         };
         let value = if content.is_binary() {

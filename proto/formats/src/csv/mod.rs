@@ -20,6 +20,9 @@ use encoding_rs::{Encoding, UTF_8};
 pub(crate) use self::reader::CsvReader;
 pub(crate) use self::writer::CsvWriter;
 
+/// How much of undeclared text tells whether it is CSV.
+pub(crate) const SAMPLE: usize = 4096;
+
 /// Whether a file of this name is CSV.
 pub fn is_file_name(name: &str) -> bool {
     name.rsplit_once('.')
@@ -28,7 +31,7 @@ pub fn is_file_name(name: &str) -> bool {
 
 /// The first characters of `bytes`, if they are text that does not open a JSON list or object.
 fn opening(bytes: &[u8]) -> Option<String> {
-    let bytes = &bytes[..bytes.len().min(4096)];
+    let bytes = &bytes[..bytes.len().min(SAMPLE)];
     let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     let text = encoding.decode_without_bom_handling(&bytes[mark..]).0;
     let is_binary =
@@ -43,10 +46,9 @@ pub(crate) fn may_start(prefix: &[u8]) -> bool {
 
 /// Whether `bytes` look like rows of cells, and not like JSON.
 pub fn is_likely(bytes: &[u8]) -> bool {
+    // One line may be a JSON list that lacks its brackets, unless it is too long to have been typed.
     opening(bytes).is_some_and(|text| {
-        let is_spaced =
-            text.contains(' ') && text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c));
-        is_spaced || text.contains([',', ';', '|', '\t', '\r', '\n'])
+        text.contains(['\r', '\n']) || bytes.len() >= SAMPLE && text.contains([',', ';', '|', '\t', ' '])
     })
 }
 
