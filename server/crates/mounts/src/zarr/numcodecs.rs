@@ -158,7 +158,7 @@ impl Named<'_> {
     /// The element that NumPy calls `code`, such as `>i2` or `float32`.
     fn element(&self, code: Option<&str>, default: Element) -> Result<Element> {
         let code_or_name = code.unwrap_or(default.dtype.name());
-        let dtype = code_or_name.trim_start_matches('>').parse::<DType>().ok();
+        let dtype = code_or_name.trim_start_matches(['<', '>', '=', '|']).parse::<DType>().ok();
         let dtype = dtype
             .filter(|dtype| !dtype.is_time() && *dtype != DType::BFloat16)
             .ok_or_else(|| unsupported(format_args!("{:?} with the dtype {code_or_name:?}", self.name)))?;
