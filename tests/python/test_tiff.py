@@ -300,7 +300,9 @@ def test_broken_files_say_how(data):
     content = tiff(noise((3, 20, 30)), compression="zlib", metadata=None, photometric="minisblack")
     assert "cut short" in refusal(data, content[:-50])
     with tifffile.TiffFile(io.BytesIO(content)) as opened:
+        third = opened.pages[2].offset
         link, first = opened.pages.next_page_offset, opened.pages.first.offset
+    assert "cut short after page 2" in refusal(data, content[:third])
     assert "loop" in refusal(data, content[:link] + struct.pack("<I", first) + content[link + 4 :])
     nine = tiff(noise((9, 20, 30)), compression="zlib", metadata=None)
     assert "differ" in refusal(data, retagged(nine, page=4, Compression=5))

@@ -3,11 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrayd_files::{Format, Input, Node, ReadAt, Reader};
+use arrayd_files::{Format, Input, Node, ReadAt, Reader, box_in, copy_elements, indices};
 use arrayd_memory::Memory;
-use arrayd_tensor::{
-    BufferMut, ByteCount, Cancel, Code, Error, Layout, Result, Shape, Tensor, Tuple, bail, byte_size, error,
-};
+use arrayd_tensor::{BufferMut, ByteCount, Cancel, Code, Result, Tensor, Tuple, bail, byte_size};
 
 /// How many of an upload's first bytes tell whether it is such a file.
 pub const HEAD: usize = 32;
@@ -105,44 +103,25 @@ impl TiffUpload {
         }
         let _table = input.memory.charge(reader.size_in_memory())?;
         let mut out = input.memory.alloc(len)?;
-        let counts: Shape = (0..array.shape.len()).map(|axis| grid.count(axis)).collect();
-        for mut number in 0..if len == 0 { 0 } else { counts.iter().product() } {
+        for index in indices((0..array.shape.len()).map(|axis| 0..grid.count(axis)).collect()) {
             input.cancel.check()?;
-            let mut index = counts.clone();
-            for (at, count) in index.iter_mut().zip(&counts).rev() {
-                (*at, number) = (number % count, number / count);
-            }
-            let chunk = reader.chunk(&index, &input).map_err(blame_upload)?;
-            paste(&chunk, &grid.corner(&index), &mut out, &array.shape);
+            let chunk = chunk(&reader, &index, &input)?;
+            let place = box_in(&array.shape, &grid.corner(&index), chunk.shape());
+            copy_elements(array.dtype.size(), chunk.buffer(), chunk.layout(), &mut out, &place);
         }
         Tensor::dense(array.dtype, &array.shape, out.freeze())
     }
 }
 
-/// A damaged chunk is `unavailable` in a mount, whose file may be mended. Sending the same upload again cannot help.
-fn blame_upload(fault: Error) -> Error {
-    if fault.code() == Code::Unavailable && fault.message().starts_with("it") {
-        return error!(InvalidArgument, "the TIFF file cannot be read: {}", fault.message());
-    }
-    fault
-}
-
-/// Copies `chunk` into the C-order array `out` of `shape`, at `corner`.
-fn paste(chunk: &Tensor, corner: &[usize], out: &mut [u8], shape: &[usize]) {
-    let (from, size) = (chunk.layout(), chunk.dtype().size());
-    let strides = Layout::dense(shape).strides;
-    let offset = corner.iter().zip(&strides).map(|(&at, &stride)| at * stride as usize).sum();
-    let to = Layout { shape: from.shape.clone(), strides, offset };
-    // The last axes that lie without gaps on both sides are copied as one run.
-    let (mut outer, mut run) = (shape.len(), 1);
-    while let Some(axis) = outer.checked_sub(1)
-        && (from.shape[axis] == 1 || [from.strides[axis], to.strides[axis]] == [run as isize; 2])
-    {
-        (outer, run) = (axis, run * from.shape[axis]);
-    }
-    let (from, to) = (from.select(0..outer), to.select(0..outer));
-    for number in 0..from.size() {
-        out[to.place(number) * size..][..run * size]
-            .copy_from_slice(&chunk.buffer()[from.place(number) * size..][..run * size]);
-    }
+/// A chunk of the file. A damaged one is `unavailable` in a mount, whose file may be mended, but sending the same upload
+/// again cannot help.
+fn chunk(reader: &Reader, index: &[usize], input: &Input) -> Result<Tensor> {
+    let shortages = input.memory.shortages();
+    reader.chunk(index, input).or_else(|fault| {
+        input.cancel.check()?;
+        if fault.code() == Code::Unavailable && input.memory.shortages() == shortages {
+            bail!(InvalidArgument, "the TIFF file cannot be read: {}", fault.message());
+        }
+        Err(fault)
+    })
 }

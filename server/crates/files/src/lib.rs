@@ -6,6 +6,7 @@
 
 mod arrangement;
 mod attributes;
+mod boxes;
 pub mod codecs;
 mod container;
 mod hdf5;
@@ -21,6 +22,7 @@ mod tiff;
 
 pub use arrangement::Arrangement;
 pub use attributes::{Attribute, Attributes};
+pub use boxes::{box_in, copy_elements, indices};
 pub use container::{Array, Container, Group, Node};
 pub use hdf5::filters::{Bzip2, Fletcher32};
 pub use index::{ChunkTable, Index, Placement, StoredChunk};

@@ -9,7 +9,9 @@ use arrayd_tensor::{
 };
 
 use crate::codecs::wrong_length;
-use crate::{Arrangement, Array, ChunkTable, Index, Input, Placement, StoredChunk};
+use crate::{
+    Arrangement, Array, ChunkTable, Index, Input, Placement, StoredChunk, box_in, copy_elements, indices,
+};
 
 /// The bytes of elements that are not encoded which are read at a time.
 const RUN: usize = 1 << 20;
@@ -227,12 +229,11 @@ impl Reader {
         let counts: Shape =
             inside.iter().zip(&table.shape).map(|(len, &chunk)| len.div_ceil(chunk)).collect();
         let (total, mut members) = (counts.iter().product(), Vec::new());
-        for number in 0..total {
-            let within = unravel(number, &counts);
+        for within in indices(counts.iter().map(|&count| 0..count).collect()) {
             let index: Shape = (0..rank).map(|axis| start[axis] / table.shape[axis] + within[axis]).collect();
             if let Some(stored) = self.find(table, &index) {
                 self.encoded_len(table, stored)?;
-                members.push((number, stored));
+                members.push((within, stored));
             }
         }
         let mut out = input.memory.alloc(byte_size(self.grid.dtype, inside)?)?;
@@ -246,13 +247,13 @@ impl Reader {
         members.sort_unstable_by_key(|(_, stored)| stored.range.start);
         let range = |at: usize| members[at].1.range.clone();
         read_merged(members.len(), range, input, |at, encoded| {
-            let (number, stored) = members[at];
-            let corner: Shape =
-                unravel(number, &counts).iter().zip(&table.shape).map(|(at, len)| at * len).collect();
+            let (within, stored) = &members[at];
+            let corner: Shape = within.iter().zip(&table.shape).map(|(at, len)| at * len).collect();
             let part: Shape =
                 (0..rank).map(|axis| table.shape[axis].min(inside[axis] - corner[axis])).collect();
             let (bytes, shape) = self.decode(table, stored, input.memory.copy(encoded)?, &part, input)?;
-            copy_box(size, &part, (&bytes, &shape), (&mut out, inside), &corner);
+            let from = Layout { shape: part.clone(), ..Layout::dense(&shape) };
+            copy_elements(size, &bytes, &from, &mut out, &box_in(inside, &corner, &part));
             Ok(())
         })?;
         Ok(out)
@@ -301,33 +302,6 @@ fn groups(array: &Array, stored: &[usize], bytes: usize) -> Result<Grid> {
         room = if count == all { room / all } else { 1 };
     }
     Ok(Grid::regular(array.dtype, array.shape.clone(), chunk))
-}
-
-fn unravel(mut number: usize, counts: &[usize]) -> Shape {
-    let mut index = Shape::from(counts);
-    for (at, count) in index.iter_mut().zip(counts).rev() {
-        (*at, number) = (number % count, number / count);
-    }
-    index
-}
-
-/// Copies the first `part` of the C-order block `from` into the block `to`, at `corner`.
-fn copy_box(
-    size: usize,
-    part: &[usize],
-    from: (&[u8], &[usize]),
-    to: (&mut [u8], &[usize]),
-    corner: &[usize],
-) {
-    let Some((&row, rows)) = part.split_last() else { return to.0[..size].copy_from_slice(&from.0[..size]) };
-    let last = rows.len();
-    for number in 0..rows.iter().product() {
-        let index = unravel(number, rows);
-        let source = (0..last).fold(0, |place, axis| (place + index[axis]) * from.1[axis + 1]);
-        let target = (0..last).fold(0, |place, axis| (place + corner[axis] + index[axis]) * to.1[axis + 1]);
-        to.0[(target + corner[last]) * size..][..row * size]
-            .copy_from_slice(&from.0[source * size..][..row * size]);
-    }
 }
 
 /// Gives `take` the number and the bytes of each of `count` ranges, in turn. Neighbours are fetched in one read.

@@ -1,12 +1,13 @@
 //! Sets an array up to give its values, and samples those.
 
+use arrayd_files::{box_in, indices};
 use arrayd_memory::Memory;
 use arrayd_source::{Decoding, Packing};
 use arrayd_tensor::{Cancel, DType, Result, Scalar, Shape, Tensor, bail, error};
 
 use crate::Mounted;
 use crate::cf::{Decoder, TimeAxis, unpack_time};
-use crate::chunk::{Fetched, indices};
+use crate::chunk::Fetched;
 use crate::coordinates::time_units_of_bounds;
 use crate::file::Samples;
 use crate::finder::{Finder, Place};
@@ -110,14 +111,10 @@ impl Mounted {
         }
         let grid = self.reader.grid();
         let decoder = Decoder::numbers(self.conventions.packing.clone().unwrap_or_default(), DType::Float64);
-        let whole = arrayd_tensor::Layout::dense(&grid.shape);
         let mut digest = 0u64;
         for index in indices((0..grid.shape.len()).map(|axis| 0..grid.count(axis)).collect()) {
             let chunk = self.read_stored(&index, memory, cancel)?;
-            let corner =
-                grid.corner(&index).into_iter().zip(&whole.strides).map(|(at, &stride)| at * stride as usize);
-            let places =
-                arrayd_tensor::Layout { shape: chunk.shape().into(), offset: corner.sum(), ..whole.clone() };
+            let places = box_in(&grid.shape, &grid.corner(&index), chunk.shape());
             for (position, number) in chunk.scalars().enumerate() {
                 let bits = |x: f64| if x.is_nan() { u64::MAX } else { (x + 0.0).to_bits() };
                 let value = decoder.value(number, grid.dtype)?;

@@ -240,6 +240,10 @@ impl Pages {
                 return Err(damaged(format_args!("its pages form a loop after page {}", pages.len())));
             }
             pages.push(Page::read(file, &directory)?)?;
+            // tifffile would give the pages so far. After the only page, though, some writers leave any bytes as the link.
+            if pages.len() > 1 && directory.next >= file.size() {
+                return Err(damaged(format_args!("it is cut short after page {}", pages.len())));
+            }
             next = file.directory_if_any(directory.next)?;
         }
         Ok(pages)

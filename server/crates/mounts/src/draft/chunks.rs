@@ -2,13 +2,14 @@
 
 use std::cell::RefCell;
 
+use arrayd_files::copy_elements;
 use arrayd_memory::Memory;
 use arrayd_source::Grid;
 use arrayd_tensor::{BufferMut, Layout, Result, Tensor, Tuple, bail, error};
 use bytes::Bytes;
 use zstd::zstd_safe::{self, CCtx};
 
-use crate::chunk::{check_index, copy_elements};
+use crate::chunk::check_index;
 
 /// The level of zstd's compression.
 pub const LEVEL: i32 = 1;

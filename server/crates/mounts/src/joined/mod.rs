@@ -8,12 +8,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use arrayd_files::{copy_elements, indices};
 use arrayd_memory::{Charge, Memory};
 use arrayd_source::Grid;
 use arrayd_tensor::{Cancel, Layout, Result, Shape, Tensor, bail, byte_size};
 
 pub use self::open::Collection;
-use crate::chunk::{Fetched, copy_elements, indices};
+use crate::chunk::Fetched;
 use crate::description::Details;
 use crate::mounted::Reader;
 use crate::storage::{VersionToken, stable_hash};

@@ -1,13 +1,13 @@
 //! Decodes a shard whose chunks cannot be fetched one by one: it is compressed, filtered, or inside another.
 
 use arrayd_files::codecs::{Codec, damaged, filled, too_long};
+use arrayd_files::{copy_elements, indices};
 use arrayd_formats::to_little_endian;
 use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, Layout, Result, Shape, Strides};
 
 use super::codecs::{Block, Codecs};
 use super::sharding::Sharding;
-use crate::chunk::{copy_elements, indices};
 
 /// More than the frame that a codec puts around a small chunk.
 const FRAME: usize = 256;
