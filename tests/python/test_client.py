@@ -213,7 +213,7 @@ def test_an_eager_namespace_raises_at_the_call(server):
 def test_what_would_lose_its_meaning_is_refused(xp, server):
     with pytest.raises(TypeError, match="mask"):
         xp.asarray(np.ma.masked_less(X, 0))
-    with pytest.raises(TypeError, match="booleans and numbers"):
+    with pytest.raises(TypeError, match="booleans, numbers"):
         xp.asarray(["a"])
     with pytest.raises(TypeError, match=r"no polyfit.*numpy\.asarray"):
         np.polyfit(xp.arange(3), xp.arange(3), 1)

@@ -39,3 +39,7 @@ def test_the_package_installs_and_runs_the_readmes_example(start_server, tmp_pat
     script, expected = re.search(example, (ROOT / "README.md").read_text(), re.DOTALL).groups()
     script, env = script.replace("localhost:7117", server.address), {**os.environ, "PYTHONPATH": "site"}
     assert run(sys.executable, "-c", script, env=env).stdout == expected
+    opening = (
+        f"import xarray; print(xarray.open_dataarray('arrayd://{server.address}/ecg', engine='arrayd').size)"
+    )
+    assert int(run(sys.executable, "-c", opening, env=env).stdout) == server.get("ecg").size

@@ -35,7 +35,7 @@ def xp(server):
 
 @pytest.mark.parametrize(
     ("library", "array_api", "least_agreeing"),
-    [("scipy", True, 239), ("scipy", False, 249), ("sklearn", True, 88), ("xarray", False, 95)],
+    [("scipy", True, 239), ("scipy", False, 249), ("sklearn", True, 88), ("xarray", False, 96)],
 )
 def test_each_call_agrees_or_raises(server, library, array_api, least_agreeing):
     env = client_environment(server)
@@ -58,8 +58,8 @@ def test_a_result_type_takes_any_number_of_arrays(xp):
 
 @pytest.mark.parametrize(
     "labelled",
-    [xarray.DataArray([1.0, 2.0], dims="t"), pd.Series([1.0, 2.0], [10, 20]), pd.DataFrame({"a": [1.0]})],
-    ids=["DataArray", "Series", "DataFrame"],
+    [xarray.Variable("t", [1.0, 2.0]), pd.Series([1.0, 2.0], [10, 20]), pd.DataFrame({"a": [1.0]})],
+    ids=["Variable", "Series", "DataFrame"],
 )
 def test_save_does_not_drop_labels(xp, labelled):
     with pytest.raises(TypeError, match="labels"):

@@ -4,6 +4,7 @@ import http.client
 import json
 import os
 import re
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,9 @@ import pytest
 from harness import ROOT
 from harness.metrics import scrape
 from harness.server import Server
+
+# With this folder of a checkout on the path, the client's entry points are found.
+INSTALLED = "tests/python/installed"
 
 
 @dataclass
@@ -42,9 +46,36 @@ def watch(monkeypatch: pytest.MonkeyPatch) -> list[Sent]:
     return sent
 
 
+@dataclass
+class Traffic:
+    """The replies that a thread has had, and the bytes of the arrays' elements in them."""
+
+    requests: int = 0
+    downloaded: int = 0
+
+
+def measure(monkeypatch: pytest.MonkeyPatch) -> Traffic:
+    """Counts this thread's requests through `http.client`, which leaves out the upkeep of leases."""
+    traffic, thread = Traffic(), threading.get_ident()
+    getresponse, readinto = http.client.HTTPConnection.getresponse, http.client.HTTPResponse.readinto
+
+    def counting(self: Any) -> http.client.HTTPResponse:
+        traffic.requests += threading.get_ident() == thread
+        return getresponse(self)
+
+    def weighing(self: Any, elements: Any) -> int:
+        traffic.downloaded += (count := readinto(self, elements))
+        return count
+
+    monkeypatch.setattr(http.client.HTTPConnection, "getresponse", counting)
+    monkeypatch.setattr(http.client.HTTPResponse, "readinto", weighing)
+    return traffic
+
+
 def client_environment(server: Server, root: Path = ROOT) -> dict[str, str]:
     """That of a process which imports the client from a checkout, and calls `server`."""
-    return {**os.environ, "ARRAYD_URL": server.url, "PYTHONPATH": str(root / "client/python/src")}
+    path = os.pathsep.join(str(root / folder) for folder in ("client/python/src", INSTALLED))
+    return {**os.environ, "ARRAYD_URL": server.url, "PYTHONPATH": path}
 
 
 def count_left_behind(server: Server) -> int:

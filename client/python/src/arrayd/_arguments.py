@@ -1,5 +1,6 @@
 """Python's values as the arguments of a step."""
 
+import datetime
 import math
 import operator
 from collections.abc import Mapping, Sequence
@@ -83,9 +84,11 @@ class _Encoder:
         if isinstance(value, int | str):
             return value, value
         # NumPy's scalars have a dtype, though some are also Python's floats.
-        if isinstance(value, np.number | np.bool_):
+        if isinstance(value, np.number | np.bool_ | np.datetime64):
             self.reads.append(self._session.upload(np.asarray(value)))
             return self.reads[-1], value
+        if isinstance(value, datetime.date | datetime.timedelta):
+            return self._encode(_time(value))
         if isinstance(value, float):
             return value if math.isfinite(value) else {"float": _spelled(value)}, value
         if isinstance(value, complex):
@@ -119,7 +122,16 @@ def node_of(session: Session, x: Array) -> Node:
 def host(value: Any, dtype: Any = None) -> Host:
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError("a masked array would lose its mask; use its filled method first")
-    return np.asarray(value, dtype)
+    return np.asarray(_time(value) if isinstance(value, datetime.date | datetime.timedelta) else value, dtype)
+
+
+def _time(value: datetime.date | datetime.timedelta) -> Any:
+    """A date or a duration of Python or pandas as NumPy's scalar."""
+    if getattr(value, "tzinfo", None):
+        raise TypeError(f"datetime64 has no time zone, and {value} has one; convert it to UTC and drop that")
+    if hasattr(value, "to_numpy"):
+        return value.to_numpy()
+    return np.datetime64(value) if isinstance(value, datetime.date) else np.timedelta64(value)
 
 
 def operand(value: Any) -> Host:
@@ -135,11 +147,11 @@ def operand(value: Any) -> Host:
 
 
 def refuse_labels(value: Any) -> None:
-    """Refuses an array of xarray, pandas or their like, where only its values would be stored."""
+    """Refuses a labelled array, such as one of pandas, where only its values would be stored."""
     if getattr(value, "attrs", None) or hasattr(value, "dims") or hasattr(value, "axes"):
         raise TypeError(
             f"save would lose the labels and attributes of this {type(value).__name__}; pass its values, "
-            "and under a mount its dims= and attrs="
+            "and its dims= and attrs="
         )
 
 

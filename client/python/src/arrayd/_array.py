@@ -197,6 +197,8 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        # xarray asks for the shape of every array that it wraps, before it does anything else with it.
+        _libraries.adapt_xarray()
         return self._meta().shape
 
     @property
@@ -341,13 +343,7 @@ class Array:
         """This array, or its values on another connection."""
         return self._xp.asarray(self, device=device)
 
-    @property
-    def __array_namespace__(self) -> Callable[..., Recorder]:
-        # xarray looks this up just before it chooses how to index an array.
-        _libraries.adapt_xarray(Array)
-        return self._namespace
-
-    def _namespace(self, /, *, api_version: str | None = None) -> Recorder:
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Recorder:
         if api_version not in _VERSIONS:
             raise ValueError(f"version {api_version!r} of the Array API standard is not supported")
         return self._xp
@@ -363,7 +359,9 @@ class Array:
         if copy is False:
             raise ValueError("a remote array cannot be had without a copy")
         _libraries.refuse_lost_output(Array)
-        fetched = self._xp._session.fetch(self._cell.read())
+        node = self._cell.read()
+        _libraries.warn_of_download(node.meta)
+        fetched = self._xp._session.fetch(node)
         converted = np.asarray(fetched, dtype)
         is_scalar = not fetched.ndim and self._is_scalar()
         converted.flags.writeable = bool(copy) or is_scalar or converted.dtype != fetched.dtype
@@ -433,6 +431,10 @@ class Array:
     def __str__(self) -> str:
         values = self._shown()
         return repr(self) if values is None else str(values)
+
+    def _repr_inline_(self, max_width: int) -> str:
+        """What xarray shows for it in a Dataset, which computes nothing."""
+        return "on the server"[:max_width]
 
     def __repr__(self) -> str:
         values, meta = self._shown(), self._cell.read().meta

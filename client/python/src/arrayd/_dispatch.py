@@ -3,6 +3,7 @@
 Throughout, `ours` is the class of remote arrays.
 """
 
+import datetime
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -19,6 +20,18 @@ _ALONG_AN_AXIS = {
     ("add", "accumulate"): "cumsum",
     ("multiply", "accumulate"): "cumprod",
 }
+_OPERANDS = (
+    int,
+    float,
+    complex,
+    np.generic,
+    np.ndarray,
+    list,
+    tuple,
+    range,
+    datetime.date,
+    datetime.timedelta,
+)
 
 
 class _Ops(Protocol):
@@ -31,7 +44,7 @@ class _Ops(Protocol):
 
 def is_operand(value: Any, ours: type) -> bool:
     """Whether an operator should take `value`. A wrapper such as xarray's is left to apply it itself."""
-    return isinstance(value, (ours, int, float, complex, np.generic, np.ndarray, list, tuple, range))
+    return isinstance(value, (ours, *_OPERANDS))
 
 
 def ufunc(

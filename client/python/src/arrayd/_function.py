@@ -19,19 +19,25 @@ from arrayd._layout import Layout
 from arrayd._leases import Lease
 from arrayd._sources import WRAPPED, Sources
 from arrayd._strides import Strided
-from arrayd._tensors import DTYPES, Host, dtype_of
+from arrayd._tensors import DTYPES, TIMES, Host, dtype_of
 from arrayd._transport import Body, Reply
 
 # What a value is, in the description that the server gives.
 _NONE, _KNOWN, _ARRAY, _NUMBER, _STR, _TUPLE, _LIST, _DICT, _DTYPE = range(9)
+# A dtype is described by its place here.
+_DTYPES = (*DTYPES, *TIMES)
 
 # The server describes what the function prints, changes and returns, in that order, as a list of integers.
 # Each array is saved, or else sent along if it is small, is needed here, or has no `_prefix` to go under.
 _DESCRIBE = f"""
 _codes, _sent, _saved, _dtypes = [], [], [], [{", ".join(f"_np.{name}" for name in DTYPES)}]
+def _number_of(dtype):
+    if dtype not in _dtypes:
+        _dtypes.extend([_np.dtype(name) for name in {list(TIMES)}])
+    return _dtypes.index(dtype)
 def _send(x, may_stay):
     is_saved = may_stay and _prefix != "" and x.size * x.dtype.itemsize > 4096
-    _codes.extend([int(is_saved), _dtypes.index(x.dtype), x.ndim, *x.shape])
+    _codes.extend([int(is_saved), _number_of(x.dtype), x.ndim, *x.shape])
     if is_saved:
         save(_prefix + str(len(_saved)), x, ttl=_ttl)
         _saved.append(None)
@@ -57,7 +63,7 @@ def _describe(value, is_printed=False):
     elif value is None:
         _codes.append({_NONE})
     elif isinstance(value, _np.dtype):
-        _codes.extend([{_DTYPE}, _dtypes.index(value)])
+        _codes.extend([{_DTYPE}, _number_of(value)])
     elif isinstance(value, (tuple, list, dict)):
         kind = {_DICT} if isinstance(value, dict) else {_TUPLE} if isinstance(value, tuple) else {_LIST}
         _codes.extend([kind, len(value)])
@@ -263,7 +269,7 @@ class _Description:
 
     def _node(self) -> Node:
         is_saved, dtype, rank = self._take(3)
-        meta = Meta(dtype_of(DTYPES[dtype]), tuple(self._take(rank)))
+        meta = Meta(dtype_of(_DTYPES[dtype]), tuple(self._take(rank)))
         source = self._next_saved() if is_saved else self._next_sent().astype(meta.dtype, copy=False)
         return Node(source, meta)
 
@@ -293,4 +299,4 @@ class _Description:
             return "".join(map(chr, self._take(self._next())))
         if kind == _NUMBER:
             return self._next_sent().item()
-        return None if kind == _NONE else dtype_of(DTYPES[self._next()])
+        return None if kind == _NONE else dtype_of(_DTYPES[self._next()])

@@ -1,13 +1,23 @@
 """Guards against libraries that would silently mishandle a remote array, and offer no hook to prevent it."""
 
+import importlib
+import math
+import re
 import sys
+import warnings
 from dis import opname
 from functools import cache
 from types import FrameType
 from typing import Any
 
+from arrayd._graph import Meta
+
 # The parameters through which the functions of `scipy.ndimage` write.
 _NDIMAGE_OUTPUTS = ("output", "distances", "indices")
+# xarray may fetch an array of this many bytes without a warning.
+_MOST_UNANNOUNCED = 16 << 20
+# The full names of xarray's functions whose callers know that they fetch.
+_ASKS_FOR_VALUES = re.compile(r"^xarray\.(plot|testing|backends)\.|\.(values|as_numpy|__array__|to_\w+)$")
 
 
 def refuse_lost_output(ours: type) -> None:
@@ -39,30 +49,31 @@ def refuse_shuffle(x: Any) -> None:
         raise TypeError("NumPy cannot shuffle a remote array's rows; use x[...] = x[rng.permutation(len(x))]")
 
 
-def adapt_xarray(ours: type) -> None:
-    """Has xarray, once it is imported, index remote arrays as it does NumPy's.
+def warn_of_download(meta: Meta | None) -> None:
+    """Warns if xarray is fetching a large array to compute on it here, and was not asked for its values."""
+    size = math.prod(meta.shape) * meta.dtype.itemsize if meta else 0
+    frame: FrameType | None = sys._getframe(1) if size > _MOST_UNANNOUNCED else None
+    called, level, callers_level = "", 1, 1
+    while frame:
+        module, level = frame.f_globals.get("__name__", ""), level + 1
+        if module.startswith("xarray.") and not module.startswith("xarray.util."):
+            called, callers_level = f"{module}.{frame.f_code.co_name}", level + 1
+        frame = frame.f_back
+    if called and not _ASKS_FOR_VALUES.search(called):
+        warnings.warn(
+            f"xarray's {called.rpartition('.')[2]} is downloading {size >> 20:,} MiB, which it needs in this "
+            "process; select less first, or call compute() to say that this is meant",
+            RuntimeWarning,
+            stacklevel=callers_level,
+        )
 
-    Its adapter for the Array API standard passes the indices of an orthogonal assignment on unchanged.
-    NumPy's indexing takes those as points, so `d[[0, 1], [0, 1]] = 1` would set only the diagonal. The name
-    by which xarray finds that adapter is rebound, and the arrays of other libraries still get the original.
-    """
-    if hasattr(indexing := sys.modules.get("xarray.core.indexing"), "ArrayApiIndexingAdapter"):
-        _rebind(indexing, ours)
+
+def adapt_xarray() -> None:
+    """Installs the hooks that keep xarray's work on the server, once xarray has been imported."""
+    if hasattr(sys.modules.get("xarray"), "__all__"):
+        _install_hooks()
 
 
 @cache
-def _rebind(indexing: Any, ours: type) -> None:
-    class Remote(indexing.NdArrayLikeIndexingAdapter):  # type: ignore[misc]
-        __slots__ = ()
-
-        def _safe_setitem(self, array: Any, key: Any, value: Any) -> None:
-            # The original looks at `flags` to reword an error.
-            array[key] = value
-
-    class Chooser(indexing.ArrayApiIndexingAdapter):  # type: ignore[misc]
-        __slots__ = ()
-
-        def __new__(cls, array: Any = None) -> Any:
-            return Remote(array) if isinstance(array, ours) else super().__new__(cls)
-
-    indexing.ArrayApiIndexingAdapter = Chooser
+def _install_hooks() -> None:
+    importlib.import_module("arrayd._xarray.hooks")

@@ -3,23 +3,25 @@
 import inspect
 import math
 import os
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from types import ModuleType
 from typing import Any, cast
-from urllib.parse import quote
 
 import numpy as np
 
-from arrayd import _arguments, _composed, _function, _options, _replay, _results, _text
+from arrayd import _arguments, _composed, _function, _options, _replay, _results, _storage, _text
 from arrayd._aliasing import Cell
 from arrayd._array import Array
 from arrayd._catalogue import Op
+from arrayd._errors import error
 from arrayd._graph import Call, Meta, Node, Program
 from arrayd._inspection import Device, Info
 from arrayd._layout import Layout, Recipe
 from arrayd._session import Session
+from arrayd._storage import Opening, Save
 from arrayd._tensors import DTYPES, dtype_of
 from arrayd._transport import Transport
 from arrayd._views import View
@@ -148,14 +150,66 @@ class Namespace(_Functions):
         given = x if isinstance(x, Array) and device is None else self.asarray(x, device=device)
         return given if not copy and given.dtype == dtype else given._xp._tensor("astype", given, dtype)
 
-    def load(self, name: str, *, version: int | None = None, decode: bool = True) -> Array:
-        """A stored or mounted array. Once it has another version than now, using it is a conflict."""
-        found = self._metadata(name)
-        options = {"version": found["version"] if version is None else int(version), "decode": bool(decode)}
-        is_described = decode and options["version"] == found["version"]
-        meta = Meta(dtype_of(found["dtype"]), tuple(found["shape"])) if is_described else None
-        node = Node(Call("load", [name], options, []), meta)
-        return self._checked(self._owner(node, Layout(node, None)))
+    def load(
+        self,
+        name: str,
+        *,
+        version: int | None = None,
+        decode: bool = True,
+        decode_times: bool = True,
+        concat: str | int | None = None,
+        stack: bool = False,
+    ) -> Array:
+        """A stored or mounted array. Once it has another version than now, using it is a conflict.
+
+        `decode` applies the fill value, scale and offset of Zarr and NetCDF, and `decode_times` their times.
+        With `concat`, a dimension or an axis, or with `stack`, each `*` in `name` is a pattern, and the files
+        that match are joined along that axis or a new first one.
+        """
+        opening = Opening(decode, decode_times, concat, stack)
+        found = _storage.describe(self._session.transport, name, opening)
+        if "arrays" in found:
+            raise error("invalid_argument", f"{name!r} is a group, not an array; ls lists its arrays")
+        version = found["version"] if version is None else int(version)
+        meta = Meta(dtype_of(found["dtype"]), tuple(found["shape"])) if version == found["version"] else None
+        return self._checked(self._loaded(name, version, opening, meta))
+
+    def save(self, name: str, x: Any, **options: Any) -> None:
+        """Stores an array at once, with the options of the op `save`. `attrs` may be a dict.
+
+        xarray's Dataset or DataArray becomes a group with its coordinates and attributes, all in one request.
+        """
+        xarray = sys.modules.get("xarray")
+        if xarray and isinstance(x, xarray.Dataset | xarray.DataArray):
+            from arrayd._xarray.saving import members
+
+            saves = members(self._session.transport, name, x, **options)
+        else:
+            _arguments.refuse_labels(x)
+            saves = [Save(name, x, options)]
+        for save in saves:
+            self._ops["save"].check((save.name, save.x), save.options)
+        _storage.save(self._session, saves)
+
+    def ls(self, prefix: str = "") -> list[str]:
+        """The names of the arrays that start with `prefix`, in order. A warning names what cannot be read."""
+        return _storage.names(self._session.transport, prefix)
+
+    def info(
+        self,
+        name: str,
+        *,
+        decode: bool = True,
+        decode_times: bool = True,
+        concat: str | int | None = None,
+        stack: bool = False,
+    ) -> dict[str, Any]:
+        """The metadata of an array as `load` would give it, or of a file or a group, as the server's JSON."""
+        return _storage.describe(self._session.transport, name, Opening(decode, decode_times, concat, stack))
+
+    def delete_array(self, name: str, *, if_version: int | None = None) -> None:
+        """Drops a stored array, which must be at `if_version` if that is given."""
+        _storage.delete(self._session.transport, name, if_version)
 
     def eval(self, expr: str, /, **inputs: Any) -> Any:
         """Runs a program's text at once, with these names bound. Gives an array, a tuple of them, or None."""
@@ -172,8 +226,9 @@ class Namespace(_Functions):
         """
         return _function.wrap(self, f)
 
-    def _metadata(self, name: str) -> Any:
-        return self._session.transport.json("GET", f"/v1/metadata/{quote(name, safe='')}")
+    def _loaded(self, name: str, version: int, opening: Opening, meta: Meta | None) -> Array:
+        node = Node(Call("load", [name], {"version": version, **opening.options()}, []), meta)
+        return self._owner(node, Layout(node, None))
 
     @cached_property
     def _ops(self) -> dict[str, Op]:
@@ -221,8 +276,6 @@ class Namespace(_Functions):
         xp = self._on(kwargs.pop("device", None))
         if composed := _composed.FUNCTIONS.get(op.name):
             return composed(xp, *args, **kwargs)
-        if op.name == "save":
-            _arguments.refuse_labels(args[1])
         return xp._apply(op, args, kwargs)
 
     def _apply(self, op: Op, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -240,8 +293,6 @@ class Namespace(_Functions):
         call, recipe = _arguments.call(self._session, op.name, args, kwargs)
         node = Node(call)
         node.is_tuple = True
-        if op.yields == "nothing":
-            return self._session.save(node, call.reads)
         if op.yields == "tensors":
             self._resolve_shapes(call)
         count = len(op.fields) if op.yields == "tuple" else self._session.count_items(node)

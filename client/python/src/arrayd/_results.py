@@ -23,7 +23,12 @@ _REDUCTIONS = {
     *("nansum", "nanprod", "nanmin", "nanmax", "nanmean", "nanvar", "nanstd", "median", "nanmedian"),
 }
 _TRANSPOSES = {"permute_dims", "matrix_transpose", "linalg.matrix_transpose", "moveaxis", "swapaxes"}
-_SAME_RANK = {"let", "copy", "astype", "real", "imag", "round", "flip", "flipud", "fliplr"} | _TRANSPOSES
+_ALONG_AN_AXIS = {"group_reduce", "move_sum", "move_mean", "move_var", "move_std", "move_min", "move_max"}
+_SAME_RANK = {
+    *("let", "copy", "astype", "real", "imag", "round", "flip", "flipud", "fliplr"),
+    *_TRANSPOSES,
+    *_ALONG_AN_AXIS,
+}
 _ONE_AXIS = {"arange", "ravel", "flatnonzero"}
 
 # A result without axes is a scalar, except from these ops.
@@ -37,10 +42,11 @@ _GIVE_ARRAYS = {
 # These give a scalar for a scalar, and an array for an array.
 _GIVE_THE_SAME = {"astype", "real", "imag", "reshape", "squeeze"} | _TRANSPOSES
 
-# The results of these are in C order, however their operands are laid out. NumPy lacks the second row.
+# The results of these are in C order, however their operands are laid out. NumPy has only the first row.
 _ALWAYS_IN_C_ORDER = {
     *("take", "repeat", "tensordot", "isin", "searchsorted", "interp"),
     *("setitem", "setattr", "top_k", "block_reduce", "strided_slice", "colormap", "grad", "vjp"),
+    *_ALONG_AN_AXIS,
 }
 # The results of all other ops are in C order if their operands are, except for these.
 _IRREGULAR = {

@@ -156,7 +156,7 @@ class Session:
 
     def check(self, node: Node) -> None:
         """Raises whatever computing a node would, and has the server keep it if it will."""
-        self._run(node, [node], [])
+        self._run([node], [node], [])
 
     def compute(self, node: Node) -> None:
         """Has the server compute and keep a node, if it will."""
@@ -173,7 +173,7 @@ class Session:
             widened = Node(Call("astype", [node, "float32"], {}, [node]))
             return self.fetch(widened, most_bytes).astype(node.meta.dtype)
         try:
-            (x,) = self._run(node, [node], [node], most_bytes)
+            (x,) = self._run([node], [node], [node], most_bytes)
         except Error as failure:
             if node.meta or failure.step or "bfloat16" not in str(failure):
                 raise
@@ -181,23 +181,37 @@ class Session:
             return self.fetch(node, most_bytes)
         return x
 
-    def save(self, node: Node, reads: Sequence[Node]) -> None:
-        """Runs a call that stores what it `reads`."""
-        self._run(node, reads, [], repeatable=False)
+    def fetch_all(self, nodes: Sequence[Node]) -> list[Host]:
+        """As `fetch` for each node, but with one program, in which they share their reads."""
+        self._plan(nodes)
+        together = [
+            node
+            for node in dict.fromkeys(nodes)
+            if not isinstance(node.source, np.ndarray) and node.meta and node.meta.dtype.name != "bfloat16"
+        ]
+        found = dict(zip(together, self._run(together, together, together), strict=True)) if together else {}
+        return [found.pop(node) if node in found else self.fetch(node) for node in nodes]
+
+    def save(self, calls: Sequence[Call]) -> None:
+        """Runs calls that store what they read, in one request, so that all succeed or none does."""
+        nodes = [Node(call) for call in calls]
+        for node in nodes:
+            node.is_tuple = True
+        self._run(nodes, [read for call in calls for read in call.reads], [], repeatable=False)
 
     def _run(
         self,
-        target: Node,
+        targets: Sequence[Node],
         results: Sequence[Node],
         outputs: Sequence[Node],
         most_bytes: int | None = None,
         repeatable: bool = True,
     ) -> list[Host]:
-        """Runs the program behind `target`, which computes all of `results`, and fetches `outputs`.
+        """Runs the program behind `targets`, which computes all of `results`, and fetches `outputs`.
 
         The same request gives the shapes that observers wait for, since the values behind them may not last.
         """
-        program = self._program([target])
+        program = self._program(targets)
         observed = [node for node in program.ids if node.observers and node.live_observers()]
         unknown = [node for node in observed if not node.meta and node not in outputs]
         # `x[None][:0]` has no elements, but tells the dtype and the shape of `x`.
@@ -212,7 +226,7 @@ class Session:
                 raise
             self._plan(unknown)
             self._measure(unknown)
-            return self._run(target, results, outputs, most_bytes, repeatable)
+            return self._run(targets, results, outputs, most_bytes, repeatable)
         for node, probe in zip(unknown, arrays, strict=False):
             node.meta = Meta(probe.dtype, probe.shape[1:])
         for node, x in zip(outputs, arrays[len(probes) :], strict=True):

@@ -20,6 +20,7 @@ _OF_FIRST_ARGUMENT = {
     *("let", "copy", "astype", "real", "imag", "round", "zeros_like", "ones_like", "empty_like", "full_like"),
     *("reshape", "ravel", "expand_dims", "squeeze", "permute_dims", "moveaxis", "swapaxes", "broadcast_to"),
     *("getitem", "flip", "roll", "stack", "concat", "sort", "argsort", "diff", "any", "all", "count_nonzero"),
+    *("pad", "move_sum", "move_mean", "move_var", "move_std", "move_min", "move_max"),
     *(
         prefix + name
         for prefix in ("", "nan")

@@ -99,7 +99,8 @@ class Sources:
         if isinstance(value, np.dtype) or (
             isinstance(value, type) and issubclass(value, np.generic) and id(value) not in _library()
         ):
-            return f"_np.{name_of(np.dtype(value))}"
+            name = name_of(np.dtype(value))
+            return f"_np.{name}" if name.isidentifier() else f"_np.dtype({name!r})"
         if isinstance(value, ModuleType):
             package, _, path = value.__name__.partition(".")
             if package == "arrayd":

@@ -15,6 +15,11 @@ DTYPES = (
     *("float16", "bfloat16", "float32", "float64", "complex64", "complex128"),
 )
 
+_UNITS = ("Y", "M", "W", "D", "h", "m", "s", "ms", "us", "ns", "ps", "fs", "as")
+TIMES = tuple(
+    kind + unit for kind in ("datetime64", "timedelta64") for unit in ("", *(f"[{unit}]" for unit in _UNITS))
+)
+
 PIECE = 4 << 20
 
 # The magic, the version and the length of the text, in version 1 of npy.
@@ -32,10 +37,14 @@ def dtype_of(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def is_supported(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in DTYPES or dtype.name in TIMES
+
+
 @cache
 def name_of(dtype: np.dtype[Any]) -> str:
-    if dtype.name not in DTYPES:
-        raise TypeError(f"arrayd holds booleans and numbers, not {dtype}")
+    if not is_supported(dtype):
+        raise TypeError(f"arrayd holds booleans, numbers, dates and durations, not {dtype}")
     return str(dtype.name)
 
 

@@ -106,6 +106,14 @@ class Transport:
         for connection, _ in itertools.chain(*getattr(self, "_idle", {}).values()):
             connection.close()
 
+    def has_same_access(self, other: "Transport") -> bool:
+        """Whether both call one server with one token."""
+
+        def access(of: Transport) -> tuple[Any, ...]:
+            return "127.0.0.1" if of._host == "localhost" else of._host, of._port, of._base, of._headers
+
+        return access(self) == access(other) and bool(self._tls) == bool(other._tls)
+
     def json(self, method: str, path: str, body: Body = _EMPTY, **options: Any) -> Any:
         return self.call(method, path, body, lambda reply: json.loads(reply.read() or "null"), **options)
 

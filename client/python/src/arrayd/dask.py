@@ -30,7 +30,7 @@ def load(name: str, *, chunks: Any = "auto", url: str | None = None, pin: bool =
     array's shape included. `chunks` is as for `dask.array.from_array`, and by default gives multiples of the
     store's. With `pin`, a task is a conflict unless the array has the version that it has now.
     """
-    found = connect(url, ttl=None)._metadata(name)
+    found = connect(url, ttl=None).info(name)
     dtype, shape = dtype_of(found["dtype"]), tuple(found["shape"])
     source = _Source(
         url, name, dtype, shape, found.get("chunks") and tuple(found["chunks"]), found["version"], pin
