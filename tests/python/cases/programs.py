@@ -239,9 +239,11 @@ class _Chain:
         d, axis = self.d, self._axis(x)
         length = x.shape[axis]
         size = d.one_of(3, 12, length // 5 + 1)
-        labels = d.one_of(d.rng.integers(-1, size, length), np.arange(length) % size)
-        labels = d.bind(np.sort(labels) if d.chance(0.3) else labels)
-        func = d.one_of("sum", "nanmean", "nanvar", "max", "nanargmin", "last", "count", "nanmedian")
+        drawn = d.one_of(d.rng.integers(-1, size, length), np.arange(length) % size)
+        labels = d.bind(np.sort(drawn) if d.chance(0.3) else drawn)
+        func = d.one_of("sum", "nanmean", "nanvar", "max", "nanargmin", "last", "count")
+        # flox takes the median of one group at a time.
+        func = "nanmedian" if not self.large and d.chance(0.15) else func
         call = f"group_reduce({x}, {labels}, {func!r}, {axis}, {size})"
         return d.one_of(call, f"take({call}, {labels}, {axis})")
 

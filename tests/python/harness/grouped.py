@@ -1,6 +1,6 @@
 """`group_reduce` as flox computes it, and the moving windows as bottleneck does.
 
-Floats are widened first, since those libraries have no 16-bit loops and round their running totals in `float32`.
+Floats are widened first, since those libraries lack 16-bit loops and round their running totals.
 """
 
 import warnings
@@ -41,7 +41,7 @@ def group_reduce(
     # flox takes no empty array, so each axis gets one more position, which is in no group or is dropped.
     lines = np.pad(lines, (0, 1))
     with warnings.catch_warnings(action="ignore"):
-        result, _ = flox.groupby_reduce(
+        result, *_ = flox.groupby_reduce(
             lines,
             np.append(labels, size),
             func=func,
@@ -57,7 +57,9 @@ def group_reduce(
 
 
 def _moving(name: str) -> Callable[..., Array]:
-    def move(x: Any, window: int, min_count: int | None = None, axis: int = -1, *args: int, **ddof: int) -> Array:
+    def move(
+        x: Any, window: int, min_count: int | None = None, axis: int = -1, *args: int, **ddof: int
+    ) -> Array:
         x = np.asarray(x)
         np.lib.array_utils.normalize_axis_index(axis, x.ndim)
         wide = _widened(x, name)

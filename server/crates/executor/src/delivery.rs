@@ -1,30 +1,22 @@
-//! Hands over a streamed result, a batch or a box at a time.
+//! Hands over a result in C order, a batch at a time.
 
 use std::ops::Range;
 
-use arrayd_graph::{Region, Value};
-use arrayd_schedule::{Buffers, Delivery, Limits, Slab, next_run};
-use arrayd_source::Grid;
-use arrayd_tensor::{Buffer, Result, Shape, Tensor, bail};
+use arrayd_schedule::{Buffers, Delivery, Slab};
+use arrayd_tensor::{Buffer, Result, bail};
 use bytes::Bytes;
 
 use crate::runner::{Runner, contents};
+use crate::slabs::Slabs;
 
 /// A result that is being sent in C order.
 pub(crate) struct Runs {
     /// The bytes that are computed and have yet to be sent.
     ready: Option<(Buffer, Range<usize>)>,
     /// The slabs that have yet to be computed.
-    rest: Option<Rest>,
+    rest: Option<Slabs>,
     batch: usize,
     copies: bool,
-}
-
-struct Rest {
-    node: Value,
-    position: usize,
-    elements: usize,
-    limits: Limits,
 }
 
 impl Runs {
@@ -36,11 +28,11 @@ impl Runs {
                 batch,
                 copies,
             }),
-            Delivery::Slabs { ref node, slab: Slab::Runs { first, elements, batch, copies }, limits } => {
-                let rest = Rest { node: node.clone(), position: first, elements, limits };
+            Delivery::Slabs { ref node, slab: ref slab @ Slab::Runs { batch, copies, .. }, held, limits } => {
+                let rest = Slabs::new(node, slab, held, limits);
                 Ok(Self { ready: None, rest: Some(rest), batch, copies })
             }
-            Delivery::Whole { .. } | Delivery::Slabs { slab: Slab::Boxes(_), .. } => {
+            Delivery::Whole { .. } | Delivery::Slabs { slab: Slab::Boxes { .. }, .. } => {
                 bail!(Internal, "a result was asked for in runs, and scheduled otherwise")
             }
         }
@@ -52,12 +44,12 @@ impl Runs {
 
     /// The next batch.
     pub fn next(&mut self, runner: Runner<'_>, buffers: &Buffers<'_>) -> Result<Bytes> {
-        if let (None, Some(Rest { node, position, elements, limits })) = (&self.ready, &mut self.rest) {
-            let slab = runner.part(node, &next_run(node, *position, *elements), *limits, buffers)?;
-            *position += slab.size();
+        if let (None, Some(rest)) = (&self.ready, &mut self.rest)
+            && let Some((_, slab)) = rest.next(runner, buffers)?
+        {
             self.ready = Some((slab.buffer().clone(), 0..slab.buffer().len()));
         }
-        self.rest.take_if(|rest| rest.position == rest.node.size());
+        self.rest.take_if(|rest| rest.is_done());
         let Some((buffer, bytes)) = self.ready.take() else {
             bail!(Internal, "a result was read past its end")
         };
@@ -76,18 +68,4 @@ impl Runs {
             buffer.into_bytes().slice(sent)
         })
     }
-}
-
-/// Computes each box of a result in turn, and hands `each` its region and its elements.
-pub(crate) fn for_each_box(
-    runner: Runner<'_>,
-    (node, shape, limits): (&Value, &Shape, Limits),
-    buffers: &Buffers<'_>,
-    mut each: impl FnMut(&Region, &Tensor) -> Result<()>,
-) -> Result<()> {
-    let boxes = Grid::regular(node.dtype(), node.shape().into(), shape.clone());
-    Region::whole(node.shape()).by_chunks(&boxes).try_for_each(|(_, region)| {
-        let elements = runner.part(node, &region, limits, buffers)?;
-        elements.buffer().fetch_for(&runner.env.memory).and_then(|()| each(&region, &elements))
-    })
 }

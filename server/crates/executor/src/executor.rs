@@ -13,8 +13,9 @@ use arrayd_schedule::{
 use arrayd_tensor::{Cancel, Code, Result, Tensor, bail, error};
 use bytes::Bytes;
 
-use crate::delivery::{Runs, for_each_box};
+use crate::delivery::Runs;
 use crate::runner::{Environment, Runner, contents};
+use crate::slabs::Slabs;
 use crate::usage::Usage;
 
 /// Decides whether a schedule may run now.
@@ -249,13 +250,17 @@ impl Executor {
     }
 
     /// Hands `each` every box of the next result, which is not empty: its region, and its elements.
-    pub fn for_each_box(&mut self, each: impl FnMut(&Region, &Tensor) -> Result<()>) -> Result<()> {
+    pub fn for_each_box(&mut self, mut each: impl FnMut(&Region, &Tensor) -> Result<()>) -> Result<()> {
         let _busy = self.gpu().map(Queue::busy);
         self.advance()?;
-        let Delivery::Slabs { node, slab: Slab::Boxes(shape), limits } = self.delivery()? else {
+        let Delivery::Slabs { node, slab: slab @ Slab::Boxes { .. }, held, limits } = self.delivery()? else {
             bail!(Internal, "a result was not scheduled in boxes")
         };
-        for_each_box(self.runner(), (node, shape, *limits), &self.buffers, each)?;
+        let mut slabs = Slabs::new(node, slab, *held, *limits);
+        while let Some((region, elements)) = slabs.next(self.runner(), &self.buffers)? {
+            elements.buffer().fetch_for(&self.env.memory)?;
+            each(&region, &elements)?;
+        }
         self.finish_step()
     }
 }

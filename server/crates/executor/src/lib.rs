@@ -9,6 +9,7 @@ mod chunks;
 mod delivery;
 mod executor;
 mod runner;
+mod slabs;
 mod slices;
 mod usage;
 

@@ -1,10 +1,11 @@
 //! Sets of chunks, which can be counted without being listed.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrayd_graph::{Region, Span, Value};
 use arrayd_memory::Memory;
-use arrayd_source::Grid;
+use arrayd_source::{Grid, Source};
 use arrayd_tensor::Shape;
 use smallvec::SmallVec;
 
@@ -48,6 +49,11 @@ impl ChunkSet {
     /// Each array, with the number of its chunks.
     pub fn arrays(&self) -> impl Iterator<Item = (&Value, usize)> {
         self.by_array().map(|(grid, reads)| (&reads[0].0, count(grid, reads)))
+    }
+
+    /// The source of each array, with the number of its chunks.
+    pub fn sources(&self) -> impl Iterator<Item = (&Arc<dyn Source>, usize)> {
+        self.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)))
     }
 
     /// The number of chunks.

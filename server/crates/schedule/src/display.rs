@@ -104,7 +104,7 @@ impl fmt::Display for Delivery {
             Self::Bytes { place: from, bytes, .. } => {
                 write!(f, "send {} of {}", ByteCount(bytes.len()), place(from))
             }
-            Self::Slabs { node, slab, .. } => {
+            Self::Slabs { node, slab, held, .. } => {
                 write!(
                     f,
                     "stream {} {} {} in slabs of ",
@@ -113,9 +113,12 @@ impl fmt::Display for Delivery {
                     Tuple(node.shape())
                 )?;
                 match slab {
-                    Slab::Runs { elements, .. } => write!(f, "{}", ByteCount(elements * node.dtype().size())),
-                    Slab::Boxes(shape) => write!(f, "shape {}", Tuple(shape)),
+                    Slab::Runs { elements, .. } => {
+                        write!(f, "{}", ByteCount(elements * node.dtype().size()))?
+                    }
+                    Slab::Boxes { shape, .. } => write!(f, "shape {}", Tuple(shape))?,
                 }
+                if *held > 0 { write!(f, " that hold {} of chunks", ByteCount(*held)) } else { Ok(()) }
             }
         }
     }

@@ -1,8 +1,10 @@
 //! Finds the stages of a plan that are worth computing first, because the rest then reads no chunks through them.
 
+use arrayd_graph::{Region, Value};
+
 use crate::chunk_set::ChunkSet;
 use crate::cost::REDUCING_CHUNKS;
-use crate::plan::{Plan, Stage};
+use crate::plan::{Kernel, Plan, Stage};
 
 /// A plan, with the bytes of the chunks that each stage depends on.
 pub(crate) struct Frontier<'p> {
@@ -77,4 +79,23 @@ impl<'p> Frontier<'p> {
         }
         chosen
     }
+}
+
+/// The ids of the nodes among `regions` that `plan` computes from another of them, which comes from a reduction.
+pub(crate) fn computed_from_totals(plan: &Plan, regions: &[(Value, Region)]) -> Vec<usize> {
+    let (mut has_totals, mut needs_totals) = (Vec::<bool>::new(), Vec::<bool>::new());
+    let mut ids = Vec::new();
+    for stage in &plan.stages {
+        let id = stage.node.id();
+        let is_listed = regions.iter().any(|(node, region)| node.id() == id && region.covers(&stage.region));
+        let reduces = matches!(stage.kernel, Kernel::Reduce { .. } | Kernel::Group { .. })
+            || stage.producers().any(|read| has_totals[read]);
+        // A stage may only copy a part of its own node.
+        let reads_listed =
+            stage.producers().any(|read| needs_totals[read] && plan.stages[read].node.id() != id);
+        ids.extend((is_listed && reads_listed).then_some(id));
+        has_totals.push(reduces);
+        needs_totals.push(reads_listed || (is_listed && reduces));
+    }
+    ids
 }

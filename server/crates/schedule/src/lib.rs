@@ -45,7 +45,6 @@ pub use look::Looks;
 pub use plan::{Bits, Instruction, Kernel, Operand, Place, Plan, Slot, Stage};
 pub use planner::{Planner, Recomputes};
 pub use scheduler::{Root, Sink};
-pub use slabs::next_run;
 pub use step::{
     Action, Delivery, Job, Limits, Method, OutOfCore, Output, Reads, Schedule, Slab, Step, Target, Tiles,
 };

@@ -7,6 +7,7 @@ use crate::chunk_set::ChunkSet;
 use crate::cost::{GAIN, MOST_PASSES};
 use crate::out_of_core::refusal;
 use crate::planner::Planner;
+use crate::step::Slab;
 
 /// The search for the size of one result's slabs.
 #[derive(Clone, Copy)]
@@ -23,7 +24,7 @@ pub(crate) struct Slabs<'a> {
 
 /// The slab of up to `elements` that continues `node` in C order from `position`. If it holds a chunk boundary along
 /// its outermost axis, it ends at the last one, so that the next slab needs other chunks.
-pub fn next_run(node: &Node, position: usize, elements: usize) -> Region {
+pub(crate) fn next_run(node: &Node, position: usize, elements: usize) -> Region {
     let run = Region::run(node.shape(), position, elements);
     let Some(axis) = run.outer_axis() else { return run };
     let (start, end) = (run.0[axis].start, run.0[axis].last() + 1);
@@ -32,6 +33,27 @@ pub fn next_run(node: &Node, position: usize, elements: usize) -> Region {
         Some(boundary) => run.with(axis, (start..boundary).into()),
         None => run,
     }
+}
+
+/// The [runs](next_run) of up to `elements` from the position `first` to the end of `node`.
+pub(crate) fn runs(node: &Value, first: usize, elements: usize) -> impl Iterator<Item = Region> + use<> {
+    let (node, mut position) = (node.clone(), first);
+    std::iter::from_fn(move || {
+        let run = (position < node.size()).then(|| next_run(&node, position, elements))?;
+        position += run.size();
+        Some(run)
+    })
+}
+
+/// The boxes of this `shape` that cover `node`, in an order in which neighbours along `axis` follow one another.
+pub(crate) fn boxes(node: &Node, shape: &[usize], axis: usize) -> impl Iterator<Item = Region> + use<> {
+    let (whole, side, len) = (Region::whole(node.shape()), shape[axis], node.shape()[axis]);
+    let mut column = Shape::from(shape);
+    column[axis] = len;
+    (0..whole.box_count(&column)).flat_map(move |number| {
+        let column = whole.nth_box(&column, number);
+        (0..len).step_by(side).map(move |start| column.part(axis, start..len.min(start + side)))
+    })
 }
 
 /// The position at which the middle one of the runs of up to `elements` starts.
@@ -43,6 +65,17 @@ pub(crate) fn middle(node: &Node, elements: usize) -> usize {
         .zip(node.shape())
         .map(|(span, &len)| ((len / span.len - 1).div_ceil(2) * span.len, len));
     starts.fold(0, |position, (start, len)| position * len + start)
+}
+
+impl Slab {
+    /// The regions of `node` that are computed, in turn.
+    pub fn regions(&self, node: &Value) -> Box<dyn Iterator<Item = Region> + Send + Sync> {
+        match *self {
+            Self::Runs { first, elements, .. } => Box::new(runs(node, first, elements)),
+            Self::Boxes { .. } if node.rank() == 0 => Box::new(std::iter::once(Region::whole(&[]))),
+            Self::Boxes { ref shape, axis } => Box::new(boxes(node, shape, axis)),
+        }
+    }
 }
 
 impl Slabs<'_> {

@@ -209,17 +209,18 @@ pub enum Delivery {
     /// As this range of the `bytes` of the buffer at `place`. If it `copies` them, the buffer can be freed while the
     /// last of them are still being sent.
     Bytes { place: Place, bytes: Range<usize>, batch: usize, copies: bool },
-    /// A slab of `node` at a time, each scheduled within `limits`.
-    Slabs { node: Value, slab: Slab, limits: Limits },
+    /// A slab of `node` at a time, each scheduled within `limits`. If the chunks of a slab have at most `held` bytes, they
+    /// are read while the slab before it is handed over, and those that both need are read once.
+    Slabs { node: Value, slab: Slab, held: usize, limits: Limits },
 }
 
 /// The parts in which a streamed result is computed.
 #[derive(Clone, Debug)]
 #[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Slab {
-    /// [Runs](crate::next_run) of up to `elements` in C order, from position `first` on. They are sent in batches of
-    /// up to `batch` bytes, which are slices of the run unless it `copies` them.
+    /// Runs of up to `elements` in C order, from position `first` on, which end at chunk boundaries where they can. They
+    /// are sent in batches of up to `batch` bytes, which are slices of the run unless it `copies` them.
     Runs { first: usize, elements: usize, batch: usize, copies: bool },
-    /// Boxes of this shape.
-    Boxes(Shape),
+    /// Boxes of this `shape`, of which neighbours along `axis` follow one another.
+    Boxes { shape: Shape, axis: usize },
 }

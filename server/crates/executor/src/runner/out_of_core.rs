@@ -53,6 +53,21 @@ struct Pass<'a, 'o> {
 }
 
 impl Runner<'_> {
+    /// Whether the cache should keep these chunks. More would only push their own first ones out of it.
+    pub fn is_worth_caching(self, chunks: &ChunkSet) -> bool {
+        self.env.chunk_bytes.max(chunks.bytes()) <= self.env.memory.limit() / 2
+    }
+
+    /// A layer over `buffers` that has these chunks. This thread waits for storage, so that no worker has to.
+    pub fn with_chunks<'b>(self, chunks: &[Arc<Chunk>], buffers: &'b Buffers<'b>) -> Result<Buffers<'b>> {
+        let mut buffers = Buffers::over(buffers);
+        for chunk in chunks {
+            let elements = chunk.get(&self.env.memory, &self.env.cancel)?;
+            buffers.insert_chunk(&chunk.node, chunk.index.clone(), Some(elements));
+        }
+        Ok(buffers)
+    }
+
     /// Computes the outputs of `step` into `outs`.
     pub(super) fn out_of_core(
         self,
@@ -67,8 +82,7 @@ impl Runner<'_> {
             .map(|(number, output)| Part::whole(number, &output.node, &output.region));
         let task = Task::new(parts.collect());
         let all = task.chunks(self.context().planner(buffers))?;
-        let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
-        sources().try_for_each(|(source, count)| source.expect(count, &self.env.cancel))?;
+        all.sources().try_for_each(|(source, count)| source.expect(count, &self.env.cancel))?;
 
         let mut pass = Pass {
             runner: Runner { caller_streams: false, ..self },
@@ -79,11 +93,10 @@ impl Runner<'_> {
             chunks: Chunks::default(),
             waiting: VecDeque::new(),
             previous: Vec::new(),
-            // More chunks than this would only push their own first ones out of the cache.
-            worth_caching: self.env.chunk_bytes.max(all.bytes()) <= self.env.memory.limit() / 2,
+            worth_caching: self.is_worth_caching(&all),
         };
         pass.run(task)?;
-        sources().try_for_each(|(source, _)| source.verify(&self.env.cancel))
+        all.sources().try_for_each(|(source, _)| source.verify(&self.env.cancel))
     }
 }
 
@@ -173,15 +186,7 @@ impl Pass<'_, '_> {
     fn run_oldest(&mut self) -> Result<()> {
         let Some(Waiting { parts, chunks, .. }) = self.waiting.pop_front() else { return Ok(()) };
         self.previous = chunks;
-        let (env, mut buffers) = (self.runner.env, Buffers::over(&self.buffers));
-        for chunk in &self.previous {
-            // This thread waits for storage, so that no worker has to.
-            buffers.insert_chunk(
-                &chunk.node,
-                chunk.index.clone(),
-                Some(chunk.get(&env.memory, &env.cancel)?),
-            );
-        }
+        let buffers = self.runner.with_chunks(&self.previous, &self.buffers)?;
         let own = self
             .step
             .outputs

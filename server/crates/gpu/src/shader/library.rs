@@ -42,9 +42,9 @@ pub(crate) struct Reach {
     pub words: usize,
 }
 
-/// A dtype's name in WGSL, where `bool` is taken.
+/// A dtype's name in WGSL, where `bool` is taken, and a time is its count.
 pub(crate) fn type_name(dtype: DType) -> &'static str {
-    if dtype == DType::Bool { "boolean" } else { dtype.name() }
+    if dtype == DType::Bool { "boolean" } else { dtype.storage().name() }
 }
 
 /// The library's name for a function whose last argument has this dtype.

@@ -19,7 +19,7 @@ use crate::{Function, Origin, Value};
 const MOST_CUT_AXES: usize = 6;
 
 /// The most slices in which a gather reads its table, and the most indices that are sorted for that.
-const MOST_SLICES: usize = 1000;
+pub(super) const MOST_SLICES: usize = 1000;
 const MOST_INDICES: usize = 4 << 20;
 
 /// The most blocks in which a diagonal is taken. One that crosses more chunks has several in each block.
@@ -163,6 +163,9 @@ impl Builder<'_> {
         let (given, len) = (self.evaluate(indices)?, x.shape[axis] as i64);
         let _scratch = self.memory.charge(3 * indices.bytes())?;
         let position = |index: &[u8]| bytemuck::pod_read_unaligned::<i64>(index).rem_euclid(len) as usize;
+        if let Some(points) = self.gather_points(x, given.elements().map(position), axis)? {
+            return Ok(Some(points));
+        }
         let mut sorted: Vec<usize> = given.elements().map(position).collect();
         let is_rising = sorted.is_sorted();
         if !is_rising {
@@ -199,12 +202,8 @@ impl Builder<'_> {
             return Ok(Some(gathered));
         }
 
-        let mut order = self.memory.alloc(indices.bytes())?;
-        for (slot, index) in bytemuck::cast_slice_mut(&mut order).iter_mut().zip(given.elements()) {
-            *slot = sorted.partition_point(|&other| other < position(index)) as i64;
-        }
-        let order =
-            self.source(Tensor::dense(DType::Int64, &indices.shape, order.freeze())?, Origin::Computed);
+        let order = given.elements().map(|index| sorted.partition_point(|&other| other < position(index)));
+        let order = self.indices(indices.size(), order.enumerate())?;
         self.gather_as_given(&gathered, &order, axis).map(Some)
     }
 }

@@ -7,6 +7,7 @@ mod arithmetic;
 mod chunked;
 mod gradient;
 mod host;
+mod points;
 mod routines;
 mod selection;
 mod statistics;

@@ -8,7 +8,7 @@ use arrayd_tensor::{ByteCount, Error, Result, error};
 use super::part::Part;
 use crate::chunk_set::ChunkSet;
 use crate::cost::{MOST_PASSES, WINDOW_PER_THREAD, WINDOWS};
-use crate::frontier::Frontier;
+use crate::frontier::{Frontier, computed_from_totals};
 use crate::plan::{Kernel, Plan, Stage};
 use crate::planner::Planner;
 
@@ -115,8 +115,9 @@ impl Task {
         if let Some(decision) = self.materialise_first(room.free / 4, room.window, true, planner)? {
             return Ok(decision);
         }
-        // Chunks that both halves need cost little if they are few, or a small share.
-        let few = room.window.max(bytes / count * 2);
+        // Chunks that both halves need cost little if they are few, or a small share. Halves that are mostly halo would
+        // repeat their work, though.
+        let few = room.window.min(bytes / 3).max(bytes / count * 2);
         let is_fair = |cut: &Cut| cut.total() - bytes <= few.max(bytes / 4) && is_smaller(cut);
         cuts.sort_by_key(|cut| (!is_fair(cut), cut.total(), cut.bytes[0].max(cut.bytes[1])));
         let mut best = cuts.into_iter().next();
@@ -216,10 +217,9 @@ impl Task {
         planner: Planner<'_>,
     ) -> Result<Option<Decision>> {
         let mut first = Vec::<(Value, Region)>::new();
-        let (mut along, mut after) = (Vec::new(), Vec::new());
-        for part in &self.parts {
-            let plan = part.plan(planner)?;
-            let frontier = Frontier::new(&plan);
+        let plans = self.parts.iter().map(|part| part.plan(planner)).collect::<Result<Vec<_>>>()?;
+        for (part, plan) in self.parts.iter().zip(&plans) {
+            let frontier = Frontier::new(plan);
             let is_chosen = |stage: &Stage| {
                 first
                     .iter()
@@ -228,6 +228,12 @@ impl Task {
             let wanted = |at| !only_reducing || frontier.is_reducing(at);
             let chosen = frontier.choose(part.is(plan.last()), small, &mut room, is_chosen, wanted);
             first.extend(chosen.into_iter().map(|stage| (stage.node.clone(), stage.region.clone())));
+        }
+        // One that is computed from the totals in another would need those again, in a pass of its own.
+        let later: Vec<usize> = plans.iter().flat_map(|plan| computed_from_totals(plan, &first)).collect();
+        first.retain(|(node, _)| !later.contains(&node.id()));
+        let (mut along, mut after) = (Vec::new(), Vec::new());
+        for (part, plan) in self.parts.iter().zip(&plans) {
             let waits =
                 plan.stages.iter().any(|stage| first.iter().any(|(node, _)| node.id() == stage.node.id()));
             if waits { &mut after } else { &mut along }.push(part.clone());

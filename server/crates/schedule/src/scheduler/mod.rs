@@ -1,6 +1,7 @@
 //! Makes a schedule: selects the stages to materialise, gives each a step, and then delivers each result.
 
 mod compute;
+mod held;
 mod out_of_core;
 mod sequential;
 mod statistics;

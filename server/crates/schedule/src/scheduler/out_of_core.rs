@@ -84,20 +84,12 @@ impl Scheduler<'_> {
             survey.visit(Task::new(parts.collect()), all.bytes(), SAMPLED_TASKS, &self.buffers)?;
 
         // One task runs while the chunks of the next ones keep every reader busy.
-        let sources = || all.arrays().filter_map(|(node, count)| Some((node.chunked()?.0, count)));
-        let readers = sources()
-            .try_fold(1, |most, (source, _)| source.threads().map(|threads| threads.count().max(most)))?;
         let task = survey.most_chunks.max(Room::new(room, spare.threads).window.min(all.bytes()));
-        let wanted = task.saturating_mul(2).saturating_add(all.one_of_each().saturating_mul(2 * readers));
+        let wanted =
+            task.saturating_mul(2).saturating_add(all.one_of_each().saturating_mul(2 * readers(&all)?));
         let read_ahead = wanted.min(room / 4).max(task).min(all.bytes());
-        // Each reader holds a chunk's stored bytes while it decodes them, and so does the thread that waits for it.
-        let at_once = (readers + 1)
-            .min(read_ahead.div_ceil(all.one_of_each().max(1)) * sources().count())
-            .min(all.count());
-        let decoding =
-            sources().map(|(source, _)| source.read_bytes()).max().unwrap_or(0).saturating_mul(at_once);
-        let retained = sources().map(|(source, count)| source.retained_bytes(count));
-        let held = retained.chain([survey.most_held, read_ahead, decoding]).fold(0, usize::saturating_add);
+        let held =
+            reader_bytes(&all, read_ahead)?.saturating_add(survey.most_held).saturating_add(read_ahead);
         let limits = Limits {
             memory: spare.memory.saturating_sub(survey.most_held).saturating_sub(task),
             ..survey.limits
@@ -109,6 +101,22 @@ impl Scheduler<'_> {
         self.push(Action::OutOfCore(pass), reads, held.saturating_add(survey.most_workspace));
         Ok(())
     }
+}
+
+/// The most I/O threads that read any of these chunks.
+fn readers(all: &ChunkSet) -> Result<usize> {
+    all.sources().try_fold(1, |most, (source, _)| source.threads().map(|threads| threads.count().max(most)))
+}
+
+/// The memory that it takes to read `all`, up to `read_ahead` bytes at a time, beyond the chunks themselves.
+pub(super) fn reader_bytes(all: &ChunkSet, read_ahead: usize) -> Result<usize> {
+    // Each reader holds a chunk's stored bytes while it decodes them, and so does the thread that waits for it.
+    let at_once = (readers(all)? + 1)
+        .min(read_ahead.div_ceil(all.one_of_each().max(1)) * all.sources().count())
+        .min(all.count());
+    let decoding = all.sources().map(|(source, _)| source.read_bytes()).max().unwrap_or(0);
+    let retained = all.sources().map(|(source, count)| source.retained_bytes(count));
+    Ok(retained.fold(decoding.saturating_mul(at_once), usize::saturating_add))
 }
 
 impl Survey<'_> {

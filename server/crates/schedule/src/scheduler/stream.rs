@@ -5,8 +5,10 @@ use arrayd_memory::Memory;
 use arrayd_tensor::Result;
 
 use super::compute::Offered;
+use super::held::Held;
 use super::tiles::spread;
 use super::{Scheduler, Sink};
+use crate::buffers::BufferId;
 use crate::cost::{CHUNKED_SLAB, LIGHT, STREAMS, WINDOWS, batches_in_flight};
 use crate::frontier::Frontier;
 use crate::out_of_core::refusal;
@@ -62,6 +64,13 @@ impl Scheduler<'_> {
             if reading.filter_map(|stage| stage.unit_bytes()).any(|bytes| bytes > 2 * slabs.most) {
                 return Err(refusal(&plan, 2 * slabs.most));
             }
+            let least = (slabs.least / width).max(line_elements).clamp(1, elements);
+            if let Some((elements, held)) = self.held_runs(node, &plan, least, elements, limits)? {
+                let slab =
+                    Slab::Runs { first, elements, batch, copies: elements * width > self.usual_slab(batch) };
+                self.stream_held(node, &plan, slab, held, reads, limits);
+                return Ok(());
+            }
             let check = |elements| {
                 let slab = Region::run(node.shape(), middle(node, elements), elements);
                 slabs.check_passes(&slab, self.cached_bytes())
@@ -100,8 +109,28 @@ impl Scheduler<'_> {
         let workspace = self.sample_slabs(node, &samples, typical, limits)?.max(with_line);
         self.work = self.work.saturating_add(plan.total_work());
         let slab = Slab::Runs { first, elements, batch, copies };
-        self.push(Action::Deliver(Delivery::Slabs { node: node.clone(), slab, limits }), reads, workspace);
+        self.push(
+            Action::Deliver(Delivery::Slabs { node: node.clone(), slab, held: 0, limits }),
+            reads,
+            workspace,
+        );
         Ok(())
+    }
+
+    /// Adds the delivery of `node`, which has this `plan`, in slabs that hold their chunks.
+    fn stream_held(
+        &mut self,
+        node: &Value,
+        plan: &Plan,
+        slab: Slab,
+        held: Held,
+        reads: Vec<BufferId>,
+        limits: Limits,
+    ) {
+        self.reads.add(held.reads);
+        self.work = self.work.saturating_add(plan.total_work());
+        let delivery = Delivery::Slabs { node: node.clone(), slab, held: held.chunk_bytes, limits };
+        self.push(Action::Deliver(delivery), reads, held.workspace);
     }
 
     fn stream_from(&mut self, place: Place, bytes: std::ops::Range<usize>, batch: usize) -> Result<()> {
@@ -121,8 +150,13 @@ impl Scheduler<'_> {
         let slabs = self.slabs(node, &plan, self.chunked_slab(), limits);
         let shape = slabs.box_shape(chunk)?;
         let first = Region::whole(&shape);
+        let writing = Memory::footprint(first.size() * node.dtype().size()).saturating_add(workspace);
         if slabs.counts_chunks {
             slabs.check_passes(&first, self.cached_bytes())?;
+            if let Some((axis, held)) = self.held_boxes(node, &plan, &shape, writing, limits)? {
+                self.stream_held(node, &plan, Slab::Boxes { shape, axis }, held, reads, limits);
+                return Ok(());
+            }
         }
         // Some boxes along the diagonal, which meet the chunks that they read at different offsets.
         let diagonal = (0..FEW_SLABS).map(|step| {
@@ -133,9 +167,9 @@ impl Scheduler<'_> {
             Region(spans.collect())
         });
         let computing = self.sample_slabs(node, &diagonal.collect::<Vec<_>>(), 1, limits)?;
-        let writing = Memory::footprint(first.size() * node.dtype().size()).saturating_add(workspace);
         self.work = self.work.saturating_add(plan.total_work());
-        let delivery = Delivery::Slabs { node: node.clone(), slab: Slab::Boxes(shape), limits };
+        let slab = Slab::Boxes { axis: shape.len().saturating_sub(1), shape };
+        let delivery = Delivery::Slabs { node: node.clone(), slab, held: 0, limits };
         self.push(Action::Deliver(delivery), reads, computing.max(writing));
         Ok(())
     }
