@@ -67,6 +67,7 @@ group_reduce([inf, 1, -inf, inf, 5], [0, 0, 1, 1, 2], "mean")
 group_reduce([inf, 1, -inf, -inf, 5], [0, 0, 1, 1, 2], "nanmax")
 group_reduce(array([2**63, 1, 2**64 - 1], uint64), [0, 0, 1], "min", size=3)
 group_reduce([2**62 + 1, 2**62, 7], [0, 0, 1], "argmin")
+group_reduce(array([[1, 2, 3], [4, 5, 6]])[::-1].ravel(), array([[0, 1], [1, 2], [0, 0]]).T.ravel(), "sum")
 group_reduce([1, 2, 3], [0, 1, 0], "sum", axis=1)
 group_reduce(3, [0], "sum")
 """

@@ -114,7 +114,10 @@ impl Runner<'_> {
         buffers: &Buffers<'_>,
     ) -> Result<Tensor> {
         let plan = self.context().planner(buffers).plan(node, region)?;
-        match plan.copied().filter(|x| x.layout.select(axis..node.rank()).is_dense()) {
+        // What a reshape copies has another shape.
+        let has_rows =
+            |layout: &Layout| layout.shape == region.shape() && layout.select(axis..node.rank()).is_dense();
+        match plan.copied().filter(|operand| has_rows(&operand.layout)) {
             Some(operand) => {
                 let buffer = contents(&operand.place, buffers)?;
                 buffer.fetch_for(&self.env.memory)?;

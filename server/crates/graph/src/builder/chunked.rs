@@ -160,6 +160,9 @@ impl Builder<'_> {
         {
             return Ok(None);
         }
+        if let Some(gathered) = self.gather_before_decoding(x, indices, axis)? {
+            return Ok(Some(gathered));
+        }
         let (given, len) = (self.evaluate(indices)?, x.shape[axis] as i64);
         let _scratch = self.memory.charge(3 * indices.bytes())?;
         let position = |index: &[u8]| bytemuck::pod_read_unaligned::<i64>(index).rem_euclid(len) as usize;

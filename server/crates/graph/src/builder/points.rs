@@ -11,7 +11,7 @@ use super::chunked::MOST_SLICES;
 use crate::Value;
 use crate::primitive::{Origin, Primitive};
 use crate::region::{Region, Span};
-use crate::view::View;
+use crate::view::{Axis, View};
 
 /// The index along each of the axes of `shape` of the element at `position` in C order.
 fn unravel(shape: &[usize], mut position: usize) -> Shape {
@@ -22,7 +22,74 @@ fn unravel(shape: &[usize], mut position: usize) -> Shape {
     index
 }
 
+/// The most nodes that may decode an array, for its points to be gathered before they are decoded.
+const FEW_NODES: usize = 64;
+
+/// Whether all the elements of `x` are one number in memory.
+fn is_constant(x: &Value) -> bool {
+    x.resident().is_some_and(|tensor| tensor.layout().axes().all(|(len, stride)| len == 1 || stride == 0))
+}
+
+/// Whether `x` is only maps of constants and arrays in storage, within `budget` nodes.
+fn only_decodes(x: &Value, budget: &mut usize) -> bool {
+    let Some(left) = budget.checked_sub(1) else { return false };
+    *budget = left;
+    let is_map = matches!(x.primitive, Primitive::Map(_));
+    is_constant(x)
+        || x.chunked().is_some()
+        || (is_map && x.inputs.iter().all(|input| only_decodes(input, budget)))
+}
+
 impl Builder<'_> {
+    /// If `x` merges the axes of an array that maps decode, and few `indices` are wanted along `axis`: the same maps of
+    /// the stored numbers there.
+    pub(super) fn gather_before_decoding(
+        &mut self,
+        x: &Value,
+        indices: &Value,
+        axis: usize,
+    ) -> Result<Option<Value>> {
+        let Primitive::Merge { .. } = x.primitive else { return Ok(None) };
+        let decoded = &x.inputs[0];
+        let is_decoded =
+            matches!(decoded.primitive, Primitive::Map(_)) && only_decodes(decoded, &mut { FEW_NODES });
+        if !is_decoded || indices.size() > x.shape[axis] / 2 {
+            return Ok(None);
+        }
+        self.gathered(decoded, &x.shape, indices, axis, &mut Vec::new()).map(Some)
+    }
+
+    /// `x`, which [`only_decodes`], in the shape `merged` and at `indices`. `known` has the results so far by id.
+    fn gathered(
+        &mut self,
+        x: &Value,
+        merged: &[usize],
+        indices: &Value,
+        axis: usize,
+        known: &mut Vec<(usize, Value)>,
+    ) -> Result<Value> {
+        if let Some((_, value)) = known.iter().find(|(id, _)| *id == x.id) {
+            return Ok(value.clone());
+        }
+        let value = if is_constant(x) {
+            let mut view = View {
+                start: Shape::from_elem(0, x.rank()),
+                axes: merged.iter().map(|&len| Axis::repeat(len)).collect(),
+            };
+            view.axes[axis] = Axis::repeat(indices.size());
+            self.view(x, view)?
+        } else if let Primitive::Map(function) = x.primitive {
+            let args = x.inputs.iter().map(|input| self.gathered(input, merged, indices, axis, known));
+            let args = args.collect::<Result<Vec<_>>>()?;
+            self.map_as_given(function, &args.iter().collect::<Vec<_>>())?
+        } else {
+            let table = self.reshape(x, merged)?;
+            self.gather(&table, indices, axis)?
+        };
+        known.push((x.id, value.clone()));
+        Ok(value)
+    }
+
     /// `x` at `positions` along `axis`, if that merges axes which chunks cut, and the points lie in few enough chunks.
     pub(super) fn gather_points(
         &mut self,

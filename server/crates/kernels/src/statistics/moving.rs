@@ -8,7 +8,7 @@
 use std::marker::PhantomData;
 
 use arrayd_tensor::DType;
-use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{Accumulator, Moments, Real, Sum};
 use crate::Level;
@@ -27,13 +27,13 @@ const CACHED_STATES: usize = 4096;
 pub struct Loop {
     /// `run(level, window, rows, scratch, out)` writes a row of `out` for each window. NaN is left out.
     pub run: fn(Level, Window, Rows<'_>, &mut [u8], &mut [u8]),
-    state_bytes: usize,
+    words: usize,
 }
 
 impl Loop {
     /// The scratch memory that it takes to write up to `rows` rows of `width` elements.
     pub fn scratch_bytes(self, window: usize, rows: usize, width: usize) -> usize {
-        (window.min(rows) + 1).saturating_mul(columns(window, width) * self.state_bytes)
+        window.min(rows).saturating_mul(columns(window, width) * self.words * size_of::<f64>())
     }
 }
 
@@ -64,64 +64,67 @@ pub struct Rows<'a> {
 }
 
 macro_rules! statistics {
-    ($($(#[$doc:meta])* $name:ident: $statistic:ty,)+) => {$(
+    ($($(#[$doc:meta])* $name:ident: $statistic:ty, $words:literal;)+) => {$(
         $(#[$doc])*
         pub fn $name(dtype: DType) -> Option<Loop> {
-            by_dtype!(dtype, floats => Loop {
-                run: run::<T, $statistic>,
-                state_bytes: size_of::<State<T, $statistic>>(),
-            })
+            by_dtype!(dtype, floats => Loop { run: run::<T, $statistic, $words>, words: $words })
         }
     )+};
 }
 
 statistics! {
     /// Sums.
-    sum: Sum<T>,
+    sum: Sum<T>, 2;
     /// Means.
-    mean: Mean,
+    mean: Mean, 2;
     /// Variances.
-    variance: Moments<T>,
+    variance: Moments<T>, 4;
     /// Minima.
-    min: Extreme<T, false>,
+    min: Extreme<T, false>, 2;
     /// Maxima.
-    max: Extreme<T, true>,
+    max: Extreme<T, true>, 2;
 }
 
-trait Statistic<T> {
-    type Totals: Accumulator<Item = T>;
+/// A statistic whose states have `N` words.
+trait Statistic<T, const N: usize> {
+    type Totals: Accumulator<Item = T, State = [f64; N]>;
 
     /// The statistic of the elements of both states, and their number.
-    fn join(suffix: State<T, Self>, prefix: State<T, Self>, correction: f64) -> (f64, f64);
+    fn join(suffix: [f64; N], prefix: [f64; N], correction: f64) -> (f64, f64);
 }
 
-type State<T, S> = <<S as Statistic<T>>::Totals as Accumulator>::State;
+/// The states of neighbouring columns, with a row for each word, so that a vector holds one word of several states.
+type States<const N: usize> = [[f64; MOST_COLUMNS]; N];
 
 /// The number of columns that are taken together.
 fn columns(window: usize, width: usize) -> usize {
     (CACHED_STATES / window).clamp(FEW_COLUMNS, MOST_COLUMNS).next_power_of_two().min(width)
 }
 
-fn run<T: Real, S: Statistic<T>>(
+fn run<T: Real, S: Statistic<T, N>, const N: usize>(
     level: Level,
     window: Window,
     rows: Rows<'_>,
     scratch: &mut [u8],
     out: &mut [u8],
 ) {
-    let (states, mut out) = (cast_slice_mut::<u8, State<T, S>>(scratch), cast_slice_mut::<u8, T>(out));
-    let mut first = rows.position;
-    while !out.is_empty() {
-        let len = ((window.len - first % window.len) * rows.width).min(out.len());
-        let (part, rest) = out.split_at_mut(len);
-        if rows.width == 1 {
-            line::<T, S>(window, rows, first, states, part);
-        } else {
-            let states = &mut *states;
-            vectorized!(level, block::<T, S>(window, rows, first, states, part));
-        }
-        (first, out) = (first + len / rows.width, rest);
+    let (suffixes, out) = (cast_slice_mut::<u8, f64>(scratch), cast_slice_mut::<u8, T>(out));
+    // The windows that end in each block, with the position of the first.
+    let head = ((window.len - rows.position % window.len) * rows.width).min(out.len());
+    let (head, rest) = out.split_at_mut(head);
+    let starts = (rows.position + head.len() / rows.width..).step_by(window.len);
+    let blocks =
+        [(rows.position, head)].into_iter().chain(starts.zip(rest.chunks_mut(window.len * rows.width)));
+    if rows.width == 1 {
+        return blocks
+            .for_each(|(first, out)| line::<T, S, N>(window, rows, first, suffixes.as_chunks_mut().0, out));
     }
+    vectorized!(level, {
+        let mut running = [[0.0; MOST_COLUMNS]; N];
+        for (first, out) in blocks {
+            block::<T, S, N>(window, rows, first, &mut running, suffixes, out);
+        }
+    });
 }
 
 impl Rows<'_> {
@@ -133,62 +136,89 @@ impl Rows<'_> {
 }
 
 #[inline(always)]
-fn result<T: Real, S: Statistic<T>>(window: Window, suffix: State<T, S>, prefix: State<T, S>) -> T {
+fn result<T: Real, S: Statistic<T, N>, const N: usize>(
+    window: Window,
+    suffix: [f64; N],
+    prefix: [f64; N],
+) -> T {
     let (value, count) = S::join(suffix, prefix, window.correction);
     T::rounded(if count >= window.min_count as f64 { value } else { f64::NAN })
 }
 
+#[inline(always)]
+fn state<const N: usize>(states: &[impl AsRef<[f64]>; N], column: usize) -> [f64; N] {
+    let mut state = [0.0; N];
+    for word in 0..N {
+        state[word] = states[word].as_ref()[column];
+    }
+    state
+}
+
+/// Adds one row of `items`, which has this `position`, to the `running` states.
+#[inline(always)]
+fn push<A: Accumulator<State = [f64; N]>, const N: usize>(
+    running: &mut States<N>,
+    items: &[A::Item],
+    position: usize,
+) {
+    for (column, &item) in items[..items.len().min(MOST_COLUMNS)].iter().enumerate() {
+        let next = A::push(state(running, column), item, position, true);
+        for word in 0..N {
+            running[word][column] = next[word];
+        }
+    }
+}
+
 /// Writes the windows that end from `first` on, all within one block.
 #[inline(always)]
-fn block<T: Real, S: Statistic<T>>(
+fn block<T: Real, S: Statistic<T, N>, const N: usize>(
     window: Window,
     rows: Rows<'_>,
     first: usize,
-    states: &mut [State<T, S>],
+    running: &mut States<N>,
+    suffixes: &mut [f64],
     out: &mut [T],
 ) {
     let (elements, width) = (cast_slice::<u8, T>(rows.elements), rows.width);
     let (start, count) = (first - first % window.len, out.len() / width);
     let most = columns(window.len, width);
     for column in (0..width).step_by(most) {
-        let len = most.min(width - column);
-        let (running, suffixes) = states.split_at_mut(len);
-        let push = inlined!(|running: &mut [State<T, S>], position: usize| {
-            for (state, &item) in running.iter_mut().zip(&elements[rows.place(position) + column..][..len]) {
-                *state = S::Totals::push(*state, item, position, true);
-            }
-        });
+        let len = most.min(width - column).min(MOST_COLUMNS);
+        let items = inlined!(|position: usize| &elements[rows.place(position) + column..][..len]);
 
-        running.fill(Zeroable::zeroed());
+        running.iter_mut().for_each(|words| words[..len].fill(0.0));
         let mut taken_from = start;
         for row in (0..count).rev() {
             while taken_from > (first + row + 1).saturating_sub(window.len) {
                 taken_from -= 1;
-                push(running, taken_from);
+                push::<S::Totals, N>(running, items(taken_from), taken_from);
             }
-            suffixes[row * len..][..len].copy_from_slice(running);
+            for (word, words) in running.iter().enumerate() {
+                suffixes[(row * N + word) * len..][..len].copy_from_slice(&words[..len]);
+            }
         }
 
-        running.fill(Zeroable::zeroed());
+        running.iter_mut().for_each(|words| words[..len].fill(0.0));
         for position in start..first {
-            push(running, position);
+            push::<S::Totals, N>(running, items(position), position);
         }
         for row in 0..count {
-            push(running, first + row);
-            let both = suffixes[row * len..][..len].iter().zip(&*running);
-            for (out, (&suffix, &prefix)) in out[row * width + column..][..len].iter_mut().zip(both) {
-                *out = result::<T, S>(window, suffix, prefix);
+            push::<S::Totals, N>(running, items(first + row), first + row);
+            let suffix: [&[f64]; N] =
+                std::array::from_fn(inlined!(|word| &suffixes[(row * N + word) * len..][..len]));
+            for (at, out) in out[row * width + column..][..len].iter_mut().enumerate() {
+                *out = result::<T, S, N>(window, state(&suffix, at), state(running, at));
             }
         }
     }
 }
 
 /// As [`block`] for one column, whose running state stays in registers.
-fn line<T: Real, S: Statistic<T>>(
+fn line<T: Real, S: Statistic<T, N>, const N: usize>(
     window: Window,
     rows: Rows<'_>,
     first: usize,
-    suffixes: &mut [State<T, S>],
+    suffixes: &mut [[f64; N]],
     out: &mut [T],
 ) {
     let elements = cast_slice::<u8, T>(rows.elements);
@@ -196,7 +226,7 @@ fn line<T: Real, S: Statistic<T>>(
         |state, position: usize| S::Totals::push(state, elements[rows.place(position)], position, true);
     let start = first - first % window.len;
 
-    let (mut running, mut taken_from) = (Zeroable::zeroed(), start);
+    let (mut running, mut taken_from) = ([0.0; N], start);
     for (row, suffix) in suffixes[..out.len()].iter_mut().enumerate().rev() {
         while taken_from > (first + row + 1).saturating_sub(window.len) {
             taken_from -= 1;
@@ -205,14 +235,14 @@ fn line<T: Real, S: Statistic<T>>(
         *suffix = running;
     }
 
-    running = (start..first).fold(Zeroable::zeroed(), push);
+    running = (start..first).fold([0.0; N], push);
     for (row, (out, &suffix)) in out.iter_mut().zip(&*suffixes).enumerate() {
         running = push(running, first + row);
-        *out = result::<T, S>(window, suffix, running);
+        *out = result::<T, S, N>(window, suffix, running);
     }
 }
 
-impl<T: Real> Statistic<T> for Sum<T> {
+impl<T: Real> Statistic<T, 2> for Sum<T> {
     type Totals = Self;
 
     #[inline(always)]
@@ -223,7 +253,7 @@ impl<T: Real> Statistic<T> for Sum<T> {
 
 struct Mean;
 
-impl<T: Real> Statistic<T> for Mean {
+impl<T: Real> Statistic<T, 2> for Mean {
     type Totals = Sum<T>;
 
     #[inline(always)]
@@ -233,7 +263,7 @@ impl<T: Real> Statistic<T> for Mean {
     }
 }
 
-impl<T: Real> Statistic<T> for Moments<T> {
+impl<T: Real> Statistic<T, 4> for Moments<T> {
     type Totals = Self;
 
     /// By the formula of Chan, Golub and LeVeque.
@@ -268,7 +298,7 @@ impl<T: Real, const IS_MAX: bool> Accumulator for Extreme<T, IS_MAX> {
     }
 }
 
-impl<T: Real, const IS_MAX: bool> Statistic<T> for Extreme<T, IS_MAX> {
+impl<T: Real, const IS_MAX: bool> Statistic<T, 2> for Extreme<T, IS_MAX> {
     type Totals = Self;
 
     #[inline(always)]
