@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -59,10 +60,12 @@ def section(scale: float) -> str:
     with ExitStack() as running:
         flags = ["--mount", f"m={folder}", "--threads", str(CORES), "--memory", str(_MEMORY)]
         server = running.enter_context(Server(*flags))
-        client = running.enter_context(_xarray(f"arrayd://{server.address}/m/sst_*.nc", "", 0))
-        peers = {
-            setting: running.enter_context(_xarray(f"{folder}/sst_*.nc", *setting)) for setting in _SETTINGS
-        }
+        tasks = [(f"arrayd://{server.address}/m/sst_*.nc", "", 0)]
+        tasks += [(f"{folder}/sst_*.nc", *setting) for setting in _SETTINGS]
+        # They warm up side by side, which takes longer than any analysis.
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            client, *others = pool.map(lambda task: running.enter_context(_xarray(*task)), tasks)
+        peers = dict(zip(_SETTINGS, others, strict=True))
         for name in ANALYSES:
             print(f"Measuring: {name}", file=sys.stderr)
             trials = {setting: peer(name) for setting, peer in peers.items()}

@@ -1,5 +1,8 @@
 """The engine opens what xarray's own engines open, and `save` keeps a Dataset."""
 
+import subprocess
+from functools import partial
+
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -9,6 +12,7 @@ import xarray as xr
 
 import arrayd
 from arrayd.xarray import Engine
+from harness import tool
 from harness.client import measure
 from harness.labelled import address, assert_alike, open_remote
 
@@ -161,6 +165,26 @@ def test_data_sets_mix_and_are_pinned(data):
     sample(3).to_netcdf(data / "a.nc")
     with pytest.raises(arrayd.Error, match="version"):
         stale.lag.compute()
+
+
+def test_the_engine_takes_a_token_and_tls(start_server, tmp_path):
+    key, certificate, tokens = (str(tmp_path / name) for name in ("key", "certificate", "tokens"))
+    new = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    new += " -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run(
+        [tool("openssl"), *new.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
+    )
+    (tmp_path / "tokens").write_text("dummy read\n")
+    sample().to_netcdf(tmp_path / "a.nc")
+    server = start_server(
+        "--tls-cert", certificate, "--tls-key", key, "--token-file", tokens, "--mount", f"m={tmp_path}"
+    )
+    opened = partial(
+        xr.open_dataset, f"arrayds://{server.address}/m/a.nc", engine="arrayd", ca_file=certificate
+    )
+    assert_alike(opened(token="dummy").sst.max("time"), xr.load_dataset(tmp_path / "a.nc").sst.max("time"))
+    with pytest.raises(PermissionError):
+        opened()
 
 
 def test_an_address_is_known_by_its_scheme():

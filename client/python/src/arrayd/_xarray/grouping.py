@@ -78,7 +78,8 @@ def _is_kept(variable: xarray.Variable, is_numeric_only: bool) -> bool:
     """Whether a Dataset keeps a variable that it reduces. Times count as numbers, and cftime's too."""
     if not isinstance(variable.dtype, np.dtype):
         return False
-    is_cftime = variable.dtype.kind == "O" and hasattr(variable[(0,) * variable.ndim].item(), "calendar")
+    first = variable[(slice(1),) * variable.ndim].values.flat if variable.dtype.kind == "O" else ()
+    is_cftime = any(hasattr(element, "calendar") for element in first)
     return not is_numeric_only or is_cftime or variable.dtype.kind in "biufcmM"
 
 
