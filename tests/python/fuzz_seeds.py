@@ -143,7 +143,8 @@ def _other_files() -> Iterator[bytes]:
         yield path.read_bytes()
         dataset.to_netcdf(path, engine="h5netcdf", encoding={"v": {"zlib": True, "chunksizes": (2, 2, 2)}})
         yield path.read_bytes()
-        for options in [{"imagej": True}, {"ome": True}, {"compression": "lzw", "tile": (16, 16)}]:
+        kinds: list[Any] = [{"imagej": True}, {"ome": True}, {"compression": "lzw", "tile": (16, 16)}]
+        for options in kinds:
             tifffile.imwrite(path, _CUBE, **options)
             yield path.read_bytes()
     yield safetensors.numpy.save({"a.weight": _CUBE})

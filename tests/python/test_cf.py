@@ -78,11 +78,15 @@ def test_times_equal_xarrays(data, seed, origin):
         for dtype in ("i4", "i8", "f4", "f8"):
             values = rng.uniform(-3000, 30_000, 20).astype(dtype)
             values[4] = -999
-            calendar = {"calendar": ["standard", "Gregorian", "proleptic_gregorian"][number % 3]} if number else {}
+            calendar = (
+                {"calendar": ["standard", "Gregorian", "proleptic_gregorian"][number % 3]} if number else {}
+            )
             name = f"{unit}{dtype}.nc"
             write(data / name, values, units=f"{unit} since {origin}", _FillValue=values[4], **calendar)
             np.testing.assert_array_equal(data.load(f"{name}/v"), by_xarray(data / name), name, strict=True)
-            assert_same(load(data, f"{name}/v", "decode_times=False"), by_xarray(data / name, decode_times=False))
+            assert_same(
+                load(data, f"{name}/v", "decode_times=False"), by_xarray(data / name, decode_times=False)
+            )
 
 
 @pytest.mark.parametrize(
@@ -154,7 +158,9 @@ def test_what_xarray_writes_comes_back(data, writer):
     listed = data.server.http.get("/v1/arrays", params={"prefix": data.prefix}).json()["arrays"]
     for name, variable in dataset.variables.items():
         assert_same(data.load(f"a/{name}"), variable.values)
-        assert [array["dtype"] for array in listed if array["name"].endswith(f"/{name}")] == [variable.dtype.name]
+        assert [array["dtype"] for array in listed if array["name"].endswith(f"/{name}")] == [
+            variable.dtype.name
+        ]
     assert data.load("a/time", 'x[x >= datetime64("2001-02")]').tolist() == times[1:].tolist()
 
 

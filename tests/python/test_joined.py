@@ -45,19 +45,25 @@ def test_files_of_any_length_chunks_packing_and_format_equal_xarrays_join(data, 
             dataset, path = piece(rng, start, days), data / f"{case}_{name}.x"
             start += days
             packed = {"dtype": "i2", "_FillValue": -32767, "add_offset": 280.0}
-            scale = 0.01 if is_packed_alike else np.dtype(rng.choice(["f4", "f8"])).type(rng.uniform(0.01, 0.1))
+            scale = (
+                0.01 if is_packed_alike else np.dtype(rng.choice(["f4", "f8"])).type(rng.uniform(0.01, 0.1))
+            )
             encoding = {**packed, "scale_factor": scale} if is_packed_alike or rng.random() < 0.6 else {}
             chunks = tuple(int(rng.integers(1, size + 1)) for size in dataset.t.shape)
             match rng.choice(["classic", "deflated", "unlimited", "zarr"]):
                 case "classic":
-                    dataset.to_netcdf(path, format="NETCDF3_64BIT", encoding={"t": encoding}, unlimited_dims=["time"])
+                    dataset.to_netcdf(
+                        path, format="NETCDF3_64BIT", encoding={"t": encoding}, unlimited_dims=["time"]
+                    )
                 case "deflated":
                     dataset.to_netcdf(path, encoding={"t": {**encoding, "zlib": True, "chunksizes": chunks}})
                 case "unlimited":
                     encoding["chunksizes"] = (2000, 7, 9)
                     dataset.to_netcdf(path, encoding={"t": encoding}, unlimited_dims=["time"])
                 case "zarr":
-                    encoding = {name: float(x) if name == "scale_factor" else x for name, x in encoding.items()}
+                    encoding = {
+                        name: float(x) if name == "scale_factor" else x for name, x in encoding.items()
+                    }
                     dataset.to_zarr(path, encoding={"t": {**encoding, "chunks": chunks}}, consolidated=False)
             options = {"engine": "zarr", "consolidated": False} if path.is_dir() else {"engine": "netcdf4"}
             opened.append(xr.load_dataset(path, **options))
@@ -66,7 +72,9 @@ def test_files_of_any_length_chunks_packing_and_format_equal_xarrays_join(data, 
             assert_same(join(data, f"{case}_*.x/{name}"), expected[name].values)
         t = expected.t.values
         assert_same(join(data, f"{case}_*.x/t", "x[::-3, 2:5, 1::2]"), t[::-3, 2:5, 1::2])
-        assert_same(join(data, f"{case}_*.x/t", "isnan(x).sum(axis=(0, 2))", "concat=0"), np.isnan(t).sum((0, 2)))
+        assert_same(
+            join(data, f"{case}_*.x/t", "isnan(x).sum(axis=(0, 2))", "concat=0"), np.isnan(t).sum((0, 2))
+        )
         version = describe(data, f"{case}_*.x/t", concat="time")["version"]
         assert_same(join(data, f"{case}_*.x/t", options=f'concat="time", version={version}'), t)
 
@@ -164,9 +172,14 @@ def test_times_that_stay_numbers_share_one_unit(data, calendar):
             file["time"].setncatts({"units": unit, "calendar": calendar, "bounds": "edges"})
             file.createVariable("edges", "f8", ["time", "two"])[:] = np.add.outer([0, 6, 12, 48], [-3, 3])
     options = 'concat="time", decode_times=False' if calendar == "standard" else 'concat="time"'
-    for name, numbers in [("time", np.array([0, 6, 12, 48])), ("edges", np.add.outer([0, 6, 12, 48], [-3, 3]))]:
+    for name, numbers in [
+        ("time", np.array([0, 6, 12, 48])),
+        ("edges", np.add.outer([0, 6, 12, 48], [-3, 3])),
+    ]:
         dates = np.concatenate([cftime.num2date(numbers, unit, calendar) for unit in units])
-        assert_same(join(data, f"*.nc/{name}", options=options), cftime.date2num(dates, units[0], calendar) * 1.0)
+        assert_same(
+            join(data, f"*.nc/{name}", options=options), cftime.date2num(dates, units[0], calendar) * 1.0
+        )
     assert describe(data, "*.nc/time", concat="time")["attrs"]["units"] == units[0]
 
 
@@ -178,7 +191,9 @@ def test_a_joined_group_describes_its_arrays_and_coordinates(data):
         dataset.to_netcdf(data / f"t_{year}.nc", encoding=encoding)
     group = describe(data, "t_*.nc", concat="time")
     assert (group["dims"], group["attrs"]) == ({"time": 10, "lat": 7, "lon": 9}, {"title": "Temperatures"})
-    assert group["coords"] == {name: f"{data.prefix}t_*.nc/{name}" for name in ("time", "lat", "lon", "height")}
+    assert group["coords"] == {
+        name: f"{data.prefix}t_*.nc/{name}" for name in ("time", "lat", "lon", "height")
+    }
     t = next(array for array in group["arrays"] if array["name"].endswith("/t"))
     assert t == describe(data, "t_*.nc/t", concat="time")
     assert (t["shape"], t["attrs"]) == ([10, 7, 9], {"units": "K", "coordinates": "height"})

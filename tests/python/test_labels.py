@@ -23,7 +23,9 @@ def assert_describes(server, name, expected):
     assert group["dims"] == dict(expected.sizes)
     assert {key: value for key, value in group["attrs"].items() if key != "coordinates"} == expected.attrs
     assert group["coords"] == {coord: f"{name}/{coord}" for coord in expected.coords}
-    assert {array["name"] for array in group["arrays"]} == {f"{name}/{member}" for member in expected.variables}
+    assert {array["name"] for array in group["arrays"]} == {
+        f"{name}/{member}" for member in expected.variables
+    }
     for member, variable in expected.data_vars.items():
         array = describe(server, f"{name}/{member}")
         assert array in group["arrays"]
@@ -42,9 +44,9 @@ def test_a_file_or_a_store_is_described_as_xarray_sees_it(data, kind):
 
 
 def test_a_variable_in_a_group_finds_coordinates_above_it(data):
-    xr.DataTree.from_dict({"/": dataset().drop_vars("w"), "/g/h": xr.Dataset({"u": ("x", [7, 8, 9])})}).to_netcdf(
-        data / "a.nc"
-    )
+    xr.DataTree.from_dict(
+        {"/": dataset().drop_vars("w"), "/g/h": xr.Dataset({"u": ("x", [7, 8, 9])})}
+    ).to_netcdf(data / "a.nc")
     assert data.describe("a.nc")["groups"] == [data.prefix + "a.nc/g"]
     assert data.describe("a.nc/g/h/u")["coords"] == {"x": data.prefix + "a.nc/x"}
     with refused("invalid_argument", match="a group in a NetCDF-4 file, not an array.*a.nc/g/h/u"):
@@ -88,7 +90,11 @@ def test_a_group_saved_to_a_mount_opens_in_xarray_with_its_attributes(out):
     with refused("conflict", match="other attributes"):
         out.save("a.zarr/more", np.arange(3), "group_attrs=text", text='{"title": "Another"}')
     with refused("invalid_argument", match="integer"):
-        out.server.run('save(name, [1], group_attrs=text); arange(2) ** -1', name=out.prefix + "b.zarr/x", text='{"a": 1}')
+        out.server.run(
+            "save(name, [1], group_attrs=text); arange(2) ** -1",
+            name=out.prefix + "b.zarr/x",
+            text='{"a": 1}',
+        )
     assert [path.name for path in out.path.iterdir()] == ["a.zarr"]
 
 
@@ -99,7 +105,11 @@ def test_an_upload_takes_labels_which_never_change_its_values(server):
     stored = server.http.put("/v1/arrays/labelled", params=query, json=tensor).json()
     assert (stored["dims"], stored["attrs"]) == (["a", "b"], attrs)
     assert_same(server.get("labelled"), np.array([[1, 2]], "i1"))
-    for options, cause in [('dims=["a"]', "1 names"), ('attrs="[1]"', "JSON object"), ("chunks=1", "under a mount")]:
+    for options, cause in [
+        ('dims=["a"]', "1 names"),
+        ('attrs="[1]"', "JSON object"),
+        ("chunks=1", "under a mount"),
+    ]:
         with refused("invalid_argument", match=cause):
             server.run(f'save("labelled", eye(2), {options})')
     with refused("too_large", match="1 MiB"):
@@ -130,12 +140,16 @@ def test_what_cannot_be_read_says_why_in_a_load_and_in_every_page_of_a_listing(d
     while query["page_token"] is not None:
         page = data.server.http.get("/v1/arrays", params=query).json()
         arrays += [array["name"].removeprefix(data.prefix) for array in page["arrays"]]
-        unreadable += [(file["name"].removeprefix(data.prefix), file["detail"]) for file in page.get("unreadable", [])]
+        unreadable += [
+            (file["name"].removeprefix(data.prefix), file["detail"]) for file in page.get("unreadable", [])
+        ]
         query["page_token"] = page["next_page_token"]
     assert arrays == ["d.npy/more/numbers", "d.npy/numbers"]
     assert [name for name, _ in unreadable] == sorted(causes)
     assert all(causes[name] in detail for name, detail in unreadable)
-    assert [member["name"] for member in data.describe("d.npy")["unreadable"]] == [data.prefix + "d.npy/names"]
+    assert [member["name"] for member in data.describe("d.npy")["unreadable"]] == [
+        data.prefix + "d.npy/names"
+    ]
 
 
 def test_grpc_and_arrayctl_give_the_same_labels(data, tmp_path):
@@ -156,7 +170,9 @@ def test_grpc_and_arrayctl_give_the_same_labels(data, tmp_path):
     shown = arrayctl("info", name, "--concat", "y").splitlines()
     assert shown[0] == f"{name}  dims (r: 1, x: 3, y: 4)"
     assert ["title", '"<b>A', 'title</b>"'] in [line.split() for line in shown]
-    assert ["units", '"m"'] in [line.split() for line in arrayctl("info", f"{data.prefix}a1.nc/v").splitlines()]
+    assert ["units", '"m"'] in [
+        line.split() for line in arrayctl("info", f"{data.prefix}a1.nc/v").splitlines()
+    ]
     np.save(tmp_path / "x.npy", np.eye(2))
     arrayctl("put", "put/labelled", "x.npy", "--dims", "a,b", "--attrs", '{"k": 1}')
     assert describe(data.server, "put/labelled").items() >= {"dims": ["a", "b"], "attrs": {"k": 1}}.items()

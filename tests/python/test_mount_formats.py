@@ -305,7 +305,9 @@ def test_a_dataset_in_a_group_has_its_coordinates_flags_and_times(data, zarr_for
     expected = stores.dataset(path, group="run/1").variables
     assert data.names() == sorted(f"d.zarr/run/1/{name}" for name in expected)
     for name, variable in expected.items():
-        undecoded = data.server.run("load(name, decode_times=False)", name=f"{data.prefix}d.zarr/run/1/{name}")
+        undecoded = data.server.run(
+            "load(name, decode_times=False)", name=f"{data.prefix}d.zarr/run/1/{name}"
+        )
         assert_same(undecoded, variable.values)
     described = data.describe("d.zarr/run/1/t2m")
     assert (described["dims"], described["chunks"]) == (["time", "lat"], [2, 3])

@@ -126,9 +126,7 @@ def test_a_listing_merges_stored_and_mounted_names_in_order_of_bytes(start_serve
         assert_same(server.run("load(name)", name=name), X)
 
 
-@pytest.mark.parametrize(
-    "name", ["none.npy", "none/x", "g.zarr/none", "g.zarr/t/c", "b.npz/y", "a.npy/x"]
-)
+@pytest.mark.parametrize("name", ["none.npy", "none/x", "g.zarr/none", "g.zarr/t/c", "b.npz/y", "a.npy/x"])
 def test_a_name_with_no_array_is_not_found(data, name):
     zarr.create_group(data / "g.zarr").create_array("t", data=X)
     np.save(data / "a.npy", X)
