@@ -66,15 +66,22 @@ def section(scale: float) -> str:
         with ThreadPoolExecutor(len(tasks)) as pool:
             client, *others = pool.map(lambda task: running.enter_context(_xarray(*task)), tasks)
         peers = dict(zip(_SETTINGS, others, strict=True))
+
+        def uncached(name: str) -> _Run:
+            # The server then takes its cached chunks for stale, and so inflates as many as Dask does.
+            for file in folder.glob("*.nc"):
+                file.touch()
+            return client(name)
+
         for name in ANALYSES:
             print(f"Measuring: {name}", file=sys.stderr)
             trials = {setting: peer(name) for setting, peer in peers.items()}
             best = min(trials, key=lambda setting: trials[setting].ms)
             reset_peak(server.pid)
-            ours, theirs = [client(name)], [trials[best]]
+            ours, theirs = [uncached(name)], [trials[best]]
             while len(ours) < _RUNS:
                 theirs.append(peers[best](name))
-                ours.append(client(name))
+                ours.append(uncached(name))
             for one, other in zip(ours, theirs, strict=True):
                 np.testing.assert_allclose(one.answer, other.answer, rtol=0, atol=_ATOL, err_msg=name)
             times = [statistics.median(run.ms for run in runs) for runs in (ours, theirs)]
