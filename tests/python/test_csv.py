@@ -160,6 +160,11 @@ def test_shapes_and_dtypes(server, text, expected):
     [
         ("a;b\n7;1,234\n8;2,345", "line 2, column 2", "ambiguous"),
         ("7;1.234\n8;2.345", "line 1, column 2", "ambiguous"),
+        (",2019,2020\n1,3,4\n2,5,6", "line 1, column 1", "years"),
+        ("site,2019,2020\n1,3,4", "line 1, column 1", "header=present"),
+        ("a\n1 234\n2 345", "line 2, column 1", "thousands"),
+        ("a,b\n-,-\n3,4", "line 2, column 1", "-"),
+        ("v\n<0.1\nn.d.\n3\n4", "line 2, column 1", "<0.1"),
         ("1.5;2\n3;4,5", "line 2, column 2", "decimal mark"),
         ("name,x\nann,1\nbob,2", "line 2, column 1", '"ann" is not a number'),
         ("1,oops\n3,4", "line 1, column 2", '"oops"'),

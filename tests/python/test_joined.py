@@ -126,7 +126,7 @@ MISFITS = {
     "same way": lambda dataset: dataset.isel(time=slice(None, None, -1)),
     '"K" and "degC"': lambda dataset: dataset.assign(t=dataset.t.assign_attrs(units="degC")),
     "order is unknown": lambda dataset: dataset.drop_vars("time"),
-    "datetime64": lambda dataset: dataset.convert_calendar("noleap"),
+    "calendars": lambda dataset: dataset.convert_calendar("noleap"),
 }
 
 
@@ -135,7 +135,7 @@ def test_files_that_do_not_fit_are_refused_by_name(data, cause):
     rng = np.random.default_rng(0)
     piece(rng, "2000-01-01", 3).to_netcdf(data / "a.nc")
     MISFITS[cause](piece(rng, "2000-01-04", 3)).to_netcdf(data / "b.nc")
-    with refused("invalid_argument", match=rf"[ab]\.nc/t.* and .*[ab]\.nc/t.*({cause}|calendars)"):
+    with refused("invalid_argument", match=rf"[ab]\.nc/t.* and .*[ab]\.nc/t.*{cause}"):
         join(data, "*.nc/t")
 
 
@@ -153,6 +153,62 @@ def test_a_file_that_lacks_the_array_or_is_damaged_is_named(data):
     (data / "b.nc").write_text("<html>Not found</html>")
     with refused("invalid_argument", match=r"b\.nc.*no known format"):
         join(data, "*.nc/t")
+
+
+def test_nothing_that_matches_is_left_out_in_silence(data, tmp_path):
+    for number in range(3):
+        with h5py.File(data / f"s{number}.h5", "w") as file:
+            file.update({"entry/scan_0": [number], "entry/scan_1": [number + 10]})
+        xr.Dataset({"v": ("n", [number])}).to_zarr(data / f"{number}.zarr", consolidated=False)
+        (data / f"year{number}").mkdir()
+        np.save(data / f"year{number}/t.npy", [number])
+    (data / "years.txt").write_text("Notes")
+    assert join(data, "year*/t.npy", options="concat=0").tolist() == [0, 1, 2]
+    assert join(data, "year*/*.npy", options="concat=0").tolist() == [0, 1, 2]
+    assert join(data, "s*.h5/entry/scan_*", options="concat=0").tolist() == [0, 10, 1, 11, 2, 12]
+
+    (data / "s1.h5").write_bytes((data / "s1.h5").read_bytes()[:700])
+    with refused("invalid_argument", match="s1.h5"):
+        join(data, "s*.h5/entry/scan_*", options="concat=0")
+    (data / "3.zarr").mkdir()
+    with refused("not_found", match="3.zarr"):
+        join(data, "*.zarr/v", options="concat=0")
+    (data / "year3").symlink_to(tmp_path)
+    with refused("permission_denied", match="year3"):
+        join(data, "year*/t.npy", options="concat=0")
+    np.save(data / os.fsdecode(b"year0/f\xe9vrier.npy"), [5])
+    with refused("invalid_argument", match="vrier.*not UTF-8"):
+        join(data, "year0/*.npy", options="concat=0")
+    page = data.server.http.get("/v1/arrays", params={"prefix": data.prefix + "year"}).json()
+    unreadable = [file["name"].removeprefix(data.prefix) for file in page["unreadable"]]
+    assert unreadable == ["year0/f\ufffdvrier.npy", "year3", "years.txt"]
+
+
+def test_signs_and_decimals_in_names_count_unless_they_are_ambiguous(data):
+    angles = [-10, -5, -0.5, -0.25, 0, 0.2, 0.5, 5, 10]
+    for angle in angles:
+        np.save(data / f"tilt_{angle}.npy", float(angle))
+    for day in (9, 10):
+        np.save(data / f"day-{day}.npy", day)
+        np.save(data / f"month.2001.{day}.npy", day)
+    assert join(data, "tilt_*.npy", options="stack=True").tolist() == angles
+    assert join(data, "day-*.npy", options="stack=True").tolist() == [9, 10]
+    with refused("invalid_argument", match="2001.10.*2001.9.*decimals"):
+        join(data, "month.*.npy", options="stack=True")
+
+
+def test_files_that_differ_only_in_how_they_are_written_are_joined(data):
+    for name, days, units in [("a", [0, 1], "degree_C"), ("b", [80_000, 80_001], "Celsius")]:
+        variables = {"t": ("Time", days, {"units": units}), "u": ("Time", days, {"units": "m/s" if name == "a" else "m s**-1"})}
+        variables |= {"ground": ("y", [3, 4]), "date": ("Time", days, {"units": "days since 1450-01-01"})}
+        variables |= {"hour": ("Time", [0, 1], {"units": f"hours since 2001-01-0{len(units) - 5}"})}
+        xr.Dataset(variables | ({"later": ("Time", days)} if name == "b" else {})).to_netcdf(data / f"{name}.nc")
+    for name in ("t", "u", "date"):
+        assert join(data, f"*.nc/{name}", options='concat="Time"').tolist() == [0, 1, 80_000, 80_001]
+    assert join(data, "*.nc/ground", options='concat="Time"').tolist() == [3, 4]
+    assert [member["name"] for member in describe(data, "*.nc", concat="Time")["unreadable"]] == [data.prefix + "*.nc/later"]
+    with refused("invalid_argument", match="only be joined when decoded"):
+        join(data, "*.nc/hour", options='concat="Time", decode=False')
 
 
 def test_a_falling_coordinate_keeps_falling(data):

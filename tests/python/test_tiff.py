@@ -302,6 +302,9 @@ def test_broken_files_say_how(data):
     with tifffile.TiffFile(io.BytesIO(content)) as opened:
         third = opened.pages[2].offset
         link, first = opened.pages.next_page_offset, opened.pages.first.offset
+    for options in [{"imagej": True}, {"imagej": True, "truncate": True}, {"metadata": None}]:
+        plain = tiff(noise((12, 20, 30), "u1"), **options)
+        assert "cut short" in refusal(data, plain[: len(plain) // 2])
     assert "cut short after page 2" in refusal(data, content[:third])
     assert "loop" in refusal(data, content[:link] + struct.pack("<I", first) + content[link + 4 :])
     nine = tiff(noise((9, 20, 30)), compression="zlib", metadata=None)

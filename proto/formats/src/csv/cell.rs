@@ -10,6 +10,9 @@ const MISSING: &[&str] = &["NA", "N/A", "#N/A", "<NA>", "NULL", "None", "NaT"];
 const FORMULA_ERRORS: &[&str] =
     &["#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!", "#SPILL!", "#NV"];
 
+/// What people type in place of a number.
+const PLACEHOLDERS: &[&str] = &["-", "–", "—", "?", ".", "n.d.", "n.a."];
+
 /// What separates thousands, beside the point and the comma: spaces of several widths, and apostrophes.
 const SPACERS: &[char] = &[' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '’'];
 
@@ -78,6 +81,7 @@ pub fn starts_with_formula_error(text: &str) -> bool {
 pub fn resembles_number(text: &str) -> bool {
     let digits = text.trim_start_matches(|c: char| !c.is_alphanumeric());
     starts_with_formula_error(text)
+        || PLACEHOLDERS.contains(&text)
         || digits.starts_with(char::is_numeric) && digits.chars().filter(|c| c.is_alphabetic()).count() < 3
 }
 
@@ -143,7 +147,7 @@ fn local_number(text: &str) -> Option<(Value, Option<Mark>)> {
 }
 
 /// Whether `group` could be the three digits after `first`, as in `12,345`.
-fn could_be_thousands(first: &str, group: &str) -> bool {
+pub fn could_be_thousands(first: &str, group: &str) -> bool {
     let first = unsigned(first);
     group.len() == 3 && first.len() <= 3 && is_digits(group) && is_digits(first) && !first.starts_with('0')
 }

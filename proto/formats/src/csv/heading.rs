@@ -143,7 +143,8 @@ impl Preamble {
             return Err(fault);
         }
         if let Some(mixed) = self.mixed.take().filter(|mixed| has_header || mixed.width >= width) {
-            return Err(mixed.fault);
+            let hint = if has_header { "" } else { "; if that row is the header, say header=present" };
+            return Err(error!(InvalidArgument, "{}{hint}", mixed.fault.message()));
         }
         let mut columns = Columns { may_start_with_header: self.has_header.is_none(), ..Columns::default() };
         match self.heading.take() {

@@ -5,7 +5,7 @@ use arrayd_tensor::{Allocator, BufferMut, Result, Tensor};
 use super::Place;
 use super::cell::{self, Value};
 use super::cells::Cells;
-use super::fields::Record;
+use super::fields::{Record, SPACES};
 use super::heading::{Columns, counts_from_zero};
 
 pub struct Table {
@@ -34,6 +34,10 @@ struct Doubts {
     counted_from: Option<i128>,
     /// The first cell is empty, and those below it count from 0.
     is_index_below_corner: bool,
+    /// The first row is rising years, and no other has one but in its first cell.
+    is_header_of_years: bool,
+    /// Each row could be one number with spaces between its thousands.
+    is_spaced_number: bool,
     /// Each row could be one number with a decimal comma.
     is_split_number: bool,
     /// Whether the second half of such a row has started with a zero, as decimals do and integers do not.
@@ -60,6 +64,8 @@ impl Table {
                 .find(|&start| first.values().next() == Some(Value::Integer(start))),
             is_split_number: first.separator == b',' && !is_separator_declared && columns.is_named.is_none(),
             is_index_below_corner: columns.may_start_with_header && first.field(0).is_empty(),
+            is_header_of_years: columns.may_start_with_header && are_years(first),
+            is_spaced_number: first.separator == SPACES && !is_separator_declared,
             has_leading_zero: false,
         };
         let mut cells = Cells::new(first.separator, memory)?;
@@ -171,6 +177,8 @@ impl Table {
             is_numbered_header,
             counted_from,
             is_index_below_corner,
+            is_header_of_years,
+            is_spaced_number,
             is_split_number,
             has_leading_zero,
         } = self.doubts;
@@ -184,6 +192,12 @@ impl Table {
         } else if is_index_below_corner && self.rows > 1 {
             "this cell is empty and those below it count from 0, so this row and this column may be data or pandas's \
              labels; remove them, or write NaN here"
+        } else if is_header_of_years && self.rows > 1 {
+            "this row holds years and the others do not, so it may be data or a header; say header=present or \
+             header=absent, or remove it"
+        } else if is_spaced_number && is_under_one_name {
+            "each row may be several numbers, or one with spaces between its thousands; make sep=; the file's first \
+             line, or name every column"
         } else if is_split_number && (has_leading_zero || is_under_one_name) {
             "each row may be two integers or one number with a decimal comma; make sep=, or sep=; the file's first line"
         } else if is_one_name_short && counted_from.is_some() && self.rows > 1 {
@@ -202,10 +216,26 @@ impl Doubts {
         self.counted_from = self.counted_from.filter(counts);
         self.is_index_below_corner =
             self.is_index_below_corner && (row == 0 || record.field(0).parse() == Ok(row - 1));
+        self.is_header_of_years = self.is_header_of_years
+            && (row == 0 || !record.values().skip(1).any(|value| year(value).is_some()));
+        let is_group = |field: &str| {
+            cell::could_be_thousands(record.field(0), field.split(['.', ',']).next().unwrap_or_default())
+        };
+        self.is_spaced_number = self.is_spaced_number && record.fields().skip(1).all(is_group);
         if self.is_split_number {
             let (whole, fraction) = (record.field(0).trim_start_matches([' ', '-']), record.field(1));
             self.is_split_number = record.len() == 2 && cell::is_digits(whole) && cell::is_digits(fraction);
             self.has_leading_zero |= fraction.len() > 1 && fraction.starts_with('0');
         }
     }
+}
+
+fn year(value: Value) -> Option<i128> {
+    if let Value::Integer(year @ 1800..=2200) = value { Some(year) } else { None }
+}
+
+/// Whether a row is two or more rising years, after an empty corner or not.
+fn are_years(row: Record) -> bool {
+    let years = || row.values().take(row.filled_len()).skip(usize::from(row.field(0).is_empty())).map(year);
+    years().count() > 1 && years().all(|year| year.is_some()) && years().is_sorted_by(|a, b| a < b)
 }

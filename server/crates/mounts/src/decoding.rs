@@ -49,6 +49,14 @@ impl Mounted {
         self.conventions.packing.clone().map_err(refusal)
     }
 
+    /// Undoes the decoding of its times, if there is one.
+    pub(crate) fn keep_times_as_numbers(&mut self) -> Result<()> {
+        if self.decoder.take().is_some() {
+            (self.header.grid.dtype, self.header.packing) = (self.reader.grid().dtype, self.packing()?);
+        }
+        Ok(())
+    }
+
     /// Has each chunk decoded as it is read.
     pub(crate) fn set_decoder(&mut self, decoder: Decoder) {
         (self.header.grid.dtype, self.header.packing) = (decoder.dtype, None);

@@ -209,13 +209,19 @@ impl Finder<'_> {
     }
 
     /// The error for a name that stands for nothing.
-    pub fn missing<T>(&self) -> Result<T> {
+    pub fn missing<T>(&self, name: &str) -> Result<T> {
         self.storage.check_root()?;
-        bail!(NotFound, "there is no such array")
+        let hint = if name.contains('*') { "; a * is a pattern only beside concat or stack" } else { "" };
+        bail!(NotFound, "there is no such array{hint}")
     }
 }
 
 fn is_named_like_a_file(path: &str) -> bool {
     let ending = name::parent(path).1.rsplit_once('.').map(|(_, ending)| ending);
     ending.is_some_and(|ending| ending != "zarr" && ending.starts_with(char::is_alphabetic))
+}
+
+/// Whether it is a file such as `.DS_Store`, which only a name of its own reaches.
+pub fn is_hidden(child: &Child) -> bool {
+    matches!(child.place, Place::File(..)) && child.name.starts_with('.')
 }

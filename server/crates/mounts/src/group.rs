@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use arrayd_source::{Decoding, Join, Opening};
-use arrayd_tensor::{ByteCount, Code, Error, Result, bail};
+use arrayd_tensor::{ByteCount, Code, Error, Result, bail, error};
 
 use crate::coordinates::{self, is_lasting};
 use crate::description::{Described, Description, GroupDescription, Unreadable};
-use crate::finder::{Child, Finder, Found, Group, Place};
+use crate::finder::{Child, Finder, Found, Group, Place, is_hidden};
 use crate::joined::Collection;
 use crate::name::{self, about};
 use crate::zarr::{self, Dating};
@@ -41,7 +41,7 @@ pub fn describe(name: &str, Opening { join, decoding }: &Opening, finder: &Finde
         Found::Group(group) => {
             describer.group(name, &first, &group).map(Described::Group).map_err(about(name))
         }
-        Found::Nothing => finder.missing().map_err(about(name)),
+        Found::Nothing => finder.missing(name).map_err(about(name)),
     }
 }
 
@@ -90,7 +90,7 @@ impl Describer<'_> {
     fn group(&self, name: &str, first: &str, group: &Group) -> Result<GroupDescription> {
         let Finder { memory, cancel, .. } = *self.finder;
         if self.finder.kind(group)?.is_none() {
-            return self.finder.missing();
+            return self.finder.missing(name);
         }
         let mut found = self.finder.children(group, "", "")?;
         found.children.retain(|child| !is_hidden(child) && name::is_valid(&name::join(first, &child.name)));
@@ -106,9 +106,10 @@ impl Describer<'_> {
         };
         let is_remote = self.finder.storage.is_remote();
         let open = |child: &Child| self.member(first, child);
+        let mut lacking = Vec::new();
         let members = match &self.collection {
             Some(collection) => {
-                collection.prefetch(&found.children.iter().map(|child| &*child.name).collect::<Vec<_>>())?;
+                lacking = collection.survey(&found.children.iter().map(|child| &*child.name).collect())?;
                 found.children.iter().map(open).collect::<Result<_>>()?
             }
             None => parallel::map(&found.children, is_remote, open)?,
@@ -157,6 +158,10 @@ impl Describer<'_> {
                 Member::Gone => {}
             }
         }
+        described.unreadable.extend(lacking.into_iter().map(|(member, file)| Unreadable {
+            name: name::join(name, &member),
+            cause: error!(NotFound, "{file:?} has it, but {first:?} does not"),
+        }));
         let mut seen = HashSet::new();
         described.coords.retain(|(name, _)| seen.insert(name.clone()));
         Ok(described)
@@ -178,9 +183,4 @@ impl Describer<'_> {
             if is_lasting(error.code()) && !is_essential { Ok(Member::Unreadable(error)) } else { Err(error) }
         })
     }
-}
-
-/// Whether it is a file such as `.DS_Store`, which only a name of its own reaches.
-pub fn is_hidden(child: &Child) -> bool {
-    matches!(child.place, Place::File(..)) && child.name.starts_with('.')
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use arrayd_memory::Charge;
 use arrayd_source::Decoding;
-use arrayd_tensor::{Code, Error, Result};
+use arrayd_tensor::{Code, Error, Result, error};
 use parking_lot::RwLock;
 
-use crate::finder::{Child, Finder, Found, Group, Place};
-use crate::group::{decode_if_possible, is_hidden};
+use crate::finder::{Child, Finder, Found, Group, Place, is_hidden};
+use crate::group::decode_if_possible;
 use crate::mounted::Reader;
 use crate::zarr::Dating;
 use crate::{Description, Details, Mounted, Unreadable, name, parallel};
@@ -229,6 +229,10 @@ impl Search<'_> {
         let candidate = |Child { name, place, is_link }: Child| {
             let links = path.links + usize::from(is_link && matches!(place, Place::Folder(..)));
             let name = format!("{start}{name}");
+            if name.contains(char::is_control) {
+                let (name, cause) = (name::printable(&name), error!(InvalidArgument, "{}", name::INVALID));
+                return self.wants(&name).then_some((name, Candidate::Unreadable(cause)));
+            }
             let wanted = links <= MOST_LINKS && (self.wants(&name) || self.wants_inside(&name));
             wanted.then(|| (name, Candidate::Unopened(place, FolderPath { above: above.clone(), links })))
         };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrayd_memory::Memory;
 use arrayd_source::Opening;
-use arrayd_tensor::{Cancel, Code, Error, Result, bail, error};
+use arrayd_tensor::{Cancel, Error, Result, bail, error};
 
 use crate::file::MetadataCache;
 use crate::finder::{Finder, Found, Group};
@@ -124,7 +124,7 @@ impl Mounts {
                     array.decode(*decoding, &place, &finder).map(|()| *array)?
                 }
                 Found::Group(group) => refuse_group(name, &group, &finder).map_err(about(name))?,
-                Found::Nothing => finder.missing().map_err(about(name))?,
+                Found::Nothing => finder.missing(name).map_err(about(name))?,
             },
         };
         if let Some(version) = version {
@@ -186,14 +186,7 @@ impl Mounts {
 
 /// The error for loading `group`, which names some of its arrays.
 fn refuse_group<T>(name: &str, group: &Group, finder: &Finder) -> Result<T> {
-    let Some(kind) = finder.kind(group)? else {
-        return finder.missing().map_err(|error| match error.code() {
-            Code::NotFound if name.contains('*') => {
-                error!(NotFound, "{error}; a * is a pattern only beside concat or stack")
-            }
-            _ => error,
-        });
-    };
+    let Some(kind) = finder.kind(group)? else { return finder.missing(name) };
     let listed = listing::list(name::split(name).0, &format!("{name}/"), "", EXAMPLES + 1, finder)?;
     Err(not_an_array(&kind, listed.into_iter().filter_map(Result::ok).map(|array| array.name)))
 }

@@ -17,6 +17,22 @@ pub fn is_valid(name: &str) -> bool {
         && name.split(['/', '\\']).all(|segment| !matches!(segment, "." | "..") && !segment.starts_with(DRAFT))
 }
 
+/// Why a file has no valid name.
+pub const INVALID: &str = "its name is too long, is not UTF-8 or has a control character; rename it";
+
+/// The name of a file in a folder. Bytes that are not UTF-8 become a control character, so that it is not valid.
+pub fn of_entry(bytes: &[u8]) -> String {
+    bytes
+        .utf8_chunks()
+        .flat_map(|chunk| [chunk.valid(), if chunk.invalid().is_empty() { "" } else { "\u{1a}" }])
+        .collect()
+}
+
+/// A name that is not valid, as it can be shown.
+pub fn printable(name: &str) -> String {
+    name.replace(char::is_control, "\u{fffd}")
+}
+
 /// The name of the mount, and the key.
 pub fn split(name: &str) -> (&str, &str) {
     name.split_once('/').unwrap_or((name, ""))

@@ -70,8 +70,10 @@ class Opener:
         for name, member in members.items():
             variable = xarray.Variable(self._dims(member, unnamed), arrays[name], attrs[name])
             self._encode(name, member, variable, source)
-            # The server has checked that stacked files agree on the coordinates of their dimensions.
+            # The server has checked that stacked files agree on the coordinates of their dimensions, but for times.
             is_shared = name in found.get("coords", ()) and variable.dims == (self.stack, name)
+            if is_shared and (variable.dtype.kind in "mM" or _counts_from_date(attrs[name])):
+                is_shared = bool((variable.data == variable.data[0]).all())
             variables[name] = variable[0] if is_shared else variable
 
         coords = found.get("coords", ())
@@ -97,12 +99,7 @@ class Opener:
         """A group's arrays, or an array and its coordinates."""
         if "arrays" in found:
             return {_base(member["name"]): member for member in found["arrays"]}
-        group = found["name"].rpartition("/")[0]
-        # For stacked files, `coords` names the arrays of the first file alone.
-        names = {
-            name: f"{group}/{name}" if self.stack else it for name, it in found.get("coords", {}).items()
-        }
-        coords = {name: self.describe(it) for name, it in names.items() if name not in self.dropped}
+        coords = {name: self.describe(it) for name, it in found.get("coords", {}).items() if name not in self.dropped}
         return {_base(found["name"]): found, **coords}
 
     def _is_unpacked(self, name: str, attrs: Mapping[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """Indexing, and the look-ups of labels that rest on it."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -70,3 +71,8 @@ def label_of_extreme(original: Callable[..., Any], *, array: xarray.DataArray, *
     if skipna or (skipna is None and array.dtype.kind in "cf"):
         found = found.where(positions >= 0, fill_value)
     return found.assign_attrs(positions.attrs)
+
+
+def unravel(_: Callable[..., Any], positions: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """The index along each axis of the flat `positions` that `argmin` or `argmax` has given."""
+    return tuple(positions // math.prod(shape[axis + 1 :]) % length for axis, length in enumerate(shape))

@@ -42,12 +42,17 @@ pub fn stack(file: &File, pages: &[Page], description: &str) -> Result<Option<St
     }
 
     // ImageJ writes all the images after the first directory, and no other directory at all beyond 4 GiB.
-    let is_run =
-        match key.plain_run(file)?.map(|start| start.saturating_add(key.bytes().saturating_mul(images))) {
-            None => false,
-            Some(end) if end > file.size() => return Ok(None),
-            Some(end) => images == 1 || pages.get(1).is_none_or(|second| end <= second.offset),
-        };
+    let is_run = match key
+        .plain_run(file)?
+        .map(|start| start.saturating_add(key.bytes().saturating_mul(images)))
+    {
+        None => false,
+        Some(end) if end > file.size() && pages.len() == 1 && declared > 1 => {
+            return Err(damaged(format_args!("it is cut short, and lacks some of its {declared} images")));
+        }
+        Some(end) if end > file.size() => return Ok(None),
+        Some(end) => images == 1 || pages.get(1).is_none_or(|second| end <= second.offset),
+    };
 
     let order = value("order").unwrap_or_default().to_ascii_uppercase();
     let order =

@@ -240,8 +240,8 @@ impl Pages {
                 return Err(damaged(format_args!("its pages form a loop after page {}", pages.len())));
             }
             pages.push(Page::read(file, &directory)?)?;
-            // tifffile would give the pages so far. After the only page, though, some writers leave any bytes as the link.
-            if pages.len() > 1 && directory.next >= file.size() {
+            // tifffile would log the damage, and give the pages so far.
+            if directory.next >= file.size() {
                 return Err(damaged(format_args!("it is cut short after page {}", pages.len())));
             }
             next = file.directory_if_any(directory.next)?;

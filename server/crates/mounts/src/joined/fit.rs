@@ -1,10 +1,11 @@
 //! Checks that the arrays of many files fit together, puts them in order, and gives them one dtype.
 
 use arrayd_memory::Memory;
-use arrayd_source::{Decoding, Join};
-use arrayd_tensor::{Cancel, DType, Error, Result, Scalar, Shape, Tuple, error};
+use arrayd_source::{Decoding, Dimension, Join};
+use arrayd_tensor::{Cancel, DType, Error, NAT, Result, Scalar, Shape, Tuple, bail, error};
 use serde_json::{Map, Value};
 
+use super::order::{Fraction, by_value};
 use crate::Mounted;
 use crate::cf::{Decoder, TimeAxis};
 use crate::description::Details;
@@ -53,7 +54,8 @@ fn misfit(a: &Mounted, b: &Mounted, how: impl std::fmt::Display) -> Error {
 /// `parts` are at least one, in the order of their names.
 pub fn together(mut parts: Vec<Labelled>, join: &Join, decoding: Decoding) -> Result<Fitted> {
     parts.iter().try_for_each(|part| check(&parts[0], part, decoding))?;
-    if parts[0].own.is_some() {
+    let is_shared = parts[0].own.is_some();
+    if is_shared {
         parts.truncate(1);
     }
     let axis = parts[0].axis;
@@ -64,8 +66,9 @@ pub fn together(mut parts: Vec<Labelled>, join: &Join, decoding: Decoding) -> Re
     let is_uniform = arrays.iter().all(|array| array.conventions.packing == arrays[0].conventions.packing);
     let mut details = arrays[0].details().cloned();
     if let Some(Details { dims, chunks, attrs, .. }) = &mut details {
-        if *join == Join::Stack {
-            dims.iter_mut().for_each(|dims| dims.insert(0, None));
+        if axis.is_none() && !is_shared {
+            let new = if let Join::Concat(Dimension::Named(dim)) = join { Some(dim.clone()) } else { None };
+            dims.iter_mut().for_each(|dims| dims.insert(0, new.clone()));
             chunks.iter_mut().for_each(|chunks| chunks.insert(0, 1));
         }
         if !is_uniform && let Ok(mut all) = serde_json::from_str::<Map<String, Value>>(attrs) {
@@ -98,17 +101,53 @@ fn check(first: &Labelled, other: &Labelled, decoding: Decoding) -> Result<()> {
         "they lack the dimension, and their values differ; stack=True gives them a new axis".into()
     } else if first.along.is_some() != other.along.is_some() {
         "only one has a coordinate along the dimension, so their order is unknown".into()
-    } else if decoding != Decoding::Nothing && a.is_time() != b.is_time() {
+    } else if a.is_time() != b.is_time() {
         "only one holds times".into()
+    } else if decoding == Decoding::Nothing && first.own.is_none() && !is_stored_alike(a, b) {
+        "their stored numbers are packed or counted in different ways, so they can only be joined when decoded".into()
     } else if let (Some(units), Some(other_units), false) = (units, other_units, a.is_time() || is_ticks(a))
         && decoding != Decoding::Nothing
-        && units.trim() != other_units.trim()
+        && spelling(units) != spelling(other_units)
     {
         format!("their units are {units:?} and {other_units:?}")
     } else {
         return Ok(());
     };
     Err(misfit(a, b, how))
+}
+
+fn is_stored_alike(a: &Mounted, b: &Mounted) -> bool {
+    let packing = |array: &Mounted| {
+        let packing = array.conventions.packing.as_ref().ok()?.as_ref()?;
+        Some((packing.scale, packing.offset, packing.missing.clone()))
+    };
+    let is_counted_alike =
+        a.conventions.ticks == b.conventions.ticks && other_axis(a, b).is_ok_and(|other| other.is_none());
+    packing(a) == packing(b) && is_counted_alike
+}
+
+/// One spelling of units that archives write in several ways, such as "m/s" and "m s**-1", or "degC" and "Celsius".
+fn spelling(units: &str) -> String {
+    let plain = |part: &str| {
+        part.to_lowercase()
+            .replace([' ', '_', '*', '^', '.'], "")
+            .replace("degrees", "deg")
+            .replace("degree", "deg")
+            .replace('°', "deg")
+    };
+    let divisor = |part: &str| match plain(part) {
+        part if part.ends_with(|c: char| c.is_ascii_digit()) => {
+            format!("{}-{}", &part[..part.len() - 1], &part[part.len() - 1..])
+        }
+        part => part + "-1",
+    };
+    let mut parts = units.split('/');
+    match parts.next().map(plain).into_iter().chain(parts.map(divisor)).collect::<String>() {
+        name if ["celsius", "degcelsius", "c"].contains(&&*name) => "degc".into(),
+        name if ["kelvin", "degkelvin", "degk"].contains(&&*name) => "k".into(),
+        name if name == "percent" => "%".into(),
+        name => name,
+    }
 }
 
 fn is_ticks(array: &Mounted) -> bool {
@@ -146,35 +185,48 @@ fn other_axis(first: &Mounted, array: &Mounted) -> Result<Option<(TimeAxis, Time
 
 /// The parts' positions in the order of their coordinate, if they have one. It falls if it does so within the files.
 fn order(parts: &[Labelled]) -> Result<Vec<usize>> {
-    let Some((first, _)) = &parts[0].along else { return Ok((0..parts.len()).collect()) };
+    let Some((first, _)) = &parts[0].along else {
+        let is_doubtful = |pair: &&[Labelled]| {
+            by_value(&pair[0].array.header.name, &pair[1].array.header.name, Fraction::Integer).is_gt()
+        };
+        if let Some([a, b]) = parts.windows(2).find(is_doubtful) {
+            let how =
+                "their order depends on whether a point starts decimals; give the numbers after it one width";
+            return Err(misfit(&a.array, &b.array, how));
+        }
+        return Ok((0..parts.len()).collect());
+    };
     let mut spans = Vec::new();
     for (at, part) in parts.iter().enumerate() {
         let Some((coordinate, ends)) = part.along.as_ref().filter(|(_, ends)| !ends.is_empty()) else {
             continue;
         };
-        let conversion =
-            if is_ticks(first) && is_ticks(coordinate) { None } else { other_axis(first, coordinate)? };
-        let tick = Decoder::tick_of(coordinate.header.grid.dtype);
-        // A float holds a date to a quarter of a microsecond, and what it leaves of an integer decides a tie.
-        let key = |end: Scalar| match (end, conversion) {
-            _ if is_ticks(first) != is_ticks(coordinate) => {
-                Err(misfit(first, coordinate, "only one's dates fit datetime64"))
-            }
-            (_, Some((own, target))) => Ok((own.convert(end.parts().0, &target), 0)),
-            (Scalar::Int(ticks), None) => Ok(((ticks * tick) as f64, ticks * tick)),
-            (_, None) => Ok((end.parts().0, end.parts().0 as i128)),
+        // A float holds a date to a quarter of a microsecond, and an integer decides a tie.
+        let key = |end: Scalar| {
+            let instant = match (coordinate.conventions.time_axis(), end) {
+                _ if end.parts().0.is_nan() || end == Scalar::Int(NAT.into()) => return None,
+                (Some(axis), _) => axis.nanoseconds(end)?,
+                (None, Scalar::Int(ticks)) => ticks * Decoder::tick_of(coordinate.header.grid.dtype),
+                (None, _) => return Some((end.parts().0, 0)),
+            };
+            Some((instant as f64, instant))
         };
-        let (start, end) = (key(ends[0])?, key(ends[1])?);
-        let is_missing = |end: &Scalar| {
-            end.parts().0.is_nan() || (is_ticks(coordinate) && *end == Scalar::Int(i64::MIN.into()))
-        };
-        if ends.iter().any(is_missing) && parts.len() > 1 {
-            let name = &coordinate.header.name;
-            return Err(error!(
-                InvalidArgument,
-                "{name:?} starts or ends with a missing value, so the order of the files is unknown"
-            ));
+        if first.is_time() != coordinate.is_time() {
+            return Err(misfit(first, coordinate, "only one holds times"));
+        } else if !is_ticks(first) && !is_ticks(coordinate) {
+            other_axis(first, coordinate)?;
         }
+        let (start, end) = match (key(ends[0]), key(ends[1])) {
+            (Some(start), Some(end)) => (start, end),
+            _ if parts.len() == 1 => return Ok(vec![0]),
+            _ => {
+                let name = &coordinate.header.name;
+                bail!(
+                    InvalidArgument,
+                    "{name:?} starts or ends with a missing value, so the order of the files is unknown"
+                );
+            }
+        };
         spans.push((start, end, at));
     }
     if spans.iter().any(|(start, end, _)| end < start) {
@@ -201,6 +253,13 @@ fn order(parts: &[Labelled]) -> Result<Vec<usize>> {
 
 /// Makes all `arrays` give chunks of one dtype, and leaves them a packing only if all have the same.
 fn unify(arrays: &mut [Mounted], decoding: Decoding) -> Result<()> {
+    // If the dates of any file stay numbers, those of all do.
+    if arrays.iter().any(|array| array.conventions.counts_from_date() && !is_ticks(array)) {
+        arrays
+            .iter_mut()
+            .filter(|array| array.conventions.ticks.is_none())
+            .try_for_each(Mounted::keep_times_as_numbers)?;
+    }
     let first = &arrays[0];
     if arrays.iter().any(is_ticks) {
         let coarsest =

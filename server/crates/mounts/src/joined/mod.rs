@@ -2,6 +2,7 @@
 
 mod fit;
 mod open;
+mod order;
 mod pattern;
 
 use std::ops::Range;
@@ -134,7 +135,7 @@ impl Joined {
 
     pub fn pin(&mut self, version: u64, history: &Arc<ReadHistory>) -> Result<()> {
         if self.zarrs().next().is_none() && version != self.metadata_version {
-            bail!(Conflict, "expected version {version}, but found version {}", self.metadata_version);
+            bail!(Conflict, "files have been changed, added or removed since it had version {version}");
         }
         for Part { array, .. } in &mut self.parts {
             if let Reader::Zarr(zarr) = &mut array.reader {

@@ -1,11 +1,9 @@
 //! Finds the files whose names match a pattern.
 
-use std::cmp::Ordering;
-
 use arrayd_memory::Charge;
 use arrayd_tensor::{Result, bail};
 
-use crate::coordinates::is_lasting;
+use super::order::{Fraction, by_value};
 use crate::finder::{Child, Finder, Found, Place};
 use crate::{name, parallel};
 
@@ -31,18 +29,8 @@ pub fn expand<'a>(pattern: &'a str, finder: &Finder) -> Result<Matches<'a>> {
         let segment;
         (segment, rest) = name::split(rest[path.len()..].trim_start_matches('/'));
         let inside = |(name, place): &(String, Place)| {
-            let group = match finder.descend(name, place, path) {
-                Ok(Found::Group(group)) => group,
-                Err(error) if !is_lasting(error.code()) || found.len() == 1 => return Err(error),
-                _ => return Ok(Vec::new()),
-            };
-            let children =
-                finder.children(&group, segment.split('*').next().unwrap_or_default(), "")?.children;
-            let matching = children.into_iter().filter(|child| matches(segment, &child.name));
-            let named = matching.map(|Child { name: child, place, .. }| {
-                (name::below(&name::below(name, path), &child), place)
-            });
-            Ok(named.filter(|(name, _)| name::is_valid(name)).take(MOST_MATCHES + 1).collect())
+            let found = matching(finder, (name, place), path, segment, rest);
+            found.map_err(|error| error.about(format_args!("{name:?}")))
         };
         let mut next = Vec::new();
         for some in found.chunks(parallel::REMOTE) {
@@ -58,8 +46,42 @@ pub fn expand<'a>(pattern: &'a str, finder: &Finder) -> Result<Matches<'a>> {
         )?;
         found = next;
     }
-    found.sort_unstable_by(|a, b| by_value(&a.0, &b.0));
+    found.sort_unstable_by(|a, b| by_value(&a.0, &b.0, Fraction::Decimals));
     Ok(Matches { found, rest, _charge })
+}
+
+/// What `segment` matches in the group at `path` below `place`. The segments of `rest` follow it.
+fn matching(
+    finder: &Finder,
+    (name, place): (&str, &Place),
+    path: &str,
+    segment: &str,
+    rest: &str,
+) -> Result<Vec<(String, Place)>> {
+    let (mut children, parent) = (Vec::new(), name::below(name, path));
+    if let Found::Group(group) = finder.descend(name, place, path)? {
+        children = finder.children(&group, segment.split('*').next().unwrap_or_default(), "")?.children;
+    }
+    children.retain(|child| matches(segment, &child.name));
+    if children.is_empty() && matches!(place, Place::File(..)) {
+        bail!(NotFound, "the pattern matches it, but nothing in it");
+    }
+    // In `*/t.nc` the star stands for folders, and not for a README beside them. A broken link may have been a folder.
+    if rest.split('/').any(has_ending)
+        && children.iter().any(|child| matches!(child.place, Place::Folder(..)))
+    {
+        children.retain(|child| child.is_link || !matches!(child.place, Place::File(..)));
+    }
+    let named = |Child { name: child, place, .. }| match name::below(&parent, &child) {
+        name if name::is_valid(&name) => Ok((name, place)),
+        name => bail!(InvalidArgument, "{:?} matches, but {}", name::printable(&name), name::INVALID),
+    };
+    children.into_iter().take(MOST_MATCHES + 1).map(named).collect()
+}
+
+/// Whether a segment is named like a file or a Zarr store.
+pub fn has_ending(segment: &str) -> bool {
+    segment.rsplit_once('.').is_some_and(|(_, ending)| ending.starts_with(char::is_alphabetic))
 }
 
 fn matches(segment: &str, name: &str) -> bool {
@@ -69,15 +91,4 @@ fn matches(segment: &str, name: &str) -> bool {
     let found =
         middle.and_then(|middle| pieces.try_fold(middle, |rest, piece| Some(rest.split_once(piece)?.1)));
     found.is_some() && !(first.is_empty() && name.starts_with('.'))
-}
-
-/// Compares names with the numbers in them by value, so that `frame_9` comes before `frame_10`.
-fn by_value(a: &str, b: &str) -> Ordering {
-    fn runs(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
-        name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
-            let digits = &run[run.iter().take_while(|&&byte| byte == b'0').count()..];
-            if run[0].is_ascii_digit() { (b'0', digits.len(), digits) } else { (run[0], 0, run) }
-        })
-    }
-    runs(a).cmp(runs(b)).then_with(|| a.cmp(b))
 }

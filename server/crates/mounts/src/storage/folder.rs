@@ -180,8 +180,8 @@ impl Folder {
         for entry in Dir::new(folder).map_err(failure)? {
             cancel.check()?;
             let entry = entry.map_err(failure)?;
-            let Ok(name) = entry.file_name().to_str() else { continue };
-            if !name.starts_with(prefix) || !name::is_valid(name) {
+            let name = &*name::of_entry(entry.file_name().to_bytes());
+            if !name.starts_with(prefix) || matches!(name, "." | "..") || name.starts_with(name::DRAFT) {
                 continue;
             }
             match entry.file_type() {
@@ -192,10 +192,14 @@ impl Folder {
                 FileType::Directory => entries.push(name, true, false, None)?,
                 FileType::Symlink | FileType::Unknown => {
                     let key = name::join(key, name);
-                    if let Some(target) = self.open(&key).ok().flatten().and_then(|file| file.metadata().ok())
-                    {
-                        entries.push(name, target.is_dir(), self.path(&key).is_symlink(), None)?;
-                    }
+                    // One that leads nowhere counts as a file, and opening that says why.
+                    let target = self.open(&key).ok().flatten().and_then(|file| file.metadata().ok());
+                    entries.push(
+                        name,
+                        target.is_some_and(|target| target.is_dir()),
+                        self.path(&key).is_symlink(),
+                        None,
+                    )?;
                 }
                 _ => {}
             }
