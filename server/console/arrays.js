@@ -7,6 +7,7 @@ import { describe } from "./format.js";
 
 /** @typedef {import("./api.js").Metadata} Metadata */
 /** @typedef {{mount: string, detail: string}} UnavailableMount */
+/** @typedef {{name: string, detail: string}} Unreadable */
 
 const PAGE_SIZE = "100";
 const KNOWN_ENDINGS = /\.(np[yz]|arrows?|feather|json)$/i;
@@ -49,9 +50,10 @@ export class Arrays {
     const query = new URLSearchParams({ prefix: this.#prefix.value, page_size: PAGE_SIZE, page_token: pageToken });
     const note = (/** @type {string} */ text, className = "faint") => make("li", {}, make("p", { className }, text));
     try {
-      /** @type {{arrays: Metadata[], next_page_token: string | null, unavailable_mounts?: UnavailableMount[]}} */
-      const { arrays, next_page_token: next, unavailable_mounts: unavailable = [] } = await get(`v1/arrays?${query}`, this.#requests.next());
+      /** @type {{arrays: Metadata[], next_page_token: string | null, unavailable_mounts?: UnavailableMount[], unreadable?: Unreadable[]}} */
+      const { arrays, next_page_token: next, unavailable_mounts: unavailable = [], unreadable = [] } = await get(`v1/arrays?${query}`, this.#requests.next());
       const items = arrays.map((array) => entry(array.name, [describe(array)], () => this.#open(array)));
+      items.push(...unreadable.map(({ name, detail }) => note(`“${name}” cannot be read: ${detail}`)));
       if (!pageToken) this.#unavailable.clear();
       for (const { mount, detail } of unavailable) {
         if (!this.#unavailable.has(mount)) items.unshift(note(`The mount “${mount}” is unavailable: ${detail}`, "bad"));

@@ -115,6 +115,7 @@ CALLS = [
     (True, "arrayd.v1.Arrays/Put", arrays_pb.PutRequest(name="kept", **rpc.raw(X))),
     (False, "arrayd.v1.Arrays/Get", arrays_pb.GetRequest(name="kept")),
     (False, "arrayd.v1.Arrays/Describe", arrays_pb.DescribeRequest(name="kept")),
+    (False, "arrayd.v1.Arrays/DescribeGroup", arrays_pb.DescribeRequest(name="labelled")),
     (False, "arrayd.v1.Arrays/List", arrays_pb.ListRequest()),
     (True, "arrayd.v1.Arrays/Renew", arrays_pb.RenewRequest(prefix="k")),
     (True, "arrayd.v1.Arrays/Delete", arrays_pb.DeleteRequest(name="kept")),
@@ -135,6 +136,7 @@ def call(server, path, messages, headers):
 def listing(guarded):
     """Stores `kept` afresh, and gives a way to list every array with its version."""
     guarded.http.put("/v1/arrays/kept?ttl=999", json=[7], headers=bearer(WRITER)).raise_for_status()
+    guarded.http.put("/v1/arrays/labelled/x?dims=n", json=[7], headers=bearer(WRITER)).raise_for_status()
     return lambda: guarded.http.get("/v1/arrays", headers=bearer(WRITER)).json()["arrays"]
 
 

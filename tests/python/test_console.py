@@ -262,11 +262,13 @@ def test_names_and_attributes_stay_text(open_console, tmp_path):
     zarr.create_array(tmp_path / "z", data=np.ones((2, 3, 3)), attributes={markup: "<b>bold</b>"})
     metadata = json.loads((tmp_path / "z/zarr.json").read_text())
     (tmp_path / "z/zarr.json").write_text(json.dumps({**metadata, "dimension_names": [markup, "y", "x"]}))
+    (tmp_path / markup).write_bytes(b"GRIB")
     console = open_console("--mount", f"m={tmp_path}")
     for value, name in enumerate(names):
         console.server.put(quote(name, safe=""), np.array(value))
     entries = console.panel("Arrays").locator("li bdi")
     expect(entries).to_have_count(4)
+    expect(console.panel("Arrays")).to_contain_text(f"“m/{markup}” cannot be read: it is a GRIB file")
     assert entries.all_text_contents() == sorted([*names, "m/z"])
     for value, name in enumerate(names):
         entries.nth(sorted([*names, "m/z"]).index(name)).click()

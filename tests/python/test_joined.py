@@ -83,8 +83,8 @@ def test_files_of_any_length_chunks_packing_and_format_equal_xarrays_join(data, 
 def test_files_without_coordinates_go_by_their_numbers(data, axis):
     rng, parts = np.random.default_rng(0), []
     for number, dtype in zip([1, 2, 9, 10, 100], ["i2", ">i2", "u1", "i4", "i2"], strict=True):
-        shape = [300, 400, 5]
-        shape[axis] = int(rng.integers(0 if number == 9 else 1, 300))
+        shape = [60, 100, 50]
+        shape[axis] = int(rng.integers(0 if number == 9 else 1, 200))
         parts.append(rng.integers(0, 200, shape).astype(dtype))
         np.save(data / f"f{number}.npy", np.asfortranarray(parts[-1]) if number == 2 else parts[-1])
     (data / "._f3.npy").write_bytes(b"AppleDouble")

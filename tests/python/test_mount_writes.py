@@ -279,7 +279,7 @@ def test_bad_options_are_refused_before_anything_is_written(out, options):
     assert out.files() == {}
 
 
-@pytest.mark.parametrize("options", ["chunks=(3, 4)", "dims=['y', 'x']", "attrs='{}'", "packed=True"])
+@pytest.mark.parametrize("options", ["chunks=(3, 4)", "packed=True"])
 def test_zarrs_options_need_a_mount(out, options):
     with refused("invalid_argument"):
         out.server.run(f"save('mounts/stored', x, {options})", x=X)

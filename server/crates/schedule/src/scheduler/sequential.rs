@@ -115,7 +115,9 @@ impl Scheduler<'_> {
         let sequential =
             || plan.stages.iter().enumerate().filter(|(at, stage)| is_own[*at] && stage.is_sequential());
         let parts = sequential().map(|(at, stage)| self.parts_for(stage, at == last)).max().unwrap_or(1);
-        self.can_economise |= sequential().any(|(_, stage)| stage.bytes() > LIGHT);
+        // Smaller parts of these only repeat some work. Those of a look-up would each go through its whole table.
+        let is_statistic = |stage: &Stage| matches!(stage.kernel, Kernel::Group { .. } | Kernel::Moving(_));
+        self.can_economise |= sequential().any(|(_, stage)| is_statistic(stage) && stage.bytes() > LIGHT);
         if parts > 1 {
             if let Some(axis) = plan.last().cut_axis(LIGHT) {
                 let len = plan.last().region.0[axis].len;
