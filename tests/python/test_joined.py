@@ -199,14 +199,21 @@ def test_signs_and_decimals_in_names_count_unless_they_are_ambiguous(data):
 
 def test_files_that_differ_only_in_how_they_are_written_are_joined(data):
     for name, days, units in [("a", [0, 1], "degree_C"), ("b", [80_000, 80_001], "Celsius")]:
-        variables = {"t": ("Time", days, {"units": units}), "u": ("Time", days, {"units": "m/s" if name == "a" else "m s**-1"})}
+        variables = {
+            "t": ("Time", days, {"units": units}),
+            "u": ("Time", days, {"units": "m/s" if name == "a" else "m s**-1"}),
+        }
         variables |= {"ground": ("y", [3, 4]), "date": ("Time", days, {"units": "days since 1450-01-01"})}
         variables |= {"hour": ("Time", [0, 1], {"units": f"hours since 2001-01-0{len(units) - 5}"})}
-        xr.Dataset(variables | ({"later": ("Time", days)} if name == "b" else {})).to_netcdf(data / f"{name}.nc")
+        xr.Dataset(variables | ({"later": ("Time", days)} if name == "b" else {})).to_netcdf(
+            data / f"{name}.nc"
+        )
     for name in ("t", "u", "date"):
         assert join(data, f"*.nc/{name}", options='concat="Time"').tolist() == [0, 1, 80_000, 80_001]
     assert join(data, "*.nc/ground", options='concat="Time"').tolist() == [3, 4]
-    assert [member["name"] for member in describe(data, "*.nc", concat="Time")["unreadable"]] == [data.prefix + "*.nc/later"]
+    assert [member["name"] for member in describe(data, "*.nc", concat="Time")["unreadable"]] == [
+        data.prefix + "*.nc/later"
+    ]
     with refused("invalid_argument", match="only be joined when decoded"):
         join(data, "*.nc/hour", options='concat="Time", decode=False')
 

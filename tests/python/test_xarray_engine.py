@@ -133,11 +133,17 @@ def test_files_are_stacked(data):
 
 def test_stacked_files_share_their_times_only_if_those_are_equal(data):
     time = xr.date_range("2001-01-01", periods=3, unit="ns")
-    parts = [xr.Dataset({"t": (("time", "x"), np.roll(np.eye(3), n, 1) * [1, 2, 3])}, {"time": time}) for n in range(3)]
+    parts = [
+        xr.Dataset({"t": (("time", "x"), np.roll(np.eye(3), n, 1) * [1, 2, 3])}, {"time": time})
+        for n in range(3)
+    ]
     for n, part in enumerate(parts):
         part.to_netcdf(data / f"member{n}.nc")
         part.isel(time=n).to_netcdf(data / f"step{9 - n}.nc")
-    members, expected = open_remote(data.server, f"{data.prefix}member*.nc", stack="member"), xr.concat(parts, "member")
+    members, expected = (
+        open_remote(data.server, f"{data.prefix}member*.nc", stack="member"),
+        xr.concat(parts, "member"),
+    )
     assert_alike(members, expected)
     assert_alike(xr.Dataset(members.t.argmax(["time", "x"])), xr.Dataset(expected.t.argmax(["time", "x"])))
     steps = xr.concat([part.isel(time=n) for n, part in enumerate(parts)], "time", data_vars="all")

@@ -4,11 +4,15 @@ import ctypes
 from typing import Any
 
 import h5py
+import hdf5plugin
 import numpy as np
 
 from harness.compare import assert_same
 from harness.dtypes import Array
 from harness.mounts import Folder
+
+# Importing netCDF4 points h5py to filters that are built for another copy of the HDF5 library.
+hdf5plugin.register(force=True)
 
 LIBVERS = ["earliest", "latest"]
 NUMBERS = ["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"]

@@ -99,7 +99,11 @@ class Opener:
         """A group's arrays, or an array and its coordinates."""
         if "arrays" in found:
             return {_base(member["name"]): member for member in found["arrays"]}
-        coords = {name: self.describe(it) for name, it in found.get("coords", {}).items() if name not in self.dropped}
+        coords = {
+            name: self.describe(it)
+            for name, it in found.get("coords", {}).items()
+            if name not in self.dropped
+        }
         return {_base(found["name"]): found, **coords}
 
     def _is_unpacked(self, name: str, attrs: Mapping[str, Any]) -> bool:
