@@ -70,7 +70,7 @@ class Opener:
         for name, member in members.items():
             variable = xarray.Variable(self._dims(member, unnamed), arrays[name], attrs[name])
             self._encode(name, member, variable, source)
-            # The server has checked that stacked files agree on the coordinates of their dimensions, but for times.
+            # The server has checked that stacked files agree on their dimensions' coordinates, but for times.
             is_shared = name in found.get("coords", ()) and variable.dims == (self.stack, name)
             if is_shared and (variable.dtype.kind in "mM" or _counts_from_date(attrs[name])):
                 is_shared = bool((variable.data == variable.data[0]).all())
