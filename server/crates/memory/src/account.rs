@@ -205,7 +205,7 @@ impl Allocate for Account {
 
     fn charge_block(&self, len: usize) -> Result<Option<MmapMut>> {
         self.hold_or_refuse(len)?;
-        let pooled = self.budget.reuse(len);
+        let pooled = self.budget.reuse_or_evict(len);
         if pooled.is_none() {
             self.budget.allocate(len);
         }

@@ -20,6 +20,9 @@ use crate::pool::Pool;
 /// Each pooled block is a mapping, of which Linux allows a process 65,530 by default.
 const MOST_POOLED: usize = 1024;
 
+/// A pooled block counts as in use for this long after it was freed.
+const BUSY: Duration = Duration::from_millis(100);
+
 /// The free memory that the heap's allocator may hold on to in any case.
 const HEAP_SLACK: usize = 16 << 20;
 
@@ -135,6 +138,16 @@ impl Budget {
         self.allocated.fetch_sub(pooled_len - len, Relaxed);
         self.idle.fetch_sub(pooled_len, Relaxed);
         Some(block)
+    }
+
+    /// Like [`reuse`](Self::reuse), but when memory is full, it first tries the block of a cached buffer. A pool of blocks
+    /// that were freed a moment ago is what running requests are about to reuse. If those gave way to each new chunk that
+    /// is cached, every buffer of a stream would be faulted in afresh.
+    pub fn reuse_or_evict(&self, len: usize) -> Option<MmapMut> {
+        self.reuse(len).or_else(|| {
+            let is_full = self.allocated.load(Relaxed).saturating_add(len) > self.limit;
+            (is_full && !self.unmap_oldest(BUSY) && self.reclaim()).then(|| self.reuse(len))?
+        })
     }
 
     /// Takes the longest pooled block of `least` to `most` bytes.
