@@ -44,11 +44,13 @@ def test_load_joins_files_and_decodes_as_it_is_told(xp, data):
         ({"concat": "x"}, dates.ravel()),
         ({"concat": np.int64(0), "decode_times": False}, np.array([0.0, 2, 365, 367])),
         ({"stack": True}, dates),
-        ({"stack": True, "decode": False}, np.int16([[0, 1], [0, 1]])),
     ]:
         x = xp.load(f"{data.prefix}*.nc/t", **options)
         assert (x.dtype, x.shape) == (expected.dtype, expected.shape)
         assert_same(np.asarray(xp.eval("x[::-1]", x=x)), expected[::-1])
+    assert_same(np.asarray(xp.load(f"{data.prefix}*1.nc/t", stack=True, decode=False)), np.int16([[0, 1]]))
+    with pytest.raises(ValueError, match="only be joined when decoded"):
+        xp.load(f"{data.prefix}*.nc/t", stack=True, decode=False)
     xarray.Dataset({"t": ("x", np.int16([0, 1]), attrs)}).to_netcdf(data / "2003.nc")
     with pytest.raises(arrayd.Error, match="version"):
         np.asarray(x + 1)
