@@ -218,6 +218,14 @@ def test_files_that_differ_only_in_how_they_are_written_are_joined(data):
         join(data, "*.nc/hour", options='concat="Time", decode=False')
 
 
+@pytest.mark.parametrize("units", [("mW m-2", "MW m-2"), ("1.0 K", "10 K")])
+def test_units_that_differ_in_case_or_by_a_point_do_not_fit(data, units):
+    for name, unit in zip("ab", units, strict=True):
+        xr.Dataset({"v": ("n", [1.0], {"units": unit})}).to_netcdf(data / f"{name}.nc")
+    with refused("invalid_argument", match="their units are"):
+        join(data, "*.nc/v", options='concat="n"')
+
+
 def test_a_falling_coordinate_keeps_falling(data):
     for name, levels in [("a", [500, 400]), ("b", [1000, 850, 700]), ("c", [300])]:
         xr.Dataset({"z": ("level", np.negative(levels))}, {"level": levels}).to_netcdf(data / f"{name}.nc")

@@ -127,10 +127,11 @@ fn is_stored_alike(a: &Mounted, b: &Mounted) -> bool {
 }
 
 /// One spelling of units that archives write in several ways, such as "m/s" and "m s**-1", or "degC" and "Celsius".
+/// Case counts in symbols, since "mW" is not "MW".
 fn spelling(units: &str) -> String {
     let plain = |part: &str| {
-        part.to_lowercase()
-            .replace([' ', '_', '*', '^', '.'], "")
+        part.replace([' ', '_', '*', '^'], "")
+            .replace("Degree", "degree")
             .replace("degrees", "deg")
             .replace("degree", "deg")
             .replace('°', "deg")
@@ -142,11 +143,12 @@ fn spelling(units: &str) -> String {
         part => part + "-1",
     };
     let mut parts = units.split('/');
-    match parts.next().map(plain).into_iter().chain(parts.map(divisor)).collect::<String>() {
-        name if ["celsius", "degcelsius", "c"].contains(&&*name) => "degc".into(),
-        name if ["kelvin", "degkelvin", "degk"].contains(&&*name) => "k".into(),
-        name if name == "percent" => "%".into(),
-        name => name,
+    let name: String = parts.next().map(plain).into_iter().chain(parts.map(divisor)).collect();
+    match name.to_lowercase().as_str() {
+        "celsius" | "degcelsius" | "degc" | "c" => "degC".into(),
+        "kelvin" | "degkelvin" | "degk" | "k" => "K".into(),
+        "percent" => "%".into(),
+        _ => name,
     }
 }
 
