@@ -195,6 +195,7 @@ impl Client {
             data,
             dims,
             attrs,
+            ..Default::default()
         };
         let rest = upload.chunks().map_ok(|data| v1::PutRequest { data, ..Default::default() });
         let (request, sending) = UploadGuard::of(stream::once(ready(Ok(head))).chain(rest));

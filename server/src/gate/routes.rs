@@ -42,7 +42,7 @@ const ROUTES: [(&str, Right); 12] = [
     ("/openapi.json", Write),
 ];
 
-const RPCS: [(&str, Kind); 26] = [
+const RPCS: [(&str, Kind); 27] = [
     ("/arrayd.v1.Compute/Run", Kind::Work(Read)),
     ("/arrayd.v1.Compute/Exchange", Kind::Work(Read)),
     ("/arrayd.v1.Compute/Plan", Kind::Work(Read)),
@@ -51,6 +51,7 @@ const RPCS: [(&str, Kind); 26] = [
     ("/arrayd.v1.Arrays/Get", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/Describe", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/DescribeGroup", Kind::Work(Read)),
+    ("/arrayd.v1.Arrays/Watch", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/List", Kind::Work(Read)),
     ("/arrayd.v1.Arrays/Put", Kind::Work(Write)),
     ("/arrayd.v1.Arrays/Renew", Kind::Work(Write)),

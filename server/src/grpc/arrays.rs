@@ -20,6 +20,11 @@ pub struct Arrays;
 #[tonic::async_trait]
 impl v1::arrays_server::Arrays for Arrays {
     type GetStream = Responses;
+    type WatchStream = futures_util::stream::BoxStream<'static, Result<v1::Metadata, Status>>;
+
+    async fn watch(&self, _: Request<v1::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        Err(Status::unimplemented("Watch"))
+    }
 
     async fn put(
         &self,
@@ -68,7 +73,7 @@ impl v1::arrays_server::Arrays for Arrays {
 async fn put(request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
     let (call, mut stream) = Call::of(request)?;
     let engine = &call.engine;
-    let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data, dims, attrs }) =
+    let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data, dims, attrs, .. }) =
         next_message(&mut stream).await?
     else {
         bail!(InvalidArgument, "an upload needs at least one message")
