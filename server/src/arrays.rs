@@ -30,7 +30,7 @@ pub struct Destination {
 impl Destination {
     /// Refuses, before the upload, a value of at least `bytes` that could not be stored.
     pub fn admit(&self, engine: &Engine, bytes: usize) -> Result<()> {
-        engine.store().admit(&self.name, bytes, self.ttl, self.if_version)
+        engine.store().admit(&self.name, bytes, self.ttl, self.if_version, &Default::default())
     }
 
     /// Stores `tensor`, made compact if it is not.

@@ -24,7 +24,7 @@ use self::tokens::Tokens;
 
 /// Whom a request was found to come from. One that was never checked comes from no token.
 pub fn caller(request: &Extensions) -> Caller {
-    request.get().copied().unwrap_or_default()
+    request.get().cloned().unwrap_or_default()
 }
 
 /// The flags that decide who is served.

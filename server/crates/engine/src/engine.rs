@@ -84,7 +84,7 @@ impl Engine {
 
     /// The stored arrays, as this handle's caller sees them.
     pub fn store(&self) -> Store {
-        self.0.store.for_caller(self.1)
+        self.0.store.for_caller(self.1.clone())
     }
 
     /// The longest that a request may run.

@@ -14,6 +14,7 @@ mod saver;
 mod shared;
 mod storage;
 mod write_behind;
+mod zarr_saver;
 
 pub use admission::Reservation;
 pub use arrayd_executor::Usage;

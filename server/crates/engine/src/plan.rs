@@ -60,13 +60,13 @@ pub struct PlannedOutput {
 impl Engine {
     /// Plans a request. It is refused as a run would be, unless only data could tell.
     pub async fn plan(&self, request: Request, received: Instant) -> Result<Plan> {
-        let caller = self.1;
+        let caller = self.1.clone();
         let prepare = move |attempt: Attempt<'_>| {
             let Attempt { shared, request, memory, cancel, allowance, .. } = attempt;
             let device = shared.device_of(request);
             allowance.block_if(device != Device::Cpu && shared.gpu.is_ok())?;
             let mut placement = Placement::new(attempt, device)?;
-            let mut storage = RequestStorage::new(attempt, caller, Saving::Admitted);
+            let mut storage = RequestStorage::new(attempt, &caller, Saving::Admitted);
             let Lowered { outputs, stopped_at, mut charge } =
                 lower(attempt, &mut placement, &mut storage, false)?;
 

@@ -61,7 +61,7 @@ fn replay(
         compiled: &OnceLock::new(),
     };
     let mut placement = Placement::new(attempt, device)?;
-    let mut storage = RequestStorage::new(attempt, Caller::default(), Saving::Replayed);
+    let mut storage = RequestStorage::new(attempt, &Caller::default(), Saving::Replayed);
     storage.loaded = loaded.clone();
     let _graph = lower(attempt, &mut placement, &mut storage, true)?;
     let value = &storage.saves[save].value;

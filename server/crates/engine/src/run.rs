@@ -57,7 +57,7 @@ struct Failure(Error, Option<usize>);
 impl Engine {
     /// Runs a request. Dropping the future, or the reply, stops the work.
     pub async fn run(&self, request: Request, terms: Terms) -> Result<Reply> {
-        let (received, caller) = (terms.received, self.1);
+        let (received, caller) = (terms.received, self.1.clone());
         let prepare = move |attempt: Attempt<'_>| {
             let device = attempt.shared.device_of(attempt.request);
             attempt.allowance.block_if(device == Device::Gpu)?;
@@ -66,7 +66,7 @@ impl Engine {
                 if attempt.allowance.is_inline() { Device::Cpu } else { device },
                 attempt,
                 &terms,
-                caller,
+                &caller,
             )
         };
         let (Ready { outputs, omitted, writes, zarr, saved_charge, producer, first }, running) =
@@ -85,7 +85,7 @@ impl Engine {
 }
 
 /// Gets a request ready on `device`. What `auto` places on the GPU starts again on the CPU if it fails there.
-fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller) -> Result<Ready> {
+fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: &Caller) -> Result<Ready> {
     get_ready(device, attempt, terms, caller).or_else(|Failure(error, step)| {
         match (step, device, error.code()) {
             (None, ..) => Err(error),
@@ -102,7 +102,7 @@ fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller)
     })
 }
 
-fn get_ready(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: Caller) -> Result<Ready, Failure> {
+fn get_ready(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: &Caller) -> Result<Ready, Failure> {
     let failure =
         |error, placement: &Placement| Failure(error, placement.executor.gpu().map(|gpu| gpu.step()));
     let mut placement = Placement::new(attempt, device).map_err(|error| Failure(error, None))?;
@@ -124,7 +124,7 @@ struct Saved {
     saved_charge: Charge,
 }
 
-fn save(attempt: Attempt<'_>, terms: &Terms, caller: Caller, placement: &mut Placement) -> Result<Saved> {
+fn save(attempt: Attempt<'_>, terms: &Terms, caller: &Caller, placement: &mut Placement) -> Result<Saved> {
     let Attempt { shared, memory, allowance, .. } = attempt;
     let saving = terms.may_save.clone().map_or_else(Saving::Refused, |()| Saving::Admitted);
     let mut storage = RequestStorage::new(attempt, caller, saving);

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 
 use arrayd_graph::Value;
 use arrayd_ops::{Save, SaveOptions, Storage};
-use arrayd_source::{Loaded, Opening};
+use arrayd_source::{Loaded, Mode, Opening};
 use arrayd_store::{Caller, Store};
-use arrayd_tensor::{Code, Error, Result, bail};
+use arrayd_tensor::{Code, DType, Error, Result, Shape, bail};
 
 use crate::attempt::Attempt;
 
@@ -31,8 +31,7 @@ pub(crate) struct RequestStorage<'a> {
     /// The stored arrays, as the request's caller sees them.
     pub store: Store,
     saving: Saving,
-    /// Where each name last is in `saves`.
-    saved: HashMap<String, usize>,
+    saved: HashMap<String, Saved>,
     saved_bytes: usize,
     /// Whether lowering the program again would load and save the same.
     pub is_repeatable: bool,
@@ -40,11 +39,45 @@ pub(crate) struct RequestStorage<'a> {
     pub saves: Vec<Save>,
 }
 
+/// What a request's saves so far make of one name.
+struct Saved {
+    /// Their places in `saves`, from the last that gives the whole array on.
+    places: Vec<usize>,
+    dtype: DType,
+    shape: Shape,
+    /// The bytes that they would hold in memory.
+    held: usize,
+}
+
 impl<'a> RequestStorage<'a> {
-    pub fn new(attempt: Attempt<'a>, caller: Caller, saving: Saving) -> Self {
-        let store = attempt.shared.store.for_caller(caller);
+    pub fn new(attempt: Attempt<'a>, caller: &Caller, saving: Saving) -> Self {
+        let store = attempt.shared.store.for_caller(caller.clone());
         let (loaded, saved, saves) = Default::default();
         Self { attempt, store, saving, saved, saved_bytes: 0, is_repeatable: true, loaded, saves }
+    }
+
+    /// Notes what `save` makes of its array, which is `target` before it.
+    fn note(&mut self, save: &Save, target: Option<(DType, Shape)>) {
+        let Save { name, value, mode, ttl, .. } = save;
+        let is_held = !self.store.is_durable(*ttl) && !self.store.is_mounted(name);
+        let (mut places, mut held) =
+            self.saved.remove(name).map_or_else(Default::default, |saved| (saved.places, saved.held));
+        self.saved_bytes = self.saved_bytes.saturating_sub(held);
+        if mode.is_whole() {
+            (places, held) = Default::default();
+        }
+        let shape = match (mode, target) {
+            (Mode::At(_), Some((_, shape))) => shape,
+            (Mode::Append, Some((_, mut shape))) => {
+                shape[0] = shape[0].saturating_add(value.shape()[0]);
+                shape
+            }
+            _ => value.shape().into(),
+        };
+        places.push(self.saves.len());
+        held = held.saturating_add(if is_held { value.bytes() } else { 0 });
+        self.saved_bytes = self.saved_bytes.saturating_add(held);
+        self.saved.insert(name.clone(), Saved { places, dtype: value.dtype(), shape, held });
     }
 }
 
@@ -76,26 +109,26 @@ impl Storage for RequestStorage<'_> {
         if self.saves.len() == MAX_SAVES {
             bail!(TooLarge, "the request is past the limit of {MAX_SAVES} saves");
         }
-        let store = &self.store;
         let SaveOptions { chunks, packed, attrs, .. } = &save.options;
         // With attributes, `packed` may have been inferred.
-        if (chunks.is_some() || (packed.is_some() && attrs.is_none())) && !store.is_mounted(&save.name) {
+        if (chunks.is_some() || (packed.is_some() && attrs.is_none())) && !self.store.is_mounted(&save.name) {
             bail!(
                 InvalidArgument,
                 "chunks and packed are for names under a mount, and {:?} is not one",
                 save.name
             );
         }
-        let is_held = |save: &Save| !store.is_durable(save.ttl) && !store.is_mounted(&save.name);
-        let held = |save: &Save| if is_held(save) { save.value.bytes() } else { 0 };
-        let replaced = self.saved.insert(save.name.clone(), self.saves.len());
-        self.saved_bytes -= replaced.map_or(0, |index| held(&self.saves[index]));
-        self.saved_bytes = self.saved_bytes.saturating_add(held(&save));
+        let target = if save.mode.is_whole() { None } else { self.target(&save.name)? };
+        let is_first = !self.saved.contains_key(&save.name);
+        self.note(&save, target);
         // Other saves may replace arrays, so they count here only once they cannot fit in any case.
         let cannot_fit = self.saved_bytes > self.attempt.shared.config.max_stored;
         let bytes = if cannot_fit { self.saved_bytes } else { save.value.bytes() };
         if self.saving == Saving::Admitted {
-            store.admit(&save.name, bytes, save.ttl, save.if_version)?;
+            // A region of an array that this request makes is not one of the array that is stored now.
+            let mode =
+                if is_first || self.store.is_mounted(&save.name) { &save.mode } else { &Mode::Replace };
+            self.store.admit(&save.name, bytes, save.ttl, save.if_version, mode)?;
         }
         self.saves.push(save);
         Ok(())
@@ -109,13 +142,35 @@ impl Storage for RequestStorage<'_> {
             return Ok(false);
         }
         // As much again must stay free, for what users save on purpose.
-        match self.store.admit(&save.name, 2 * bytes, save.ttl, None) {
+        match self.store.admit(&save.name, 2 * bytes, save.ttl, None, &save.mode) {
             Err(error) if matches!(error.code(), Code::StorageFull | Code::TooLarge) => Ok(false),
             admitted => admitted.and_then(|()| self.save(save)).map(|()| true),
         }
     }
 
-    fn saved(&self, name: &str) -> Option<Value> {
-        self.saved.get(name).map(|&index| self.saves[index].value.clone())
+    fn target(&mut self, name: &str) -> Result<Option<(DType, Shape)>> {
+        if let Saving::Refused(error) = &self.saving {
+            return Err(error.clone());
+        }
+        // The array may be another by the time of a replay.
+        self.is_repeatable = false;
+        if let Some(Saved { dtype, shape, .. }) = self.saved.get(name) {
+            return Ok(Some((*dtype, shape.clone())));
+        }
+        let Attempt { memory, cancel, allowance, .. } = self.attempt;
+        allowance.block_if(self.store.is_mounted(name))?;
+        let key = (name.to_owned(), Opening::default());
+        match self.loaded.get(&key).filter(|_| !self.store.is_mounted(name)) {
+            Some((Loaded::Whole(x), _)) => Ok(Some((x.dtype(), x.shape().into()))),
+            Some((Loaded::Chunked { source, .. }, _)) => {
+                Ok(Some((source.grid().dtype, source.grid().shape.clone())))
+            }
+            None => self.store.target(name, memory, cancel),
+        }
+    }
+
+    fn saved(&self, name: &str) -> Vec<(Mode, Value)> {
+        let places = self.saved.get(name).into_iter().flat_map(|saved| &saved.places);
+        places.map(|&place| (self.saves[place].mode.clone(), self.saves[place].value.clone())).collect()
     }
 }

@@ -2,6 +2,7 @@
 
 mod argument;
 mod catalogue;
+mod changes;
 mod checks;
 mod contraction;
 mod elementwise;

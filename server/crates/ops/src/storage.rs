@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_graph::Value;
-use arrayd_source::{Loaded, Opening};
-use arrayd_tensor::{Result, Shape};
+use arrayd_source::{Loaded, Mode, Opening};
+use arrayd_tensor::{DType, Result, Shape};
 
 /// The stored arrays, as one request sees them.
 pub trait Storage {
@@ -18,8 +18,11 @@ pub trait Storage {
     /// As [`save`](Self::save), if the request may and there is plenty of room. Says whether it did.
     fn offer(&mut self, save: Save) -> Result<bool>;
 
-    /// The value that this request is about to store under `name`.
-    fn saved(&self, name: &str) -> Option<Value>;
+    /// The dtype and the shape of the array that a save to `name` would change, after this request's earlier saves.
+    fn target(&mut self, name: &str) -> Result<Option<(DType, Shape)>>;
+
+    /// This request's saves to `name`, from the last that gives the whole array on.
+    fn saved(&self, name: &str) -> Vec<(Mode, Value)>;
 }
 
 /// What a save says besides the elements. Only one to a mount may have `chunks` or `packed`.
@@ -42,8 +45,10 @@ pub struct SaveOptions {
 pub struct Save {
     /// Its name in the store.
     pub name: String,
-    /// The value.
+    /// The value. That of an append or a region has the array's dtype and rank.
     pub value: Value,
+    /// What it does with the array that is there.
+    pub mode: Mode,
     /// How long it may go unused.
     pub ttl: Option<Duration>,
     /// The version that it must replace; 0 if it must be new.

@@ -115,8 +115,12 @@ impl Storage for Arrays {
         Ok(false)
     }
 
-    fn saved(&self, _: &str) -> Option<Value> {
-        None
+    fn target(&mut self, _: &str) -> Result<Option<(DType, arrayd_tensor::Shape)>> {
+        Ok(None)
+    }
+
+    fn saved(&self, _: &str) -> Vec<(arrayd_source::Mode, Value)> {
+        Vec::new()
     }
 }
 

@@ -20,8 +20,8 @@ pub(crate) struct Entry {
     pub version: u64,
     pub ttl: Option<Duration>,
     pub expires: Option<Instant>,
-    /// The only caller for whom it exists, if it is temporary.
-    pub owner: Option<Caller>,
+    /// The id of the only caller for whom it exists, if it is temporary.
+    pub owner: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -31,8 +31,12 @@ pub(crate) enum Elements {
 }
 
 impl Entry {
-    pub fn exists_for(&self, caller: Caller) -> bool {
-        self.owner.is_none_or(|owner| owner == caller)
+    pub fn exists_for(&self, caller: &Caller) -> bool {
+        self.owner.is_none_or(|owner| owner == caller.id())
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        self.elements.shape()
     }
 
     pub fn metadata(&self, name: &str) -> Metadata {

@@ -12,7 +12,7 @@ use crate::{Caller, Metadata};
 
 impl Table {
     /// The array called `name`, or else the group of those below it, if any array directly below it has labels.
-    pub fn describe(&self, name: &str, caller: Caller) -> Result<Described<Metadata>> {
+    pub fn describe(&self, name: &str, caller: &Caller) -> Result<Described<Metadata>> {
         match self.find(name, None, caller) {
             Ok(entry) => Ok(Described::Array(self.with_coords(name, entry, caller))),
             Err(error) if error.code() == Code::NotFound => {
@@ -22,7 +22,7 @@ impl Table {
         }
     }
 
-    fn with_coords(&self, name: &str, entry: &Entry, caller: Caller) -> Metadata {
+    fn with_coords(&self, name: &str, entry: &Entry, caller: &Caller) -> Metadata {
         let mut array = entry.metadata(name);
         let Some(details) = &mut array.details else { return array };
         let folder = &name[..name.rfind('/').map_or(0, |slash| slash + 1)];
@@ -37,7 +37,7 @@ impl Table {
             let Ok(other) = self.find(&full, None, caller) else { continue };
             let other_dims =
                 other.labels.as_ref().and_then(|labels| labels.dims.as_deref()).unwrap_or_default();
-            let shape = other.elements.shape();
+            let shape = other.shape();
             let is_inside = other_dims.len() == shape.len()
                 && other_dims.iter().zip(shape).all(|(dim, &len)| own.contains(&(dim.clone(), len)));
             if is_inside && (!is_dim || other_dims == [wanted.as_str()]) && seen.insert(wanted.clone()) {
@@ -47,11 +47,11 @@ impl Table {
         array
     }
 
-    fn next_visible(&self, prefix: &str, after: &str, caller: Caller) -> Option<String> {
+    fn next_visible(&self, prefix: &str, after: &str, caller: &Caller) -> Option<String> {
         self.visible_under(prefix, after, caller).next().map(|(name, _)| name.clone())
     }
 
-    fn group(&self, name: &str, caller: Caller) -> Result<Option<GroupDescription<Metadata>>> {
+    fn group(&self, name: &str, caller: &Caller) -> Result<Option<GroupDescription<Metadata>>> {
         let prefix = format!("{name}/");
         let (mut members, mut groups, mut after) = (Vec::new(), Vec::new(), String::new());
         while members.len() + groups.len() <= MOST_MEMBERS

@@ -1,6 +1,7 @@
 //! Named arrays: held in memory, kept in a data directory, or found in mounts.
 
 mod cache;
+mod caller;
 mod chunks;
 mod disk;
 mod entry;
@@ -18,10 +19,10 @@ pub use arrayd_mounts::{
     Batch as ZarrBatch, Described, Details, GroupDescription, Mount, Mounts, NewArray as NewZarr,
     ReadVersion, Unreadable,
 };
+pub use caller::Caller;
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
 pub use labels::Labels;
 pub use metadata::Metadata;
 use name::check_name;
 pub use store::{Content, MAX_PAGE, Page, Store, UnavailableMount, Write};
-pub use temporary::Caller;

@@ -5,6 +5,7 @@
 //! checks, and is pending while the catalogue syncs. Only after that do readers see it.
 
 mod listing;
+mod mounts;
 mod saving;
 
 use std::path::Path;
@@ -12,21 +13,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_memory::Memory;
-use arrayd_mounts::{CommitLog, Mounts, RequestId, Writer};
+use arrayd_mounts::{Mounts, RequestId, Writer};
 use arrayd_source::{Io, Loaded, Opening};
-use arrayd_tensor::{Cancel, Result, bail, error};
+use arrayd_tensor::{Cancel, DType, Result, Shape, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
 pub use self::listing::{MAX_PAGE, Page, UnavailableMount};
 pub use self::saving::{Content, Write};
+use crate::Caller;
 use crate::cache::Cache;
 use crate::chunks::{ChunkCounts, Chunks};
 use crate::disk::{Catalogue, Change, Disk, FileSource};
 use crate::entry::{Elements, Entry, Usage};
-use crate::mounted::MountedSource;
 use crate::table::{Pending, Table};
 use crate::version::Versions;
-use crate::{Caller, check_name};
 
 /// The entries of durable arrays may take one of this many parts of the memory.
 const INDEX_PARTS: usize = 4;
@@ -72,24 +72,6 @@ impl Store {
         store.maintain_disk().map(|()| store)
     }
 
-    /// The same store with these mounts, unless one would hide a stored array. Saves that a crash left
-    /// unfinished there are completed or removed.
-    pub fn with_mounts(self, mounts: Mounts) -> Result<Self> {
-        for mount in mounts.names() {
-            let (table, inside) = (self.table(), format!("{mount}/"));
-            let first_inside = table.under(&inside, "").next().map(|(name, _)| name.as_str());
-            if let Some(name) = table.entry(mount).map(|_| mount).or(first_inside) {
-                bail!(
-                    Conflict,
-                    "mount {mount:?} would hide the stored array {name:?}: give the mount another name, or \
-                     start without it and delete the array"
-                );
-            }
-        }
-        let writer = Writer::start(&mounts, self.disk.clone().map(|disk| disk as Arc<dyn CommitLog>))?;
-        Ok(Self { mounts: Arc::new(mounts), writer, ..self })
-    }
-
     /// A handle on the same arrays that acts for `caller`.
     #[must_use]
     pub fn for_caller(&self, caller: Caller) -> Self {
@@ -116,19 +98,14 @@ impl Store {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<(Loaded, u64)> {
+        self.caller.check_read(name)?;
         self.writer.catch_up(name, cancel)?;
         if self.is_mounted(name) {
-            check_name(name)?;
-            memory.faults().check_read()?;
-            let array = self.mounts.open(name, opening, version, memory, cancel)?;
-            let (found, packing) = (array.metadata_version(), array.header().packing.clone());
-            let chunks = self.chunks.of(name, array.cache_key());
-            let source = Arc::new(MountedSource { array, chunks, io: self.io.clone() });
-            return Ok((Loaded::Chunked { source, packing }, version.unwrap_or(found)));
+            return self.load_mounted(name, opening, version, memory, cancel);
         }
         refuse_join(name, opening)?;
         let mut table = self.table();
-        let &Entry { ref elements, version, .. } = table.find(name, version, self.caller)?;
+        let &Entry { ref elements, version, .. } = table.find(name, version, &self.caller)?;
         let loaded = match elements {
             Elements::InMemory(tensor) => Loaded::Whole(tensor.clone()),
             Elements::OnDisk(file) => match file.tensor(name)? {
@@ -143,10 +120,25 @@ impl Store {
         Ok((loaded, version))
     }
 
+    /// The dtype and the shape of the array that a save to `name` would change, if there is one. It blocks only if
+    /// the name is mounted.
+    pub fn target(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Option<(DType, Shape)>> {
+        self.caller.check_write(name)?;
+        if self.is_mounted(name) {
+            return self.mounted_target(name, memory, cancel);
+        }
+        let table = self.table();
+        let found = table
+            .entry(name)
+            .filter(|entry| entry.exists_for(&self.caller))
+            .map(|entry| entry.metadata(name));
+        Ok(found.map(|array| (array.dtype, array.shape)))
+    }
+
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
     pub fn renew(&self, prefix: &str) -> usize {
         let mut table = self.table();
-        let expiring = table.visible_under(prefix, "", self.caller).filter(|(_, entry)| entry.ttl.is_some());
+        let expiring = table.visible_under(prefix, "", &self.caller).filter(|(_, entry)| entry.ttl.is_some());
         let names: Vec<_> = expiring.map(|(name, _)| name.clone()).collect();
         for name in &names {
             table.renew(name);
@@ -156,11 +148,12 @@ impl Store {
 
     /// Drops the array, which must have `if_version` if that is given.
     pub async fn delete(&self, name: &str, if_version: Option<u64>) -> Result<()> {
+        self.caller.check_write(name)?;
         if self.is_mounted(name) {
-            bail!(PermissionDenied, "nothing in a mount can be deleted: {name:?}");
+            return self.delete_mounted(name, if_version).await;
         }
-        let (name, caller) = (name.to_owned(), self.caller);
-        self.remove(move |table| table.find(&name, if_version, caller).map(|_| vec![name.clone()]))
+        let (name, caller) = (name.to_owned(), self.caller.clone());
+        self.remove(move |table| table.find(&name, if_version, &caller).map(|_| vec![name.clone()]))
             .await
             .map(drop)
     }
@@ -170,11 +163,11 @@ impl Store {
         if prefix.is_empty() {
             bail!(InvalidArgument, "the prefix must not be empty: that would drop every array");
         } else if prefix.contains('/') && self.is_mounted(prefix) {
-            bail!(PermissionDenied, "nothing in a mount can be deleted: {prefix:?}");
+            return self.delete_mounted_prefix(prefix).await;
         }
-        let (prefix, caller) = (prefix.to_owned(), self.caller);
+        let (prefix, caller) = (prefix.to_owned(), self.caller.clone());
         self.remove(move |table| {
-            Ok(table.visible_under(&prefix, "", caller).map(|(name, _)| name.clone()).collect())
+            Ok(table.visible_under(&prefix, "", &caller).map(|(name, _)| name.clone()).collect())
         })
         .await
     }

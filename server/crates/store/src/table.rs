@@ -54,7 +54,8 @@ impl Table {
     }
 
     /// The entry, which must have `version` if that is given.
-    pub fn find(&self, name: &str, version: Option<u64>, caller: Caller) -> Result<&Entry> {
+    pub fn find(&self, name: &str, version: Option<u64>, caller: &Caller) -> Result<&Entry> {
+        caller.check_read(name)?;
         check_name(name)?;
         let entry = self.entry(name).filter(|entry| entry.exists_for(caller));
         let entry = entry.ok_or_else(|| error!(NotFound, "there is no array named {name:?}"))?;
@@ -76,18 +77,24 @@ impl Table {
         &'a self,
         prefix: &'a str,
         after: &'a str,
-        caller: Caller,
+        caller: &'a Caller,
     ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
-        let own = temporary::names_whole_folder(prefix).then_some(caller);
-        self.under(prefix, after).filter(move |(_, entry)| entry.owner.is_none() || entry.owner == own)
+        let own = temporary::names_whole_folder(prefix).then_some(caller.id());
+        self.under(prefix, after).filter(move |(name, entry)| {
+            (entry.owner.is_none() || entry.owner == own) && caller.may_read(name)
+        })
     }
 
     /// Refuses to replace another caller's temporary array, or to take a name that its client would use
     /// next. The error is the same for both.
-    fn check_owner(&self, name: &str, caller: Caller) -> Result<()> {
+    fn check_owner(&self, name: &str, caller: &Caller) -> Result<()> {
         let Some(folder) = temporary::folder_of(name) else { return Ok(()) };
         let of_folder = || self.under(folder, "").find_map(|(_, entry)| entry.owner);
-        if self.entry(name).map_or_else(of_folder, |entry| entry.owner).is_some_and(|owner| owner != caller) {
+        if self
+            .entry(name)
+            .map_or_else(of_folder, |entry| entry.owner)
+            .is_some_and(|owner| owner != caller.id())
+        {
             bail!(
                 PermissionDenied,
                 "this token cannot store under {name:?}, which is a name for temporary arrays"
@@ -97,9 +104,10 @@ impl Table {
     }
 
     /// Refuses writes that `caller` could not all make now.
-    pub fn check<'a>(&self, claims: impl IntoIterator<Item = Claim<'a>>, caller: Caller) -> Result<()> {
+    pub fn check<'a>(&self, claims: impl IntoIterator<Item = Claim<'a>>, caller: &Caller) -> Result<()> {
         let mut usages = BTreeMap::new();
         for Claim { name, usage, if_version } in claims {
+            caller.check_write(name)?;
             check_name(name)?;
             self.check_owner(name, caller)?;
             check_version(name, if_version, self.entry(name).map(|entry| entry.version))?;

@@ -9,10 +9,6 @@ const ROOT: &str = "clients/";
 /// The length of a folder's name, with the root and without a final slash.
 const FOLDER_LEN: usize = ROOT.len() + 24;
 
-/// Whom a request comes from: everyone with one token. The default stands for all who need none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Caller(pub u64);
-
 /// The folder of `name`, with its final slash, if an array of that name is temporary when it has a ttl.
 pub(crate) fn folder_of(name: &str) -> Option<&str> {
     let (digits, number) = name.strip_prefix(ROOT)?.split_once('/')?;

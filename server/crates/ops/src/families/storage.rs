@@ -5,25 +5,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_graph::{Builder, Function, Node, Origin, Primitive, Value};
-use arrayd_source::{Decoding, Dimension, Factor, Join, Loaded, Opening, Packing, Scaling};
-use arrayd_tensor::{DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, error};
+use arrayd_source::{Decoding, Dimension, Factor, Join, Loaded, Mode, Opening, Packing, Scaling};
+use arrayd_tensor::{Code, DType, Kind, Result, Scalar, Shape, Tensor, Tuple, bail, error};
 
 use crate::elementwise::choose;
 use crate::formula::term;
+use crate::literal::to_tensor;
 use crate::object::Object;
 use crate::op::Arguments;
 use crate::storage::{Save, SaveOptions, Storage};
-use crate::{Op, Yields, shapes};
+use crate::{Op, Yields, changes, shapes};
 
 pub(super) fn ops() -> Vec<Op> {
     vec![
-        Op::with_storage("save(name, x, *, ttl=None, if_version=None, chunks=None, dims=None, attrs=None, group_attrs=None, packed=False)", save)
+        Op::with_storage("save(name, x, *, append=False, at=None, overwrite=False, ttl=None, if_version=None, chunks=None, dims=None, attrs=None, group_attrs=None, packed=False)", save)
             .yields(Yields::Nothing, &[])
             .summary(
-                "Stores `x` when the request succeeds, and yields nothing. With `ttl` it is dropped after that many seconds \
+                "Stores `x` when the request succeeds, and yields nothing. With `append` it adds the rows of `x` to the array, \
+                 which it creates if need be, and with `at=s_[…]` it writes `x` to those integers and slices. Both keep the array's \
+                 dtype, and refuse a cast that is not `same_kind`. With `ttl` it is dropped after that many seconds \
                  unused. With `if_version` it must replace that version, or be new if that is 0. `dims` names its axes, and `attrs` \
                  and `group_attrs` are its attributes and its group's, as objects or JSON text. Under a writable mount it becomes a \
-                 new Zarr array, with chunks of the shape `chunks`. If its attributes there have a scale or an offset, values that may be decoded already are refused \
+                 new Zarr array, with chunks of the shape `chunks`, and replaces one only with `overwrite`. If its attributes there have a scale or an offset, values that may be decoded already are refused \
                  unless `packed`.",
             )
             .example("save(\"squares\", arange(5) ** 2)"),
@@ -41,7 +44,15 @@ pub(super) fn ops() -> Vec<Op> {
 
 fn save(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Result<Object> {
     let name: Arc<str> = args.get(g, "name")?;
-    let value: Value = args.get(g, "x")?;
+    let (x, at): (Object, Object) = (args.get(g, "x")?, args.get(g, "at")?);
+    let (append, overwrite): (bool, bool) = (args.get(g, "append")?, args.get(g, "overwrite")?);
+    let (mode, value) = match (append, &at, overwrite) {
+        (false, Object::None, false) => (Mode::Replace, to_tensor(g, &x, None)?),
+        (false, Object::None, true) => (Mode::Overwrite, to_tensor(g, &x, None)?),
+        (true, Object::None, false) => (Mode::Append, changes::rows(g, &name, storage.target(&name)?, &x)?),
+        (false, _, false) => changes::region(g, &name, storage.target(&name)?, &x, &at)?,
+        _ => bail!(InvalidArgument, "give only one of append, at and overwrite"),
+    };
     let ttl: Option<f64> = args.get(g, "ttl")?;
     let if_version: Option<i128> = args.get(g, "if_version")?;
     let chunks: Object = args.get(g, "chunks")?;
@@ -59,7 +70,7 @@ fn save(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
         _ => None,
     };
     let options = SaveOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs, group_attrs, packed };
-    storage.save(Save { name: name.to_string(), value, ttl, if_version, options })?;
+    storage.save(Save { name: name.to_string(), value, mode, ttl, if_version, options })?;
     Ok(Object::None)
 }
 
@@ -123,8 +134,8 @@ fn keep(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
         names.iter().zip(tensors).zip(by_products).zip(kept.iter_mut())
     {
         g.account(2 * name.len())?;
-        let save =
-            Save { name: name.to_string(), value, ttl, if_version: None, options: SaveOptions::default() };
+        let (mode, options) = Default::default();
+        let save = Save { name: name.to_string(), value, mode, ttl, if_version: None, options };
         *kept = (is_worth_it && storage.offer(save)?).into();
     }
     Ok(g.source(Tensor::dense(DType::Bool, &[names.len()], kept.freeze())?, Origin::Computed).into())
@@ -155,16 +166,25 @@ fn load(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
         _ => bail!(InvalidArgument, "concat must be the name of a dimension or the number of an axis"),
     };
     let opening = Opening { join: Join::of(dimension, stack)?, decoding };
-    if let (Some(value), None, None) = (storage.saved(&name), wanted, &opening.join) {
-        return Ok(value.into());
-    }
-    Ok(match storage.load(&name, &opening, wanted.map(version).transpose()?)? {
-        Loaded::Whole(tensor) => g.source(tensor, Origin::Stored(name.to_string())).into(),
+    let saved = if wanted.is_none() && opening.join.is_none() { storage.saved(&name) } else { Vec::new() };
+    let stored = match saved.first() {
+        Some((mode, _)) if mode.is_whole() => None,
+        first => match storage.load(&name, &opening, wanted.map(version).transpose()?) {
+            Err(error) if error.code() == Code::NotFound && matches!(first, Some((Mode::Append, _))) => None,
+            loaded => Some(value_of(g, &name, loaded?)?),
+        },
+    };
+    changes::apply(g, &name, stored, &saved).map(Object::from)
+}
+
+fn value_of(g: &mut Builder, name: &Arc<str>, loaded: Loaded) -> Result<Value> {
+    match loaded {
+        Loaded::Whole(tensor) => Ok(g.source(tensor, Origin::Stored(name.to_string()))),
         Loaded::Chunked { source, packing } => {
-            let stored = g.chunked(source, name)?;
-            packing.map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))?.into()
+            let stored = g.chunked(source, name.clone())?;
+            packing.map_or(Ok(stored.clone()), |packing| unpack(g, &stored, &packing))
         }
-    })
+    }
 }
 
 fn unpack(g: &mut Builder, x: &Value, packing: &Packing) -> Result<Value> {

@@ -128,6 +128,17 @@ impl Selection {
         if part.size() == 0 { Ok(x.clone()) } else { g.update(x, &self.slices, &part) }
     }
 
+    /// The positions along each axis, unless a key is an array.
+    pub fn slices(&self) -> Option<&[Slice]> {
+        self.picked.is_none().then_some(&self.slices)
+    }
+
+    /// `value` broadcast as for an assignment to these [`slices`](Self::slices), with an axis for each of them.
+    pub fn fit(&self, g: &mut Builder, value: &Value) -> Result<Value> {
+        let value = shapes::fit(g, value, &self.keyed)?;
+        g.reshape(&value, &self.slices.iter().map(|slice| slice.len).collect::<Shape>())
+    }
+
     fn keyed_view(&self, g: &mut Builder, x: &Value) -> Result<Value> {
         let sliced = self
             .slices

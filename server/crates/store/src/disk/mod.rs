@@ -84,6 +84,11 @@ impl Disk {
         self.context.directory.sync_files()
     }
 
+    /// Notes a request that has not committed yet, and whose saves to mounts depend on the catalogue.
+    pub fn add_request(&self, id: RequestId) -> Result<()> {
+        self.catalogue.lock().add_request(id)
+    }
+
     pub fn remove_unused_files(&self) {
         self.context.directory.remove_discarded();
     }

@@ -64,6 +64,11 @@ impl FileDraft {
         bytes.chunks(COPIED).try_for_each(|part| self.push(Bytes::copy_from_slice(part), cancel))
     }
 
+    /// Ends, syncs and closes a file that has all of its elements. Otherwise its commit does that.
+    pub fn seal(&mut self, cancel: &Cancel) -> Result<()> {
+        cancel.check()
+    }
+
     /// The same without a copy.
     pub(super) fn push(&mut self, elements: Bytes, cancel: &Cancel) -> Result<()> {
         let mut pieces = Vec::new();

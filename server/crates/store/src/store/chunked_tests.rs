@@ -42,7 +42,7 @@ fn streamed(store: &Store, name: &str, dtype: DType, shape: &[usize]) -> Write {
     let cancel = Cancel::default();
     let mut draft = store.begin_file(name, dtype, shape, &cancel).unwrap();
     sample(dtype, shape).chunks(100_003 * dtype.size()).for_each(|part| draft.append(part, &cancel).unwrap());
-    Write { content: Content::File(draft), ..write(name, 0) }
+    Write { content: Content::Files(vec![draft]), ..write(name, 0) }
 }
 
 /// Commits the writes. Each one to a mount becomes two rows of `len` int32s, each row a chunk.
@@ -216,7 +216,8 @@ fn an_abandoned_unfinished_or_oversized_draft_leaves_no_file() {
     let begin = |len| store.begin_file("a", DType::UInt8, &[len], &cancel);
     assert_eq!(begin(1 << 60).unwrap_err().code(), Code::StorageFull);
     assert!(
-        commit(&store, vec![Write { content: Content::File(begin(10).unwrap()), ..write("a", 0) }]).is_err()
+        commit(&store, vec![Write { content: Content::Files(vec![begin(10).unwrap()]), ..write("a", 0) }])
+            .is_err()
     );
     assert_eq!((files(root.path()), store.count()), (0, 0));
 }

@@ -43,7 +43,7 @@ impl Store {
     /// What the array is. This is not a use. Dropping the future stops `cancel`, if a mount is being read.
     pub async fn describe(&self, name: &str, cancel: &Cancel) -> Result<Metadata> {
         if !self.is_mounted(name) {
-            return Ok(self.table().find(name, None, self.caller)?.metadata(name));
+            return Ok(self.table().find(name, None, &self.caller)?.metadata(name));
         }
         self.inspect(name, Opening::default(), cancel).await?.into_array()
     }
@@ -56,7 +56,7 @@ impl Store {
         cancel: &Cancel,
     ) -> Result<Described<Metadata>> {
         if !self.is_mounted(name) {
-            return refuse_join(name, &opening).and_then(|()| self.table().describe(name, self.caller));
+            return refuse_join(name, &opening).and_then(|()| self.table().describe(name, &self.caller));
         }
         self.catch_up(name, cancel).await?;
         check_name(name)?;
@@ -91,7 +91,7 @@ impl Store {
         // One more than the page holds shows whether another follows.
         let mut arrays: Vec<_> = self
             .table()
-            .visible_under(prefix, after, self.caller)
+            .visible_under(prefix, after, &self.caller)
             .take(size + 1)
             .map(|(name, entry)| Ok(entry.metadata(name)))
             .collect();

@@ -7,15 +7,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_memory::Memory;
 use arrayd_mounts::RequestId;
+use arrayd_source::Mode;
 use arrayd_tensor::{Cancel, DType, Result, Tensor, bail};
 
 use super::{Edit, Store, apply};
 use crate::disk::Disk;
 use crate::entry::{Elements, Entry, Usage};
 use crate::table::{Claim, Table};
-use crate::{Caller, FileDraft, Labels, Metadata, NewZarr, ZarrBatch, check_name, temporary};
+use crate::{Caller, FileDraft, Labels, Metadata, ZarrBatch, temporary};
 
 /// A value to store.
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub struct Write {
     pub name: String,
     /// The value.
     pub content: Content,
+    /// What it does with the array that is there.
+    pub mode: Mode,
     /// Its labels, unless it goes to a mount, whose batch has them.
     pub labels: Option<Arc<Labels>>,
     /// How long it lasts without being used.
@@ -37,8 +39,8 @@ pub struct Write {
 pub enum Content {
     /// A tensor for a name outside the mounts. It must be compact, so that it keeps no larger buffer alive.
     Whole(Tensor),
-    /// A durable array's file, with all of its elements.
-    File(FileDraft),
+    /// The files of a durable array, or of what is appended to one, with consecutive runs of rows.
+    Files(Vec<FileDraft>),
     /// The next array of the request's [`ZarrBatch`], with all of its chunks.
     Zarr,
 }
@@ -61,24 +63,18 @@ impl Store {
         bytes: usize,
         ttl: Option<Duration>,
         if_version: Option<u64>,
+        mode: &Mode,
     ) -> Result<()> {
+        self.caller.check_write(name)?;
         if !self.is_mounted(name) {
+            if !mode.is_whole() {
+                bail!(InvalidArgument, "a stored array can only be replaced as a whole");
+            }
             let usage =
                 if self.is_durable(ttl) { Usage::on_disk(name) } else { Usage::in_memory(name, bytes) };
-            return self.table().check([Claim { name, usage, if_version }], self.caller);
+            return self.table().check([Claim { name, usage, if_version }], &self.caller);
         }
-        check_name(name)?;
-        if !self.mounts.is_writable(name) {
-            bail!(PermissionDenied, "array {name:?} is in a read-only mount (--mount, not --mount-rw)");
-        } else if ttl.is_some() {
-            bail!(InvalidArgument, "an array in a mount cannot have a ttl: {name:?}");
-        } else if let Some(version @ 1..) = if_version {
-            bail!(
-                Conflict,
-                "expected version {version}, but an array in a mount is never replaced: {name:?}"
-            );
-        }
-        Ok(())
+        self.admit_mounted(name, ttl, if_version, mode)
     }
 
     /// Begins the file of a durable array. It blocks.
@@ -89,19 +85,13 @@ impl Store {
         shape: &[usize],
         cancel: &Cancel,
     ) -> Result<FileDraft> {
-        self.admit(name, 0, None, None)?;
+        self.admit(name, 0, None, None, &Mode::Replace)?;
         cancel.check()?;
         let disk = self.disk()?;
         // An abandoned draft may hold the room that this one needs.
         disk.remove_unused_files();
         disk.catalogue.lock().prepare()?;
         disk.begin(self.file_id()?, name, dtype, shape)
-    }
-
-    /// Begins all of a request's new arrays in mounts, which have been [admitted](Self::admit). It blocks,
-    /// and so does dropping the batch.
-    pub fn begin_zarr(&self, arrays: &[NewZarr], memory: &Memory, cancel: &Cancel) -> Result<ZarrBatch> {
-        ZarrBatch::begin(&self.writer, arrays, &self.io, memory, cancel)
     }
 
     /// Makes all of the writes, or none. Each `if_version` is checked against the store as it was
@@ -114,7 +104,7 @@ impl Store {
         batch: Option<ZarrBatch>,
         cancel: &Cancel,
     ) -> Result<Vec<Metadata>> {
-        let in_memory = |Write { name, content, labels, ttl, if_version }: &Write| match content {
+        let in_memory = |Write { name, content, labels, ttl, if_version, .. }: &Write| match content {
             Content::Whole(tensor) if tensor.is_compact() && !self.is_durable(*ttl) => {
                 let elements = Elements::InMemory(tensor.clone());
                 Some(Placed {
@@ -131,7 +121,7 @@ impl Store {
             let mut table = self.table();
             let usage = placed.iter().map(|write| write.claim().usage).sum();
             if table.is_free_to_change(placed.iter().map(|write| &*write.name), usage) {
-                return set_in_memory(&mut table, placed, self.caller);
+                return set_in_memory(&mut table, placed, &self.caller);
             }
         }
         let cancel = cancel.clone();
@@ -149,7 +139,8 @@ impl Store {
         disk.map_or(Ok(()), |disk| disk.catalogue.lock().prepare())?;
 
         let (mut placed, mut zarr_positions) = (Vec::new(), Vec::new());
-        for (position, Write { name, content, labels, ttl, if_version }) in writes.into_iter().enumerate() {
+        for (position, Write { name, content, labels, ttl, if_version, .. }) in writes.into_iter().enumerate()
+        {
             if let Content::Zarr = content {
                 zarr_positions.push(position);
                 continue;
@@ -159,23 +150,12 @@ impl Store {
             placed.push(Placed { name, elements, labels, ttl, if_version });
         }
         disk.map_or(Ok(()), Disk::sync_files)?;
-        let Some(mut batch) = batch else { return self.commit_to_table(placed, None, cancel) };
+        let Some(batch) = batch else { return self.commit_to_table(placed, None, cancel) };
 
         // The check is repeated at the commit. Made here too, it spares publishing Zarr arrays only to take them back.
-        self.table().check(placed.iter().map(Placed::claim), self.caller)?;
-        let published = batch.publish(cancel)?;
-        let mut saved = match self.disk.as_deref().filter(|_| !placed.is_empty()) {
-            Some(disk) => {
-                disk.catalogue.lock().add_request(batch.id())?;
-                batch.follow_commit_log(cancel)?;
-                self.commit_to_table(placed, Some(batch.id()), cancel)?
-            }
-            None => {
-                batch.commit(cancel)?;
-                if placed.is_empty() { Vec::new() } else { self.commit_to_table(placed, None, cancel)? }
-            }
-        };
-        batch.finish();
+        self.table().check(placed.iter().map(Placed::claim), &self.caller)?;
+        let stored = (!placed.is_empty()).then_some(|request| self.commit_to_table(placed, request, cancel));
+        let (published, mut saved) = self.commit_with_mounts(batch, stored, cancel)?;
         zarr_positions.into_iter().zip(published).for_each(|(position, array)| saved.insert(position, array));
         Ok(saved)
     }
@@ -195,7 +175,9 @@ impl Store {
             (Content::Whole(tensor), true) => {
                 self.disk()?.write(self.file_id()?, name, &tensor, cancel).map(Elements::OnDisk)
             }
-            (Content::File(draft), true) => Ok(Elements::OnDisk(Arc::new(draft.finish(cancel)?))),
+            (Content::Files(mut drafts), true) if drafts.len() == 1 => {
+                Ok(Elements::OnDisk(Arc::new(drafts.remove(0).finish(cancel)?)))
+            }
             _ => bail!(Internal, "its draft was begun for another kind of storage"),
         }
     }
@@ -215,8 +197,8 @@ impl Store {
         let catalogue = self.disk.as_ref().map(|disk| disk.catalogue.lock());
         cancel.check()?;
         let mut table = self.table();
-        let Some(mut catalogue) = catalogue else { return set_in_memory(&mut table, placed, self.caller) };
-        let (edits, saved) = edits(&mut table, placed, self.caller)?;
+        let Some(mut catalogue) = catalogue else { return set_in_memory(&mut table, placed, &self.caller) };
+        let (edits, saved) = edits(&mut table, placed, &self.caller)?;
         apply(edits, request, table, &mut catalogue).map(|()| saved)
     }
 }
@@ -232,10 +214,10 @@ impl Placed {
 }
 
 /// Checks the writes, and gives each its version.
-fn edits(table: &mut Table, placed: Vec<Placed>, caller: Caller) -> Result<(Vec<Edit>, Vec<Metadata>)> {
+fn edits(table: &mut Table, placed: Vec<Placed>, caller: &Caller) -> Result<(Vec<Edit>, Vec<Metadata>)> {
     table.check(placed.iter().map(Placed::claim), caller)?;
     let edit = |Placed { name, elements, labels, ttl, .. }| {
-        let owner = ttl.and(temporary::folder_of(&name)).map(|_| caller);
+        let owner = ttl.and(temporary::folder_of(&name)).map(|_| caller.id());
         let entry = Entry { elements, labels, version: table.versions.next()?, ttl, expires: None, owner };
         let saved = entry.metadata(&name);
         Ok(((name, Some(entry)), saved))
@@ -243,7 +225,7 @@ fn edits(table: &mut Table, placed: Vec<Placed>, caller: Caller) -> Result<(Vec<
     placed.into_iter().map(edit).collect()
 }
 
-fn set_in_memory(table: &mut Table, placed: Vec<Placed>, caller: Caller) -> Result<Vec<Metadata>> {
+fn set_in_memory(table: &mut Table, placed: Vec<Placed>, caller: &Caller) -> Result<Vec<Metadata>> {
     let (edits, saved) = edits(table, placed, caller)?;
     edits.into_iter().for_each(|(name, entry)| table.set(name, entry));
     Ok(saved)

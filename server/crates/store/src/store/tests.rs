@@ -13,6 +13,7 @@ pub(super) fn write(name: &str, bytes: usize) -> Write {
     Write {
         name: name.to_owned(),
         content: Content::Whole(tensor),
+        mode: Default::default(),
         labels: None,
         ttl: None,
         if_version: None,
@@ -70,7 +71,10 @@ fn a_replaced_value_makes_room_and_a_refused_one_leaves_the_old() {
     let store = Store::new(100_000, &Memory::unlimited(), &Io::new(2));
     commit(&store, vec![write("a", 60_000)]).unwrap();
     commit(&store, vec![write("a", 80_000), write("a", 70_000)]).unwrap();
-    assert_eq!(store.admit("b", 60_000, None, None).unwrap_err().code(), Code::StorageFull);
+    assert_eq!(
+        store.admit("b", 60_000, None, None, &Default::default()).unwrap_err().code(),
+        Code::StorageFull
+    );
     assert_eq!(commit(&store, vec![write("a", 100_001)]).unwrap_err().code(), Code::StorageFull);
     assert_eq!(wait(store.describe("a", &Cancel::default())).unwrap().shape[..], [70_000]);
     wait(store.delete("a", None)).unwrap();
