@@ -7,7 +7,10 @@ use std::{env, fs};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=arrayd");
     println!("cargo::rerun-if-changed=flight");
-    let arrayd = compile(&["arrayd/v1/compute.proto", "arrayd/v1/arrays.proto"], "descriptors.bin")?;
+    let arrayd = compile(
+        &["arrayd/v1/compute.proto", "arrayd/v1/arrays.proto", "arrayd/v1/programs.proto"],
+        "descriptors.bin",
+    )?;
     tonic_prost_build::configure()
         .build_transport(false)
         .codec_path("crate::codec::Codec")
