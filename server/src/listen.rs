@@ -14,7 +14,6 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_rustls::TlsAcceptor;
 
 use crate::access::Access;
 use crate::connections::{ConnectionGuard, Connections, TaskHandle, narrowed};
@@ -37,7 +36,7 @@ trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
 struct Server {
-    tls: Option<TlsAcceptor>,
+    access: Arc<Access>,
     connections: Arc<Connections>,
     gate: Gate,
 }
@@ -52,13 +51,14 @@ pub async fn serve(address: SocketAddr, access: Access, engine: Engine) -> Resul
         }
     };
     let listener = bind(address).map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
-    let tls = access.tls.clone();
+    let access = Arc::new(access);
+    tokio::spawn(access.clone().reload(signal(SignalKind::hangup())?));
     let connections = Arc::new(Connections::new(&engine));
-    let gate = Gate::new(&engine, access, &connections).await?;
-    let scheme = if tls.is_some() { "https" } else { "http" };
+    let gate = Gate::new(&engine, access.clone(), &connections).await?;
+    let scheme = if access.tls().is_some() { "https" } else { "http" };
     tracing::info!("listening on {scheme}://{}", listener.local_addr()?);
 
-    let server = Arc::new(Server { tls, connections: connections.clone(), gate });
+    let server = Arc::new(Server { access, connections: connections.clone(), gate });
     tokio::spawn(clean_up_regularly(engine));
     tokio::spawn(connections.clone().reap());
     let stop = async {
@@ -157,7 +157,7 @@ impl Server {
         // looks stalled while it works through them. A sandbox may lack the option, which does no other harm.
         #[cfg(target_os = "linux")]
         socket2::SockRef::from(&socket).set_tcp_notsent_lowat(128 << 10).unwrap_or_default();
-        if let Some(tls) = &self.tls {
+        if let Some(tls) = self.access.tls() {
             let secured = Box::pin(tls.accept(socket)).await?;
             let is_http2 = secured.get_ref().1.alpn_protocol() == Some(b"h2");
             return Ok((Box::new(secured), is_http2));

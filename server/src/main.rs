@@ -16,6 +16,7 @@ mod metrics;
 mod rest;
 mod tasks;
 mod upload;
+mod usage;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -85,6 +86,7 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
     // An idle thread keeps its heap, outside the budget.
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(threads)
+        .max_blocking_threads(4 * arrayd_fair::THREADS_PER_TENANT)
         .thread_keep_alive(Duration::from_secs(1))
         .enable_all()
         .build()?;

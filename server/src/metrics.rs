@@ -1,10 +1,13 @@
-//! The numbers that `/metrics` shows. Every label comes from a fixed set.
+//! The numbers that `/metrics` shows. Every label comes from a fixed set, or from the token file.
+
+mod tokens;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrayd_engine::{Engine, Usage};
+use prometheus_client::encoding::text::{encode_eof, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,6 +16,7 @@ use prometheus_client::registry::{Metric, Registry};
 
 use crate::connections::Connections;
 use crate::log;
+use crate::usage::Viewer;
 
 /// The media type of [`Metrics::render`].
 pub const MEDIA_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -135,8 +139,21 @@ impl Metrics {
         self.sent.inc_by(request.bytes_out);
     }
 
-    /// Everything as it stands, in the text format of OpenMetrics.
-    pub fn render(&self) -> String {
+    /// The metrics as they stand, in the text format of OpenMetrics. A confined token gets only its own, since the
+    /// server's totals would tell it what others do.
+    pub fn render(&self, Viewer { own, tokens }: &Viewer) -> String {
+        let (server, tokens) = match own.caller.is_confined() {
+            true => (None, std::slice::from_ref(own)),
+            false => (Some(self.refreshed()), tokens.all()),
+        };
+        let (of_tokens, mut text) = (tokens::registry(tokens, &self.engine), String::new());
+        let written =
+            server.into_iter().chain([&of_tokens]).try_for_each(|part| encode_registry(&mut text, part));
+        written.and_then(|()| encode_eof(&mut text)).expect("a string takes any text");
+        text
+    }
+
+    fn refreshed(&self) -> &Registry {
         for (gauge, read) in &self.gauges {
             gauge.set(read(&self.engine, &self.connections).try_into().unwrap_or(i64::MAX));
         }
@@ -146,10 +163,7 @@ impl Metrics {
         let chunks = self.engine.store().chunk_counts();
         self.chunks_read.inner().fetch_max(chunks.read, Relaxed);
         self.chunks_reused.inner().fetch_max(chunks.reused, Relaxed);
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
-            .expect("a string takes any text");
-        text
+        &self.registry
     }
 }
 

@@ -1,26 +1,29 @@
 //! Who may do what: tokens, the rules for web pages, and TLS.
 
 mod browser;
+mod reload;
 mod right;
 mod tls;
+mod token_file;
 mod tokens;
 
 use std::error::Error;
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use arrayd_store::Caller;
-use arrayd_tensor::Result;
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use hyper::HeaderMap;
 use hyper::http::Extensions;
+use parking_lot::{Mutex, RwLock};
 use tokio_rustls::TlsAcceptor;
 
 use self::browser::Origin;
 pub use self::browser::{Browsers, is_navigation, is_preflight, preflight};
+use self::reload::Watched;
 pub use self::right::Right;
-use self::tokens::Tokens;
+pub use self::tokens::{Token, Tokens};
 
 /// Whom a request was found to come from. One that was never checked comes from no token.
 pub fn caller(request: &Extensions) -> Caller {
@@ -30,7 +33,7 @@ pub fn caller(request: &Extensions) -> Caller {
 /// The flags that decide who is served.
 #[derive(Debug, Args)]
 pub struct AccessFlags {
-    /// A file with lines of `TOKEN read|write`; every request but a health check and the console's page then needs one
+    /// A file with lines of `TOKEN call|read|write [name=WORD] [prefix=P,...] [read=P,...] [quota=SIZE]`; every request but a health check and the console's page then needs one
     #[arg(long, env = "ARRAYD_TOKEN_FILE", value_name = "FILE")]
     token_file: Option<PathBuf>,
 
@@ -65,33 +68,69 @@ impl AccessFlags {
 
     /// Reads the files that the flags name, for a server at `address`.
     pub fn load(&self, address: SocketAddr) -> Result<Access, Box<dyn Error>> {
-        let tokens = self.token_file.as_deref().map(Tokens::read).transpose()?;
-        let files = self.tls_cert.as_deref().zip(self.tls_key.as_deref());
-        let tls = files.map(|(certificate, key)| tls::acceptor(certificate, key)).transpose()?;
         let browsers = Browsers {
             allowed: self.cors_origin.clone(),
-            only_local_hosts: tokens.is_none() && is_loopback(address),
-            is_secure: tls.is_some(),
+            only_local_hosts: self.token_file.is_none() && is_loopback(address),
+            is_secure: self.tls_cert.is_some(),
         };
-        Ok(Access { tokens, browsers, tls })
+        let tokens = RwLock::new(Arc::new(Tokens::anonymous()));
+        let access = Access { browsers, tokens, tls: RwLock::default(), watched: Mutex::default() };
+
+        let token_file = self
+            .token_file
+            .clone()
+            .map(|path| Watched::new("tokens", &["--token-file"], vec![path], Access::use_tokens));
+        let tls_files = self.tls_cert.clone().zip(self.tls_key.clone()).map(|(certificate, key)| {
+            Watched::new(
+                "certificate",
+                &["--tls-cert", "--tls-key"],
+                vec![certificate, key],
+                Access::use_certificate,
+            )
+        });
+        for mut files in token_file.into_iter().chain(tls_files) {
+            files.load(&access)?;
+            access.watched.lock().push(files);
+        }
+        Ok(access)
     }
 }
 
 /// The rules of one server.
 pub struct Access {
-    tokens: Option<Tokens>,
     /// Which web pages may call it.
     pub browsers: Browsers,
-    /// Performs the TLS handshake of each connection, if the server speaks TLS.
-    pub tls: Option<TlsAcceptor>,
+    tokens: RwLock<Arc<Tokens>>,
+    tls: RwLock<Option<TlsAcceptor>>,
+    /// The files that those two came from, until [`reload`](Self::reload) takes them.
+    watched: Mutex<Vec<Watched>>,
 }
 
 impl Access {
-    /// Who sent `headers`, and with what right.
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<(Caller, Right)> {
-        self.tokens
-            .as_ref()
-            .map_or(Ok((Caller::default(), Right::Write)), |tokens| tokens.authenticate(headers))
+    /// The tokens as they are now.
+    pub fn tokens(&self) -> Arc<Tokens> {
+        self.tokens.read().clone()
+    }
+
+    /// What performs the TLS handshake of a new connection, if the server speaks TLS.
+    pub fn tls(&self) -> Option<TlsAcceptor> {
+        self.tls.read().clone()
+    }
+
+    fn use_tokens(&self, paths: &[PathBuf], contents: &[Vec<u8>]) -> Result<(), String> {
+        let lines = token_file::parse(&contents[0])
+            .map_err(|cause| format!("--token-file {:?}: {cause}", paths[0]))?;
+        let old = self.tokens();
+        let new = Arc::new(old.followed_by(lines));
+        *self.tokens.write() = new.clone();
+        old.revoke_in_favour_of(&new);
+        Ok(())
+    }
+
+    fn use_certificate(&self, paths: &[PathBuf], contents: &[Vec<u8>]) -> Result<(), String> {
+        let acceptor = tls::acceptor((&paths[0], &contents[0]), (&paths[1], &contents[1]))?;
+        *self.tls.write() = Some(acceptor);
+        Ok(())
     }
 }
 

@@ -4,19 +4,25 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio_rustls::TlsAcceptor;
-use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
+use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::rustls::{self, ServerConfig};
 
-/// Accepts TLS 1.2 and 1.3 with the PEM files at these paths.
-pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let chain = CertificateDer::pem_file_iter(certificate)
-        .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-        .and_then(|chain| if chain.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(chain) })
-        .map_err(|cause| format!("--tls-cert {certificate:?}: {}", explain(cause, "certificate")))?;
-    let secret = PrivateKeyDer::from_pem_file(key).map_err(|cause| {
-        format!("--tls-key {key:?}: {}", explain(cause, "private key without a password"))
-    })?;
+/// Accepts TLS 1.2 and 1.3 with these PEM files, each given by its path and its contents.
+///
+/// The PEM parser's own messages are not used, since they may quote a line of a private key.
+pub fn acceptor(
+    (certificate, chain): (&Path, &[u8]),
+    (key, secret): (&Path, &[u8]),
+) -> Result<TlsAcceptor, String> {
+    let chain = CertificateDer::pem_slice_iter(chain)
+        .collect::<Result<Vec<_>, _>>()
+        .ok()
+        .filter(|chain| !chain.is_empty());
+    let chain =
+        chain.ok_or_else(|| format!("--tls-cert {certificate:?}: it holds no certificate in PEM form"))?;
+    let secret = PrivateKeyDer::from_pem_slice(secret)
+        .map_err(|_| format!("--tls-key {key:?}: it holds no private key without a password in PEM form"))?;
 
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds far sooner than aws-lc")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -31,13 +37,4 @@ pub fn acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
         })?;
     config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
     Ok(Arc::new(config).into())
-}
-
-/// Describes a failure to read a PEM file. The parser's own message is not used, since it may quote a line of
-/// a private key.
-fn explain(cause: pem::Error, wanted: &str) -> String {
-    match cause {
-        pem::Error::Io(cause) => cause.to_string(),
-        _ => format!("it holds no {wanted} in PEM form"),
-    }
 }

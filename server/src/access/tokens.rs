@@ -1,68 +1,152 @@
-//! The token file, and the check of a request's token. No message here ever quotes either.
+//! The known tokens, and the check of a request's token. No message here ever quotes one.
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
-use arrayd_store::Caller;
-use arrayd_tensor::{Result, bail, error};
+use arrayd_fair::{Tenant, TenantId};
+use arrayd_store::{Caller, Scope};
+use arrayd_tensor::{Error, Result, error};
 use hyper::HeaderMap;
 use hyper::header::AUTHORIZATION;
+use parking_lot::Mutex;
 use ring::digest::{Digest, SHA256, digest};
-use subtle::{Choice, ConditionallySelectable, ConstantTimeEq};
+use subtle::{ConditionallySelectable, ConstantTimeEq};
+use tokio_util::sync::CancellationToken;
 
 use super::right::Right;
+use super::token_file::Grant;
+use crate::usage::Traffic;
 
-/// The known tokens and their rights. Only SHA-256 digests are stored: they all have the same length, so the
-/// time of a comparison does not reveal the length of a token.
-pub struct Tokens(Vec<(Digest, Right)>);
+/// A known token.
+pub struct Token {
+    /// Its name in the log, the metrics and the usage.
+    pub name: Option<String>,
+    /// What it may do.
+    pub right: Right,
+    /// The names that it may do that to.
+    pub caller: Caller,
+    /// Its place in the queues.
+    pub tenant: Tenant,
+    /// Its requests so far. Tokens of one name share these, so that replacing a token does not reset them.
+    pub traffic: Arc<Mutex<Traffic>>,
+    /// Ends its running requests.
+    pub revocation: Arc<Revocation>,
+}
+
+/// The signal that a token has been removed, or has lost some of its rights.
+#[derive(Default)]
+pub struct Revocation {
+    reason: OnceLock<Error>,
+    signal: CancellationToken,
+}
+
+impl Revocation {
+    fn revoke(&self, reason: Error) {
+        self.reason.get_or_init(|| reason);
+        self.signal.cancel();
+    }
+
+    /// The error with which running requests end, if the time has come.
+    pub fn reason(&self) -> Option<Error> {
+        self.reason.get().cloned()
+    }
+
+    /// Waits for that error.
+    pub async fn wait(self: Arc<Self>) -> Error {
+        self.signal.cancelled().await;
+        self.reason().expect("the reason is set before the signal")
+    }
+}
+
+/// The tokens of one reading of the file.
+pub struct Tokens {
+    /// Only SHA-256 digests are stored: they all have the same length, so the time of a comparison does not reveal the
+    /// length of a token. On a server without tokens there are none.
+    digests: Vec<Digest>,
+    tokens: Vec<Arc<Token>>,
+}
 
 impl Tokens {
-    /// The tokens in the file at `path`.
-    pub fn read(path: &Path) -> Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|cause| cause.to_string());
-        (bytes.and_then(|bytes| Self::parse(&decode(&bytes))))
-            .map_err(|cause| format!("--token-file {path:?}: {cause}"))
+    /// What stands for all callers on a server without tokens.
+    pub fn anonymous() -> Self {
+        let (traffic, revocation) = Default::default();
+        let (caller, tenant) = (Caller::new(0, Scope::default()), Tenant::new(TenantId::default()));
+        let token = Token { name: None, right: Right::Write, caller, tenant, traffic, revocation };
+        Self { digests: Vec::new(), tokens: vec![Arc::new(token)] }
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let mut tokens: Vec<(Digest, Right)> = Vec::new();
-        for (number, line) in (1..).zip(text.lines()) {
-            // Files that were joined together have a byte order mark on later lines too.
-            let words = line.trim_start_matches('\u{feff}').split_whitespace();
-            let (token, right) = match words.take_while(|word| !word.starts_with('#')).collect::<Vec<_>>()[..]
-            {
-                [] => continue,
-                [token, right] if right.eq_ignore_ascii_case("read") => (token, Right::Read),
-                [token, right] if right.eq_ignore_ascii_case("write") => (token, Right::Write),
-                _ => return Err(format!("line {number} is not of the form `TOKEN read` or `TOKEN write`")),
+    /// The tokens of `lines`. Those that are among these keep their counts and their places in queues.
+    pub fn followed_by(&self, lines: Vec<(Digest, Grant)>) -> Self {
+        let earlier = self.by_id();
+        let named = self.tokens.iter().filter_map(|token| Some((token.name.clone()?, token.traffic.clone())));
+        let mut traffic_by_name: HashMap<_, _> = named.collect();
+        let token = |(digest, Grant { name, right, scope }): (Digest, Grant)| {
+            let id = id_of(&digest);
+            let old = earlier.get(&id);
+            let traffic = match &name {
+                Some(name) => traffic_by_name.entry(name.clone()).or_default().clone(),
+                None => {
+                    old.filter(|old| old.name.is_none()).map(|old| old.traffic.clone()).unwrap_or_default()
+                }
             };
-            if !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-                return Err(format!("line {number} has a token that is not printable ASCII"));
-            }
-            let token = digest(&SHA256, token.as_bytes());
-            if tokens.iter().any(|(other, its_right)| other.as_ref() == token.as_ref() && *its_right != right)
-            {
-                return Err(format!("line {number} repeats a token with another right"));
-            }
-            tokens.push((token, right));
-        }
-        if tokens.is_empty() { Err("it holds no token".into()) } else { Ok(Self(tokens)) }
+            let tenant = old.map_or_else(|| Tenant::new(TenantId(id)), |old| old.tenant.clone());
+            let undiminished = old.filter(|old| right >= old.right && scope.includes(old.caller.scope()));
+            let revocation = undiminished.map(|old| old.revocation.clone()).unwrap_or_default();
+            (
+                digest,
+                Arc::new(Token { name, right, caller: Caller::new(id, scope), tenant, traffic, revocation }),
+            )
+        };
+        let (digests, tokens) = lines.into_iter().map(token).unzip();
+        Self { digests, tokens }
     }
 
-    /// The caller and the right of the token in `headers`. A caller is its token's position in the file,
-    /// counted from 1. The comparison takes constant time, so it reveals nothing about the known tokens.
-    pub fn authenticate(&self, headers: &HeaderMap) -> Result<(Caller, Right)> {
-        let offered = digest(&SHA256, bearer(headers)?.as_bytes());
-        let (mut caller, mut may_write) = (0, Choice::from(0));
-        for (number, (token, right)) in (1u64..).zip(&self.0) {
-            let is_same = token.as_ref().ct_eq(offered.as_ref());
-            caller = u64::conditional_select(&caller, &number, is_same);
-            may_write |= is_same & Choice::from(u8::from(*right == Right::Write));
+    /// Ends the running requests of each token that `newer` lacks, or allows less.
+    pub fn revoke_in_favour_of(&self, newer: &Self) {
+        let newer = newer.by_id();
+        for Token { caller, revocation, .. } in self.tokens.iter().map(Arc::as_ref) {
+            match newer.get(&caller.id()) {
+                Some(new) if Arc::ptr_eq(&new.revocation, revocation) => {}
+                Some(_) => revocation.revoke(error!(
+                    PermissionDenied,
+                    "the token's rights were reduced while this request ran"
+                )),
+                None => {
+                    revocation.revoke(error!(Unauthenticated, "the token was revoked while this request ran"))
+                }
+            }
         }
-        if caller == 0 {
-            bail!(Unauthenticated, "the token is not one that this server knows");
-        }
-        Ok((Caller(caller), if may_write.into() { Right::Write } else { Right::Read }))
     }
+
+    /// All of them, in the order of the file.
+    pub fn all(&self) -> &[Arc<Token>] {
+        &self.tokens
+    }
+
+    /// The token in `headers`. The comparison takes constant time, so it reveals nothing about the known tokens.
+    pub fn authenticate(&self, headers: &HeaderMap) -> Result<&Arc<Token>> {
+        if self.digests.is_empty() {
+            return Ok(&self.tokens[0]);
+        }
+        let offered = digest(&SHA256, bearer(headers)?.as_bytes());
+        let mut found = u32::MAX;
+        for (position, known) in (0..).zip(&self.digests) {
+            found.conditional_assign(&position, known.as_ref().ct_eq(offered.as_ref()));
+        }
+        let token = self.tokens.get(found as usize);
+        token.ok_or_else(|| error!(Unauthenticated, "the token is not one that this server knows"))
+    }
+
+    fn by_id(&self) -> HashMap<u64, &Token> {
+        self.tokens.iter().map(|token| (token.caller.id(), &**token)).collect()
+    }
+}
+
+/// A token's id comes from its digest, so that no edit of the file hands its temporary arrays to another. It is odd and
+/// below 2⁶³, which sets it apart from the ids of anonymous callers and of published programs.
+fn id_of(digest: &Digest) -> u64 {
+    let start = digest.as_ref().first_chunk().expect("a digest has 32 bytes");
+    u64::from_le_bytes(*start) >> 1 | 1
 }
 
 fn bearer(headers: &HeaderMap) -> Result<&str> {
@@ -71,15 +155,4 @@ fn bearer(headers: &HeaderMap) -> Result<&str> {
         .ok_or_else(|| {
             error!(Unauthenticated, "this server needs a token: send `Authorization: Bearer TOKEN`")
         })
-}
-
-/// Decodes the token file, which is UTF-16 if Windows PowerShell wrote it, and otherwise UTF-8. Tokens are
-/// ASCII, so invalid bytes matter only in comments, and are replaced.
-fn decode(bytes: &[u8]) -> String {
-    let unit = match bytes {
-        [0xFF, 0xFE, ..] => u16::from_le_bytes,
-        [0xFE, 0xFF, ..] => u16::from_be_bytes,
-        _ => return String::from_utf8_lossy(bytes).into_owned(),
-    };
-    String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
 }

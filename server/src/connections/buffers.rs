@@ -64,6 +64,11 @@ impl Buffers {
         }
     }
 
+    /// The number of running requests whose buffers would take a quarter of the budget.
+    pub fn requests_in_a_quarter(&self) -> usize {
+        (SPARE_FOR_REQUESTS + self.budget.limit() / 4) / REQUEST
+    }
+
     /// Charges for the buffers of one running request.
     pub fn for_request(&self) -> Result<Charge> {
         self.spare_for_requests.charge(REQUEST).or_else(|_| self.budget.charge(REQUEST))

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use arrayd_fair::TenantId;
 use tokio::sync::Notify;
 
 use super::{TaskHandle, Transfer};
@@ -28,7 +29,8 @@ pub struct Entry {
 /// A request that has not ended, or whose reply has not all been written.
 struct Request {
     transfer: Arc<Transfer>,
-    is_work: bool,
+    /// Whose it is, once it has been admitted.
+    tenant: Option<TenantId>,
     /// While it waits for its client: the bytes that it has moved, and when that count was first seen.
     waiting: Option<(u64, Instant)>,
 }
@@ -45,12 +47,12 @@ impl Entry {
     }
 
     pub fn begin(&mut self, transfer: Arc<Transfer>) {
-        self.requests.push(Request { transfer, is_work: false, waiting: None });
+        self.requests.push(Request { transfer, tenant: None, waiting: None });
     }
 
-    pub fn mark_as_work(&mut self, transfer: &Arc<Transfer>) {
+    pub fn mark_as_work(&mut self, transfer: &Arc<Transfer>, tenant: TenantId) {
         let found = self.requests.iter_mut().filter(|request| Arc::ptr_eq(&request.transfer, transfer));
-        found.for_each(|request| request.is_work = true);
+        found.for_each(|request| request.tenant = Some(tenant));
     }
 
     pub fn end(&mut self, transfer: &Arc<Transfer>) {
@@ -62,6 +64,10 @@ impl Entry {
     /// cannot protect a connection from being shed.
     pub fn is_busy(&self) -> bool {
         self.work().next().is_some()
+    }
+
+    pub fn is_busy_for(&self, tenant: TenantId) -> bool {
+        self.requests.iter().any(|request| request.tenant == Some(tenant))
     }
 
     pub fn idle_since(&self) -> Option<Instant> {
@@ -105,7 +111,7 @@ impl Entry {
     }
 
     fn work(&self) -> impl Iterator<Item = &Request> {
-        self.requests.iter().filter(|request| request.is_work)
+        self.requests.iter().filter(|request| request.tenant.is_some())
     }
 }
 

@@ -3,7 +3,8 @@
 //!
 //! A connection is *busy* while an admitted request runs on it, and at most seven eighths of the cap may be
 //! busy. So a full table always has an idle connection to shed, and a new client always gets an answer: its
-//! health check succeeds, and any other request is told `unavailable`.
+//! health check succeeds, and any other request is told `unavailable`. One token may have only a share of the
+//! busy connections, and of the memory that running requests take.
 
 mod buffers;
 mod cutoff;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_engine::Engine;
+use arrayd_fair::TenantId;
 use arrayd_memory::Charge;
 use arrayd_tensor::{Result, bail};
 use parking_lot::Mutex;
@@ -66,7 +68,15 @@ struct Table {
     /// The number of busy connections, and of admitted requests that have not ended.
     busy: usize,
     running: usize,
+    /// The same numbers for each tenant that has running requests.
+    shares: HashMap<TenantId, Share>,
     is_draining: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Share {
+    busy: usize,
+    running: usize,
 }
 
 impl Connections {
@@ -205,23 +215,33 @@ impl Table {
     fn next_to_shed(&self) -> Option<&Entry> {
         let old_enough = self.entries.values().filter(|entry| entry.opened.elapsed() >= NEW_CONNECTION_GRACE);
         let idle = old_enough.filter_map(|entry| Some((entry.idle_since()?, entry)));
-        idle.min_by_key(|&(since, _)| since).map(|(_, entry)| entry).or_else(|| self.longest_stalled())
+        idle.min_by_key(|&(since, _)| since)
+            .map(|(_, entry)| entry)
+            .or_else(|| self.longest_stalled(|_| true))
     }
 
-    fn longest_stalled(&self) -> Option<&Entry> {
-        let alive = self.entries.values().filter(|entry| !entry.task.is_aborted());
+    fn longest_stalled(&self, is_eligible: impl Fn(&Entry) -> bool) -> Option<&Entry> {
+        let alive = self.entries.values().filter(|entry| !entry.task.is_aborted() && is_eligible(entry));
         let stalled = alive.filter_map(|entry| Some((entry.stalled_since()?, entry)));
         let (since, entry) = stalled.min_by_key(|&(since, _)| since)?;
         (since.elapsed() >= CROWDED_STALL).then_some(entry)
     }
 
     /// Counts one more connection as busy. At the limit, this aborts the connection that has stalled longest,
-    /// or refuses if none has stalled.
-    fn count_as_busy(&mut self) -> Result<()> {
+    /// or refuses if none has stalled. At the end of its share, `tenant` can displace only one of its own.
+    fn count_as_busy(&mut self, tenant: TenantId, own: usize) -> Result<()> {
         let most = self.cap - self.cap.div_ceil(8);
         if self.busy >= most {
-            let Some(stalled) = self.longest_stalled() else {
+            let Some(stalled) = self.longest_stalled(|_| true) else {
                 bail!(Unavailable, "the server is at its limit of {most} connections with running requests")
+            };
+            stalled.task.abort();
+        } else if !tenant.may_take(own, most - self.busy) {
+            let Some(stalled) = self.longest_stalled(|entry| entry.is_busy_for(tenant)) else {
+                bail!(
+                    Unavailable,
+                    "this token has its share of the server's connections: {own} have running requests"
+                )
             };
             stalled.task.abort();
         }
@@ -263,25 +283,33 @@ pub struct RequestGuard {
     /// How far its bytes have got.
     pub transfer: Arc<Transfer>,
     connection: Arc<ConnectionGuard>,
-    /// The charge for its buffers, once it is admitted.
-    work: Option<Charge>,
+    /// The charge for its buffers, and whose it is, once it is admitted.
+    work: Option<(Charge, TenantId)>,
 }
 
 impl RequestGuard {
-    /// Lets the request run, unless the server is full or shutting down.
-    pub fn admit(&mut self) -> Result<()> {
-        let charge = self.connection.connections.buffers.for_request()?;
+    /// Lets the request run, unless the server is full or shutting down, or `tenant` has its share of it.
+    pub fn admit(&mut self, tenant: TenantId) -> Result<()> {
+        let buffers = &self.connection.connections.buffers;
+        let charge = buffers.for_request()?;
         let mut table = self.connection.connections.table.lock();
         table.check_ready()?;
         if table.entry(&self.connection).task.is_aborted() {
             bail!(Unavailable, "this connection is being closed");
         }
-        if !table.entry(&self.connection).is_busy() {
-            table.count_as_busy()?;
+        let Share { busy, running } = table.shares.get(&tenant).copied().unwrap_or_default();
+        if tenant.has_rivals() && running >= buffers.requests_in_a_quarter() {
+            bail!(Unavailable, "this token is at its limit of {running} running requests");
         }
-        table.entry(&self.connection).mark_as_work(&self.transfer);
+        if !table.entry(&self.connection).is_busy() {
+            table.count_as_busy(tenant, busy)?;
+        }
+        let entry = table.entry(&self.connection);
+        let busy = busy + usize::from(!entry.is_busy_for(tenant));
+        entry.mark_as_work(&self.transfer, tenant);
+        table.shares.insert(tenant, Share { busy, running: running + 1 });
         table.running += 1;
-        self.work = Some(charge);
+        self.work = Some((charge, tenant));
         Ok(())
     }
 }
@@ -290,7 +318,12 @@ impl Drop for RequestGuard {
     fn drop(&mut self) {
         let mut table = self.connection.connections.table.lock();
         table.entry(&self.connection).end(&self.transfer);
-        if self.work.is_some() {
+        if let Some((_, tenant)) = self.work {
+            let is_still_busy = table.entry(&self.connection).is_busy_for(tenant);
+            if let Some(Share { busy, running: running @ 2.. }) = table.shares.remove(&tenant) {
+                let share = Share { busy: busy - usize::from(!is_still_busy), running: running - 1 };
+                table.shares.insert(tenant, share);
+            }
             table.running -= 1;
             table.busy -= usize::from(!table.entry(&self.connection).is_busy());
             if table.is_draining && table.running == 0 {

@@ -9,12 +9,15 @@ use arrayd_tensor::Code;
 use axum::body::Body;
 use axum::response::Response;
 use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::HeaderMap;
 use hyper::body::{Body as HttpBody, Frame, Incoming, SizeHint};
 use hyper::header::CONTENT_LENGTH;
 
 use super::record::{Record, failure};
 use crate::connections::Transfer;
+use crate::grpc;
 
 /// A reply of up to this many bytes ends without waiting for them to be written.
 const SMALL: u64 = 64 << 10;
@@ -63,6 +66,8 @@ pub struct Outbound {
     /// The reply's `Content-Length`. hyper stops polling a body once it has that many bytes, so the end must
     /// be recognised by counting.
     declared: Option<u64>,
+    /// Wakes a body that is waiting, such as a stream of changes, when its token is revoked.
+    revoked: Option<BoxFuture<'static, arrayd_tensor::Error>>,
     record: Arc<Record>,
 }
 
@@ -74,11 +79,40 @@ impl Outbound {
         if response.body().is_end_stream() {
             record.end(None);
         }
-        response.map(|body| Self { body: Some(body), trailers: None, declared, record: Arc::new(record) })
+        response.map(|body| Self {
+            body: Some(body),
+            trailers: None,
+            declared,
+            revoked: None,
+            record: Arc::new(record),
+        })
     }
 
     fn transfer(&self) -> &Transfer {
         &self.record.guard.transfer
+    }
+
+    /// Polls the body for the request's token, and ends it once that is revoked.
+    fn poll_body(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let mut poll = || Pin::new(&mut *body).poll_frame(context);
+        let Some(token) = self.record.token() else { return poll() };
+        let reason = match token.revocation.reason() {
+            Some(reason) => reason,
+            None => match token.tenant.run(poll) {
+                Poll::Pending => {
+                    let revoked = self.revoked.get_or_insert_with(|| token.revocation.clone().wait().boxed());
+                    ready!(revoked.poll_unpin(context))
+                }
+                frame => return frame,
+            },
+        };
+        if !self.record.is_call() {
+            return Poll::Ready(Some(Err(axum::Error::new(reason))));
+        }
+        let mut trailers = HeaderMap::new();
+        let written = grpc::status(reason).add_header(&mut trailers).map_err(axum::Error::new);
+        Poll::Ready(Some(written.map(|()| Frame::trailers(trailers))))
     }
 
     fn piece(&self, bytes: Bytes) -> Piece {
@@ -102,8 +136,8 @@ impl HttpBody for Outbound {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Piece>, axum::Error>>> {
-        if let Some(body) = &mut self.body {
-            let frame = ready!(Pin::new(body).poll_frame(context)).transpose();
+        if self.body.is_some() {
+            let frame = ready!(self.poll_body(context)).transpose();
             let frame = frame.inspect_err(|cause| self.record.end(Some(code_of(cause))))?;
             self.trailers = match frame.map(Frame::into_data) {
                 Some(Ok(bytes)) => return Poll::Ready(Some(Ok(Frame::data(self.piece(bytes))))),

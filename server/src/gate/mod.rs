@@ -1,15 +1,18 @@
 //! The one layer in front of every front end: it checks, admits and accounts for each request.
 
 mod bodies;
+mod changes;
 mod record;
 mod routes;
 
 use std::error::Error;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_engine::Engine;
+use arrayd_fair::TenantId;
 use arrayd_tensor::{Cancel, Result};
 use axum::body::Body;
 use axum::response::{IntoResponse, Response};
@@ -20,18 +23,19 @@ use hyper::http::request::Parts;
 use self::bodies::{Inbound, Outbound};
 use self::record::Record;
 use self::routes::{Kind, Route};
-use crate::access::{self, Access};
-use crate::connections::{ConnectionGuard, Connections, RequestGuard};
+use crate::access::{self, Access, Right};
+use crate::connections::{ConnectionGuard, Connections};
 use crate::flight;
 use crate::grpc::{self, Grpc};
 use crate::incoming::Incoming;
 use crate::metrics::Metrics;
 use crate::rest::{Problem, Rest};
 use crate::tasks::contain_panic;
+use crate::usage::Viewer;
 
 /// The front ends, and the rules for reaching them.
 pub struct Gate {
-    access: Access,
+    access: Arc<Access>,
     connections: Arc<Connections>,
     engine: Engine,
     metrics: Arc<Metrics>,
@@ -43,7 +47,7 @@ impl Gate {
     /// The front ends over `engine`.
     pub async fn new(
         engine: &Engine,
-        access: Access,
+        access: Arc<Access>,
         connections: &Arc<Connections>,
     ) -> Result<Self, Box<dyn Error>> {
         let metrics = Arc::new(Metrics::new(engine, connections));
@@ -73,8 +77,18 @@ impl Gate {
         let body = Body::new(Inbound { body, transfer: record.guard.transfer.clone() });
         let origin = head.headers.get(ORIGIN).cloned();
 
-        let answered = match self.check_and_admit(&mut head, route, &mut record.guard).transpose() {
-            None => self.forward(Request::from_parts(head, body), route).await,
+        let answered = match self.check_and_admit(&mut head, route, &mut record).transpose() {
+            None => {
+                let forwarded = pin!(self.forward(Request::from_parts(head, body), route));
+                match record.token() {
+                    Some(token) => tokio::select! {
+                        biased;
+                        answered = token.tenant.scope(forwarded) => answered,
+                        reason = token.revocation.clone().wait() => Err(reason),
+                    },
+                    None => forwarded.await,
+                }
+            }
             Some(answered) => {
                 // Dropping an `Incoming` drains the body, so that a client that is still sending sees the
                 // answer.
@@ -97,13 +111,13 @@ impl Gate {
     }
 
     /// Checks a request's host, origin and token, and admits it. Returns the response if the request is a
-    /// CORS preflight. Otherwise it goes on to a front end, with its caller and its [`Right`](access::Right)
+    /// CORS preflight. Otherwise it goes on to a front end, with its caller, its [`Right`] and its [`Viewer`]
     /// in its extensions.
     fn check_and_admit(
         &self,
         request: &mut Parts,
         route: Route,
-        guard: &mut RequestGuard,
+        record: &mut Record,
     ) -> Result<Option<Response>> {
         self.access.browsers.check_host(request)?;
         // A link from anywhere may open the console, which does nothing until its user acts.
@@ -116,16 +130,24 @@ impl Gate {
         match route.kind {
             Kind::Probe | Kind::Page => {}
             Kind::Readiness => self.connections.check_ready()?,
-            Kind::Metrics => self.access.authenticate(&request.headers).map(drop)?,
+            Kind::Metrics => self.authorise(request, Right::Read, record).map(drop)?,
             Kind::Work(needed) => {
-                let (caller, right) = self.access.authenticate(&request.headers)?;
-                right.allows(needed)?;
-                guard.admit()?;
-                request.extensions.insert(caller);
-                request.extensions.insert(right);
+                let tenant = self.authorise(request, needed, record)?;
+                record.guard.admit(tenant)?;
             }
         }
         Ok(None)
+    }
+
+    fn authorise(&self, request: &mut Parts, needed: Right, record: &mut Record) -> Result<TenantId> {
+        let tokens = self.access.tokens();
+        let own = tokens.authenticate(&request.headers)?.clone();
+        request.extensions.insert(record.identify(&own));
+        own.right.allows(needed)?;
+        let tenant = own.tenant.id();
+        request.extensions.insert(own.right);
+        request.extensions.insert(Viewer { own, tokens });
+        Ok(tenant)
     }
 
     async fn forward(&self, request: Request<Body>, route: Route) -> Result<Response> {

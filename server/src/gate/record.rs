@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use arrayd_memory::Charge;
 use arrayd_request::Device;
+use arrayd_store::Caller;
 use arrayd_tensor::Code;
 use axum::response::Response;
 use hyper::HeaderMap;
@@ -13,7 +14,9 @@ use hyper::header::{HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use tonic::Status;
 
+use super::changes::Changes;
 use super::routes::{Kind, Route, method_name};
+use crate::access::Token;
 use crate::connections::RequestGuard;
 use crate::metrics::{Finished, Metrics};
 
@@ -23,7 +26,7 @@ const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 const MAX_ID: usize = 64;
 
 /// What is logged and counted about a request, when this is dropped. The only text from the client in it is
-/// the request id and the trace id, and both are validated.
+/// the request id and the trace id, which are validated, and the names that it changed, which are escaped.
 pub struct Record {
     /// Holds the request in the table of connections.
     pub guard: RequestGuard,
@@ -32,7 +35,9 @@ pub struct Record {
     peer: SocketAddr,
     route: Route,
     method: &'static str,
-    id: String,
+    id: Arc<str>,
+    token: Option<Arc<Token>>,
+    changes: Option<Arc<Changes>>,
     trace_id: Option<String>,
     status: Option<u16>,
     device: Option<Device>,
@@ -60,13 +65,33 @@ impl Record {
             peer,
             route,
             method: method_name(&request.method),
-            id: id.map_or_else(|| format!("{:016x}", fastrand::u64(..)), str::to_owned),
+            id: id.map_or_else(|| format!("{:016x}", fastrand::u64(..)).into(), Arc::from),
+            token: None,
+            changes: None,
             trace_id: text("traceparent").and_then(trace_id).map(str::to_owned),
             status: None,
             device: None,
             _copies: None,
             ending: OnceLock::new(),
         }
+    }
+
+    /// Records that the request has `token`, and returns the caller through which its changes are recorded too.
+    pub fn identify(&mut self, token: &Arc<Token>) -> Caller {
+        let changes = Arc::new(Changes::new(self.id.clone(), token.name.clone()));
+        self.token = Some(token.clone());
+        self.changes = Some(changes.clone());
+        token.caller.logging_to(changes)
+    }
+
+    /// The request's token, if it needed one and had one.
+    pub fn token(&self) -> Option<&Arc<Token>> {
+        self.token.as_ref()
+    }
+
+    /// Whether the request is a gRPC call.
+    pub fn is_call(&self) -> bool {
+        self.route.is_call
     }
 
     /// Records the status, device and error code that the front end put in `response`, and adds the request's
@@ -112,11 +137,14 @@ impl Drop for Record {
             bytes_out: transfer.sent(),
         };
         self.metrics.count(&finished);
+        self.token.iter().for_each(|token| token.traffic.lock().count(&finished));
+        let changed = self.changes.as_deref().map(Changes::take).unwrap_or_default();
         if !matches!(self.route.kind, Kind::Probe | Kind::Readiness) {
             tracing::info!(
-                request_id = self.id,
+                request_id = &*self.id,
                 trace_id = self.trace_id,
                 peer = %self.peer,
+                token = self.token.as_ref().and_then(|token| token.name.as_deref()),
                 protocol = finished.protocol,
                 method = finished.method,
                 route = finished.route,
@@ -126,6 +154,8 @@ impl Drop for Record {
                 duration_ms = elapsed.as_micros() as f64 / 1e3,
                 bytes_in = finished.bytes_in,
                 bytes_out = finished.bytes_out,
+                changed = changed.names(),
+                changed_count = changed.count(),
                 "request"
             );
         }

@@ -1,10 +1,11 @@
 //! What each route and RPC needs of its caller, and its name in logs and metrics.
 //!
-//! Whatever is not listed here needs a write token, unless it is a `GET`.
+//! Whatever is not listed here needs a write token, or a read token if it is a `GET`.
 
 use hyper::Method;
 
-use crate::access::Right::{self, Read, Write};
+use self::Kind::Work;
+use crate::access::Right::{self, Call, Read, Write};
 use crate::flight;
 use crate::rest::console;
 
@@ -17,7 +18,7 @@ pub enum Kind {
     Readiness,
     /// A file of the console: it needs no token, and holds no data.
     Page,
-    /// It needs a token, and is answered under any load and during shutdown.
+    /// It needs a read token, and is answered under any load and during shutdown.
     Metrics,
     /// It needs this right, and may be refused for load. A program's saves are checked as it is lowered.
     Work(Right),
@@ -26,50 +27,77 @@ pub enum Kind {
 /// The name of every unlisted route or method, so that a client cannot create new labels in the metrics.
 const OTHER: &str = "other";
 
-/// Each route, with what it takes to `POST` or `PUT` there.
-const ROUTES: [(&str, Right); 12] = [
-    ("/v1/run", Read),
-    ("/v1/plan", Read),
-    ("/v1/ops", Read),
-    ("/v1/ops/{op}", Read),
-    ("/v1/arrays", Write),
-    ("/v1/arrays/{name}", Write),
-    ("/v1/metadata/{name}", Write),
-    ("/v1/version", Write),
-    ("/healthz", Write),
-    ("/readyz", Write),
-    ("/metrics", Write),
-    ("/openapi.json", Write),
+/// Each route, with what its methods need. `GET` stands for `HEAD` too.
+const ROUTES: &[(&str, &[(&str, Kind)])] = &[
+    ("/v1/run", &[("POST", Work(Read)), ("PUT", Work(Read))]),
+    ("/v1/plan", &[("POST", Work(Read)), ("PUT", Work(Read))]),
+    ("/v1/ops", &[]),
+    ("/v1/ops/{op}", &[("POST", Work(Read)), ("PUT", Work(Read))]),
+    ("/v1/arrays", &[]),
+    ("/v1/arrays/{name}", &[]),
+    ("/v1/metadata/{name}", &[]),
+    ("/v1/programs", &[("GET", Work(Call))]),
+    ("/v1/programs/{name}", &[("GET", Work(Call)), ("POST", Work(Call))]),
+    ("/v1/backup", &[]),
+    ("/v1/usage", &[]),
+    ("/v1/version", &[]),
+    ("/v2", &[("GET", Work(Call))]),
+    ("/v2/health/live", &[("GET", Kind::Probe)]),
+    ("/v2/health/ready", &[("GET", Kind::Readiness)]),
+    ("/v2/models/{path}", &[("GET", Work(Call)), ("POST", Work(Call))]),
+    ("/v2/repository/index", &[("POST", Work(Call))]),
+    ("/healthz", &[("GET", Kind::Probe)]),
+    ("/readyz", &[("GET", Kind::Readiness)]),
+    ("/metrics", &[("GET", Kind::Metrics)]),
+    ("/openapi.json", &[]),
 ];
 
-const RPCS: [(&str, Kind); 27] = [
-    ("/arrayd.v1.Compute/Run", Kind::Work(Read)),
-    ("/arrayd.v1.Compute/Exchange", Kind::Work(Read)),
-    ("/arrayd.v1.Compute/Plan", Kind::Work(Read)),
-    ("/arrayd.v1.Compute/ListOps", Kind::Work(Read)),
-    ("/arrayd.v1.Compute/Version", Kind::Work(Read)),
-    ("/arrayd.v1.Arrays/Get", Kind::Work(Read)),
-    ("/arrayd.v1.Arrays/Describe", Kind::Work(Read)),
-    ("/arrayd.v1.Arrays/DescribeGroup", Kind::Work(Read)),
-    ("/arrayd.v1.Arrays/Watch", Kind::Work(Read)),
-    ("/arrayd.v1.Arrays/List", Kind::Work(Read)),
-    ("/arrayd.v1.Arrays/Put", Kind::Work(Write)),
-    ("/arrayd.v1.Arrays/Renew", Kind::Work(Write)),
-    ("/arrayd.v1.Arrays/Delete", Kind::Work(Write)),
-    ("/arrow.flight.protocol.FlightService/Handshake", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/ListFlights", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/GetFlightInfo", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/PollFlightInfo", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/GetSchema", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/DoGet", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/DoExchange", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/ListActions", Kind::Work(Read)),
-    ("/arrow.flight.protocol.FlightService/DoPut", Kind::Work(Write)),
-    ("/arrow.flight.protocol.FlightService/DoAction", Kind::Work(Write)),
+const RPCS: &[(&str, Kind)] = &[
+    ("/arrayd.v1.Compute/Run", Work(Read)),
+    ("/arrayd.v1.Compute/Exchange", Work(Read)),
+    ("/arrayd.v1.Compute/Plan", Work(Read)),
+    ("/arrayd.v1.Compute/ListOps", Work(Read)),
+    ("/arrayd.v1.Compute/Usage", Work(Read)),
+    ("/arrayd.v1.Compute/Version", Work(Read)),
+    ("/arrayd.v1.Arrays/Get", Work(Read)),
+    ("/arrayd.v1.Arrays/Describe", Work(Read)),
+    ("/arrayd.v1.Arrays/DescribeGroup", Work(Read)),
+    ("/arrayd.v1.Arrays/Watch", Work(Read)),
+    ("/arrayd.v1.Arrays/List", Work(Read)),
+    ("/arrayd.v1.Arrays/Put", Work(Write)),
+    ("/arrayd.v1.Arrays/Renew", Work(Write)),
+    ("/arrayd.v1.Arrays/Delete", Work(Write)),
+    ("/arrayd.v1.Programs/Call", Work(Call)),
+    ("/arrayd.v1.Programs/Exchange", Work(Call)),
+    ("/arrayd.v1.Programs/List", Work(Call)),
+    ("/arrayd.v1.Programs/Describe", Work(Call)),
+    ("/arrayd.v1.Programs/Publish", Work(Write)),
+    ("/arrayd.v1.Programs/Delete", Work(Write)),
+    ("/arrayd.v1.Backups/Backup", Work(Read)),
+    ("/arrayd.v1.Backups/Restore", Work(Write)),
+    ("/inference.GRPCInferenceService/ServerLive", Kind::Probe),
+    ("/inference.GRPCInferenceService/ServerReady", Kind::Probe),
+    ("/inference.GRPCInferenceService/ServerMetadata", Work(Call)),
+    ("/inference.GRPCInferenceService/ModelReady", Work(Call)),
+    ("/inference.GRPCInferenceService/ModelMetadata", Work(Call)),
+    ("/inference.GRPCInferenceService/ModelConfig", Work(Call)),
+    ("/inference.GRPCInferenceService/ModelInfer", Work(Call)),
+    ("/inference.GRPCInferenceService/ModelStreamInfer", Work(Call)),
+    ("/inference.GRPCInferenceService/RepositoryIndex", Work(Call)),
+    ("/arrow.flight.protocol.FlightService/Handshake", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/ListFlights", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/GetFlightInfo", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/PollFlightInfo", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/GetSchema", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/DoGet", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/DoExchange", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/ListActions", Work(Read)),
+    ("/arrow.flight.protocol.FlightService/DoPut", Work(Write)),
+    ("/arrow.flight.protocol.FlightService/DoAction", Work(Write)),
     ("/grpc.health.v1.Health/Check", Kind::Probe),
     ("/grpc.health.v1.Health/Watch", Kind::Probe),
-    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Kind::Work(Read)),
-    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Kind::Work(Read)),
+    ("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Work(Read)),
+    ("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Work(Read)),
 ];
 
 /// Where a request is going.
@@ -87,7 +115,7 @@ impl Route {
     /// The route of a gRPC call.
     pub fn of_call(path: &str) -> Self {
         let (name, kind) =
-            RPCS.into_iter().find(|(name, _)| *name == path).unwrap_or((OTHER, Kind::Work(Write)));
+            RPCS.iter().copied().find(|(name, _)| *name == path).unwrap_or((OTHER, Work(Write)));
         Self { name, kind, is_call: true }
     }
 
@@ -97,18 +125,16 @@ impl Route {
             Some((prefix, _)) => path.starts_with(prefix),
             None => path == pattern,
         };
-        let (name, to_send) =
-            ROUTES.into_iter().find(|(pattern, _)| matches(pattern)).unwrap_or((OTHER, Write));
-        let kind = match (method.as_str(), name) {
-            ("GET" | "HEAD", "/healthz") => Kind::Probe,
-            ("GET" | "HEAD", "/readyz") => Kind::Readiness,
-            ("GET" | "HEAD", "/metrics") => Kind::Metrics,
-            ("GET" | "HEAD", OTHER) if console::is_file(path) => {
+        let (name, methods) =
+            ROUTES.iter().copied().find(|(pattern, _)| matches(pattern)).unwrap_or((OTHER, &[]));
+        let method = if method == Method::HEAD { "GET" } else { method.as_str() };
+        let kind = match methods.iter().find(|(listed, _)| *listed == method) {
+            Some(&(_, kind)) => kind,
+            None if method != "GET" => Work(Write),
+            None if name == OTHER && console::is_file(path) => {
                 return Self { name: "/", kind: Kind::Page, is_call: false };
             }
-            ("GET" | "HEAD", _) => Kind::Work(Read),
-            ("POST" | "PUT", _) => Kind::Work(to_send),
-            _ => Kind::Work(Write),
+            None => Work(Read),
         };
         Self { name, kind, is_call: false }
     }

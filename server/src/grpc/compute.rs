@@ -17,6 +17,7 @@ use crate::access::Right;
 use crate::encoded::Style;
 use crate::tasks::bulk;
 use crate::upload::{Inputs, Upload};
+use crate::usage::Viewer;
 
 /// Runs and plans programs.
 pub struct Compute;
@@ -57,6 +58,15 @@ impl v1::compute_server::Compute for Compute {
             name => find_op(name).map(std::slice::from_ref),
         };
         finish(ops.map(|ops| v1::ListOpsResponse { ops: ops.iter().map(messages::op).collect() }))
+    }
+
+    async fn usage(
+        &self,
+        request: tonic::Request<v1::UsageRequest>,
+    ) -> Result<Response<v1::UsageResponse>, Status> {
+        let viewer = Viewer::of(request.extensions());
+        let usage = Call::of(request).and_then(|(call, _)| Ok(viewer?.usage(&call.engine)));
+        finish(usage.map(|tokens| v1::UsageResponse { tokens: tokens.into_iter().map(Into::into).collect() }))
     }
 
     async fn version(

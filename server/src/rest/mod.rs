@@ -57,7 +57,7 @@ impl Rest {
 
 /// `PUT` stands beside each `POST` because that is what `curl -T` sends. What each route needs of
 /// its caller is in the gate's own table.
-fn routes() -> [(&'static str, MethodRouter<Engine>); 12] {
+fn routes() -> [(&'static str, MethodRouter<Engine>); 13] {
     [
         ("/v1/run", post(compute::run).put(compute::run).get(compute::run_link)),
         ("/v1/plan", post(compute::plan).put(compute::plan)),
@@ -66,6 +66,7 @@ fn routes() -> [(&'static str, MethodRouter<Engine>); 12] {
         ("/v1/arrays", get(arrays::list).patch(arrays::renew).delete(arrays::delete_prefix)),
         ("/v1/arrays/{*name}", get(arrays::get).put(arrays::put).delete(arrays::delete)),
         ("/v1/metadata/{*name}", get(arrays::describe)),
+        ("/v1/usage", get(status::usage)),
         ("/v1/version", get(status::version)),
         ("/healthz", get(status::health)),
         ("/readyz", get(status::readiness)),

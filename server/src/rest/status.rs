@@ -1,4 +1,4 @@
-//! How the server is: its probes, its metrics and its version.
+//! How the server is: its probes, its metrics, its usage and its version.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::documents::json;
 use super::problem::Answer;
 use super::query::Query;
 use crate::metrics::{MEDIA_TYPE, Metrics};
+use crate::usage::{TokenUsage, Viewer};
 
 /// Says that the process is alive.
 #[utoipa::path(
@@ -51,11 +52,33 @@ pub async fn version(call: Call) -> Answer {
     Ok(json(&Version { version: env!("CARGO_PKG_VERSION") }))
 }
 
+/// The usage that a caller may see.
+#[derive(Serialize, ToSchema)]
+struct Usage {
+    /// The caller's token first, and then any others in the order of the token file.
+    tokens: Vec<TokenUsage>,
+}
+
+/// Says what the caller's token has stored and asked for.
+///
+/// A write token without prefixes gets the usage of every token.
+#[utoipa::path(
+    get, path = "/v1/usage", tag = "Server",
+    responses((status = OK, description = "The usage.", body = Usage)),
+)]
+pub async fn usage(Extension(viewer): Extension<Viewer>, call: Call) -> Answer {
+    Query::of(&call.uri)?.finish()?;
+    Ok(json(&Usage { tokens: viewer.usage(&call.engine) }))
+}
+
 /// Gives the metrics, for Prometheus.
 #[utoipa::path(
     get, path = "/metrics", tag = "Server",
     responses((status = OK, description = "The metrics.", body = String, content_type = "application/openmetrics-text")),
 )]
-pub async fn metrics(Extension(metrics): Extension<Arc<Metrics>>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, MEDIA_TYPE)], metrics.render())
+pub async fn metrics(
+    Extension(metrics): Extension<Arc<Metrics>>,
+    Extension(viewer): Extension<Viewer>,
+) -> impl IntoResponse {
+    ([(CONTENT_TYPE, MEDIA_TYPE)], metrics.render(&viewer))
 }

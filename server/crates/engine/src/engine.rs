@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use arrayd_cpu::{Level, Pool};
 use arrayd_executor::Usage;
+use arrayd_fair::spawn_blocking;
 use arrayd_memory::Memory;
 use arrayd_request::{Arg, Device, Program, Request};
 use arrayd_schedule::Accelerator;
 use arrayd_source::Io;
 use arrayd_store::{Caller, Mounts, Store};
 use arrayd_tensor::{Cancel, Code, Result, error};
-use tokio::task::spawn_blocking;
 
 use crate::admission::{Admission, PATIENCE, Reservation};
 use crate::attempt::{Allowance, Attempt, Running, StopOnDrop, finish};

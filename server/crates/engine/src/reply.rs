@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use arrayd_fair::spawn_blocking;
 use arrayd_graph::Value;
 use arrayd_memory::{Charge, Memory};
 use arrayd_request::Device;
@@ -12,7 +13,7 @@ use arrayd_schedule::{Root, Sink};
 use arrayd_store::Metadata;
 use arrayd_tensor::{Cancel, DType, Result, Shape};
 use bytes::Bytes;
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::JoinHandle;
 
 use crate::attempt::{Running, finish};
 use crate::placement::Placement;

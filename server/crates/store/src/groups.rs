@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use arrayd_mounts::{Described, GroupDescription, MOST_MEMBERS, MOST_TEXT};
 use arrayd_tensor::{ByteCount, Code, Result, bail};
 
+use crate::caller::outside;
 use crate::entry::Entry;
 use crate::labels::coordinate_names;
 use crate::table::Table;
@@ -12,7 +13,11 @@ use crate::{Caller, Metadata};
 
 impl Table {
     /// The array called `name`, or else the group of those below it, if any array directly below it has labels.
-    pub fn describe(&self, name: &str, caller: &Caller) -> Result<Described<Metadata>> {
+    /// With `only_as_group`, the caller may not know of an array of that name.
+    pub fn describe(&self, name: &str, only_as_group: bool, caller: &Caller) -> Result<Described<Metadata>> {
+        if only_as_group {
+            return self.group(name, caller)?.map(Described::Group).ok_or_else(|| outside(name));
+        }
         match self.find(name, None, caller) {
             Ok(entry) => Ok(Described::Array(self.with_coords(name, entry, caller))),
             Err(error) if error.code() == Code::NotFound => {

@@ -10,6 +10,7 @@ mod labels;
 mod metadata;
 mod mounted;
 mod name;
+mod scope;
 mod store;
 mod table;
 mod temporary;
@@ -19,10 +20,11 @@ pub use arrayd_mounts::{
     Batch as ZarrBatch, Described, Details, GroupDescription, Mount, Mounts, NewArray as NewZarr,
     ReadVersion, Unreadable,
 };
-pub use caller::Caller;
+pub use caller::{Caller, ChangeLog};
 pub use chunks::ChunkCounts;
 pub use disk::FileDraft;
 pub use labels::Labels;
 pub use metadata::Metadata;
-use name::check_name;
-pub use store::{Content, MAX_PAGE, Page, Store, UnavailableMount, Write};
+pub use name::check_name;
+pub use scope::Scope;
+pub use store::{Content, MAX_PAGE, Page, Store, Stored, UnavailableMount, Write};

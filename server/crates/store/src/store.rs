@@ -7,6 +7,7 @@
 mod listing;
 mod mounts;
 mod saving;
+mod stored;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 pub use self::listing::{MAX_PAGE, Page, UnavailableMount};
 pub use self::saving::{Content, Write};
+pub use self::stored::Stored;
 use crate::Caller;
 use crate::cache::Cache;
 use crate::chunks::{ChunkCounts, Chunks};
@@ -246,7 +248,7 @@ impl Store {
         change: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let store = self.clone();
-        let task = tokio::task::spawn_blocking(move || {
+        let task = arrayd_fair::spawn_blocking(move || {
             let changed = change(&store);
             store.disk.iter().for_each(|disk| disk.remove_unused_files());
             changed

@@ -11,14 +11,17 @@ const FOLDER_LEN: usize = ROOT.len() + 24;
 
 /// The folder of `name`, with its final slash, if an array of that name is temporary when it has a ttl.
 pub(crate) fn folder_of(name: &str) -> Option<&str> {
-    let (digits, number) = name.strip_prefix(ROOT)?.split_once('/')?;
-    let is_folder = ROOT.len() + digits.len() == FOLDER_LEN
-        && digits.bytes().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    let (folder, number) = name.rsplit_once('/')?;
     let is_number = !number.is_empty() && number.bytes().all(|digit| digit.is_ascii_digit());
-    (is_folder && is_number).then(|| &name[..=FOLDER_LEN])
+    (is_folder(folder) && is_number).then(|| &name[..=FOLDER_LEN])
 }
 
-/// Whether a prefix of a temporary array's name has all of its folder.
+/// Whether `prefix` has all of a folder's name, which it takes to list, renew or delete temporary arrays by it.
 pub(crate) fn names_whole_folder(prefix: &str) -> bool {
-    prefix.len() >= FOLDER_LEN
+    prefix.get(..FOLDER_LEN).is_some_and(is_folder)
+}
+
+fn is_folder(name: &str) -> bool {
+    let is_digit = |digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f');
+    name.len() == FOLDER_LEN && name.strip_prefix(ROOT).is_some_and(|digits| digits.bytes().all(is_digit))
 }

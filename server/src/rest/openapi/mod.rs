@@ -33,7 +33,7 @@ use super::{arrays, compute, ops, status};
         ops::list, ops::describe, ops::call,
         arrays::list, arrays::renew, arrays::delete_prefix, arrays::put, arrays::get, arrays::delete,
         arrays::describe,
-        status::version, status::health, status::readiness, status::metrics, serve,
+        status::usage, status::version, status::health, status::readiness, status::metrics, serve,
     ),
     components(schemas(problem::Document, schemas::Format, schemas::Device, schemas::Results, schemas::Binary)),
     security((), ("token" = [])),

@@ -1,4 +1,5 @@
-//! Shares a fixed number of slots among the threads that want to compute, first come first served.
+//! Shares a fixed number of slots among the threads that want to compute. Tenants take turns, and each
+//! tenant's threads are served first come first served.
 //!
 //! A thread keeps its slot while nobody waits, which it learns from one atomic load. Otherwise it goes to the
 //! back of the queue at its first checkpoint after a [`TURN`]. So the queue is locked once a turn, not once a tile.
@@ -6,7 +7,6 @@
 //! The free functions act on the pool that the calling thread is inside, and do nothing outside any.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -14,6 +14,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
+use arrayd_fair::{RoundRobin, TenantId};
 use arrayd_tensor::{Cancel, Result, error};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
@@ -34,6 +35,8 @@ thread_local! {
     static CURRENT: RefCell<Option<Arc<Slots>>> = const { RefCell::new(None) };
     /// When this thread's turn ends, if it holds a slot.
     static TURN_END: Cell<Option<Instant>> = const { Cell::new(None) };
+    /// On a worker, the tenant whose loop it is helping with.
+    static HELPED: Cell<Option<TenantId>> = const { Cell::new(None) };
 }
 
 #[derive(Debug)]
@@ -53,7 +56,7 @@ struct Queue {
     free_slots: usize,
     /// The latest to finish comes last and is used first, since its cache is warm.
     idle_workers: Vec<usize>,
-    claims: VecDeque<Claim>,
+    claims: RoundRobin<Claim>,
 }
 
 /// A request for one slot.
@@ -75,6 +78,7 @@ struct Waiter {
 struct Assignment {
     slots: Arc<Slots>,
     gate: Arc<Gate>,
+    tenant: TenantId,
 }
 
 /// Keeps a caller inside a pool. Dropping the outermost gives back the caller's slot.
@@ -104,12 +108,18 @@ impl Slots {
         let workers = (0..size).map(start_worker).collect::<std::io::Result<_>>();
         let workers =
             workers.map_err(|cause| error!(Internal, "cannot start {size} worker threads: {cause}"))?;
-        let queue = Queue { free_slots: size, idle_workers: (0..size).collect(), claims: VecDeque::new() };
+        let queue =
+            Queue { free_slots: size, idle_workers: (0..size).collect(), claims: RoundRobin::default() };
         Ok(Arc::new(Self { queue: queue.into(), has_claims: false.into(), callers: 0.into(), workers }))
     }
 
     pub fn size(&self) -> usize {
         self.workers.len()
+    }
+
+    #[cfg(test)]
+    pub fn claims(&self) -> usize {
+        self.queue.lock().claims.len()
     }
 
     /// Puts this thread inside the pool, unless it is inside one already. It takes a slot at its next [`checkpoint`].
@@ -130,7 +140,7 @@ impl Slots {
             return Ok(());
         }
         let waiter = Arc::new(Waiter { thread: thread::current(), is_granted: false.into() });
-        queue.claims.push_back(Claim::Thread(waiter.clone()));
+        queue.claims.push(current_tenant(), Claim::Thread(waiter.clone()));
         self.dispatch(queue);
         while !waiter.is_granted.load(Relaxed) {
             thread::park_timeout(CANCEL_POLL);
@@ -148,22 +158,20 @@ impl Slots {
         Ok(())
     }
 
-    /// Grants the free slots to the oldest claims that can use them, unlocks the queue, and wakes their threads.
+    /// Grants the free slots to the next claims that can use them, unlocks the queue, and wakes their threads.
     fn dispatch(self: &Arc<Self>, mut queue: MutexGuard<'_, Queue>) {
         let mut waiters = SmallVec::<[Arc<Waiter>; 2]>::new();
-        let mut helpers = SmallVec::<[(usize, Arc<Gate>); 8]>::new();
+        let mut helpers = SmallVec::<[(usize, Arc<Gate>, TenantId); 8]>::new();
         while queue.free_slots > 0 {
             // A worker that waits inside a nested call is not idle, so there may be a slot but no worker.
             let has_worker = !queue.idle_workers.is_empty();
-            let oldest =
-                queue.claims.iter().position(|claim| has_worker || matches!(claim, Claim::Thread(_)));
-            match oldest.and_then(|at| queue.claims.remove(at)) {
-                Some(Claim::Thread(waiter)) => {
+            match queue.claims.pop_where(|claim| has_worker || matches!(claim, Claim::Thread(_))) {
+                Some((_, Claim::Thread(waiter))) => {
                     waiter.is_granted.store(true, Relaxed);
                     waiters.push(waiter);
                 }
-                Some(Claim::Helper(gate)) => {
-                    helpers.extend(queue.idle_workers.pop().map(|worker| (worker, gate)))
+                Some((tenant, Claim::Helper(gate))) => {
+                    helpers.extend(queue.idle_workers.pop().map(|worker| (worker, gate, tenant)))
                 }
                 None => break,
             }
@@ -172,8 +180,8 @@ impl Slots {
         self.has_claims.store(!queue.claims.is_empty(), Relaxed);
         drop(queue);
         waiters.iter().for_each(|waiter| waiter.thread.unpark());
-        for (worker, gate) in helpers {
-            let assignment = Assignment { slots: self.clone(), gate };
+        for (worker, gate, tenant) in helpers {
+            let assignment = Assignment { slots: self.clone(), gate, tenant };
             self.workers[worker].send(assignment).expect("a worker lives as long as its pool");
         }
     }
@@ -181,16 +189,17 @@ impl Slots {
 
 /// The life of worker number `index`: one turn for each assignment.
 fn work(index: usize, assignments: &Receiver<Assignment>) {
-    while let Some(Assignment { slots, gate }) = next_assignment(assignments) {
+    while let Some(Assignment { slots, gate, tenant }) = next_assignment(assignments) {
         CURRENT.set(Some(slots.clone()));
         TURN_END.set(Some(Instant::now() + TURN));
+        HELPED.set(Some(tenant));
         let has_more = gate.run();
         CURRENT.set(None);
         let mut queue = slots.queue.lock();
         queue.free_slots += usize::from(TURN_END.take().is_some());
         queue.idle_workers.push(index);
         if has_more && !gate.is_closed() {
-            queue.claims.push_back(Claim::Helper(gate));
+            queue.claims.push(tenant, Claim::Helper(gate));
         }
         slots.dispatch(queue);
     }
@@ -205,6 +214,10 @@ fn next_assignment(assignments: &Receiver<Assignment>) -> Option<Assignment> {
         thread::yield_now();
     }
     assignments.recv().ok()
+}
+
+fn current_tenant() -> TenantId {
+    HELPED.get().unwrap_or_else(TenantId::current)
 }
 
 fn with_current<R>(action: impl FnOnce(&Arc<Slots>) -> R) -> Option<R> {
@@ -261,7 +274,7 @@ pub(crate) fn release_slot() {
 pub(super) fn request_helpers(gate: &Arc<Gate>, count: usize) {
     with_current(|slots| {
         let mut queue = slots.queue.lock();
-        queue.claims.extend((0..count).map(|_| Claim::Helper(gate.clone())));
+        (0..count).for_each(|_| queue.claims.push(current_tenant(), Claim::Helper(gate.clone())));
         slots.dispatch(queue);
     });
 }

@@ -2,6 +2,7 @@ use std::sync::Barrier;
 use std::sync::mpsc::channel;
 use std::thread;
 
+use arrayd_fair::{Tenant, TenantId};
 use arrayd_tensor::{Code, bail};
 
 use super::*;
@@ -116,6 +117,28 @@ fn a_cancelled_caller_leaves_the_queue() {
     let codes = pool.install(&never, || Ok(thread::scope(|scope| scope.spawn(wait_in_vain).join().unwrap())));
     assert_eq!(codes.unwrap(), [Code::DeadlineExceeded; 2]);
     pool.install(&never, || Ok(())).unwrap();
+}
+
+#[test]
+fn a_tenant_gets_its_slot_before_the_rest_of_an_earlier_flood() {
+    let (pool, never, served) = (&pool(1), &Cancel::default(), &Mutex::new(Vec::new()));
+    thread::scope(|scope| {
+        let queue_up = || {
+            for (earlier, tenant) in [1, 1, 1, 1, 2, 2].into_iter().enumerate() {
+                let stage = move || {
+                    served.lock().push(tenant);
+                    Ok(())
+                };
+                scope.spawn(move || Tenant::new(TenantId(tenant)).run(|| pool.install(never, stage)));
+                while pool.slots.claims() == earlier {
+                    thread::yield_now();
+                }
+            }
+            Ok(())
+        };
+        pool.install(never, queue_up).unwrap();
+    });
+    assert_eq!(*served.lock(), [1, 2, 1, 2, 1, 1]);
 }
 
 #[test]

@@ -9,6 +9,7 @@ use arrayd_tensor::{Cancel, Code, Error, Result, error};
 use tokio::task::JoinSet;
 
 use super::{Store, refuse_join};
+use crate::caller::outside;
 use crate::{Metadata, check_name};
 
 /// The most arrays in one page of a listing.
@@ -55,16 +56,44 @@ impl Store {
         opening: Opening,
         cancel: &Cancel,
     ) -> Result<Described<Metadata>> {
+        let scope = self.caller.scope();
+        // The prefix `lab/` reaches the group `lab`, which holds only names that start so, but not an array `lab`.
+        let only_as_group = !scope.reads(name) && scope.reads(&format!("{name}/"));
         if !self.is_mounted(name) {
-            return refuse_join(name, &opening).and_then(|()| self.table().describe(name, &self.caller));
+            if !only_as_group {
+                self.caller.check_read(name)?;
+            }
+            refuse_join(name, &opening)?;
+            return self.table().describe(name, only_as_group, &self.caller);
+        }
+        if !only_as_group {
+            self.caller.check_read_mounted(name)?;
         }
         self.catch_up(name, cancel).await?;
         check_name(name)?;
-        let name = name.to_owned();
-        self.in_mounts(cancel, move |mounts, memory, cancel| {
-            Ok(mounts.describe(&name, &opening, memory, cancel)?.convert())
-        })
-        .await
+        let owned = name.to_owned();
+        let described = self.in_mounts(cancel, move |mounts, memory, cancel| {
+            Ok(mounts.describe(&owned, &opening, memory, cancel)?.convert::<Metadata>())
+        });
+        let mut described = match described.await {
+            Ok(Described::Array(_)) if only_as_group => return Err(outside(name)),
+            Err(error) if only_as_group && !is_transient(&error) => return Err(outside(name)),
+            described => described?,
+        };
+        // Coordinates lie beside an array or above it, and so may be outside the prefixes.
+        let is_reached = |(_, array): &(String, String)| scope.reads(array);
+        let arrays = match &mut described {
+            Described::Array(array) => std::slice::from_mut(array),
+            Described::Group(group) => {
+                group.coords.retain(is_reached);
+                &mut group.arrays
+            }
+        };
+        arrays
+            .iter_mut()
+            .flat_map(|array| &mut array.details)
+            .for_each(|details| details.coords.retain(is_reached));
+        Ok(described)
     }
 
     /// The version to send with a read of a mounted array. `is_busy` says that a pinned read has just failed.
@@ -74,6 +103,7 @@ impl Store {
         is_busy: bool,
         cancel: &Cancel,
     ) -> Result<crate::ReadVersion> {
+        self.caller.check_read_mounted(name)?;
         check_name(name)?;
         let name = name.to_owned();
         self.in_mounts(cancel, move |mounts, memory, cancel| {
@@ -83,7 +113,7 @@ impl Store {
         .await
     }
 
-    /// Up to `size` arrays, and at most [`MAX_PAGE`], whose names start with `prefix` and sort
+    /// Up to `size` of the caller's arrays, and at most [`MAX_PAGE`], whose names start with `prefix` and sort
     /// after `after`. A mount that fails is named in the page, unless the prefix lies inside it.
     /// Dropping the future stops the reading of mounts.
     pub async fn list(&self, prefix: &str, after: &str, size: usize, cancel: &Cancel) -> Result<Page> {
@@ -95,13 +125,14 @@ impl Store {
             .take(size + 1)
             .map(|(name, entry)| Ok(entry.metadata(name)))
             .collect();
-        let mut unavailable = Vec::new();
+        let (mut unavailable, parts) = (Vec::new(), self.caller.scope().narrow(prefix));
         if let Some((mount, _)) = prefix.split_once('/').filter(|_| self.is_mounted(prefix)) {
-            arrays = self.list_mount(mount, [prefix, after], size + 1, cancel).await?;
+            arrays = self.list_mount(mount, &parts, after, size + 1, cancel).await?;
         }
         let is_ahead =
             |mount: &str| after < mount || after.strip_prefix(mount).is_some_and(|rest| rest < "0");
         let mounts = self.mounts.names().filter(|mount| mount.starts_with(prefix) && is_ahead(mount));
+        let mounts = mounts.filter(|mount| parts.iter().any(|part| overlaps(mount, part)));
         // They are all asked at once, so that the waits for several do not add up.
         let probes: Vec<_> = mounts.map(|mount| (mount, self.probe(mount, cancel))).collect();
         for (mount, mut probe) in probes {
@@ -110,7 +141,7 @@ impl Store {
             }
             let found = match probe.join_next().await {
                 Some(Ok(Ok(()))) => {
-                    self.list_mount(mount, [prefix, after], size + 1, &share(cancel, Duration::MAX)).await
+                    self.list_mount(mount, &parts, after, size + 1, &share(cancel, Duration::MAX)).await
                 }
                 Some(Ok(Err(cause))) => Err(cause),
                 _ => Err(error!(Internal, "reading a mount failed unexpectedly")),
@@ -144,25 +175,46 @@ impl Store {
     fn probe(&self, mount: &str, cancel: &Cancel) -> JoinSet<Result<()>> {
         let (store, mount, cancel) = (self.clone(), mount.to_owned(), share(cancel, FIRST_ANSWER));
         let mut task = JoinSet::new();
-        task.spawn(async move {
+        task.spawn(arrayd_fair::inherit(async move {
             store.in_mounts(&cancel, move |mounts, _, cancel| mounts.probe(&mount, cancel)).await
-        });
+        }));
         task
     }
 
+    /// At least the first `size` arrays of `mount` under the sorted `prefixes`, if there are that many.
     async fn list_mount(
         &self,
         mount: &str,
-        bounds: [&str; 2],
+        prefixes: &[&str],
+        after: &str,
         size: usize,
         cancel: &Cancel,
     ) -> Result<Vec<Listed<Metadata>>> {
-        let (writer, mount, [prefix, after]) =
-            (self.writer.clone(), mount.to_owned(), bounds.map(str::to_owned));
+        let prefixes: Vec<_> = prefixes
+            .iter()
+            .filter(|prefix| overlaps(mount, prefix))
+            .map(|&prefix| prefix.to_owned())
+            .collect();
+        if prefixes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (writer, caller, [mount, after]) =
+            (self.writer.clone(), self.caller.clone(), [mount, after].map(str::to_owned));
         self.in_mounts(cancel, move |mounts, memory, cancel| {
             writer.catch_up(&mount, cancel)?;
-            let found = mounts.list(&mount, &prefix, &after, size, memory, cancel)?;
-            Ok(found.into_iter().map(|listed| listed.map(Metadata::from)).collect())
+            let mut found = Vec::new();
+            for prefix in prefixes {
+                let more = mounts.list(&mount, &prefix, &after, size, memory, cancel)?;
+                found.extend(more.into_iter().map(|listed| listed.map(Metadata::from)));
+                // A file above the prefix is listed if it cannot be opened.
+                found.retain(|listed| {
+                    listed.is_ok() || caller.scope().reads(&format!("{}/", name_of(listed)))
+                });
+                if page_len(&found, size - 1) < found.len() {
+                    break;
+                }
+            }
+            Ok(found)
         })
         .await
     }
@@ -183,7 +235,7 @@ impl Store {
         look: impl FnOnce(&Mounts, &Memory, &Cancel) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (mounts, memory, token) = (self.mounts.clone(), self.memory.for_request(0), cancel.clone());
-        let task = tokio::task::spawn_blocking(move || look(&mounts, &memory, &token));
+        let task = arrayd_fair::spawn_blocking(move || look(&mounts, &memory, &token));
         let mut guard = StopOnDrop(Some(cancel));
         let finished = match cancel.deadline() {
             Some(deadline) => tokio::time::timeout_at(deadline.into(), task).await.ok(),
@@ -196,6 +248,16 @@ impl Store {
             _ => cancel.check().and(Err(error!(Internal, "reading a mount failed unexpectedly"))),
         }
     }
+}
+
+/// Whether a name in `mount` can start with `prefix`.
+fn overlaps(mount: &str, prefix: &str) -> bool {
+    mount.starts_with(prefix) || prefix.strip_prefix(mount).is_some_and(|rest| rest.starts_with('/'))
+}
+
+/// Whether an error is about this try, and not about what is stored.
+fn is_transient(error: &Error) -> bool {
+    matches!(error.code(), Code::Unavailable | Code::DeadlineExceeded | Code::TooLarge | Code::Internal)
 }
 
 fn name_of(listed: &Listed<Metadata>) -> &str {
