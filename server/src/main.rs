@@ -90,7 +90,9 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         .thread_keep_alive(Duration::from_secs(1))
         .enable_all()
         .build()?;
+    let store = engine.store();
     let served = runtime.block_on(listen::serve(address, access, engine));
+    store.close();
     // Requests have had their time to finish; do not wait for those that have not.
     runtime.shutdown_background();
     served

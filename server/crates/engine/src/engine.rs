@@ -62,6 +62,7 @@ impl Engine {
             let shared = shared.clone();
             std::thread::spawn(move || shared.write_behind.run());
         }
+        crate::compactor::start(Arc::downgrade(&shared))?;
         let memory = shared.memory.clone();
         Ok(Self(shared, Caller::default(), memory))
     }

@@ -2,6 +2,7 @@
 
 mod admission;
 mod attempt;
+mod compactor;
 mod config;
 mod engine;
 mod placement;

@@ -32,10 +32,10 @@ enum Target {
 
 /// How the elements of a save are to be delivered, if `writers` threads write the chunks of a Zarr array.
 pub(crate) fn sink(attempt: Attempt<'_>, store: &Store, save: &Save, writers: usize) -> Result<Sink> {
-    let (Save { name, value, ttl, .. }, limit) = (save, attempt.memory.limit());
+    let (Save { name, value, mode, ttl, .. }, limit) = (save, attempt.memory.limit());
     if store.is_mounted(name) {
         zarr_saver::sink(save, limit, writers)
-    } else if store.is_durable(*ttl)
+    } else if store.goes_to_disk(name, *ttl, mode)
         && value.bytes() > limit / 4
         && value.resident().is_none_or(|x| !x.is_compact())
     {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use arrayd_graph::Value;
+use arrayd_graph::{Builder, Primitive, Value};
 use arrayd_ops::{Save, SaveOptions, Storage};
 use arrayd_source::{Loaded, Mode, Opening};
 use arrayd_store::{Caller, Store};
@@ -56,6 +56,40 @@ impl<'a> RequestStorage<'a> {
         Self { attempt, store, saving, saved, saved_bytes: 0, is_repeatable: true, loaded, saves }
     }
 
+    fn add(&mut self, save: Save) -> Result<()> {
+        if let Saving::Refused(error) = &self.saving {
+            return Err(error.clone());
+        }
+        if self.saves.len() == MAX_SAVES {
+            bail!(TooLarge, "the request is past the limit of {MAX_SAVES} saves");
+        }
+        let SaveOptions { chunks, packed, attrs, .. } = &save.options;
+        // With attributes, and for an append, `packed` may have been inferred.
+        let may_be_inferred = attrs.is_some() || save.mode == Mode::Append;
+        if (chunks.is_some() || (packed.is_some() && !may_be_inferred)) && !self.store.is_mounted(&save.name)
+        {
+            bail!(
+                InvalidArgument,
+                "chunks and packed are for names under a mount, and {:?} is not one",
+                save.name
+            );
+        }
+        let target = if save.mode.is_whole() { None } else { self.target(&save.name)? };
+        let is_first = !self.saved.contains_key(&save.name);
+        self.note(&save, target);
+        // Other saves may replace arrays, so they count here only once they cannot fit in any case.
+        let cannot_fit = self.saved_bytes > self.attempt.shared.config.max_stored;
+        let bytes = if cannot_fit { self.saved_bytes } else { save.value.bytes() };
+        if self.saving == Saving::Admitted {
+            // A region of an array that this request makes is not one of the array that is stored now.
+            let mode =
+                if is_first || self.store.is_mounted(&save.name) { &save.mode } else { &Mode::Replace };
+            self.store.admit(&save.name, bytes, save.ttl, save.if_version, mode)?;
+        }
+        self.saves.push(save);
+        Ok(())
+    }
+
     /// Notes what `save` makes of its array, which is `target` before it.
     fn note(&mut self, save: &Save, target: Option<(DType, Shape)>) {
         let Save { name, value, mode, ttl, .. } = save;
@@ -102,35 +136,19 @@ impl Storage for RequestStorage<'_> {
         Ok(loaded)
     }
 
-    fn save(&mut self, save: Save) -> Result<()> {
-        if let Saving::Refused(error) = &self.saving {
-            return Err(error.clone());
+    fn save(&mut self, g: &mut Builder, save: Save) -> Result<()> {
+        // An array in a mount changes once in a request, so later rows join the value of its first save.
+        let joins = save.mode == Mode::Append && self.store.is_mounted(&save.name);
+        let Some(Saved { places, shape, .. }) = self.saved.get_mut(&save.name).filter(|_| joins) else {
+            return self.add(save);
+        };
+        let first = &mut self.saves[places[0]].value;
+        if save.value.shape()[0] > 0 {
+            let is_joined = matches!(first.primitive(), Primitive::Concat { axis: 0, .. });
+            let earlier = if is_joined { first.inputs() } else { std::slice::from_ref(first) };
+            shape[0] = shape[0].saturating_add(save.value.shape()[0]);
+            *first = g.concat(&[earlier, &[save.value]].concat(), 0)?;
         }
-        if self.saves.len() == MAX_SAVES {
-            bail!(TooLarge, "the request is past the limit of {MAX_SAVES} saves");
-        }
-        let SaveOptions { chunks, packed, attrs, .. } = &save.options;
-        // With attributes, `packed` may have been inferred.
-        if (chunks.is_some() || (packed.is_some() && attrs.is_none())) && !self.store.is_mounted(&save.name) {
-            bail!(
-                InvalidArgument,
-                "chunks and packed are for names under a mount, and {:?} is not one",
-                save.name
-            );
-        }
-        let target = if save.mode.is_whole() { None } else { self.target(&save.name)? };
-        let is_first = !self.saved.contains_key(&save.name);
-        self.note(&save, target);
-        // Other saves may replace arrays, so they count here only once they cannot fit in any case.
-        let cannot_fit = self.saved_bytes > self.attempt.shared.config.max_stored;
-        let bytes = if cannot_fit { self.saved_bytes } else { save.value.bytes() };
-        if self.saving == Saving::Admitted {
-            // A region of an array that this request makes is not one of the array that is stored now.
-            let mode =
-                if is_first || self.store.is_mounted(&save.name) { &save.mode } else { &Mode::Replace };
-            self.store.admit(&save.name, bytes, save.ttl, save.if_version, mode)?;
-        }
-        self.saves.push(save);
         Ok(())
     }
 
@@ -144,7 +162,7 @@ impl Storage for RequestStorage<'_> {
         // As much again must stay free, for what users save on purpose.
         match self.store.admit(&save.name, 2 * bytes, save.ttl, None, &save.mode) {
             Err(error) if matches!(error.code(), Code::StorageFull | Code::TooLarge) => Ok(false),
-            admitted => admitted.and_then(|()| self.save(save)).map(|()| true),
+            admitted => admitted.and_then(|()| self.add(save)).map(|()| true),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use arrayd_graph::Value;
+use arrayd_graph::{Builder, Value};
 use arrayd_source::{Loaded, Mode, Opening};
 use arrayd_tensor::{DType, Result, Shape};
 
@@ -13,7 +13,7 @@ pub trait Storage {
     fn load(&mut self, name: &str, opening: &Opening, version: Option<u64>) -> Result<Loaded>;
 
     /// Notes that a value is to be stored when the request succeeds.
-    fn save(&mut self, save: Save) -> Result<()>;
+    fn save(&mut self, g: &mut Builder, save: Save) -> Result<()>;
 
     /// As [`save`](Self::save), if the request may and there is plenty of room. Says whether it did.
     fn offer(&mut self, save: Save) -> Result<bool>;

@@ -106,7 +106,7 @@ impl Storage for Arrays {
         Ok(Loaded::Chunked { source: Arc::new(Archive(grid, Io::new(2))), packing: None })
     }
 
-    fn save(&mut self, save: Save) -> Result<()> {
+    fn save(&mut self, _: &mut Builder, save: Save) -> Result<()> {
         self.1.push(save.value);
         Ok(())
     }

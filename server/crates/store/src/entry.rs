@@ -1,21 +1,23 @@
-//! One stored array: where its elements are, and the room that it takes.
+//! One stored array, and the room that it takes.
 
 use std::iter::Sum;
 use std::ops::{Add, Sub};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrayd_tensor::Tensor;
-
-use crate::disk::{ArrayFile, Record};
+use crate::disk::Record;
+use crate::manifest::Manifest;
 use crate::{Caller, Labels, Metadata};
 
 /// What an array costs beyond its elements and its name: its entry, and a layout of any rank.
 const ENTRY_BYTES: usize = 1024;
 
-#[derive(Debug)]
+/// What each segment after its first adds to that.
+pub(crate) const SEGMENT_BYTES: usize = 256;
+
+#[derive(Clone, Debug)]
 pub(crate) struct Entry {
-    pub elements: Elements,
+    pub manifest: Manifest,
     pub labels: Option<Arc<Labels>>,
     pub version: u64,
     pub ttl: Option<Duration>,
@@ -24,32 +26,22 @@ pub(crate) struct Entry {
     pub owner: Option<u64>,
 }
 
-#[derive(Debug)]
-pub(crate) enum Elements {
-    InMemory(Tensor),
-    OnDisk(Arc<ArrayFile>),
-}
-
 impl Entry {
     pub fn exists_for(&self, caller: &Caller) -> bool {
         self.owner.is_none_or(|owner| owner == caller.id())
     }
 
     pub fn shape(&self) -> &[usize] {
-        self.elements.shape()
+        &self.manifest.shape
     }
 
     pub fn metadata(&self, name: &str) -> Metadata {
-        let (dtype, durable) = match &self.elements {
-            Elements::InMemory(tensor) => (tensor.dtype(), false),
-            Elements::OnDisk(file) => (file.dtype, true),
-        };
         Metadata {
             name: name.to_owned(),
-            dtype,
-            shape: self.elements.shape().into(),
+            dtype: self.manifest.dtype,
+            shape: self.shape().into(),
             version: self.version,
-            durable,
+            durable: self.manifest.is_durable,
             ttl: self.ttl,
             details: self.labels.as_ref().map(|labels| labels.details().into()),
             encoding: None,
@@ -58,39 +50,41 @@ impl Entry {
 
     /// What the catalogue has for it, if it is durable.
     pub fn record(&self) -> Option<Record> {
-        match &self.elements {
-            Elements::InMemory(_) => None,
-            Elements::OnDisk(file) => {
-                Some(Record { version: self.version, file: file.clone(), labels: self.labels.clone() })
-            }
-        }
+        let Self { manifest, labels, version, .. } = self;
+        manifest.is_durable.then(|| Record {
+            version: *version,
+            manifest: manifest.clone(),
+            labels: labels.clone(),
+        })
     }
 
     pub fn usage(&self, name: &str) -> Usage {
-        self.elements.usage(name, self.labels.as_deref())
+        let besides = self.text_len() + self.manifest.segment_count().saturating_sub(1) * SEGMENT_BYTES;
+        if self.manifest.is_durable {
+            Usage::on_disk(name) + Usage { stored: 0, index: besides }
+        } else {
+            Usage::in_memory(name, self.manifest.held() + besides)
+        }
+    }
+
+    /// What it counts for in a quota. That is the same wherever and in however many segments it is kept.
+    pub fn quota_bytes(&self, name: &str) -> usize {
+        quota_bytes(name, self.manifest.bytes() + self.text_len())
+    }
+
+    fn text_len(&self) -> usize {
+        self.labels.as_deref().map_or(0, Labels::text_len)
     }
 }
 
-impl Elements {
-    pub fn shape(&self) -> &[usize] {
-        match self {
-            Self::InMemory(tensor) => tensor.shape(),
-            Self::OnDisk(file) => &file.shape,
-        }
-    }
-
-    pub fn usage(&self, name: &str, labels: Option<&Labels>) -> Usage {
-        let text = labels.map_or(0, Labels::text_len);
-        match self {
-            Self::InMemory(tensor) => Usage::in_memory(name, tensor.buffer().len() + text),
-            Self::OnDisk(_) => Usage::on_disk(name) + Usage { stored: 0, index: text },
-        }
-    }
+/// What an array or a document of `bytes` counts for in a quota.
+pub(crate) fn quota_bytes(name: &str, bytes: usize) -> usize {
+    Usage::in_memory(name, bytes).stored
 }
 
 impl From<Record> for Entry {
-    fn from(Record { version, file, labels }: Record) -> Self {
-        Self { elements: Elements::OnDisk(file), labels, version, ttl: None, expires: None, owner: None }
+    fn from(Record { version, manifest, labels }: Record) -> Self {
+        Self { manifest, labels, version, ttl: None, expires: None, owner: None }
     }
 }
 

@@ -1,37 +1,50 @@
 //! Reads and changes stored arrays, each change wholly or not at all.
 //!
 //! Readers take only the table's lock, under which there is no I/O. A change that concerns the disk
-//! goes to a blocking thread and writes its files. It then takes the catalogue's lock, passes its
-//! checks, and is pending while the catalogue syncs. Only after that do readers see it.
+//! goes to a blocking thread and writes its files. It then takes the journal's lock, passes its
+//! checks, and is staged while the disk syncs. Only after that do readers see it.
 
+mod change;
+mod compacting;
+mod documents;
+mod group_commit;
 mod listing;
 mod mounts;
 mod saving;
-mod stored;
+mod snapshot;
+mod watching;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayd_memory::Memory;
-use arrayd_mounts::{Mounts, RequestId, Writer};
+use arrayd_mounts::{Mounts, Writer};
 use arrayd_source::{Io, Loaded, Opening};
-use arrayd_tensor::{Cancel, DType, Result, Shape, bail, error};
+use arrayd_tensor::{Cancel, DType, Result, Shape, Tensor, bail, error};
 use parking_lot::{Mutex, MutexGuard};
 
+pub use self::documents::Document;
+use self::group_commit::{Queue, flush};
 pub use self::listing::{MAX_PAGE, Page, UnavailableMount};
 pub use self::saving::{Content, Write};
-pub use self::stored::Stored;
-use crate::Caller;
+pub use self::snapshot::Snapshot;
 use crate::cache::Cache;
 use crate::chunks::{ChunkCounts, Chunks};
-use crate::disk::{Catalogue, Change, Disk, FileSource};
-use crate::entry::{Elements, Entry, Usage};
-use crate::table::{Pending, Table};
+use crate::disk::{Disk, Transaction};
+use crate::entry::Usage;
+use crate::manifest::Manifest;
+use crate::segment::Segment;
+use crate::segmented::SegmentedSource;
+use crate::table::Table;
 use crate::version::Versions;
+use crate::{Caller, Stored};
 
 /// The entries of durable arrays may take one of this many parts of the memory.
 const INDEX_PARTS: usize = 4;
+
+/// How long maintenance waits for its turn among commits.
+const JOURNAL_WAIT: Duration = Duration::from_millis(100);
 
 /// Arrays by name. Readers get their own handle on a value, so no write disturbs them. Clones
 /// share the arrays.
@@ -39,6 +52,7 @@ const INDEX_PARTS: usize = 4;
 pub struct Store {
     table: Arc<Mutex<Table>>,
     disk: Option<Arc<Disk>>,
+    queue: Arc<Queue>,
     mounts: Arc<Mounts>,
     writer: Arc<Writer>,
     chunks: Arc<Chunks>,
@@ -48,16 +62,23 @@ pub struct Store {
     caller: Caller,
 }
 
-/// A name, and the entry that it is to have.
-type Edit = (String, Option<Entry>);
-
 impl Store {
     /// An empty store that holds up to `max_stored` bytes, and caches in whatever part of `memory` is free.
     pub fn new(max_stored: usize, memory: &Memory, io: &Io) -> Self {
         let table = Table::new(Usage { stored: max_stored, index: 0 }, Versions::by_clock(), memory);
         let (table, chunks) = (Arc::new(Mutex::new(table)), Chunks::new(Cache::within(memory)));
-        let (mounts, writer, caller) = Default::default();
-        Self { table, disk: None, mounts, writer, chunks, memory: memory.clone(), io: io.clone(), caller }
+        let (queue, mounts, writer, caller) = Default::default();
+        Self {
+            table,
+            disk: None,
+            queue,
+            mounts,
+            writer,
+            chunks,
+            memory: memory.clone(),
+            io: io.clone(),
+            caller,
+        }
     }
 
     /// The store in the data directory at `path`, which is made if need be. Only arrays with a ttl
@@ -70,6 +91,7 @@ impl Store {
         for (name, record) in contents.arrays {
             table.set(name, Some(record.into()));
         }
+        contents.documents.into_iter().for_each(|(key, text)| table.set_document(key, Some(text)));
         let store = Self { table: Arc::new(Mutex::new(table)), disk: Some(Arc::new(disk)), ..empty };
         store.maintain_disk().map(|()| store)
     }
@@ -107,19 +129,25 @@ impl Store {
         }
         refuse_join(name, opening)?;
         let mut table = self.table();
-        let &Entry { ref elements, version, .. } = table.find(name, version, &self.caller)?;
-        let loaded = match elements {
-            Elements::InMemory(tensor) => Loaded::Whole(tensor.clone()),
-            Elements::OnDisk(file) => match file.tensor(name)? {
-                Some(tensor) => Loaded::Whole(tensor),
-                None => {
-                    let source = Arc::new(FileSource::new(file.clone(), self.chunks.of(name, version)));
-                    Loaded::Chunked { source, packing: None }
-                }
-            },
+        let entry = table.find(name, version, &self.caller)?;
+        let (manifest, version) = (&entry.manifest, entry.version);
+        let dense = |buffer| Tensor::dense(manifest.dtype, &manifest.shape, buffer).map(Some);
+        let whole = match manifest.only_segment() {
+            Some(Segment::Memory(buffer)) => dense(buffer.clone())?,
+            Some(Segment::File(file)) => file.tensor(name)?,
+            _ if manifest.bytes() == 0 => dense(memory.alloc(0)?.freeze())?,
+            _ => None,
         };
+        let loaded = whole.ok_or_else(|| manifest.clone());
         table.renew(name);
-        Ok((loaded, version))
+        drop(table);
+        let chunked =
+            |manifest| Loaded::Chunked { source: Arc::new(self.source(name, &manifest)), packing: None };
+        Ok((loaded.map_or_else(chunked, Loaded::Whole), version))
+    }
+
+    fn source(&self, name: &str, manifest: &Manifest) -> SegmentedSource {
+        SegmentedSource::new(manifest.clone(), self.chunks.of(name, manifest.generation), &self.io)
     }
 
     /// The dtype and the shape of the array that a save to `name` would change, if there is one. It blocks only if
@@ -130,11 +158,8 @@ impl Store {
             return self.mounted_target(name, memory, cancel);
         }
         let table = self.table();
-        let found = table
-            .entry(name)
-            .filter(|entry| entry.exists_for(&self.caller))
-            .map(|entry| entry.metadata(name));
-        Ok(found.map(|array| (array.dtype, array.shape)))
+        let found = table.entry(name).filter(|entry| entry.exists_for(&self.caller));
+        Ok(found.map(|entry| (entry.manifest.dtype, entry.manifest.shape.clone())))
     }
 
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
@@ -169,7 +194,8 @@ impl Store {
         }
         let (prefix, caller) = (prefix.to_owned(), self.caller.clone());
         self.remove(move |table| {
-            Ok(table.visible_under(&prefix, "", &caller).map(|(name, _)| name.clone()).collect())
+            let names = table.visible_under(&prefix, "", &caller).map(|(name, _)| name.clone());
+            Ok(names.filter(|name| caller.may_write(name)).collect())
         })
         .await
     }
@@ -189,10 +215,21 @@ impl Store {
         self.table().taken.stored
     }
 
-    /// Frees the memory of expired arrays, and the files that their last readers have let go of.
-    /// It blocks.
+    /// What counts towards the quota of `caller`.
+    pub fn stored_by(&self, caller: &Caller) -> Stored {
+        self.table().stored_by(caller)
+    }
+
+    /// Brings the catalogue up to the log, so that the next start has nothing to replay. It blocks.
+    pub fn close(&self) {
+        // The catalogue logs its own failures, and the log loses nothing by them.
+        self.disk.iter().for_each(|disk| drop(disk.journal.lock().close_log()));
+    }
+
+    /// Frees the memory of expired arrays, and the files that their last readers have let go of. It makes a
+    /// checkpoint too, and blocks.
     pub fn maintain(&self) {
-        drop(self.table());
+        self.table().forget_unwatched();
         self.chunks.cache.collect_unread();
         // The catalogue logs its own failures, and the next call tries again.
         let _ = self.maintain_disk();
@@ -201,7 +238,9 @@ impl Store {
     fn maintain_disk(&self) -> Result<()> {
         let Some(disk) = &self.disk else { return Ok(()) };
         disk.remove_unused_files();
-        let Some(mut catalogue) = disk.catalogue.try_lock() else { return Ok(()) };
+        let Some(mut journal) = disk.journal.try_lock_for(JOURNAL_WAIT) else { return Ok(()) };
+        journal.checkpoint()?;
+        let catalogue = &mut journal.catalogue;
         catalogue.undo_failed_commit()?;
         catalogue.remove_forgotten_requests()?;
         let Some(ceiling) = self.table().versions.wanted() else { return Ok(()) };
@@ -226,20 +265,24 @@ impl Store {
         {
             let mut table = self.table();
             let names = select(&table)?;
-            if table.is_free_to_change(names.iter().map(String::as_str), Usage::default()) {
-                let count = names.len();
-                names.into_iter().for_each(|name| table.set(name, None));
-                return Ok(count);
+            if names.iter().all(|name| table.is_free_to_change(name)) {
+                names.iter().for_each(|name| table.set(name.clone(), None));
+                return Ok(self.note_changes(&names));
             }
         }
         self.blocking(move |store| {
-            let mut catalogue = store.disk()?.catalogue.lock();
-            let table = store.table();
-            let edits: Vec<_> = select(&table)?.into_iter().map(|name| (name, None)).collect();
-            let count = edits.len();
-            apply(edits, None, table, &mut catalogue).map(|()| count)
+            let mut journal = store.disk()?.journal.lock();
+            let mut table = store.table();
+            let names = select(&table)?;
+            names.iter().for_each(|name| table.stage(name.clone(), None));
+            flush(table, |arrays| journal.commit(None, Transaction::of(arrays)))?;
+            Ok(store.note_changes(&names))
         })
         .await
+    }
+
+    fn note_changes(&self, names: &[String]) -> usize {
+        names.iter().inspect(|name| self.caller.note_change(name)).count()
     }
 
     /// Makes a change on a thread that may block, and removes the files that it leaves unused.
@@ -266,30 +309,9 @@ fn refuse_join(name: &str, opening: &Opening) -> Result<()> {
     Ok(())
 }
 
-/// Makes edits that have passed their checks: in the catalogue, and then in the table. They commit
-/// the saves of `request` to mounts too.
-fn apply(
-    edits: Vec<Edit>,
-    request: Option<RequestId>,
-    mut table: MutexGuard<'_, Table>,
-    catalogue: &mut Catalogue,
-) -> Result<()> {
-    let change = |(name, entry): &Edit| Change {
-        name: name.clone(),
-        old: table.entry(name).and_then(Entry::record),
-        new: entry.as_ref().and_then(Entry::record),
-    };
-    let changes = edits.iter().map(change).collect();
-    table.pending = Pending {
-        names: edits.iter().map(|(name, _)| name.clone()).collect(),
-        usage: edits.iter().filter_map(|(name, entry)| Some(entry.as_ref()?.usage(name))).sum(),
-    };
-    let committed = MutexGuard::unlocked(&mut table, || catalogue.commit(changes, request));
-    table.pending = Pending::default();
-    committed.map(|()| edits.into_iter().for_each(|(name, entry)| table.set(name, entry)))
-}
-
 #[cfg(test)]
 mod chunked_tests;
+#[cfg(test)]
+mod segment_tests;
 #[cfg(test)]
 mod tests;

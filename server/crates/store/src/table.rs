@@ -1,48 +1,64 @@
 //! The table of arrays: versions, ttls, and the limits on their total size. It does no I/O.
+//!
+//! A change that must reach the disk is staged first: it takes its room and later changes build on it, but readers do not
+//! see it until it is published.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+mod limits;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
+use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_memory::Memory;
-use arrayd_tensor::{ByteCount, Result, bail, error};
+use arrayd_tensor::{Result, bail, error};
+use tokio::sync::watch;
 
+pub(crate) use self::limits::Claim;
 use crate::entry::{Entry, Usage};
+use crate::manifest::Manifest;
+use crate::meters::Meters;
 use crate::version::Versions;
 use crate::{Caller, check_name, temporary};
 
 #[derive(Debug)]
 pub(crate) struct Table {
     entries: BTreeMap<String, Entry>,
+    /// What names will have once the disk has it.
+    staged: HashMap<String, Option<Entry>>,
+    documents: BTreeMap<(String, u64), Arc<str>>,
     /// The entries that will expire, soonest first.
     expiries: BTreeSet<(Instant, String)>,
+    /// Each sender is dropped at the next change to its name.
+    watched: HashMap<String, watch::Sender<()>>,
+    /// The arrays of several segments that have changed since they were last considered for compaction.
+    pub fragmented: HashSet<String>,
     limits: Usage,
-    /// The sum over the entries.
+    /// The sum over the entries, as they will be once the staged ones are published.
     pub taken: Usage,
+    meters: Meters,
     pub versions: Versions,
-    pub pending: Pending,
     /// The budget is told of `taken`, since those bytes do not come free for a request that waits.
     memory: Memory,
 }
 
-/// What has passed its checks, and will enter the table once the catalogue has it.
-#[derive(Debug, Default)]
-pub(crate) struct Pending {
-    pub names: HashSet<String>,
-    pub usage: Usage,
-}
-
-/// What a write asks of the table.
-pub(crate) struct Claim<'a> {
-    pub name: &'a str,
-    pub usage: Usage,
-    pub if_version: Option<u64>,
-}
-
 impl Table {
     pub fn new(limits: Usage, versions: Versions, memory: &Memory) -> Self {
-        let (entries, expiries, taken, pending) = Default::default();
-        Self { entries, expiries, limits, taken, versions, pending, memory: memory.clone() }
+        let (entries, staged, documents, expiries, watched, fragmented, taken, meters) = Default::default();
+        let memory = memory.clone();
+        Self {
+            entries,
+            staged,
+            documents,
+            expiries,
+            watched,
+            fragmented,
+            limits,
+            taken,
+            meters,
+            versions,
+            memory,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -51,6 +67,11 @@ impl Table {
 
     pub fn entry(&self, name: &str) -> Option<&Entry> {
         self.entries.get(name)
+    }
+
+    /// The entry that the next change to `name` builds on.
+    pub fn latest(&self, name: &str) -> Option<&Entry> {
+        self.staged.get(name).map_or_else(|| self.entry(name), Option::as_ref)
     }
 
     /// The entry, which must have `version` if that is given.
@@ -85,88 +106,84 @@ impl Table {
         })
     }
 
-    /// Refuses to replace another caller's temporary array, or to take a name that its client would use
-    /// next. The error is the same for both.
-    fn check_owner(&self, name: &str, caller: &Caller) -> Result<()> {
-        let Some(folder) = temporary::folder_of(name) else { return Ok(()) };
-        let of_folder = || self.under(folder, "").find_map(|(_, entry)| entry.owner);
-        if self
-            .entry(name)
-            .map_or_else(of_folder, |entry| entry.owner)
-            .is_some_and(|owner| owner != caller.id())
-        {
-            bail!(
-                PermissionDenied,
-                "this token cannot store under {name:?}, which is a name for temporary arrays"
-            );
-        }
-        Ok(())
+    /// Whether a change that leaves `name` in memory, or drops it, has nothing to do with the disk.
+    pub fn is_free_to_change(&self, name: &str) -> bool {
+        !self.staged.contains_key(name) && self.entry(name).is_none_or(|entry| !entry.manifest.is_durable)
     }
 
-    /// Refuses writes that `caller` could not all make now.
-    pub fn check<'a>(&self, claims: impl IntoIterator<Item = Claim<'a>>, caller: &Caller) -> Result<()> {
-        let mut usages = BTreeMap::new();
-        for Claim { name, usage, if_version } in claims {
-            caller.check_write(name)?;
-            check_name(name)?;
-            self.check_owner(name, caller)?;
-            check_version(name, if_version, self.entry(name).map(|entry| entry.version))?;
-            usages.insert(name, usage);
-        }
-        let freed: Usage = usages.keys().filter_map(|name| Some(self.entry(name)?.usage(name))).sum();
-        let (needed, others) = (usages.into_values().sum::<Usage>(), self.taken - freed);
-
-        let free = self.limits.stored.saturating_sub(others.stored);
-        if needed.stored > free {
-            let [needed, free, limit] = [needed.stored, free, self.limits.stored].map(ByteCount);
-            bail!(
-                StorageFull,
-                "{needed} are to be stored, and only {free} of {limit} (--max-stored) are free"
-            );
-        }
-        // An index that a server with more memory made may be past the limit, and still change.
-        if needed.index > freed.index && needed.index + others.index > self.limits.index {
-            let limit = ByteCount(self.limits.index);
-            bail!(
-                StorageFull,
-                "there are too many durable arrays: their index fills its {limit} of --memory"
-            );
-        }
-        Ok(())
-    }
-
-    /// Whether these names can change at once, to entries in memory that take `usage`: the catalogue
-    /// has none of them, and what is pending stays valid.
-    pub fn is_free_to_change<'a>(&self, mut names: impl Iterator<Item = &'a str>, usage: Usage) -> bool {
-        let Pending { names: pending, usage: pending_usage } = &self.pending;
-        let is_durable = |name| self.entry(name).and_then(Entry::record).is_some();
-        (pending_usage.stored == 0 || (self.taken + *pending_usage + usage).stored <= self.limits.stored)
-            && !names.any(|name| pending.contains(name) || is_durable(name))
-    }
-
-    /// Gives `name` this entry, or none.
+    /// Gives `name`, which is not staged, this entry or none.
     pub fn set(&mut self, name: String, entry: Option<Entry>) {
-        self.remove(&name);
-        let Some(entry) = entry else { return };
-        self.set_taken(self.taken + entry.usage(&name));
-        let expiring = entry.ttl.map(|_| name.clone());
-        self.entries.insert(name, entry);
-        if let Some(name) = expiring {
+        self.recount(&name, entry.as_ref());
+        self.install(name, entry);
+    }
+
+    pub fn stage(&mut self, name: String, entry: Option<Entry>) {
+        self.recount(&name, entry.as_ref());
+        self.staged.insert(name, entry);
+    }
+
+    /// Each staged name, with the entry that readers see and the one that they will.
+    pub fn staged(&self) -> impl Iterator<Item = (&String, Option<&Entry>, Option<&Entry>)> {
+        self.staged.iter().map(|(name, new)| (name, self.entry(name), new.as_ref()))
+    }
+
+    pub fn publish_staged(&mut self) {
+        for (name, entry) in std::mem::take(&mut self.staged) {
+            self.install(name, entry);
+        }
+    }
+
+    pub fn abandon_staged(&mut self) {
+        for name in self.staged.keys().cloned().collect::<Vec<_>>() {
+            self.recount(&name, self.entry(&name).cloned().as_ref());
+            self.staged.remove(&name);
             self.renew(&name);
         }
     }
 
-    fn remove(&mut self, name: &str) {
-        let Some((name, entry)) = self.entries.remove_entry(name) else { return };
-        self.set_taken(self.taken - entry.usage(&name));
-        if let Some(expires) = entry.expires {
+    /// Lets `rearrange` change the segments of an array in memory, but not its elements. That is no use of the array.
+    pub fn rearrange<T>(
+        &mut self,
+        name: &str,
+        rearrange: impl FnOnce(&mut Manifest, &Memory) -> T,
+    ) -> Option<T> {
+        let entry = self.entries.get_mut(name).filter(|_| !self.staged.contains_key(name))?;
+        let others = self.taken - entry.usage(name);
+        let result = rearrange(&mut entry.manifest, &self.memory);
+        let taken = others + entry.usage(name);
+        self.set_taken(taken);
+        Some(result)
+    }
+
+    /// Shows readers an entry that has been counted.
+    fn install(&mut self, name: String, entry: Option<Entry>) {
+        if let Some((name, Entry { expires: Some(expires), .. })) = self.entries.remove_entry(&name) {
             self.expiries.remove(&(expires, name));
+        }
+        self.watched.remove(&name);
+        let Some(entry) = entry else { return };
+        let (version, is_fragmented) = (entry.version, entry.manifest.segment_count() > 1);
+        let kept = (entry.ttl.is_some() || is_fragmented).then(|| name.clone());
+        self.entries.insert(name, Entry { expires: None, ..entry });
+        let Some(name) = kept else { return };
+        self.renew(&name);
+        if is_fragmented {
+            self.rearrange(&name, |manifest, memory| manifest.fold(version, memory));
+            self.fragmented.insert(name);
         }
     }
 
-    fn set_taken(&mut self, taken: Usage) {
-        self.taken = taken;
-        self.memory.set_stored(taken.stored + taken.index);
+    /// A receiver whose sender is dropped at the next change to `name`.
+    pub fn watch(&mut self, name: &str) -> watch::Receiver<()> {
+        self.watched.entry(name.to_owned()).or_default().subscribe()
+    }
+
+    pub fn forget_unwatched(&mut self) {
+        self.watched.retain(|_, sender| sender.receiver_count() > 0);
+    }
+
+    pub fn documents(&self) -> &BTreeMap<(String, u64), Arc<str>> {
+        &self.documents
     }
 
     pub fn renew(&mut self, name: &str) {
@@ -180,8 +197,13 @@ impl Table {
     }
 
     pub fn expire(&mut self, now: Instant) {
-        while let Some((_, name)) = self.expiries.first().filter(|(expires, _)| *expires <= now) {
-            self.remove(&name.clone());
+        while self.expiries.first().is_some_and(|(expires, _)| *expires <= now) {
+            // A staged name gets a new expiry, whether its change is published or abandoned.
+            if let Some((_, name)) =
+                self.expiries.pop_first().filter(|(_, name)| !self.staged.contains_key(name))
+            {
+                self.set(name, None);
+            }
         }
     }
 }

@@ -65,12 +65,13 @@ fn save(g: &mut Builder, storage: &mut dyn Storage, args: Arguments<'_>) -> Resu
     g.account(2 * name.len() + dims.iter().flatten().map(String::len).sum::<usize>())?;
     let packed = match attrs {
         _ if packed => Some(true),
+        _ if append && matches!(&x, Object::Tensor(x) if is_undecoded(x)) => Some(true),
         Some(_) if is_undecoded(&value) => Some(true),
         Some(_) if is_from_decoded(&value) => Some(false),
         _ => None,
     };
     let options = SaveOptions { chunks: chunk_shape(g, &chunks, &value)?, dims, attrs, group_attrs, packed };
-    storage.save(Save { name: name.to_string(), value, mode, ttl, if_version, options })?;
+    storage.save(g, Save { name: name.to_string(), value, mode, ttl, if_version, options })?;
     Ok(Object::None)
 }
 

@@ -1,19 +1,18 @@
-//! One array's file. It stays on disk after its array is replaced or deleted, for as long as a request may read it.
+//! The file of an array, or of one of its segments. It stays on disk after its array is replaced or deleted, for as long as a request may read it.
 
 use std::fs::File;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrayd_memory::Charge;
 use arrayd_source::IoThreads;
-use arrayd_tensor::{Buffer, DType, Error, Result, Shape, Tensor, WeakBuffer, byte_size, error};
+use arrayd_tensor::{Buffer, DType, Result, Shape, Tensor, WeakBuffer};
 use parking_lot::Mutex;
 
-use super::DiskContext;
 use super::directory::array_path;
 use super::encoding::Footer;
 use super::reader::Reader;
+use super::{DiskContext, unreadable};
 use crate::entry::Usage;
 
 /// An array is read whole if it takes at most one of this many parts of the memory.
@@ -53,8 +52,17 @@ impl ArrayFile {
         Ok(Self { dtype, shape, id, footer, is_listed, buffer, context, _charge })
     }
 
+    /// The bytes of its elements.
+    pub fn len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.size()
+    }
+
+    pub fn footer_len(&self) -> usize {
+        self.footer.len
+    }
+
     /// Notes that `buffer` has the file's elements, so that it can be cached and no read is needed.
-    pub(super) fn holding(mut self, buffer: &Buffer) -> Self {
+    pub fn holding(mut self, buffer: &Buffer) -> Self {
         *self.buffer.get_mut() = Some(buffer.downgrade());
         self
     }
@@ -63,7 +71,7 @@ impl ArrayFile {
     /// There is none if it is not cached and too large to read whole.
     pub fn tensor(self: &Arc<Self>, name: &str) -> Result<Option<Tensor>> {
         let DiskContext { cache, memory, .. } = &*self.context;
-        let len = byte_size(self.dtype, &self.shape)?;
+        let len = self.len();
         let mut known = self.buffer.lock();
         // An unread buffer holds this file, so the cache must not hold one of a file that is unlisted.
         let lend = |buffer: &Buffer| !self.is_listed.load(Relaxed) || cache.lend_array(buffer);
@@ -98,10 +106,10 @@ impl ArrayFile {
     /// Fills `out` with the elements from byte `start` on.
     pub(super) fn read(&self, name: &str, reader: &Reader, start: usize, out: &mut [u8]) -> Result<()> {
         self.context.memory.faults().check_read()?;
-        reader.read(start, out).map_err(|cause| self.unreadable(name, &cause))
+        reader.read(start, out).map_err(|cause| unreadable(name, &array_path(self.id), &cause))
     }
 
-    pub(super) fn threads(&self) -> Result<&IoThreads> {
+    fn threads(&self) -> Result<&IoThreads> {
         self.context.io.threads(false)
     }
 
@@ -117,17 +125,10 @@ impl ArrayFile {
     }
 
     pub(super) fn open(&self, name: &str) -> Result<Reader> {
-        let len = byte_size(self.dtype, &self.shape)?;
+        let len = self.len();
         let file = File::open(self.context.directory.join(&array_path(self.id)));
         let opened = file.and_then(|file| Reader::open(file, self.footer, self.dtype, len));
-        opened.map_err(|cause| self.unreadable(name, &cause))
-    }
-
-    /// Logs a failed read, and gives the error for it.
-    fn unreadable(&self, name: &str, cause: &io::Error) -> Error {
-        let path = array_path(self.id);
-        tracing::error!(array = name, file = path, "an array cannot be read: {cause}");
-        error!(Unavailable, "its file {path} cannot be read: {cause}").about(format_args!("array {name:?}"))
+        opened.map_err(|cause| unreadable(name, &array_path(self.id), &cause))
     }
 }
 

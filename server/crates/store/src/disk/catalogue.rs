@@ -1,22 +1,21 @@
-//! The catalogue: a redb database that says which file and which version each durable array has.
+//! The catalogue: a redb database that says which segments and which version each durable array has.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::sync::Arc;
 
 use arrayd_mounts::RequestId;
 use arrayd_tensor::{Error, Result, bail, error};
 use redb::{
-    Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, TableError, WriteTransaction,
+    Builder, Database, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition, TableError,
+    WriteTransaction,
 };
-use serde::{Deserialize, Serialize};
 
-use super::encoding::Footer;
+use super::rows::{self, ARRAYS, Record, SEGMENTS};
 use super::{ArrayFile, DiskContext, unwritable};
-use crate::Labels;
 
 /// Goes up with any change to the directory that an older server would misread.
-const FORMAT: u64 = 1;
+const FORMAT: u64 = 2;
 
 const FILE: &str = "catalogue.redb";
 /// A catalogue gets its name only once it is whole.
@@ -25,9 +24,12 @@ const NEW_FILE: &str = "catalogue.redb.new";
 const SETTINGS: TableDefinition<&str, u64> = TableDefinition::new("settings");
 const FORMAT_KEY: &str = "format";
 const CEILING_KEY: &str = "version_ceiling";
+/// The fields of [`LogPosition`].
+const LOG_KEY: &str = "log";
+const REPLAY_KEY: &str = "replay_from";
 
-/// Each array's [`Row`] as JSON, by its name.
-const ARRAYS: TableDefinition<&str, &str> = TableDefinition::new("arrays");
+/// The text of each document, by its name and its number.
+const DOCUMENTS: TableDefinition<(&str, u64), &str> = TableDefinition::new("documents");
 
 /// Whether each request that saves to mounts too has committed, for as long as it has records there.
 /// A catalogue has no such table until it needs one.
@@ -36,49 +38,99 @@ const REQUESTS: TableDefinition<u128, bool> = TableDefinition::new("requests");
 /// redb's page cache. It can be small, since the catalogue is read only at the start.
 const CACHE_BYTES: usize = 2 << 20;
 
-#[derive(Deserialize, Serialize)]
-struct Row<'a> {
-    version: u64,
-    file: u64,
-    dtype: &'a str,
-    shape: Vec<usize>,
-    footer: Footer,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    labels: Option<Labels>,
+/// What the catalogue has for something before a transaction, and after.
+#[derive(Debug, Default)]
+pub(crate) struct Change<T> {
+    pub old: T,
+    pub new: T,
 }
 
-/// A durable array.
-#[derive(Debug)]
-pub(crate) struct Record {
-    pub version: u64,
-    pub file: Arc<ArrayFile>,
-    pub labels: Option<Arc<Labels>>,
+impl<T> Change<T> {
+    /// From the state that is left to the one that is reached.
+    fn sides(&self, is_undone: bool) -> (&T, &T) {
+        if is_undone { (&self.new, &self.old) } else { (&self.old, &self.new) }
+    }
 }
 
-/// What a name stands for in the catalogue before a transaction, and after.
-#[derive(Debug)]
-pub(crate) struct Change {
-    pub name: String,
-    pub old: Option<Record>,
-    pub new: Option<Record>,
+pub(crate) type ArrayChanges = HashMap<String, Change<Option<Record>>>;
+
+/// How far the catalogue has followed the logs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct LogPosition {
+    /// The newest log, or 0.
+    pub log: u64,
+    /// The offset from which it may have records that the catalogue lacks. There is none once it is closed.
+    pub replay_from: Option<u64>,
+}
+
+/// Changes that are made together.
+#[derive(Debug, Default)]
+pub(crate) struct Transaction {
+    pub arrays: ArrayChanges,
+    pub documents: HashMap<(String, u64), Change<Option<Arc<str>>>>,
+    /// The request whose saves to mounts it commits.
+    pub request: Option<RequestId>,
+    pub(super) position: Change<LogPosition>,
+}
+
+impl Transaction {
+    pub fn of(arrays: ArrayChanges) -> Self {
+        Self { arrays, ..Self::default() }
+    }
+
+    fn write(&self, transaction: &WriteTransaction, is_undone: bool) -> Result<(), redb::Error> {
+        for (name, change) in &self.arrays {
+            let (from, to) = change.sides(is_undone);
+            rows::write(transaction, name, from.as_ref(), to.as_ref())?;
+        }
+        for ((name, number), change) in &self.documents {
+            let mut documents = transaction.open_table(DOCUMENTS)?;
+            match change.sides(is_undone).1 {
+                Some(text) => documents.insert((&**name, *number), &**text)?,
+                None => documents.remove((&**name, *number))?,
+            };
+        }
+        if let (from, to) = self.position.sides(is_undone)
+            && from != to
+        {
+            let mut settings = transaction.open_table(SETTINGS)?;
+            settings.insert(LOG_KEY, to.log)?;
+            match to.replay_from {
+                Some(offset) => settings.insert(REPLAY_KEY, offset)?,
+                None => settings.remove(REPLAY_KEY)?,
+            };
+        }
+        write_request(transaction, self.request, !is_undone)
+    }
+
+    /// The files that the catalogue lists only after the transaction, or only before it.
+    fn files(&self, only_before: bool) -> Vec<Arc<ArrayFile>> {
+        let mut files = Vec::new();
+        for (other, own) in self.arrays.values().map(|change| change.sides(only_before)) {
+            let shared: HashSet<_> = other.iter().flat_map(Record::files).map(|file| file.id).collect();
+            files.extend(
+                own.iter().flat_map(Record::files).filter(|file| !shared.contains(&file.id)).cloned(),
+            );
+        }
+        files
+    }
 }
 
 /// What a catalogue held when it was opened.
 pub(crate) struct Contents {
-    pub arrays: Vec<(String, Record)>,
+    pub arrays: BTreeMap<String, Record>,
+    pub documents: Vec<((String, u64), Arc<str>)>,
     /// No earlier server has used a higher version.
     pub ceiling: u64,
+    pub(super) position: LogPosition,
 }
 
 #[derive(Debug)]
 pub(crate) struct Catalogue {
     /// redb refuses all work after an I/O error, so it is then closed, and opened for the next use.
     database: Option<Database>,
-    /// The changes of a transaction that failed. They may have reached the disk all the same, so
-    /// their files stay until they are undone.
-    in_doubt: Vec<Change>,
-    /// The request whose saves to mounts that transaction was to commit.
-    in_doubt_request: Option<RequestId>,
+    /// A transaction that failed. It may have reached the disk all the same, so its segments stay until it is undone.
+    in_doubt: Option<Transaction>,
     /// A copy of the table of requests.
     requests: HashMap<RequestId, bool>,
     /// The rows of that table that are no longer needed, and have yet to be removed.
@@ -102,60 +154,71 @@ impl Catalogue {
             database.check_integrity().map(|_| database)
         });
         let database = opened.map_err(unreadable)?;
-        let contents = read(&database, context)?;
+        let format = setting(&database.begin_read().map_err(unreadable)?, FORMAT_KEY)?.unwrap_or(0);
+        if format > FORMAT {
+            bail!(
+                Unavailable,
+                "a newer arrayd wrote it in format {format}, and this one reads up to {FORMAT}"
+            );
+        }
         let requests = read_requests(&database).map_err(unreadable)?;
-        let (in_doubt, in_doubt_request, forgotten) = Default::default();
-        let (database, context) = (Some(database), context.clone());
-        Ok((Self { database, in_doubt, in_doubt_request, requests, forgotten, context }, contents))
+        let (in_doubt, forgotten) = Default::default();
+        let mut catalogue =
+            Self { database: Some(database), in_doubt, requests, forgotten, context: context.clone() };
+        if format < FORMAT {
+            catalogue.transact(upgrade)?;
+            tracing::info!("the data directory has been taken from format {format} to format {FORMAT}");
+        }
+        let contents = catalogue.read()?;
+        Ok((catalogue, contents))
     }
 
-    /// Call this before writing an array's file. It fails unless the spare file is in place, since a disk that filled
+    fn read(&self) -> Result<Contents> {
+        let database = self.database.as_ref().ok_or_else(|| unreadable("it is closed"))?;
+        let transaction = database.begin_read().map_err(unreadable)?;
+        let setting = |key| setting(&transaction, key);
+        Ok(Contents {
+            arrays: rows::read(&transaction, &self.context)?,
+            documents: read_documents(&transaction).map_err(unreadable)?,
+            ceiling: setting(CEILING_KEY)?.unwrap_or(0),
+            position: LogPosition { log: setting(LOG_KEY)?.unwrap_or(0), replay_from: setting(REPLAY_KEY)? },
+        })
+    }
+
+    /// Call this before writing an array's file or a log. It fails unless the spare file is in place, since a disk that filled
     /// up without that would have no room to record a deletion.
     pub fn prepare(&mut self) -> Result<()> {
         self.undo_failed_commit().and_then(|()| self.context.directory.hold_spare())
     }
 
-    /// Makes all of the changes durable, and commits `request` with them, or does none of that.
-    pub fn commit(&mut self, changes: Vec<Change>, request: Option<RequestId>) -> Result<()> {
-        if request.is_none() && changes.iter().all(|change| change.old.is_none() && change.new.is_none()) {
-            return Ok(());
-        }
+    /// Makes all of the changes durable, or none.
+    pub(super) fn commit(&mut self, changes: Transaction) -> Result<()> {
         self.undo_failed_commit()?;
         let context = self.context.clone();
-        let old_files = || changes.iter().flat_map(|change| &change.old).map(|record| record.file.id);
-        old_files().for_each(|id| context.directory.mark(id));
-        let rows = || changes.iter().map(|change| (&*change.name, &change.new));
-        let committed = self.transact(|transaction| {
-            write_rows(transaction, rows()).and_then(|()| write_request(transaction, request, true))
-        });
-        if let Err(error) = committed {
-            context.directory.unmark(old_files());
-            (self.in_doubt, self.in_doubt_request) = (changes, request);
+        let (removed, added) = (changes.files(true), changes.files(false));
+        removed.iter().for_each(|file| context.directory.mark(file.id));
+        if let Err(error) = self.transact(|transaction| changes.write(transaction, false)) {
+            context.directory.unmark(removed.iter().map(|file| file.id));
+            self.in_doubt = Some(changes);
             return self.undo_failed_commit().and(Err(error));
         }
-        self.requests.extend(request.map(|id| (id, true)));
-        // Of several changes to one name, only the last has left its file listed.
-        let (mut seen, mut listed) = (HashSet::new(), Vec::new());
-        for Change { old, new, .. } in changes.iter().rev().filter(|change| seen.insert(&change.name)) {
-            old.iter().for_each(|record| record.file.set_listed(false));
-            new.iter().for_each(|record| record.file.set_listed(true));
-            listed.extend(new.iter().map(|record| record.file.id));
-        }
-        context.directory.unmark(listed);
+        self.requests.extend(changes.request.map(|id| (id, true)));
+        removed.iter().for_each(|file| file.set_listed(false));
+        added.iter().for_each(|file| file.set_listed(true));
+        context.directory.unmark(added.iter().map(|file| file.id));
         Ok(())
+    }
+
+    /// Whether the next start may find a transaction that was reported to have failed.
+    pub(super) fn is_in_doubt(&self) -> bool {
+        self.in_doubt.is_some()
     }
 
     /// Undoes whatever a failed transaction may have done.
     pub fn undo_failed_commit(&mut self) -> Result<()> {
-        if self.in_doubt.is_empty() {
-            return Ok(());
-        }
-        let (in_doubt, request) = (std::mem::take(&mut self.in_doubt), self.in_doubt_request.take());
-        let rows = || in_doubt.iter().map(|change| (&*change.name, &change.old));
-        let undone = self.transact(|transaction| {
-            write_rows(transaction, rows()).and_then(|()| write_request(transaction, request, false))
-        });
-        undone.inspect_err(|_| (self.in_doubt, self.in_doubt_request) = (in_doubt, request))
+        let Some(changes) = self.in_doubt.take() else { return Ok(()) };
+        self.transact(|transaction| changes.write(transaction, true))
+            .inspect_err(|_| self.in_doubt = Some(changes))
     }
 
     /// Notes a request that has not committed yet, and whose saves to mounts depend on this catalogue.
@@ -166,7 +229,10 @@ impl Catalogue {
 
     /// Whether the request has committed, if it was added and that is not in doubt.
     pub fn has_committed(&self, id: RequestId) -> Option<bool> {
-        self.requests.get(&id).copied().filter(|_| self.in_doubt_request != Some(id))
+        self.requests
+            .get(&id)
+            .copied()
+            .filter(|_| self.in_doubt.as_ref().is_none_or(|changes| changes.request != Some(id)))
     }
 
     pub fn forget_request(&mut self, id: RequestId) {
@@ -223,35 +289,30 @@ fn commit(
 
 fn create(context: &DiskContext) -> Result<(), redb::Error> {
     context.directory.remove(NEW_FILE);
-    commit(&builder().create(context.directory.join(NEW_FILE))?, |transaction| {
-        transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT)?;
-        Ok(transaction.open_table(ARRAYS).map(drop)?)
-    })?;
+    commit(&builder().create(context.directory.join(NEW_FILE))?, upgrade)?;
     Ok(context.directory.rename(NEW_FILE, FILE)?)
 }
 
-fn read(database: &Database, context: &Arc<DiskContext>) -> Result<Contents> {
-    let transaction = database.begin_read().map_err(unreadable)?;
+/// Gives a new or an older catalogue the tables of this format. The rows of format 1 are valid as they are.
+fn upgrade(transaction: &WriteTransaction) -> Result<(), redb::Error> {
+    transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT)?;
+    transaction.open_table(ARRAYS)?;
+    transaction.open_table(SEGMENTS)?;
+    Ok(transaction.open_table(DOCUMENTS).map(drop)?)
+}
+
+fn setting(transaction: &ReadTransaction, key: &str) -> Result<Option<u64>> {
     let settings = transaction.open_table(SETTINGS).map_err(unreadable)?;
-    let setting =
-        |key| settings.get(key).map(|found| found.map_or(0, |value| value.value())).map_err(unreadable);
-    let format = setting(FORMAT_KEY)?;
-    if format > FORMAT {
-        bail!(Unavailable, "a newer arrayd wrote it in format {format}, and this one reads up to {FORMAT}");
-    }
-    let mut arrays = Vec::new();
-    for pair in transaction.open_table(ARRAYS).map_err(unreadable)?.iter().map_err(unreadable)? {
-        let (name, row) = pair.map_err(unreadable)?;
-        let Row { version, file, dtype, shape, footer, labels } =
-            serde_json::from_str(row.value()).map_err(unreadable)?;
-        let file = ArrayFile::listed(context, file, name.value(), dtype.parse()?, shape.into(), footer)
-            .map_err(|error| error.about("the index of its arrays does not fit in memory"))?;
-        arrays.push((
-            name.value().to_owned(),
-            Record { version, file: Arc::new(file), labels: labels.map(Arc::new) },
-        ));
-    }
-    Ok(Contents { arrays, ceiling: setting(CEILING_KEY)? })
+    Ok(settings.get(key).map_err(unreadable)?.map(|value| value.value()))
+}
+
+#[expect(clippy::type_complexity, reason = "it is the type of a field of Contents")]
+fn read_documents(transaction: &ReadTransaction) -> Result<Vec<((String, u64), Arc<str>)>, redb::Error> {
+    let table = transaction.open_table(DOCUMENTS)?;
+    let rows = table
+        .iter()?
+        .map(|row| row.map(|(key, text)| ((key.value().0.into(), key.value().1), text.value().into())));
+    Ok(rows.collect::<Result<_, _>>()?)
 }
 
 fn read_requests(database: &Database) -> Result<HashMap<RequestId, bool>, redb::Error> {
@@ -272,32 +333,7 @@ fn write_request(
     Ok(transaction.open_table(REQUESTS)?.insert(id, has_committed).map(drop)?)
 }
 
-fn write_rows<'a>(
-    transaction: &WriteTransaction,
-    rows: impl Iterator<Item = (&'a str, &'a Option<Record>)>,
-) -> Result<(), redb::Error> {
-    let mut arrays = transaction.open_table(ARRAYS)?;
-    for (name, record) in rows {
-        match record {
-            Some(Record { version, file, labels }) => {
-                let (dtype, shape) = (file.dtype.name(), file.shape.to_vec());
-                let row = Row {
-                    version: *version,
-                    file: file.id,
-                    dtype,
-                    shape,
-                    footer: file.footer,
-                    labels: labels.as_deref().cloned(),
-                };
-                arrays.insert(name, &*serde_json::to_string(&row).map_err(io::Error::from)?)?
-            }
-            None => arrays.remove(name)?,
-        };
-    }
-    Ok(())
-}
-
-fn unreadable(cause: impl std::fmt::Display) -> Error {
+pub(super) fn unreadable(cause: impl std::fmt::Display) -> Error {
     error!(Unavailable, "{FILE} cannot be read: {cause}")
 }
 
@@ -313,6 +349,8 @@ mod tests {
     use super::*;
     use crate::cache::Cache;
     use crate::disk::Disk;
+    use crate::manifest::Manifest;
+    use crate::segment::Segment;
 
     fn open_disk(root: &tempfile::TempDir) -> Result<Disk> {
         let memory = Memory::unlimited();
@@ -327,7 +365,7 @@ mod tests {
         let upgrade = |transaction: &WriteTransaction| {
             Ok(transaction.open_table(SETTINGS)?.insert(FORMAT_KEY, FORMAT + 1).map(drop)?)
         };
-        open().unwrap().catalogue.lock().transact(upgrade).unwrap();
+        open().unwrap().journal.lock().catalogue.transact(upgrade).unwrap();
         assert!(open().unwrap_err().message().contains(&format!("format {}", FORMAT + 1)));
     }
 
@@ -336,21 +374,20 @@ mod tests {
         let (root, memory) = (tempfile::tempdir().unwrap(), Memory::unlimited());
         let disk = open_disk(&root).unwrap();
         let tensor = Tensor::dense(DType::UInt8, &[], memory.copy(&[7]).unwrap().freeze()).unwrap();
-        let new = Some(Record {
-            version: 2,
-            labels: None,
-            file: disk.write(1, "a", &tensor, &Cancel::default()).unwrap(),
-        });
+        let mut manifest = Manifest::new(DType::UInt8, Default::default(), true, 2);
+        manifest.push_run(Segment::File(disk.write(1, "a", &tensor, &Cancel::default()).unwrap().into()));
+        let change = Change { old: None, new: Some(Record { version: 2, labels: None, manifest }) };
+        let changes = Transaction { arrays: [("a".into(), change)].into(), ..Transaction::default() };
         let files = || {
             disk.remove_unused_files();
             disk.context.directory.file_ids("arrays").unwrap().len()
         };
-        let mut catalogue = disk.catalogue.lock();
-        catalogue.transact(|transaction| write_rows(transaction, [("a", &new)].into_iter())).unwrap();
-        (catalogue.database, catalogue.in_doubt) = (None, vec![Change { name: "a".into(), old: None, new }]);
+        let catalogue = &mut disk.journal.lock().catalogue;
+        catalogue.transact(|transaction| changes.write(transaction, false)).unwrap();
+        (catalogue.database, catalogue.in_doubt) = (None, Some(changes));
         assert_eq!(files(), 1);
         catalogue.undo_failed_commit().unwrap();
         assert_eq!(files(), 0);
-        assert!(read(catalogue.database.as_ref().unwrap(), &disk.context).unwrap().arrays.is_empty());
+        assert!(catalogue.read().unwrap().arrays.is_empty());
     }
 }

@@ -13,7 +13,12 @@ use signal_hook::consts::SIGXFSZ;
 use super::unwritable;
 
 pub(super) const ARRAYS: &str = "arrays";
+pub(super) const LOGS: &str = "logs";
 const LOCK: &str = "lock";
+
+/// How the names of arrays' files end, and those of logs.
+const ARROW: &str = "arrow";
+const LOG: &str = "log";
 
 /// An empty file with this before the name of an array's file marks that as useless unless it is listed.
 const MARK: &str = "pending-";
@@ -38,6 +43,7 @@ impl Directory {
         signal_hook::flag::register(SIGXFSZ, Arc::default()).map_err(unwritable)?;
         let root = std::path::absolute(root).map_err(unwritable)?;
         make_directory(&root.join(ARRAYS)).map_err(unwritable)?;
+        make_directory(&root.join(LOGS)).map_err(unwritable)?;
         let lock = File::options().append(true).create(true).open(root.join(LOCK)).map_err(unwritable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { root, discarded: Mutex::default(), _lock: lock }),
@@ -52,15 +58,20 @@ impl Directory {
 
     /// The numbers of all the files in `folder` that are named as arrays' files are. Others are not ours.
     pub fn file_ids(&self, folder: &str) -> Result<HashSet<u64>> {
-        self.ids(folder, "")
+        self.ids(folder, "", ARROW)
+    }
+
+    /// The same for logs.
+    pub fn log_ids(&self, folder: &str) -> Result<HashSet<u64>> {
+        self.ids(folder, "", LOG)
     }
 
     /// The numbers of the files that are marked.
     pub fn marked_ids(&self) -> Result<HashSet<u64>> {
-        self.ids("", MARK)
+        self.ids("", MARK, ARROW)
     }
 
-    fn ids(&self, folder: &str, prefix: &str) -> Result<HashSet<u64>> {
+    fn ids(&self, folder: &str, prefix: &str, ending: &str) -> Result<HashSet<u64>> {
         let list = || {
             let (mut ids, folder) = (HashSet::new(), self.join(folder));
             for entry in folder.try_exists()?.then(|| fs::read_dir(folder)).transpose()?.into_iter().flatten()
@@ -68,7 +79,7 @@ impl Directory {
                 let entry = entry?;
                 if entry.file_type()?.is_file() {
                     ids.extend(
-                        entry.file_name().to_str().and_then(|name| file_id(name.strip_prefix(prefix)?)),
+                        entry.file_name().to_str().and_then(|name| id_in(name.strip_prefix(prefix)?, ending)),
                     );
                 }
             }
@@ -105,8 +116,9 @@ impl Directory {
         Ok(())
     }
 
-    pub fn sync_files(&self) -> Result<()> {
-        sync(&self.join(ARRAYS)).map_err(unwritable)
+    /// Makes the names in `folder` durable.
+    pub fn sync_folder(&self, folder: &str) -> Result<()> {
+        sync(&self.join(folder)).map_err(unwritable)
     }
 
     /// Gives a file another name, durably.
@@ -165,12 +177,24 @@ fn mark_name(id: u64) -> String {
 }
 
 pub(super) fn file_name(id: u64) -> String {
-    format!("arrayd-{id:016x}.arrow")
+    name_with(id, ARROW)
 }
 
-fn file_id(name: &str) -> Option<u64> {
-    let digits = name.strip_prefix("arrayd-")?.strip_suffix(".arrow")?;
-    u64::from_str_radix(digits, 16).ok().filter(|&id| file_name(id) == name)
+pub(super) fn log_path(id: u64) -> String {
+    format!("{LOGS}/{}", log_name(id))
+}
+
+pub(super) fn log_name(id: u64) -> String {
+    name_with(id, LOG)
+}
+
+fn name_with(id: u64, ending: &str) -> String {
+    format!("arrayd-{id:016x}.{ending}")
+}
+
+fn id_in(name: &str, ending: &str) -> Option<u64> {
+    let (digits, _) = name.strip_prefix("arrayd-")?.split_once('.')?;
+    u64::from_str_radix(digits, 16).ok().filter(|&id| name_with(id, ending) == name)
 }
 
 /// Makes a directory and those above it, durably.

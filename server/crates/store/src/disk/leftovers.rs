@@ -9,9 +9,9 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use arrayd_tensor::{Result, error};
+use arrayd_tensor::{Error, Result, error};
 
-use super::directory::{ARRAYS, Directory, array_path, file_name};
+use super::directory::{ARRAYS, Directory, LOGS, array_path, file_name, log_name, log_path};
 
 const SET_ASIDE: &str = "set-aside";
 
@@ -27,8 +27,6 @@ pub(super) fn reconcile(
 ) -> Result<Option<u64>> {
     let (marked, mut aside) = (directory.marked_ids()?, directory.file_ids(SET_ASIDE)?);
     let aside_path = |id| directory.join(SET_ASIDE).join(file_name(id));
-    let unmovable =
-        |cause: io::Error| error!(Unavailable, "files cannot be moved to or from {SET_ASIDE}: {cause}");
 
     let returning: Vec<_> =
         listed.iter().copied().filter(|id| !present.contains(id) && aside.remove(id)).collect();
@@ -58,6 +56,32 @@ pub(super) fn reconcile(
         );
     }
     Ok(aside.into_iter().chain(unknown).max())
+}
+
+/// The same for logs, of which the catalogue has known none after `newest`. Earlier ones that are not `used` are dead.
+pub(super) fn reconcile_logs(directory: &Directory, used: &HashSet<u64>, newest: u64) -> Result<Option<u64>> {
+    let (present, mut aside) = (directory.log_ids(LOGS)?, directory.log_ids(SET_ASIDE)?);
+    let (folder, path) = (directory.join(SET_ASIDE), |id| directory.join(&log_path(id)));
+    for &id in used.difference(&present).filter(|id| aside.remove(id)) {
+        fs::rename(folder.join(log_name(id)), path(id)).map_err(unmovable)?;
+    }
+    for &id in present.difference(used) {
+        // A log is written only once the catalogue knows it.
+        if id <= newest || fs::metadata(path(id)).is_ok_and(|file| file.len() == 0) {
+            directory.remove(&log_path(id));
+            continue;
+        }
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::rename(path(id), folder.join(log_name(id))))
+            .map_err(unmovable)?;
+        tracing::warn!("the catalogue is older than {}, which is kept in {folder:?}", log_path(id));
+        aside.insert(id);
+    }
+    Ok(aside.into_iter().max())
+}
+
+fn unmovable(cause: io::Error) -> Error {
+    error!(Unavailable, "files cannot be moved to or from {SET_ASIDE}: {cause}")
 }
 
 fn is_unfinished(directory: &Directory, id: u64) -> bool {

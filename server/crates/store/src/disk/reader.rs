@@ -155,6 +155,6 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn corrupt(fault: impl Display) -> io::Error {
+pub(super) fn corrupt(fault: impl Display) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, format!("it is corrupt: {fault}"))
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrayd_formats::{Encoder, FileIndex, Format, Header};
 use arrayd_memory::Charge;
-use arrayd_tensor::{Cancel, Result};
+use arrayd_tensor::{Cancel, Result, bail};
 use bytes::Bytes;
 
 use super::directory::array_path;
@@ -23,19 +23,21 @@ const FOOTER_PER_BLOCK: usize = 128;
 const COPIED: usize = 128 << 10;
 
 /// The file of a durable array that is being written. It is removed unless it is committed.
-pub struct FileDraft(Box<Draft>);
+pub struct FileDraft {
+    /// There is none once the file is sealed. It comes first, so that the file is closed before it is discarded.
+    draft: Option<Box<Draft>>,
+    array: ArrayFile,
+}
 
 struct Draft {
     encoder: Encoder,
     sink: Sink,
-    /// After the sink, so that the file is closed before it is discarded.
-    array: ArrayFile,
     _footer: Charge,
 }
 
 impl std::fmt::Debug for FileDraft {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "FileDraft({})", array_path(self.0.array.id))
+        write!(f, "FileDraft({})", array_path(self.array.id))
     }
 }
 
@@ -56,7 +58,7 @@ impl FileDraft {
         let (index, len, block, checksums) = Default::default();
         let mut sink = Sink { file: BufWriter::new(file), index, len, block, checksums };
         sink.write(FileIndex::OPENING)?;
-        Ok(Self(Box::new(Draft { encoder, sink, array, _footer })))
+        Ok(Self { draft: Some(Box::new(Draft { encoder, sink, _footer })), array })
     }
 
     /// Writes the next elements in C order, any whole number of them. After a failure it must be dropped.
@@ -66,29 +68,36 @@ impl FileDraft {
 
     /// Ends, syncs and closes a file that has all of its elements. Otherwise its commit does that.
     pub fn seal(&mut self, cancel: &Cancel) -> Result<()> {
-        cancel.check()
+        cancel.check()?;
+        let Some(Draft { encoder, mut sink, _footer }) = self.draft.take().map(|draft| *draft) else {
+            return Ok(());
+        };
+        let mut pieces = Vec::new();
+        encoder.finish(&mut pieces)?;
+        sink.pass(&mut pieces)?;
+        self.array.footer = sink.finish()?;
+        Ok(())
     }
 
     /// The same without a copy.
-    pub(super) fn push(&mut self, elements: Bytes, cancel: &Cancel) -> Result<()> {
+    pub(crate) fn push(&mut self, elements: Bytes, cancel: &Cancel) -> Result<()> {
+        let Some(draft) = &mut self.draft else { bail!(Internal, "a sealed file cannot be written") };
         let mut pieces = Vec::new();
         for block in elements.chunks(BLOCK) {
             cancel.check()?;
-            self.0.encoder.push(elements.slice_ref(block), &mut pieces)?;
-            self.0.sink.pass(&mut pieces)?;
+            draft.encoder.push(elements.slice_ref(block), &mut pieces)?;
+            draft.sink.pass(&mut pieces)?;
         }
         Ok(())
     }
 
     /// Ends and syncs the file, which lasts only as long as its handle unless the catalogue lists it.
-    pub(crate) fn finish(self, cancel: &Cancel) -> Result<ArrayFile> {
-        let Draft { encoder, mut sink, mut array, _footer } = *self.0;
-        cancel.check()?;
-        let mut pieces = Vec::new();
-        encoder.finish(&mut pieces)?;
-        sink.pass(&mut pieces)?;
-        array.footer = sink.finish()?;
-        Ok(array)
+    pub(crate) fn finish(mut self, cancel: &Cancel) -> Result<ArrayFile> {
+        self.seal(cancel)?;
+        if self.array.footer_len() == 0 {
+            bail!(Internal, "a file that could not be sealed was to be committed");
+        }
+        Ok(self.array)
     }
 }
 

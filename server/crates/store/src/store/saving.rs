@@ -1,21 +1,27 @@
 //! Saves arrays, all of a request's or none.
 //!
 //! Whatever is slow and may fail comes first: files and chunks are written where no reader sees them.
-//! Zarr arrays are then published, since they can be taken back, and the table's change is the last step.
-//! With a data directory, one transaction of the catalogue commits both, so that no crash can part them.
+//! The table's change is the last step.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use arrayd_mounts::RequestId;
 use arrayd_source::Mode;
-use arrayd_tensor::{Cancel, DType, Result, Tensor, bail};
+use arrayd_tensor::{Cancel, DType, Result, Shape, Tensor, bail, error};
 
-use super::{Edit, Store, apply};
+use super::Store;
+use super::change::{Elements, Placed, check_lifetime, resolve};
+use super::group_commit::Job;
 use crate::disk::Disk;
-use crate::entry::{Elements, Entry, Usage};
+use crate::entry::{Usage, quota_bytes};
 use crate::table::{Claim, Table};
-use crate::{Caller, FileDraft, Labels, Metadata, ZarrBatch, temporary};
+use crate::{FileDraft, Labels, Metadata, ZarrBatch};
+
+/// The most bytes that a request puts into the log, while all other changes to the disk wait. It writes the rest to
+/// files, beforehand.
+const MOST_LOGGED: usize = 16 << 20;
 
 /// A value to store.
 #[derive(Debug)]
@@ -45,15 +51,6 @@ pub enum Content {
     Zarr,
 }
 
-/// A write to the table whose elements are in place.
-struct Placed {
-    name: String,
-    elements: Elements,
-    labels: Option<Arc<Labels>>,
-    ttl: Option<Duration>,
-    if_version: Option<u64>,
-}
-
 impl Store {
     /// Refuses a write of `bytes` that could not be committed now, before anyone computes or
     /// uploads its value. It reserves nothing, and does not look whether a mounted name is taken.
@@ -66,15 +63,35 @@ impl Store {
         mode: &Mode,
     ) -> Result<()> {
         self.caller.check_write(name)?;
-        if !self.is_mounted(name) {
-            if !mode.is_whole() {
-                bail!(InvalidArgument, "a stored array can only be replaced as a whole");
-            }
-            let usage =
-                if self.is_durable(ttl) { Usage::on_disk(name) } else { Usage::in_memory(name, bytes) };
-            return self.table().check([Claim { name, usage, if_version }], &self.caller);
+        if self.is_mounted(name) {
+            return self.admit_mounted(name, ttl, if_version, mode);
         }
-        self.admit_mounted(name, ttl, if_version, mode)
+        let mut table = self.table();
+        table.check_write(name, if_version, &self.caller)?;
+        let base = table.latest(name).filter(|_| !mode.is_whole());
+        check_lifetime(name, base, ttl)?;
+        let claim = match base {
+            None if self.is_durable(ttl) => {
+                Claim { name, usage: Usage::on_disk(name), quota_bytes: quota_bytes(name, bytes) }
+            }
+            None => {
+                Claim { name, usage: Usage::in_memory(name, bytes), quota_bytes: quota_bytes(name, bytes) }
+            }
+            Some(base) => {
+                let old = Claim::of(name, base);
+                let stored = if base.manifest.is_durable { 0 } else { bytes };
+                let growth = if *mode == Mode::Append { bytes } else { 0 };
+                let usage = old.usage + Usage { stored, index: 0 };
+                Claim { name, usage, quota_bytes: old.quota_bytes.saturating_add(growth) }
+            }
+        };
+        table.check_room([claim].into_iter(), &self.caller)
+    }
+
+    /// Whether a save would go to the data directory now. An append or a region write goes where its array is.
+    pub fn goes_to_disk(&self, name: &str, ttl: Option<Duration>, mode: &Mode) -> bool {
+        let is_in_memory = || self.table().latest(name).is_some_and(|entry| !entry.manifest.is_durable);
+        self.is_durable(ttl) && !self.is_mounted(name) && (mode.is_whole() || !is_in_memory())
     }
 
     /// Begins the file of a durable array. It blocks.
@@ -85,17 +102,17 @@ impl Store {
         shape: &[usize],
         cancel: &Cancel,
     ) -> Result<FileDraft> {
-        self.admit(name, 0, None, None, &Mode::Replace)?;
+        self.table().check_write(name, None, &self.caller)?;
         cancel.check()?;
         let disk = self.disk()?;
         // An abandoned draft may hold the room that this one needs.
         disk.remove_unused_files();
-        disk.catalogue.lock().prepare()?;
+        disk.prepare()?;
         disk.begin(self.file_id()?, name, dtype, shape)
     }
 
     /// Makes all of the writes, or none. Each `if_version` is checked against the store as it was
-    /// before any of them, and of several writes to one stored name the last remains.
+    /// before any of them, and several writes to one stored name are made in their order.
     ///
     /// Once files are being written it is `cancel` that stops them, not dropping the future.
     pub async fn commit(
@@ -104,24 +121,16 @@ impl Store {
         batch: Option<ZarrBatch>,
         cancel: &Cancel,
     ) -> Result<Vec<Metadata>> {
-        let in_memory = |Write { name, content, labels, ttl, if_version, .. }: &Write| match content {
-            Content::Whole(tensor) if tensor.is_compact() && !self.is_durable(*ttl) => {
-                let elements = Elements::InMemory(tensor.clone());
-                Some(Placed {
-                    name: name.clone(),
-                    elements,
-                    labels: labels.clone(),
-                    ttl: *ttl,
-                    if_version: *if_version,
-                })
-            }
-            _ => None,
-        };
-        if let Some(placed) = writes.iter().map(in_memory).collect::<Option<Vec<_>>>() {
+        let may_stay = |write: &Write| matches!(write.content, Content::Whole(_));
+        if batch.is_none() && writes.iter().all(may_stay) {
             let mut table = self.table();
-            let usage = placed.iter().map(|write| write.claim().usage).sum();
-            if table.is_free_to_change(placed.iter().map(|write| &*write.name), usage) {
-                return set_in_memory(&mut table, placed, &self.caller);
+            let stays_in_memory = |Write { name, mode, ttl, .. }: &Write| {
+                let has_base = !mode.is_whole() && table.entry(name).is_some();
+                table.is_free_to_change(name) && (has_base || !self.is_durable(*ttl))
+            };
+            if writes.iter().all(stays_in_memory) {
+                let placed = writes.into_iter().map(|write| self.place(write, false, cancel));
+                return self.set_in_memory(&mut table, &placed.collect::<Result<Vec<_>>>()?);
             }
         }
         let cancel = cancel.clone();
@@ -134,99 +143,118 @@ impl Store {
         batch: Option<ZarrBatch>,
         cancel: &Cancel,
     ) -> Result<Vec<Metadata>> {
-        let is_file = |write: &Write| self.is_durable(write.ttl) && !self.is_mounted(&write.name);
-        let disk = self.disk.as_deref().filter(|_| writes.iter().any(is_file));
-        disk.map_or(Ok(()), |disk| disk.catalogue.lock().prepare())?;
-
         let (mut placed, mut zarr_positions) = (Vec::new(), Vec::new());
-        for (position, Write { name, content, labels, ttl, if_version, .. }) in writes.into_iter().enumerate()
-        {
-            if let Content::Zarr = content {
-                zarr_positions.push(position);
-                continue;
+        let (mut logged, mut has_files) = (0, false);
+        let mut in_memory = HashSet::new();
+        for (position, write) in writes.into_iter().enumerate() {
+            let Write { name, mode, ttl, .. } = &write;
+            if ttl.is_some() {
+                in_memory.insert(name.clone());
+            } else if mode.is_whole() {
+                in_memory.remove(name);
             }
-            let elements = self.place(&name, content, ttl, cancel);
-            let elements = elements.map_err(|error| error.about(format_args!("saving {name:?}")))?;
-            placed.push(Placed { name, elements, labels, ttl, if_version });
+            let is_file = match &write.content {
+                Content::Zarr => {
+                    zarr_positions.push(position);
+                    continue;
+                }
+                Content::Files(_) => true,
+                Content::Whole(_) if in_memory.contains(name) || !self.goes_to_disk(name, *ttl, mode) => {
+                    false
+                }
+                Content::Whole(x) => mode.is_whole() || logged + x.buffer().len() > MOST_LOGGED,
+            };
+            if let (Content::Whole(x), false, false) = (&write.content, is_file, mode.is_whole()) {
+                x.buffer().fetch()?;
+                logged += x.buffer().len();
+            }
+            if is_file && !std::mem::replace(&mut has_files, true) {
+                self.disk()?.prepare()?;
+            }
+            let name = name.clone();
+            placed.push(
+                self.place(write, is_file, cancel)
+                    .map_err(|error| error.about(format_args!("saving {name:?}")))?,
+            );
         }
-        disk.map_or(Ok(()), Disk::sync_files)?;
+        self.disk.as_deref().filter(|_| has_files).map_or(Ok(()), Disk::sync_files)?;
         let Some(batch) = batch else { return self.commit_to_table(placed, None, cancel) };
 
         // The check is repeated at the commit. Made here too, it spares publishing Zarr arrays only to take them back.
-        self.table().check(placed.iter().map(Placed::claim), &self.caller)?;
+        placed
+            .iter()
+            .try_for_each(|write| self.table().check_write(&write.name, write.if_version, &self.caller))?;
         let stored = (!placed.is_empty()).then_some(|request| self.commit_to_table(placed, request, cancel));
         let (published, mut saved) = self.commit_with_mounts(batch, stored, cancel)?;
         zarr_positions.into_iter().zip(published).for_each(|(position, array)| saved.insert(position, array));
         Ok(saved)
     }
 
-    fn place(
-        &self,
-        name: &str,
-        content: Content,
-        ttl: Option<Duration>,
-        cancel: &Cancel,
-    ) -> Result<Elements> {
-        match (content, self.is_durable(ttl)) {
-            (Content::Whole(tensor), _) if !tensor.is_compact() => {
-                bail!(Internal, "the value is not compact")
+    /// Finishes the files of `write`, or makes one if it `is_file`. Only that blocks.
+    fn place(&self, write: Write, is_file: bool, cancel: &Cancel) -> Result<Placed> {
+        let Write { name, content, mode, labels, ttl, if_version } = write;
+        let (dtype, shape, elements) = match content {
+            Content::Whole(x) if !x.is_compact() => bail!(Internal, "the value is not compact"),
+            Content::Whole(x) if is_file => {
+                let file = self.disk()?.write(self.file_id()?, &name, &x, cancel)?;
+                let file = if mode.is_whole() { file.holding(x.buffer()) } else { file };
+                (x.dtype(), x.shape().into(), Elements::InFiles(vec![file.into()]))
             }
-            (Content::Whole(tensor), false) => Ok(Elements::InMemory(tensor)),
-            (Content::Whole(tensor), true) => {
-                self.disk()?.write(self.file_id()?, name, &tensor, cancel).map(Elements::OnDisk)
-            }
-            (Content::Files(mut drafts), true) if drafts.len() == 1 => {
-                Ok(Elements::OnDisk(Arc::new(drafts.remove(0).finish(cancel)?)))
+            Content::Whole(x) => (x.dtype(), x.shape().into(), Elements::InMemory(x.buffer().clone())),
+            Content::Files(drafts) if drafts.len() == 1 || !matches!(mode, Mode::At(_)) => {
+                finish(drafts, cancel)?
             }
             _ => bail!(Internal, "its draft was begun for another kind of storage"),
-        }
+        };
+        Ok(Placed { name, dtype, shape, elements, mode, labels, ttl, if_version })
     }
 
     /// Files draw on the same numbers as versions, so that their names never repeat either.
-    fn file_id(&self) -> Result<u64> {
+    pub(super) fn file_id(&self) -> Result<u64> {
         self.table().versions.next()
     }
 
-    /// Makes the writes in the catalogue, if there is one, and in the table.
+    /// Makes the writes on the disk, if there is one, and in the table.
     fn commit_to_table(
         &self,
-        placed: Vec<Placed>,
+        writes: Vec<Placed>,
         request: Option<RequestId>,
         cancel: &Cancel,
     ) -> Result<Vec<Metadata>> {
-        let catalogue = self.disk.as_ref().map(|disk| disk.catalogue.lock());
         cancel.check()?;
-        let mut table = self.table();
-        let Some(mut catalogue) = catalogue else { return set_in_memory(&mut table, placed, &self.caller) };
-        let (edits, saved) = edits(&mut table, placed, &self.caller)?;
-        apply(edits, request, table, &mut catalogue).map(|()| saved)
-    }
-}
-
-impl Placed {
-    fn claim(&self) -> Claim<'_> {
-        Claim {
-            name: &self.name,
-            usage: self.elements.usage(&self.name, self.labels.as_deref()),
-            if_version: self.if_version,
+        if self.disk.is_none() {
+            return self.set_in_memory(&mut self.table(), &writes);
         }
+        let saved =
+            self.commit_job(Job { writes, caller: self.caller.clone(), cancel: cancel.clone() }, request)?;
+        saved.iter().for_each(|array| self.caller.note_change(&array.name));
+        Ok(saved)
+    }
+
+    fn set_in_memory(&self, table: &mut Table, writes: &[Placed]) -> Result<Vec<Metadata>> {
+        let resolved = resolve(table, writes, &self.caller, false, None)?;
+        for (name, entry) in resolved.entries {
+            self.caller.note_change(&name);
+            table.set(name, Some(entry));
+        }
+        Ok(resolved.saved)
     }
 }
 
-/// Checks the writes, and gives each its version.
-fn edits(table: &mut Table, placed: Vec<Placed>, caller: &Caller) -> Result<(Vec<Edit>, Vec<Metadata>)> {
-    table.check(placed.iter().map(Placed::claim), caller)?;
-    let edit = |Placed { name, elements, labels, ttl, .. }| {
-        let owner = ttl.and(temporary::folder_of(&name)).map(|_| caller.id());
-        let entry = Entry { elements, labels, version: table.versions.next()?, ttl, expires: None, owner };
-        let saved = entry.metadata(&name);
-        Ok(((name, Some(entry)), saved))
-    };
-    placed.into_iter().map(edit).collect()
-}
-
-fn set_in_memory(table: &mut Table, placed: Vec<Placed>, caller: &Caller) -> Result<Vec<Metadata>> {
-    let (edits, saved) = edits(table, placed, caller)?;
-    edits.into_iter().for_each(|(name, entry)| table.set(name, entry));
-    Ok(saved)
+/// The dtype and the shape of the value whose runs of rows are `drafts`, and its files.
+fn finish(drafts: Vec<FileDraft>, cancel: &Cancel) -> Result<(DType, Shape, Elements)> {
+    let mut files =
+        drafts.into_iter().map(|draft| draft.finish(cancel).map(Arc::new)).collect::<Result<Vec<_>>>()?;
+    let (first, others) = files.split_first().ok_or_else(|| error!(Internal, "it has no file"))?;
+    let (dtype, mut shape) = (first.dtype, first.shape.clone());
+    for file in others {
+        if file.dtype != dtype || shape.is_empty() || file.shape.get(1..) != shape.get(1..) {
+            bail!(Internal, "its files are not runs of one array");
+        }
+        shape[0] += file.shape[0];
+    }
+    if !others.is_empty() {
+        files.retain(|file| file.len() > 0);
+    }
+    Ok((dtype, shape, Elements::InFiles(files)))
 }

@@ -146,10 +146,14 @@ fn a_cancelled_or_refused_commit_leaves_no_file() {
 }
 
 #[test]
-fn a_pending_change_keeps_its_names_and_its_room() {
+fn a_staged_change_is_unseen_and_keeps_its_name_and_its_room() {
     let store = Store::new(10_000, &Memory::unlimited(), &Io::new(2));
-    let mut table = store.table();
-    table.pending = Pending { names: ["a".to_owned()].into(), usage: Usage::in_memory("a", 5000) };
-    let is_free = |name, bytes| table.is_free_to_change([name].into_iter(), Usage::in_memory(name, bytes));
-    assert_eq!([is_free("a", 0), is_free("b", 5000), is_free("b", 100)], [false, false, true]);
+    commit(&store, vec![write("a", 5000)]).unwrap();
+    let entry = store.table().entry("a").cloned();
+    wait(store.delete("a", None)).unwrap();
+    store.table().stage("a".into(), entry);
+    assert!(get(&store, "a", None).is_err() && !store.table().is_free_to_change("a"));
+    assert_eq!(commit(&store, vec![write("b", 5000)]).unwrap_err().code(), Code::StorageFull);
+    store.table().abandon_staged();
+    assert_eq!(store.table().taken, Usage::default());
 }
