@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::disk::Record;
 use crate::manifest::Manifest;
-use crate::{Caller, Labels, Metadata};
+use crate::{Labels, Metadata};
 
 /// What an array costs beyond its elements and its name: its entry, and a layout of any rank.
 const ENTRY_BYTES: usize = 1024;
@@ -27,10 +27,6 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub fn exists_for(&self, caller: &Caller) -> bool {
-        self.owner.is_none_or(|owner| owner == caller.id())
-    }
-
     pub fn shape(&self) -> &[usize] {
         &self.manifest.shape
     }

@@ -52,11 +52,3 @@ impl Meters {
         }
     }
 }
-
-/// Those of `prefixes` that no other starts, so that nothing is under two of them. None at all stands for every name.
-pub(crate) fn outermost(prefixes: &[String]) -> Vec<&str> {
-    let mut outermost: Vec<_> = prefixes.iter().map(String::as_str).collect();
-    outermost.sort_unstable();
-    outermost.dedup_by(|next, kept| next.starts_with(*kept));
-    if outermost.is_empty() { vec![""] } else { outermost }
-}

@@ -158,14 +158,15 @@ impl Store {
             return self.mounted_target(name, memory, cancel);
         }
         let table = self.table();
-        let found = table.entry(name).filter(|entry| entry.exists_for(&self.caller));
+        let found = table.entry(name).filter(|entry| self.caller.sees(name, entry.owner));
         Ok(found.map(|entry| (entry.manifest.dtype, entry.manifest.shape.clone())))
     }
 
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
     pub fn renew(&self, prefix: &str) -> usize {
         let mut table = self.table();
-        let expiring = table.visible_under(prefix, "", &self.caller).filter(|(_, entry)| entry.ttl.is_some());
+        let expiring = (table.visible_under(prefix, "", &self.caller))
+            .filter(|(name, entry)| entry.ttl.is_some() && self.caller.controls(name, entry.owner));
         let names: Vec<_> = expiring.map(|(name, _)| name.clone()).collect();
         for name in &names {
             table.renew(name);
@@ -180,22 +181,29 @@ impl Store {
             return self.delete_mounted(name, if_version).await;
         }
         let (name, caller) = (name.to_owned(), self.caller.clone());
-        self.remove(move |table| table.find(&name, if_version, &caller).map(|_| vec![name.clone()]))
-            .await
-            .map(drop)
+        let select = move |table: &Table| {
+            table.find(&name, if_version, &caller)?;
+            table.check_write(&name, None, &caller).map(|()| vec![name.clone()])
+        };
+        self.remove(select).await.map(drop)
     }
 
     /// Drops the stored arrays whose names start with `prefix`, and counts them.
     pub async fn delete_prefix(&self, prefix: &str) -> Result<usize> {
         if prefix.is_empty() {
             bail!(InvalidArgument, "the prefix must not be empty: that would drop every array");
-        } else if prefix.contains('/') && self.is_mounted(prefix) {
+        }
+        self.caller.check_write_under(prefix)?;
+        if prefix.contains('/') && self.is_mounted(prefix) {
             return self.delete_mounted_prefix(prefix).await;
         }
         let (prefix, caller) = (prefix.to_owned(), self.caller.clone());
         self.remove(move |table| {
-            let names = table.visible_under(&prefix, "", &caller).map(|(name, _)| name.clone());
-            Ok(names.filter(|name| caller.may_write(name)).collect())
+            let arrays = table.visible_under(&prefix, "", &caller);
+            Ok(arrays
+                .filter(|(name, entry)| caller.controls(name, entry.owner))
+                .map(|(name, _)| name.clone())
+                .collect())
         })
         .await
     }

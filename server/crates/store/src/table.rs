@@ -78,7 +78,7 @@ impl Table {
     pub fn find(&self, name: &str, version: Option<u64>, caller: &Caller) -> Result<&Entry> {
         caller.check_read(name)?;
         check_name(name)?;
-        let entry = self.entry(name).filter(|entry| entry.exists_for(caller));
+        let entry = self.entry(name).filter(|entry| caller.sees(name, entry.owner));
         let entry = entry.ok_or_else(|| error!(NotFound, "there is no array named {name:?}"))?;
         check_version(name, version, Some(entry.version)).map(|()| entry)
     }
@@ -100,9 +100,9 @@ impl Table {
         after: &'a str,
         caller: &'a Caller,
     ) -> impl Iterator<Item = (&'a String, &'a Entry)> {
-        let own = temporary::names_whole_folder(prefix).then_some(caller.id());
+        let has_folder = temporary::names_whole_folder(prefix);
         self.under(prefix, after).filter(move |(name, entry)| {
-            (entry.owner.is_none() || entry.owner == own) && caller.may_read(name)
+            (entry.owner.is_none() || has_folder) && caller.sees(name, entry.owner)
         })
     }
 

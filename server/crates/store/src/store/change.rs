@@ -117,6 +117,7 @@ pub(super) fn resolve(
             manifest
         });
         let (labels, ttl) = (labels.clone().or(old_labels), ttl.or(old_ttl));
+        caller.check_store(name, ttl)?;
         let owner = ttl.and(temporary::folder_of(name)).map(|_| caller.id());
         let entry = Entry { manifest, labels, version, ttl, expires: None, owner };
         resolved.saved.push(entry.metadata(name));

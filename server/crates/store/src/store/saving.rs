@@ -64,12 +64,14 @@ impl Store {
     ) -> Result<()> {
         self.caller.check_write(name)?;
         if self.is_mounted(name) {
+            self.caller.check_store_mounted(name)?;
             return self.admit_mounted(name, ttl, if_version, mode);
         }
         let mut table = self.table();
         table.check_write(name, if_version, &self.caller)?;
         let base = table.latest(name).filter(|_| !mode.is_whole());
         check_lifetime(name, base, ttl)?;
+        self.caller.check_store(name, ttl.or(base.and_then(|base| base.ttl)))?;
         let claim = match base {
             None if self.is_durable(ttl) => {
                 Claim { name, usage: Usage::on_disk(name), quota_bytes: quota_bytes(name, bytes) }

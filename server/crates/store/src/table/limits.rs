@@ -7,7 +7,7 @@ use arrayd_tensor::{ByteCount, Result, bail};
 
 use super::{Table, check_version};
 use crate::entry::{Entry, Usage, quota_bytes};
-use crate::meters::{Stored, outermost};
+use crate::meters::Stored;
 use crate::{Caller, check_name, temporary};
 
 /// The room that a name is to take.
@@ -30,6 +30,9 @@ impl Table {
         caller.check_write(name)?;
         check_name(name)?;
         self.check_owner(name, caller)?;
+        if self.latest(name).is_some_and(|entry| !caller.controls(name, entry.owner)) {
+            caller.check_store(name, None)?;
+        }
         check_version(name, if_version, self.latest(name).map(|entry| entry.version))
     }
 
@@ -65,7 +68,14 @@ impl Table {
 
         let others = self.taken - freed;
         let free = self.limits.stored.saturating_sub(others.stored);
-        if needed.stored > free {
+        if needed.stored > free && caller.is_confined() {
+            // How much is free would tell what others have stored.
+            bail!(
+                StorageFull,
+                "{} are to be stored, and the server has no room (--max-stored)",
+                ByteCount(needed.stored)
+            );
+        } else if needed.stored > free {
             let [needed, free, limit] = [needed.stored, free, self.limits.stored].map(ByteCount);
             bail!(
                 StorageFull,
@@ -100,11 +110,7 @@ impl Table {
     /// What is under the prefixes of `caller`, and its temporary arrays.
     pub fn stored_by(&mut self, caller: &Caller) -> Stored {
         let temporary = self.meters.temporary(caller.id());
-        outermost(caller.prefixes())
-            .into_iter()
-            .map(|prefix| self.stored_under(prefix))
-            .chain([temporary])
-            .sum()
+        caller.prefixes().iter().map(|prefix| self.stored_under(prefix)).chain([temporary]).sum()
     }
 
     /// The first call for a prefix goes through its arrays. From then on their total is kept up.
