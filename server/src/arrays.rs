@@ -4,19 +4,62 @@
 use std::time::{Duration, Instant};
 
 use arrayd_engine::{Engine, Reply, Terms};
+use arrayd_fair::spawn_blocking;
 use arrayd_request::{Arg, Device, Program, Request, Step};
-use arrayd_source::{Loaded, Opening};
+use arrayd_source::{Loaded, Mode, Opening};
 use arrayd_store::{Metadata, ReadVersion};
-use arrayd_tensor::{Code, Result, Scalar, Tensor, bail, error};
+use arrayd_tensor::{Cancel, Code, DType, Result, Scalar, Shape, Tensor, bail, error};
 
-/// How many times a fetch is tried, when a chunked array keeps changing between the read of its version and
+/// How many times a fetch is tried, when a mounted array keeps changing between the read of its version and
 /// the read of its chunks.
 const MOST_READS: usize = 4;
 
+/// What an upload does with the array that has its name.
+#[derive(Clone, Default)]
+pub enum Change {
+    /// It replaces a stored array, and must be new in a mount.
+    #[default]
+    Replace,
+    /// It replaces an array in a mount too.
+    Overwrite,
+    /// It adds rows, and creates the array if need be.
+    Append,
+    /// It replaces the elements that these keys select.
+    Region(Vec<Arg>),
+}
+
+impl Change {
+    /// The change that a client's options ask for.
+    pub fn of(append: bool, slice: Option<&str>, overwrite: bool) -> Result<Self> {
+        Ok(match (append, slice, overwrite) {
+            (false, None, false) => Self::Replace,
+            (false, None, true) => Self::Overwrite,
+            (true, None, false) => Self::Append,
+            // This most likely comes from a variable that was never set, and would fill the whole array.
+            (false, Some(""), false) => bail!(InvalidArgument, "slice is empty; ... selects every element"),
+            (false, Some(slice), false) => Self::Region(subscript(slice)?),
+            _ => bail!(InvalidArgument, "give only one of append, slice and overwrite"),
+        })
+    }
+
+    /// The store's name for it. Only `save` can work out the elements of a region, which has none here.
+    pub fn mode(&self) -> Option<Mode> {
+        match self {
+            Self::Replace => Some(Mode::Replace),
+            Self::Overwrite => Some(Mode::Overwrite),
+            Self::Append => Some(Mode::Append),
+            Self::Region(_) => None,
+        }
+    }
+}
+
 /// The name under which an upload is to be stored, and the options of that save.
+#[derive(Clone, Default)]
 pub struct Destination {
     /// The array's name.
     pub name: String,
+    /// What becomes of the array that has it.
+    pub change: Change,
     /// How long it is kept without use.
     pub ttl: Option<Duration>,
     /// The version that it must replace.
@@ -25,12 +68,56 @@ pub struct Destination {
     pub dims: Option<Vec<String>>,
     /// Its attributes, as the text of a JSON object.
     pub attrs: Option<String>,
+    /// The same for the group that it is in.
+    pub group_attrs: Option<String>,
 }
 
 impl Destination {
     /// Refuses, before the upload, a value of at least `bytes` that could not be stored.
     pub fn admit(&self, engine: &Engine, bytes: usize) -> Result<()> {
-        engine.store().admit(&self.name, bytes, self.ttl, self.if_version, &Default::default())
+        // A region needs the rights and the version that an append does, and no more room.
+        let (mode, bytes) = self.change.mode().map_or((Mode::Append, 0), |mode| (mode, bytes));
+        engine.store().admit(&self.name, bytes, self.ttl, self.if_version, &mode)
+    }
+
+    /// The dtype and the shape of the array that the upload changes, unless it makes a new one.
+    pub async fn target(&self, engine: &Engine, cancel: &Cancel) -> Result<Option<(DType, Shape)>> {
+        let store = engine.store();
+        if let Change::Replace | Change::Overwrite = self.change {
+            return Ok(None);
+        } else if !store.is_mounted(&self.name) {
+            return store.target(&self.name, engine.memory(), cancel);
+        }
+        let (name, memory, cancel) = (self.name.clone(), engine.memory().clone(), cancel.clone());
+        let task = spawn_blocking(move || store.target(&name, &memory, &cancel));
+        task.await.map_err(|_| error!(Internal, "reading a mount failed unexpectedly"))?
+    }
+
+    /// The request that saves `tensor`.
+    pub fn request(self, tensor: Tensor) -> Request {
+        let Self { name, change, ttl, if_version, dims, attrs, group_attrs } = self;
+        let yes = Arg::Number(Scalar::Bool(true));
+        let mut steps = Vec::new();
+        let change = match change {
+            Change::Replace => None,
+            Change::Overwrite => Some(("overwrite", yes)),
+            Change::Append => Some(("append", yes)),
+            Change::Region(keys) => {
+                steps.push(step("slice", "tuple", vec![Arg::List(keys)], Vec::new()));
+                Some(("at", Arg::Ref("slice".into())))
+            }
+        };
+        let options = [
+            change,
+            ttl.map(|ttl| ("ttl", Arg::Number(Scalar::Float(ttl.as_secs_f64())))),
+            if_version.map(|version| ("if_version", Arg::Number(Scalar::Int(version.into())))),
+            dims.map(|dims| ("dims", Arg::List(dims.into_iter().map(Arg::Str).collect()))),
+            attrs.map(|attrs| ("attrs", Arg::Str(attrs))),
+            group_attrs.map(|attrs| ("group_attrs", Arg::Str(attrs))),
+        ];
+        let kwargs = options.into_iter().flatten().map(|(name, value)| (name.into(), value)).collect();
+        steps.push(step("result", "save", vec![Arg::Str(name), Arg::from(tensor)], kwargs));
+        Request { device: Device::Cpu, ..Request::new(Program::Steps(steps)) }
     }
 
     /// Stores `tensor`, made compact if it is not.
@@ -41,16 +128,14 @@ impl Destination {
         received: Instant,
         timeout: Option<Duration>,
     ) -> Result<Metadata> {
-        let ttl = self.ttl.map(|ttl| ("ttl", Scalar::Float(ttl.as_secs_f64())));
-        let if_version = self.if_version.map(|version| ("if_version", Scalar::Int(version.into())));
-        let kwargs = ttl.into_iter().chain(if_version).map(|(name, value)| (name.into(), Arg::Number(value)));
-        let dims = self.dims.map(|dims| ("dims".into(), Arg::List(dims.into_iter().map(Arg::Str).collect())));
-        let kwargs = kwargs.chain(dims).chain(self.attrs.map(|attrs| ("attrs".into(), Arg::Str(attrs))));
-        let request = single_step("save", vec![Arg::Str(self.name), Arg::from(tensor)], kwargs.collect());
         let terms = Terms { received, may_save: Ok(()), accept: None, max_elements: None };
-        let mut reply = engine.run(Request { timeout, device: Device::Cpu, ..request }, terms).await?;
+        let mut reply = engine.run(Request { timeout, ..self.request(tensor) }, terms).await?;
         reply.saved.pop().ok_or_else(|| error!(Internal, "an upload was not saved"))
     }
+}
+
+fn subscript(slice: &str) -> Result<Vec<Arg>> {
+    arrayd_expr::parse_subscript(slice).map_err(|error| error.about("slice"))
 }
 
 /// What to fetch.
@@ -67,48 +152,40 @@ pub struct Selection<'a> {
 impl Selection<'_> {
     /// A reply with one output, which has the array's name, and the version that it is read from.
     pub async fn get(self, engine: &Engine, terms: Terms, timeout: Option<Duration>) -> Result<(Reply, u64)> {
-        let keys = if self.slice.is_empty() {
-            Ok(vec![Arg::Ellipsis])
-        } else {
-            arrayd_expr::parse_subscript(self.slice)
-        };
-        let keys = keys.map_err(|error| error.about("slice"))?;
+        let keys = if self.slice.is_empty() { vec![Arg::Ellipsis] } else { subscript(self.slice)? };
         let (store, cancel) = (engine.store(), engine.deadline(terms.received, timeout));
-        for attempt in 0..MOST_READS {
-            let mut is_pinned = true;
-            // An array in memory is returned together with its version, so a concurrent write cannot separate
-            // them. A chunked or mounted array is loaded later, by the program.
-            let (tensor, version) = match (store.is_mounted(self.name), self.version) {
-                (true, Some(version)) => (None, version),
-                (true, None) => match store.version_of_read(self.name, attempt > 0, &cancel).await? {
-                    ReadVersion::Current(version) => (None, version),
-                    ReadVersion::Earlier(version) => {
-                        is_pinned = false;
-                        (None, version)
-                    }
-                },
-                (false, _) => match store.load(
-                    self.name,
-                    &Opening::default(),
-                    self.version,
-                    engine.memory(),
-                    &cancel,
-                )? {
-                    (Loaded::Whole(tensor), version) => (Some(tensor), version),
-                    (Loaded::Chunked { .. }, version) => (None, version),
-                },
-            };
-            let request = self.request(tensor, is_pinned.then_some(version), &keys);
-            let request = Request { timeout, device: Device::Cpu, ..request };
+        let run = async |tensor, version| {
+            let request = Request { timeout, device: Device::Cpu, ..self.request(tensor, version, &keys) };
             let terms = Terms { may_save: terms.may_save.clone(), accept: terms.accept.clone(), ..terms };
-            let mut reply = match engine.run(request, terms).await {
-                Err(error) if error.code() == Code::Conflict && self.version.is_none() => continue,
-                reply => reply?,
-            };
+            let mut reply = engine.run(request, terms).await?;
             if let [output] = &mut reply.outputs[..] {
                 output.name = self.name.to_owned();
             }
-            return Ok((reply, version));
+            Result::Ok(reply)
+        };
+        if !store.is_mounted(self.name) {
+            // A stored array's elements come together with their version, so no write can separate them.
+            return match store.load(self.name, &Opening::default(), self.version, engine.memory(), &cancel)? {
+                (Loaded::Whole(tensor), version) => Ok((run(Some(tensor), None).await?, version)),
+                (Loaded::Chunked { .. }, _) => {
+                    let reply = run(None, self.version).await?;
+                    let version =
+                        reply.loaded_version.ok_or_else(|| error!(Internal, "a fetch loaded no array"))?;
+                    Ok((reply, version))
+                }
+            };
+        } else if let Some(version) = self.version {
+            return Ok((run(None, Some(version)).await?, version));
+        }
+        for attempt in 0..MOST_READS {
+            let (pinned, version) = match store.version_of_read(self.name, attempt > 0, &cancel).await? {
+                ReadVersion::Current(version) => (Some(version), version),
+                ReadVersion::Earlier(version) => (None, version),
+            };
+            match run(None, pinned).await {
+                Err(error) if error.code() == Code::Conflict => {}
+                reply => return Ok((reply?, version)),
+            }
         }
         bail!(Unavailable, "array {:?} was replaced each time that it was about to be read", self.name)
     }

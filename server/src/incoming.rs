@@ -42,6 +42,10 @@ pub struct Incoming {
     engine: Engine,
     /// Lasts until the body ends, so that other requests wait for this one's memory and do not count as alone.
     reservation: Option<Reservation>,
+    /// Whether it is passed on as it arrives, and so needs no memory for its length.
+    streams: bool,
+    /// Whether its decoder has had the time to take what was reserved.
+    is_past_header: bool,
     cancel: Cancel,
     /// Whether the client waits for `100 Continue`, and so sends nothing until the body is first read.
     held_back: bool,
@@ -57,6 +61,8 @@ impl Incoming {
             period: Period::new(0, engine),
             engine: engine.clone(),
             reservation: None,
+            streams: false,
+            is_past_header: false,
             cancel,
             held_back: head.headers.contains_key(EXPECT),
         }
@@ -72,19 +78,39 @@ impl Incoming {
         &self.cancel
     }
 
+    /// Says that the body is passed on as it arrives. It then waits for no room, and may take as long as one of
+    /// unknown length.
+    pub fn stream_through(&mut self) {
+        self.streams = true;
+    }
+
+    /// Takes that back, for a body whose first bytes show that it must be held, and waits for room for it.
+    pub async fn hold(&mut self) -> Result<()> {
+        self.streams = false;
+        self.reserve().await
+    }
+
+    async fn reserve(&mut self) -> Result<()> {
+        if let (None, Some(length @ LONG..), false) = (&self.reservation, self.length, self.streams)
+            // A body that could never fit is left for its decoder to refuse, which can say why.
+            && length <= self.engine.memory().capacity()
+            && self.pieces.is_some()
+        {
+            self.reservation = Some(self.engine.admit(Memory::footprint(length), &self.cancel).await?);
+        }
+        Ok(())
+    }
+
     /// The next bytes, or `None` after a clean end. A long body first waits for room.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         if self.pieces.is_none() {
             return Ok(None);
         }
-        if self.received >= HEADER {
+        if self.received < HEADER {
+            self.reserve().await?;
+        } else if !std::mem::replace(&mut self.is_past_header, true) {
             // The decoder has charged what the header announced, so the rest of the reservation is not needed.
             self.reservation.iter().for_each(|reservation| _ = reservation.try_resize(0));
-        } else if let (None, Some(length @ LONG..)) = (&self.reservation, self.length)
-            // A body that could never fit is left for its decoder to refuse, which can say why.
-            && length <= self.engine.memory().capacity()
-        {
-            self.reservation = Some(self.engine.admit(Memory::footprint(length), &self.cancel).await?);
         }
         self.held_back = false;
         let piece = self.receive().await?;
@@ -122,7 +148,7 @@ impl Incoming {
     /// Refuses an upload whose last period was too slow for the others who want memory.
     fn end_period(&mut self) -> Result<()> {
         let period = std::mem::replace(&mut self.period, Period::new(self.received, &self.engine));
-        let least = match self.length {
+        let least = match self.length.filter(|_| !self.streams) {
             Some(..LONG) => 0,
             Some(length) => length.saturating_sub(period.received) / PERIODS_TO_FINISH,
             None => LEAST_PER_PERIOD,

@@ -17,6 +17,7 @@ mod rest;
 mod tasks;
 mod upload;
 mod usage;
+mod waiters;
 
 use std::error::Error;
 use std::process::ExitCode;

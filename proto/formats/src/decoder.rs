@@ -1,6 +1,8 @@
 //! Reads a tensor in any format from input that is cut anywhere.
 
-use arrayd_tensor::{Allocator, ByteCount, Code, DType, Error, Result, Tensor, bail, error};
+use arrayd_tensor::{
+    Allocator, ByteCount, Code, DType, Error, Result, Shape, Tensor, bail, byte_size, error,
+};
 use smallvec::SmallVec;
 
 use crate::arrow::{self, StreamReader};
@@ -10,7 +12,7 @@ use crate::format::refuse_foreign;
 use crate::json::{self, MAX_JSON, Reader};
 use crate::npy::NpyReader;
 use crate::raw::RawReader;
-use crate::{Format, SNIFF_LEN};
+use crate::{Decoded, Format, Run, Runs, SNIFF_LEN, untyped};
 
 /// Turns the bytes of one tensor into a [`Tensor`].
 ///
@@ -19,8 +21,16 @@ use crate::{Format, SNIFF_LEN};
 pub struct Decoder {
     /// An error is kept, so that a buffer that was left half written never becomes a tensor.
     state: Result<State>,
+    input: Input,
+    has_given_run: bool,
+}
+
+/// What is known of the input apart from its bytes.
+#[derive(Clone)]
+struct Input {
     size_hint: Option<usize>,
     text: Text,
+    runs: Option<Runs>,
     /// Adds up this input's charges, so that an input which could never fit is `too_large`, not `unavailable`.
     memory: Allocator,
 }
@@ -41,6 +51,8 @@ pub enum Text {
 
 enum State {
     Sniffing(SmallVec<[u8; SNIFF_LEN]>),
+    /// Raw elements, of which none has come.
+    Announced(DType, Shape),
     Raw(RawReader),
     Npy(NpyReader),
     ArrowStream(Box<StreamReader>),
@@ -55,18 +67,35 @@ impl Decoder {
     /// Reads Arrow or npy if the first bytes say so, and otherwise JSON or CSV. `size_hint` is the
     /// length of the input as its sender gave it. A wrong one never changes the tensor.
     pub fn new(memory: &Allocator, size_hint: Option<usize>) -> Self {
-        Self {
-            state: Ok(State::Sniffing(SmallVec::new())),
-            size_hint,
-            text: Text::Unknown,
-            memory: memory.for_input(),
-        }
+        let input = Input { size_hint, text: Text::Unknown, runs: None, memory: memory.for_input() };
+        Self { state: Ok(State::Sniffing(SmallVec::new())), input, has_given_run: false }
+    }
+
+    /// Reads little-endian elements in C order.
+    pub fn raw(dtype: DType, shape: &[usize], memory: &Allocator) -> Result<Self> {
+        byte_size(dtype, shape)?;
+        let input = Input { size_hint: None, text: Text::Unknown, runs: None, memory: memory.clone() };
+        Ok(Self { state: Ok(State::Announced(dtype, shape.into())), input, has_given_run: false })
     }
 
     /// Says what kind of text the input is, before any of it is pushed.
     #[must_use]
-    pub fn expecting(self, text: Text) -> Self {
-        Self { text, ..self }
+    pub fn expecting(mut self, text: Text) -> Self {
+        self.input.text = text;
+        self
+    }
+
+    /// Has [`feed`](Self::feed) hand a large tensor on in `runs`, if it comes in C order as raw bytes, as npy or as the
+    /// batches of an Arrow stream.
+    #[must_use]
+    pub fn in_runs(mut self, runs: Option<Runs>) -> Self {
+        self.input.runs = runs;
+        self
+    }
+
+    /// Whether input that begins with `start` is of a format that can be handed on in runs.
+    pub fn may_give_runs(start: &[u8]) -> bool {
+        Format::sniff(start).is_some() && !start.starts_with(arrow::FILE_MAGIC)
     }
 
     /// Whether the input has yet to show its format.
@@ -74,23 +103,25 @@ impl Decoder {
         matches!(self.state, Ok(State::Sniffing(_)))
     }
 
-    /// Reads little-endian elements in C order.
-    pub fn raw(dtype: DType, shape: &[usize], memory: &Allocator) -> Result<Self> {
-        Ok(Self {
-            state: Ok(State::Raw(RawReader::new(dtype, shape, memory)?)),
-            size_hint: None,
-            text: Text::Unknown,
-            memory: memory.clone(),
-        })
+    /// Whether the input, if it ended here, would be read as JSON or CSV.
+    pub fn is_text(&self) -> bool {
+        matches!(self.state, Ok(State::Sniffing(_) | State::Undecided(_) | State::Json(_) | State::Csv(_)))
     }
 
-    /// Reads the next piece. After an error, every call gives that error.
-    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+    /// Reads the next piece of a tensor that is held whole. After an error, every call gives that error.
+    pub fn push(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.feed(&mut bytes)?.map_or(Ok(()), |_| Err(error!(Internal, "a run was not taken")))
+    }
+
+    /// Reads from `bytes` until a run is ready. `None` says that they are used up.
+    pub fn feed(&mut self, bytes: &mut &[u8]) -> Result<Option<Run>> {
         let state = self.state.as_mut().map_err(|error| error.clone())?;
-        let Err(error) = state.push(bytes, self.size_hint, self.text, &self.memory) else { return Ok(()) };
-        let error = self.too_large_if_hopeless(error);
-        self.state = Err(error.clone());
-        Err(error)
+        let fed = state.feed(bytes, &self.input).map_err(|error| self.too_large_if_hopeless(error));
+        match &fed {
+            Ok(run) => self.has_given_run |= run.is_some(),
+            Err(error) => self.state = Err(error.clone()),
+        }
+        fed
     }
 
     /// Whether the next bytes may be compressed or need converting, and so be far more work than their length.
@@ -102,32 +133,52 @@ impl Decoder {
         }
     }
 
+    /// Whether the elements are in place as soon as they are read, so that finishing takes no work.
+    pub fn is_in_place(&self) -> bool {
+        match &self.state {
+            Ok(State::Raw(_) | State::ArrowStream(_)) => true,
+            Ok(State::Npy(reader)) => !reader.is_big_endian(),
+            _ => false,
+        }
+    }
+
     /// Turns `unavailable` into `too_large` for input that is larger than all of memory. Such input runs out
     /// of free memory before it reaches the limit, but retrying cannot help.
     fn too_large_if_hopeless(&self, error: Error) -> Error {
-        match self.size_hint {
-            Some(len) if error.code() == Code::Unavailable && len > self.memory.limit() => {
-                let (len, limit) = (ByteCount(len), ByteCount(self.memory.limit()));
+        let limit = self.input.memory.limit();
+        match self.input.size_hint {
+            Some(len) if error.code() == Code::Unavailable && len > limit && !self.has_given_run => {
+                let (len, limit) = (ByteCount(len), ByteCount(limit));
                 error!(TooLarge, "{len} of input are past the memory limit of {limit} (--memory)")
             }
             _ => error,
         }
     }
 
-    /// Ends the input. The tensor is strided if the elements did not come in C order.
+    /// Ends the input of a tensor that is held whole. It is strided if the elements did not come in C order.
     pub fn finish(self) -> Result<Tensor> {
-        self.state?.finish(self.text, &self.memory)
+        self.end(None)?.into_whole()
+    }
+
+    /// Ends the input. `target` is the dtype and the rank of the array that the tensor is meant for, if that matters.
+    ///
+    /// Numbers in JSON or CSV take that dtype, and are refused if it is of a lower kind or cannot hold them. One column of
+    /// CSV keeps its second axis if that rank is 2.
+    pub fn end(self, target: Option<(DType, Option<usize>)>) -> Result<Decoded> {
+        self.state?.end(target, &self.input)
     }
 }
 
 impl State {
-    fn open(prefix: &[u8], size_hint: Option<usize>, text: Text, memory: &Allocator) -> Result<Self> {
+    /// The state after `prefix`, which is too short to complete a run.
+    fn open(mut prefix: &[u8], input: &Input) -> Result<Self> {
+        let Input { size_hint, text, runs, ref memory } = *input;
         let mut state = match Format::sniff(prefix) {
             Some(Format::Npy) => Self::Npy(NpyReader::default()),
             Some(_) if prefix.starts_with(arrow::FILE_MAGIC) => {
                 Self::ArrowFile(Collector::expecting(size_hint, memory)?)
             }
-            Some(_) => Self::ArrowStream(Box::new(StreamReader::new(size_hint))),
+            Some(_) => Self::ArrowStream(Box::new(StreamReader::new(size_hint, runs))),
             None => match text {
                 Text::Csv { has_header } => Self::Csv(Box::new(CsvReader::new(has_header, memory)?)),
                 Text::Unknown if csv::may_start(prefix) => Self::Undecided(Vec::new()),
@@ -137,65 +188,76 @@ impl State {
                 }
             },
         };
-        state.push(prefix, size_hint, text, memory)?;
+        state.feed(&mut prefix, input)?;
         Ok(state)
     }
 
     /// Opens text whose `start` shows what it is.
-    fn decide(start: &[u8], size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
+    fn decide(start: &[u8], input: &Input) -> Result<Self> {
         let text = if csv::is_likely(start) { Text::Csv { has_header: None } } else { Text::Json };
-        Self::open(start, size_hint, text, memory)
+        Self::open(start, &Input { text, ..input.clone() })
     }
 
-    fn push(
-        &mut self,
-        mut bytes: &[u8],
-        size_hint: Option<usize>,
-        text: Text,
-        memory: &Allocator,
-    ) -> Result<()> {
-        match self {
+    fn feed(&mut self, bytes: &mut &[u8], input: &Input) -> Result<Option<Run>> {
+        let memory = &input.memory;
+        *self = match self {
             Self::Sniffing(prefix) => {
-                prefix.extend_from_slice(take(&mut bytes, SNIFF_LEN - prefix.len()));
+                prefix.extend_from_slice(take(bytes, SNIFF_LEN - prefix.len()));
                 if prefix.len() < SNIFF_LEN {
-                    return Ok(());
+                    return Ok(None);
                 }
-                *self = Self::open(prefix, size_hint, text, memory)?;
-                self.push(bytes, size_hint, text, memory)
+                Self::open(prefix, input)?
             }
             Self::Undecided(start) => {
-                start.extend_from_slice(take(&mut bytes, csv::SAMPLE - start.len()));
+                start.extend_from_slice(take(bytes, csv::SAMPLE - start.len()));
                 if start.len() < csv::SAMPLE {
-                    return Ok(());
+                    return Ok(None);
                 }
-                *self = Self::decide(start, size_hint, memory)?;
-                self.push(bytes, size_hint, text, memory)
+                Self::decide(start, input)?
             }
-            Self::Csv(reader) => reader.push(bytes),
-            Self::Raw(reader) => reader.push(bytes),
-            Self::Npy(reader) => reader.push(bytes, memory),
-            Self::ArrowStream(reader) => reader.push(bytes, memory),
-            Self::ArrowFile(file) => file.extend(bytes),
+            Self::Announced(dtype, shape) => {
+                Self::Raw(RawReader::new(*dtype, shape, false, input.runs, memory)?)
+            }
+            Self::Raw(reader) => return reader.feed(bytes, memory),
+            Self::Npy(reader) => return reader.feed(bytes, input.runs, memory),
+            Self::ArrowStream(reader) => return reader.feed(bytes, memory),
+            Self::Csv(reader) => return reader.push(std::mem::take(bytes)).map(|()| None),
+            Self::ArrowFile(file) => return file.extend(std::mem::take(bytes)).map(|()| None),
             Self::Json(text) => {
                 json::check_len(text.len() + bytes.len())?;
-                text.extend(bytes)
+                return text.extend(std::mem::take(bytes)).map(|()| None);
             }
-        }
+        };
+        self.feed(bytes, input)
     }
 
-    fn finish(self, text: Text, memory: &Allocator) -> Result<Tensor> {
+    fn end(self, target: Option<(DType, Option<usize>)>, input: &Input) -> Result<Decoded> {
+        let (memory, short) = (&input.memory, || Input { size_hint: None, ..input.clone() });
         match self {
             Self::Sniffing(prefix) if prefix.is_empty() => {
                 bail!(InvalidArgument, "the input is empty; send a tensor as Arrow, npy, JSON or CSV")
             }
-            Self::Sniffing(prefix) => Self::open(&prefix, None, text, memory)?.finish(text, memory),
-            Self::Undecided(start) => Self::decide(&start, None, memory)?.finish(text, memory),
-            Self::Csv(reader) => reader.finish(),
-            Self::Raw(reader) => reader.finish(),
-            Self::Npy(reader) => reader.finish(),
+            Self::Sniffing(prefix) => Self::open(&prefix, &short())?.end(target, input),
+            Self::Undecided(start) => Self::decide(&start, &short())?.end(target, input),
+            Self::Announced(dtype, shape) => {
+                RawReader::new(dtype, &shape, false, input.runs, memory)?.finish(memory)
+            }
+            Self::Raw(reader) => reader.finish(memory),
+            Self::Npy(reader) => reader.finish(memory),
             Self::ArrowStream(reader) => reader.finish(),
             Self::ArrowFile(file) => arrow::read_file(&file, memory),
-            Self::Json(text) => Reader::parse(&text, |reader| reader.tensor(memory)),
+            Self::Json(text) => {
+                let dtype = target.map(|(dtype, _)| dtype);
+                Reader::parse(&text, |reader| reader.tensor_for(dtype, memory)).map(Decoded::Whole)
+            }
+            Self::Csv(reader) => {
+                let mut table = reader.finish()?;
+                let Some((dtype, rank)) = target else { return Ok(Decoded::Whole(table)) };
+                if let (&[rows], Some(2)) = (table.shape(), rank) {
+                    table = Tensor::dense(table.dtype(), &[rows, 1], table.buffer().clone())?;
+                }
+                untyped::convert(table, dtype, memory).map(Decoded::Whole)
+            }
         }
     }
 }

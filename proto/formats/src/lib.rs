@@ -29,6 +29,8 @@ pub mod json;
 mod npy;
 mod png;
 mod raw;
+mod runs;
+mod untyped;
 pub mod zip;
 
 pub use arrow::{FileIndex, FileMap, arrays, ipc};
@@ -38,3 +40,4 @@ pub use format::{Format, SNIFF_LEN};
 pub use json::MAX_JSON;
 pub use npy::NpyHeader;
 pub use raw::to_little_endian;
+pub use runs::{Decoded, Run, Runs};

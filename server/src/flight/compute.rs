@@ -1,7 +1,7 @@
 //! `DoGet` and `DoExchange`: running programs.
 
 use arrayd_engine::Terms;
-use arrayd_formats::Format;
+use arrayd_formats::{Decoder, Format};
 use arrayd_proto::flight::Ticket;
 use arrayd_request::{Arg, Request};
 use arrayd_tensor::{Result, bail};
@@ -12,7 +12,7 @@ use super::descriptor::Subject;
 use super::{data, response};
 use crate::encoded::{Encoded, Style};
 use crate::incoming::blame_absent_x;
-use crate::upload::Inputs;
+use crate::upload::{Inputs, Upload};
 
 const STYLE: Style = Style { format: Format::Arrow, flat: false };
 
@@ -32,16 +32,18 @@ pub async fn exchange(mut call: Call) -> Result<Response> {
     };
     let memory = call.engine.memory();
     let waiting = memory.charge(request.footprint())?;
-    let Some(x) = data::receive_rows(&mut call.messages, memory).await? else {
+    let mut upload = Upload::new(Decoder::new(memory, None));
+    let Some(declared) = data::receive(&mut call.messages, &mut upload, memory).await? else {
         drop(waiting);
         let answered = run(call, request, Ok(())).await;
         return answered.map_err(|error| blame_absent_x(error, "the exchange has no upload"));
     };
+    let x = upload.finish()?;
     // A slice of a result keeps the shape that the whole declared. It can be computed on, but not stored.
-    let may_save = x.check_complete();
+    let may_save = declared.check_complete(x.shape().first().copied());
     let mut inputs = Inputs::new(memory)?;
     inputs.extend(request.inputs)?;
-    inputs.add("x".into(), Arg::from(x.tensor))?;
+    inputs.add("x".into(), Arg::from(x))?;
     request.inputs = inputs.finish();
     drop(waiting);
     run(call, request, may_save).await

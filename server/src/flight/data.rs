@@ -1,8 +1,8 @@
 //! Tensors as `FlightData`. Each message of a tensor's Arrow stream travels in one `FlightData`.
 
-use arrayd_formats::{Decoder, ipc};
+use arrayd_formats::ipc;
 use arrayd_memory::Memory;
-use arrayd_tensor::{Result, Tensor, bail, error};
+use arrayd_tensor::{Result, bail, error};
 use bytes::Bytes;
 use futures_util::{Stream, stream};
 use prost::{encode_length_delimiter, length_delimiter_len};
@@ -12,7 +12,7 @@ use super::reader::Reader;
 use super::response::prefix;
 use crate::encoded::Encoded;
 use crate::tasks::contain_panic;
-use crate::upload::Upload;
+use crate::upload::{Storing, Upload};
 
 // The protobuf field numbers of `FlightData`, and the encoded tags of the two fields that are written.
 const DESCRIPTOR: usize = 1;
@@ -38,21 +38,34 @@ pub async fn subject(messages: &mut Reader) -> Result<Subject> {
     bail!(InvalidArgument, "an upload must begin with its descriptor")
 }
 
-/// An upload that its client has closed.
-pub struct Received {
-    /// The rows that came.
-    pub tensor: Tensor,
-    /// The rows that its schema declared, if it did.
-    declared_rows: Option<usize>,
+/// What takes the bytes of an upload's Arrow stream.
+pub trait Receiver: Send {
+    /// Takes the next ones.
+    fn take(&mut self, bytes: &[u8]) -> impl Future<Output = Result<()>> + Send;
 }
 
-impl Received {
-    /// Refuses to let an upload be stored that has fewer rows than it declared.
+impl Receiver for Upload {
+    async fn take(&mut self, bytes: &[u8]) -> Result<()> {
+        self.push(bytes)
+    }
+}
+
+impl Receiver for Storing {
+    fn take(&mut self, bytes: &[u8]) -> impl Future<Output = Result<()>> + Send {
+        self.push(bytes)
+    }
+}
+
+/// The rows that an upload's schema declared, if it did.
+pub struct Declared(Option<usize>);
+
+impl Declared {
+    /// Refuses to let an upload of `rows` be stored, if it declared more.
     ///
     /// A clean end does not show that it is complete: pyarrow's `with writer:` also closes on an exception.
-    pub fn check_complete(&self) -> Result<()> {
-        match (self.tensor.shape().first(), self.declared_rows) {
-            (Some(&rows), Some(declared)) if rows < declared => Err(error!(
+    pub fn check_complete(&self, rows: Option<usize>) -> Result<()> {
+        match (rows, self.0) {
+            (Some(rows), Some(declared)) if rows < declared => Err(error!(
                 InvalidArgument,
                 "the upload ended after {rows} of the {declared} rows that its arrayd:shape declares, so \
                  nothing is stored; to store a slice of a table, correct or remove that metadata"
@@ -62,37 +75,29 @@ impl Received {
     }
 }
 
-/// The tensor of a complete upload, or `None` if it did not even have a schema.
-pub async fn receive(messages: &mut Reader, memory: &Memory) -> Result<Option<Tensor>> {
-    let Some(received) = receive_rows(messages, memory).await? else { return Ok(None) };
-    received.check_complete()?;
-    Ok(Some(received.tensor))
-}
-
-/// Whatever rows an upload has brought when it ends cleanly, or `None` if it did not even have a schema.
-pub async fn receive_rows(messages: &mut Reader, memory: &Memory) -> Result<Option<Received>> {
-    let mut upload = Upload::new(Decoder::new(memory, None));
-    let mut has_begun = false;
-    let mut declared_rows = None;
+/// Gives `receiver` all of an upload, up to its clean end. Returns `None` if it did not even have a schema.
+pub async fn receive(
+    messages: &mut Reader,
+    receiver: &mut impl Receiver,
+    memory: &Memory,
+) -> Result<Option<Declared>> {
+    let mut declared = None;
     loop {
-        if let Some(header) = receive_message(messages, &mut upload).await?
-            && !std::mem::replace(&mut has_begun, true)
-        {
-            declared_rows = ipc::declared_rows(&header, memory)?;
+        if let (Some(header), None) = (receive_message(messages, receiver).await?, &declared) {
+            declared = Some(Declared(ipc::declared_rows(&header, memory)?));
         }
         if !messages.open().await? {
             break;
         }
     }
-    if !has_begun {
-        return Ok(None);
+    if declared.is_some() {
+        receiver.take(&ipc::END_OF_STREAM).await?;
     }
-    upload.push(&ipc::END_OF_STREAM)?;
-    Ok(Some(Received { tensor: upload.finish()?, declared_rows }))
+    Ok(declared)
 }
 
 /// Reads the rest of the open message, and returns the header of its IPC message if it had one.
-async fn receive_message(messages: &mut Reader, upload: &mut Upload) -> Result<Option<Bytes>> {
+async fn receive_message(messages: &mut Reader, receiver: &mut impl Receiver) -> Result<Option<Bytes>> {
     let mut header = None;
     let mut lacking = 0;
     while let Some(field) = messages.field().await? {
@@ -101,12 +106,17 @@ async fn receive_message(messages: &mut Reader, upload: &mut Upload) -> Result<O
             (HEADER, len) if header.is_none() => {
                 let header = header.insert(messages.gather(ipc::check_metadata_len(len)?).await?);
                 lacking = ipc::body_len(header)?;
-                upload.push(&ipc::prefix(header))?;
-                upload.push(header)?;
+                receiver.take(&ipc::prefix(header)).await?;
+                receiver.take(header).await?;
             }
             (BODY, len) if header.is_some() && len >= lacking => {
-                messages.pass(lacking, |piece| upload.push(piece)).await?;
-                messages.skip(len - std::mem::take(&mut lacking)).await?;
+                let padding = len - lacking;
+                while lacking > 0 {
+                    let piece = messages.piece(lacking).await?;
+                    lacking -= piece.len();
+                    receiver.take(&piece).await?;
+                }
+                messages.skip(padding).await?;
             }
             (BODY, _) if header.is_some() => break,
             (HEADER | BODY, _) => bail!(InvalidArgument, "a message must have one header, and then its body"),

@@ -98,19 +98,27 @@ impl Reader {
 
     /// Passes over the next `len` bytes.
     pub async fn skip(&mut self, len: usize) -> Result<()> {
-        self.pass(len, |_| Ok(())).await
+        self.pass(len, |_| ()).await
+    }
+
+    /// Some of the next `len` bytes, as soon as any have arrived.
+    pub async fn piece(&mut self, len: usize) -> Result<Bytes> {
+        if len > self.unread {
+            return Err(malformed());
+        } else if !self.wait().await? {
+            bail!(InvalidArgument, "the call ended in the middle of a message");
+        }
+        let piece = self.arrived.split_to(len.min(self.arrived.len()));
+        self.unread -= piece.len();
+        Ok(piece)
     }
 
     /// Gives the next `len` bytes to `take` as they arrive.
-    pub async fn pass(&mut self, mut len: usize, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        self.unread = self.unread.checked_sub(len).ok_or_else(malformed)?;
+    async fn pass(&mut self, mut len: usize, mut take: impl FnMut(&[u8])) -> Result<()> {
         while len > 0 {
-            if !self.wait().await? {
-                bail!(InvalidArgument, "the call ended in the middle of a message");
-            }
-            let piece = self.arrived.split_to(len.min(self.arrived.len()));
+            let piece = self.piece(len).await?;
             len -= piece.len();
-            take(&piece)?;
+            take(&piece);
         }
         Ok(())
     }
@@ -120,7 +128,6 @@ impl Reader {
         self.pass(buffer.len(), |piece| {
             buffer[at..][..piece.len()].copy_from_slice(piece);
             at += piece.len();
-            Ok(())
         })
         .await
     }

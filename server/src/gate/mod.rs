@@ -32,6 +32,7 @@ use crate::metrics::Metrics;
 use crate::rest::{Problem, Rest};
 use crate::tasks::contain_panic;
 use crate::usage::Viewer;
+use crate::waiters::Waiters;
 
 /// The front ends, and the rules for reaching them.
 pub struct Gate {
@@ -41,6 +42,7 @@ pub struct Gate {
     metrics: Arc<Metrics>,
     rest: Rest,
     grpc: Grpc,
+    waiters: Arc<Waiters>,
 }
 
 impl Gate {
@@ -52,12 +54,22 @@ impl Gate {
     ) -> Result<Self, Box<dyn Error>> {
         let metrics = Arc::new(Metrics::new(engine, connections));
         let (rest, grpc) = (Rest::new(engine, metrics.clone()), Grpc::new(engine).await?);
-        Ok(Self { access, connections: connections.clone(), engine: engine.clone(), metrics, rest, grpc })
+        let waiters = Waiters::new(engine, connections.cap());
+        Ok(Self {
+            access,
+            connections: connections.clone(),
+            engine: engine.clone(),
+            metrics,
+            rest,
+            grpc,
+            waiters,
+        })
     }
 
     /// Fails readiness on every protocol, and refuses new work.
     pub async fn close(&self) {
         self.connections.drain();
+        self.waiters.close();
         self.grpc.stop_serving().await;
     }
 
@@ -150,7 +162,10 @@ impl Gate {
         Ok(tenant)
     }
 
-    async fn forward(&self, request: Request<Body>, route: Route) -> Result<Response> {
+    async fn forward(&self, mut request: Request<Body>, route: Route) -> Result<Response> {
+        if matches!(route.name, "/v1/metadata/{name}" | "/arrayd.v1.Arrays/Watch") {
+            self.waiters.offer(request.extensions_mut());
+        }
         match flight::method(route.name) {
             Some(method) => contain_panic(flight::answer(method, request, &self.engine)).await,
             None if route.is_call => contain_panic(self.grpc.answer(request)).await,

@@ -4,15 +4,18 @@ use arrayd_proto::v1::delete_request::Target;
 use arrayd_proto::{read_seconds, tensor_decoder, v1};
 use arrayd_source::{Decoding, Dimension, Join, Opening};
 use arrayd_store::{Described, MAX_PAGE, Metadata, UnavailableMount};
-use arrayd_tensor::{Result, bail};
+use arrayd_tensor::{Cancel, Result, bail, error};
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Call, next_message};
 use super::errors::{finish, status};
 use super::messages;
 use super::results::{self, Responses};
-use crate::arrays::{Destination, Selection};
-use crate::upload::Upload;
+use crate::arrays::{Change, Destination, Selection};
+use crate::upload::Storing;
+use crate::waiters::Waiting;
 
 /// Stores and fetches arrays.
 pub struct Arrays;
@@ -20,11 +23,7 @@ pub struct Arrays;
 #[tonic::async_trait]
 impl v1::arrays_server::Arrays for Arrays {
     type GetStream = Responses;
-    type WatchStream = futures_util::stream::BoxStream<'static, Result<v1::Metadata, Status>>;
-
-    async fn watch(&self, _: Request<v1::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
-        Err(Status::unimplemented("Watch"))
-    }
+    type WatchStream = BoxStream<'static, Result<v1::Metadata, Status>>;
 
     async fn put(
         &self,
@@ -35,6 +34,10 @@ impl v1::arrays_server::Arrays for Arrays {
 
     async fn get(&self, request: Request<v1::GetRequest>) -> Result<Response<Responses>, Status> {
         get(request).await.map_err(status)
+    }
+
+    async fn watch(&self, request: Request<v1::WatchRequest>) -> Result<Response<Self::WatchStream>, Status> {
+        finish(watch(request))
     }
 
     async fn describe(
@@ -73,27 +76,48 @@ impl v1::arrays_server::Arrays for Arrays {
 async fn put(request: Request<Streaming<v1::PutRequest>>) -> Result<v1::Metadata> {
     let (call, mut stream) = Call::of(request)?;
     let engine = &call.engine;
-    let Some(v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data, dims, attrs, .. }) =
-        next_message(&mut stream).await?
-    else {
+    let Some(first) = next_message(&mut stream).await? else {
         bail!(InvalidArgument, "an upload needs at least one message")
     };
-    let ttl = ttl.map(|seconds| read_seconds("ttl", seconds)).transpose()?;
-    let destination = Destination { name, ttl, if_version, dims: (!dims.is_empty()).then_some(dims), attrs };
-    destination.admit(engine, 0)?;
-
-    let mut upload = Upload::new(tensor_decoder(encoding, &dtype, &shape, engine.memory())?)
-        .reading_files(engine.memory(), engine.deadline(call.received, call.timeout));
-    upload.push(&data)?;
+    let v1::PutRequest { name, ttl, if_version, encoding, dtype, shape, data, dims, attrs, .. } = first;
+    let destination = Destination {
+        name: name.clone(),
+        change: Change::of(first.append, first.slice.as_deref(), first.overwrite)?,
+        ttl: ttl.map(|seconds| read_seconds("ttl", seconds)).transpose()?,
+        if_version,
+        dims: (!dims.is_empty()).then_some(dims),
+        attrs,
+        group_attrs: None,
+    };
+    let decoder = tensor_decoder(encoding, &dtype, &shape, engine.memory())?;
+    let cancel = engine.deadline(call.received, call.timeout);
+    let mut storing = Storing::begin(engine, destination, decoder, cancel)?;
+    storing.push(&data).await?;
     drop(data);
-    while let Some(v1::PutRequest { name, data, .. }) = next_message(&mut stream).await? {
-        if !name.is_empty() && name != destination.name {
-            bail!(InvalidArgument, "an upload stores one array, but it went on to name {name:?}");
+    while let Some(v1::PutRequest { name: other, data, .. }) = next_message(&mut stream).await? {
+        if !other.is_empty() && other != name {
+            bail!(InvalidArgument, "an upload stores one array, but it went on to name {other:?}");
         }
-        upload.push(&data)?;
+        storing.push(&data).await?;
     }
-    let stored = destination.put(engine, upload.finish()?, call.received, call.timeout).await?;
+    let stored = storing.finish().await?.put(if_version, call.received, call.timeout).await?;
     Ok(messages::metadata(&stored))
+}
+
+/// The server's own timeout does not apply, since a watch does no work while it waits.
+fn watch(mut request: Request<v1::WatchRequest>) -> Result<BoxStream<'static, Result<v1::Metadata, Status>>> {
+    let waiting = request.extensions_mut().remove::<Waiting>();
+    let (call, v1::WatchRequest { name, after_version }) = Call::of(request)?;
+    let waiter =
+        waiting.ok_or_else(|| error!(Internal, "a watch was given no way to wait"))?.begin(&call.engine)?;
+    let cancel = call.timeout.map_or_else(Cancel::default, |timeout| Cancel::after(call.received, timeout));
+    let changes =
+        stream::try_unfold((waiter, name, after_version, cancel), async |(waiter, name, seen, cancel)| {
+            let changed = waiter.changed(&name, seen, &cancel).await;
+            let array = cancel.check().and(changed)?;
+            Ok(Some((messages::metadata(&array), (waiter, name, array.version, cancel))))
+        });
+    Ok(changes.map_err(status).boxed())
 }
 
 async fn get(request: Request<v1::GetRequest>) -> Result<Response<Responses>> {

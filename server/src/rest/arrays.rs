@@ -1,88 +1,28 @@
-//! `/v1/arrays` and `/v1/metadata`: stored arrays.
+//! `/v1/arrays` and `/v1/metadata`: fetching, describing and listing arrays.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use arrayd_engine::{Engine, Terms};
+use arrayd_engine::Terms;
 use arrayd_source::{Decoding, Dimension, Join, Opening};
 use arrayd_store::{Described, MAX_PAGE, Metadata};
-use arrayd_tensor::{Code, Error, Result, error};
+use arrayd_tensor::{Result, error};
+use axum::Extension;
 use axum::http::header::{ETAG, IF_MATCH, IF_NONE_MATCH, VARY};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::body::Content;
 use super::call::{Call, Named};
 use super::conditions::{Conditions, Unmet};
 use super::documents::{self, json};
-use super::multipart::boundary;
 use super::openapi::{parameters, schemas};
 use super::problem::Answer;
 use super::query::Query;
 use super::results;
-use crate::arrays::{Destination, Selection};
+use crate::arrays::Selection;
+use crate::waiters::Waiting;
 
-/// Stores an array.
-#[utoipa::path(
-    put, path = "/v1/arrays/{name}", tag = "Arrays", operation_id = "put_array",
-    params(
-        parameters::ArrayName,
-        ("ttl" = Option<f64>, Query, exclusive_minimum = 0, description = "Drops it after this many seconds without use."),
-        ("if_version" = Option<u64>, Query, description = "Stores only over this version, or with 0 only if the name is new."),
-        ("dims" = Option<String>, Query, description = "The names of its axes, joined by commas."),
-        ("attrs" = Option<String>, Query, description = "Its attributes, as a JSON object."),
-        parameters::Conditions,
-        parameters::RawBody,
-    ),
-    request_body(
-        description = "The tensor. Arrow and npy are known by their first bytes.",
-        content(
-            (schemas::Tensor = "application/json"),
-            (schemas::Binary = "application/vnd.apache.arrow.stream"),
-            (schemas::Binary = "application/x-npy"),
-            (schemas::Binary = "application/octet-stream"),
-        ),
-    ),
-    responses((
-        status = OK, description = "The array's metadata.", body = documents::Metadata,
-        headers(("ETag" = String, description = "Its version, in quotes.")),
-    )),
-)]
-pub async fn put(Named(name, mut call): Named) -> Answer {
-    let mut query = Query::of(&call.uri)?;
-    let (ttl, attrs) = (query.seconds("ttl")?, query.text("attrs"));
-    let dims: Option<Vec<_>> =
-        query.text("dims").map(|dims| dims.split_terminator(',').map(String::from).collect());
-    let conditions = conditions(&mut query, "if_version", &call.headers)?;
-    query.finish()?;
-
-    let (engine, length) = (&call.engine, call.body.length());
-    let destination = |if_version| Destination {
-        name: name.clone(),
-        ttl,
-        if_version,
-        dims: dims.clone(),
-        attrs: attrs.clone(),
-    };
-    // Checked before the body is read too, so that a client awaiting `100 Continue` sends nothing.
-    destination(conditions.version).admit(engine, 0)?;
-    if let Err(refusal) = version_to_change(engine, call.received, &name, &conditions).await? {
-        return Ok(refusal);
-    }
-    let body = Content::open(&mut call.body, &call.headers, length, engine.memory()).await?;
-    if !body.is_binary() && boundary(&call.headers)?.is_some() {
-        return Err(
-            error!(InvalidArgument, "the body must be the tensor itself, not a form: use curl -T").into()
-        );
-    }
-    destination(conditions.version).admit(engine, body.least_bytes()?)?;
-    let tensor = body.tensor().await?;
-    let received = call.received;
-    change(engine, received, &name, &conditions, |if_version| {
-        let (destination, tensor) = (destination(if_version), tensor.clone());
-        async move { Ok(described(&destination.put(engine, tensor, received, None).await?)) }
-    })
-    .await
-}
+/// How long a request waits for a change unless it says. Proxies commonly end a silent request after a minute.
+const WAIT: Duration = Duration::from_secs(30);
 
 /// Fetches an array, or a slice of it.
 #[utoipa::path(
@@ -119,38 +59,10 @@ pub async fn get(Named(name, call): Named) -> Answer {
     }
 }
 
-/// Drops an array.
-#[utoipa::path(
-    delete, path = "/v1/arrays/{name}", tag = "Arrays", operation_id = "delete_array",
-    params(
-        parameters::ArrayName,
-        ("if_version" = Option<u64>, Query, description = "The version that it must have."),
-        parameters::Conditions,
-    ),
-    responses((status = NO_CONTENT, description = "It is gone.")),
-)]
-pub async fn delete(Named(name, call): Named) -> Answer {
-    let mut query = Query::of(&call.uri)?;
-    let conditions = conditions(&mut query, "if_version", &call.headers)?;
-    query.finish()?;
-    let (store, name) = (&call.engine.store(), &name);
-    // RFC 9110 ignores conditions if the request would fail without them, so look for such a failure first: a
-    // mounted array cannot be deleted, and a missing one is not found.
-    if store.is_mounted(name) {
-        store.delete(name, None).await?;
-    } else if conditions.need_checking() {
-        store.describe(name, &call.engine.deadline(call.received, None)).await?;
-    }
-    change(&call.engine, call.received, name, &conditions, |if_version| async move {
-        store.delete(name, if_version).await.map(|()| StatusCode::NO_CONTENT.into_response())
-    })
-    .await
-}
-
-/// Describes an array, or a group with its members.
+/// Describes an array, or a group with its members. It can first wait for the array to change.
 #[utoipa::path(
     get, path = "/v1/metadata/{name}", tag = "Arrays", operation_id = "describe_array",
-    params(parameters::ArrayName, parameters::Opening, parameters::Conditions),
+    params(parameters::ArrayName, parameters::Opening, parameters::Wait, parameters::Conditions),
     responses(
         (
             status = OK, description = "Its metadata.", body = documents::Described,
@@ -159,14 +71,32 @@ pub async fn delete(Named(name, call): Named) -> Answer {
         (status = NOT_MODIFIED, description = "It has a version that `If-None-Match` gives."),
     ),
 )]
-pub async fn describe(Named(name, call): Named) -> Answer {
+pub async fn describe(Extension(waiting): Extension<Waiting>, Named(name, call): Named) -> Answer {
     let mut query = Query::of(&call.uri)?;
     let join = Join::of(query.text("concat").map(Dimension::from), query.switch("stack")?)?;
     let decoding = Decoding::of(query.switch_or("decode", true)?, query.switch_or("decode_times", true)?);
+    let (after_version, timeout) = (query.number("after_version", "a version")?, query.seconds("timeout")?);
     query.finish()?;
     let conditions = Conditions::of(&call.headers, "version", None)?;
-    let cancel = call.engine.deadline(call.received, None);
-    let array = match call.engine.store().inspect(&name, Opening { join, decoding }, &cancel).await? {
+    let (engine, opening) = (&call.engine, Opening { join, decoding });
+    let found = match after_version {
+        None => engine.store().inspect(&name, opening, &engine.deadline(call.received, timeout)).await?,
+        Some(_) if opening.join.is_some() => {
+            let refusal =
+                error!(InvalidArgument, "after_version waits for one array, so it takes no concat or stack");
+            return Err(refusal.into());
+        }
+        Some(version) => {
+            let until = engine.deadline(call.received, timeout.or(Some(WAIT)));
+            let array = waiting.begin(engine)?.changed(&name, version, &until).await?;
+            if opening == Opening::default() {
+                Described::Array(array)
+            } else {
+                engine.store().inspect(&name, opening, &engine.deadline(Instant::now(), None)).await?
+            }
+        }
+    };
+    let array = match found {
         Described::Array(array) => array,
         Described::Group(_) if call.headers.contains_key(IF_MATCH) => {
             return Err(error!(
@@ -240,7 +170,7 @@ fn prefix(call: &Call) -> Result<String> {
 }
 
 /// The conditions in the headers, and in the query parameter `name`.
-fn conditions(query: &mut Query, name: &'static str, headers: &HeaderMap) -> Result<Conditions> {
+pub(super) fn conditions(query: &mut Query, name: &'static str, headers: &HeaderMap) -> Result<Conditions> {
     Conditions::of(headers, name, query.number(name, "a version")?)
 }
 
@@ -252,57 +182,8 @@ fn instead_of_reading(name: &str, version: u64, conditions: &Conditions) -> Opti
     })
 }
 
-/// The `if_version` under which a change meets `conditions` as the array is now, or else the refusal.
-async fn version_to_change(
-    engine: &Engine,
-    received: Instant,
-    name: &str,
-    conditions: &Conditions,
-) -> Result<Result<Option<u64>, Response>> {
-    if !conditions.need_checking() {
-        return Ok(Ok(conditions.version));
-    }
-    let current = match engine.store().describe(name, &engine.deadline(received, None)).await {
-        Ok(array) => Some(array.version),
-        Err(error) if error.code() == Code::NotFound => None,
-        Err(error) => return Err(error),
-    };
-    Ok(match conditions.unmet(current) {
-        Some(unmet) => Err(unmet.refusal(name, current)),
-        None => Ok(Some(conditions.version.or(current).unwrap_or(0))),
-    })
-}
-
-/// Makes a change under `conditions`. If another writer comes between the check and the commit, they are
-/// checked again.
-async fn change<F: Future<Output = Result<Response>>>(
-    engine: &Engine,
-    received: Instant,
-    name: &str,
-    conditions: &Conditions,
-    attempt: impl Fn(Option<u64>) -> F,
-) -> Answer {
-    let mut last: Option<(Option<u64>, Error)> = None;
-    loop {
-        let if_version = match version_to_change(engine, received, name, conditions).await? {
-            Ok(if_version) => if_version,
-            Err(refusal) => return Ok(refusal),
-        };
-        // A stored array conflicts only if its version has changed, so another try may succeed unless the
-        // client chose the version. A mounted array conflicts for lasting reasons too.
-        let is_final = |tried: &Option<u64>| *tried == conditions.version || engine.store().is_mounted(name);
-        if let Some((_, conflict)) = last.filter(|(tried, _)| is_final(tried)) {
-            return Err(conflict.into());
-        }
-        match attempt(if_version).await {
-            Err(error) if error.code() == Code::Conflict => last = Some((if_version, error)),
-            changed => return Ok(changed?),
-        }
-        engine.deadline(received, None).check()?;
-    }
-}
-
-fn described(metadata: &Metadata) -> Response {
+/// The reply with an array's metadata.
+pub(super) fn described(metadata: &Metadata) -> Response {
     tagged(metadata.version, json(&documents::Described::Array(metadata.into())))
 }
 

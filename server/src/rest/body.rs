@@ -100,13 +100,27 @@ impl<P: Pieces> Content<P> {
         }
     }
 
+    /// Whether its format lets a large tensor be passed on as it arrives.
+    pub fn may_stream(&self) -> bool {
+        self.raw.is_some() || Decoder::may_give_runs(&self.start)
+    }
+
+    /// Where the rest of it comes from.
+    pub fn source(&mut self) -> &mut P {
+        &mut self.rest
+    }
+
+    /// A decoder for its pieces.
+    pub fn decoder(&self) -> Result<Decoder> {
+        match &self.raw {
+            Some((dtype, shape)) => Decoder::raw(*dtype, shape, &self.memory),
+            None => Ok(Decoder::new(&self.memory, self.length).expecting(self.text)),
+        }
+    }
+
     /// Decodes it as a tensor in any format, as it arrives.
     pub async fn tensor(mut self) -> Result<Tensor> {
-        let decoder = match &self.raw {
-            Some((dtype, shape)) => Decoder::raw(*dtype, shape, &self.memory)?,
-            None => Decoder::new(&self.memory, self.length).expecting(self.text),
-        };
-        let mut upload = Upload::new(decoder).reading_files(&self.memory, self.cancel().clone());
+        let mut upload = Upload::new(self.decoder()?).reading_files(&self.memory, self.cancel().clone());
         while let Some(piece) = self.next().await? {
             upload.push(&piece)?;
         }

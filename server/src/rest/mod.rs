@@ -3,6 +3,7 @@
 mod arrays;
 mod body;
 mod call;
+mod changes;
 mod compute;
 mod conditions;
 pub mod console;
@@ -64,7 +65,10 @@ fn routes() -> [(&'static str, MethodRouter<Engine>); 13] {
         ("/v1/ops", get(ops::list)),
         ("/v1/ops/{op}", post(ops::call).put(ops::call).get(ops::describe)),
         ("/v1/arrays", get(arrays::list).patch(arrays::renew).delete(arrays::delete_prefix)),
-        ("/v1/arrays/{*name}", get(arrays::get).put(arrays::put).delete(arrays::delete)),
+        (
+            "/v1/arrays/{*name}",
+            get(arrays::get).put(changes::put).patch(changes::patch).delete(changes::delete),
+        ),
         ("/v1/metadata/{*name}", get(arrays::describe)),
         ("/v1/usage", get(status::usage)),
         ("/v1/version", get(status::version)),

@@ -1,16 +1,20 @@
 //! Inputs that arrive apart from their request: decoded as they come, and gathered by name.
 
 mod file;
+mod segments;
+mod storing;
+mod writer;
 
 use std::collections::HashSet;
 
-use arrayd_formats::{Decoder, Format, SNIFF_LEN};
+use arrayd_formats::{Decoded, Decoder, Format, Run, SNIFF_LEN};
 use arrayd_memory::{Charge, Memory};
 use arrayd_request::Arg;
-use arrayd_tensor::{Cancel, Result, Tensor, bail};
+use arrayd_tensor::{Cancel, DType, Result, Tensor, bail, error};
 
 pub use self::file::is_binary_file;
 use self::file::{HEAD, TiffUpload};
+pub use self::storing::{Storing, runs_for};
 use crate::tasks::bulk;
 
 /// What an input costs beyond its name and its value: its place in two tables, and a layout.
@@ -19,6 +23,9 @@ const INPUT_BYTES: usize = 1024;
 /// How many bytes of work a byte counts for if it may be compressed. So only 2 KiB of such input are decoded on an
 /// async worker, which is too little for any compression ratio to make into long work.
 const INFLATION: usize = 32;
+
+/// That much is decoded apart at the start of an upload, since its headers may show that the rest is only copied.
+const OPENING: usize = 2 << 10;
 
 /// A tensor on its way in.
 pub struct Upload {
@@ -54,27 +61,45 @@ impl Upload {
         self
     }
 
-    /// Takes the next bytes.
-    pub fn push(&mut self, bytes: &[u8]) -> Result<()> {
+    /// Takes the next bytes of a tensor that is held whole.
+    pub fn push(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.feed(&mut bytes)?.map_or(Ok(()), |_| Err(error!(Internal, "a run was not taken")))
+    }
+
+    /// Takes from `bytes` until a run is ready. `None` says that they are used up.
+    fn feed(&mut self, bytes: &mut &[u8]) -> Result<Option<Run>> {
         match &mut self.route {
             Route::Held { head, .. } => {
                 let (first, rest) = bytes.split_at(bytes.len().min(HEAD - head.len()));
                 head.extend_from_slice(first);
+                *bytes = rest;
                 if head.len() < HEAD && (head.len() <= SNIFF_LEN || Format::sniff(head).is_none()) {
-                    return Ok(());
+                    return Ok(None);
                 }
                 self.choose_route()?;
-                self.push(rest)
+                self.feed(bytes)
             }
-            Route::Tiff(tiff) => tiff.push(bytes),
-            Route::Decoder => {
-                self.received += bytes.len();
-                // Most pieces are only copied, which is some thirty times quicker than parsing them.
-                let work =
-                    if self.decoder.may_inflate() { bytes.len() * INFLATION } else { bytes.len() / 32 };
-                bulk(work, || self.decoder.push(bytes))
+            Route::Tiff(tiff) => tiff.push(std::mem::take(bytes)).map(|()| None),
+            Route::Decoder if self.received < OPENING && self.decoder.may_inflate() => {
+                match self.decode(bytes, OPENING - self.received)? {
+                    None if !bytes.is_empty() => self.decode(bytes, usize::MAX),
+                    run => Ok(run),
+                }
             }
+            Route::Decoder => self.decode(bytes, usize::MAX),
         }
+    }
+
+    /// Feeds the decoder with at most `most` of `bytes`.
+    fn decode(&mut self, bytes: &mut &[u8], most: usize) -> Result<Option<Run>> {
+        let len = bytes.len().min(most);
+        // Most pieces are only copied, which is some thirty times quicker than parsing them.
+        let work = if self.decoder.may_inflate() { len * INFLATION } else { len / 32 };
+        let mut left = &bytes[..len];
+        let run = bulk(work, || self.decoder.feed(&mut left))?;
+        self.received += len - left.len();
+        *bytes = &bytes[len - left.len()..];
+        Ok(run)
     }
 
     fn choose_route(&mut self) -> Result<()> {
@@ -85,14 +110,28 @@ impl Upload {
     }
 
     /// The tensor. Call this only once the upload has ended cleanly.
-    pub fn finish(mut self) -> Result<Tensor> {
+    pub fn finish(self) -> Result<Tensor> {
+        self.end(None)?.into_whole()
+    }
+
+    /// Whether the upload, if it ended here, may be JSON or CSV.
+    fn is_text(&self) -> bool {
+        !matches!(self.route, Route::Tiff(_)) && self.decoder.is_text()
+    }
+
+    /// As [`Decoder::end`].
+    fn end(mut self, target: Option<(DType, Option<usize>)>) -> Result<Decoded> {
         self.choose_route()?;
         if let Route::Tiff(tiff) = self.route {
             // However short the file, its image may be large.
-            return bulk(usize::MAX, || tiff.finish());
+            return bulk(usize::MAX, || tiff.finish()).map(Decoded::Whole);
         }
-        let work = if self.decoder.may_inflate() { self.received * INFLATION } else { self.received / 4 };
-        bulk(work, || self.decoder.finish())
+        let work = match &self.decoder {
+            decoder if decoder.is_in_place() => 0,
+            decoder if decoder.may_inflate() => self.received * INFLATION,
+            _ => self.received / 4,
+        };
+        bulk(work, || self.decoder.end(target))
     }
 }
 

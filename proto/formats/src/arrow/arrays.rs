@@ -19,7 +19,7 @@ use crate::Header;
 ///
 /// They share the memory of a sole column of numbers that has no nulls and no permutation.
 pub fn from_record_batch(batch: &RecordBatch, memory: &Allocator) -> Result<(Header, Bytes)> {
-    let mut table = Table::new(batch.schema_ref(), Some(0), memory)?;
+    let mut table = Table::new(batch.schema_ref(), Some(0), None, memory)?;
     let dtype = table.columns.common.dtype;
     let name = table.columns.data[0].name.clone();
     let arrays = batch.columns().iter().zip(&table.columns.fields).filter(|(_, field)| !field.is_index);
@@ -38,7 +38,7 @@ pub fn from_record_batch(batch: &RecordBatch, memory: &Allocator) -> Result<(Hea
         table.write_array(column, 0, &values)?;
     }
     table.rows = batch.num_rows();
-    let tensor = table.finish(true)?;
+    let tensor = table.finish(true)?.into_whole()?;
     let header = Header { name, dtype, shape: tensor.shape().into() };
     if let Some(bytes) = tensor.dense_bytes() {
         return Ok((header, bytes));

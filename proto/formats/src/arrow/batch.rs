@@ -20,6 +20,7 @@ use super::schema::value_type;
 use super::table::Table;
 use super::unsigned;
 use crate::collect::Cursor;
+use crate::{Run, Runs};
 
 /// The most memory that a batch takes for each buffer in its header.
 const BUFFER_BYTES: usize = 256;
@@ -41,6 +42,8 @@ pub struct Batch {
     nulls: Option<(ArrayRef, Decoded)>,
     /// Whether the body may take far more work than copying it.
     pub may_inflate: bool,
+    /// Whether its numbers are added to the table as they come, so that a run may end inside it.
+    is_appended: bool,
     _charge: Charge,
 }
 
@@ -64,9 +67,14 @@ enum Target {
 }
 
 impl TableReader {
-    pub fn new(schema: arrow_ipc::Schema, size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
+    pub fn new(
+        schema: arrow_ipc::Schema,
+        size_hint: Option<usize>,
+        runs: Option<Runs>,
+        memory: &Allocator,
+    ) -> Result<Self> {
         let (schema, _charge) = read_schema(schema, memory)?;
-        Ok(Self { table: Table::new(&schema, size_hint, memory)?, decoder: ColumnDecoder::default() })
+        Ok(Self { table: Table::new(&schema, size_hint, runs, memory)?, decoder: ColumnDecoder::default() })
     }
 
     /// Checks the header of a batch and plans its steps. Returns `None` if `message` is no batch of this table.
@@ -82,6 +90,7 @@ impl TableReader {
             body: Cursor::default(),
             body_len,
             nulls: None,
+            is_appended: false,
             may_inflate: header.compression().is_some()
                 || columns.is_mixed
                 || !columns.dictionaries.is_empty(),
@@ -128,7 +137,7 @@ impl TableReader {
         Ok(Some(batch))
     }
 
-    /// Reads from `input` up to the end of the batch's body, and says whether that was reached.
+    /// Reads from `input` up to the end of the batch's body or of a run, and says whether the body has ended.
     pub fn push(&mut self, batch: &mut Batch, input: &mut &[u8], memory: &Allocator) -> Result<bool> {
         while let Some(step) = batch.steps.pop_front() {
             let is_done = match &step {
@@ -145,6 +154,19 @@ impl TableReader {
             self.table.rows += batch.rows;
         }
         Ok(is_whole)
+    }
+
+    /// The next run, if it is full and may end where `batch` has got to.
+    pub fn take_run(&mut self, batch: &Batch, is_whole: bool, memory: &Allocator) -> Result<Option<Run>> {
+        if !is_whole && !batch.is_appended {
+            return Ok(None);
+        }
+        let run = self.table.take_run(memory)?;
+        if run.is_some() {
+            // The limit on inflating bounds the work for what is held, and a run no longer is.
+            self.decoder.inflated = Default::default();
+        }
+        Ok(run)
     }
 
     /// Decodes `encoded` once all of it has arrived, and says whether it has.
@@ -198,6 +220,14 @@ impl TableReader {
         memory: &Allocator,
     ) -> Result<bool> {
         let Self { table, decoder } = self;
+        let lacks = table.announce(batch.rows)?;
+        let is_plain = numbers.codec.is_none() && batch.nulls.is_none() && !numbers.used.is_empty();
+        let is_sole =
+            matches!(&table.columns.data[..], [only] if only.stored == table.columns.common.stored.storage());
+        if let Some(room) = table.room_in_run().filter(|_| is_plain && is_sole) {
+            batch.is_appended = true;
+            return numbers.append(&mut batch.body, input, table, lacks, room);
+        }
         table.reserve(batch.rows, memory)?;
         match numbers.codec {
             _ if numbers.used.is_empty() => {}

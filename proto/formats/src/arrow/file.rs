@@ -3,16 +3,17 @@
 //! The footer is the only guide. What lies before it should be a stream, but writers variously pad
 //! its start, leave out the framing of its schema, or do not mark its end.
 
-use arrayd_tensor::{Allocator, Result, Tensor, bail};
+use arrayd_tensor::{Allocator, Result, bail};
 use arrow_ipc::Block;
 
 use super::batch::TableReader;
 use super::message::{MARKER, read_footer, read_message};
 use super::{damaged, unsigned};
+use crate::Decoded;
 
 pub const FILE_MAGIC: &[u8] = b"ARROW1";
 
-pub fn read_file(file: &[u8], memory: &Allocator) -> Result<Tensor> {
+pub fn read_file(file: &[u8], memory: &Allocator) -> Result<Decoded> {
     let Some((rest, footer_len)) = file.strip_suffix(FILE_MAGIC).and_then(<[u8]>::split_last_chunk) else {
         bail!(
             InvalidArgument,
@@ -25,7 +26,7 @@ pub fn read_file(file: &[u8], memory: &Allocator) -> Result<Tensor> {
     let (messages, footer) = rest.split_at(start);
     let footer = read_footer(footer)?;
     let schema = footer.schema().ok_or_else(|| damaged("the footer has no schema"))?;
-    let mut reader = TableReader::new(schema, Some(messages.len()), memory)?;
+    let mut reader = TableReader::new(schema, Some(messages.len()), None, memory)?;
     reader.table.held = file.len();
 
     // Dictionaries apply to every batch, wherever they lie. Those of a pandas index are not needed.

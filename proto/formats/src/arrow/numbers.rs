@@ -8,7 +8,7 @@ use arrow_ipc::CompressionType;
 use super::codec::{self, Inflated};
 use super::damaged;
 use super::table::Table;
-use crate::collect::{Collector, Cursor};
+use crate::collect::{Collector, Cursor, take};
 
 /// The values buffer of one column in one batch.
 pub struct Numbers {
@@ -52,6 +52,27 @@ impl Numbers {
             table.write(self.column, first, &bytes)?;
         }
         Ok(body.at >= end)
+    }
+
+    /// Adds up to `room` bytes of uncompressed numbers to the end of a table that has no other column, and says whether
+    /// the last has been added. The table `lacks` this many bytes until the batch ends.
+    pub fn append(
+        &self,
+        body: &mut Cursor,
+        input: &mut &[u8],
+        table: &mut Table,
+        lacks: usize,
+        room: usize,
+    ) -> Result<bool> {
+        let end = self.place.start + self.used.end;
+        if !body.skip_to(self.place.start + self.used.start, input) {
+            return Ok(false);
+        } else if end.checked_sub(body.at) != Some(lacks) {
+            return Err(damaged("a column does not have the rows of its batch"));
+        }
+        let bytes = take(input, lacks.min(room));
+        body.at += bytes.len();
+        table.data.extend(bytes).map(|()| body.at == end)
     }
 
     /// Writes the numbers that `buffer` holds compressed.

@@ -1,18 +1,20 @@
 //! Reads an IPC stream, message by message as it arrives: a schema and batches, or one tensor.
 
-use arrayd_tensor::{Allocator, Result, Tensor, bail};
+use arrayd_tensor::{Allocator, Result, bail};
 
 use super::batch::{Batch, TableReader};
 use super::message::{MARKER, check_metadata_len, read_message};
 use super::tensor::TensorReader;
 use super::unsigned;
 use crate::collect::Joiner;
+use crate::{Decoded, Run, Runs};
 
 pub struct StreamReader {
     next: Next,
     contents: Contents,
     joiner: Joiner,
     size_hint: Option<usize>,
+    runs: Option<Runs>,
 }
 
 enum Next {
@@ -29,16 +31,17 @@ enum Contents {
 }
 
 impl StreamReader {
-    pub fn new(size_hint: Option<usize>) -> Self {
+    pub fn new(size_hint: Option<usize>, runs: Option<Runs>) -> Self {
         let next = Next::Length { after_marker: false };
-        Self { next, contents: Contents::Unknown, joiner: Joiner::default(), size_hint }
+        Self { next, contents: Contents::Unknown, joiner: Joiner::default(), size_hint, runs }
     }
 
-    pub fn push(&mut self, mut input: &[u8], memory: &Allocator) -> Result<()> {
+    /// Reads from `input` until it is used up or a run is ready.
+    pub fn feed(&mut self, input: &mut &[u8], memory: &Allocator) -> Result<Option<Run>> {
         loop {
             self.next = match self.next {
                 Next::Length { after_marker } => {
-                    let Some(word) = self.joiner.join(&mut input, 4, memory)? else { return Ok(()) };
+                    let Some(word) = self.joiner.join(input, 4, memory)? else { return Ok(None) };
                     match [word[0], word[1], word[2], word[3]] {
                         MARKER if !after_marker => Next::Length { after_marker: true },
                         [0, 0, 0, 0] => Next::Nothing,
@@ -48,21 +51,27 @@ impl StreamReader {
                     }
                 }
                 Next::Metadata { len } => {
-                    let Some(metadata) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
+                    let Some(metadata) = self.joiner.join(input, len, memory)? else { return Ok(None) };
                     self.open_message(&metadata, memory)?;
                     Next::Body
                 }
-                Next::Body => match self.read_body(&mut input, memory)? {
-                    true => Next::Length { after_marker: false },
-                    false => return Ok(()),
-                },
+                Next::Body => {
+                    let (is_whole, run) = self.read_body(input, memory)?;
+                    if is_whole {
+                        self.next = Next::Length { after_marker: false };
+                    }
+                    if run.is_some() || !is_whole {
+                        return Ok(run);
+                    }
+                    continue;
+                }
                 Next::Nothing if !input.is_empty() => {
                     bail!(
                         InvalidArgument,
                         "more bytes follow the end of the Arrow stream; send one at a time"
                     )
                 }
-                Next::Nothing => return Ok(()),
+                Next::Nothing => return Ok(None),
             };
         }
     }
@@ -84,7 +93,7 @@ impl StreamReader {
         let body_len = unsigned(message.bodyLength(), "the length of a body")?;
         match &mut self.contents {
             Contents::Unknown if let Some(schema) = message.header_as_schema().filter(|_| body_len == 0) => {
-                let table = TableReader::new(schema, self.size_hint, memory)?;
+                let table = TableReader::new(schema, self.size_hint, self.runs, memory)?;
                 self.contents = Contents::Table(Box::new(table), None);
             }
             Contents::Unknown if let Some(tensor) = message.header_as_tensor() => {
@@ -102,15 +111,19 @@ impl StreamReader {
         Ok(())
     }
 
-    fn read_body(&mut self, input: &mut &[u8], memory: &Allocator) -> Result<bool> {
+    /// Says whether the body has ended, and gives the run that is ready, if one is.
+    fn read_body(&mut self, input: &mut &[u8], memory: &Allocator) -> Result<(bool, Option<Run>)> {
         match &mut self.contents {
-            Contents::Table(reader, Some(batch)) => reader.push(batch, input, memory),
-            Contents::Tensor(tensor) => tensor.push(input),
-            _ => Ok(true),
+            Contents::Table(reader, Some(batch)) => {
+                let is_whole = reader.push(batch, input, memory)?;
+                Ok((is_whole, reader.take_run(batch, is_whole, memory)?))
+            }
+            Contents::Tensor(tensor) => Ok((tensor.push(input)?, None)),
+            _ => Ok((true, None)),
         }
     }
 
-    pub fn finish(self) -> Result<Tensor> {
+    pub fn finish(self) -> Result<Decoded> {
         let ended = match self.next {
             Next::Nothing => true,
             Next::Length { after_marker: false } if self.joiner.is_empty() => false,
@@ -119,7 +132,7 @@ impl StreamReader {
         match self.contents {
             Contents::Unknown => bail!(InvalidArgument, "the Arrow stream ends before its schema"),
             Contents::Table(reader, _) => reader.table.finish(ended),
-            Contents::Tensor(tensor) => tensor.finish(),
+            Contents::Tensor(tensor) => tensor.finish().map(Decoded::Whole),
         }
     }
 }

@@ -14,6 +14,7 @@ use super::damaged;
 use super::schema::SHAPE_KEY;
 use super::times::converter;
 use crate::collect::{Collector, check_fits_beside, take};
+use crate::{Decoded, Run, Runs};
 
 /// How many bytes are unpacked or converted at a time, and how many keys are looked up in a dictionary.
 const BLOCK: usize = 4096;
@@ -23,22 +24,38 @@ pub struct Table {
     pub columns: Columns,
     /// The rows of the batches that have ended.
     pub rows: usize,
+    /// The elements that have not been handed on.
     pub data: Collector,
+    /// The bytes of those that have.
+    passed: usize,
+    /// Set if the elements lie in C order, and so may be handed on in runs.
+    runs: Option<Runs>,
+    /// Whether the table is too large for `runs` to hold it whole.
+    is_large: bool,
     /// The bytes of input that are held while it is read.
     pub held: usize,
-    /// The rows that `data` has been sized for.
-    reserved: Option<usize>,
+    /// The rows of the batches that have begun.
+    announced: usize,
     declared_shape: Option<Shape>,
 }
 
 impl Table {
-    pub fn new(schema: &Schema, size_hint: Option<usize>, memory: &Allocator) -> Result<Self> {
+    pub fn new(
+        schema: &Schema,
+        size_hint: Option<usize>,
+        runs: Option<Runs>,
+        memory: &Allocator,
+    ) -> Result<Self> {
         let columns = Columns::of(schema, memory)?;
         let declared_shape = declared_shape(schema)?;
         // The declared shape is stale if the table was sliced, so it is only a second guess.
         let guess = size_hint.or_else(|| byte_size(columns.common.dtype, declared_shape.as_ref()?).ok());
-        let data = Collector::expecting(guess, memory)?;
-        Ok(Self { columns, rows: 0, data, held: 0, reserved: None, declared_shape })
+        let is_permuted =
+            |level: &Level| matches!(level, Level::Fixed { permutation, .. } if !permutation.is_sorted());
+        let runs = runs.filter(|_| !columns.common.levels.iter().any(is_permuted));
+        let run_len = runs.filter(|runs| guess.is_some_and(|len| len > runs.above)).map(|runs| runs.len);
+        let (data, is_large) = (Collector::expecting(run_len.or(guess), memory)?, run_len.is_some());
+        Ok(Self { columns, rows: 0, data, passed: 0, runs, is_large, held: 0, announced: 0, declared_shape })
     }
 
     /// Returns the innermost values that the rows of `array`, a batch of `column`, reach, and the position of
@@ -97,16 +114,46 @@ impl Table {
             .about(format!("column {:?}", self.columns.data[column].name))
     }
 
-    /// Makes room for a batch of `rows`, once the lengths of its lists are known. Repeating it changes nothing.
-    pub fn reserve(&mut self, rows: usize, memory: &Allocator) -> Result<()> {
-        let rows =
+    /// Notes a batch of `rows`, once the lengths of its lists are known, and gives the bytes that `data` lacks until
+    /// that batch ends. Repeating it changes nothing.
+    pub fn announce(&mut self, rows: usize) -> Result<usize> {
+        self.announced =
             self.rows.checked_add(rows).ok_or_else(|| error!(TooLarge, "there are over 2**63 rows"))?;
-        if self.reserved.replace(rows) == Some(rows) {
-            return Ok(());
-        }
-        let len = byte_size(self.columns.common.dtype, &self.axes(rows).0)?;
+        let len = byte_size(self.columns.common.dtype, &self.axes(self.announced).0)?;
+        self.is_large |= self.runs.is_some_and(|runs| len > runs.above);
+        Ok(len - self.passed - self.data.len())
+    }
+
+    /// [Announces](Self::announce) a batch, and makes room for all of it.
+    pub fn reserve(&mut self, rows: usize, memory: &Allocator) -> Result<()> {
+        let len = self.announce(rows)? + self.data.len();
         check_fits_beside(self.held, len, memory)?;
-        self.data.resize(len)
+        self.data.resize(len).map_err(|error| match self.is_large {
+            true => error.about("an Arrow batch that needs decoding is held whole, so send smaller ones"),
+            false => error,
+        })
+    }
+
+    /// The bytes that the next run still lacks, if the table is handed on in runs.
+    pub fn room_in_run(&self) -> Option<usize> {
+        self.runs.filter(|_| self.is_large).map(|runs| runs.len.saturating_sub(self.data.len()))
+    }
+
+    /// The next run, if it is full. All of `data` must have been written.
+    pub fn take_run(&mut self, memory: &Allocator) -> Result<Option<Run>> {
+        let Some(runs) = self.runs.filter(|_| self.room_in_run() == Some(0)) else { return Ok(None) };
+        let (dtype, mut shape) = (self.columns.common.dtype, self.axes(self.announced).0);
+        let flat = self.declared_shape.as_ref().filter(|declared| shape.len() == 1 && declared.len() != 1);
+        if let Some(declared) = flat {
+            if self.announced > byte_size(dtype, declared)? / dtype.size() {
+                self.layout(self.announced, true)?;
+            }
+            shape = declared.clone();
+        }
+        let may_grow = flat.is_none();
+        self.passed += self.data.len();
+        let data = std::mem::replace(&mut self.data, Collector::with_capacity(runs.len, memory)?);
+        Ok(Some(Run { dtype, shape, may_grow, elements: data.finish()? }))
     }
 
     /// Writes the innermost `values` of `column`, from position `first` of the current batch on.
@@ -189,7 +236,7 @@ impl Table {
     fn copy(&mut self, column: usize, at: usize, mut bytes: &[u8]) {
         let columns = self.columns.data.len();
         let entry = self.entry_size();
-        let batch = &mut self.data.bytes_mut()[self.rows * columns * entry..];
+        let batch = &mut self.data.bytes_mut()[self.rows * columns * entry - self.passed..];
         if columns == 1 || bytes.is_empty() {
             return batch[at..][..bytes.len()].copy_from_slice(bytes);
         }
@@ -273,9 +320,13 @@ impl Table {
         Ok(Layout { shape, strides, offset: 0 })
     }
 
-    pub fn finish(self, ended: bool) -> Result<Tensor> {
-        let layout = self.layout(self.rows, ended)?;
-        Tensor::strided(self.columns.common.dtype, layout, self.data.finish()?)
+    pub fn finish(self, ended: bool) -> Result<Decoded> {
+        let (dtype, layout) = (self.columns.common.dtype, self.layout(self.rows, ended)?);
+        let elements = self.data.finish()?;
+        match self.passed {
+            0 => Tensor::strided(dtype, layout, elements).map(Decoded::Whole),
+            _ => Ok(Decoded::LastRun(Run { dtype, shape: layout.shape, may_grow: false, elements })),
+        }
     }
 }
 

@@ -23,6 +23,8 @@ pub struct Data<'a> {
     dtype: Option<DType>,
     /// Whether an integer lies outside both `int64` and `uint64`.
     has_huge: bool,
+    /// Whether a number is neither an integer nor a boolean.
+    has_float: bool,
     /// The place of the first `null`, in the lists and in the text.
     first_null: Option<(Shape, Reader<'a>)>,
     /// The same for the first string that is no number, and so can only be a time.
@@ -34,8 +36,9 @@ pub struct Data<'a> {
 impl<'a> Data<'a> {
     /// Moves `reader` past the lists, refusing ragged ones and anything in them but numbers, text and `null`.
     pub fn survey(reader: &mut Reader<'a>) -> Result<Self> {
-        let (lengths, dtype, has_huge, first_null, first_text, path) = Default::default();
-        let mut data = Self { start: reader.clone(), lengths, dtype, has_huge, first_null, first_text, path };
+        let (lengths, dtype, has_huge, has_float, first_null, first_text, path) = Default::default();
+        let mut data =
+            Self { start: reader.clone(), lengths, dtype, has_huge, has_float, first_null, first_text, path };
         match data.visit(reader) {
             Ok(()) => Ok(data),
             Err(error) if data.path.is_empty() || data.path.len() == MAX_DEPTH => Err(error),
@@ -110,7 +113,19 @@ impl<'a> Data<'a> {
         if let Scalar::Int(value) = number {
             self.has_huge |= value < i64::MIN.into() || value > u64::MAX.into();
         }
+        self.has_float |= matches!(number, Scalar::Float(_) | Scalar::Complex(..));
         Ok(number.dtype())
+    }
+
+    /// The dtype in which to read numbers that are meant for an array of `target`, where NumPy's would lose or refuse some.
+    pub fn dtype_for(&self, target: DType) -> Option<DType> {
+        let is_complex = self.dtype.is_some_and(|dtype| dtype.kind() == Kind::Complex);
+        match target.kind() {
+            Kind::Datetime | Kind::Timedelta => Some(target),
+            Kind::Signed | Kind::Unsigned if !self.has_float => Some(target),
+            Kind::Float | Kind::Complex if !is_complex => Some(DType::Float64),
+            _ => None,
+        }
     }
 
     fn nesting(&self) -> Shape {

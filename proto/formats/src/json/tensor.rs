@@ -4,6 +4,7 @@ use arrayd_tensor::{Allocator, DType, Result, Shape, Tensor, bail};
 
 use super::data::Data;
 use super::{Reader, Token};
+use crate::untyped;
 
 /// The fields of a tensor object, which may come in any order.
 #[derive(Default)]
@@ -43,11 +44,20 @@ impl<'a> TensorObject<'a> {
 impl Reader<'_> {
     /// Reads a tensor object, nested lists or a single number as a tensor.
     pub fn tensor(&mut self, memory: &Allocator) -> Result<Tensor> {
+        self.tensor_for(None, memory)
+    }
+
+    /// The same for an array of `target`, whose dtype the numbers take unless they come with their own.
+    pub(crate) fn tensor_for(&mut self, target: Option<DType>, memory: &Allocator) -> Result<Tensor> {
         let mut object = TensorObject::default();
         match self.peek()? {
             Token::Object => self.object(|reader, key| object.field(reader, key))?,
             _ => object.field(self, "data")?,
         }
-        object.finish(self, memory)
+        let Some(target) = target.filter(|_| object.dtype.is_none()) else {
+            return object.finish(self, memory);
+        };
+        object.dtype = object.data.as_ref().and_then(|data| data.dtype_for(target));
+        untyped::convert(object.finish(self, memory)?, target, memory)
     }
 }

@@ -4,12 +4,13 @@ mod header;
 
 use std::ops::Range;
 
-use arrayd_tensor::{Allocator, ByteCount, DType, Layout, Result, Tensor, Tuple, bail};
+use arrayd_tensor::{Allocator, ByteCount, DType, Layout, Result, Shape, Tensor, Tuple, bail};
 use bytes::Bytes;
 
 pub use self::header::NpyHeader;
 use crate::collect::Joiner;
 use crate::raw::RawReader;
+use crate::{Decoded, Run, Runs};
 
 pub const MAGIC: &[u8] = b"\x93NUMPY";
 
@@ -32,45 +33,59 @@ enum Part {
     Header {
         len: usize,
     },
-    Elements(NpyHeader, RawReader),
+    Elements {
+        fortran_order: bool,
+        reader: RawReader,
+    },
 }
 
 impl NpyReader {
-    pub fn push(&mut self, mut input: &[u8], memory: &Allocator) -> Result<()> {
+    /// Reads from `input` until it is used up or a run is ready.
+    pub fn feed(&mut self, input: &mut &[u8], runs: Option<Runs>, memory: &Allocator) -> Result<Option<Run>> {
         loop {
             let len = match &mut self.next {
                 Part::Version => MAGIC.len() + 2,
                 Part::HeaderLen { width } => *width,
                 Part::Header { len } => *len,
-                Part::Elements(_, elements) => return elements.push(input),
+                Part::Elements { reader, .. } => return reader.feed(input, memory),
             };
-            let Some(part) = self.joiner.join(&mut input, len, memory)? else { return Ok(()) };
+            let Some(part) = self.joiner.join(input, len, memory)? else { return Ok(None) };
             self.next = match self.next {
                 Part::Version => Part::HeaderLen { width: width_of_len(part[len - 2], part[len - 1])? },
                 Part::HeaderLen { .. } => Part::Header { len: header_len(&part)? },
                 _ => {
-                    let header = NpyHeader::parse(&part)?;
-                    let elements = RawReader::new(header.dtype, &header.shape, memory)?;
-                    Part::Elements(header, elements)
+                    let NpyHeader { dtype, big_endian, fortran_order, shape } = NpyHeader::parse(&part)?;
+                    let fortran_order = fortran_order && shape.iter().filter(|&&len| len > 1).count() > 1;
+                    let held = runs.filter(|_| !fortran_order);
+                    let reader = RawReader::new(dtype, &shape, big_endian, held, memory).map_err(
+                        |error| match runs.filter(|_| fortran_order) {
+                            Some(_) => error.about("an npy file in Fortran order is held whole"),
+                            None => error,
+                        },
+                    )?;
+                    Part::Elements { fortran_order, reader }
                 }
             };
         }
     }
 
-    pub fn finish(self) -> Result<Tensor> {
-        let Part::Elements(NpyHeader { dtype, big_endian, fortran_order, mut shape }, elements) = self.next
-        else {
+    pub fn is_big_endian(&self) -> bool {
+        matches!(&self.next, Part::Elements { reader, .. } if reader.is_big_endian())
+    }
+
+    pub fn finish(self, memory: &Allocator) -> Result<Decoded> {
+        let Part::Elements { fortran_order, reader } = self.next else {
             bail!(InvalidArgument, "the npy file is cut short inside its header");
         };
-        let buffer = elements.into_buffer(big_endian)?;
-        if !fortran_order {
-            return Tensor::dense(dtype, &shape, buffer);
+        match reader.finish(memory)? {
+            Decoded::Whole(x) if fortran_order => {
+                let mut layout = Layout::dense(&x.shape().iter().rev().copied().collect::<Shape>());
+                layout.shape.reverse();
+                layout.strides.reverse();
+                Tensor::strided(x.dtype(), layout, x.buffer().clone()).map(Decoded::Whole)
+            }
+            decoded => Ok(decoded),
         }
-        shape.reverse();
-        let mut layout = Layout::dense(&shape);
-        layout.shape.reverse();
-        layout.strides.reverse();
-        Tensor::strided(dtype, layout, buffer)
     }
 }
 

@@ -125,6 +125,8 @@ pub struct Reply {
     pub omitted: Vec<Output>,
     /// What it has stored.
     pub saved: Vec<Metadata>,
+    /// The version of the array that it loaded, if it loaded exactly one.
+    pub loaded_version: Option<u64>,
     /// For the attributes in `saved`, and the copies that encoding them takes.
     _saved_charge: Charge,
     ready: Batch,
@@ -141,7 +143,17 @@ impl Reply {
         _saved_charge: Charge,
         running: Running,
     ) -> Self {
-        Self { device, outputs, omitted, saved, _saved_charge, ready: Batch::new(), coming: None, running }
+        Self {
+            device,
+            outputs,
+            omitted,
+            saved,
+            loaded_version: None,
+            _saved_charge,
+            ready: Batch::new(),
+            coming: None,
+            running,
+        }
     }
 
     /// The next chunk, or `None` after the last. After an error, the reply must be dropped.

@@ -47,6 +47,7 @@ struct Ready {
     writes: Vec<Write>,
     zarr: Option<ZarrBatch>,
     saved_charge: Charge,
+    loaded_version: Option<u64>,
     producer: Producer,
     first: Batch,
 }
@@ -69,8 +70,10 @@ impl Engine {
                 &caller,
             )
         };
-        let (Ready { outputs, omitted, writes, zarr, saved_charge, producer, first }, running) =
-            self.prepare(request, received, prepare).await?;
+        let (
+            Ready { outputs, omitted, writes, zarr, saved_charge, loaded_version, producer, first },
+            running,
+        ) = self.prepare(request, received, prepare).await?;
         running.guard.0.check()?;
         let saved = if writes.is_empty() {
             Vec::new()
@@ -79,6 +82,7 @@ impl Engine {
         };
         let mut reply =
             Reply::new(producer.placement().device(), outputs, omitted, saved, saved_charge, running);
+        reply.loaded_version = loaded_version;
         reply.take(producer, first);
         Ok(reply)
     }
@@ -106,11 +110,11 @@ fn get_ready(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: &Calle
     let failure =
         |error, placement: &Placement| Failure(error, placement.executor.gpu().map(|gpu| gpu.step()));
     let mut placement = Placement::new(attempt, device).map_err(|error| Failure(error, None))?;
-    let Saved { outputs, omitted, values, graph, writes, zarr, saved_charge } =
+    let Saved { outputs, omitted, values, graph, writes, zarr, saved_charge, loaded_version } =
         save(attempt, terms, caller, &mut placement).map_err(|error| failure(error, &placement))?;
     let mut producer = Producer::new(placement, values, attempt.shared.config.batch_bytes(), graph);
     let first = producer.batch().map_err(|error| failure(error, producer.placement()))?;
-    Ok(Ready { outputs, omitted, writes, zarr, saved_charge, producer, first })
+    Ok(Ready { outputs, omitted, writes, zarr, saved_charge, loaded_version, producer, first })
 }
 
 /// A request whose saves are computed, and whose outputs are scheduled.
@@ -122,6 +126,7 @@ struct Saved {
     writes: Vec<Write>,
     zarr: Option<ZarrBatch>,
     saved_charge: Charge,
+    loaded_version: Option<u64>,
 }
 
 fn save(attempt: Attempt<'_>, terms: &Terms, caller: &Caller, placement: &mut Placement) -> Result<Saved> {
@@ -174,5 +179,7 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: &Caller, placement: &mut Pl
     let is_only_result = roots.len() == 1;
     drop(roots);
     let (writes, zarr) = savers.finish(attempt, placement, &storage, is_only_result)?;
-    Ok(Saved { outputs, omitted, values, graph, writes, zarr, saved_charge })
+    let loaded_version =
+        storage.loaded.values().next().filter(|_| storage.loaded.len() == 1).map(|loaded| loaded.1);
+    Ok(Saved { outputs, omitted, values, graph, writes, zarr, saved_charge, loaded_version })
 }

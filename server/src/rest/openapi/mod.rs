@@ -17,7 +17,7 @@ use super::call::Call;
 use super::documents::to_json;
 use super::problem::{self, Answer};
 use super::query::Query;
-use super::{arrays, compute, ops, status};
+use super::{arrays, changes, compute, ops, status};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -31,7 +31,7 @@ use super::{arrays, compute, ops, status};
     paths(
         compute::run, compute::run_link, compute::plan,
         ops::list, ops::describe, ops::call,
-        arrays::list, arrays::renew, arrays::delete_prefix, arrays::put, arrays::get, arrays::delete,
+        arrays::list, arrays::renew, arrays::delete_prefix, changes::put, changes::patch, arrays::get, changes::delete,
         arrays::describe,
         status::usage, status::version, status::health, status::readiness, status::metrics, serve,
     ),

@@ -59,6 +59,30 @@ pub struct Opening {
 }
 
 #[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Wait {
+    /// Answers only once the array has another version than this, or with 0 once it exists, or else at `timeout`.
+    after_version: Option<u64>,
+    /// The seconds to wait for that: 30 by default, and at most the server's own timeout.
+    #[param(exclusive_minimum = 0)]
+    timeout: Option<f64>,
+}
+
+#[derive(IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct Saving {
+    /// Drops the array after this many seconds without use.
+    #[param(exclusive_minimum = 0)]
+    ttl: Option<f64>,
+    /// Writes only over this version, or with 0 only if the name is new.
+    if_version: Option<u64>,
+    /// The names of its axes, joined by commas.
+    dims: Option<String>,
+    /// Its attributes, as a JSON object.
+    attrs: Option<String>,
+}
+
+#[derive(IntoParams)]
 #[into_params(parameter_in = Header)]
 pub struct RawBody {
     /// With `Arrayd-Shape`, makes the body raw little-endian elements of this dtype.
