@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arrayd_engine::Config;
 use arrayd_request::Device;
-use arrayd_store::Mount;
+use arrayd_store::{Access, Mount};
 use clap::Parser;
 use clap::builder::BoolishValueParser;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
@@ -52,13 +52,18 @@ pub struct Flags {
     /// Show the Zarr, NetCDF, HDF5, TIFF and other arrays in a folder or s3://BUCKET/PREFIX[?region=…&endpoint=…] under
     /// NAME/; may be repeated
     #[arg(long, env = "ARRAYD_MOUNT", value_name = "NAME=LOCATION", value_delimiter = ',')]
-    #[arg(value_parser = |text: &str| Mount::parse(text, false))]
+    #[arg(value_parser = |text: &str| Mount::parse(text, Access::Read))]
     mount: Vec<Mount>,
 
     /// As --mount, and let saves create new Zarr arrays there
     #[arg(long, env = "ARRAYD_MOUNT_RW", value_name = "NAME=LOCATION", value_delimiter = ',')]
-    #[arg(value_parser = |text: &str| Mount::parse(text, true))]
+    #[arg(value_parser = |text: &str| Mount::parse(text, Access::Create))]
     mount_rw: Vec<Mount>,
+
+    /// As --mount-rw, and let requests append to, overwrite and delete Zarr arrays there
+    #[arg(long, env = "ARRAYD_MOUNT_EDIT", value_name = "NAME=LOCATION", value_delimiter = ',')]
+    #[arg(value_parser = |text: &str| Mount::parse(text, Access::Edit))]
+    mount_edit: Vec<Mount>,
 
     /// Without AWS_ACCESS_KEY_ID, ask the machine or the container for S3 keys rather than go unsigned
     #[arg(long, env = "ARRAYD_S3_INSTANCE_CREDENTIALS", value_parser = BoolishValueParser::new())]
@@ -109,7 +114,7 @@ impl Flags {
             memory,
             max_stored: self.max_stored.unwrap_or(memory / 2).min(memory),
             data_dir: self.data_dir.clone(),
-            mounts: [&self.mount[..], &self.mount_rw].concat(),
+            mounts: [&self.mount[..], &self.mount_rw, &self.mount_edit].concat(),
             s3_instance_credentials: self.s3_instance_credentials,
             timeout: self.timeout,
             stall: self.stall,
@@ -197,11 +202,19 @@ mod tests {
 
     #[test]
     fn mounts_add_up_and_instance_credentials_are_off_unless_asked_for() {
-        let config = flags("--mount a=/x,b=s3://y/z --mount-rw c=/w=1 --mount d=.").engine().unwrap();
-        let mounts: Vec<_> = config.mounts.iter().map(|m| (&*m.name, &*m.location, m.writable)).collect();
+        let config = flags("--mount a=/x,b=s3://y/z --mount-rw c=/w=1 --mount d=. --mount-edit e=/v")
+            .engine()
+            .unwrap();
+        let mounts: Vec<_> = config.mounts.iter().map(|m| (&*m.name, &*m.location, m.access)).collect();
         assert_eq!(
             mounts,
-            [("a", "/x", false), ("b", "s3://y/z", false), ("d", ".", false), ("c", "/w=1", true)]
+            [
+                ("a", "/x", Access::Read),
+                ("b", "s3://y/z", Access::Read),
+                ("d", ".", Access::Read),
+                ("c", "/w=1", Access::Create),
+                ("e", "/v", Access::Edit)
+            ]
         );
         assert!(!config.s3_instance_credentials);
         assert!(Flags::try_parse_from(["arrayd", "--mount", "a/b=/x"]).is_err());

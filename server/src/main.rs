@@ -76,8 +76,8 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         tracing::info!("poison is on, for tests: new buffers hold {:#04x}", engine.memory().alloc(1)?[0]);
     }
     // The engine has refused any location with keys in it.
-    for Mount { name, location, writable } in mounts {
-        tracing::info!("mount {name:?}: {location:?}, {}", if writable { "writable" } else { "read-only" });
+    for Mount { name, location, access } in mounts {
+        tracing::info!("mount {name:?}: {location:?}, {access}");
     }
     match engine.gpu() {
         Ok(gpu) => tracing::info!("GPU: {gpu}"),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use arrayd_memory::Memory;
-use arrayd_mounts::{Fetched, Mount, Mounted, Mounts};
+use arrayd_mounts::{Access, Fetched, Mount, Mounted, Mounts};
 use arrayd_tensor::{Cancel, Code, Result};
 
 /// The folder of the mount `m`. Each process has its own.
@@ -14,7 +14,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 static MOUNTS: LazyLock<Mounts> = LazyLock::new(|| {
-    let mount = Mount { name: "m".into(), location: FOLDER.to_str().unwrap().into(), writable: false };
+    let mount = Mount { name: "m".into(), location: FOLDER.to_str().unwrap().into(), access: Access::Read };
     Mounts::new(&[mount], false).unwrap()
 });
 

@@ -168,7 +168,7 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: &Caller, placement: &mut Pl
         save.value.resident().is_none_or(|x| !x.is_compact()) && save.value.bytes() > INLINE / 4
     };
     allowance.block_if(saves.iter().any(is_large))?;
-    let savers = Savers::begin(attempt, &storage.store, saves)?;
+    let savers = Savers::begin(attempt, placement, &storage.store, saves)?;
     let saved_charge = memory.charge(METADATA_COPIES * savers.metadata_bytes())?;
     let roots: Vec<_> = savers.roots().chain(reply::roots(&values, 0, batch)).collect();
     placement.choose(&roots.iter().map(|root| &root.node).collect::<Vec<_>>(), true)?;

@@ -47,16 +47,23 @@ pub(crate) fn sink(attempt: Attempt<'_>, store: &Store, save: &Save, writers: us
 
 impl Savers {
     /// Refuses what can be refused before any save is computed.
-    pub fn begin(attempt: Attempt<'_>, store: &Store, saves: Vec<Save>) -> Result<Self> {
+    pub fn begin(
+        attempt: Attempt<'_>,
+        placement: &mut Placement,
+        store: &Store,
+        saves: Vec<Save>,
+    ) -> Result<Self> {
         let Attempt { cancel, allowance, .. } = attempt;
         let zarr = zarr_saver::begin(attempt, store, &saves)?;
 
         let (mut begun, mut array) = (Vec::new(), 0);
-        for save in saves {
+        for mut save in saves {
             let batch = zarr.as_ref().filter(|_| store.is_mounted(&save.name));
             let labels = if batch.is_some() { None } else { labels(&save)? };
-            let writers = batch.map_or(Ok(1), |batch| batch.threads(array).map(|threads| threads.count()))?;
-            let sink = sink(attempt, store, &save, writers)?;
+            let sink = match batch {
+                Some(batch) => zarr_saver::align(attempt, placement, &mut save.value, batch, array)?,
+                None => sink(attempt, store, &save, 1)?,
+            };
             let target = if batch.is_some() {
                 array += 1;
                 Target::Zarr(array - 1)

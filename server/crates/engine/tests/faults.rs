@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use arrayd_engine::{Config, Engine, Reply, Terms};
 use arrayd_memory::{Fault, Faults};
 use arrayd_request::{Device, Program, Request};
-use arrayd_store::Mount;
+use arrayd_store::{Access, Mount};
 use arrayd_tensor::{Cancel, Code, DType, Result};
 use tempfile::TempDir;
 
@@ -59,7 +59,7 @@ impl Server {
             memory: MEMORY,
             max_stored: MEMORY / 2,
             data_dir: Some(folders[0].path().into()),
-            mounts: vec![Mount { name: "lake".into(), location, writable: true }],
+            mounts: vec![Mount { name: "lake".into(), location, access: Access::Create }],
             s3_instance_credentials: false,
             timeout: Duration::from_secs(600),
             stall: Duration::from_secs(600),

@@ -7,7 +7,7 @@ use arrayd_tensor::{Cancel, Result, bail};
 
 use crate::file::{GroupMetadata, Location, Member, MetadataCache, OpenFile};
 use crate::storage::{Entry, Storage, VersionToken};
-use crate::zarr::{self, Node, Zarr};
+use crate::zarr::{self, Changes, Node, Zarr};
 use crate::{Mounted, name};
 
 /// Where something is, or may be.
@@ -77,6 +77,7 @@ pub struct Child {
 pub struct Finder<'a> {
     pub storage: &'a Storage,
     pub cache: &'a Arc<MetadataCache>,
+    pub changes: &'a Arc<Changes>,
     pub memory: &'a Memory,
     pub cancel: &'a Cancel,
 }
@@ -146,7 +147,14 @@ impl Finder<'_> {
         Ok(match place {
             Place::File(..) => self.descend(name, place, "")?,
             Place::Folder(storage, key) => match Zarr::open(storage, key, self.memory, self.cancel)? {
-                Node::Array(zarr) => Found::Array(Mounted::zarr(name, zarr).into(), place.clone()),
+                Node::Array(mut zarr) => {
+                    if !matches!(storage, Storage::Zip(_)) {
+                        zarr.follow(self.changes, key);
+                    }
+                    Found::Array(Mounted::zarr(name, zarr).into(), place.clone())
+                }
+                // An array may have no metadata while it is overwritten.
+                Node::Other if self.changes.wait(key, self.cancel)? => self.open(name, place)?,
                 node => {
                     let is_zarr_v3 = matches!(node, Node::Group);
                     Found::Group(Group::Folder { storage: storage.clone(), key: key.clone(), is_zarr_v3 })

@@ -22,10 +22,12 @@ mod zarr;
 
 pub use chunk::Fetched;
 pub use description::{Described, Description, Details, Encoding, GroupDescription, Header, Unreadable};
-pub use draft::{Batch, CommitLog, NewArray, RequestId, Writer};
+pub use draft::{
+    Batch, CommitLog, Deletion, NewArray, Pieces, RequestId, Writer, delete, names_other_member,
+};
 pub use group::{MOST_MEMBERS, MOST_TEXT};
 pub use listing::{Listed, MOST_UNREADABLE, PAGE_TEXT};
 pub use mounted::{Mounted, ReadVersion};
-pub use mounts::{Mount, Mounts};
+pub use mounts::{Access, Mount, Mounts};
 pub use name::MAX_NAME;
 pub use storage::VersionToken;

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrayd_memory::Memory;
-use arrayd_source::Opening;
-use arrayd_tensor::{Cancel, Error, Result, bail, error};
+use arrayd_source::{Mode, Opening};
+use arrayd_tensor::{Cancel, DType, Error, Result, Shape, bail, error};
 
+use crate::draft::Existing;
 use crate::file::MetadataCache;
 use crate::finder::{Finder, Found, Group};
 use crate::joined::Collection;
 use crate::name::{self, about};
 use crate::storage::{Bucket, Folder, Network, Storage};
-use crate::zarr::ReadHistory;
+use crate::zarr::{Changes, ReadHistory};
 use crate::{Described, Listed, Mounted, group, listing};
 
 /// How many of its arrays the error for a whole group or file names.
@@ -25,18 +26,39 @@ pub struct Mount {
     pub name: String,
     /// A folder, or `s3://bucket/prefix`.
     pub location: String,
-    /// Whether arrays may be created there.
-    pub writable: bool,
+    /// What requests may do there.
+    pub access: Access,
+}
+
+/// What requests may do in a mount.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// They only read.
+    Read,
+    /// They may create Zarr arrays too.
+    Create,
+    /// They may also append to Zarr arrays, overwrite them and delete them.
+    Edit,
+}
+
+impl std::fmt::Display for Access {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Read => "read-only",
+            Self::Create => "writable",
+            Self::Edit => "editable",
+        })
+    }
 }
 
 impl Mount {
     /// Reads `NAME=LOCATION`.
-    pub fn parse(text: &str, writable: bool) -> Result<Self> {
+    pub fn parse(text: &str, access: Access) -> Result<Self> {
         let Some((name, location)) = text.split_once('=').filter(|(_, location)| !location.is_empty()) else {
             bail!(InvalidArgument, "a mount is NAME=FOLDER or NAME=s3://BUCKET/PREFIX");
         };
         check_mount_name(name)?;
-        Ok(Self { name: name.into(), location: location.into(), writable })
+        Ok(Self { name: name.into(), location: location.into(), access })
     }
 }
 
@@ -58,7 +80,8 @@ pub struct Mounts {
 struct Place {
     storage: Storage,
     history: Arc<ReadHistory>,
-    writable: bool,
+    changes: Arc<Changes>,
+    access: Access,
 }
 
 impl Mounts {
@@ -66,7 +89,7 @@ impl Mounts {
     /// are unsigned, unless `instance_credentials` lets it ask the machine or the container for some.
     pub fn new(mounts: &[Mount], instance_credentials: bool) -> Result<Self> {
         let (mut places, mut network) = (BTreeMap::new(), None);
-        for Mount { name, location, writable } in mounts {
+        for Mount { name, location, access } in mounts {
             check_mount_name(name)?;
             let storage = match location.split_once("://") {
                 None => Folder::new(location).map(|folder| Storage::Folder(folder.into())),
@@ -84,7 +107,7 @@ impl Mounts {
                 )),
             };
             let storage = storage.map_err(|error| error.about(format_args!("mount {name:?}")))?;
-            let place = Place { storage, history: Arc::default(), writable: *writable };
+            let place = Place { storage, history: Arc::default(), changes: Arc::default(), access: *access };
             if places.insert(name.clone(), place).is_some() {
                 bail!(InvalidArgument, "two mounts are named {name:?}");
             }
@@ -104,7 +127,47 @@ impl Mounts {
 
     /// Whether `name` is under a mount in which arrays may be created.
     pub fn is_writable(&self, name: &str) -> bool {
-        self.places.get(name::split(name).0).is_some_and(|place| place.writable)
+        self.places.get(name::split(name).0).is_some_and(|place| place.access >= Access::Create)
+    }
+
+    /// Refuses a save in this `mode` unless the mount of `name` allows it.
+    pub fn check_mode(&self, name: &str, mode: &Mode) -> Result<()> {
+        match mode {
+            Mode::Replace if self.is_writable(name) => Ok(()),
+            Mode::Replace => {
+                bail!(PermissionDenied, "array {name:?} is in a read-only mount (--mount, not --mount-rw)")
+            }
+            Mode::Overwrite | Mode::Append => self.check_editable(name),
+            Mode::At(_) => {
+                let advice = "under --mount-edit, a Zarr array can be appended to or overwritten";
+                let refusal =
+                    format!("a region of {name:?} cannot be written, since it is in a mount; {advice}");
+                self.check_editable(name).map_err(|_| error!(PermissionDenied, "{refusal}"))?;
+                bail!(InvalidArgument, "{refusal}")
+            }
+        }
+    }
+
+    /// Fails unless the mount of `name` lets arrays be appended to, overwritten and deleted.
+    pub(crate) fn check_editable(&self, name: &str) -> Result<()> {
+        if self.places.get(name::split(name).0).is_none_or(|place| place.access < Access::Edit) {
+            bail!(
+                PermissionDenied,
+                "{name:?} cannot be appended to, overwritten or deleted: its mount is no --mount-edit"
+            );
+        }
+        Ok(())
+    }
+
+    /// The dtype of the values and the shape of the Zarr array that an append to `name` would change, if there is one.
+    pub fn target(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Option<(DType, Shape)>> {
+        self.check_editable(name)?;
+        let storage = &self.place(name).map_err(about(name))?.storage;
+        if Existing::find(storage, name::split(name).1, memory, cancel).map_err(about(name))?.is_none() {
+            return Ok(None);
+        }
+        let header = self.open(name, &Opening::default(), None, memory, cancel)?.header;
+        Ok(Some((header.dtype(), header.grid.shape)))
     }
 
     /// Opens an array as it is now. With a `version`, its chunks must be those that it had then.
@@ -168,7 +231,7 @@ impl Mounts {
     pub(crate) fn writable(&self) -> impl Iterator<Item = (&str, &Storage)> {
         self.places
             .iter()
-            .filter(|(_, place)| place.writable)
+            .filter(|(_, place)| place.access >= Access::Create)
             .map(|(name, place)| (name.as_str(), &place.storage))
     }
 
@@ -179,8 +242,18 @@ impl Mounts {
         self.places.get(name::split(name).0).ok_or_else(|| error!(NotFound, "there is no such mount"))
     }
 
-    fn finder<'a>(&'a self, name: &str, memory: &'a Memory, cancel: &'a Cancel) -> Result<Finder<'a>> {
-        Ok(Finder { storage: &self.place(name)?.storage, cache: &self.cache, memory, cancel })
+    pub(crate) fn changes(&self, mount: &str) -> Result<&Arc<Changes>> {
+        Ok(&self.place(mount)?.changes)
+    }
+
+    pub(crate) fn finder<'a>(
+        &'a self,
+        name: &str,
+        memory: &'a Memory,
+        cancel: &'a Cancel,
+    ) -> Result<Finder<'a>> {
+        let Place { storage, changes, .. } = self.place(name)?;
+        Ok(Finder { storage, cache: &self.cache, changes, memory, cancel })
     }
 }
 

@@ -1,27 +1,38 @@
 //! What happens between two calls of one request, which no client of a server can time.
 
 use std::fs;
+use std::sync::Arc;
 use std::thread::sleep;
 use std::time::Duration;
 
 use arrayd_memory::Memory;
-use arrayd_mounts::{Batch, Description, Fetched, Mount, Mounts, NewArray, Writer};
-use arrayd_source::{Grid, Io};
+use arrayd_mounts::{Access, Batch, Description, Fetched, Mount, Mounts, NewArray, Writer};
+use arrayd_source::{Grid, Io, Mode};
 use arrayd_tensor::{Cancel, Code, DType, Tensor};
 use tempfile::TempDir;
 
-fn mount() -> (TempDir, Mounts) {
+fn mount() -> (TempDir, Arc<Mounts>) {
     let folder = TempDir::new().unwrap();
-    let mount = Mount { name: "m".into(), location: folder.path().to_str().unwrap().into(), writable: true };
-    (folder, Mounts::new(&[mount], false).unwrap())
+    let mount =
+        Mount { name: "m".into(), location: folder.path().to_str().unwrap().into(), access: Access::Create };
+    (folder, Mounts::new(&[mount], false).unwrap().into())
 }
 
 /// Two chunks, of which only the first is written.
-fn draft(mounts: &Mounts, name: &str) -> Batch {
+fn draft(mounts: &Arc<Mounts>, name: &str) -> Batch {
     let (memory, cancel) = (Memory::unlimited(), Cancel::default());
     let grid = Grid::runs(DType::Int8, &[4], 2);
-    let array =
-        NewArray { name: name.into(), grid, dims: None, attrs: None, group_attrs: None, packed: None };
+    let array = NewArray {
+        name: name.into(),
+        grid,
+        dims: None,
+        attrs: None,
+        group_attrs: None,
+        packed: None,
+        mode: Mode::Replace,
+        if_version: None,
+        may_grow: false,
+    };
     let draft =
         Batch::begin(&Writer::start(mounts, None).unwrap(), &[array], &Io::new(1), &memory, &cancel).unwrap();
     let chunk = Tensor::dense(DType::Int8, &[2], memory.copy(&[1, 2]).unwrap().freeze()).unwrap();

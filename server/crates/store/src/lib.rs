@@ -24,8 +24,8 @@ mod temporary;
 mod version;
 
 pub use arrayd_mounts::{
-    Batch as ZarrBatch, Described, Details, GroupDescription, Mount, Mounts, NewArray as NewZarr,
-    ReadVersion, Unreadable,
+    Access, Batch as ZarrBatch, Described, Details, GroupDescription, Mount, Mounts, NewArray as NewZarr,
+    Pieces as ZarrPieces, ReadVersion, Unreadable,
 };
 pub use caller::{Caller, ChangeLog};
 pub use chunks::ChunkCounts;

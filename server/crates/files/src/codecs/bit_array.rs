@@ -14,6 +14,15 @@ impl Codec for BitArray {
         len.div_ceil(8) + 1
     }
 
+    fn encode(&self, bytes: &[u8], memory: &Memory, _: &Cancel) -> Result<BufferMut> {
+        let mut out = memory.alloc(self.most_encoded(bytes.len()))?;
+        out[0] = (bytes.len().next_multiple_of(8) - bytes.len()) as u8;
+        for (byte, booleans) in out[1..].iter_mut().zip(bytes.chunks(8)) {
+            *byte = booleans.iter().enumerate().map(|(at, &boolean)| boolean.min(1) << (7 - at)).sum();
+        }
+        Ok(out)
+    }
+
     fn decode(&self, bytes: BufferMut, room: usize, memory: &Memory, _: &Cancel) -> Result<BufferMut> {
         let (&unused, bits) = bytes.split_first().ok_or_else(|| damaged("its packed bits are cut short"))?;
         let len = (8 * bits.len()).saturating_sub(unused.into());

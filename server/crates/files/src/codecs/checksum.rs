@@ -41,6 +41,14 @@ impl Codec for Checksum {
         true
     }
 
+    fn encode(&self, bytes: &[u8], memory: &Memory, _: &Cancel) -> Result<BufferMut> {
+        let mut out = memory.alloc(bytes.len() + LEN)?;
+        let (body, sum) = if self.is_first { (LEN, 0) } else { (0, bytes.len()) };
+        out[body..][..bytes.len()].copy_from_slice(bytes);
+        out[sum..][..LEN].copy_from_slice(&(self.compute)(bytes).to_le_bytes());
+        Ok(out)
+    }
+
     fn decode(&self, mut bytes: BufferMut, _: usize, _: &Memory, _: &Cancel) -> Result<BufferMut> {
         let parts = if self.is_first {
             bytes.split_first_chunk::<LEN>()

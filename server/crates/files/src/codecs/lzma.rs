@@ -9,7 +9,7 @@ use lzma_rust2::filter::delta::DeltaReader;
 use lzma_rust2::{DICT_SIZE_MAX, DICT_SIZE_MIN, Lzma2Reader, LzmaReader, XzReader};
 use serde::Deserialize;
 
-use super::{Codec, damaged, drain, filled};
+use super::{Codec, damaged, drain, filled, unwritable};
 
 /// More than a decoder's buffers and probabilities, and its smallest dictionary.
 const DECODER: usize = 256 << 10;
@@ -62,6 +62,10 @@ impl Codec for Xz {
 pub struct Lzma;
 
 impl Codec for Lzma {
+    fn encode(&self, _: &[u8], _: &Memory, _: &Cancel) -> Result<BufferMut> {
+        Err(unwritable("the .lzma format"))
+    }
+
     fn scratch_bytes(&self, len: usize) -> usize {
         scratch_bytes(len)
     }
@@ -149,6 +153,10 @@ impl RawLzma {
 }
 
 impl Codec for RawLzma {
+    fn encode(&self, _: &[u8], _: &Memory, _: &Cancel) -> Result<BufferMut> {
+        Err(unwritable("raw lzma"))
+    }
+
     fn scratch_bytes(&self, len: usize) -> usize {
         scratch_bytes(len)
     }

@@ -1,8 +1,10 @@
-//! Decodes a chunk into a buffer of the size that its metadata gives, and never a larger one.
+//! Decodes a chunk into a buffer of the size that its metadata gives, and never a larger one. Most of Zarr's codecs
+//! encode too.
 
 mod bit_array;
 mod blosc;
 mod checksum;
+mod compression;
 mod deflate;
 mod lz4;
 mod lzma;
@@ -16,10 +18,12 @@ use std::sync::Arc;
 
 use arrayd_memory::Memory;
 use arrayd_tensor::{BLOCK_UNIT, BufferMut, Cancel, Error, Result, error};
+use bytes::Bytes;
 
 pub use self::bit_array::BitArray;
-pub use self::blosc::Blosc;
+pub use self::blosc::{Blosc, BloscSettings};
 pub use self::checksum::Checksum;
+pub use self::compression::Compression;
 pub use self::deflate::{Gzip, Zlib};
 pub use self::lz4::Lz4;
 pub use self::lzma::{Lzma, LzmaFilter, RawLzma, Xz};
@@ -49,6 +53,16 @@ pub trait Codec: Debug + Send + Sync {
 
     /// Decodes `bytes`. The result has at most `room` bytes, or the chunk is damaged.
     fn decode(&self, bytes: BufferMut, room: usize, memory: &Memory, cancel: &Cancel) -> Result<BufferMut>;
+
+    /// The most that encoding `len` bytes charges, beside its input and its output.
+    fn encode_scratch_bytes(&self, _len: usize) -> usize {
+        0
+    }
+
+    /// Encodes `bytes`, so that decoding gives exactly those again, or says why it cannot.
+    fn encode(&self, _bytes: &[u8], _memory: &Memory, _cancel: &Cancel) -> Result<BufferMut> {
+        Err(unwritable("one of its codecs"))
+    }
 }
 
 /// The codecs of a chunk, in the order of encoding.
@@ -73,6 +87,20 @@ impl Chain {
             Some(_) => buffer.saturating_mul(2).saturating_add(BLOCK_UNIT),
         };
         buffers.saturating_add(self.0.iter().map(|codec| codec.scratch_bytes(most)).max().unwrap_or(0))
+    }
+
+    /// The most that encoding `len` bytes holds at once, beyond those.
+    pub fn encode_bytes(&self, len: usize) -> usize {
+        let most = (0..=self.0.len()).map(|count| most_after(&self.0[..count], len)).max().unwrap_or(len);
+        let scratch = self.0.iter().map(|codec| codec.encode_scratch_bytes(most)).max().unwrap_or(0);
+        Memory::footprint(most).saturating_mul(self.0.len().min(2)).saturating_add(scratch)
+    }
+
+    /// Encodes a chunk.
+    pub fn encode(&self, bytes: Bytes, memory: &Memory, cancel: &Cancel) -> Result<Bytes> {
+        self.0
+            .iter()
+            .try_fold(bytes, |bytes, codec| Ok(codec.encode(&bytes, memory, cancel)?.freeze().into_bytes()))
     }
 
     /// Decodes a chunk to at most `room` bytes. Bit `i` of `skipped` says that codec `i` was not applied to it.
@@ -112,6 +140,11 @@ fn most_after(codecs: &[Arc<dyn Codec>], len: usize) -> usize {
 /// An upper bound on the compressed size of `len` bytes, for the usual compressors.
 pub fn most_compressed(len: usize) -> usize {
     len.saturating_add(len / 4).saturating_add(4096)
+}
+
+/// The error for a `codec` that only decodes.
+pub fn unwritable(codec: &str) -> Error {
+    error!(InvalidArgument, "arrayd reads {codec}, but does not write it")
 }
 
 /// The error for a chunk that cannot be decoded.

@@ -5,7 +5,7 @@ use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, DType, Kind, Result, bail, f16_from_f64};
 use half::f16;
 
-use super::{Codec, damaged, filled, too_long};
+use super::{Codec, damaged, filled, too_long, unwritable};
 
 /// How many numbers are converted at a time. It is even, so that a complex number is never split.
 const BLOCK: usize = 512;
@@ -114,6 +114,28 @@ impl Codec for Numeric {
         (len / self.decoded.dtype.size()).saturating_mul(self.stored.dtype.size())
     }
 
+    fn encode_scratch_bytes(&self, len: usize) -> usize {
+        Memory::footprint(len).saturating_add(Memory::footprint(self.most_encoded(len)))
+    }
+
+    /// The result is decoded again, since a narrower type or a difference of floats may lose a value.
+    fn encode(&self, bytes: &[u8], memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
+        let (from, to) = (self.decoded, self.stored);
+        let mut numbers = memory.copy(bytes)?;
+        match self.operation {
+            Operation::Cast => {}
+            Operation::Total if from.dtype.is_integer() => subtract_neighbours(&mut numbers, from),
+            Operation::Total => return Err(unwritable("the filter \"delta\" on floats")),
+            Operation::Unscale { .. } => return Err(unwritable("the filter \"fixedscaleoffset\"")),
+        }
+        let cast = Self::new(Operation::Cast, from, to)?;
+        let encoded = cast.decode(numbers, self.most_encoded(bytes.len()), memory, cancel)?;
+        if *self.decode(memory.copy(&encoded)?, bytes.len(), memory, cancel)? != *bytes {
+            bail!(InvalidArgument, "its filter stores {}, which cannot hold these values exactly", to.dtype);
+        }
+        Ok(encoded)
+    }
+
     fn decode(&self, mut bytes: BufferMut, room: usize, memory: &Memory, _: &Cancel) -> Result<BufferMut> {
         let (from, to) = (self.stored.dtype, self.decoded.dtype);
         if !bytes.len().is_multiple_of(from.size()) {
@@ -140,6 +162,26 @@ impl Codec for Numeric {
             Ok(len)
         })
     }
+}
+
+/// Replaces each integer but the first by its difference from the one before, which wraps.
+fn subtract_neighbours(bytes: &mut [u8], Element { dtype, big_endian }: Element) {
+    let swap = |bytes: &mut [u8]| {
+        if big_endian {
+            to_little_endian(dtype, bytes);
+        }
+    };
+    swap(bytes);
+    let (mut block, mut previous) = ([0_i64; BLOCK], 0);
+    for bytes in bytes.chunks_mut(BLOCK * dtype.size()) {
+        let block = &mut block[..bytes.len() / dtype.size()];
+        i64::load(dtype, bytes, block);
+        for number in &mut *block {
+            (*number, previous) = (number.wrapping_sub(previous), *number);
+        }
+        i64::store(dtype, block, bytes);
+    }
+    swap(bytes);
 }
 
 /// A type in which numbers are computed on. It converts them as C does.

@@ -21,6 +21,18 @@ impl Codec for Shuffle {
         self.size <= 1
     }
 
+    fn encode(&self, bytes: &[u8], memory: &Memory, _: &Cancel) -> Result<BufferMut> {
+        let mut out = memory.copy(bytes)?;
+        let count = bytes.len() / self.size.max(1);
+        for (at, plane) in out.chunks_exact_mut(count.max(1)).take(self.size).enumerate() {
+            plane
+                .iter_mut()
+                .zip(bytes.chunks_exact(self.size))
+                .for_each(|(byte, element)| *byte = element[at]);
+        }
+        Ok(out)
+    }
+
     fn decode(&self, bytes: BufferMut, room: usize, memory: &Memory, _: &Cancel) -> Result<BufferMut> {
         if bytes.len() > room {
             return Err(too_long(room));

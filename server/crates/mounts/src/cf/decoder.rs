@@ -56,6 +56,15 @@ impl Decoder {
         Self { dtype: DType::Float64, packing, step: Step::Recount(from, to) }
     }
 
+    pub fn packing(&self) -> Option<&Packing> {
+        self.packing.as_ref()
+    }
+
+    /// What the numbers count if they are CF's times, and the nanoseconds in a tick of its dtype.
+    pub fn time_axis(&self) -> Option<(TimeAxis, i128)> {
+        if let Step::Ticks(axis, tick) = self.step { Some((axis, tick)) } else { None }
+    }
+
     pub fn is_scaled(&self) -> bool {
         self.packing.as_ref().is_some_and(Packing::is_scaled)
     }

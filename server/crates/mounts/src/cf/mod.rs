@@ -2,6 +2,7 @@
 
 mod calendar;
 mod decoder;
+mod encoder;
 mod packing;
 mod times;
 
@@ -10,7 +11,8 @@ use arrayd_tensor::{DType, Result};
 use serde_json::{Map, Value};
 
 pub use self::decoder::{Decoder, unpack_time};
-pub use self::packing::{Spelling, mask_for_xarray};
+pub use self::encoder::Encoder;
+pub use self::packing::{Spelling, mask_for_xarray, take_mask};
 pub use self::times::TimeAxis;
 
 /// What an array's attributes say of its values and its coordinates.

@@ -201,3 +201,22 @@ pub fn mask_for_xarray(attrs: &mut Map<String, Value>, dtype: DType) {
         None => attrs.shift_remove("_FillValue"),
     };
 }
+
+/// Takes `_FillValue` out of `attrs`, and spells it as the `fill_value` of a v2 array of `dtype`.
+pub fn take_mask(attrs: &mut Map<String, Value>, dtype: DType) -> Option<Value> {
+    let mask = fill_value(&attrs.shift_remove("_FillValue")?, dtype, Spelling::V3)?;
+    let mut bytes = [0; 16];
+    // A mask that the dtype cannot hold masks nothing.
+    mask.write(dtype, &mut bytes).ok()?;
+    let float = |number: f64| match Number::from_f64(number) {
+        Some(number) => Value::Number(number),
+        None if number.is_nan() => "NaN".into(),
+        None => if number > 0.0 { "Infinity" } else { "-Infinity" }.into(),
+    };
+    match Scalar::read(dtype, &bytes) {
+        Scalar::Int(number) => Number::from_i128(number).map(Value::Number),
+        Scalar::Float(number) => Some(float(number)),
+        Scalar::Complex(re, im) => Some(vec![float(re), float(im)].into()),
+        Scalar::Bool(_) => None,
+    }
+}

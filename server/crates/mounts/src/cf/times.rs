@@ -74,6 +74,17 @@ impl TimeAxis {
         self.origin.checked_add(elapsed)
     }
 
+    /// The number that stands for `instant`, in nanoseconds. It is an integer if it is whole.
+    pub fn number(&self, instant: i128) -> Scalar {
+        let elapsed = instant - self.origin;
+        let (whole, rest) = (elapsed / self.unit, elapsed % self.unit);
+        if rest == 0 {
+            Scalar::Int(whole)
+        } else {
+            Scalar::Float(whole as f64 + rest as f64 / self.unit as f64)
+        }
+    }
+
     /// As cftime finds them: from a product with 64 significant bits, and taking what is one microsecond from a whole
     /// second for an error of rounding.
     fn microseconds(&self, count: f64) -> i128 {

@@ -1,46 +1,40 @@
-//! The new arrays of one request, from the writing of its records to its commit. The steps are listed in [the
-//! parent module](super).
+//! The arrays that one request saves to mounts, from the writing of their chunks to its commit. The steps are listed in
+//! [the parent module](super).
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+mod preparation;
+
+use std::collections::BTreeMap;
 
 use arrayd_memory::{Charge, Memory};
 use arrayd_source::{Io, IoThreads};
-use arrayd_tensor::{Cancel, Code, Result, Tensor, bail, error};
+use arrayd_tensor::{Cancel, Result, Tensor, Tuple, bail, byte_size, error};
 use bytes::Bytes;
 
-use super::concurrent::ConcurrentSaves;
-use super::dimensions::{Dimensions, Lengths, lengths};
-use super::group::GroupAttrs;
-use super::record::{Outcome, Plan, PlannedArray, RequestId};
-use super::recovery::{Names, Part, Writer, staging_area};
+use super::dimensions::GroupCheck;
+use super::edit::Edits;
+use super::pieces::Pieces;
+use super::record::{Outcome, RequestId};
+use super::recovery::Names;
 use super::staging::Staging;
-use super::target::{Target, taken};
-use super::{NewArray, chunks};
+use super::target::Target;
+use super::transaction::Transaction;
+use crate::cf::Encoder;
+use crate::chunk::check_index;
 use crate::name::{self, about};
 use crate::storage::Storage;
-use crate::zarr::{Metadata, Node, Zarr};
+use crate::zarr::{Metadata, Node, Zarr, with_shape};
 use crate::{Description, Mounted};
 
-/// How long dropping a batch waits for its clean-up. After that the clean-up goes on in the background.
-const CLOSING: Duration = Duration::from_secs(2);
-
-/// What a draft takes in memory, besides its metadata and the copies of its name.
-const DRAFT_BYTES: usize = 2048;
-
-/// The arrays that a request is writing. Dropping it blocks for the clean-up, which removes them all unless
+/// The arrays that a request is writing. Dropping it blocks for the clean-up, which takes them all back unless
 /// the request has committed.
 pub struct Batch {
-    writer: Arc<Writer>,
-    id: RequestId,
-    parts: Vec<Part>,
+    transaction: Transaction,
     /// The drafts, by each array's position in the call of [`begin`](Self::begin).
     drafts: BTreeMap<usize, Draft>,
-    groups: Vec<Group>,
-    /// The outcome that this request has tried to write to its first record. The write may have failed.
-    decided: Option<Outcome>,
-    is_finished: bool,
+    /// The edits in each of the transaction's mounts.
+    edits: Vec<Edits>,
+    groups: Vec<GroupCheck>,
+    metadata_bytes: usize,
     /// For the drafts, and for parsing the metadata of one of them at a time.
     charge: Charge,
     memory: Memory,
@@ -50,289 +44,232 @@ pub struct Batch {
 struct Draft {
     name: String,
     part: usize,
-    target: Target,
-    staging: Box<dyn Staging>,
-    document: Bytes,
+    /// The array as it is to be.
     metadata: Metadata,
+    pieces: Pieces,
+    destination: Destination,
+    growth: Option<Growth>,
 }
 
-/// A group that gets new arrays.
-struct Group {
-    storage: Storage,
-    key: String,
-    /// The dimensions of the arrays that are in the group already.
-    dimensions: Dimensions,
-    /// The name of each new array, and the lengths that it gives its dimensions.
-    new: Vec<(String, Lengths)>,
+/// That a draft's first axis has its final length only when it is published.
+struct Growth {
+    /// The name of that axis.
+    dim: Option<String>,
+}
+
+enum Destination {
+    New {
+        target: Target,
+        staging: Box<dyn Staging>,
+        document: Bytes,
+    },
+    /// `edit` is its number among the edits of its mount.
+    Overwrite {
+        edit: usize,
+    },
+    /// The other fields are those of [`Append`](super::edit::Append).
+    Append {
+        edit: usize,
+        first_file: usize,
+        encoder: Option<Encoder>,
+        version: u64,
+    },
 }
 
 impl std::fmt::Debug for Batch {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Batch({})", Names(&self.parts))
+        write!(f, "Batch({})", Names(&self.transaction.parts))
     }
 }
 
 impl Batch {
-    /// Starts a draft for each of `arrays`, of which there is at least one. If any is refused, all are.
-    pub fn begin(
-        writer: &Arc<Writer>,
-        arrays: &[NewArray],
-        io: &Io,
-        memory: &Memory,
-        cancel: &Cancel,
-    ) -> Result<Self> {
-        let mut charge = memory.charge(0)?;
-        let (mut names, mut by_mount) = (HashSet::new(), BTreeMap::<_, Vec<_>>::new());
-        for (index, array) in arrays.iter().enumerate() {
-            check_name(writer, &array.name).map_err(about(&array.name))?;
-            if !names.insert(&array.name) {
-                bail!(Conflict, "an array in a mount is never replaced, and {:?} is saved twice", array.name);
-            }
-            let parsing = charge.resize(charge.bytes().max(array.parsing_bytes()));
-            parsing.map_err(|error| about(&array.name)(error.about("parsing its attrs")))?;
-            by_mount.entry(name::split(&array.name).0).or_default().push((index, array));
-        }
-        let mut batch = Self {
-            writer: writer.clone(),
-            id: RequestId::random(),
-            parts: Vec::new(),
-            drafts: BTreeMap::new(),
-            groups: Vec::new(),
-            decided: None,
-            is_finished: false,
-            charge,
-            memory: memory.clone(),
-            io: io.clone(),
-        };
-        writer.enter(batch.id);
-        let mounts: Vec<_> = by_mount.keys().map(|&mount| mount.to_owned()).collect();
-        for (part, (&mount, arrays)) in by_mount.iter().enumerate() {
-            let arrays = arrays.iter().map(|(_, array)| batch.plan(array)).collect::<Result<_>>()?;
-            let plan = Plan { mounts: mounts.clone(), part, arrays };
-            let record = writer.mounts[mount].records.create(batch.id, &plan, cancel);
-            let record = record.map_err(|error| error.about(format_args!("saving to mount {mount:?}")))?;
-            batch.parts.push(Part { mount: mount.into(), record, plan });
-        }
-        by_mount.values().enumerate().try_for_each(|(part, arrays)| batch.prepare(part, arrays, cancel))?;
-        for Draft { name, target, staging, document, .. } in batch.drafts.values_mut() {
-            staging.begin(target, document, cancel).map_err(about(name))?;
-        }
-        Ok(batch)
-    }
-
-    fn plan(&mut self, array: &NewArray) -> Result<PlannedArray> {
-        let (key, dims) = (name::split(&array.name).1, array.dims_in_group());
-        let text = array.name.len() + dims.iter().map(String::len).sum::<usize>();
-        self.charge.resize(self.charge.bytes() + DRAFT_BYTES + 8 * text)?;
-        Ok(PlannedArray {
-            key: key.into(),
-            lengths: lengths(key, &array.grid.shape, dims.into_iter().map(Some)),
-        })
-    }
-
-    /// Checks the arrays of one mount against what is there, and against the other requests.
-    fn prepare(&mut self, part: usize, arrays: &[(usize, &NewArray)], cancel: &Cancel) -> Result<()> {
-        let Part { mount, plan, .. } = &self.parts[part];
-        let storage = &self.writer.mounts[mount].records.storage;
-        let concurrent = ConcurrentSaves::find(&self.writer, mount, self.id, cancel)?;
-        let mut labelled = BTreeMap::new();
-        for (_, NewArray { name, group_attrs, .. }) in arrays {
-            let Some(text) = group_attrs else { continue };
-            let (key, attrs) =
-                (name::parent(name::split(name).1).0, GroupAttrs::parse(text).map_err(about(name))?);
-            if !labelled.contains_key(key) {
-                self.charge.resize(self.charge.bytes() + 32 * text.len())?;
-            }
-            if **labelled.entry(key).or_insert_with(|| Arc::new(attrs.clone())) != attrs {
-                return Err(about(name)(error!(
-                    InvalidArgument,
-                    "another save of this request has other group_attrs"
-                )));
-            }
-        }
-        let mut groups = BTreeMap::<_, Vec<_>>::new();
-        for (position, (&(index, array), PlannedArray { key, lengths })) in
-            arrays.iter().zip(&plan.arrays).enumerate()
-        {
-            let name = array.name.clone();
-            let mut target = inspect(storage, key, &concurrent, cancel).map_err(about(&name))?;
-            if let Some((&group, attrs)) = labelled.get_key_value(name::parent(key).0) {
-                if !target.in_group {
-                    return Err(about(&name)(error!(
-                        InvalidArgument,
-                        "it has group_attrs, but would be in no group"
-                    )));
-                } else if !target.groups.iter().any(|new| new == group) {
-                    attrs.check(storage, group, &self.memory, cancel).map_err(about(&name))?;
-                }
-                target.labelled_group = Some((group.into(), attrs.clone()));
-            }
-            let (document, metadata) = array.document(target.in_group).map_err(about(&name))?;
-            self.charge.resize(self.charge.bytes() + document.len())?;
-            if target.in_group {
-                groups.entry(name::parent(key).0).or_default().push((name.clone(), lengths.clone()));
-            }
-            let staging = staging_area(storage, self.id, position, key);
-            self.drafts.insert(index, Draft { name, part, target, staging, document, metadata });
-        }
-        for (key, new) in groups {
-            let mut wanted = Dimensions::default();
-            for (name, lengths) in &new {
-                wanted.add(name, lengths);
-                if let Some(clash) = wanted.clash(lengths) {
-                    return Err(about(name)(error!(InvalidArgument, "{clash}, which this request saves")));
-                }
-            }
-            let mut group =
-                Group { storage: storage.clone(), key: key.into(), dimensions: Dimensions::default(), new };
-            group.check(&self.memory, cancel)?;
-            if concurrent.resolve_length_conflicts(key, &wanted, &group.dimensions, cancel)? {
-                group.check(&self.memory, cancel)?;
-            }
-            self.groups.push(group);
-        }
-        Ok(())
-    }
-
     /// The request's id, which is unique across servers.
     pub fn id(&self) -> RequestId {
-        self.id
+        self.transaction.id
     }
 
     /// The length of all the arrays' metadata.
     pub fn metadata_bytes(&self) -> usize {
-        self.drafts.values().map(|draft| draft.document.len()).sum()
+        self.metadata_bytes
     }
 
-    /// The threads on which the chunks of array number `array` are to be written.
+    /// The threads on which the pieces of array number `array` are to be written.
     pub fn threads(&self, array: usize) -> Result<&IoThreads> {
-        self.io.threads(matches!(self.drafts[&array].target.storage, Storage::Bucket(_)))
+        self.io.threads(self.storage(self.drafts[&array].part).is_remote())
     }
 
-    /// Writes the elements [`inside`](arrayd_source::Grid::inside) the chunk at `index` of array number `array`.
+    /// How the value of array number `array` is to be cut.
+    pub fn pieces(&self, array: usize) -> &Pieces {
+        &self.drafts[&array].pieces
+    }
+
+    /// The most that one call of [`write`](Self::write) charges for array number `array`.
+    pub fn write_bytes(&self, array: usize) -> usize {
+        self.pieces(array).write_bytes()
+    }
+
+    /// Gives the value of array number `array`, which [may grow](super::NewArray::may_grow), this many `rows`. Only whole
+    /// pieces may have been written so far.
+    pub fn set_rows(&mut self, array: usize, rows: usize) -> Result<()> {
+        let draft =
+            self.drafts.get_mut(&array).filter(|draft| draft.growth.is_some() && rows >= draft.pieces.rows());
+        let Some(Draft { part, metadata, pieces, destination, .. }) = draft else {
+            bail!(Internal, "the value was not begun as one that grows, or it shrinks")
+        };
+        let more = rows - pieces.rows();
+        for grid in [&mut metadata.grid, &mut pieces.grid] {
+            grid.shape[0] = grid.shape[0].saturating_add(more);
+            byte_size(grid.dtype, &grid.shape)?;
+        }
+        match destination {
+            Destination::New { document, .. } => {
+                *document = with_shape(&String::from_utf8_lossy(document), &metadata.grid.shape)?.into();
+                Ok(())
+            }
+            Destination::Overwrite { edit } => self.edits[*part].resize(*edit, metadata, None),
+            Destination::Append { edit, first_file, .. } => {
+                self.edits[*part].resize(*edit, metadata, (rows > 0).then_some(*first_file))
+            }
+        }
+    }
+
+    /// Records and checks the final lengths of the drafts that may have grown.
+    fn end_growth(&mut self, cancel: &Cancel) -> Result<()> {
+        for Draft { name, part, metadata, destination, growth, .. } in self.drafts.values_mut() {
+            let Some(Growth { dim }) = growth.take() else { continue };
+            for (group, dim) in self.groups.iter_mut().zip(dim.iter().cycle()) {
+                group.set_length(name, dim, metadata.grid.shape[0]);
+                group.check_all(&self.memory, cancel)?;
+            }
+            self.transaction.parts[*part].record.check()?;
+            match destination {
+                Destination::New { staging, document, .. } => staging.revise(document, cancel)?,
+                _ => self.edits[*part].write_journal(cancel)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn storage(&self, part: usize) -> &Storage {
+        &self.transaction.writer.mounts[&self.transaction.parts[part].mount].records.storage
+    }
+
+    /// Writes the elements [`inside`](Pieces::inside) the piece at `index` of array number `array`.
     pub fn write(
         &self,
         array: usize,
         index: &[usize],
-        chunk: &Tensor,
+        piece: &Tensor,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<()> {
-        let Draft { name, part, staging, metadata: Metadata { grid, keys, .. }, .. } = &self.drafts[&array];
+        let draft @ Draft { name, pieces, .. } = &self.drafts[&array];
         cancel.check()?;
-        let encoded = chunks::encode(grid, index, chunk, memory)?;
-        self.parts[*part]
-            .record
-            .check()
-            .and_then(|()| staging.put(&keys.of(index), encoded, cancel))
-            .map_err(about(name))
+        check_index(&pieces.grid, index)?;
+        if piece.dtype().storage() != pieces.grid.dtype.storage()
+            || piece.shape() != &pieces.inside(index)[..]
+        {
+            bail!(
+                Internal,
+                "{} of shape {} is not piece {}",
+                piece.dtype(),
+                Tuple(piece.shape()),
+                Tuple(index)
+            );
+        }
+        self.write_piece(draft, index, piece, memory, cancel).map_err(about(name))
     }
 
-    /// Makes the arrays visible, unless a name or a dimension has been taken meanwhile, and describes them.
+    fn write_piece(
+        &self,
+        Draft { part, metadata, pieces, destination, .. }: &Draft,
+        index: &[usize],
+        piece: &Tensor,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<()> {
+        let (edits, mut number, kept) =
+            (&self.edits[*part], metadata.files().number(index), pieces.kept(index));
+        let (mut stored, mut old) = (None, None);
+        if let Destination::Append { edit, first_file, encoder, .. } = destination {
+            number += first_file;
+            stored = encoder.as_ref().map(|encoder| encoder.chunk(piece, memory, cancel)).transpose()?;
+            old = if kept > 0 { edits.read_old(*edit, number, memory, cancel)? } else { None };
+        }
+        let file = metadata.encode_file(old, kept, stored.as_ref().unwrap_or(piece), memory, cancel)?;
+        self.transaction.parts[*part].record.check()?;
+        match destination {
+            Destination::New { staging, .. } => staging.put(&metadata.keys.of(index), file, cancel),
+            Destination::Overwrite { edit } | Destination::Append { edit, .. } => {
+                edits.put(*edit, number, file, cancel)
+            }
+        }
+    }
+
+    /// Makes the arrays visible, unless another writer has come in their way meanwhile, and describes them.
     pub fn publish<T: From<Description>>(&mut self, cancel: &Cancel) -> Result<Vec<T>> {
+        self.end_growth(cancel)?;
         self.groups.iter_mut().try_for_each(|group| group.check(&self.memory, cancel))?;
-        for Draft { name, part, target, staging, document, .. } in self.drafts.values() {
+        self.edits.iter().try_for_each(|edits| edits.check_unchanged(cancel))?;
+        let Transaction { writer, parts, .. } = &self.transaction;
+        for Draft { name, part, destination, .. } in self.drafts.values() {
+            let Destination::New { target, staging, document } = destination else { continue };
             cancel.check()?;
-            self.parts[*part].record.check()?;
+            parts[*part].record.check()?;
             staging.publish(target, document.clone(), cancel).map_err(about(name))?;
             // Another request may have made the group first.
             if let Some((group, attrs)) = &target.labelled_group {
                 attrs.check(&target.storage, group, &Memory::unlimited(), cancel).map_err(about(name))?;
             }
         }
-        // The batch's charge covers the parsing.
-        let describe = |Draft { name, target, .. }: &Draft| match Zarr::open(
-            &target.storage,
-            name::split(name).1,
-            &Memory::unlimited(),
-            cancel,
-        )
-        .map_err(about(name))?
-        {
-            Node::Array(zarr) => Ok(Mounted::zarr(name, zarr).into_saved().describe(cancel)?.into()),
-            _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
+        let mut publishing = Vec::new();
+        for (edits, part) in self.edits.iter().zip(parts) {
+            publishing.push(edits.publish(writer.table.changes(&part.mount)?, &*part.record, cancel)?);
+        }
+        let open_if_appended = |draft: &Draft| {
+            let Destination::Append { edit, version, .. } = draft.destination else { return Ok(None) };
+            let zarr = self.open(draft, cancel)?;
+            publishing[draft.part][edit].note_append(version, zarr.metadata_version());
+            Ok(Some(zarr))
         };
-        self.drafts.values().map(describe).collect()
+        let appended = self.drafts.values().map(open_if_appended).collect::<Result<Vec<_>>>()?;
+        drop(publishing);
+        self.groups.iter().try_for_each(|group| group.check_published(&self.memory, cancel))?;
+        let describe = |(draft, zarr): (&Draft, Option<Box<Zarr>>)| {
+            let zarr = zarr.map_or_else(|| self.open(draft, cancel), Ok)?;
+            let mut description = Mounted::zarr(&draft.name, zarr).into_saved().describe(cancel)?;
+            if let Destination::Append { .. } = draft.destination {
+                description.dtype = draft.pieces.grid.dtype;
+            }
+            Ok(description.into())
+        };
+        self.drafts.values().zip(appended).map(describe).collect()
     }
 
-    /// Records that the published arrays are to stay after a crash. Dropping the batch still removes them,
+    /// Opens an array that has been published. The batch's charge covers the parsing.
+    fn open(&self, Draft { name, part, .. }: &Draft, cancel: &Cancel) -> Result<Box<Zarr>> {
+        match Zarr::open(self.storage(*part), name::split(name).1, &Memory::unlimited(), cancel)
+            .map_err(about(name))?
+        {
+            Node::Array(zarr) => Ok(zarr),
+            _ => Err(about(name)(error!(Unavailable, "it was removed as soon as it was written"))),
+        }
+    }
+
+    /// Records that the published arrays are to stay after a crash. Dropping the batch still takes them back,
     /// unless it ends with [`finish`](Self::finish).
     pub fn commit(&mut self, cancel: &Cancel) -> Result<()> {
-        self.decide(Outcome::Committed, cancel)
+        self.transaction.decide(Outcome::Committed, cancel)
     }
 
     /// Records that the [`CommitLog`](super::CommitLog) decides whether the published arrays stay. The log
     /// must already know of the request.
     pub fn follow_commit_log(&mut self, cancel: &Cancel) -> Result<()> {
-        self.decide(Outcome::InCatalogue, cancel)
-    }
-
-    fn decide(&mut self, outcome: Outcome, cancel: &Cancel) -> Result<()> {
-        self.parts.iter().try_for_each(|part| part.record.check())?;
-        self.decided = Some(outcome);
-        self.parts.first().map_or(Ok(()), |first| first.record.decide(outcome, cancel))
+        self.transaction.decide(Outcome::InCatalogue, cancel)
     }
 
     /// Ends a request that has committed, and leaves its arrays in place.
-    pub fn finish(mut self) {
-        self.is_finished = true;
-    }
-}
-
-impl Drop for Batch {
-    fn drop(&mut self) {
-        let (outcome, revokes) = match self.decided {
-            Some(Outcome::Committed) if !self.is_finished => (Outcome::Aborted, true),
-            decided => (decided.unwrap_or(Outcome::Aborted), false),
-        };
-        let (writer, id, parts) = (self.writer.clone(), self.id, std::mem::take(&mut self.parts));
-        let (names, (closing, closed)) = (Names(&parts).to_string(), mpsc::channel::<()>());
-        writer.begin_closing(id);
-        let thread = std::thread::Builder::new().spawn(move || {
-            writer.close_own(id, parts, outcome, revokes);
-            drop(closing);
-        });
-        if thread.is_err() {
-            self.writer.leave(id, false, outcome == Outcome::Aborted);
-        } else if closed.recv_timeout(CLOSING) == Err(mpsc::RecvTimeoutError::Timeout) && !self.is_finished {
-            tracing::warn!("removing the draft of {names} is slow, and goes on after its request has failed");
-        }
-    }
-}
-
-impl Group {
-    /// Refuses new arrays that disagree with those in the group now.
-    fn check(&mut self, memory: &Memory, cancel: &Cancel) -> Result<()> {
-        self.dimensions.read(&self.storage, &self.key, memory, cancel)?;
-        self.new.iter().try_for_each(|(name, lengths)| match self.dimensions.clash(lengths) {
-            Some(clash) => Err(about(name)(error!(Conflict, "{clash}, so xarray could not open the group"))),
-            None => Ok(()),
-        })
-    }
-}
-
-fn check_name(writer: &Writer, name: &str) -> Result<()> {
-    let (mount, key) = name::split(name);
-    if !name::is_valid(name) {
-        bail!(InvalidArgument, "this is not a valid name under a mount");
-    } else if !writer.mounts.contains_key(mount) {
-        bail!(PermissionDenied, "its mount is read-only (--mount, not --mount-rw)");
-    }
-    if key.is_empty() { Err(taken()) } else { Ok(()) }
-}
-
-/// Checks the target of a new array, after removing any drafts that ended requests have left there.
-fn inspect(
-    storage: &Storage,
-    key: &str,
-    concurrent: &ConcurrentSaves<'_>,
-    cancel: &Cancel,
-) -> Result<Target> {
-    concurrent.clear(key, cancel)?;
-    match Target::inspect(storage, key, cancel) {
-        Err(error) if error.code() == Code::Conflict && concurrent.clear_unrecorded(key, cancel)? => {
-            Target::inspect(storage, key, cancel)
-        }
-        target => target,
+    pub fn finish(self) {
+        self.transaction.finish();
     }
 }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::group::is_own;
 use super::objects::{put_new, read};
-use super::record::{Record, RequestId, to_json};
+use super::record::{Record, Records, RequestId, to_json};
+use super::recovery::POLL;
 use super::staging::Staging;
 use super::target::{Target, check_group, taken};
 use crate::name::{self, DRAFT};
@@ -22,6 +23,9 @@ const GRACE: Duration = Duration::from_secs(5);
 
 /// A draft whose record is not in this mount counts as abandoned once nothing in it is younger than this.
 const IDLE: Duration = Duration::from_secs(300);
+
+/// How long an edit waits for a claim whose record is not in its mount.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize, Serialize)]
 struct Claim {
@@ -53,7 +57,7 @@ pub struct BucketStaging {
 
 /// A cancellation token for an upload, which allows it [`GRACE`] beyond the request's deadline. An upload
 /// that was broken off could still arrive after its draft had been removed.
-fn uninterrupted(cancel: &Cancel) -> Result<Cancel> {
+pub fn uninterrupted(cancel: &Cancel) -> Result<Cancel> {
     cancel.check()?;
     let now = Instant::now();
     let extend = |deadline: Instant| Cancel::after(now, deadline.saturating_duration_since(now) + GRACE);
@@ -90,6 +94,37 @@ pub fn claimant(bucket: &Arc<Bucket>, key: &str, cancel: &Cancel) -> Result<Opti
         Ok(is_abandoned)
     })?;
     Ok(is_abandoned.then_some(claim.request))
+}
+
+/// Whether the folder at `key` has the claim of request `id`.
+pub fn has_claim(bucket: &Arc<Bucket>, id: RequestId, key: &str, cancel: &Cancel) -> Result<bool> {
+    Ok(read_claim(bucket, key, cancel)?.is_some_and(|claim| claim.request == id))
+}
+
+/// Claims the array at `key` for an edit, once no other request does.
+pub fn claim_existing(
+    bucket: &Arc<Bucket>,
+    id: RequestId,
+    key: &str,
+    records: &Records,
+    cancel: &Cancel,
+) -> Result<()> {
+    let (own, start) =
+        (to_json(&Claim { request: id, key: key.into(), owns: Owns::Nothing }), Instant::now());
+    while !put_new(bucket, &name::join(key, DRAFT), own.clone(), &uninterrupted(cancel)?)? {
+        // A request removes its claims before its record, so a claim that outlasts the record is abandoned.
+        if let Some(other) = read_claim(bucket, key, cancel)?
+            && (other.key == key || matches!(other.owns, Owns::Chunks))
+            && records.plan(other.request, cancel)?.is_none()
+            && has_claim(bucket, other.request, key, cancel)?
+        {
+            bucket.delete([name::join(key, DRAFT)], cancel)?;
+        } else if start.elapsed() > PATIENCE {
+            bail!(Conflict, "another server is writing it; if none is, remove {DRAFT:?} from its folder");
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(())
 }
 
 impl BucketStaging {
@@ -134,14 +169,18 @@ impl Staging for BucketStaging {
     fn begin(&mut self, _: &Target, metadata: &[u8], cancel: &Cancel) -> Result<()> {
         // Another writer may have created an array here since the name was found free. So the claim owns
         // nothing until the folder has been seen to hold only the claim.
-        let mut claim = Claim { request: self.id, key: self.key.clone(), owns: Owns::Nothing };
+        let claim = Claim { request: self.id, key: self.key.clone(), owns: Owns::Nothing };
         if !put_new(&self.bucket, &self.key(DRAFT), to_json(&claim), &uninterrupted(cancel)?)? {
             bail!(Conflict, "another request is writing it");
         }
         if !self.has_only(&self.key, DRAFT, cancel)? {
             return Err(taken());
         }
-        claim.owns = Owns::Array(digest(metadata));
+        self.revise(metadata, cancel)
+    }
+
+    fn revise(&self, metadata: &[u8], cancel: &Cancel) -> Result<()> {
+        let claim = Claim { request: self.id, key: self.key.clone(), owns: Owns::Array(digest(metadata)) };
         self.put(DRAFT, to_json(&claim), cancel)
     }
 

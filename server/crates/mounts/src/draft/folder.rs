@@ -2,25 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Read;
 use std::sync::Arc;
 
 use arrayd_tensor::{Cancel, Code, Result};
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, mkdirat, renameat, unlinkat};
-use rustix::io::Errno;
+use rustix::fs::{AtFlags, Dir, OFlags, renameat, unlinkat};
 
-use super::files::{open, sync};
+use super::files::{make_folder, move_folder, open, sync, write};
 use super::group::is_own;
 use super::record::{Record, RequestId};
 use super::staging::Staging;
 use super::target::{Target, check_group, taken};
 use crate::name::{self, DRAFT};
 use crate::storage::{Folder, failure};
-
-/// How much is written between looks at the deadline.
-const PIECE: usize = 4 << 20;
 
 pub struct FolderStaging {
     root: Arc<Folder>,
@@ -33,22 +29,6 @@ pub struct FolderStaging {
     base: String,
     /// The folders inside the hidden one.
     inner: Mutex<BTreeSet<String>>,
-}
-
-fn make_folder(parent: &File, name: &str) -> Result<()> {
-    match mkdirat(parent, name, Mode::from_raw_mode(0o777)) {
-        Ok(()) | Err(Errno::EXIST) => Ok(()),
-        Err(cause) => Err(failure(cause)),
-    }
-}
-
-/// Moves a folder, and says whether it did. A folder replaces nothing but an empty folder.
-fn move_folder(from: &File, name: &str, to: &File, new_name: &str) -> Result<bool> {
-    match renameat(from, name, to, new_name) {
-        Ok(()) => sync(to).map(|()| true),
-        Err(Errno::NOTEMPTY | Errno::EXIST | Errno::NOTDIR) => Ok(false),
-        Err(cause) => Err(failure(cause)),
-    }
 }
 
 impl FolderStaging {
@@ -114,20 +94,15 @@ impl FolderStaging {
     }
 }
 
-fn write(folder: &File, key: &str, bytes: &[u8], cancel: &Cancel) -> Result<()> {
-    let mut file = open(folder, key, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC).map_err(failure)?;
-    for piece in bytes.chunks(PIECE) {
-        cancel.check()?;
-        file.write_all(piece).map_err(failure)?;
-    }
-    file.sync_data().map_err(failure)
-}
-
 impl Staging for FolderStaging {
     fn begin(&mut self, target: &Target, _: &[u8], cancel: &Cancel) -> Result<()> {
         self.base.clone_from(&target.base);
         make_folder(&self.root.open_folder(&self.base)?, &self.hidden)?;
         self.put(DRAFT, self.claim.clone(), cancel)
+    }
+
+    fn revise(&self, _: &[u8], _: &Cancel) -> Result<()> {
+        Ok(())
     }
 
     fn put(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<()> {

@@ -44,7 +44,7 @@ impl GroupAttrs {
         {
             bail!(
                 Conflict,
-                "its group exists with other attributes than group_attrs, and nothing in a mount is replaced"
+                "its group exists with other attributes than group_attrs, which a save does not replace"
             );
         }
         Ok(())

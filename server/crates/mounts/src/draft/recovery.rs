@@ -1,6 +1,6 @@
 //! Closes requests: this server's own, and those that any server has left unfinished.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,9 +11,11 @@ use arrayd_tensor::{Cancel, Code, Error, Result, error};
 use parking_lot::Mutex;
 
 use super::bucket::BucketStaging;
+use super::edit;
 use super::folder::FolderStaging;
 use super::record::{Outcome, Plan, Record, Records, RequestId, Takeover};
 use super::staging::Staging;
+use super::turns::Turns;
 use crate::storage::Storage;
 use crate::{Mounts, name};
 
@@ -39,10 +41,13 @@ pub trait CommitLog: Send + Sync {
     fn forget(&self, id: RequestId);
 }
 
-/// Creates arrays in a server's writable mounts, and removes what failures and crashes leave there.
+/// Changes arrays in a server's writable mounts, and removes what failures and crashes leave there.
 #[derive(Default)]
 pub struct Writer {
     pub(super) mounts: BTreeMap<String, WritableMount>,
+    /// All the mounts, through which edits read their arrays.
+    pub(super) table: Arc<Mounts>,
+    pub(super) turns: Arc<Turns>,
     log: Option<Arc<dyn CommitLog>>,
     requests: Mutex<HashMap<RequestId, State>>,
 }
@@ -94,13 +99,15 @@ impl fmt::Debug for Writer {
 impl Writer {
     /// Starts a thread for each writable mount, which closes unfinished requests for as long as the
     /// writer lasts. It waits a moment for their first searches.
-    pub fn start(mounts: &Mounts, log: Option<Arc<dyn CommitLog>>) -> Result<Arc<Self>> {
+    pub fn start(mounts: &Arc<Mounts>, log: Option<Arc<dyn CommitLog>>) -> Result<Arc<Self>> {
         let mount = |(name, storage): (&str, _)| {
             let (has_caught_up, needs_search) = Default::default();
             (name.to_owned(), WritableMount { records: Records::new(storage), has_caught_up, needs_search })
         };
         let writer = Arc::new(Self {
             mounts: mounts.writable().map(mount).collect(),
+            table: mounts.clone(),
+            turns: Arc::default(),
             log,
             requests: Mutex::default(),
         });
@@ -261,13 +268,17 @@ impl Writer {
         let Some(has_committed) = has_committed else { return Ok(None) };
         for Part { mount, record, plan } in parts {
             let records = &self.mounts[mount].records;
+            let edited = match plan.edited().next() {
+                Some(_) => edit::close(&records.storage, id, has_committed, &**record, cancel)?,
+                None => HashSet::new(),
+            };
             for (position, array) in plan.arrays.iter().enumerate() {
                 record.check()?;
-                let staging = staging_area(&records.storage, id, position, &array.key);
-                if has_committed {
+                let staging = staging_area(&records.storage, id, position, array.key());
+                if has_committed || edited.contains(&position) {
                     staging.remove_claim(cancel)?;
                 } else if staging.remove(&**record, cancel)? {
-                    for group in unshared_folders(records, id, &array.key, cancel)? {
+                    for group in unshared_folders(records, id, array.key(), cancel)? {
                         staging.remove_empty_group(group, cancel)?;
                     }
                 }
@@ -311,10 +322,14 @@ fn search_regularly(writer: &Weak<Writer>, mount: &str, searching: mpsc::Sender<
     }
 }
 
-/// Whether any array that the request has planned in this mount is visible.
+/// Whether any change that the request has planned in this mount may be visible.
 fn has_published(records: &Records, id: RequestId, cancel: &Cancel) -> Result<bool> {
-    for array in records.plan(id, cancel)?.into_iter().flat_map(|plan| plan.arrays) {
-        if records.storage.has(&name::join(&array.key, "zarr.json"), cancel)? {
+    let Some(plan) = records.plan(id, cancel)? else { return Ok(false) };
+    if plan.edited().next().is_some() && edit::has_begun(&records.storage, id, cancel)? {
+        return Ok(true);
+    }
+    for array in plan.arrays {
+        if records.storage.has(&name::join(array.key(), "zarr.json"), cancel)? {
             return Ok(true);
         }
     }
@@ -331,7 +346,7 @@ fn unshared_folders<'a>(
     let mut folders: Vec<_> = name::ancestors(key).rev().filter(|folder| !folder.is_empty()).collect();
     if !folders.is_empty() {
         for array in records.others(id, cancel)?.into_iter().flat_map(|(_, plan)| plan.arrays) {
-            folders.retain(|folder| name::ancestors(&array.key).all(|other| other != *folder));
+            folders.retain(|folder| name::ancestors(array.key()).all(|other| other != *folder));
         }
     }
     Ok(folders)
@@ -343,7 +358,7 @@ pub(super) struct Names<'a>(pub &'a [Part]);
 impl fmt::Display for Names<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let of_part = |part: &Part| {
-            part.plan.arrays.iter().map(|array| name::join(&part.mount, &array.key)).collect::<Vec<_>>()
+            part.plan.arrays.iter().map(|array| name::below(&part.mount, array.key())).collect::<Vec<_>>()
         };
         let names: Vec<_> = self.0.iter().flat_map(of_part).collect();
         let (shown, rest) = names.split_at(names.len().min(5));

@@ -12,6 +12,9 @@ pub trait Staging: Send + Sync {
     /// Makes the draft and its claim. `metadata` is what will be published.
     fn begin(&mut self, target: &Target, metadata: &[u8], cancel: &Cancel) -> Result<()>;
 
+    /// Says that other `metadata` will be published.
+    fn revise(&self, metadata: &[u8], cancel: &Cancel) -> Result<()>;
+
     /// Writes the file with this key in the array's folder.
     fn put(&self, key: &str, bytes: Bytes, cancel: &Cancel) -> Result<()>;
 

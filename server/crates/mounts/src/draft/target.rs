@@ -26,7 +26,10 @@ pub struct Target {
 }
 
 pub fn taken() -> Error {
-    error!(Conflict, "the name is taken, and nothing in a mount is replaced")
+    error!(
+        Conflict,
+        "the name is taken; only a Zarr array under --mount-edit is replaced, with overwrite=True"
+    )
 }
 
 impl Target {

@@ -226,6 +226,13 @@ impl Bucket {
         }
     }
 
+    /// Copies an object within the bucket, without fetching it.
+    pub fn copy(&self, from: &str, to: &str, cancel: &Cancel) -> Result<()> {
+        let (from, to) = (self.path(from)?, self.path(to)?);
+        let copy = self.client.send(async |s3| s3.uploader.copy(&from, &to).await);
+        self.wait(async { copy.await.map_err(failure) }, cancel)
+    }
+
     pub fn delete(&self, keys: impl IntoIterator<Item = String>, cancel: &Cancel) -> Result<()> {
         let paths = keys.into_iter().map(|key| self.path(&key)).collect::<Result<Vec<_>>>()?;
         let deleted = self.client.send(async |s3| {

@@ -168,8 +168,12 @@ impl Pinned {
         Ok(object.ok_or_else(changed)?.bytes)
     }
 
+    /// The version token that the file has now.
+    pub fn current_token(&self, cancel: &Cancel) -> Result<Option<VersionToken>> {
+        self.storage.version_token(&self.key, cancel)
+    }
+
     pub fn verify(&self, cancel: &Cancel) -> Result<()> {
-        let token = self.storage.version_token(&self.key, cancel)?;
-        if token.as_ref() == Some(&self.token) { Ok(()) } else { Err(changed()) }
+        if self.current_token(cancel)?.as_ref() == Some(&self.token) { Ok(()) } else { Err(changed()) }
     }
 }

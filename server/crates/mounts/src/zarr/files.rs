@@ -14,6 +14,9 @@ pub struct Keys {
 }
 
 impl Keys {
+    /// Those of a new array, such as `c/0/1`.
+    pub const USUAL: Self = Self { prefixed: true, separator: Some('/') };
+
     /// The usual key of the file at `index`.
     pub fn of(&self, index: &[usize]) -> String {
         let mut key = String::from(if self.prefixed {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::ops::Range;
 
 use arrayd_memory::Memory;
 use arrayd_tensor::{DType, Kind, Result, Scalar, error};
@@ -49,28 +50,37 @@ pub fn settings<T: DeserializeOwned>(of: &MetadataV3) -> Result<T> {
     typed(of.configuration().map_or(&none, |fields| fields), format_args!("configuration of {:?}", of.name()))
 }
 
-/// Makes strings of the bare `NaN`, `Infinity` and `-Infinity` that JSON does not allow.
-fn quote_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
-    let (mut quoted, mut copied, mut at, mut in_string) = (Vec::new(), 0, 0, false);
-    while let Some(&byte) = text.get(at) {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => at += 1,
-            b'N' | b'I' | b'-' if !in_string => {
-                if let Some(word) = [&b"NaN"[..], b"Infinity", b"-Infinity"]
-                    .into_iter()
-                    .find(|word| text[at..].starts_with(word))
-                {
-                    [&text[copied..at], b"\"", word, b"\""]
-                        .iter()
-                        .for_each(|part| quoted.extend_from_slice(part));
-                    copied = at + word.len();
-                    at = copied - 1;
+/// Where `text` has the bare `NaN`, `Infinity` and `-Infinity` that JSON does not allow.
+pub fn non_finite_words(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let (mut at, mut in_string) = (0, false);
+    std::iter::from_fn(move || {
+        while let Some(&byte) = text.get(at) {
+            match byte {
+                b'"' => in_string = !in_string,
+                b'\\' => at += 1,
+                b'N' | b'I' | b'-' if !in_string => {
+                    let words = [&b"NaN"[..], b"Infinity", b"-Infinity"];
+                    if let Some(word) = words.into_iter().find(|word| text[at..].starts_with(word)) {
+                        at += word.len();
+                        return Some(at - word.len()..at);
+                    }
                 }
+                _ => {}
             }
-            _ => {}
+            at += 1;
         }
-        at += 1;
+        None
+    })
+}
+
+/// Makes strings of those words.
+fn quote_non_finite(text: &[u8]) -> Cow<'_, [u8]> {
+    let (mut quoted, mut copied) = (Vec::new(), 0);
+    for Range { start, end } in non_finite_words(text) {
+        [&text[copied..start], b"\"", &text[start..end], b"\""]
+            .iter()
+            .for_each(|part| quoted.extend_from_slice(part));
+        copied = end;
     }
     if copied == 0 {
         return text.into();

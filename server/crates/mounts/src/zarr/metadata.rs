@@ -144,6 +144,12 @@ impl Metadata {
         self.sharding.as_ref().map_or(chunk, shard).saturating_mul(self.files().count())
     }
 
+    /// The number of the first file that has room for more rows, or of the one that more rows would start.
+    pub fn first_open_file(&self) -> usize {
+        let (Some(rows), counts) = (self.grid.shape.first(), self.files().counts) else { return 1 };
+        counts[1..].iter().fold(rows / self.file_shape()[0], |number, count| number * count)
+    }
+
     pub fn files(&self) -> Files {
         let per_file = |axis: usize| self.sharding.as_ref().map_or(1, |sharding| sharding.chunks[axis]);
         let count = |(axis, len): (usize, &usize)| len.div_ceil(self.grid.chunk[axis] * per_file(axis));

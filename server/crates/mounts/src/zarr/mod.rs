@@ -1,10 +1,13 @@
-//! Reads the chunks of a Zarr array.
+//! Reads and encodes the chunks of a Zarr array.
 
+mod changes;
 mod codecs;
+mod encoding;
 mod etag_map;
 mod files;
 mod history;
 pub mod json;
+mod members;
 mod metadata;
 mod numcodecs;
 mod sharding;
@@ -13,15 +16,21 @@ mod snapshot;
 mod version;
 mod whole_shard;
 
+use std::ops::Range;
+use std::sync::Arc;
 use std::time::Instant;
 
 use arrayd_memory::{Charge, Memory};
 use arrayd_source::Grid;
-use arrayd_tensor::{Cancel, Layout, Result, Shape, Strides, Tensor};
+use arrayd_tensor::{Cancel, Code, Layout, Result, Shape, Strides, Tensor};
 use serde_json::{Map, Value};
 
+use self::changes::Growth;
+pub use self::changes::{Changes, Publishing};
+pub use self::files::{Files, Keys};
 pub use self::history::ReadHistory;
 pub use self::json::{Outline, parse as parse_json};
+pub use self::members::{Members, with_shape};
 pub use self::metadata::Metadata;
 use self::sharding::Sharding;
 use self::shards::{Shards, Stored};
@@ -31,7 +40,7 @@ use crate::cf::{Conventions, coordinate_names};
 use crate::chunk::Fetched;
 use crate::description::Details;
 use crate::name;
-use crate::storage::{self, Archive, Got, Pinned, ReadAhead, Span, Storage, VersionToken};
+use crate::storage::{self, Archive, Got, Pinned, ReadAhead, Span, Storage, VersionToken, changed};
 
 /// The most bytes in a file of metadata.
 pub const MAX_METADATA: usize = 16 << 20;
@@ -45,6 +54,9 @@ const PARSED: usize = 32;
 /// About the bytes of an opened array, besides its names and attributes.
 const HANDLE: usize = 1024;
 
+/// How often a chunk is read again, if appends keep replacing its file.
+const REREADS: usize = 16;
+
 /// What a folder is to Zarr. A v2 group is `Other`, which spares a request.
 pub enum Node {
     Array(Box<Zarr>),
@@ -54,7 +66,7 @@ pub enum Node {
 
 #[derive(Debug)]
 pub struct Zarr {
-    metadata: Metadata,
+    pub metadata: Metadata,
     pub details: Details,
     pub conventions: Conventions,
     documents: Vec<Pinned>,
@@ -104,6 +116,18 @@ impl Zarr {
         Ok(Node::Array(
             Self { metadata, details, conventions, documents, snapshot, opened_here, shards, _charge }.into(),
         ))
+    }
+
+    /// Lets it be read on while this server appends to it. `key` is its folder in the mount that has these `changes`.
+    pub fn follow(&mut self, changes: &Arc<Changes>, key: &str) {
+        let (version, first_open_file) = (self.metadata_version(), self.metadata.first_open_file());
+        self.snapshot.growth =
+            Some(Growth { changes: changes.clone(), key: key.into(), version, first_open_file });
+    }
+
+    /// Fails if a file with one of these `numbers` is newer than the dated version that it is pinned to.
+    pub fn check_pinned(&self, numbers: Range<usize>, cancel: &Cancel) -> Result<()> {
+        self.snapshot.check_dated(numbers, cancel)
     }
 
     pub fn storage(&self) -> &Storage {
@@ -163,6 +187,28 @@ impl Zarr {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Fetched> {
+        let file = self.snapshot.files.number(&self.file_index(index));
+        for _ in 0..REREADS {
+            match self.read_chunk(index, known, memory, cancel) {
+                Err(error)
+                    if error.code() == Code::Unavailable
+                        && self.snapshot.has_gained_rows(file, cancel)? =>
+                {
+                    self.shards.forget(file);
+                }
+                fetched => return fetched,
+            }
+        }
+        self.read_chunk(index, known, memory, cancel)
+    }
+
+    fn read_chunk(
+        &self,
+        index: &[usize],
+        known: Option<&VersionToken>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Fetched> {
         let Metadata { grid, codecs, sharding, fill, .. } = &self.metadata;
         let (file, inside) = (self.snapshot.files.number(&self.file_index(index)), grid.inside(index));
         let most = codecs.chain.most_encoded(grid.chunk_bytes());
@@ -199,7 +245,14 @@ impl Zarr {
 
     pub fn verify(&self, cancel: &Cancel) -> Result<()> {
         self.snapshot.verify(cancel)?;
-        self.documents.iter().try_for_each(|document| document.verify(cancel))
+        let tokens =
+            self.documents.iter().map(|document| document.current_token(cancel)?.ok_or_else(changed));
+        let tokens = tokens.collect::<Result<Vec<_>>>()?;
+        match &self.snapshot.growth {
+            _ if self.documents.iter().map(|document| &document.token).eq(&tokens) => Ok(()),
+            Some(growth) if growth.has_grown(Some(storage::version(&tokens)), cancel)? => Ok(()),
+            _ => Err(changed()),
+        }
     }
 }
 

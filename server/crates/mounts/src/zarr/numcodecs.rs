@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use arrayd_files::Fletcher32;
 use arrayd_files::codecs::{
-    BitArray, Blosc, Checksum, Codec, Element, Gzip, Lz4, Lzma, LzmaFilter, Numeric, Operation, RawLzma,
-    Shuffle, Xz, Zlib, Zstd,
+    BitArray, BloscSettings, Checksum, Codec, Compression, Element, Lzma, LzmaFilter, Numeric, Operation,
+    RawLzma, Shuffle,
 };
-use arrayd_files::{Bzip2, Fletcher32};
 use arrayd_tensor::{DType, Error, Result, error};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -84,26 +84,30 @@ pub struct Named<'a> {
 }
 
 impl Named<'_> {
-    /// Most compressed frames describe themselves, so their settings are not read.
     pub fn step(&self) -> Result<Step> {
         let Self { name, settings, .. } = *self;
         Ok(Step::Bytes(match name.strip_prefix("numcodecs.").unwrap_or(name) {
             "blosc" if settings.get("cname").is_some_and(|name| name == "snappy") => {
                 return Err(unsupported("\"snappy\" of blosc"));
             }
-            "blosc" => Arc::new(Blosc),
-            "bz2" => Arc::new(Bzip2),
-            "gzip" => Arc::new(Gzip),
-            "lz4" => Arc::new(Lz4),
+            "blosc" => Arc::new(Compression::Blosc(self.blosc())),
+            "bz2" => Arc::new(Compression::Bzip2(self.number("level", 1))),
+            "gzip" => Arc::new(Compression::Gzip(self.number("level", 1))),
+            "lz4" => Arc::new(Compression::Lz4),
             "lzma" => match self.settings()? {
-                LzmaSettings { format: None | Some(1), .. } => Arc::new(Xz),
+                LzmaSettings { format: None | Some(1), .. } => {
+                    Arc::new(Compression::Xz(self.number("preset", 6)))
+                }
                 LzmaSettings { format: Some(3), filters } => {
                     Arc::new(RawLzma::new(filters.unwrap_or_default())?)
                 }
                 _ => Arc::new(Lzma),
             },
-            "zlib" => Arc::new(Zlib),
-            "zstd" => Arc::new(Zstd),
+            "zlib" => Arc::new(Compression::Zlib(self.number("level", 1))),
+            "zstd" => Arc::new(Compression::Zstd {
+                level: self.number("level", 0),
+                checksum: settings.get("checksum") == Some(&Value::Bool(true)),
+            }),
             "adler32" => Arc::new(Checksum::adler32(self.is_first(Location::Start)?)),
             "crc32" => Arc::new(Checksum::crc32(self.is_first(Location::Start)?)),
             "crc32c" => Arc::new(Checksum::crc32c(self.is_first(Location::End)?)),
@@ -137,6 +141,33 @@ impl Named<'_> {
 
     fn settings<T: DeserializeOwned>(&self) -> Result<T> {
         json::typed(self.settings, format_args!("configuration of {:?}", self.name))
+    }
+
+    /// A setting that only writing needs. Compressed frames describe themselves, so an odd value is no error.
+    fn number(&self, setting: &str, default: i32) -> i32 {
+        let number = self.settings.get(setting).and_then(Value::as_i64);
+        number.and_then(|number| number.try_into().ok()).unwrap_or(default)
+    }
+
+    fn blosc(&self) -> BloscSettings {
+        let size = |setting, default| self.number(setting, default).max(0) as usize;
+        let element = size("typesize", self.dtype.size() as i32);
+        let shuffle = match (self.settings.get("shuffle").and_then(Value::as_str), self.number("shuffle", 1))
+        {
+            (Some("noshuffle"), _) => 0,
+            (Some("bitshuffle"), _) => 2,
+            // With -1, numcodecs shuffles the bits of single bytes, and the bytes of anything longer.
+            (_, -1) => 1 + i32::from(element == 1),
+            (_, shuffle) => shuffle,
+        };
+        let compressor = self.settings.get("cname").and_then(Value::as_str).unwrap_or("lz4").into();
+        BloscSettings {
+            compressor,
+            level: self.number("clevel", 5),
+            shuffle,
+            element,
+            block: size("blocksize", 0),
+        }
     }
 
     fn is_first(&self, default: Location) -> Result<bool> {

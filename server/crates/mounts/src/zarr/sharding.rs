@@ -2,8 +2,10 @@
 
 use std::ops::Range;
 
+use arrayd_files::codecs::damaged;
 use arrayd_memory::Memory;
 use arrayd_tensor::{BufferMut, Cancel, DType, Result, Shape, Tuple, bail, error};
+use bytes::Bytes;
 use zarrs_metadata::v3::MetadataV3;
 use zarrs_metadata_ext::codec::sharding::{ShardingCodecConfigurationV1, ShardingIndexLocation};
 
@@ -84,6 +86,40 @@ impl Sharding {
         index.map_err(|error| error.about("the shard's index"))
     }
 
+    /// The decoded index of a whole `shard`.
+    pub fn index_of(&self, shard: &[u8], memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
+        let rest = shard.len().checked_sub(self.index_len());
+        let rest = rest.ok_or_else(|| damaged("the shard is shorter than its index"))?;
+        let index = if self.index_first { &shard[..self.index_len()] } else { &shard[rest..] };
+        self.decode_index(memory.copy(index)?, memory, cancel)
+    }
+
+    /// The index of a shard that has no chunks.
+    pub fn empty_index(&self, memory: &Memory) -> Result<BufferMut> {
+        let mut index = memory.alloc(ENTRY * self.count())?;
+        index.fill(u8::MAX);
+        Ok(index)
+    }
+
+    /// Enters in `index` that the chunk at `chunk` lies at these `bytes` of its shard.
+    pub fn enter(&self, index: &mut [u8], chunk: &[usize], bytes: Range<usize>) {
+        let spell =
+            if self.index_codecs.arrangement.big_endian { u64::to_be_bytes } else { u64::to_le_bytes };
+        let entry = [bytes.start, bytes.len()].map(|number| spell(number as u64));
+        index[ENTRY * self.position(chunk)..][..ENTRY].copy_from_slice(entry.as_flattened());
+    }
+
+    pub fn encode_index(&self, index: BufferMut, memory: &Memory, cancel: &Cancel) -> Result<Bytes> {
+        self.index_codecs.chain.encode(index.freeze().into_bytes(), memory, cancel)
+    }
+
+    /// The number of the entry in the index for the array's chunk at `chunk`.
+    fn position(&self, chunk: &[usize]) -> usize {
+        self.order
+            .iter()
+            .fold(0, |position, &axis| position * self.chunks[axis] + chunk[axis] % self.chunks[axis])
+    }
+
     /// Where the array's chunk at `chunk` lies in its shard of `size` bytes, by the decoded `index`. It takes at most
     /// `most` bytes, and `None` means that it is missing.
     pub fn locate(
@@ -93,10 +129,7 @@ impl Sharding {
         size: u64,
         most: usize,
     ) -> Result<Option<Range<u64>>> {
-        let position = self
-            .order
-            .iter()
-            .fold(0, |position, &axis| position * self.chunks[axis] + chunk[axis] % self.chunks[axis]);
+        let position = self.position(chunk);
         let number =
             if self.index_codecs.arrangement.big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
         let [start, len] = [0, 1].map(|field| number(index.as_chunks().0[2 * position + field]));

@@ -63,6 +63,11 @@ impl Shards {
         slot
     }
 
+    /// Has the index of a shard read again.
+    pub fn forget(&self, file: usize) {
+        self.0.lock().retain(|(held, _)| *held != file);
+    }
+
     /// Reads a shard's index, unless that is cached or the shard has the version token `known`.
     pub fn open(
         &self,

@@ -6,6 +6,7 @@
 //! replaces a read: it may lag behind the objects, or be cut short. A zip archive is one file, which has one state.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
@@ -15,6 +16,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::ReadHistory;
+use super::changes::Growth;
 use super::etag_map::{ABSENT, EtagMap};
 use super::files::Files;
 use crate::storage::{Bucket, Folder, Got, Object, ReadAhead, SECOND, Span, Storage, changed, now};
@@ -45,6 +47,8 @@ pub struct Snapshot {
     pub opened: i128,
     pub pin: Option<Pin>,
     pub ahead: ReadAhead,
+    /// This server's appends to the array, which change no element that is being read.
+    pub growth: Option<Growth>,
     folder: String,
     /// The local folders that lacked a chunk, and were unchanged when they were checked.
     checked_folders: Mutex<BTreeSet<String>>,
@@ -83,6 +87,7 @@ impl Snapshot {
             opened,
             pin: None,
             ahead,
+            growth: None,
             folder: folder.into(),
             checked_folders: Mutex::default(),
             source_folders: Mutex::default(),
@@ -136,7 +141,7 @@ impl Snapshot {
             // A time in the future comes from another machine's clock, which will have advanced by the next
             // write too.
             are_reliable &= token.is_reliable() || token.time() > now() + SECOND;
-            etags.note_listed(file, token.fingerprint())
+            self.unless_appended(etags.note_listed(file, token.fingerprint()), Some(file), cancel)
         };
         match &self.storage {
             Storage::Bucket(bucket) => bucket.scan(&self.folder, ["", ""], true, cancel, |key, object| {
@@ -196,17 +201,58 @@ impl Snapshot {
             Got::Absent => None,
             Got::Unchanged(token) | Got::Object(Object { token, .. }) => Some(token),
         };
-        self.check_pin(file, token)?;
+        self.unless_appended(self.check_pin(file, token), Some(file), cancel)?;
         match (&self.storage, token) {
-            (Storage::Folder(_), Some(token)) if token.changed_since(self.opened) => return Err(changed()),
+            (Storage::Folder(_), Some(token)) if token.changed_since(self.opened) => {
+                self.unless_appended(Err(changed()), Some(file), cancel)?
+            }
             (Storage::Folder(root), Some(_)) => self.note_folders(root, &key)?,
             (Storage::Folder(root), None) => {
-                self.files.keys(file).try_for_each(|key| self.check_absence(root, &key))?
+                let absent = self.files.keys(file).try_for_each(|key| self.check_absence(root, &key));
+                self.unless_appended(absent, None, cancel)?
             }
-            (Storage::Bucket(_), _) => self.note_read(file, token)?,
+            (Storage::Bucket(_), _) => {
+                self.unless_appended(self.note_read(file, token), Some(file), cancel)?
+            }
             (Storage::Zip(_), _) => {}
         }
         Ok((key, got))
+    }
+
+    /// Whether this server has rewritten `file` since the array was opened, to add rows to it.
+    pub fn has_gained_rows(&self, file: usize, cancel: &Cancel) -> Result<bool> {
+        let growth = self.growth.as_ref().filter(|growth| file >= growth.first_open_file);
+        growth.map_or(Ok(false), |growth| growth.has_grown(None, cancel))
+    }
+
+    /// The outcome of a check that a `file`, or else a folder, is unchanged. A change that this server's appends explain is
+    /// no failure.
+    fn unless_appended(&self, checked: Result<()>, file: Option<usize>, cancel: &Cancel) -> Result<()> {
+        let is_explained = || self.has_gained_rows(file.unwrap_or(usize::MAX), cancel);
+        match checked {
+            Err(error) if error == changed() && is_explained()? => Ok(()),
+            checked => checked,
+        }
+    }
+
+    /// Checks the files with these `numbers` against a dated version, without reading them.
+    pub fn check_dated(&self, numbers: Range<usize>, cancel: &Cancel) -> Result<()> {
+        let numbers = numbers.start..numbers.end.min(self.files.count());
+        match (&self.pin, &self.storage) {
+            (Some(Pin::Dated { .. }), Storage::Bucket(bucket)) if self.is_worth_listing(numbers.len()) => {
+                bucket.scan(&self.folder, ["", ""], true, cancel, |key, object| {
+                    let file = self.files.number_of(key).filter(|file| numbers.contains(file));
+                    let check = |file| self.check_pin(file, object.map(VersionToken::of_object).as_ref());
+                    file.map_or(Ok(()), check).map(|()| true)
+                })
+            }
+            (Some(Pin::Dated { .. }), storage) => numbers.into_iter().try_for_each(|file| {
+                cancel.check()?;
+                let token = self.keys(file).find_map(|key| storage.version_token(&key, cancel).transpose());
+                self.check_pin(file, token.transpose()?.as_ref())
+            }),
+            _ => Ok(()),
+        }
     }
 
     /// Remembers the folders between the array's own and the file at `key`, to check later that none was
@@ -319,9 +365,9 @@ impl Snapshot {
             // This catches a removal that had begun when the array was opened, and has gone on.
             Storage::Folder(root) => {
                 for folder in std::mem::take(&mut *self.checked_folders.lock()) {
-                    root.version_token(&folder)?
-                        .filter(|token| !token.changed_since(self.opened))
-                        .ok_or_else(changed)?;
+                    let unchanged =
+                        root.version_token(&folder)?.filter(|token| !token.changed_since(self.opened));
+                    self.unless_appended(unchanged.map(drop).ok_or_else(changed), None, cancel)?;
                 }
                 self.check_unmoved(root)
             }
@@ -331,8 +377,14 @@ impl Snapshot {
                 // Rechecks count as requests, so a long reply that needs many soon makes a listing, after
                 // which it needs none.
                 self.requests.fetch_add(rechecks.len(), Relaxed);
-                let check = |(file, fingerprint)| self.check_again(bucket, file, fingerprint);
-                bucket.wait(stream::iter(rechecks).map(Ok).try_for_each_concurrent(AT_ONCE, check), cancel)
+                let check = async |(file, fingerprint)| {
+                    self.unless_appended(
+                        self.check_again(bucket, file, fingerprint).await,
+                        Some(file),
+                        cancel,
+                    )
+                };
+                bucket.wait(stream::iter(rechecks).map(Ok).try_for_each_concurrent(AT_ONCE, &check), cancel)
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Decodes a shard whose chunks cannot be fetched one by one: it is compressed, filtered, or inside another.
 
-use arrayd_files::codecs::{Codec, damaged, filled, too_long};
+use arrayd_files::codecs::{Codec, filled, too_long, unwritable};
 use arrayd_files::{copy_elements, indices};
 use arrayd_formats::to_little_endian;
 use arrayd_memory::Memory;
@@ -10,7 +10,7 @@ use super::codecs::{Block, Codecs};
 use super::sharding::Sharding;
 
 /// More than the frame that a codec puts around a small chunk.
-const FRAME: usize = 256;
+pub const FRAME: usize = 256;
 
 /// It decodes to the shard's elements, little-endian and in C order.
 #[derive(Debug)]
@@ -64,16 +64,17 @@ impl Codec for WholeShard {
         self.scratch_bytes
     }
 
+    fn encode(&self, _: &[u8], _: &Memory, _: &Cancel) -> Result<BufferMut> {
+        Err(unwritable("a shard that is compressed, filtered or inside another"))
+    }
+
     fn decode(&self, bytes: BufferMut, room: usize, memory: &Memory, cancel: &Cancel) -> Result<BufferMut> {
         let Self { sharding, codecs, chunk: Block { dtype, shape, fill }, .. } = self;
         let len = self.chunk_len.saturating_mul(sharding.count());
         if len > room {
             return Err(too_long(room));
         }
-        let rest = bytes.len().checked_sub(sharding.index_len());
-        let rest = rest.ok_or_else(|| damaged("the shard is shorter than its index"))?;
-        let index = if sharding.index_first { &bytes[..sharding.index_len()] } else { &bytes[rest..] };
-        let index = sharding.decode_index(memory.copy(index)?, memory, cancel)?;
+        let index = sharding.index_of(&bytes, memory, cancel)?;
 
         let (whole, most) = (Layout::dense(&self.shape()), codecs.chain.most_encoded(self.chunk_len));
         let stored = codecs.arrangement.layout(shape);

@@ -1,16 +1,19 @@
 //! What the store does with names under a mount.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arrayd_memory::Memory;
-use arrayd_mounts::{CommitLog, Mounts, RequestId, Writer};
+use arrayd_mounts::{CommitLog, Deletion, Mounts, RequestId, Writer, delete, names_other_member};
 use arrayd_source::{Loaded, Mode, Opening};
 use arrayd_tensor::{Cancel, DType, Result, Shape, bail};
 
 use super::Store;
 use crate::mounted::MountedSource;
 use crate::{Metadata, NewZarr, ZarrBatch, check_name};
+
+/// How long a deletion in a mount may take until it commits. Its files are removed after that.
+const DELETING: Duration = Duration::from_secs(300);
 
 impl Store {
     /// The same store with these mounts, unless one would hide a stored array. Saves that a crash left
@@ -27,8 +30,9 @@ impl Store {
                 );
             }
         }
+        let mounts = Arc::new(mounts);
         let writer = Writer::start(&mounts, self.disk.clone().map(|disk| disk as Arc<dyn CommitLog>))?;
-        Ok(Self { mounts: Arc::new(mounts), writer, ..self })
+        Ok(Self { mounts, writer, ..self })
     }
 
     pub(super) fn load_mounted(
@@ -39,6 +43,7 @@ impl Store {
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<(Loaded, u64)> {
+        self.caller.check_read_mounted(name)?;
         check_name(name)?;
         memory.faults().check_read()?;
         let array = self.mounts.open(name, opening, version, memory, cancel)?;
@@ -51,10 +56,13 @@ impl Store {
     pub(super) fn mounted_target(
         &self,
         name: &str,
-        _: &Memory,
-        _: &Cancel,
+        memory: &Memory,
+        cancel: &Cancel,
     ) -> Result<Option<(DType, Shape)>> {
-        bail!(PermissionDenied, "an array in a mount cannot be changed: {name:?}")
+        self.caller.check_store_mounted(name)?;
+        check_name(name)?;
+        self.writer.catch_up(name, cancel)?;
+        self.mounts.target(name, memory, cancel)
     }
 
     pub(super) fn admit_mounted(
@@ -64,27 +72,34 @@ impl Store {
         if_version: Option<u64>,
         mode: &Mode,
     ) -> Result<()> {
-        if *mode != Mode::Replace {
-            bail!(PermissionDenied, "an array in a mount cannot be changed: {name:?}");
-        }
+        self.caller.check_store_mounted(name)?;
         check_name(name)?;
-        if !self.mounts.is_writable(name) {
-            bail!(PermissionDenied, "array {name:?} is in a read-only mount (--mount, not --mount-rw)");
-        } else if ttl.is_some() {
+        self.mounts.check_mode(name, mode)?;
+        if ttl.is_some() {
             bail!(InvalidArgument, "an array in a mount cannot have a ttl: {name:?}");
-        } else if let Some(version @ 1..) = if_version {
+        } else if let (Some(version @ 1..), Mode::Replace) = (if_version, mode) {
             bail!(
                 Conflict,
-                "expected version {version}, but an array in a mount is never replaced: {name:?}"
+                "expected version {version}, but a save without overwrite=True replaces nothing in a mount: {name:?}"
             );
         }
         Ok(())
     }
 
-    /// Begins all of a request's new arrays in mounts, which have been [admitted](Self::admit). It blocks,
-    /// and so does dropping the batch.
+    /// Begins all of a request's saves to mounts, which have been [admitted](Self::admit). It blocks, also while
+    /// another request edits one of the arrays, and so does dropping the batch.
     pub fn begin_zarr(&self, arrays: &[NewZarr], memory: &Memory, cancel: &Cancel) -> Result<ZarrBatch> {
-        ZarrBatch::begin(&self.writer, arrays, &self.io, memory, cancel)
+        let owns_group = |array: &NewZarr| self.caller.check_write_group(&array.name);
+        arrays
+            .iter()
+            .filter(|array| array.dims.is_some() || array.group_attrs.is_some())
+            .try_for_each(owns_group)?;
+        ZarrBatch::begin(&self.writer, arrays, &self.io, memory, cancel).or_else(|error| {
+            if names_other_member(&error) {
+                arrays.iter().try_for_each(owns_group)?;
+            }
+            Err(error)
+        })
     }
 
     /// Commits a request's saves to mounts, together with those that `stored` makes in the store, if it has any. That
@@ -115,11 +130,45 @@ impl Store {
         Ok((published, saved))
     }
 
-    pub(super) async fn delete_mounted(&self, name: &str, _if_version: Option<u64>) -> Result<()> {
-        bail!(PermissionDenied, "nothing in a mount can be deleted: {name:?}")
+    pub(super) async fn delete_mounted(&self, name: &str, if_version: Option<u64>) -> Result<()> {
+        self.caller.check_store(name, None)?;
+        let name = name.to_owned();
+        let deleted = self.deleting(move |store, memory, cancel| {
+            delete(&store.writer, &Deletion::Array { name: &name, if_version }, memory, cancel)
+        });
+        deleted.await.map(drop)
     }
 
     pub(super) async fn delete_mounted_prefix(&self, prefix: &str) -> Result<usize> {
-        bail!(PermissionDenied, "nothing in a mount can be deleted: {prefix:?}")
+        self.caller.check_write_under(prefix)?;
+        let prefix = prefix.to_owned();
+        let deleted = self.deleting(move |store, memory, cancel| {
+            let may_delete = &|name: &str| store.caller.scope().writes(name);
+            delete(&store.writer, &Deletion::Prefix { prefix: &prefix, may_delete }, memory, cancel)
+        });
+        deleted.await
+    }
+
+    /// Makes a deletion on a thread that may block, and counts its arrays. Dropping the future stops it.
+    async fn deleting(
+        &self,
+        deletion: impl FnOnce(&Self, &Memory, &Cancel) -> Result<Vec<String>> + Send + 'static,
+    ) -> Result<usize> {
+        let guard = StopOnDrop(Cancel::after(Instant::now(), DELETING));
+        let cancel = guard.0.clone();
+        self.blocking(move |store| {
+            let names = deletion(store, &store.memory.for_request(0), &cancel)?;
+            names.iter().for_each(|name| store.caller.note_change(name));
+            Ok(names.len())
+        })
+        .await
+    }
+}
+
+struct StopOnDrop(Cancel);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }

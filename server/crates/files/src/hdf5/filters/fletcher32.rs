@@ -18,6 +18,14 @@ impl Codec for Fletcher32 {
         true
     }
 
+    fn encode(&self, bytes: &[u8], memory: &Memory, _: &Cancel) -> Result<BufferMut> {
+        let mut out = memory.alloc(bytes.len() + 4)?;
+        let (body, sum) = out.split_at_mut(bytes.len());
+        body.copy_from_slice(bytes);
+        sum.copy_from_slice(&checksum(bytes));
+        Ok(out)
+    }
+
     fn decode(&self, mut bytes: BufferMut, _: usize, _: &Memory, _: &Cancel) -> Result<BufferMut> {
         let len = match bytes.split_last_chunk() {
             // Before version 1.6.3, HDF5 swapped the bytes of each sum on little-endian machines.

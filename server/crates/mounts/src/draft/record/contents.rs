@@ -43,7 +43,7 @@ impl fmt::Display for RequestId {
     }
 }
 
-/// What a request is to create in one mount.
+/// What a request is to change in one mount.
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct Plan {
     /// The names of all the mounts that the request saves to. The first one's record has the outcome.
@@ -51,19 +51,59 @@ pub struct Plan {
     /// The position of this mount among them.
     pub part: usize,
     pub arrays: Vec<PlannedArray>,
+    /// The keys of the groups whose metadata its edits may change.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 pub struct PlannedArray {
-    pub key: String,
-    /// The lengths of its dimensions, which must agree with those of other arrays in its group.
+    #[serde(flatten)]
+    pub action: Action,
+    /// The lengths of its dimensions, which must agree with those of other arrays in its group. An edit does not
+    /// know them yet.
     pub lengths: Lengths,
 }
 
+/// What a request does at the key of an array. An edit has no field `key`, so a server that cannot undo edits leaves
+/// such a record alone.
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub enum Action {
+    #[serde(rename = "key")]
+    Create(String),
+    /// It appends to, overwrites or deletes the array. If there is none, it may create one.
+    #[serde(rename = "edit")]
+    Edit(String),
+}
+
+impl PlannedArray {
+    pub fn key(&self) -> &str {
+        let (Action::Create(key) | Action::Edit(key)) = &self.action;
+        key
+    }
+
+    pub fn is_edit(&self) -> bool {
+        matches!(self.action, Action::Edit(_))
+    }
+}
+
 impl Plan {
+    /// The name of its own mount.
+    pub fn mount(&self) -> &str {
+        &self.mounts[self.part]
+    }
+
+    /// The keys of the arrays and groups that it needs to itself.
+    pub fn edited(&self) -> impl Iterator<Item = &str> {
+        let arrays = self.arrays.iter().filter(|array| array.is_edit()).map(PlannedArray::key);
+        arrays.chain(self.groups.iter().map(String::as_str))
+    }
+
     /// Refuses a plan that would lead a server out of the mount.
     pub(super) fn checked(self) -> Result<Self> {
-        if self.part >= self.mounts.len() || !self.arrays.iter().all(|array| name::is_valid(&array.key)) {
+        let is_valid =
+            |array: &PlannedArray| name::is_valid(array.key()) || (array.is_edit() && array.key().is_empty());
+        if self.part >= self.mounts.len() || !self.arrays.iter().all(is_valid) {
             bail!(InvalidArgument, "its record is damaged");
         }
         Ok(self)

@@ -9,7 +9,7 @@ mod process;
 
 use arrayd_tensor::{ByteCount, Cancel, Code, Result, bail, error};
 
-pub use self::contents::{Outcome, Plan, PlannedArray, Record, RequestId, Takeover, to_json};
+pub use self::contents::{Action, Outcome, Plan, PlannedArray, Record, RequestId, Takeover, to_json};
 use self::lease::Leases;
 use crate::storage::Storage;
 use crate::zarr::MAX_METADATA;
@@ -30,7 +30,7 @@ impl Records {
         // The other half is room for the fields that are written around the plan.
         if to_json(plan).len() > MAX_METADATA / 2 {
             let limit = ByteCount(MAX_METADATA / 2);
-            bail!(TooLarge, "the names and dims of one request's new arrays are past the limit of {limit}");
+            bail!(TooLarge, "the names and dims of one request's arrays are past the limit of {limit}");
         }
         let created = match &self.storage {
             Storage::Folder(root) => lock::create(root, id, plan)?,
