@@ -3,7 +3,6 @@
 //! Each transaction of the catalogue is also a checkpoint: it takes in all that has been logged since the one before.
 //! So a start has only the end of one log to replay, and no change in it is older than one in the catalogue.
 
-use std::fs::File;
 use std::sync::Arc;
 
 use arrayd_tensor::Result;
@@ -11,6 +10,7 @@ use arrayd_tensor::Result;
 use super::catalogue::{ArrayChanges, Catalogue, Change, LogPosition, Transaction};
 use super::directory::{LOGS, log_path};
 use super::log_record::RecordDraft;
+use super::log_writer::LogWriter;
 use super::{DiskContext, unwritable};
 
 /// A log of this length is followed by a new one.
@@ -31,8 +31,7 @@ pub(crate) struct Journal {
 #[derive(Debug)]
 struct OpenLog {
     id: u64,
-    file: File,
-    end: u64,
+    writer: LogWriter,
 }
 
 impl Journal {
@@ -49,13 +48,13 @@ impl Journal {
     /// Begins the next record. `new_id` numbers a new log, if one is needed.
     pub fn begin_record(&mut self, new_id: impl FnOnce() -> Result<u64>) -> Result<RecordDraft> {
         self.catalogue.prepare()?;
-        if let Some(log) = self.log.as_ref().filter(|log| log.end < LOG_BYTES) {
-            return Ok(RecordDraft::new(&self.context, log.id, log.end));
+        if let Some(log) = self.log.as_ref().filter(|log| log.writer.end < LOG_BYTES) {
+            return Ok(RecordDraft::new(&self.context, log.id, log.writer.end));
         }
         let (id, directory) = (new_id()?, &self.context.directory);
-        let file = File::create_new(directory.join(&log_path(id))).map_err(unwritable)?;
+        let writer = LogWriter::create(&directory.join(&log_path(id))).map_err(unwritable)?;
         let is_named = directory.sync_folder(LOGS);
-        self.log = Some(OpenLog { id, file, end: 0 });
+        self.log = Some(OpenLog { id, writer });
         if let Err(error) = is_named.and_then(|()| self.checkpoint()) {
             self.log = None;
             // A catalogue that is in doubt may name the file. It is empty, so a later start removes it.
@@ -118,23 +117,18 @@ impl Journal {
 
     fn current_position(&self) -> LogPosition {
         match &self.log {
-            Some(log) => LogPosition { log: log.id, replay_from: Some(log.end) },
+            Some(log) => LogPosition { log: log.id, replay_from: Some(log.writer.end) },
             None => LogPosition { log: self.position.log, replay_from: None },
         }
     }
 
     fn write(&mut self, record: &RecordDraft) -> Result<()> {
         let Some(log) = self.log.as_mut().filter(|_| !record.is_empty()) else { return Ok(()) };
-        match record.write(&log.file).and_then(|end| log.file.sync_data().map(|()| end)) {
-            Ok(end) => log.end = end,
-            Err(cause) => {
-                tracing::error!("{} cannot be written: {cause}", log_path(log.id));
-                // The record may be whole all the same, so no start must replay it. If neither of these works, the
-                // next use of the journal tries again.
-                let _ = (log.file.set_len(log.end), self.close_log());
-                return Err(unwritable(cause));
-            }
-        }
-        Ok(())
+        let Err(cause) = record.write(&mut log.writer) else { return Ok(()) };
+        tracing::error!("{} cannot be written: {cause}", log_path(log.id));
+        // The record may be whole all the same, so no start must replay it. If neither of these works, the next use
+        // of the journal tries again.
+        let _ = (log.writer.truncate(), self.close_log());
+        Err(unwritable(cause))
     }
 }

@@ -4,7 +4,7 @@
 //! bytes of the extents and of the JSON, and a CRC-32 of those two numbers and the JSON.
 
 use std::fs::File;
-use std::io::{self, IoSlice, Seek, SeekFrom, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::DiskContext;
 use super::log::{Extent, PAGE, checksums, hasher, stored_len};
+use super::log_writer::LogWriter;
 
 const MARK: &[u8; 4] = b"ALOG";
 const PREFIX: usize = 24;
@@ -82,31 +83,18 @@ impl RecordDraft {
         self.extents.last().map_or(self.start + PREFIX as u64, |(_, end)| *end)
     }
 
-    /// Writes the record, and gives its end.
-    pub(super) fn write(&self, mut file: &File) -> io::Result<u64> {
+    /// Writes and syncs the record, at the end of the log for which it was begun.
+    pub(super) fn write(&self, writer: &mut LogWriter) -> io::Result<()> {
         let text = serde_json::to_vec(&self.changes)?;
         let lens = [self.extents_end() - self.start - PREFIX as u64, text.len() as u64].map(u64::to_le_bytes);
         let crc = checksum(self.log, self.start, lens.as_flattened(), &text).to_le_bytes();
-        let end = self.extents_end() + text.len() as u64;
-        let padding = vec![0; (end.next_multiple_of(PAGE) - end) as usize];
         let sums = |(elements, end): &(Buffer, u64)| {
             checksums(self.log, end - stored_len(elements.len()), &[elements])
         };
         let sums: Vec<_> = self.extents.iter().map(sums).collect();
 
         let extents = self.extents.iter().zip(&sums).flat_map(|((elements, _), sums)| [&elements[..], sums]);
-        let parts =
-            [&MARK[..], lens.as_flattened(), &crc].into_iter().chain(extents).chain([&text[..], &padding]);
-        let mut parts: Vec<_> = parts.filter(|part| !part.is_empty()).map(IoSlice::new).collect();
-        let mut left = &mut parts[..];
-        file.seek(SeekFrom::Start(self.start))?;
-        while !left.is_empty() {
-            match file.write_vectored(left)? {
-                0 => return Err(io::ErrorKind::WriteZero.into()),
-                written => IoSlice::advance_slices(&mut left, written),
-            }
-        }
-        Ok(end.next_multiple_of(PAGE))
+        writer.append([&MARK[..], lens.as_flattened(), &crc].into_iter().chain(extents).chain([&text[..]]))
     }
 }
 

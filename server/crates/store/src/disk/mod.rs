@@ -11,6 +11,7 @@ mod journal;
 mod leftovers;
 mod log;
 mod log_record;
+mod log_writer;
 mod open_files;
 mod reader;
 mod replay;
