@@ -7,10 +7,10 @@ mod status;
 mod write;
 
 pub use codec::decode;
-pub use read::{read_encoding, read_request, read_seconds, tensor_decoder};
+pub use read::{read_encoding, read_input, read_request, read_seconds, tensor_decoder};
 pub use shape::{read_shape, write_shape};
 pub use status::{from_status, is_from_arrayd, to_status};
-pub use write::write_request;
+pub use write::{write_argument, write_request};
 
 /// The package `arrayd.v1`, generated from the `.proto` files beside this crate.
 #[allow(missing_docs)]

@@ -93,7 +93,8 @@ fn read_named(
     named.into_iter().map(read_one).collect()
 }
 
-fn read_input(input: v1::Argument, memory: &Allocator, decode: Decode) -> Result<Arg> {
+/// The input in `input`, of which a list is a tensor.
+pub fn read_input(input: v1::Argument, memory: &Allocator, decode: Decode) -> Result<Arg> {
     match read_arg(input, 0, memory, decode)? {
         list @ Arg::List(_) => list_as_tensor(&list, memory).map(Arg::from),
         input @ (Arg::Tensor(_) | Arg::Number(_) | Arg::Str(_)) => Ok(input),

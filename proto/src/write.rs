@@ -27,6 +27,11 @@ pub fn write_request(request: &Request) -> Result<v1::RunRequest> {
     })
 }
 
+/// The message for one value, with its tensors inline and raw.
+pub fn write_argument(arg: &Arg) -> Result<v1::Argument> {
+    write_arg(arg, 0)
+}
+
 fn write_step(step: &Step) -> Result<v1::Step> {
     let in_step = |error: arrayd_tensor::Error| error.in_step(&step.id, &step.op);
     Ok(v1::Step {

@@ -128,7 +128,7 @@ impl Destination {
         received: Instant,
         timeout: Option<Duration>,
     ) -> Result<Metadata> {
-        let terms = Terms { received, may_save: Ok(()), accept: None, max_elements: None };
+        let terms = Terms { received, may_save: Ok(()), may_inspect: true, accept: None, max_elements: None };
         let mut reply = engine.run(Request { timeout, ..self.request(tensor) }, terms).await?;
         reply.saved.pop().ok_or_else(|| error!(Internal, "an upload was not saved"))
     }

@@ -49,6 +49,10 @@ pub struct Flags {
     #[arg(long, env = "ARRAYD_DATA_DIR", value_name = "DIR")]
     data_dir: Option<PathBuf>,
 
+    /// Publish the .json files in this folder as programs at the start
+    #[arg(long, env = "ARRAYD_PROGRAMS", value_name = "DIR")]
+    pub programs: Option<PathBuf>,
+
     /// Show the Zarr, NetCDF, HDF5, TIFF and other arrays in a folder or s3://BUCKET/PREFIX[?region=…&endpoint=…] under
     /// NAME/; may be repeated
     #[arg(long, env = "ARRAYD_MOUNT", value_name = "NAME=LOCATION", value_delimiter = ',')]

@@ -47,6 +47,7 @@ impl Style {
         Terms {
             received,
             may_save: right.allows(Right::Write),
+            may_inspect: right >= Right::Read,
             accept: Some(Arc::new(accept)),
             max_elements: None,
         }

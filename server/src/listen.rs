@@ -52,6 +52,7 @@ pub async fn serve(address: SocketAddr, access: Access, engine: Engine) -> Resul
     };
     let listener = bind(address).map_err(|cause| format!("cannot listen on {address}: {cause}"))?;
     let access = Arc::new(access);
+    access.govern_programs(&engine);
     tokio::spawn(access.clone().reload(signal(SignalKind::hangup())?));
     let connections = Arc::new(Connections::new(&engine));
     let gate = Gate::new(&engine, access.clone(), &connections).await?;

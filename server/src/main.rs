@@ -13,6 +13,7 @@ mod listen;
 mod log;
 mod metadata;
 mod metrics;
+mod programs;
 mod rest;
 mod tasks;
 mod upload;
@@ -91,6 +92,9 @@ fn serve(flags: &Flags) -> Result<(), Box<dyn Error>> {
         .thread_keep_alive(Duration::from_secs(1))
         .enable_all()
         .build()?;
+    if let Some(folder) = &flags.programs {
+        runtime.block_on(programs::publish_folder(&engine, folder))?;
+    }
     let store = engine.store();
     let served = runtime.block_on(listen::serve(address, access, engine));
     store.close();

@@ -40,6 +40,11 @@ pub fn arguments_from_json(text: &[u8], memory: &Allocator) -> Result<Vec<(Strin
     Reader::parse(text, |reader| Builder::new(text, memory)?.arguments(reader))
 }
 
+/// Reads one input from within a larger text.
+pub(crate) fn read_input(reader: &mut Reader, memory: &Allocator) -> Result<Arg> {
+    Builder::new(&[], memory)?.input(reader)
+}
+
 /// Builds values from JSON, charging for them while it does, so that a request which memory
 /// cannot hold is refused as it is read.
 struct Builder<'m> {
@@ -294,7 +299,7 @@ fn seconds(reader: &mut Reader) -> Result<Duration> {
     }
 }
 
-fn unknown_field(key: &str, known: impl IntoIterator<Item = &'static str>) -> Error {
+pub(crate) fn unknown_field(key: &str, known: impl IntoIterator<Item = &'static str>) -> Error {
     // Cut, so that a long key leaves room in the message for the hint.
     let shown = &key[..key.floor_char_boundary(64)];
     error!(InvalidArgument, "unknown field {shown:?}{}", hint_or_choices(key, known))

@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrayd_engine::Engine;
 use arrayd_store::Caller;
 use clap::Args;
 use clap::builder::BoolishValueParser;
@@ -110,6 +111,21 @@ impl Access {
     /// The tokens as they are now.
     pub fn tokens(&self) -> Arc<Tokens> {
         self.tokens.read().clone()
+    }
+
+    /// Has the rights of published programs follow the tokens, if there are any.
+    pub fn govern_programs(self: &Arc<Self>, engine: &Engine) {
+        if self.tokens().are_needed() {
+            let access = self.clone();
+            engine.follow_tokens(move |passes| {
+                let tokens = access.tokens();
+                let writer = tokens
+                    .all()
+                    .iter()
+                    .find(|token| token.right == Right::Write && passes(token.caller.scope()));
+                writer.map(|token| token.caller.clone())
+            });
+        }
     }
 
     /// What performs the TLS handshake of a new connection, if the server speaks TLS.

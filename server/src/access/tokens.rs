@@ -118,6 +118,11 @@ impl Tokens {
         }
     }
 
+    /// Whether a request needs one.
+    pub fn are_needed(&self) -> bool {
+        !self.digests.is_empty()
+    }
+
     /// All of them, in the order of the file.
     pub fn all(&self) -> &[Arc<Token>] {
         &self.tokens

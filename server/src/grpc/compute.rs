@@ -6,7 +6,7 @@ use arrayd_engine::{Engine, catalogue, find_op};
 use arrayd_formats::Decoder;
 use arrayd_proto::{read_request, tensor_decoder, v1};
 use arrayd_request::{Arg, Request};
-use arrayd_tensor::{Error, Result, bail};
+use arrayd_tensor::{Error, Result, Tensor, bail};
 use tonic::{Response, Status, Streaming};
 
 use super::call::{Call, next_message};
@@ -97,11 +97,7 @@ impl Compute {
 
     fn read(&self, call: &Call, message: v1::RunRequest) -> Result<Job> {
         let style = results::style(message.encoding, message.flat)?;
-        let decode = |decoder, data: &[u8]| {
-            let mut upload = upload(call, decoder);
-            upload.push(data)?;
-            upload.finish()
-        };
+        let decode = |decoder, data: &[u8]| decode(call, decoder, data);
         let mut request =
             bulk(call.longest_message() / 4, || read_request(message, call.engine.memory(), &decode))?;
         request.timeout = request.timeout.into_iter().chain(call.timeout).min();
@@ -120,33 +116,50 @@ impl Compute {
             bail!(InvalidArgument, "the first message of an exchange must have the \"request\"")
         };
         let mut job = self.read(&call, first)?;
-        let mut inputs = Inputs::new(call.engine.memory())?;
-        inputs.extend(std::mem::take(&mut job.request.inputs))?;
-
-        let mut open: Option<Input> = None;
-        while let Some(v1::ExchangeRequest { request, input, encoding, dtype, shape, data }) = next {
-            if request.is_some() {
-                bail!(InvalidArgument, "only the first message of an exchange may have the \"request\"");
-            }
-            if !input.is_empty() && open.as_ref().is_none_or(|open| open.name != input) {
-                open.take().map_or(Ok(()), |ended| ended.finish(&mut inputs))?;
-                let decoder =
-                    tensor_decoder(encoding, &dtype, &shape, call.engine.memory()).map_err(about(&input))?;
-                open = Some(Input { name: input, upload: upload(&call, decoder) });
-            }
-            match &mut open {
-                Some(Input { name, upload }) => upload.push(&data).map_err(about(name))?,
-                None if data.is_empty() => {}
-                None => bail!(InvalidArgument, "\"data\" came before any \"input\" was named"),
-            }
-            // Letting go of the bytes lets tonic reuse its buffer.
-            drop(data);
-            next = next_message(&mut messages).await?;
-        }
-        open.map_or(Ok(()), |last| last.finish(&mut inputs))?;
-        job.request.inputs = inputs.finish();
+        job.request.inputs = read_pieces(&call, job.request.inputs, next, messages, |piece| piece).await?;
         Ok(job)
     }
+}
+
+/// The `inline` inputs of an exchange, and those that come in pieces: in the message `next`, and then in `messages`.
+pub async fn read_pieces<M>(
+    call: &Call,
+    inline: Vec<(String, Arg)>,
+    mut next: Option<M>,
+    mut messages: Streaming<M>,
+    piece: fn(M) -> v1::ExchangeRequest,
+) -> Result<Vec<(String, Arg)>> {
+    let mut inputs = Inputs::new(call.engine.memory())?;
+    inputs.extend(inline)?;
+    let mut open: Option<Input> = None;
+    while let Some(v1::ExchangeRequest { request, input, encoding, dtype, shape, data }) = next.map(piece) {
+        if request.is_some() {
+            bail!(InvalidArgument, "only the first message of an exchange may have the \"request\"");
+        }
+        if !input.is_empty() && open.as_ref().is_none_or(|open| open.name != input) {
+            open.take().map_or(Ok(()), |ended| ended.finish(&mut inputs))?;
+            let decoder =
+                tensor_decoder(encoding, &dtype, &shape, call.engine.memory()).map_err(about(&input))?;
+            open = Some(Input { name: input, upload: upload(call, decoder) });
+        }
+        match &mut open {
+            Some(Input { name, upload }) => upload.push(&data).map_err(about(name))?,
+            None if data.is_empty() => {}
+            None => bail!(InvalidArgument, "\"data\" came before any \"input\" was named"),
+        }
+        // Letting go of the bytes lets tonic reuse its buffer.
+        drop(data);
+        next = next_message(&mut messages).await?;
+    }
+    open.map_or(Ok(()), |last| last.finish(&mut inputs))?;
+    Ok(inputs.finish())
+}
+
+/// The tensor that is all of `data`.
+pub fn decode(call: &Call, decoder: Decoder, data: &[u8]) -> Result<Tensor> {
+    let mut upload = upload(call, decoder);
+    upload.push(data)?;
+    upload.finish()
 }
 
 fn upload(call: &Call, decoder: Decoder) -> Upload {

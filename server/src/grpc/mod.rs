@@ -6,6 +6,7 @@ mod compute;
 mod deadline;
 mod errors;
 mod messages;
+mod programs;
 mod protocol;
 mod results;
 
@@ -13,6 +14,7 @@ use arrayd_engine::Engine;
 use arrayd_proto::flight;
 use arrayd_proto::v1::arrays_server::ArraysServer;
 use arrayd_proto::v1::compute_server::ComputeServer;
+use arrayd_proto::v1::programs_server::ProgramsServer;
 use axum::body::Body;
 use axum::response::Response;
 use hyper::Request;
@@ -26,6 +28,7 @@ use self::arrays::Arrays;
 use self::compute::Compute;
 pub use self::deadline::{UntilDeadline, client_timeout};
 pub use self::errors::{refusal, status};
+use self::programs::Programs;
 pub use self::protocol::refuse_unsupported;
 
 /// The longest message to the health or reflection service. These hold just a name, and are not charged to
@@ -45,6 +48,7 @@ impl Grpc {
         let (reporter, health) = tonic_health::server::health_reporter();
         reporter.set_serving::<ComputeServer<Compute>>().await;
         reporter.set_serving::<ArraysServer<Arrays>>().await;
+        reporter.set_serving::<ProgramsServer<Programs>>().await;
         reporter.set_service_status(flight::SERVICE, ServingStatus::Serving).await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -56,6 +60,7 @@ impl Grpc {
         // `call` limits the size of messages, so that the refusal is one of arrayd's own.
         let routes = Routes::new(ComputeServer::new(Compute).max_decoding_message_size(usize::MAX))
             .add_service(ArraysServer::new(Arrays).max_decoding_message_size(usize::MAX))
+            .add_service(ProgramsServer::new(Programs).max_decoding_message_size(usize::MAX))
             .add_service(health.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
             .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE));
@@ -67,6 +72,7 @@ impl Grpc {
         self.reporter.set_service_status("", ServingStatus::NotServing).await;
         self.reporter.set_not_serving::<ComputeServer<Compute>>().await;
         self.reporter.set_not_serving::<ArraysServer<Arrays>>().await;
+        self.reporter.set_not_serving::<ProgramsServer<Programs>>().await;
         self.reporter.set_service_status(flight::SERVICE, ServingStatus::NotServing).await;
     }
 

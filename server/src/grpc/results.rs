@@ -59,7 +59,7 @@ pub async fn respond(
     received: Instant,
     engine: &Engine,
 ) -> Result<Response<Responses>> {
-    let (device, has_saved) = (reply.device, !reply.saved.is_empty());
+    let (device, has_saved) = (reply.device, reply.has_saved);
     let opened = async {
         let copies = charge_for_copies(&reply, engine)?;
         let mut response = Response::new(responses(reply, version, style, received).await?);

@@ -193,10 +193,10 @@ fn raw_layout(headers: &HeaderMap) -> Result<Option<(DType, Shape)>> {
 }
 
 /// One of the ways to read a value from JSON.
-pub type FromJson = fn(&[u8], &Allocator) -> Result<Arg>;
+pub type FromJson<'a> = &'a (dyn Fn(&[u8], &Allocator) -> Result<Arg> + Sync);
 
 /// A value as someone types it into a URL or a form: JSON, a Python literal, or else a bare string.
-pub fn typed_value(text: &str, from_json: FromJson, memory: &Allocator) -> Result<Arg> {
+pub fn typed_value(text: &str, from_json: FromJson<'_>, memory: &Allocator) -> Result<Arg> {
     let not_json = match from_json(text.as_bytes(), memory) {
         Ok(value) => return Ok(value),
         Err(error) => error,

@@ -95,8 +95,10 @@ pub async fn plan(mut call: Call) -> Answer {
 
 /// The fields of a request that the query can set, over any that the request has itself.
 pub struct Options {
-    device: Option<Device>,
-    timeout: Option<Duration>,
+    /// Where to run.
+    pub device: Option<Device>,
+    /// When to give up.
+    pub timeout: Option<Duration>,
 }
 
 impl Options {

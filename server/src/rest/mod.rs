@@ -12,6 +12,7 @@ mod multipart;
 mod openapi;
 mod ops;
 mod problem;
+mod programs;
 mod query;
 mod results;
 mod status;
@@ -58,7 +59,7 @@ impl Rest {
 
 /// `PUT` stands beside each `POST` because that is what `curl -T` sends. What each route needs of
 /// its caller is in the gate's own table.
-fn routes() -> [(&'static str, MethodRouter<Engine>); 13] {
+fn routes() -> [(&'static str, MethodRouter<Engine>); 15] {
     [
         ("/v1/run", post(compute::run).put(compute::run).get(compute::run_link)),
         ("/v1/plan", post(compute::plan).put(compute::plan)),
@@ -70,6 +71,11 @@ fn routes() -> [(&'static str, MethodRouter<Engine>); 13] {
             get(arrays::get).put(changes::put).patch(changes::patch).delete(changes::delete),
         ),
         ("/v1/metadata/{*name}", get(arrays::describe)),
+        ("/v1/programs", get(programs::list)),
+        (
+            "/v1/programs/{*name}",
+            post(programs::call).put(programs::publish).get(programs::describe).delete(programs::delete),
+        ),
         ("/v1/usage", get(status::usage)),
         ("/v1/version", get(status::version)),
         ("/healthz", get(status::health)),

@@ -87,15 +87,16 @@ impl<P: Pieces> Parts<P> {
 impl<P: Pieces> Part<'_, P> {
     /// The part as an argument of an op.
     pub async fn argument(self) -> Result<(String, Arg)> {
-        self.value("argument", Arg::from_json).await
+        self.value("argument", &Arg::from_json).await
     }
 
     /// The part as an input of a program, where a list is a tensor.
     pub async fn input(self) -> Result<(String, Arg)> {
-        self.value("input", Arg::input_from_json).await
+        self.value("input", &Arg::input_from_json).await
     }
 
-    async fn value(self, role: &str, from_json: FromJson) -> Result<(String, Arg)> {
+    /// The part as a value that errors call a `role`, and that `from_json` reads unless it is binary.
+    pub async fn value(self, role: &str, from_json: FromJson<'_>) -> Result<(String, Arg)> {
         let Self { name, content, is_file } = self;
         // A file in some other format must be refused, not taken for a string.
         let parse = |text: &[u8], memory: &Allocator| {

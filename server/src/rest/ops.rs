@@ -74,7 +74,7 @@ async fn read_arguments(call: &mut Call, query: Query) -> Result<(Vec<Arg>, Vec<
     let memory = call.engine.memory();
     let (mut args, mut kwargs) = (Vec::new(), Inputs::new(memory)?);
     for (name, text) in query.rest() {
-        let value = typed_value(&text, Arg::from_json, memory)
+        let value = typed_value(&text, &Arg::from_json, memory)
             .map_err(|error| error.about(format_args!("argument {name:?}")))?;
         kwargs.add(name, value)?;
     }

@@ -90,7 +90,7 @@ pub async fn respond(reply: Reply, style: Style, call: Call) -> Answer {
     let memory = call.engine.memory();
     let (mut headers, device) = (describe(&reply, style.format), Extension(reply.device));
     let (deadline, turn) = (reply.cancel().deadline(), permit_to_buffer(&reply, style.format, memory));
-    let (has_saved, mut body) = (!reply.saved.is_empty(), Framed::new(reply, style));
+    let (has_saved, mut body) = (reply.has_saved, Framed::new(reply, style));
     let whole_if_small = async {
         if !body.outputs.fill(SMALL).await? {
             return body.outputs.fill(if turn.is_some() { MAX_JSON } else { 0 }).await.map(|_| None);

@@ -79,7 +79,13 @@ impl RunWriter {
         }
         let x = Tensor::dense(dtype, &[elements.len() / dtype.size()], elements)?;
         let cast = single_step("astype", vec![Arg::from(x), Arg::Str(self.dtype.name().into())], Vec::new());
-        let terms = Terms { received: Instant::now(), may_save: Ok(()), accept: None, max_elements: None };
+        let terms = Terms {
+            received: Instant::now(),
+            may_save: Ok(()),
+            may_inspect: true,
+            accept: None,
+            max_elements: None,
+        };
         let mut reply = self.engine.run(Request { device: Device::Cpu, ..cast }, terms).await?;
         while let Some(chunk) = reply.next().await? {
             self.start(shape.clone(), chunk.bytes).await?;

@@ -18,6 +18,11 @@ impl<'a> TensorObject<'a> {
     /// Its keys. `name` is ignored; it is there so that an output can be sent back as it came.
     pub const KEYS: [&'static str; 4] = ["dtype", "shape", "data", "name"];
 
+    /// No fields yet, apart from a `dtype` that is known from elsewhere.
+    pub fn of(dtype: Option<DType>) -> Self {
+        Self { dtype, ..Self::default() }
+    }
+
     /// Reads the value of `key`.
     pub fn field(&mut self, reader: &mut Reader<'a>, key: &str) -> Result<()> {
         match key {

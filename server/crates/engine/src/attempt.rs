@@ -12,6 +12,7 @@ use arrayd_tensor::{ByteCount, Cancel, Result, bail, error};
 use tokio::task::JoinError;
 
 use crate::admission::Reservation;
+use crate::published::Invocation;
 use crate::shared::Shared;
 
 /// One try at preparing a request. A try that fails has changed nothing.
@@ -25,6 +26,8 @@ pub(crate) struct Attempt<'a> {
     pub allowance: &'a Arc<Allowance>,
     /// A short program's text, once an inline attempt has compiled it.
     pub compiled: &'a OnceLock<Program>,
+    /// The published program that it runs in place of the request's own, if it is a call of one.
+    pub published: Option<&'a Invocation>,
 }
 
 /// What an attempt may take, and what it lacked if it failed for that.

@@ -55,9 +55,11 @@ impl Engine {
             write_behind: WriteBehind::default(),
             admission: Admission::default(),
             usage: Arc::default(),
+            programs: Default::default(),
             gpu,
             config,
         });
+        crate::published::reopen(&shared);
         if shared.gpu.is_ok() {
             let shared = shared.clone();
             std::thread::spawn(move || shared.write_behind.run());
@@ -71,6 +73,11 @@ impl Engine {
     #[must_use]
     pub fn for_caller(&self, caller: Caller) -> Self {
         Self(self.0.clone(), caller, self.0.memory.for_request(0))
+    }
+
+    /// The same request, with the rights of `caller`.
+    pub(crate) fn acting_as(&self, caller: Caller) -> Self {
+        Self(self.0.clone(), caller, self.2.clone())
     }
 
     /// The GPU, or why there is none.
@@ -124,6 +131,7 @@ impl Engine {
     /// Drops expired arrays, unused files and idle pooled memory. Call it about once a second.
     pub fn maintain(&self) {
         self.store().maintain();
+        self.0.programs.recordings.maintain(&self.0);
         self.memory().trim(POOL_IDLE);
         self.0.gpu.iter().for_each(|gpu| gpu.trim(POOL_IDLE));
     }
@@ -140,7 +148,9 @@ impl Engine {
         prepare: impl Fn(Attempt<'_>) -> Result<T> + Send + Sync + 'static,
     ) -> Result<(T, Running)> {
         let (shared, guard) = (self.0.clone(), StopOnDrop(self.deadline(received, request.timeout)));
-        let bytes = |(_, input): &(_, Arg)| if let Arg::Tensor(x) = input { x.buffer().len() } else { 0 };
+        let bytes = |(_, input): &(_, Arg)| {
+            if let Arg::Tensor(x) = input { x.buffer().resident().map_or(0, <[u8]>::len) } else { 0 }
+        };
         let memory = self.memory().for_request(request.inputs.iter().map(bytes).sum());
         let (cancel, compiled) = (guard.0.clone(), OnceLock::new());
         if is_short(&request) {
@@ -152,6 +162,7 @@ impl Engine {
                 cancel: &cancel,
                 allowance: &allowance,
                 compiled: &compiled,
+                published: None,
             }) {
                 Ok(prepared) => return Ok((prepared, Running { guard, memory, _allowance: allowance })),
                 Err(error) if error.code() != Code::Unavailable => return Err(error),
@@ -169,6 +180,7 @@ impl Engine {
                 cancel: &cancel,
                 allowance,
                 compiled: &compiled,
+                published: None,
             })
         });
         let (mut bytes, mut patience, mut has_waited) = (memory.held() + LOWERING_BYTES, PATIENCE, false);

@@ -13,7 +13,7 @@ use crate::placement::Placement;
 use crate::storage::RequestStorage;
 
 /// The most that parsing and compiling take for each byte of text, as for a long list of digits.
-const PARSED_BYTES: usize = 96;
+pub(crate) const PARSED_BYTES: usize = 96;
 
 /// A reduction goes in C order, and so has the bits of an array in memory, while this many rows of chunks would fit.
 const CHUNK_ROWS_IN_BUDGET: usize = 8;
@@ -34,10 +34,11 @@ pub(crate) fn lower(
     storage: &mut RequestStorage<'_>,
     reads_data: bool,
 ) -> Result<Lowered> {
-    let Attempt { shared, request, memory, cancel, allowance, compiled } = attempt;
+    let Attempt { shared, request, memory, cancel, allowance, compiled, published } = attempt;
     let options = Options { reads_data, most_chunk_row_bytes: memory.limit() / CHUNK_ROWS_IN_BUDGET };
     let mut g = Builder::new(placement, memory, cancel, options)?;
     let Outputs { values, stopped_at } = match &request.program {
+        _ if let Some(call) = published => call.lower(&mut g, attempt, storage)?,
         Program::Steps(steps) => lower_steps(&mut g, storage, request, steps)?,
         Program::Expr(text) => {
             // Text past the limit is left for the parser to refuse by name.
@@ -105,8 +106,9 @@ fn lower_steps(
 }
 
 /// `error`, naming the request's step at `index`. Text is not kept compiled for this, but compiled again.
-pub(crate) fn blame(request: &Request, index: usize, error: Error) -> Error {
+pub(crate) fn blame(Attempt { request, published, .. }: Attempt<'_>, index: usize, error: Error) -> Error {
     match &request.program {
+        _ if let Some(call) = published => call.program.code.blame(index, error),
         Program::Expr(text) if let Ok(program) = compile(request, text, &Cancel::default()) => {
             program.blame(index, error)
         }

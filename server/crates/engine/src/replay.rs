@@ -59,6 +59,7 @@ fn replay(
         cancel,
         allowance: &Arc::new(Allowance::Unlimited),
         compiled: &OnceLock::new(),
+        published: None,
     };
     let mut placement = Placement::new(attempt, device)?;
     let mut storage = RequestStorage::new(attempt, &Caller::default(), Saving::Replayed);

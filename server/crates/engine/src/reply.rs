@@ -4,6 +4,7 @@
 //! holds no thread. The memory for all batches was reserved before the first.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use arrayd_fair::spawn_blocking;
 use arrayd_graph::Value;
@@ -17,6 +18,7 @@ use tokio::task::JoinHandle;
 
 use crate::attempt::{Running, finish};
 use crate::placement::Placement;
+use crate::published::Invocation;
 
 /// A tensor that a request returns.
 #[derive(Clone, Debug)]
@@ -127,6 +129,10 @@ pub struct Reply {
     pub saved: Vec<Metadata>,
     /// The version of the array that it loaded, if it loaded exactly one.
     pub loaded_version: Option<u64>,
+    /// Whether it has stored anything. The caller of a published program may not be told what.
+    pub has_saved: bool,
+    /// The call that it answers, if that may not see why the program fails.
+    pub(crate) concealing: Option<Arc<Invocation>>,
     /// For the attributes in `saved`, and the copies that encoding them takes.
     _saved_charge: Charge,
     ready: Batch,
@@ -147,8 +153,10 @@ impl Reply {
             device,
             outputs,
             omitted,
-            saved,
             loaded_version: None,
+            has_saved: !saved.is_empty(),
+            concealing: None,
+            saved,
             _saved_charge,
             ready: Batch::new(),
             coming: None,
@@ -162,7 +170,10 @@ impl Reply {
             self.running.guard.0.check()?;
             let computed = finish(coming, &self.running.guard.0).await;
             self.coming = None;
-            let (producer, batch) = computed?;
+            let (producer, batch) = computed.map_err(|error| match &self.concealing {
+                Some(call) => call.conceal(error),
+                None => error,
+            })?;
             self.take(producer, batch);
         }
         Ok(self.ready.pop_front())

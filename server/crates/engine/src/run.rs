@@ -9,12 +9,13 @@ use arrayd_ops::Save;
 use arrayd_request::{Device, Request};
 use arrayd_schedule::cost::INLINE;
 use arrayd_store::{Caller, Write, ZarrBatch};
-use arrayd_tensor::{ByteCount, Code, Error, Result, bail};
+use arrayd_tensor::{ByteCount, Code, Error, Result, error};
 
 use crate::attempt::Attempt;
 use crate::engine::Engine;
 use crate::placement::Placement;
 use crate::program::{Lowered, blame, lower};
+use crate::published::{Invocation, Recorded};
 use crate::reply::{self, Batch, Output, Producer, Reply};
 use crate::saver::Savers;
 use crate::storage::{RequestStorage, Saving};
@@ -34,6 +35,8 @@ pub struct Terms {
     pub received: Instant,
     /// Why the program may not change stored arrays, if it may not.
     pub may_save: Result<()>,
+    /// Whether the token does more than call programs, so that it may be shown those whose arrays it can read.
+    pub may_inspect: bool,
     /// Called before any output is computed or any save commits.
     pub accept: Option<Accept>,
     /// An output with more elements is described, but not computed.
@@ -58,8 +61,22 @@ struct Failure(Error, Option<usize>);
 impl Engine {
     /// Runs a request. Dropping the future, or the reply, stops the work.
     pub async fn run(&self, request: Request, terms: Terms) -> Result<Reply> {
+        self.run_or_call(request, terms, None).await
+    }
+
+    /// Runs a request, or the `published` program with the request's inputs.
+    pub(crate) async fn run_or_call(
+        &self,
+        request: Request,
+        terms: Terms,
+        published: Option<Arc<Invocation>>,
+    ) -> Result<Reply> {
         let (received, caller) = (terms.received, self.1.clone());
         let prepare = move |attempt: Attempt<'_>| {
+            let attempt = Attempt { published: published.as_deref(), ..attempt };
+            if let Some(recorded) = attempt.published.and_then(|call| call.recorded.as_deref()) {
+                return replay(attempt, &terms, recorded);
+            }
             let device = attempt.shared.device_of(attempt.request);
             attempt.allowance.block_if(device == Device::Gpu)?;
             // What is small enough to run inline is too small for a GPU.
@@ -99,7 +116,7 @@ fn ready_on(device: Device, attempt: Attempt<'_>, terms: &Terms, caller: &Caller
                 attempt.cancel.check().and_then(|()| ready_on(Device::Cpu, attempt, terms, caller))
             }
             (Some(step), _, Code::UnsupportedOnDevice) if error.step().is_none() => {
-                Err(blame(attempt.request, step, error))
+                Err(blame(attempt, step, error))
             }
             _ => Err(error),
         }
@@ -141,26 +158,8 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: &Caller, placement: &mut Pl
         .partition(|(_, x)| terms.max_elements.is_none_or(|most| x.size() <= most));
     let (outputs, values): (Vec<_>, Vec<_>) = sent.into_iter().unzip();
     let omitted = omitted.into_iter().map(|(output, _)| output).collect();
-    let (bytes, limit) =
-        (values.iter().map(|x| x.bytes()).fold(0, usize::saturating_add), shared.config.max_result);
-    if bytes > limit {
-        bail!(
-            TooLarge,
-            "the result has {}, past the limit of {} (--max-result)",
-            ByteCount(bytes),
-            ByteCount(limit)
-        );
-    }
-    let encoder_bytes = terms.accept.as_ref().map_or(Ok(0), |accept| accept(&outputs))?;
-    allowance.keep_for_encoder(encoder_bytes)?;
-
+    let encoder_bytes = accept(attempt, terms, &outputs, &values, &mut graph)?;
     let batch = shared.config.batch_bytes();
-    if bytes > batch {
-        // Later batches will need memory, and so a reservation, unless they are sent from where they lie.
-        allowance
-            .block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
-        graph.resize(graph.bytes() + THREAD_BYTES)?;
-    }
 
     let saves = std::mem::take(&mut storage.saves);
     // Writing its results would be too much for an inline attempt, which so need not even be planned.
@@ -182,4 +181,57 @@ fn save(attempt: Attempt<'_>, terms: &Terms, caller: &Caller, placement: &mut Pl
     let loaded_version =
         storage.loaded.values().next().filter(|_| storage.loaded.len() == 1).map(|loaded| loaded.1);
     Ok(Saved { outputs, omitted, values, graph, writes, zarr, saved_charge, loaded_version })
+}
+
+/// Gets a call ready by the schedule that an earlier one has left.
+fn replay(attempt: Attempt<'_>, terms: &Terms, recorded: &Recorded) -> Result<Ready> {
+    let Attempt { shared, request, memory, .. } = attempt;
+    let Recorded { outputs, values, schedule, .. } = recorded;
+    let (mut placement, mut graph) = (Placement::new(attempt, Device::Cpu)?, memory.charge(0)?);
+    let for_encoder = memory.charge(accept(attempt, terms, outputs, values, &mut graph)?)?;
+    placement.executor.replay(schedule, recorded.bindings(&request.inputs))?;
+    drop(for_encoder);
+    let mut producer = Producer::new(placement, values.clone(), shared.config.batch_bytes(), graph);
+    let first = producer.batch()?;
+    let (omitted, writes, zarr, loaded_version) = Default::default();
+    Ok(Ready {
+        outputs: outputs.clone(),
+        omitted,
+        writes,
+        zarr,
+        saved_charge: memory.charge(0)?,
+        loaded_version,
+        producer,
+        first,
+    })
+}
+
+/// Refuses outputs that cannot be sent, and gives the bytes to reserve for encoding them. `graph` grows by what the thread
+/// of a long reply holds.
+fn accept(
+    attempt: Attempt<'_>,
+    terms: &Terms,
+    outputs: &[Output],
+    values: &[Value],
+    graph: &mut Charge,
+) -> Result<usize> {
+    let Attempt { shared, allowance, published, .. } = attempt;
+    let (bytes, limit) =
+        (values.iter().map(|x| x.bytes()).fold(0, usize::saturating_add), shared.config.max_result);
+    let accepted = if bytes > limit {
+        let (bytes, limit) = (ByteCount(bytes), ByteCount(limit));
+        Err(error!(TooLarge, "the result has {bytes}, past the limit of {limit} (--max-result)"))
+    } else {
+        terms.accept.as_ref().map_or(Ok(0), |accept| accept(outputs))
+    };
+    let encoder_bytes =
+        accepted.inspect_err(|error| published.into_iter().for_each(|call| call.show(error)))?;
+    allowance.keep_for_encoder(encoder_bytes)?;
+    if bytes > shared.config.batch_bytes() {
+        // Later batches will need memory, and so a reservation, unless they are sent from where they lie.
+        allowance
+            .block_if(values.iter().any(|x| x.resident().is_none_or(|tensor| !tensor.layout().is_dense())))?;
+        graph.resize(graph.bytes() + THREAD_BYTES)?;
+    }
+    Ok(encoder_bytes)
 }

@@ -12,6 +12,7 @@ use arrayd_tensor::Result;
 
 use crate::admission::Admission;
 use crate::config::Config;
+use crate::published::Programs;
 use crate::write_behind::WriteBehind;
 
 pub(crate) struct Shared {
@@ -23,6 +24,7 @@ pub(crate) struct Shared {
     pub write_behind: WriteBehind,
     pub admission: Admission,
     pub usage: Arc<Usage>,
+    pub programs: Programs,
 }
 
 impl Shared {

@@ -75,7 +75,13 @@ impl Server {
     }
 
     async fn run(&self, program: &str) -> Result<Reply> {
-        let terms = Terms { received: Instant::now(), may_save: Ok(()), accept: None, max_elements: None };
+        let terms = Terms {
+            received: Instant::now(),
+            may_save: Ok(()),
+            may_inspect: true,
+            accept: None,
+            max_elements: None,
+        };
         self.engine.run(Request::new(Program::Expr(format!("{PRELUDE}\n{program}"))), terms).await
     }
 

@@ -1,5 +1,7 @@
 //! One request's way to its values: looks at data while its program is lowered, and then the schedule of its results.
 
+mod recording;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,6 +15,7 @@ use arrayd_schedule::{
 use arrayd_tensor::{Cancel, Code, Result, Tensor, bail, error};
 use bytes::Bytes;
 
+pub use self::recording::Recording;
 use crate::delivery::Runs;
 use crate::runner::{Environment, Runner, contents};
 use crate::slabs::Slabs;
@@ -40,7 +43,7 @@ pub struct Executor {
     buffers: Buffers<'static>,
     looks: Looks,
     /// What is left of the current schedule.
-    steps: VecDeque<Step>,
+    steps: VecDeque<Arc<Step>>,
     /// The result that the first of those steps is sending.
     sending: Option<Runs>,
     /// The most that the request had held when the last schedule ended.
@@ -167,14 +170,20 @@ impl Executor {
     }
 
     fn begin(&mut self, schedule: Schedule) -> Result<()> {
+        self.admit(&schedule)?;
+        self.steps = schedule.steps.into_iter().map(Arc::new).collect();
+        Ok(())
+    }
+
+    /// Has `schedule` admitted, and gets ready for its steps.
+    fn admit(&mut self, schedule: &Schedule) -> Result<()> {
         let Environment { memory, usage, .. } = &self.env;
         let bytes = memory.held().saturating_add(schedule.peak);
-        self.admission.admit(&schedule, bytes)?;
+        self.admission.admit(schedule, bytes)?;
         self.note_lowering();
         usage.estimated_bytes.fetch_max(bytes, Relaxed);
         schedule.install(&mut self.buffers);
         self.env.chunk_bytes = schedule.chunk_bytes;
-        self.steps = schedule.steps.into();
         self.peak_so_far = usize::MAX;
         Ok(())
     }
@@ -197,14 +206,14 @@ impl Executor {
 
     /// Runs the steps before the next delivery.
     fn advance(&mut self) -> Result<()> {
-        while !matches!(self.steps.front(), Some(Step { action: Action::Deliver(_), .. })) {
+        while !matches!(self.steps.front().map(|step| &step.action), Some(Action::Deliver(_))) {
             self.finish_step()?;
         }
         self.steps[0].fetches.iter().try_for_each(|source| source.fetch_for(&self.env.memory))
     }
 
     fn delivery(&self) -> Result<&Delivery> {
-        let Some(Step { action: Action::Deliver(delivery), .. }) = self.steps.front() else {
+        let Some(Action::Deliver(delivery)) = self.steps.front().map(|step| &step.action) else {
             bail!(Internal, "a result was not scheduled")
         };
         Ok(delivery)

@@ -13,5 +13,5 @@ mod slabs;
 mod slices;
 mod usage;
 
-pub use executor::{Admission, Executor};
+pub use executor::{Admission, Executor, Recording};
 pub use usage::Usage;

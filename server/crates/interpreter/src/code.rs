@@ -27,6 +27,8 @@ pub(crate) struct Module {
     pub ending: Ending,
     /// If it does, `sum`, `min` and a few other bare names are Python's and not NumPy's.
     pub imports_numpy: bool,
+    /// Whether an input without axes is one of NumPy's scalars, and not an array.
+    pub has_scalar_inputs: bool,
 }
 
 /// What the last statement of a program is.

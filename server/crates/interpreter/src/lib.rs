@@ -10,6 +10,7 @@ mod code;
 mod compile;
 mod direct;
 mod machine;
+mod names;
 mod namespaces;
 mod numpy;
 mod outputs;
@@ -24,8 +25,9 @@ use arrayd_ops::Storage;
 use arrayd_request::Arg;
 use arrayd_tensor::{Cancel, Error, Result};
 
-use crate::code::Module;
+use crate::code::{Instruction, Module};
 use crate::machine::Machine;
+pub use crate::names::ArrayNames;
 pub use crate::outputs::Outputs;
 use crate::runtime::Runtime;
 
@@ -56,6 +58,12 @@ impl Program {
         compile::module(text, &inputs, outputs, cancel).map(Self)
     }
 
+    /// It with each input that has no axes as one of NumPy's scalars, which `+=` replaces and a string can show.
+    #[must_use]
+    pub fn with_scalar_inputs(self) -> Self {
+        Self(Module { has_scalar_inputs: true, ..self.0 })
+    }
+
     /// Runs it, and gives the names in `outputs`, or else the value of its last statement.
     pub fn run<'a>(
         &'a self,
@@ -67,6 +75,38 @@ impl Program {
         let mut machine = Machine::new(Runtime::new(g, environment, self.0.imports_numpy)?, &self.0, inputs)?;
         let stop = machine.run()?;
         outputs::gather(&mut machine, &self.0, outputs, stop)
+    }
+
+    /// Checks its names without running it, and finds the arrays that it uses. `text`, `inputs` and `outputs` are those that
+    /// it was compiled with. It is refused if it reads a name that nothing defines, or if its inputs could decide the name of
+    /// an array.
+    pub fn check_names<'a>(
+        &'a self,
+        g: &'a mut Builder<'_>,
+        environment: Environment<'a>,
+        text: &str,
+        inputs: &[(String, Arg)],
+        outputs: &[String],
+    ) -> Result<ArrayNames> {
+        let cancel = environment.cancel;
+        let mut machine = Machine::new(Runtime::new(g, environment, self.0.imports_numpy)?, &self.0, inputs)?;
+        names::check_defined(&machine, &self.0, outputs)?;
+        if !text.contains("load") && !text.contains("save") {
+            return Ok(ArrayNames::default());
+        }
+        let tree = arrayd_expr::parse(text, cancel)?;
+        names::find_arrays(&mut machine, &tree, inputs.iter().map(|(name, _)| name.as_str()))
+    }
+
+    /// The program's own words, if `error` comes from one of its `raise` or `assert` statements.
+    pub fn raised<'e>(&self, error: &'e Error) -> Option<&'e str> {
+        let mut all = self.0.functions.iter().flat_map(|function| function.code.iter().zip(&function.sites));
+        all.find(|(instruction, site)| {
+            matches!(instruction, Instruction::Raise) && Some(site.position) == error.position()
+        })?;
+        // The test and the message of an `assert` can fail at its position too.
+        let (words, _place) = error.message().rsplit_once(" (line ")?;
+        (error.step().is_none() && python::is_exception(words)).then_some(words)
     }
 
     /// `error`, pointing at the place in the text that made the nodes of this [step](arrayd_graph::Node::step).

@@ -142,8 +142,11 @@ impl<'a, 'h> Runtime<'a, 'h> {
     #[inline]
     pub fn fits(&self, base: &Base) -> bool {
         base.buffer().is_some() || {
-            let is_read = base.lazy_node().is_some_and(|node| node.reads_chunks());
-            base.bytes() <= if is_read { self.most_bytes.min(MOST_READ_BYTES) } else { self.most_bytes }
+            match base.lazy_node() {
+                Some(node) if node.awaits_input() => false,
+                Some(node) if node.reads_chunks() => base.bytes() <= self.most_bytes.min(MOST_READ_BYTES),
+                _ => base.bytes() <= self.most_bytes,
+            }
         }
     }
 

@@ -21,6 +21,7 @@ impl fmt::Display for BufferId {
     }
 }
 
+#[derive(Clone)]
 struct Entry {
     node: usize,
     region: Region,
@@ -33,7 +34,7 @@ struct Entry {
 ///
 /// The scheduler declares buffers in a layer of its own, and the executor fills them under the same ids. The graph
 /// is never changed, so dropping a buffer can cost time but never changes a result.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Buffers<'p> {
     parent: Option<&'p Buffers<'p>>,
     entries: FxHashMap<BufferId, Entry>,
@@ -46,6 +47,8 @@ pub struct Buffers<'p> {
     sequential: FxHashMap<usize, usize>,
     /// The number of parts of a node that are searched, if that is more than [`MOST_SEARCHED`].
     searched: usize,
+    /// The inputs of a recorded schedule, each with the [id](Buffer::id) of the placeholder that stood for it.
+    inputs: SmallVec<[(usize, Buffer); 2]>,
     next: usize,
     bytes: usize,
 }
@@ -182,6 +185,17 @@ impl<'p> Buffers<'p> {
     /// The bytes of a buffer, once it has been filled.
     pub fn contents(&self, id: BufferId) -> Option<&Buffer> {
         self.entry(id)?.contents.as_ref()
+    }
+
+    /// Has plans read `input` where they name `placeholder`.
+    pub fn bind(&mut self, placeholder: &Buffer, input: Buffer) {
+        self.inputs.push((placeholder.id(), input));
+    }
+
+    /// The input that has been bound to `placeholder`, if one has.
+    pub(crate) fn input(&self, placeholder: &Buffer) -> Option<&Buffer> {
+        let mut all = self.layers().flat_map(|layer| &layer.inputs);
+        all.find(|(id, _)| *id == placeholder.id()).map(|(_, input)| input)
     }
 
     /// The size of a buffer. A chunk counts for nothing here, since the step that reads it accounts for it.

@@ -224,7 +224,10 @@ impl Place {
     /// The buffer, if it exists already.
     pub fn buffer<'a>(&'a self, buffers: &'a Buffers<'_>) -> Option<&'a Buffer> {
         match self {
-            Self::Source(node) => node.resident().map(|tensor| tensor.buffer()),
+            Self::Source(node) => {
+                let own = node.resident()?.buffer();
+                Some(node.awaits_input().then(|| buffers.input(own)).flatten().unwrap_or(own))
+            }
             Self::Buffer(id) => buffers.contents(*id),
             Self::Stage(_) => None,
         }

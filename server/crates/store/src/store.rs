@@ -150,6 +150,11 @@ impl Store {
         SegmentedSource::new(manifest.clone(), self.chunks.of(name, manifest.generation), &self.io)
     }
 
+    /// The version of the stored array `name`, if there is one. Asking does not count as a use of it.
+    pub fn version(&self, name: &str) -> Option<u64> {
+        self.table().find(name, None, &self.caller).ok().map(|entry| entry.version)
+    }
+
     /// The dtype and the shape of the array that a save to `name` would change, if there is one. It blocks only if
     /// the name is mounted.
     pub fn target(&self, name: &str, memory: &Memory, cancel: &Cancel) -> Result<Option<(DType, Shape)>> {

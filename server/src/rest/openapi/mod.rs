@@ -1,6 +1,7 @@
 //! `/openapi.json`: what the handlers declare about themselves, with what holds for all of them.
 
 pub mod parameters;
+pub mod programs;
 pub mod schemas;
 
 use std::sync::LazyLock;
@@ -25,6 +26,7 @@ use super::{arrays, changes, compute, ops, status};
     tags(
         (name = "Compute", description = "Programs of NumPy ops, on inputs or on stored arrays."),
         (name = "Ops", description = "The catalogue, and calls of a single op."),
+        (name = "Programs", description = "Published programs, which are called with their inputs alone."),
         (name = "Arrays", description = "Stored and mounted arrays."),
         (name = "Server", description = "The version, probes, metrics and this document."),
     ),
@@ -33,6 +35,8 @@ use super::{arrays, changes, compute, ops, status};
         ops::list, ops::describe, ops::call,
         arrays::list, arrays::renew, arrays::delete_prefix, changes::put, changes::patch, arrays::get, changes::delete,
         arrays::describe,
+        super::programs::list, super::programs::describe, super::programs::publish, super::programs::call,
+        super::programs::delete,
         status::usage, status::version, status::health, status::readiness, status::metrics, serve,
     ),
     components(schemas(problem::Document, schemas::Format, schemas::Device, schemas::Results, schemas::Binary)),
@@ -46,9 +50,17 @@ struct Api;
     responses((status = OK, description = "An OpenAPI 3.1 document.", body = Object)),
 )]
 pub async fn serve(call: Call) -> Answer {
-    static TEXT: LazyLock<Vec<u8>> = LazyLock::new(|| to_json(&document()));
+    static GENERAL: LazyLock<utoipa::openapi::OpenApi> = LazyLock::new(document);
     Query::of(&call.uri)?.finish()?;
-    Ok(([(CONTENT_TYPE, "application/json")], &TEXT[..]).into_response())
+    let published = call.engine.programs("");
+    let bytes = published.iter().map(|program| programs::bytes(program)).sum();
+    let _building = call.engine.memory().charge(bytes)?;
+    let text = crate::tasks::bulk(bytes, || {
+        let mut api = GENERAL.clone();
+        programs::add(&mut api, &published);
+        to_json(&api)
+    });
+    Ok(([(CONTENT_TYPE, "application/json")], text).into_response())
 }
 
 fn document() -> utoipa::openapi::OpenApi {
@@ -62,7 +74,9 @@ fn document() -> utoipa::openapi::OpenApi {
         ResponseBuilder::new().description(description).content(problem::MEDIA_TYPE, problem).build().into()
     };
     for item in api.paths.paths.values_mut() {
-        if let (Some(post), Some(put)) = (&item.post, &mut item.put) {
+        if let (Some(post), Some(put)) = (&item.post, &mut item.put)
+            && put.operation_id == post.operation_id
+        {
             put.operation_id = post.operation_id.as_ref().map(|id| format!("{id}_by_put"));
             put.summary = Some("The same as `POST`, for `curl -T`.".to_owned());
             put.description = None;

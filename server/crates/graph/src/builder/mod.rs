@@ -14,6 +14,7 @@ mod statistics;
 mod times;
 mod views;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 
 use arrayd_memory::{Charge, Memory};
@@ -68,6 +69,7 @@ pub struct Builder<'h> {
     cancel: Cancel,
     options: Options,
     wanted_data: bool,
+    wanted_input: Cell<bool>,
     step: usize,
     /// The id of the latest node.
     nodes: usize,
@@ -96,6 +98,7 @@ impl<'h> Builder<'h> {
             cancel: cancel.clone(),
             options,
             wanted_data: false,
+            wanted_input: false.into(),
             step: 0,
             nodes: 0,
             charged: Vec::new(),
@@ -139,6 +142,12 @@ impl<'h> Builder<'h> {
     /// Whether building failed only because it may not read data.
     pub fn wanted_data(&self) -> bool {
         self.wanted_data
+    }
+
+    /// Whether it has been asked for elements that [await an input](crate::Node::awaits_input). With those, the graph
+    /// might have been another.
+    pub fn wanted_input(&self) -> bool {
+        self.wanted_input.get()
     }
 
     /// Charges for the nodes so far and for `bytes` more that live as long as they do, and fails
@@ -227,6 +236,9 @@ impl<'h> Builder<'h> {
 
     /// The elements of `value` if they are few, in memory, and allowed to be read.
     pub fn peek(&self, value: &Value) -> Option<Tensor> {
+        self.wanted_input.update(|wanted| {
+            wanted || (value.awaits_input() && value.resident.is_some() && value.size() <= SMALL)
+        });
         let readable = self.reads_data() || !matches!(value.source()?.1, Origin::Stored(_));
         value.resident().filter(|x| readable && x.size() <= SMALL && x.buffer().resident().is_some()).cloned()
     }
@@ -257,7 +269,7 @@ impl<'h> Builder<'h> {
     /// as long as later steps can use them. While a request is only planned, nothing is computed.
     pub fn materialise(&mut self, value: &Value) -> Result<Value> {
         if value.resident.is_none() && self.reads_data() {
-            self.host.evaluate(value, &mut self.handles)?;
+            self.look(value)?;
         }
         Ok(value.clone())
     }
@@ -265,7 +277,7 @@ impl<'h> Builder<'h> {
     /// Computes `value` for a caller that will use the elements in its place. They may stay on a GPU.
     pub fn detach(&mut self, value: &Value) -> Result<Tensor> {
         self.need_data()?;
-        let tensor = self.host.evaluate(value, &mut self.handles)?;
+        let tensor = self.look(value)?;
         let mut reshaped = std::iter::successors(Some(value), |x| x.reshaped());
         // The value itself has one handle, and each that it is a reshape of has one reader.
         while let Some(x) = reshaped.next().filter(|x| x.handles() + x.readers() == 1) {
@@ -286,9 +298,18 @@ impl<'h> Builder<'h> {
         self.has_variables
     }
 
+    /// Has the host compute `value`, unless that needs an input which has yet to come.
+    fn look(&mut self, value: &Value) -> Result<Tensor> {
+        if value.awaits_input() {
+            self.wanted_input.set(true);
+            return Err(error!(InvalidArgument, "the program looks at its inputs"));
+        }
+        self.host.evaluate(value, &mut self.handles)
+    }
+
     /// All of `value`, in the host's memory.
     fn read(&mut self, value: &Value) -> Result<Tensor> {
-        let tensor = self.host.evaluate(value, &mut self.handles)?;
+        let tensor = self.look(value)?;
         tensor.buffer().fetch_for(&self.memory).map(|()| tensor)
     }
 

@@ -33,6 +33,7 @@ pub struct Node {
     /// How often it occurs among the inputs of nodes that exist.
     readers: AtomicUsize,
     is_overwritten: AtomicBool,
+    awaits_input: bool,
 }
 
 impl Node {
@@ -165,6 +166,12 @@ impl Node {
         matches!(self.primitive, Primitive::Source(Origin::Input(_)))
     }
 
+    /// Whether it is computed from a placeholder: an input whose elements come only when a recorded schedule is run.
+    #[inline]
+    pub fn awaits_input(&self) -> bool {
+        self.awaits_input
+    }
+
     /// Whether a gradient can be taken with respect to it.
     pub fn is_variable(&self) -> bool {
         matches!(self.primitive, Primitive::Variable)
@@ -214,6 +221,9 @@ impl Value {
         if matches!(primitive, Primitive::Update(_) | Primitive::Scatter { .. }) {
             inputs[0].is_overwritten.store(true, Relaxed);
         }
+        let is_placeholder = matches!(primitive, Primitive::Source(Origin::Input(_)))
+            && resident.as_ref().is_some_and(|tensor| tensor.buffer().resident().is_none());
+        let awaits_input = is_placeholder || inputs.iter().any(|input| input.awaits_input);
         let mut node = Node {
             id,
             step,
@@ -225,6 +235,7 @@ impl Value {
             chunk_grid: None,
             readers: 0.into(),
             is_overwritten: false.into(),
+            awaits_input,
         };
         node.chunk_grid = chunk_grid(&node);
         Self(Arc::new(node))

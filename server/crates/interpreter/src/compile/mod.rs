@@ -135,6 +135,7 @@ impl<'a> Compiler<'a> {
             statements,
             ending: tree.last().map_or(Ending::Other, ending),
             imports_numpy: self.imports_numpy,
+            has_scalar_inputs: false,
         };
         Ok((module, self.variables))
     }

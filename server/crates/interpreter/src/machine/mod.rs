@@ -91,7 +91,7 @@ impl<'a, 'h> Machine<'a, 'h> {
             Self { stack, locals, globals, builtins, frames, module, has_inputs: !inputs.is_empty(), rt };
         for ((name, input), slot) in inputs.iter().zip(&module.inputs) {
             let object = input_object(this.rt.g, name, input)?;
-            let mut value = this.rt.input(object)?;
+            let mut value = this.rt.input(object, module.has_scalar_inputs)?;
             if module.variables.contains(slot) {
                 value = this.rt.differentiable(value, true)?;
             }
@@ -138,6 +138,22 @@ impl<'a, 'h> Machine<'a, 'h> {
             Rc::new(Closure { function: module.top_level().clone(), held, globals }),
             Call::default(),
         )?;
+        self.run_frames(depth)?;
+        self.stack.pop();
+        Ok(())
+    }
+
+    /// The result of a call from outside any frame.
+    pub fn call_to_end(&mut self, callee: Val, call: Call) -> Result<Val> {
+        let result = self.call(callee, call).and_then(|()| self.run_frames(0)).and_then(|()| self.pop());
+        self.frames.clear();
+        self.stack.clear();
+        self.locals.clear();
+        result
+    }
+
+    /// Runs until only `depth` frames are left.
+    fn run_frames(&mut self, depth: usize) -> Result<()> {
         while let Some(at) = self.frames.len().checked_sub(1).filter(|&at| at >= depth) {
             let Frame { ref closure, mut next, locals, .. } = self.frames[at];
             let closure = closure.clone();
@@ -145,7 +161,6 @@ impl<'a, 'h> Machine<'a, 'h> {
             self.frames.get_mut(at).into_iter().for_each(|frame| frame.next = next);
             outcome?;
         }
-        self.stack.pop();
         Ok(())
     }
 

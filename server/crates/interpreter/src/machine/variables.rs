@@ -70,13 +70,13 @@ impl Machine<'_, '_> {
             let name = if closure.globals == 0 { &self.module.globals[slot] } else { &PRELUDE.globals[slot] };
             let is_called = matches!(closure.function.code[next], Instruction::Callee(_));
             self.builtins[closure.globals + slot] =
-                self.builtin(name, closure).ok_or_else(|| self.unknown(name, is_called))?;
+                self.builtin(name, closure.globals > 0).ok_or_else(|| self.unknown(name, is_called))?;
         }
         Ok(self.builtins[closure.globals + slot].clone())
     }
 
-    fn builtin(&self, name: &str, closure: &Closure) -> Option<Val> {
-        let is_prelude = closure.globals > 0;
+    /// What `name` stands for where no variable has it: in the program, or in the prelude.
+    pub fn builtin(&self, name: &str, is_prelude: bool) -> Option<Val> {
         let spaces = [
             (Space::Private, is_prelude),
             (Space::Python, is_prelude || self.rt.is_python),
@@ -86,7 +86,8 @@ impl Machine<'_, '_> {
         spaces.into_iter().filter(|(_, is_seen)| *is_seen).find_map(|(space, _)| space.get(name))
     }
 
-    fn unknown(&self, name: &str, is_called: bool) -> Error {
+    /// The refusal of a name that stands for nothing.
+    pub fn unknown(&self, name: &str, is_called: bool) -> Error {
         if OTHER_LIBRARIES.contains(&name) {
             return error!(
                 InvalidArgument,
@@ -113,7 +114,7 @@ impl Machine<'_, '_> {
     pub(super) fn find_callee(&mut self, name: &str, closure: &Closure) {
         let at = self.stack.len() - 1;
         if !matches!(self.stack[at], Val::Function(_) | Val::Builtin(_) | Val::Method(_) | Val::DType(_))
-            && let Some(builtin) = self.builtin(name, closure)
+            && let Some(builtin) = self.builtin(name, closure.globals > 0)
         {
             self.stack[at] = builtin;
         }

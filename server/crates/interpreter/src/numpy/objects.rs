@@ -98,9 +98,9 @@ impl Runtime<'_, '_> {
         })
     }
 
-    /// The value of one of the request's inputs.
-    pub fn input(&mut self, object: Object) -> Result<Val> {
-        self.value(&object, &Arrangement { is_array: true, ..Arrangement::default() })
+    /// The value of one of the request's inputs. One without axes is an array, unless it `may_be_scalar`.
+    pub fn input(&mut self, object: Object, may_be_scalar: bool) -> Result<Val> {
+        self.value(&object, &Arrangement { is_array: !may_be_scalar, ..Arrangement::default() })
     }
 
     /// The value of an op's result, whose tensors are new arrays.

@@ -218,7 +218,9 @@ fn hasattr(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
 fn take_printed(rt: &mut Runtime<'_, '_>, call: Call) -> Result<Val> {
     call.positional(0, 0)?;
     let mut items = rt.heap.with_capacity(rt.printed.len())?;
-    std::mem::take(&mut rt.printed).into_iter().try_for_each(|node| items.push(rt.input(node.into())?))?;
+    std::mem::take(&mut rt.printed)
+        .into_iter()
+        .try_for_each(|node| items.push(rt.input(node.into(), false)?))?;
     Ok(Val::tuple(items))
 }
 

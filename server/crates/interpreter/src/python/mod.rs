@@ -11,7 +11,7 @@ mod operators;
 mod text;
 
 pub(crate) use self::iteration::Iter;
-pub(crate) use self::text::raised;
+pub(crate) use self::text::{is_exception, raised};
 use crate::namespaces::Native;
 
 pub(crate) const NATIVES: &[&[Native]] =

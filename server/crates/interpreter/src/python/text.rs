@@ -80,6 +80,11 @@ pub(crate) fn raised(exception: &Val) -> Error {
     )
 }
 
+/// Whether `message` is that of an exception.
+pub(crate) fn is_exception(message: &str) -> bool {
+    CODES.iter().any(|(name, _)| message.starts_with(name))
+}
+
 impl Runtime<'_, '_> {
     /// The string of `len` bytes that `make` gives, unless that is too long.
     pub(super) fn new_text(&mut self, len: usize, make: impl FnOnce() -> String) -> Result<Val> {
