@@ -4,6 +4,7 @@ mod file;
 mod segments;
 mod storing;
 mod writer;
+mod zarr;
 
 use std::collections::HashSet;
 

@@ -47,7 +47,7 @@ enum Value {
 /// How a large upload to `destination` is cut up, unless it has to be held whatever its size.
 pub fn runs_for(engine: &Engine, Destination { name, change, ttl, .. }: &Destination) -> Option<Runs> {
     let (store, limit) = (engine.store(), engine.memory().limit());
-    let streams = store.goes_to_disk(name, *ttl, &change.mode()?);
+    let streams = store.goes_to_disk(name, *ttl, &change.mode()?) || store.is_mounted(name);
     let len = (limit / RUN_PARTS).clamp(RUN_BYTES.0, RUN_BYTES.1).next_multiple_of(RUN_BYTES.0);
     streams.then_some(Runs { above: limit / HELD_PARTS, len })
 }

@@ -13,6 +13,7 @@ use bytes::Bytes;
 use tokio::task::JoinHandle;
 
 use super::segments::Segments;
+use super::zarr::ZarrUpload;
 use crate::arrays::{Destination, single_step};
 
 /// The runs that are held at once: one is written, one waits, one arrives, and a cast or an encoder takes another.
@@ -42,6 +43,7 @@ pub struct Written {
 
 enum Draft {
     Segments(Segments, Option<Arc<Labels>>),
+    Zarr(Box<ZarrUpload>),
 }
 
 impl RunWriter {
@@ -61,8 +63,8 @@ impl RunWriter {
         let dtype = target.map_or(first.dtype, |(dtype, _)| dtype);
         let begin = {
             let (engine, destination, cancel) = (engine.clone(), destination.clone(), cancel.clone());
-            let shape = first.shape.clone();
-            move || Draft::begin(&engine, destination, dtype, shape, &cancel)
+            let (shape, may_grow) = (first.shape.clone(), first.may_grow);
+            move || Draft::begin(&engine, destination, dtype, shape, may_grow, run_len, &cancel)
         };
         let draft = joined(spawn_blocking(begin)).await?;
         let reserved = RUNS_HELD * run_len + draft.workspace();
@@ -121,6 +123,7 @@ impl Written {
     pub async fn commit(self, if_version: Option<u64>) -> Result<Metadata> {
         let (content, labels, batch) = match self.draft {
             Draft::Segments(segments, labels) => (Content::Files(segments.into_files()), labels, None),
+            Draft::Zarr(zarr) => (Content::Zarr, None, zarr.into_batch()),
         };
         let mode = self.destination.change.mode().ok_or_else(|| error!(Internal, "a region came in runs"))?;
         let write = Write { name: self.destination.name, content, mode, labels, ttl: None, if_version };
@@ -135,8 +138,14 @@ impl Draft {
         destination: Destination,
         dtype: DType,
         shape: Shape,
+        may_grow: bool,
+        run_len: usize,
         cancel: &Cancel,
     ) -> Result<Self> {
+        if engine.store().is_mounted(&destination.name) {
+            let zarr = ZarrUpload::begin(engine, destination, dtype, shape, may_grow, run_len, cancel)?;
+            return Ok(Self::Zarr(Box::new(zarr)));
+        }
         let Destination { name, dims, attrs, group_attrs, .. } = destination.clone();
         let labels = Labels { dims, attrs, group_attrs }.checked(&shape);
         let labels = labels.map_err(|error| error.about(format_args!("saving {name:?}")))?;
@@ -147,18 +156,21 @@ impl Draft {
     fn workspace(&self) -> usize {
         match self {
             Self::Segments(..) => 0,
+            Self::Zarr(zarr) => zarr.workspace(),
         }
     }
 
     fn write(&mut self, shape: &[usize], elements: Bytes, cancel: &Cancel) -> Result<()> {
         match self {
             Self::Segments(segments, _) => segments.write(shape, &elements, cancel),
+            Self::Zarr(zarr) => zarr.write(shape[0], &elements, cancel),
         }
     }
 
-    fn finish(&mut self, _cancel: &Cancel) -> Result<()> {
+    fn finish(&mut self, cancel: &Cancel) -> Result<()> {
         match self {
             Self::Segments(..) => Ok(()),
+            Self::Zarr(zarr) => zarr.finish(cancel),
         }
     }
 }
