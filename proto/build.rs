@@ -8,7 +8,12 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=arrayd");
     println!("cargo::rerun-if-changed=flight");
     let arrayd = compile(
-        &["arrayd/v1/compute.proto", "arrayd/v1/arrays.proto", "arrayd/v1/programs.proto"],
+        &[
+            "arrayd/v1/compute.proto",
+            "arrayd/v1/arrays.proto",
+            "arrayd/v1/programs.proto",
+            "arrayd/v1/backup.proto",
+        ],
         "descriptors.bin",
     )?;
     tonic_prost_build::configure()

@@ -78,6 +78,11 @@ impl Incoming {
         &self.cancel
     }
 
+    /// Lets the body take longer than the request's timeout. It must still not stall.
+    pub fn lift_deadline(&mut self) {
+        self.cancel = Cancel::default();
+    }
+
     /// Says that the body is passed on as it arrives. It then waits for no room, and may take as long as one of
     /// unknown length.
     pub fn stream_through(&mut self) {

@@ -2,6 +2,7 @@
 
 mod access;
 mod arrays;
+mod backup;
 mod config;
 mod connections;
 mod encoded;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use arrayd_engine::Engine;
 use arrayd_memory::Charge;
 use arrayd_proto::from_status;
-use arrayd_tensor::{ByteCount, Result, bail, error};
+use arrayd_tensor::{ByteCount, Cancel, Result, bail, error};
 use axum::body::Body;
 use futures_util::{TryStreamExt, stream};
 use hyper::Request;
@@ -65,7 +65,10 @@ pub fn begin(request: Request<Body>, engine: &Engine) -> Result<Request<Body>> {
     let (received, (mut head, body)) = (Instant::now(), request.into_parts());
     let timeout = client_timeout(&head.headers)?;
     let engine = engine.for_caller(caller(&head.extensions));
-    let cancel = engine.deadline(received, timeout);
+    let cancel = match head.uri.path() {
+        super::backup::RESTORE => Cancel::after(received, timeout.unwrap_or(Duration::MAX)),
+        _ => engine.deadline(received, timeout),
+    };
     let buffer = Arc::new(Mutex::new(engine.memory().charge(0)?));
     let frames = Frames { prefix: Vec::new(), unread: 0, buffer: buffer.clone() };
     let pieces = stream::try_unfold(

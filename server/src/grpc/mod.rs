@@ -1,6 +1,7 @@
 //! The gRPC front end: arrayd's services, with health and reflection.
 
 mod arrays;
+mod backup;
 mod call;
 mod compute;
 mod deadline;
@@ -13,6 +14,7 @@ mod results;
 use arrayd_engine::Engine;
 use arrayd_proto::flight;
 use arrayd_proto::v1::arrays_server::ArraysServer;
+use arrayd_proto::v1::backups_server::BackupsServer;
 use arrayd_proto::v1::compute_server::ComputeServer;
 use arrayd_proto::v1::programs_server::ProgramsServer;
 use axum::body::Body;
@@ -25,6 +27,7 @@ use tonic_health::server::HealthReporter;
 use tower_service::Service;
 
 use self::arrays::Arrays;
+use self::backup::Backups;
 use self::compute::Compute;
 pub use self::deadline::{UntilDeadline, client_timeout};
 pub use self::errors::{refusal, status};
@@ -49,6 +52,7 @@ impl Grpc {
         reporter.set_serving::<ComputeServer<Compute>>().await;
         reporter.set_serving::<ArraysServer<Arrays>>().await;
         reporter.set_serving::<ProgramsServer<Programs>>().await;
+        reporter.set_serving::<BackupsServer<Backups>>().await;
         reporter.set_service_status(flight::SERVICE, ServingStatus::Serving).await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
@@ -61,6 +65,7 @@ impl Grpc {
         let routes = Routes::new(ComputeServer::new(Compute).max_decoding_message_size(usize::MAX))
             .add_service(ArraysServer::new(Arrays).max_decoding_message_size(usize::MAX))
             .add_service(ProgramsServer::new(Programs).max_decoding_message_size(usize::MAX))
+            .add_service(BackupsServer::new(Backups).max_decoding_message_size(usize::MAX))
             .add_service(health.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
             .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE));
@@ -73,6 +78,7 @@ impl Grpc {
         self.reporter.set_not_serving::<ComputeServer<Compute>>().await;
         self.reporter.set_not_serving::<ArraysServer<Arrays>>().await;
         self.reporter.set_not_serving::<ProgramsServer<Programs>>().await;
+        self.reporter.set_not_serving::<BackupsServer<Backups>>().await;
         self.reporter.set_service_status(flight::SERVICE, ServingStatus::NotServing).await;
     }
 

@@ -1,6 +1,7 @@
 //! The REST front end: its routes.
 
 mod arrays;
+mod backup;
 mod body;
 mod call;
 mod changes;
@@ -59,7 +60,7 @@ impl Rest {
 
 /// `PUT` stands beside each `POST` because that is what `curl -T` sends. What each route needs of
 /// its caller is in the gate's own table.
-fn routes() -> [(&'static str, MethodRouter<Engine>); 15] {
+fn routes() -> [(&'static str, MethodRouter<Engine>); 16] {
     [
         ("/v1/run", post(compute::run).put(compute::run).get(compute::run_link)),
         ("/v1/plan", post(compute::plan).put(compute::plan)),
@@ -76,6 +77,7 @@ fn routes() -> [(&'static str, MethodRouter<Engine>); 15] {
             "/v1/programs/{*name}",
             post(programs::call).put(programs::publish).get(programs::describe).delete(programs::delete),
         ),
+        ("/v1/backup", get(backup::get).put(backup::put)),
         ("/v1/usage", get(status::usage)),
         ("/v1/version", get(status::version)),
         ("/healthz", get(status::health)),

@@ -80,6 +80,11 @@ impl Engine {
         Self(self.0.clone(), caller, self.2.clone())
     }
 
+    /// Whom this handle acts for.
+    pub fn caller(&self) -> &Caller {
+        &self.1
+    }
+
     /// The GPU, or why there is none.
     pub fn gpu(&self) -> Result<String> {
         self.0.gpu.clone().map(|gpu| gpu.to_string())

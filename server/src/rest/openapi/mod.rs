@@ -28,6 +28,7 @@ use super::{arrays, changes, compute, ops, status};
         (name = "Ops", description = "The catalogue, and calls of a single op."),
         (name = "Programs", description = "Published programs, which are called with their inputs alone."),
         (name = "Arrays", description = "Stored and mounted arrays."),
+        (name = "Backups", description = "Backups of the stored arrays and the published programs."),
         (name = "Server", description = "The version, probes, metrics and this document."),
     ),
     paths(
@@ -37,6 +38,7 @@ use super::{arrays, changes, compute, ops, status};
         arrays::describe,
         super::programs::list, super::programs::describe, super::programs::publish, super::programs::call,
         super::programs::delete,
+        super::backup::get, super::backup::put,
         status::usage, status::version, status::health, status::readiness, status::metrics, serve,
     ),
     components(schemas(problem::Document, schemas::Format, schemas::Device, schemas::Results, schemas::Binary)),

@@ -90,6 +90,22 @@ impl Engine {
     /// Publishes a document from [`export_programs`](Self::export_programs) as just this version. It keeps its publisher's
     /// rights if the caller has all of those, and otherwise gets the caller's.
     pub async fn import_program(&self, name: String, version: u64, text: &str, replace: bool) -> Result<()> {
+        let (publisher, definition) = self.read_import(text)?;
+        let program = self.compile(name, definition, publisher).await?;
+        let turn = self.take_turn().await;
+        if !replace && self.with_history(&program.name, |history| history.versions.contains_key(&version)) {
+            bail!(Conflict, "there is a version {version} of the program {:?} already", program.name);
+        }
+        self.add(program, version, turn).await.map(drop)
+    }
+
+    /// The document that [`import_program`](Self::import_program) would store for `text`.
+    pub fn imported_document(&self, text: &str) -> Result<String> {
+        let (publisher, definition) = self.read_import(text)?;
+        document::write(&publisher, &definition)
+    }
+
+    fn read_import(&self, text: &str) -> Result<(Publisher, Definition)> {
         let (stated, definition) = document::read(text, self.memory())?;
         let own = self.1.scope();
         let is_included = match &stated {
@@ -97,12 +113,7 @@ impl Engine {
             Publisher::Token(scope) => own.includes(scope),
         };
         let publisher = if is_included { stated } else { Publisher::Token(own.clone().into()) };
-        let program = self.compile(name, definition, publisher).await?;
-        let turn = self.take_turn().await;
-        if !replace && self.with_history(&program.name, |history| history.versions.contains_key(&version)) {
-            bail!(Conflict, "there is a version {version} of the program {:?} already", program.name);
-        }
-        self.add(program, version, turn).await.map(drop)
+        Ok((publisher, definition))
     }
 
     /// Drops this `version` of the program `name`, or all of them. Calls that have begun go on.
