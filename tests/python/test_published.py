@@ -77,13 +77,20 @@ def test_every_kind_of_body_gives_the_inputs(programs):
         return np.load(io.BytesIO(reply.raise_for_status().content))
 
     assert_same(result(json={"x": X.tolist()}), X * 2)
-    assert_same(result(json={"x": {"dtype": "int8", "shape": [3, 2], "data": list(range(6))}, "gain": 3}), X * 3)
+    assert_same(
+        result(json={"x": {"dtype": "int8", "shape": [3, 2], "data": list(range(6))}, "gain": 3}), X * 3
+    )
     assert_same(result("&gain=0.5", content=wire.encode(np.asfortranarray(X))), X / 2)
     assert_same(result(files={"x": wire.encode(X)}, data={"gain": "4"}), X * 4)
     assert_same(result("&x=[[0,1],[2,3],[4,5]]"), X * 2)
-    assert_same(result(content=X.tobytes(), headers={"Arrayd-Dtype": "float32", "Arrayd-Shape": "[3,2]"}), X * 2)
+    assert_same(
+        result(content=X.tobytes(), headers={"Arrayd-Dtype": "float32", "Arrayd-Shape": "[3,2]"}), X * 2
+    )
     assert_same(result(content="0,1\n2,3\n4,5\n", headers={"Content-Type": "text/csv"}), X * 2)
-    assert "given twice" in refusal(programs.send, "POST", path + "?gain=1", json={"x": [[1, 2]], "gain": 1}).detail
+    assert (
+        "given twice"
+        in refusal(programs.send, "POST", path + "?gain=1", json={"x": [[1, 2]], "gain": 1}).detail
+    )
 
 
 @pytest.mark.parametrize(
@@ -159,7 +166,10 @@ def test_a_conversion_that_would_change_a_value_is_refused(programs, dtype, give
         (declare("float32", default=0.1), np.float32(0.1)),
         (declare("float64", 2, default=["NaN", "-Infinity"]), np.array([np.nan, -np.inf])),
         (declare("uint64", default=2**64 - 1), np.uint64(2**64 - 1)),
-        (declare("int8", None, 2, default={"dtype": "int8", "shape": [0, 2], "data": []}), np.zeros((0, 2), "i1")),
+        (
+            declare("int8", None, 2, default={"dtype": "int8", "shape": [0, 2], "data": []}),
+            np.zeros((0, 2), "i1"),
+        ),
         (declare("complex64", default={"complex": [1, 2]}), np.complex64(1 + 2j)),
         (declare("datetime64[s]", default="2020-01-02"), np.datetime64("2020-01-02", "s")),
         (declare("timedelta64[s]", 1, default=[5]), np.array([5], "m8[s]")),
@@ -176,14 +186,18 @@ def test_a_default_keeps_its_value_through_its_description(programs, declared, e
 
 
 def test_an_input_without_axes_is_a_scalar(programs):
-    programs.publish("scalar", "n = k; n += 1; assert k < 5, f'{k} is too many'; n * k", {"k": declare("int8")})
+    programs.publish(
+        "scalar", "n = k; n += 1; assert k < 5, f'{k} is too many'; n * k", {"k": declare("int8")}
+    )
     assert_same(programs.call("scalar", k=3), np.array(12, np.int8))
     assert_same(programs.call("scalar", k=[3]), np.array(12, np.int8))
     assert "7 is too many" in refusal(programs.call, "scalar", k=7).detail
 
 
 def test_an_input_without_a_dtype_stays_as_it_is_sent(programs):
-    programs.publish("loose", "pad(x * k, 1, mode=mode)", {"x": {}, "k": {"default": 2}, "mode": {"default": "edge"}})
+    programs.publish(
+        "loose", "pad(x * k, 1, mode=mode)", {"x": {}, "k": {"default": 2}, "mode": {"default": "edge"}}
+    )
     assert_same(programs.call("loose", x=X), np.pad(X * 2, 1, mode="edge"))
     assert_same(programs.call("loose", x=X, k=0.5, mode="wrap"), np.pad(X * 0.5, 1, mode="wrap"))
 
@@ -277,7 +291,10 @@ def test_each_program_has_its_own_path_in_the_openapi_document(programs):
     schema = call["requestBody"]["content"]["application/json"]["schema"]
     rows = schema["properties"]["x"]["anyOf"][0]
     assert (schema["required"], schema["properties"]["gain"]["default"]) == (["x"], 2)
-    assert rows == {"type": "array", "items": {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2}}
+    assert rows == {
+        "type": "array",
+        "items": {"type": "array", "items": {"type": "number"}, "minItems": 2, "maxItems": 2},
+    }
     assert "Scales." in call["description"]
     assert all(parameter["in"] != "path" for parameter in call["parameters"])
     programs.delete("docs/a b")
@@ -294,9 +311,13 @@ def test_grpc_publishes_calls_and_drops(programs, stub):
     assert (published.version, published.expr, published.inputs[0].default.float) == (1, "x * gain", 2)
     assert (published.outputs[0].dtype, published.outputs[0].shape.lengths) == ("float32", [-1, 2])
     assert programs.describe("rpc/scale")["inputs"] == SCALE
-    assert [each.name for each in stub.List(programs_pb.ListProgramsRequest(prefix="rpc/")).programs] == ["rpc/scale"]
+    assert [each.name for each in stub.List(programs_pb.ListProgramsRequest(prefix="rpc/")).programs] == [
+        "rpc/scale"
+    ]
 
-    call = programs_pb.CallRequest(name="rpc/scale", inputs={"x": {"tensor": rpc.raw(X.astype(int))}}, encoding="RAW")
+    call = programs_pb.CallRequest(
+        name="rpc/scale", inputs={"x": {"tensor": rpc.raw(X.astype(int))}}, encoding="RAW"
+    )
     assert rpc.outputs(stub.Call(call)) == {"result": (X * 2).tobytes()}
     first = {"request": {"name": "rpc/scale", "inputs": {"gain": {"float": 3}}, "encoding": "RAW"}}
     pieces = [first, *({"input": "x", "data": piece} for piece in rpc.pieces(wire.encode(X), 50))]
@@ -320,9 +341,15 @@ def test_a_long_listing_comes_in_pages(start_server):
         programs.publish(name, "x", inputs)
     first = programs.send("GET", "/v1/programs").json()
     second = programs.send("GET", "/v1/programs", params={"after": first["next"]}).json()
-    assert ([each["name"] for each in first["programs"] + second["programs"]], "next" in second) == (names, False)
+    assert ([each["name"] for each in first["programs"] + second["programs"]], "next" in second) == (
+        names,
+        False,
+    )
     with rpc.connect(programs.server) as stubs:
         stub = programs_services.ProgramsStub(stubs.channel)
         first = stub.List(programs_pb.ListProgramsRequest())
         second = stub.List(programs_pb.ListProgramsRequest(after=first.next))
-    assert ([each.name for each in [*first.programs, *second.programs]], second.HasField("next")) == (names, False)
+    assert ([each.name for each in [*first.programs, *second.programs]], second.HasField("next")) == (
+        names,
+        False,
+    )

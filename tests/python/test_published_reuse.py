@@ -80,7 +80,10 @@ def compare(programs, name, expr, **inputs):
 
 
 def draw(seed, rows):
-    return {"x": np.random.default_rng(seed).normal(size=(rows, 8)).astype(np.float32), "k": np.array(seed % 3 + 1)}
+    return {
+        "x": np.random.default_rng(seed).normal(size=(rows, 8)).astype(np.float32),
+        "k": np.array(seed % 3 + 1),
+    }
 
 
 @pytest.mark.parametrize("expr", REUSED + LOWERED)

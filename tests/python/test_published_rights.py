@@ -73,7 +73,9 @@ def test_a_call_has_the_publishers_rights_and_learns_nothing_of_the_text(tokens)
     assert (reply.json()["outputs"][0]["data"], reply.json()["saved"]) == (4000, [])
     assert "arrayd-saved" not in reply.headers
     assert team.send("GET", "/v1/arrays/a/hidden_log").json()["outputs"][0]["data"] == [1, 2]
-    eventually(lambda: any("guest" in line and "a/hidden_log" in line for line in team.server.log.splitlines()))
+    eventually(
+        lambda: any("guest" in line and "a/hidden_log" in line for line in team.server.log.splitlines())
+    )
 
     assert team.describe("a/models/m")["expr"] == expr
     for inputs, code in [({"k": 5, "x": [1, 2]}, "out_of_bounds"), ({"k": 0, "x": [1]}, "invalid_argument")]:

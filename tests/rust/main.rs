@@ -2,7 +2,10 @@
 
 mod arrays;
 mod arrow;
+mod backups;
+mod changes;
 mod programs;
+mod published;
 mod server;
 mod streaming;
 mod tensors;

@@ -1,17 +1,14 @@
 //! Arrays that stay on the server.
 
 use std::collections::BTreeMap;
-use std::future::ready;
 use std::time::Duration;
 
 use arrayd_proto::v1;
 use arrayd_proto::v1::delete_request::Target;
 use arrayd_tensor::Code;
-use futures_util::stream::{self, StreamExt, TryStreamExt};
 
 use crate::download::lengths;
-use crate::upload::UploadGuard;
-use crate::{Client, DType, Download, Error, Result, Tensor, Unreadable, Upload};
+use crate::{Client, DType, Download, Error, Result, Tensor, Unreadable};
 
 /// What is known about a stored or mounted array.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -98,42 +95,6 @@ pub(crate) fn code_named(name: &str) -> Code {
     Code::ALL.iter().copied().find(|known| known.name() == name).unwrap_or(Code::Unavailable)
 }
 
-/// The options of [`Client::put_with`].
-#[derive(Clone, Debug, Default)]
-pub struct PutOptions {
-    ttl: Option<Duration>,
-    if_version: Option<u64>,
-    dims: Vec<String>,
-    attrs: Option<String>,
-}
-
-impl PutOptions {
-    /// Has the array dropped after `ttl` without use.
-    #[must_use]
-    pub fn ttl(self, ttl: Duration) -> Self {
-        Self { ttl: Some(ttl), ..self }
-    }
-
-    /// Writes only if the array has this version, or with 0 only if it is new. Anything else is a
-    /// [`Conflict`](crate::ErrorCode::Conflict).
-    #[must_use]
-    pub fn if_version(self, version: u64) -> Self {
-        Self { if_version: Some(version), ..self }
-    }
-
-    /// Names the array's axes.
-    #[must_use]
-    pub fn dims(self, dims: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { dims: dims.into_iter().map(Into::into).collect(), ..self }
-    }
-
-    /// Gives the array attributes, as the text of a JSON object.
-    #[must_use]
-    pub fn attrs(self, attrs: impl Into<String>) -> Self {
-        Self { attrs: Some(attrs.into()), ..self }
-    }
-}
-
 /// The options of [`Client::get_with`] and [`Client::download`].
 #[derive(Clone, Debug, Default)]
 pub struct GetOptions {
@@ -156,53 +117,6 @@ impl GetOptions {
 }
 
 impl Client {
-    /// Stores an array for programs to `load`, in place of any of that name. Nothing changes unless
-    /// all of it arrives.
-    pub async fn put(&self, name: &str, tensor: impl Into<Upload>) -> Result<Metadata> {
-        self.put_with(name, tensor, PutOptions::default()).await
-    }
-
-    /// Like [`put`](Self::put), with a time to live, a condition or labels.
-    ///
-    /// ```no_run
-    /// # use std::time::Duration;
-    /// # use arrayd_client::{ndarray::array, Client, PutOptions};
-    /// # async fn example(client: Client) -> arrayd_client::Result<()> {
-    /// let only_if_new = PutOptions::default().if_version(0).ttl(Duration::from_secs(600));
-    /// client.put_with("scratch/weights", array![0.25, 0.75], only_if_new).await?;
-    /// # Ok(()) }
-    /// ```
-    pub async fn put_with(
-        &self,
-        name: &str,
-        tensor: impl Into<Upload>,
-        options: PutOptions,
-    ) -> Result<Metadata> {
-        self.retry.run(tensor.into(), Upload::copy, |upload| self.send(name, upload, &options)).await
-    }
-
-    async fn send(&self, name: &str, upload: Upload, options: &PutOptions) -> Result<Metadata> {
-        let v1::Tensor { encoding, dtype, shape, data } = upload.head.clone();
-        let PutOptions { ttl, if_version, dims, attrs } = options.clone();
-        let ttl = ttl.map(|ttl| ttl.as_secs_f64());
-        let head = v1::PutRequest {
-            name: name.to_owned(),
-            ttl,
-            if_version,
-            encoding,
-            dtype,
-            shape,
-            data,
-            dims,
-            attrs,
-            ..Default::default()
-        };
-        let rest = upload.chunks().map_ok(|data| v1::PutRequest { data, ..Default::default() });
-        let (request, sending) = UploadGuard::of(stream::once(ready(Ok(head))).chain(rest));
-        let reply = sending.until(async { self.arrays().put(request).await.map_err(Error::refusal) }).await?;
-        Metadata::read(reply.into_inner())
-    }
-
     /// Fetches a stored array into memory.
     pub async fn get(&self, name: &str) -> Result<Tensor> {
         self.get_with(name, GetOptions::default()).await

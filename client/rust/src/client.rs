@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use arrayd_proto::v1;
 use arrayd_proto::v1::arrays_client::ArraysClient;
+use arrayd_proto::v1::backups_client::BackupsClient;
 use arrayd_proto::v1::compute_client::ComputeClient;
+use arrayd_proto::v1::programs_client::ProgramsClient;
 use futures_util::TryFutureExt;
 use futures_util::stream::{self, Stream, StreamExt, TryStreamExt};
 use tonic::service::interceptor::InterceptedService;
 
 use crate::connect::Bearer;
+use crate::request::Published;
 use crate::retry::Retry;
 use crate::transport::Transport;
 use crate::upload::{CHUNK, UploadGuard};
@@ -48,8 +51,9 @@ impl Client {
             Some((message.clone(), uploads.collect::<Option<_>>()?))
         };
         let client = self.within(request.time_limit());
+        let published = request.published.clone();
         let job = request.into_parts(client.transport.timeout)?;
-        client.retry.run(job, copy, |job| client.start(job)).await
+        client.retry.run(job, copy, |job| client.start(job, published.as_ref())).await
     }
 
     /// The release of arrayd that the server runs, as `MAJOR.MINOR.PATCH`.
@@ -66,19 +70,34 @@ impl Client {
         client
     }
 
-    async fn start(&self, (mut message, uploads): Job) -> Result<Download> {
+    async fn start(&self, (mut message, uploads): Job, published: Option<&Published>) -> Result<Download> {
         let len = uploads.values().map(Upload::len).sum::<Option<usize>>();
         if len.is_some_and(|len| len <= CHUNK) {
             for (name, upload) in uploads {
                 message.inputs.insert(name, upload.inline(CHUNK).await?);
             }
-            return Download::open(self.compute().run(message).await).await;
+            let reply = match published {
+                Some(program) => self.programs().call(as_call(message, program)).await,
+                None => self.compute().run(message).await,
+            };
+            return Download::open(reply).await;
         }
         if uploads.contains_key("") {
             return Err(Error::new(ErrorCode::InvalidArgument, "an input needs a name"));
         }
-        let (request, sending) = UploadGuard::of(exchange(message, uploads));
-        sending.until(async { Download::open(self.compute().exchange(request).await).await }).await
+        let messages = exchange(message, uploads);
+        let Some(program) = published.cloned() else {
+            let (request, sending) = UploadGuard::of(messages);
+            return sending
+                .until(async { Download::open(self.compute().exchange(request).await).await })
+                .await;
+        };
+        let (request, sending) = UploadGuard::of(messages.map_ok(move |message| {
+            let v1::ExchangeRequest { request, input, encoding, dtype, shape, data } = message;
+            let request = request.map(|request| as_call(request, &program));
+            v1::CallExchangeRequest { request, input, encoding, dtype, shape, data }
+        }));
+        sending.until(async { Download::open(self.programs().exchange(request).await).await }).await
     }
 
     /// The reply to a call that `send` makes with one message each way.
@@ -98,6 +117,21 @@ impl Client {
     pub(crate) fn arrays(&self) -> ArraysClient<InterceptedService<Transport, Bearer>> {
         ArraysClient::with_interceptor(self.transport.clone(), self.bearer.clone())
     }
+
+    pub(crate) fn programs(&self) -> ProgramsClient<InterceptedService<Transport, Bearer>> {
+        ProgramsClient::with_interceptor(self.transport.clone(), self.bearer.clone())
+    }
+
+    pub(crate) fn backups(&self) -> BackupsClient<InterceptedService<Transport, Bearer>> {
+        BackupsClient::with_interceptor(self.transport.clone(), self.bearer.clone())
+    }
+}
+
+/// The call of `program` with the inputs and the options of `request`.
+fn as_call(request: v1::RunRequest, program: &Published) -> v1::CallRequest {
+    let v1::RunRequest { inputs, device, timeout, encoding, flat, .. } = request;
+    let Published { name, version } = program.clone();
+    v1::CallRequest { name, version, inputs, device, timeout, encoding, flat }
 }
 
 /// The messages of an `Exchange`: the request, then each input's head and its chunks.

@@ -3,7 +3,7 @@
 use arrayd_proto::v1;
 
 use crate::download::lengths;
-use crate::{Client, DType, Request, Result};
+use crate::{Client, DType, Error, ErrorCode, Request, Result};
 
 /// The inputs of a plan travel within one message, and the server takes none larger.
 const MAX_INPUT: usize = 256 << 20;
@@ -78,6 +78,10 @@ impl Client {
     /// Plans a program without running it. Its inputs are sent whole in one message, so
     /// [`put`](Self::put) large ones first, and `load` them.
     pub async fn plan(&self, request: Request) -> Result<Plan> {
+        if request.published.is_some() {
+            let message = "a published program has no plan; `describe_program` gives its outputs";
+            return Err(Error::new(ErrorCode::InvalidArgument, message));
+        }
         let client = self.within(request.time_limit());
         let (mut message, uploads) = request.into_parts(client.transport.timeout)?;
         for (name, upload) in uploads {

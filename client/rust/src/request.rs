@@ -8,7 +8,7 @@ use arrayd_request as inner;
 use arrayd_tensor::Scalar;
 use num_complex::Complex;
 
-use crate::{DType, Error, Result, Upload};
+use crate::{DType, Error, ErrorCode, Result, Upload};
 
 /// A program, its inputs, and how to run it.
 ///
@@ -32,6 +32,15 @@ pub struct Request {
     head: inner::Request,
     values: BTreeMap<String, inner::Arg>,
     uploads: BTreeMap<String, Upload>,
+    /// The program to run in place of that in `head`.
+    pub(crate) published: Option<Published>,
+}
+
+/// The name of a published program, and its version unless that is the newest.
+#[derive(Clone, Debug)]
+pub(crate) struct Published {
+    pub(crate) name: String,
+    pub(crate) version: Option<u64>,
 }
 
 impl Request {
@@ -46,8 +55,24 @@ impl Request {
         Self::new(inner::Program::Steps(steps.into_iter().map(|step| step.0).collect()))
     }
 
+    /// A call of this version of a published program, or with `None` of its newest. The program decides its own
+    /// [`outputs`](Self::outputs).
+    ///
+    /// ```
+    /// # use arrayd_client::{ndarray::array, Request};
+    /// let request = Request::call("model/scores", None).input("x", array![[0.5, 2.0]]).value("gain", 3);
+    /// ```
+    pub fn call(name: impl Into<String>, version: Option<u64>) -> Self {
+        Self { published: Some(Published { name: name.into(), version }), ..Self::steps([]) }
+    }
+
     fn new(program: inner::Program) -> Self {
-        Self { head: inner::Request::new(program), values: BTreeMap::new(), uploads: BTreeMap::new() }
+        Self {
+            head: inner::Request::new(program),
+            values: BTreeMap::new(),
+            uploads: BTreeMap::new(),
+            published: None,
+        }
     }
 
     /// Binds `name` to a tensor of any size, in place of what it was bound to.
@@ -104,6 +129,12 @@ impl Request {
         mut self,
         timeout: Option<Duration>,
     ) -> Result<(v1::RunRequest, BTreeMap<String, Upload>)> {
+        if self.published.is_some() && self.head.outputs.is_some() {
+            return Err(Error::new(
+                ErrorCode::InvalidArgument,
+                "a call cannot choose a published program's outputs",
+            ));
+        }
         self.head.timeout = timeout;
         self.head.inputs = self.values.into_iter().collect();
         let mut message = arrayd_proto::write_request(&self.head).map_err(Error::inner)?;
@@ -155,7 +186,7 @@ impl Step {
 /// Numbers, booleans, strings and dtypes convert into one, as do arrays, vectors and options of
 /// those. A tensor is bound with [`Request::input`], and given as a [`reference`](Self::reference).
 #[derive(Clone, Debug)]
-pub struct Arg(inner::Arg);
+pub struct Arg(pub(crate) inner::Arg);
 
 impl Arg {
     /// Python's `None`.

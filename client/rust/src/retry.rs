@@ -37,6 +37,12 @@ impl Retry {
         Self { patience: timeout.map_or(self.patience, |timeout| timeout.min(self.patience)), ..self }
     }
 
+    /// The pause after a try that follows this many `failures`, or `None` if that try is the last.
+    pub(crate) fn pause(self, failures: u32) -> Option<Duration> {
+        let longest = FIRST_PAUSE.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_PAUSE);
+        (failures < self.retries).then(|| longest.mul_f64(1.0 - fastrand::f64() / 2.0))
+    }
+
     /// Runs `attempt` on `input`, with retries. Each retry needs a `copy` of the input, so an upload that
     /// cannot be read twice is tried once.
     pub(crate) async fn run<I, T, F: Future<Output = Result<T>>>(
@@ -45,18 +51,16 @@ impl Retry {
         copy: impl Fn(&I) -> Option<I>,
         attempt: impl Fn(I) -> F,
     ) -> Result<T> {
-        let (started, mut longest) = (Instant::now(), FIRST_PAUSE);
-        for _ in 0..self.retries {
+        let started = Instant::now();
+        for pause in (0..).map_while(|failures| self.pause(failures)) {
             let spare = copy(&input);
             let error = match attempt(input).await {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
-            let pause = longest.mul_f64(1.0 - fastrand::f64() / 2.0);
             let may_retry = error.is_safe_to_retry() && started.elapsed() + pause < self.patience;
             input = spare.filter(|_| may_retry).ok_or(error)?;
             tokio::time::sleep(pause).await;
-            longest = LONGEST_PAUSE.min(2 * longest);
         }
         attempt(input).await
     }

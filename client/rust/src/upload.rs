@@ -125,7 +125,7 @@ async fn read_chunk((mut reader, mut buffer): Reading) -> Result<Option<(Bytes, 
     Ok((len > 0).then(|| (buffer.split().freeze(), (reader, buffer))))
 }
 
-fn raw_head(dtype: DType, shape: &[usize]) -> v1::Tensor {
+pub(crate) fn raw_head(dtype: DType, shape: &[usize]) -> v1::Tensor {
     let (dtype, shape) = (dtype.name().to_owned(), write_shape(shape));
     v1::Tensor { encoding: v1::Encoding::Raw.into(), dtype, shape, data: Bytes::new() }
 }

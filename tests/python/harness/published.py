@@ -31,7 +31,9 @@ class Programs:
 
     def publish(self, name: str, expr: str, inputs: dict[str, Any] | None = None, **fields: Any) -> Any:
         """The description of the new version."""
-        return self.send("PUT", f"/v1/programs/{name}", json={"expr": expr, "inputs": inputs, **fields}).json()
+        return self.send(
+            "PUT", f"/v1/programs/{name}", json={"expr": expr, "inputs": inputs, **fields}
+        ).json()
 
     def describe(self, name: str, **query: Any) -> Any:
         """The description of a version."""

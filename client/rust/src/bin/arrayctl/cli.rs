@@ -8,6 +8,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
 
+use crate::backup::{Backup, Restore};
+use crate::programs::{Call, Publish};
+
 /// Runs NumPy programs on an arrayd server, and moves arrays to and from it.
 #[derive(Parser)]
 #[command(name = "arrayctl", version)]
@@ -54,7 +57,7 @@ pub enum Command {
         #[command(flatten)]
         destination: Destination,
     },
-    /// Stores a file as a named array
+    /// Stores a file as a named array, appends it to one, or writes it to a region of one
     Put(Put),
     /// Prints a stored array, or writes it to a file
     Get {
@@ -82,6 +85,48 @@ pub enum Command {
         #[arg(long)]
         prefix: Option<String>,
     },
+    /// Prints a line whenever an array changes
+    Watch {
+        /// The array's name
+        name: String,
+        /// Wait for another version than this one; with 0, start with the array as it is
+        #[arg(long, value_name = "VERSION", default_value_t = 0)]
+        after_version: u64,
+        /// Stop after this many lines
+        #[arg(long)]
+        count: Option<u64>,
+    },
+    /// Publishes a program as the next version of a name
+    Publish(Publish),
+    /// Calls a published program, and prints its result or writes it to a file
+    Call(Call),
+    /// Lists published programs
+    Programs {
+        /// Only those whose names start with this
+        prefix: Option<String>,
+    },
+    /// Shows the inputs, outputs and text of a published program
+    Program {
+        /// The program's name
+        name: String,
+        /// This version instead of the newest
+        #[arg(long)]
+        version: Option<u64>,
+    },
+    /// Drops a published program
+    Unpublish {
+        /// The program's name
+        name: String,
+        /// Only this version instead of all
+        #[arg(long)]
+        version: Option<u64>,
+    },
+    /// Writes the stored arrays and the published programs, as they are at one instant, to a tar file
+    Backup(Backup),
+    /// Stores the arrays and publishes the programs of a backup
+    Restore(Restore),
+    /// Shows what the token has stored and asked for; a write token without prefixes sees every token
+    Usage,
     /// Lists the ops that programs can call, or explains one
     Ops {
         /// The op to explain
@@ -100,6 +145,7 @@ impl Action {
         match &**command {
             Command::Eval { program, .. } | Command::Plan(program) => Some(&program.expr),
             Command::Get { slice, .. } => slice.as_deref(),
+            Command::Put(put) => put.slice.as_deref(),
             _ => None,
         }
     }
@@ -142,6 +188,15 @@ pub struct Put {
     pub name: String,
     /// An npy, Arrow, Feather, JSON, CSV or TIFF file, FILE.npz/MEMBER, raw bytes with --dtype, or - for standard input
     pub file: PathBuf,
+    /// Add its rows to the array along axis 0, and create the array if need be
+    #[arg(long, group = "mode")]
+    pub append: bool,
+    /// Write only this part of the array, given as between Python's brackets: '3, :10'
+    #[arg(long, group = "mode", value_name = "KEYS", allow_hyphen_values = true)]
+    pub slice: Option<String>,
+    /// Replace a Zarr array in a mount that allows edits
+    #[arg(long, group = "mode")]
+    pub overwrite: bool,
     /// Drop the array after this long without use
     #[arg(long, value_name = "SECONDS", value_parser = seconds)]
     pub ttl: Option<Duration>,
@@ -191,7 +246,7 @@ pub enum FileFormat {
     Png,
 }
 
-fn binding(text: &str) -> Result<(String, String), &'static str> {
+pub fn binding(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("expected NAME=…")?;
     Ok((name.to_owned(), value.to_owned()))
 }
@@ -201,7 +256,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
     duration.ok_or("expected a number of seconds")
 }
 
-fn device() -> impl TypedValueParser<Value = Device> {
+pub fn device() -> impl TypedValueParser<Value = Device> {
     PossibleValuesParser::new(["auto", "cpu", "gpu"]).map(|name| match name.as_str() {
         "cpu" => Device::Cpu,
         "gpu" => Device::Gpu,

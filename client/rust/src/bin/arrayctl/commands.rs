@@ -1,9 +1,6 @@
 //! What each command asks of the server.
 
-use std::collections::HashSet;
-use std::path::Path;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use arrayd_client::{Client, ConnectOptions, DescribeOptions, ErrorCode, GetOptions, PutOptions, Request};
 use clap::CommandFactory;
 use clap_complete::Shell;
@@ -12,7 +9,7 @@ use crate::cli::{Action, Cli, Command, Destination, Info, Program, Put};
 use crate::output::Output;
 use crate::print::{self, Shortcut};
 use crate::progress::Progress;
-use crate::{input, listing, terminal};
+use crate::{backup, input, listing, programs, terminal};
 
 pub async fn run(cli: &Cli) -> Result<()> {
     let options = cli.token.iter().fold(ConnectOptions::default(), ConnectOptions::token);
@@ -24,7 +21,10 @@ pub async fn run(cli: &Cli) -> Result<()> {
     };
     let client = Client::connect_with(&cli.server, options).await?;
     let lines = match command {
-        Command::Eval { program, destination } => return eval(&client, program, destination).await,
+        Command::Eval { program, destination } => {
+            let request = async |progress: &Progress| request(program, progress).await;
+            return evaluate(&client, request, destination, Shortcut::Program(program)).await;
+        }
         Command::Get { name, slice, destination } => return get(&client, name, slice, destination).await,
         Command::Rm { prefix: Some(prefix), .. } => {
             vec![format!("dropped {}", client.delete_prefix(prefix).await?)]
@@ -38,6 +38,24 @@ pub async fn run(cli: &Cli) -> Result<()> {
             listing::arrays(&found.arrays)
         }
         Command::Info(arguments) => info(&client, arguments).await?,
+        Command::Watch { name, after_version, count } => {
+            return watch(&client, name, *after_version, *count).await;
+        }
+        Command::Publish(arguments) => programs::publish(&client, arguments).await?,
+        Command::Call(call) => {
+            let request = async |progress: &Progress| call.request(progress).await;
+            return evaluate(&client, request, &call.destination, Shortcut::Call).await;
+        }
+        Command::Programs { prefix } => {
+            listing::programs(&client.list_programs(prefix.as_deref().unwrap_or("")).await?)
+        }
+        Command::Program { name, version } => {
+            listing::program(&client.describe_program(name, *version).await?)
+        }
+        Command::Unpublish { name, version } => return Ok(client.delete_program(name, *version).await?),
+        Command::Backup(arguments) => return backup::write(&client, arguments).await,
+        Command::Restore(arguments) => backup::restore(&client, arguments).await?,
+        Command::Usage => listing::usage(&client.usage().await?),
         Command::Ops { op: None } => listing::ops(&client.ops().await?),
         Command::Ops { op: Some(name) } => listing::op(&client.op(name).await?),
         Command::Plan(program) => {
@@ -59,15 +77,21 @@ fn completions(shell: Shell) -> Result<Vec<String>> {
     Ok(String::from_utf8(script)?.lines().map(str::to_owned).collect())
 }
 
-async fn eval(client: &Client, program: &Program, destination: &Destination) -> Result<()> {
+/// Runs the program that `request` gives, and prints or writes its outputs.
+async fn evaluate(
+    client: &Client,
+    request: impl AsyncFnOnce(&Progress) -> Result<Request>,
+    destination: &Destination,
+    shortcut: Shortcut<'_>,
+) -> Result<()> {
     let output = Output::new(destination).await?;
     let download = {
         let progress = Progress::new("sending");
-        client.stream(request(program, &progress).await?).await?
+        client.stream(request(&progress).await?).await?
     };
     let saved = match output {
         Some(output) => output.write(download).await?,
-        None => print::outputs(download, client, Shortcut::Program(program)).await?,
+        None => print::outputs(download, client, shortcut).await?,
     };
     terminal::note(saved.iter().map(|array| format!("saved {}", listing::array(array))));
     Ok(())
@@ -85,14 +109,23 @@ async fn get(client: &Client, name: &str, slice: &Option<String>, destination: &
 
 async fn put(
     client: &Client,
-    Put { name, file, ttl, if_version, dims, attrs, dtype, shape }: &Put,
+    Put { name, file, append, slice, overwrite, ttl, if_version, dims, attrs, dtype, shape }: &Put,
 ) -> Result<Vec<String>> {
     let options = ttl.iter().copied().fold(PutOptions::default(), PutOptions::ttl);
     let options = if_version.iter().copied().fold(options, PutOptions::if_version);
     let options = attrs.iter().fold(options.dims(dims), PutOptions::attrs);
+    let options = slice.iter().fold(options.append(*append).overwrite(*overwrite), PutOptions::slice);
     let progress = Progress::new("sending");
     let upload = input::open(file, dtype.map(|dtype| (dtype, &shape[..])), &progress).await?;
     Ok(vec![listing::array(&client.put_with(name, upload, options).await?)])
+}
+
+async fn watch(client: &Client, name: &str, after_version: u64, count: Option<u64>) -> Result<()> {
+    let mut watch = client.watch(name, after_version);
+    for _ in 0..count.unwrap_or(u64::MAX) {
+        terminal::print([listing::array(&watch.changed().await?)]).await?;
+    }
+    Ok(())
 }
 
 async fn info(client: &Client, Info { name, concat, stack }: &Info) -> Result<Vec<String>> {
@@ -120,15 +153,8 @@ async fn remove(client: &Client, names: &[String]) -> Result<()> {
 }
 
 async fn request(program: &Program, progress: &Progress) -> Result<Request> {
-    let mut names = HashSet::new();
-    for (name, _) in program.inputs.iter().chain(&program.text) {
-        ensure!(names.insert(name), "the input {name:?} is given twice");
-    }
-    let mut request = program.request(&program.expr);
-    for (name, file) in &program.inputs {
-        request = request.input(name, input::open(Path::new(file), None, progress).await?);
-    }
-    Ok(request)
+    input::check_distinct(program.inputs.iter().chain(&program.text).map(|(name, _)| name))?;
+    input::bind(program.request(&program.expr), &program.inputs, progress).await
 }
 
 impl Program {

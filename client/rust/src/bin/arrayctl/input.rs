@@ -1,17 +1,45 @@
 //! Opens files to upload.
 
+use std::collections::HashSet;
 use std::fs::Metadata;
 use std::path::Path;
 use std::pin::Pin;
 
 use anyhow::{Context, Result, ensure};
-use arrayd_client::{DType, Upload};
+use arrayd_client::{DType, Request, Upload};
 use tokio::fs::File;
 use tokio::io::AsyncRead;
 
 use crate::cli::FileFormat;
 use crate::npz::{self, Member};
 use crate::progress::Progress;
+
+/// Refuses a name that is given for two inputs.
+pub fn check_distinct<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut seen = HashSet::new();
+    for name in names {
+        ensure!(seen.insert(name), "the input {name:?} is given twice");
+    }
+    Ok(())
+}
+
+/// `request`, with each name of `files` bound to its file.
+pub async fn bind(mut request: Request, files: &[(String, String)], progress: &Progress) -> Result<Request> {
+    for (name, file) in files {
+        request = request.input(name, open(Path::new(file), None, progress).await?);
+    }
+    Ok(request)
+}
+
+/// The bytes of the file at `path` as they are, or those of standard input for `-`.
+pub async fn reader(path: &Path, progress: &Progress) -> Result<Pin<Box<dyn AsyncRead + Send>>> {
+    if path == "-" {
+        return Ok(Box::pin(progress.counting(tokio::io::stdin())));
+    }
+    let (file, metadata) = open_file(path).await.with_context(|| format!("cannot read {path:?}"))?;
+    progress.expect(metadata.len());
+    Ok(Box::pin(progress.counting(file)))
+}
 
 /// The file at `path`, or standard input for `-`, to be streamed as it is. With a dtype and a shape
 /// it is `raw`, and with the ending .csv it is CSV; otherwise the server knows the format by the first bytes. From an npz file, one

@@ -1,11 +1,12 @@
-//! Lays out stored arrays, ops and plans as lines of text.
+//! Lays out stored arrays, programs, usage, ops and plans as lines of text.
 
 use std::collections::BTreeMap;
 
-use arrayd_client::{Group, Metadata, Op, Plan, Schedule};
+use arrayd_client::{Group, Metadata, Op, Parameter, Plan, Program, Schedule, Usage};
 use arrayd_tensor::{ByteCount, Tuple};
 use unicode_width::UnicodeWidthStr;
 
+use crate::print;
 use crate::terminal::harmless;
 
 /// The most bytes of an array's attributes that its line shows.
@@ -66,6 +67,58 @@ fn array_cells(array: &Metadata) -> [String; 5] {
     let details: Vec<_> = [ttl, dims, chunks, attrs].into_iter().flatten().collect();
     let (shape, version) = (Tuple(&array.shape).to_string(), format!("version {}", array.version));
     [array.name.clone(), array.dtype.to_string(), shape, version, details.join("  ")]
+}
+
+/// One line for each published program.
+pub fn programs(programs: &[Program]) -> Vec<String> {
+    let cells = |program: &Program| {
+        let inputs: Vec<_> = program.inputs.iter().map(|input| input.name.as_str()).collect();
+        let summary = program.summary.lines().next().unwrap_or_default().to_owned();
+        [format!("{}({})", program.name, inputs.join(", ")), format!("version {}", program.version), summary]
+    };
+    table(programs.iter().map(cells).collect())
+}
+
+/// A published program with its inputs, its outputs and its text.
+pub fn program(program: &Program) -> Vec<String> {
+    let versions: Vec<_> = program.versions.iter().map(u64::to_string).collect();
+    let lines_of = |text: &str| text.lines().map(|line| line.replace('\t', "        ")).collect();
+    let mut lines = vec![format!("{}  version {} of {}", program.name, program.version, versions.join(", "))];
+    lines.extend(section("summary", lines_of(&program.summary)));
+    lines.extend(section("inputs", table(program.inputs.iter().map(parameter_cells).collect())));
+    lines.extend(section("outputs", table(program.outputs.iter().map(parameter_cells).collect())));
+    lines.extend(section("expr", lines_of(program.expr.as_deref().unwrap_or_default())));
+    lines
+}
+
+fn parameter_cells(Parameter { name, dtype, shape, default, .. }: &Parameter) -> [String; 4] {
+    let length = |len: &Option<usize>| len.map_or_else(|| "?".to_owned(), |len| len.to_string());
+    let shape = shape.as_ref().map(|shape| Tuple(&shape.iter().map(length).collect::<Vec<_>>()).to_string());
+    let default = default.as_ref().map(|tensor| format!("default {}", print::line(tensor)));
+    let dtype = dtype.map_or("?", |dtype| dtype.name()).to_owned();
+    [name.clone(), dtype, shape.unwrap_or_else(|| "?".to_owned()), default.unwrap_or_default()]
+}
+
+/// A heading, and one line for each token.
+pub fn usage(tokens: &[Usage]) -> Vec<String> {
+    let heading =
+        ["token", "right", "prefix", "read", "arrays", "stored", "quota", "requests", "received", "sent"];
+    let cells = |token: &Usage| {
+        let cells = [
+            token.name.clone().unwrap_or_default(),
+            token.right.clone(),
+            token.prefixes.join(","),
+            token.read_prefixes.join(","),
+            token.stored_arrays.to_string(),
+            size(token.stored_bytes).to_string(),
+            token.quota_bytes.map(|bytes| size(bytes).to_string()).unwrap_or_default(),
+            token.requests.to_string(),
+            size(token.received_bytes).to_string(),
+            size(token.sent_bytes).to_string(),
+        ];
+        cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { cell })
+    };
+    table([heading.map(String::from)].into_iter().chain(tokens.iter().map(cells)).collect())
 }
 
 /// Each op's name and summary, under the name of its family.
@@ -135,7 +188,6 @@ pub fn plan(plan: &Plan) -> Vec<String> {
 }
 
 fn schedule(schedule: &Schedule) -> Vec<String> {
-    let size = |bytes: u64| ByteCount(usize::try_from(bytes).unwrap_or(usize::MAX));
     let mut lines = vec!["schedule".to_owned()];
     lines.extend(schedule.steps.iter().map(|step| format!("  {}", harmless(step))));
     lines.extend((schedule.omitted_steps > 0).then(|| format!("  and {} more", schedule.omitted_steps)));
@@ -146,6 +198,11 @@ fn schedule(schedule: &Schedule) -> Vec<String> {
         reads.map(|(bytes, chunks)| format!("read from storage: {} in {chunks} chunks", size(bytes))),
     );
     lines
+}
+
+/// A number of bytes, with a unit.
+pub fn size(bytes: u64) -> ByteCount {
+    ByteCount(usize::try_from(bytes).unwrap_or(usize::MAX))
 }
 
 /// The rows with their columns aligned.

@@ -1,5 +1,6 @@
 //! `arrayctl`, the command-line client: runs one command, and turns its end into an exit status.
 
+mod backup;
 mod cli;
 mod commands;
 mod input;
@@ -7,6 +8,7 @@ mod listing;
 mod npz;
 mod output;
 mod print;
+mod programs;
 mod progress;
 mod terminal;
 

@@ -57,7 +57,7 @@ pub struct Output {
     sink: Sink,
 }
 
-enum Sink {
+pub enum Sink {
     /// Standard output, a pipe or a device, which cannot be replaced. Outputs follow one another.
     Stream(Pin<Box<dyn AsyncWrite>>),
     /// The file for the first output, made early so that a bad path stops the program from running.
@@ -111,7 +111,7 @@ impl Output {
 }
 
 impl Sink {
-    async fn open(path: &Path) -> Result<Self> {
+    pub async fn open(path: &Path) -> Result<Self> {
         Ok(if path == "-" {
             Self::Stream(Box::pin(tokio::io::stdout()))
         } else if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
@@ -221,10 +221,10 @@ fn beside(path: &Path) -> Result<NamedTempFile> {
 }
 
 /// The file that `path` links to, so that it is that file which is replaced, and not the link.
-fn resolved(path: &Path) -> PathBuf {
+pub fn resolved(path: &Path) -> PathBuf {
     path.is_symlink().then(|| fs::canonicalize(path).ok()).flatten().unwrap_or_else(|| path.to_owned())
 }
 
-fn cannot_write(path: &Path) -> String {
+pub fn cannot_write(path: &Path) -> String {
     format!("cannot write {path:?}")
 }

@@ -7,7 +7,7 @@ mod layout;
 mod shortcut;
 
 use anyhow::Result;
-use arrayd_client::{Client, Download, Header, Metadata};
+use arrayd_client::{Client, Download, Header, Metadata, Tensor};
 use arrayd_tensor::{DType, Scalar, byte_size};
 
 use self::edges::Edges;
@@ -37,6 +37,15 @@ pub async fn outputs(
         terminal::print(heading.as_deref().into_iter().chain(text.lines())).await?;
     }
     Ok(download.finish().await?.saved)
+}
+
+/// A tensor as it is printed, but on one line.
+pub fn line(tensor: &Tensor) -> String {
+    let dtype: DType = tensor.dtype().name().parse().expect("the client's dtypes are the server's");
+    let edges = Edges::of(tensor.shape());
+    let element = |position: usize| &tensor.as_bytes()[position * dtype.size()..][..dtype.size()];
+    let shown: Vec<u8> = edges.positions().flat_map(element).copied().collect();
+    text(dtype, &edges, &shown).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// Reads the download's current output, and keeps the bytes of the elements that are shown.

@@ -13,6 +13,8 @@ pub enum Shortcut<'a> {
     /// A stored array, or the part of it that a subscript selects.
     Stored(Option<&'a str>),
     Program(&'a Program),
+    /// A published program, which may save, and so must not be called twice.
+    Call,
 }
 
 impl Shortcut<'_> {
@@ -30,6 +32,7 @@ impl Shortcut<'_> {
     /// The server has accepted the text that is wrapped here, so it is a whole subscript or program.
     fn request(&self, header: &Header, edges: &Edges) -> Option<Request> {
         match self {
+            Self::Call => None,
             Self::Stored(keys) => {
                 let part = format!("load(name, version=version)[{}\n]", keys.unwrap_or("..."));
                 Some(
