@@ -34,7 +34,7 @@ def watch(monkeypatch: pytest.MonkeyPatch) -> list[Sent]:
     sent, request = list[Sent](), http.client.HTTPConnection.request
 
     def recording(self: Any, method: str, path: str, body: Any, headers: dict[str, str]) -> None:
-        if method in ("POST", "PUT"):
+        if method in ("POST", "PUT") or (method == "PATCH" and path.startswith("/v1/arrays/")):
             ops = (
                 re.findall(rb'"op": ("[^"]*")', body) if method == "POST" and isinstance(body, bytes) else []
             )

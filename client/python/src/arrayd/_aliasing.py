@@ -155,12 +155,12 @@ class Cell:
             with _lock():
                 outdated = list(owner._outdated_by_a_write())
                 if owner._value is values[-1] and all(cell._is_decided for cell in outdated):
-                    new.meta = new.meta or values[-1].meta
+                    new.learn(values[-1].meta)
                     owner.layout.rewritten(new)
                     owner._value, owner._hold, owner._read_views = new, hold, None
                     for cell in outdated:
                         cell._outdate()
-                    own.node.meta = own.node.meta or values[0].meta
+                    own.node.learn(values[0].meta)
                     self._hold = own
                     self._mark_read()
                     return
@@ -179,7 +179,7 @@ class Cell:
             hold, view = cell._hold, cell._view
             node = hold.node if hold else view.read(values[-1]) if view else cell._value
             assert node
-            node.meta = node.meta or cell.layout.meta
+            node.learn(cell.layout.meta)
             values.append(node)
         return values[::-1]
 
@@ -259,8 +259,7 @@ class Cell:
         if is_view is None:
             with _lock():
                 node = self._values()[0]
-            session.describe([node])
-            if node.meta:
+            if session.describe([node]):
                 raise ValueError(
                     f"this write concerns the result of a {op}, and arrayd cannot tell whether NumPy "
                     f"would have made that a view or a copy; call copy() before or after the {op}"
@@ -297,7 +296,9 @@ class Cell:
         while len(chain := list(self._chain())) > _LONGEST_CHAIN + 1:
             cell, *between, owner = chain[-_LONGEST_CHAIN - 1 :]
             views = [link._view for link in (*reversed(between), cell) if link._view]
-            shape = session.meta(owner._values()[0]).shape
+            if (whole := owner._values()[0]).is_unpinned:
+                return
+            shape = session.meta(whole).shape
             # The real or imaginary part of an element has no position of its own in the owner.
             if math.prod(shape) > _MOST_POSITIONS or any(view.call.op in ("real", "imag") for view in views):
                 return

@@ -27,7 +27,8 @@ _AS_THEY_ARE = {type(None), bool, int, str}
 
 def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> tuple[Call, Recipe]:
     """The call for the server, and the same call as NumPy's rules of layout see it."""
-    encoder = _Encoder(session, packs_lists=op not in _CONVERTING)
+    converts = op in _CONVERTING or (op == "save" and is_partial(kwargs))
+    encoder = _Encoder(session, packs_lists=not converts)
     sent, outlined = encoder.encode_all(args)
     if not kwargs:
         return Call(op, sent, {}, encoder.reads), Recipe(op, outlined, {}, encoder.operands)
@@ -36,6 +37,11 @@ def call(session: Session, op: str, args: Sequence[Any], kwargs: Mapping[str, An
         Call(op, sent, dict(zip(kwargs, sent_options, strict=True)), encoder.reads),
         Recipe(op, outlined, dict(zip(kwargs, outlined_options, strict=True)), encoder.operands),
     )
+
+
+def is_partial(options: Mapping[str, Any]) -> bool:
+    """Whether a `save` with these options appends or writes a region, and so keeps the array's dtype."""
+    return bool(options.get("append")) or options.get("at") is not None
 
 
 def elementwise(session: Session, op: str, args: Sequence[Any]) -> tuple[Call, int] | None:
@@ -78,6 +84,9 @@ class _Encoder:
         """`value` as JSON with nodes for its arrays, and as Python's value with layouts for them."""
         if isinstance(value, Array):
             return self._array(node_of(self._session, value), value._cell.layout)
+        if isinstance(value, Node):
+            self.reads.append(value)
+            return value, value
         if isinstance(value, slice):
             sent, outlined = self.encode_all((value.start, value.stop, value.step))
             return {"slice": sent}, slice(*outlined)

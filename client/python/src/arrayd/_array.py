@@ -172,6 +172,15 @@ class Array:
     def _is_scalar(self) -> bool:
         return self._cell.layout.is_scalar(self._xp._session)
 
+    @property
+    def _is_unpinned(self) -> bool:
+        return self._cell.read().is_unpinned
+
+    def _shape_when_used(self) -> Any:
+        """The shape as an op's argument. That of an unpinned array is found by the request that uses it."""
+        xp = self._xp
+        return xp._tensor("asarray", xp._tensor("shape", self), np.int64) if self._is_unpinned else self.shape
+
     def _meta(self) -> Meta:
         meta = self._xp._session.meta(self._cell.read())
         self._cell.layout.learn(meta)
@@ -179,7 +188,7 @@ class Array:
 
     def _strided(self) -> Strided:
         self._meta()
-        if strided := self._cell.layout.strided(self._xp._session):
+        if not self._is_unpinned and (strided := self._cell.layout.strided(self._xp._session)):
             return strided
         raise ValueError("arrayd cannot tell how NumPy would lay out this array; give the order as C or F")
 
@@ -199,11 +208,14 @@ class Array:
     def shape(self) -> tuple[int, ...]:
         # xarray asks for the shape of every array that it wraps, before it does anything else with it.
         _libraries.adapt_xarray()
+        if self._is_unpinned:
+            _libraries.refuse_unpinned_shape()
         return self._meta().shape
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        _libraries.adapt_xarray()
+        return len(self._meta().shape)
 
     @property
     def size(self) -> int:
@@ -240,9 +252,9 @@ class Array:
         Flat(self)[:] = value
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not (shape := self.shape):
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        return shape[0]
 
     def __iter__(self) -> Iterator["Array"]:
         return (self[index] for index in range(len(self)))
@@ -332,7 +344,8 @@ class Array:
     def __dask_tokenize__(self) -> str:
         """Names this value without fetching it."""
         node = self._cell.read()
-        node.token = node.token or secrets.token_hex(16)
+        if node.is_unpinned or not node.token:
+            node.token = secrets.token_hex(16)
         return node.token
 
     def __reduce__(self) -> Any:
@@ -424,12 +437,12 @@ class Array:
     def __format__(self, spec: str) -> str:
         return format(self._single(), spec) if spec else str(self)
 
-    def _shown(self) -> Host | None:
+    def _shown(self) -> tuple[Host | None, Meta | None]:
         meta = self._xp._session.planned(self._cell.read())
-        return self.__array__() if meta and math.prod(meta.shape) <= _MOST_SHOWN else None
+        return self.__array__() if meta and math.prod(meta.shape) <= _MOST_SHOWN else None, meta
 
     def __str__(self) -> str:
-        values = self._shown()
+        values, _ = self._shown()
         return repr(self) if values is None else str(values)
 
     def _repr_inline_(self, max_width: int) -> str:
@@ -437,7 +450,7 @@ class Array:
         return "on the server"[:max_width]
 
     def __repr__(self) -> str:
-        values, meta = self._shown(), self._cell.read().meta
+        values, meta = self._shown()
         if not meta:
             return "Array(shape and dtype not yet computed)"
         if values is None or not values.size:
@@ -475,17 +488,19 @@ class Flat:
         x, xp = self.base, self.base._xp
         x._refuse_scalar()
         values = xp.asarray(value, x.dtype).flatten()
-        if values.size > 1:
+        if values._is_unpinned or values.size > 1:
             places = self[key]
-            if not places.ndim:
+            if not places.ndim and values.size > 1:
                 raise ValueError("one element cannot be given several values")
-            values = xp.take(values, xp.arange(places.size), mode="wrap").reshape(places.shape)
+            shape = places._shape_when_used()
+            count = shape.prod() if isinstance(shape, Array) else math.prod(shape)
+            values = xp.take(values, xp.arange(count), mode="wrap").reshape(shape)
         elif values.size:
             values = values[0]
         else:
             return
 
         def changed(old: Array) -> Node:
-            return xp.setitem(old.ravel(), values, key).reshape(x.shape)._cell.read()  # type: ignore[no-any-return]
+            return xp.setitem(old.ravel(), values, key).reshape(x._shape_when_used())._cell.read()  # type: ignore[no-any-return]
 
         x._change(changed)

@@ -49,6 +49,8 @@ def array_split(xp: Recorder, x: Any, indices_or_sections: Any, axis: int = 0) -
     if not isinstance(cuts, list):
         if int(cuts) <= 0:
             raise ValueError("the number of sections must be larger than 0")
+        if x._is_unpinned:
+            return _sections(xp, "array_split", x, int(cuts), axis)
         least, longer = divmod(x.shape[axis], int(cuts))
         cuts = list(accumulate(least + (index < longer) for index in range(int(cuts) - 1)))
     return tuple(_along(x, axis, slice(*ends)) for ends in pairwise([0, *map(operator.index, cuts), None]))
@@ -57,9 +59,17 @@ def array_split(xp: Recorder, x: Any, indices_or_sections: Any, axis: int = 0) -
 @_function()
 def split(xp: Recorder, x: Any, indices_or_sections: Any, axis: int = 0) -> tuple[Array, ...]:
     x, cuts = _array(xp, x), np.asarray(indices_or_sections)
+    if not cuts.ndim and x._is_unpinned:
+        return _sections(xp, "split", x, cuts.item(), normalize_axis_index(axis, x.ndim))
     if not cuts.ndim and x.shape[normalize_axis_index(axis, x.ndim)] % cuts.item():
         raise ValueError("this split does not give equal parts")
     return array_split(xp, x, cuts, axis)  # type: ignore[no-any-return]
+
+
+def _sections(xp: Recorder, op: str, x: Array, count: int, axis: int) -> tuple[Array, ...]:
+    """Views of an unpinned array, whose lengths are those that the server's `op` gives in each request."""
+    lengths = [part._shape_when_used()[axis] for part in xp._apply(xp._ops[op], (x, count, axis), {})]
+    return tuple(_along(x, axis, slice(*ends)) for ends in pairwise([0, *accumulate(lengths)]))
 
 
 @_function()
@@ -87,6 +97,9 @@ FUNCTIONS.update(atleast_1d=_at_least(1), atleast_2d=_at_least(2))
 @_function()
 def broadcast_arrays(xp: Recorder, *arrays: Any) -> tuple[Array, ...]:
     given = [xp.asarray(x) for x in arrays]
+    if any(x._is_unpinned for x in given):
+        lengths = xp._apply(xp._ops["broadcast_arrays"], tuple(given), {})[0]._shape_when_used()
+        return tuple(xp.broadcast_to(x, lengths) for x in given)
     shape = np.broadcast_shapes(*(x.shape for x in given))
     return tuple(x if x.shape == shape else xp.broadcast_to(x, shape) for x in given)
 
@@ -146,7 +159,8 @@ def put(xp: Recorder, a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     """Writes the values `v`, repeated as needed, at the positions `ind` of the flattened array `a`."""
     if not isinstance(a, Array):
         raise TypeError("put writes to a remote array; fetch the indices and values for one of NumPy's")
-    a.flat[xp.take(xp.arange(a.size), ind, mode=mode).ravel()] = v
+    size = a._shape_when_used().prod() if a._is_unpinned else a.size
+    a.flat[xp.take(xp.arange(size), ind, mode=mode).ravel()] = v
 
 
 @_function()

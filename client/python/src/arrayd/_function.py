@@ -130,7 +130,8 @@ def _run(xp: Recorder, sources: Sources, call: str, may_save: bool = True) -> An
             loads.append(f"{name} = {name}[()]")
         elif needs_layouts:
             strided = x._cell.layout.strided(session) if isinstance(x, Array) else Strided.of(x)
-            if not strided:
+            # Laying out an unpinned array would take its shape at the time of the request.
+            if not strided or (isinstance(x, Array) and x._is_unpinned and not strided.is_dense()):
                 unsure.append(x)
             elif not strided.is_dense():
                 loads.append(f"_room = {_laid_out(strided, name)}; _room[...] = {name}; {name} = _room")
@@ -152,7 +153,8 @@ def _run(xp: Recorder, sources: Sources, call: str, may_save: bool = True) -> An
     text = "\n".join([first, *sources.lines[1:], _DESCRIBE, *ending])
     body = Body.request(json.dumps({"expr": text, "inputs": plain, **session.settings}), tensors)
     try:
-        arrays, versions = session.transport.call("POST", "/v1/run?format=npy", body, _read, repeatable=False)
+        retry = _text.retry_of("\n".join([*sources.lines, call]))
+        arrays, versions = session.transport.call("POST", "/v1/run?format=npy", body, _read, retry=retry)
     except BaseException as failure:
         if leases and (
             not isinstance(failure, Error) or failure.code in ("unavailable", "deadline_exceeded")

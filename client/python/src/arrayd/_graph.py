@@ -49,6 +49,9 @@ class Node:
 
     Once a call has been computed, the result replaces it as the `source`, which frees the nodes behind it. An
     earlier source stays valid for whoever holds it, so threads need no lock.
+
+    The exception is a node that depends on a `load` without a version. It is unpinned: each request computes
+    it anew, and neither its value nor its `meta` is ever kept.
     """
 
     __slots__ = (
@@ -56,6 +59,7 @@ class Node:
         "depth",
         "holders",
         "is_tuple",
+        "is_unpinned",
         "items",
         "line",
         "meta",
@@ -73,7 +77,7 @@ class Node:
         self.holders = self.readers = 0
         # The length of the chain of calls behind it, and what it adds to that of a call which reads it.
         self.depth = self.weight = 0
-        self.is_tuple = False
+        self.is_tuple = self.is_unpinned = False
         # If it is a tuple, the items that are computed together, since all cost little more than one.
         self.items: Sequence[weakref.ref[Node]] = ()
         # The objects that refer to it only until its shape is known.
@@ -89,6 +93,8 @@ class Node:
             for read in source.reads:
                 read.readers += 1
                 weight += read.weight
+                if read.is_unpinned:
+                    self.is_unpinned = True
                 behind = read.depth if read.depth > behind else behind
             self.depth = 1 + behind + weight
 
@@ -97,6 +103,10 @@ class Node:
         """A node for an array that nobody else will change."""
         name_of(x.dtype)
         return Node(x, Meta(x.dtype.newbyteorder("=") if x.dtype.byteorder == ">" else x.dtype, x.shape))
+
+    def learn(self, meta: Meta | None) -> None:
+        if not (self.meta or self.is_unpinned):
+            self.meta = meta
 
     def observe(self, observer: Observer) -> None:
         if not self.observers:
@@ -178,7 +188,7 @@ class Program:
             node
             for node in self.ids
             if isinstance(self.sources[node], Call)
-            and not node.is_tuple
+            and not (node.is_tuple or node.is_unpinned)
             and (node.holders > 0 or node.readers > self._reads[node])
         ]
 

@@ -104,7 +104,7 @@ class Layout:
     def rewritten(self, node: Node) -> None:
         """Notes the array's new value after a write. It has the dtype and the shape of the old one."""
         old = self.node
-        node.meta = node.meta or self.meta or (old.meta if old else None)
+        node.learn(self.meta or (old.meta if old else None))
         self.learn(node.meta)
         if self.node:
             self.node = node
@@ -223,8 +223,8 @@ def _work_out(session: Session, layouts: Sequence[Layout]) -> None:
             ordered[stack.pop()] = None
     # Another thread may meanwhile give a layout a newer node, of the same shape.
     nodes = {layout: node for layout in ordered if (node := layout.node)}
-    session.describe(list(nodes.values()))
+    metas = session.describe(list(nodes.values()))
     for layout, node in nodes.items():
-        layout.learn(node.meta)
+        layout.learn(metas.get(node))
     for layout in ordered:
         layout._finish(session)

@@ -32,7 +32,7 @@ class _Folder:
         self.is_used = False
         # Names that hold an array which is no longer needed. Writing over one spares a request.
         self.free: deque[str] = deque()
-        # Names and prefixes that a request may still write to, since its outcome is unknown.
+        # Names, and prefixes with a `*`, that a request may still write to, since its outcome is unknown.
         self.doubtful: deque[str] = deque()
 
 
@@ -72,11 +72,12 @@ class Leases:
         """A prefix under which a request may save any number of arrays, and what leases each of those."""
         folder = self._folder
         folder.is_used = True
-        return f"{folder.prefix}{next(folder.numbers)}.", lambda name: Lease(folder, name)
+        # Only digits make a name temporary. No other lease's number has a leading zero.
+        return f"{folder.prefix}0{next(folder.numbers):012}", lambda name: Lease(folder, name)
 
     def give_up_prefix(self, prefix: str) -> None:
         """Has the arrays under a prefix dropped, since the reply that would have named them is lost."""
-        self._folder.doubtful.append(prefix)
+        self._folder.doubtful.append(f"{prefix}*")
 
     def start_maintenance(self) -> None:
         """Starts the thread that renews and drops leases. Called once an array may have been stored."""
@@ -92,7 +93,7 @@ class Leases:
         for names in (folder.free, folder.doubtful):
             with contextlib.suppress(IndexError):
                 while name := names.popleft():
-                    path = f"/v1/arrays?prefix={name}" if name.endswith(".") else f"/v1/arrays/{name}"
+                    path = f"/v1/arrays?prefix={name[:-1]}" if name.endswith("*") else f"/v1/arrays/{name}"
                     try:
                         self._transport.json("DELETE", path, **_MAINTENANCE_OPTIONS)
                     except Error as failure:

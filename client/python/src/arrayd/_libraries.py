@@ -16,6 +16,8 @@ from arrayd._graph import Meta
 _NDIMAGE_OUTPUTS = ("output", "distances", "indices")
 # xarray may fetch an array of this many bytes without a warning.
 _MOST_UNANNOUNCED = 16 << 20
+# These packages compute with an array's shape, and take it to stay as it is.
+_RELY_ON_SHAPES = ("xarray", "dask", "scipy", "sklearn", "array_api_compat", "array_api_extra")
 # The full names of xarray's functions whose callers know that they fetch.
 _ASKS_FOR_VALUES = re.compile(r"^xarray\.(plot|testing|backends)\.|\.(values|as_numpy|__array__|to_\w+)$")
 
@@ -47,6 +49,18 @@ def refuse_shuffle(x: Any) -> None:
     code = frame.f_code
     if "shuffle" in code.co_names and "CALL" in opname[code.co_code[frame.f_lasti]] and x.ndim > 1:
         raise TypeError("NumPy cannot shuffle a remote array's rows; use x[...] = x[rng.permutation(len(x))]")
+
+
+def refuse_unpinned_shape() -> None:
+    """Raises if it is one of those packages that is asking for the shape of an unpinned array."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and (package := frame.f_globals.get("__name__", "").partition(".")[0]) in ("arrayd", "numpy"):
+        frame = frame.f_back
+    if frame and package in _RELY_ON_SHAPES:
+        raise TypeError(
+            f"{package} relies on the shape of this array, which was loaded with pin=False and may change; "
+            "load it with pin=True, or fetch it with numpy.asarray"
+        )
 
 
 def warn_of_download(meta: Meta | None) -> None:

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from types import ModuleType
 from typing import Any, cast
@@ -20,6 +20,7 @@ from arrayd._errors import error
 from arrayd._graph import Call, Meta, Node, Program
 from arrayd._inspection import Device, Info
 from arrayd._layout import Layout, Recipe
+from arrayd._programs import Programs
 from arrayd._session import Session
 from arrayd._storage import Opening, Save
 from arrayd._tensors import DTYPES, dtype_of
@@ -94,6 +95,7 @@ class Namespace(_Functions):
         super().__init__(self, "")
         self._session, self._eager = session, eager
         self._device = Device(self, session.transport.url)
+        self.programs = Programs(session)
         self._about_dtypes = lru_cache(4096, typed=True)(self._plain)
         vars(self).update(_CONSTANTS, **{name: dtype_of(name) for name in DTYPES if name != "bfloat16"})
 
@@ -155,6 +157,7 @@ class Namespace(_Functions):
         name: str,
         *,
         version: int | None = None,
+        pin: bool = True,
         decode: bool = True,
         decode_times: bool = True,
         concat: str | int | None = None,
@@ -162,20 +165,30 @@ class Namespace(_Functions):
     ) -> Array:
         """A stored or mounted array. Once it has another version than now, using it is a conflict.
 
+        Without `pin`, each request that uses it, or an array made from it, reads the version that is current.
         `decode` applies the fill value, scale and offset of Zarr and NetCDF, and `decode_times` their times.
         With `concat`, a dimension or an axis, or with `stack`, each `*` in `name` is a pattern, and the files
         that match are joined along that axis or a new first one.
         """
+        if version is not None and not pin:
+            raise ValueError("an array that is loaded at a version is pinned; leave out version or pin=False")
         opening = Opening(decode, decode_times, concat, stack)
         found = _storage.describe(self._session.transport, name, opening)
         if "arrays" in found:
             raise error("invalid_argument", f"{name!r} is a group, not an array; ls lists its arrays")
+        if not pin:
+            node = Node(Call("load", [name], opening.options(), []))
+            node.is_unpinned = True
+            return self._owner(node, Layout(node, None))
         version = found["version"] if version is None else int(version)
         meta = Meta(dtype_of(found["dtype"]), tuple(found["shape"])) if version == found["version"] else None
         return self._checked(self._loaded(name, version, opening, meta))
 
     def save(self, name: str, x: Any, **options: Any) -> None:
         """Stores an array at once, with the options of the op `save`. `attrs` may be a dict.
+
+        `append=True` adds its rows along axis 0, `at=np.s_[3, :10]` writes it to a region, and
+        `overwrite=True` replaces a Zarr array in a mount that allows edits.
 
         xarray's Dataset or DataArray becomes a group with its coordinates and attributes, all in one request.
         """
@@ -186,6 +199,10 @@ class Namespace(_Functions):
             saves = members(self._session.transport, name, x, **options)
         else:
             _arguments.refuse_labels(x)
+            if hasattr(x, "__array__") and not isinstance(x, Array):
+                x = _arguments.operand(x)
+                if isinstance(name, str) and _storage.upload(self._session.transport, name, x, options):
+                    return
             saves = [Save(name, x, options)]
         for save in saves:
             self._ops["save"].check((save.name, save.x), save.options)
@@ -206,6 +223,23 @@ class Namespace(_Functions):
     ) -> dict[str, Any]:
         """The metadata of an array as `load` would give it, or of a file or a group, as the server's JSON."""
         return _storage.describe(self._session.transport, name, Opening(decode, decode_times, concat, stack))
+
+    def wait(self, name: str, after_version: int = 0, *, timeout: float | None = None) -> dict[str, Any]:
+        """The metadata of an array, as soon as it exists with another version than `after_version`.
+
+        It raises `TimeoutError` after `timeout` seconds, and `KeyError` if the array is dropped.
+        """
+        return _storage.wait(self._session.transport, name, after_version, timeout)
+
+    def watch(
+        self, name: str, after_version: int = 0, *, timeout: float | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """As `wait`, again and again. Changes that come faster than they are read are merged into one."""
+        return _storage.watch(self._session.transport, name, after_version, timeout)
+
+    def usage(self) -> list[dict[str, Any]]:
+        """What this token has stored and done, followed by the others if it is an unconfined write token."""
+        return list(self._session.transport.json("GET", "/v1/usage")["tokens"])
 
     def delete_array(self, name: str, *, if_version: int | None = None) -> None:
         """Drops a stored array, which must be at `if_version` if that is given."""

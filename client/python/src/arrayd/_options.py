@@ -65,8 +65,11 @@ def call(
             # NumPy sums in a dtype that holds that of `out` too.
             result = run(*args, **{**options, "dtype": wider})
     broadcasts = op.name == "clip" or (isinstance(ufunc, np.ufunc) and not ufunc.signature)
-    if (np.broadcast_shapes(result.shape, out.shape) if broadcasts else result.shape) != out.shape:
-        raise ValueError(f"cannot keep a result of shape {result.shape} in an array of shape {out.shape}")
+    # Two requests may see two versions of an unpinned array, so the write itself checks that it broadcasts.
+    if not (broadcasts and result._is_unpinned):
+        shape, room = result.shape, out.shape
+        if (np.broadcast_shapes(shape, room) if broadcasts else shape) != room:
+            raise ValueError(f"cannot keep a result of shape {shape} in an array of shape {room}")
     store(xp, out, result, casting or "same_kind", where)
     return out
 
@@ -81,7 +84,7 @@ def store(xp: Recorder, out: Any, value: Array, casting: Any, where: Any = True)
         out._overwrite(value)
     else:
         out._refuse_scalar()
-        mask = xp.broadcast_to(_mask(xp, where), out.shape)
+        mask = xp.broadcast_to(_mask(xp, where), out._shape_when_used())
         out._change(lambda old: xp.where(mask, xp.setitem(old, value, ...), old)._cell.read())
 
 

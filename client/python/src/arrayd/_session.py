@@ -1,7 +1,7 @@
 """Turns recorded ops into requests, and leaves on the server what will be needed again."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ from arrayd._graph import Call, Meta, Node, Program
 from arrayd._leases import Leases
 from arrayd._shapes import Shapes
 from arrayd._tensors import Host, dtype_of
-from arrayd._transport import Body, Reply, Transport
+from arrayd._transport import Body, Reply, Retry, Transport
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class Session:
 
     def shorten(self, node: Node) -> None:
         """Computes a node whose chain of recorded calls is too long, which lets go of the chain."""
-        if node.depth < _LONGEST_CHAIN or node.is_tuple:
+        if node.depth < _LONGEST_CHAIN or node.is_tuple or node.is_unpinned:
             return
         node.depth = 0
         self.compute(node)
@@ -90,43 +90,43 @@ class Session:
         self.compute(node)
         if not isinstance(node.source, Call) and (meta := self.planned(node)):
             return meta
-        self._measure([node])
-        assert node.meta
-        return node.meta
+        return self._measure([node])[node]
 
     def planned(self, node: Node) -> Meta | None:
         """The dtype and shape from the server's plan, unless data decides them.
 
         The same request finds those of the intermediate arrays that are still in use.
         """
-        if not node.meta:
-            self._plan([node])
-        return node.meta
+        return node.meta or self._plan([node]).get(node)
 
-    def describe(self, nodes: Sequence[Node]) -> None:
-        """Notes the dtypes and shapes of those of `nodes` that can be computed, and keeps no values."""
+    def describe(self, nodes: Sequence[Node]) -> dict[Node, Meta]:
+        """The dtypes and shapes of those of `nodes` that can be computed. It keeps no values."""
         try:
-            self._plan(nodes)
-            self._measure(nodes)
+            metas = self._plan(nodes)
+            return metas | self._measure([node for node in nodes if node not in metas])
         except Error as failure:
             if not failure.step:
                 raise
-            if len(nodes) > 1:
-                self.describe(nodes[: len(nodes) // 2])
-                self.describe(nodes[len(nodes) // 2 :])
+        half = len(nodes) // 2
+        return self.describe(nodes[:half]) | self.describe(nodes[half:]) if half else {}
 
-    def _plan(self, nodes: Sequence[Node]) -> None:
-        signatures = self._shapes.recall(nodes)
+    def _plan(self, nodes: Sequence[Node]) -> dict[Node, Meta]:
+        """The dtypes and shapes of those of `nodes` for which no data decides them."""
+        signatures, found = self._shapes.recall(nodes), dict[Node, Meta]()
         if unknown := [node for node in nodes if not node.meta]:
             program = self._program(unknown)
             asked = {program.ids[x]: x for x in (*program.wanted_later(), *unknown) if not x.meta}
             for output in self._json("/v1/plan", program, list(asked))["outputs"]:
                 if output["dtype"] and output["name"] in asked:
-                    asked[output["name"]].meta = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
+                    node = asked[output["name"]]
+                    found[node] = Meta(dtype_of(output["dtype"]), tuple(output["shape"]))
+                    node.learn(found[node])
             self._shapes.remember(signatures)
+        return {node: meta for node in nodes if (meta := node.meta or found.get(node))}
 
-    def _measure(self, nodes: Sequence[Node]) -> None:
+    def _measure(self, nodes: Sequence[Node]) -> dict[Node, Meta]:
         """Finds the dtypes and shapes of `nodes` by running only the steps that decide them."""
+        metas = dict[Node, Meta]()
         if unknown := [node for node in nodes if not node.meta]:
             program, asked = self._program(unknown), list[str]()
             for node in unknown:
@@ -137,7 +137,9 @@ class Session:
                 ]
             found = self.values(program, asked)
             for node, sample, shape in zip(unknown, found[::2], found[1::2], strict=True):
-                node.meta = Meta(dtype_of(sample["dtype"]), tuple(shape["data"]))
+                metas[node] = Meta(dtype_of(sample["dtype"]), tuple(shape["data"]))
+                node.learn(metas[node])
+        return {node: node.meta or metas[node] for node in nodes}
 
     def count_items(self, node: Node) -> int | None:
         """The number of tensors in a tuple, or None for one tensor."""
@@ -160,7 +162,7 @@ class Session:
 
     def compute(self, node: Node) -> None:
         """Has the server compute and keep a node, if it will."""
-        if self.leases and isinstance(node.source, Call):
+        if self.leases and isinstance(node.source, Call) and not node.is_unpinned:
             self.check(node)
 
     def fetch(self, node: Node, most_bytes: int | None = None) -> Host:
@@ -168,36 +170,37 @@ class Session:
         source = node.source
         if isinstance(source, np.ndarray):
             return source.astype(self.meta(node).dtype)
-        if node.meta and node.meta.dtype.name == "bfloat16":
-            # npy cannot carry it, and float32 holds it exactly.
-            widened = Node(Call("astype", [node, "float32"], {}, [node]))
-            return self.fetch(widened, most_bytes).astype(node.meta.dtype)
-        try:
-            (x,) = self._run([node], [node], [node], most_bytes)
-        except Error as failure:
-            if node.meta or failure.step or "bfloat16" not in str(failure):
-                raise
-            self.meta(node)
-            return self.fetch(node, most_bytes)
-        return x
+        if not (node.meta and node.meta.dtype.name == "bfloat16"):
+            try:
+                (x,) = self._run([node], [node], [node], most_bytes)
+                return x
+            except Error as failure:
+                if failure.step or "bfloat16" not in str(failure) or self.meta(node).dtype.name != "bfloat16":
+                    raise
+        # npy cannot carry it, and float32 holds it exactly.
+        widened = Node(Call("astype", [node, "float32"], {}, [node]))
+        return self.fetch(widened, most_bytes).astype(dtype_of("bfloat16"))
 
     def fetch_all(self, nodes: Sequence[Node]) -> list[Host]:
         """As `fetch` for each node, but with one program, in which they share their reads."""
-        self._plan(nodes)
         together = [
             node
-            for node in dict.fromkeys(nodes)
-            if not isinstance(node.source, np.ndarray) and node.meta and node.meta.dtype.name != "bfloat16"
+            for node, meta in self._plan(nodes).items()
+            if not isinstance(node.source, np.ndarray) and meta.dtype.name != "bfloat16"
         ]
         found = dict(zip(together, self._run(together, together, together), strict=True)) if together else {}
         return [found.pop(node) if node in found else self.fetch(node) for node in nodes]
 
-    def save(self, calls: Sequence[Call]) -> None:
-        """Runs calls that store what they read, in one request, so that all succeed or none does."""
+    def save(self, calls: Sequence[Call], retry: Retry, attached: Collection[Node]) -> None:
+        """Runs calls that store what they read, in one request, so that all succeed or none does.
+
+        The local arrays of `attached` travel in that request, however large they are.
+        """
         nodes = [Node(call) for call in calls]
         for node in nodes:
             node.is_tuple = True
-        self._run(nodes, [read for call in calls for read in call.reads], [], repeatable=False)
+        results = [read for call in calls for read in call.reads if not read.is_tuple]
+        self._run(nodes, results, [], None, retry, attached)
 
     def _run(
         self,
@@ -205,33 +208,38 @@ class Session:
         results: Sequence[Node],
         outputs: Sequence[Node],
         most_bytes: int | None = None,
-        repeatable: bool = True,
+        retry: Retry = Retry.ALWAYS,
+        attached: Collection[Node] = (),
     ) -> list[Host]:
         """Runs the program behind `targets`, which computes all of `results`, and fetches `outputs`.
 
         The same request gives the shapes that observers wait for, since the values behind them may not last.
         """
-        program = self._program(targets)
-        observed = [node for node in program.ids if node.observers and node.live_observers()]
+        program = self._program(targets, attached)
+        observed = [x for x in program.ids if x.observers and not x.is_unpinned and x.live_observers()]
         unknown = [node for node in observed if not node.meta and node not in outputs]
+        if retry is Retry.IF_UNSENT:
+            # The shapes are asked for first, so that a probe that fails cannot make it run twice.
+            self.describe(unknown)
+            unknown = []
         # `x[None][:0]` has no elements, but tells the dtype and the shape of `x`.
         lifted = [program.add("getitem", node, None) for node in unknown]
         probes = [program.add("getitem", {"ref": name}, {"slice": [None, 0, None]}) for name in lifted]
         names = [*probes, *(program.ids[node] for node in outputs)]
         try:
-            arrays = self._run_and_keep(program, [*results], names, outputs, most_bytes, repeatable)
+            arrays = self._run_and_keep(program, [*results], names, outputs, most_bytes, retry)
         except Error as failure:
             # npy has no bfloat16, and the largest rank leaves no room for another axis.
             if not (failure.step in lifted or (probes and not failure.step and "bfloat16" in str(failure))):
                 raise
             self._plan(unknown)
             self._measure(unknown)
-            return self._run(targets, results, outputs, most_bytes, repeatable)
+            return self._run(targets, results, outputs, most_bytes, retry, attached)
         for node, probe in zip(unknown, arrays, strict=False):
             node.meta = Meta(probe.dtype, probe.shape[1:])
         for node, x in zip(outputs, arrays[len(probes) :], strict=True):
-            node.meta = Meta(x.dtype, x.shape)
-            if x.nbytes <= _SMALL and x.flags.owndata:
+            node.learn(Meta(x.dtype, x.shape))
+            if x.nbytes <= _SMALL and x.flags.owndata and not node.is_unpinned:
                 node.set_computed(x.copy())
         for node in observed:
             for observer in node.live_observers():
@@ -245,11 +253,11 @@ class Session:
         names: Sequence[str],
         outputs: Sequence[Node],
         most_bytes: int | None,
-        repeatable: bool,
+        retry: Retry,
     ) -> list[Host]:
         """Gives the outputs of these `names`, and offers the server what is wanted later."""
         leases, wanted = self.leases, list[Node]()
-        send = partial(self._arrays, program, repeatable=repeatable)
+        send = partial(self._arrays, program, retry=retry)
         if leases:
             items = (item() for node in program.ids for item in node.items)
             results += [item for item in items if item and item.holders and item not in program.ids]
@@ -296,16 +304,18 @@ class Session:
         return _blamed(program, lambda: self.transport.json("POST", path, body))
 
     def _arrays(
-        self, program: Program, outputs: Sequence[str], most_bytes: int | None, repeatable: bool
+        self, program: Program, outputs: Sequence[str], most_bytes: int | None, retry: Retry
     ) -> "_Outcome":
         body, path = program.body(outputs, self.settings), "/v1/run?format=npy"
         read = partial(_outcome, most_bytes=most_bytes)
-        return _blamed(program, lambda: self.transport.call("POST", path, body, read, repeatable=repeatable))
+        return _blamed(program, lambda: self.transport.call("POST", path, body, read, retry=retry))
 
-    def _program(self, targets: Sequence[Node]) -> Program:
+    def _program(self, targets: Sequence[Node], attached: Collection[Node] = ()) -> Program:
         """The program for `targets`, once the large arrays that it reads are on the server if they can be."""
         program = Program(targets)
-        sent = [self._send(node) for node, name in program.ids.items() if name in program.inputs]
+        sent = [
+            self._send(x) for x, name in program.ids.items() if name in program.inputs and x not in attached
+        ]
         return Program(targets) if any(sent) else program
 
 

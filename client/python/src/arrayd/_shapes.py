@@ -71,7 +71,7 @@ class Shapes:
             call = node.source
             if node.meta or node in found:
                 stack.pop()
-            elif not isinstance(call, Call) or node.is_tuple or not _ignores_values(call):
+            elif not isinstance(call, Call) or node.is_tuple or node.is_unpinned or not _ignores_values(call):
                 found[node] = None
             elif missing := [read for read in call.reads if not (read.meta or read in found)]:
                 stack += missing

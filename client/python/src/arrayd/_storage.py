@@ -1,22 +1,27 @@
-"""Lists, describes, saves and drops the arrays that a server has under names."""
+"""Lists, describes, watches, saves and drops the arrays that a server has under names."""
 
 import json
 import math
 import operator
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
 
 import numpy as np
 
 from arrayd import _arguments
 from arrayd._array import Array
+from arrayd._errors import Error, error
+from arrayd._graph import Node
 from arrayd._session import Session
-from arrayd._transport import Transport
+from arrayd._tensors import Host
+from arrayd._transport import Body, Retry, Transport, path_of
 
 # A warning names this many of the things that cannot be read.
 _MOST_NAMED = 20
+# One request waits this many seconds for a change, which is less than proxies allow by default.
+_POLL_SECONDS = 30
 
 
 class Opening(NamedTuple):
@@ -48,13 +53,41 @@ class Save(NamedTuple):
 
 def describe(transport: Transport, name: str, opening: Opening) -> dict[str, Any]:
     options = {key: str(on).lower() if isinstance(on, bool) else on for key, on in opening.options().items()}
-    return dict(transport.json("GET", _path(f"/v1/metadata/{quote(name, safe='')}", options)))
+    return dict(transport.json("GET", path_of("/v1/metadata", name, options)))
+
+
+def wait(transport: Transport, name: str, after_version: int, timeout: float | None) -> dict[str, Any]:
+    """The array's metadata, once it has another version than `after_version`."""
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be a number of seconds or None, not {timeout}")
+    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    while True:
+        seconds = round(min(max(deadline - time.monotonic(), 0.001), _POLL_SECONDS), 3)
+        query = {"after_version": operator.index(after_version), "timeout": seconds}
+        try:
+            found = transport.json("GET", path_of("/v1/metadata", name, query), waits=seconds)
+            if found["version"] != after_version:
+                return dict(found)
+        except Error as failure:
+            if after_version or failure.code != "not_found" or failure.foreign_status:
+                raise
+        if time.monotonic() >= deadline:
+            raise error("deadline_exceeded", f"array {name!r} did not change within {timeout:g} s")
+
+
+def watch(
+    transport: Transport, name: str, after_version: int, timeout: float | None
+) -> Iterator[dict[str, Any]]:
+    while True:
+        found = wait(transport, name, after_version, timeout)
+        after_version = found["version"]
+        yield found
 
 
 def names(transport: Transport, prefix: str) -> list[str]:
     found, causes, query = list[str](), list[str](), {"prefix": prefix}
     while True:
-        page = transport.json("GET", _path("/v1/arrays", query))
+        page = transport.json("GET", path_of("/v1/arrays", None, query))
         found += [array["name"] for array in page["arrays"]]
         causes += [f"the mount {it['mount']!r}: {it['detail']}" for it in page.get("unavailable_mounts", ())]
         causes += unreadable(page)
@@ -81,7 +114,7 @@ def warn_of_unreadable(causes: Sequence[str], stacklevel: int) -> None:
 
 def delete(transport: Transport, name: str, if_version: int | None) -> None:
     query = {} if if_version is None else {"if_version": operator.index(if_version)}
-    transport.json("DELETE", _path(f"/v1/arrays/{quote(name, safe='')}", query), repeatable=False)
+    transport.json("DELETE", path_of("/v1/arrays", name, query), retry=Retry.IF_REFUSED)
 
 
 def save(session: Session, saves: Sequence[Save]) -> None:
@@ -93,13 +126,64 @@ def save(session: Session, saves: Sequence[Save]) -> None:
     theirs = next((x._xp._session for _, x, _ in saves if isinstance(x, Array)), session)
     if theirs.transport.has_same_access(session.transport):
         session = theirs
-    calls = []
+    calls, attached = [], set[Node]()
     for name, x, options in saves:
         texts: dict[str, Any] = {
             key: _text(options[key]) for key in ("attrs", "group_attrs") if key in options
         }
-        calls.append(_arguments.call(session, "save", [name, x], {**options, **texts})[0])
-    session.save(calls)
+        options = {**options, **texts}
+        if options.get("at") is not None:
+            # A list in JSON would be one key, of indices.
+            options["at"] = Node(_arguments.call(session, "tuple", [_keys(options["at"])], {})[0])
+            options["at"].is_tuple = True
+        if isinstance(x, np.ndarray) and _arguments.is_partial(options):
+            attached.add(x := Node.of(x))
+        calls.append(_arguments.call(session, "save", [name, x], options)[0])
+    appends = any(options.get("append") for _, _, options in saves)
+    session.save(calls, Retry.IF_UNSENT if appends else Retry.IF_REFUSED, attached)
+
+
+def upload(transport: Transport, name: str, x: Host, options: Mapping[str, Any]) -> bool:
+    """Stores a local array as the body of one request, if a URL can hold `options`. Says whether it did."""
+    query: dict[str, Any] = {}
+    for option, value in options.items():
+        if option in ("append", "overwrite") and isinstance(value, bool):
+            query |= {option: "true"} if value else {}
+        elif option in ("at", "ttl", "if_version") and value is None:
+            continue
+        elif option in ("ttl", "if_version") and type(value) in (int, float):
+            query[option] = value
+        elif option == "at" and (text := _slice_text(_keys(value))):
+            query["slice"] = text
+        else:
+            return False
+    if len(query.keys() & {"append", "slice", "overwrite"}) > 1:
+        return False
+    transport.json(
+        "PATCH" if query.keys() & {"append", "slice"} else "PUT",
+        path_of("/v1/arrays", name, query),
+        Body.tensor(x),
+        retry=Retry.IF_UNSENT if "append" in query else Retry.IF_REFUSED,
+    )
+    return True
+
+
+def _keys(at: Any) -> tuple[Any, ...]:
+    return at if isinstance(at, tuple) else (at,)
+
+
+def _slice_text(keys: Sequence[Any]) -> str | None:
+    """The keys as between Python's brackets, if they hold no arrays."""
+    texts = []
+    for key in keys:
+        bounds = (key.start, key.stop, key.step) if isinstance(key, slice) else (key,)
+        if key is None or key is Ellipsis:
+            texts.append("None" if key is None else "...")
+        elif all(bound is None or type(bound) is int or isinstance(bound, np.integer) for bound in bounds):
+            texts.append(":".join("" if bound is None else str(bound) for bound in bounds))
+        else:
+            return None
+    return ",".join(texts) or "..."
 
 
 def _text(attrs: Any) -> Any:
@@ -120,7 +204,3 @@ def as_json(value: Any, label: str, *, is_exact: bool = False) -> Any:
     elif value is None or isinstance(value, str | int | float):
         return value
     raise TypeError(f"{label} cannot be kept, since JSON has nothing for {value!r:.80}")
-
-
-def _path(path: str, query: Mapping[str, Any]) -> str:
-    return f"{path}?{urlencode(query, quote_via=quote)}" if query else path

@@ -13,7 +13,7 @@ from arrayd._graph import Call, Node
 from arrayd._leases import Lease
 from arrayd._session import Session
 from arrayd._tensors import Host
-from arrayd._transport import Body, Reply
+from arrayd._transport import Body, Reply, Retry
 
 
 def run(session: Session, expr: str, inputs: Mapping[str, Any]) -> Host | tuple[Host, ...] | None:
@@ -29,11 +29,16 @@ def run(session: Session, expr: str, inputs: Mapping[str, Any]) -> Host | tuple[
     text = f"{'; '.join(loads)}\n{textwrap.dedent(expr)}" if loads else expr
     body = Body.request(json.dumps({"expr": text, "inputs": plain, **session.settings}), tensors)
     try:
-        return session.transport.call("POST", "/v1/run?format=npy", body, _read, repeatable=False)
+        return session.transport.call("POST", "/v1/run?format=npy", body, _read, retry=retry_of(text))
     except Error as failure:
         message, lines = split_place(failure)
         place = re.sub(r"(?<=line )\d+", lambda at: str(int(at[0]) - bool(loads)), lines)
         raise failure.reworded(message + place) from None
+
+
+def retry_of(text: str) -> Retry:
+    """When a program may be sent again. It may append if it has that word other than as a list's method."""
+    return Retry.IF_UNSENT if re.search(r"(?<!\.)\bappend\b", text) else Retry.IF_REFUSED
 
 
 def split_place(failure: Error) -> tuple[str, str]:
@@ -57,11 +62,9 @@ def bind_array(
     if not isinstance(value, Array):
         tensors[name] = _arguments.operand(value)
         return None
-    node = whole = _arguments.node_of(session, value)
+    node = _arguments.node_of(session, value)
     # The server keeps no slice, so the program takes that itself.
-    subscripts = ""
-    while (keys := _basic_keys(whole.source)) is not None:
-        whole, subscripts = whole.source.args[0], f"[{keys}]{subscripts}"  # type: ignore[union-attr]
+    whole, subscripts = without_subscripts(node)
     if not _loading(whole):
         whole, subscripts = node, ""
         session.compute(node)
@@ -71,9 +74,21 @@ def bind_array(
         return None
     # The array's name is an input too, so that it is never read as a program.
     plain[f"_name_of_{name}"] = source.args[0]
-    options = "".join(f", {option}={setting!r}" for option, setting in source.kwargs.items())
-    loaded = f"load(_name_of_{name}{options})"
-    return f"{name} = array({loaded}{subscripts})" if subscripts else f"{name} = {loaded}"
+    return f"{name} = {load_text(f'_name_of_{name}', source, subscripts)}"
+
+
+def without_subscripts(node: Node) -> tuple[Node, str]:
+    """The node that `node` is a plain slice of, and the text of the subscripts that lead from there to it."""
+    subscripts = ""
+    while (keys := _basic_keys(node.source)) is not None:
+        node, subscripts = node.source.args[0], f"[{keys}]{subscripts}"  # type: ignore[union-attr]
+    return node, subscripts
+
+
+def load_text(name: str, load: Call, subscripts: str) -> str:
+    """An expression for a slice of what `load` gives, in which the expression `name` is the array's name."""
+    options = "".join(f", {option}={setting!r}" for option, setting in load.kwargs.items())
+    return f"array(load({name}{options}){subscripts})" if subscripts else f"load({name}{options})"
 
 
 def _loading(node: Node) -> Call | None:

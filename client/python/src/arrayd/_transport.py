@@ -12,8 +12,9 @@ import ssl
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, BinaryIO, TypeVar, cast
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 import numpy as np
 from tqdm import tqdm
@@ -46,6 +47,16 @@ _FOREIGN_CODES = {
 }
 
 
+class Retry(Enum):
+    """When a request that is `unavailable` is sent again."""
+
+    ALWAYS = auto()
+    # Unless its reply was lost.
+    IF_REFUSED = auto()
+    # For an append. A proxy's 503 and the server's own error about its storage can both follow a write.
+    IF_UNSENT = auto()
+
+
 @dataclass(frozen=True)
 class Body:
     """What a request carries: bytes, and arrays that go as their raw elements."""
@@ -60,11 +71,16 @@ class Body:
     @staticmethod
     def request(text: str, inputs: Mapping[str, Host]) -> "Body":
         """A request's JSON with its tensors, whose names are identifiers."""
-        if not inputs:
-            return Body([text.encode()], {})
+        return Body.form({"request": text}, inputs) if inputs else Body([text.encode()], {})
+
+    @staticmethod
+    def form(texts: Mapping[str, str], inputs: Mapping[str, Host]) -> "Body":
+        """A multipart form, whose names are identifiers."""
         boundary = secrets.token_hex(16)
         start = f"--{boundary}\r\nContent-Disposition: form-data; name="
-        parts: list[bytes | Host] = [f'{start}"request"\r\n\r\n{text}\r\n'.encode()]
+        parts: list[bytes | Host] = [
+            f'{start}"{name}"\r\n\r\n{text}\r\n'.encode() for name, text in texts.items()
+        ]
         for name, x in inputs.items():
             fields = "".join(f"{field}: {value}\r\n" for field, value in Body.tensor(x).headers.items())
             parts += [f'{start}"{name}"\r\n{fields}\r\n'.encode(), x, b"\r\n"]
@@ -124,15 +140,17 @@ class Transport:
         body: Body,
         read: Callable[[Reply], T],
         *,
-        repeatable: bool = True,
+        retry: Retry = Retry.ALWAYS,
         retries: int = _RETRIES,
         patience: float = math.inf,
+        waits: float = 0,
     ) -> T:
-        """What `read` makes of the reply. Unless `repeatable`, it is retried only if it did nothing.
+        """What `read` makes of the reply.
 
-        `patience` is the most seconds to wait for the server, if that is less than the connection's.
+        `patience` is the most seconds to wait for the server, if that is less than the connection's. `waits`
+        is how long the request asks the server to stay silent, which is added to that.
         """
-        patience, started = min(patience, self._patience), time.monotonic()
+        patience, started = min(patience, self._patience) + waits, time.monotonic()
         for attempt in itertools.count():
             may_have_run = False
             try:
@@ -142,7 +160,8 @@ class Transport:
                 return self._exchange(connection, method, path, body, read)
             except Error as refusal:
                 # A proxy's 502 may mean that the server's reply was lost.
-                failure, may_have_run = refusal, refusal.foreign_status == 502
+                failure, status = refusal, refusal.foreign_status
+                may_have_run = status != 429 if retry is Retry.IF_UNSENT else status == 502
             except ssl.SSLCertVerificationError as cause:
                 raise error("unavailable", f"no answer from arrayd at {self.url}: {cause}") from None
             except (OSError, http.client.HTTPException) as cause:
@@ -153,7 +172,11 @@ class Transport:
                     )
             pause = _FIRST_PAUSE * 2**attempt * random.uniform(0.5, 1)
             is_in_time = attempt < retries and time.monotonic() + pause - started < patience
-            if failure.code != "unavailable" or not is_in_time or (may_have_run and not repeatable):
+            if (
+                failure.code != "unavailable"
+                or not is_in_time
+                or (may_have_run and retry is not Retry.ALWAYS)
+            ):
                 try:
                     raise failure
                 finally:
@@ -212,6 +235,12 @@ class Transport:
                 self._idle[os.getpid()].append((connection, time.monotonic()))
             else:
                 connection.close()
+
+
+def path_of(route: str, name: str | None, query: Mapping[str, Any]) -> str:
+    """The path of an array or a program under `route`, or that of `route` itself, with a query."""
+    path = route if name is None else f"{route}/{quote(name, safe='')}"
+    return f"{path}?{urlencode(query, quote_via=quote)}" if query else path
 
 
 def arrays(reply: Reply, most_bytes: int | None = None) -> list[Host]:

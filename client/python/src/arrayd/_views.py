@@ -69,7 +69,7 @@ class View(NamedTuple):
         if op == "moveaxis":
             there = self._argument(session, 0, "source"), self._argument(session, 1, "destination")
             return record(op, value, *reversed(there))
-        shape = session.meta(base).shape
+        shape = record("shape", base) if base.is_unpinned else session.meta(base).shape
         if op in _RESHAPING:
             return record("reshape", value, shape, self._order(session))
         written = record("setitem", record("ravel", base), value, self.read(positions(shape)))
@@ -173,9 +173,10 @@ def _span(key: Any) -> tuple[float, float] | None:
     return (start or 0, math.inf if stop is None else stop) if is_plain else (0, math.inf)
 
 
-def positions(shape: Shape) -> Node:
+def positions(shape: Shape | Node) -> Node:
     """An array of this shape in which each element is its own position in C order."""
-    return record("reshape", record("arange", math.prod(shape)), shape)
+    size = record("prod", record("asarray", shape, "int64")) if isinstance(shape, Node) else math.prod(shape)
+    return record("reshape", record("arange", size), shape)
 
 
 def _inverse(axes: Host) -> list[int]:

@@ -25,6 +25,7 @@ def members(
     chunks: Mapping[Hashable, int] | None = None,
     ttl: float | None = None,
     packed: bool = False,
+    overwrite: bool = False,
 ) -> list[Save]:
     """The saves that store the values as they are, whatever `encoding` says, with all labels."""
     dataset = _as_dataset(obj).drop_encoding()
@@ -38,7 +39,12 @@ def members(
         raise ValueError(f"chunks must map some of the dimensions {tuple(dataset.dims)} to lengths")
 
     variables, attrs = encode_dataset_coordinates(dataset)
-    shared = {"ttl": ttl, "packed": packed, "group_attrs": _storage.as_json(attrs, "attrs", is_exact=True)}
+    shared = {
+        "ttl": ttl,
+        "packed": packed,
+        "overwrite": overwrite,
+        "group_attrs": _storage.as_json(attrs, "attrs", is_exact=True),
+    }
     saves = []
     for name, variable in variables.items():
         variable = _storable(name, variable)
