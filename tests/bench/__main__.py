@@ -6,7 +6,20 @@ from collections.abc import Callable
 from pathlib import Path
 
 import bench
-from bench import archive, calls, chart, compare, console, measure, mounts, report, sizes, transports, wire
+from bench import (
+    appends,
+    archive,
+    calls,
+    chart,
+    compare,
+    console,
+    measure,
+    mounts,
+    report,
+    sizes,
+    transports,
+    wire,
+)
 from bench.rows import CORE, GENERAL, ROWS, TABLES, make_inputs, starting_with
 from harness import ROOT
 
@@ -22,6 +35,7 @@ _SECTIONS: dict[str, Callable[[argparse.Namespace], str]] = {
     "calls": lambda options: calls.section(options.seconds),
     "mounts": lambda options: mounts.section(options.scale),
     "archive": lambda options: archive.section(options.scale),
+    "appends": lambda options: appends.section(options.scale, options.seconds),
     "transports": lambda options: transports.section(options.seconds),
     "console": lambda _: console.section(),
 }
