@@ -2,6 +2,7 @@
 
 import os
 import re
+import subprocess
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -68,6 +69,18 @@ def out(mounting: tuple[Server, Path]) -> Folder:
 def _new_folder(server: Server, root: Path, mount: str) -> Folder:
     path = Path(tempfile.mkdtemp(dir=root / mount))
     return Folder(server, path, f"{mount}/{path.name}/")
+
+
+@pytest.fixture
+def small_disk(tmp_path: Path) -> Iterator[Path]:
+    """A file system of 8 MiB."""
+    mounted = subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path], capture_output=True
+    )
+    if mounted.returncode != 0:
+        pytest.skip("a tmpfs cannot be mounted here")
+    yield tmp_path
+    subprocess.run(["umount", tmp_path], check=True)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,6 @@ import json
 import random
 import resource
 import socket
-import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ import numpy as np
 import pytest
 
 from harness import Refusal, Server, assert_same, wire
-from harness.storage import array_files, versions
+from harness.storage import array_files, fill, versions
 from harness.waiting import eventually
 
 MIB = 2**20
@@ -65,6 +64,7 @@ def test_kill_9_during_saves_loses_nothing_tears_nothing_and_leaves_no_litter(tm
                     "arrays",
                     "catalogue.redb",
                     "lock",
+                    "logs",
                     "spare",
                 }
                 for writer in writers:
@@ -152,23 +152,6 @@ def test_a_limit_on_file_size_keeps_the_old_values(tmp_path, limit, size):
         eventually(lambda: len(array_files(tmp_path)) == 2)
     with Server("--data-dir", str(tmp_path)) as server:
         assert (server.get("a"), server.get("b")) == (1, 3)
-
-
-@pytest.fixture
-def small_disk(tmp_path):
-    mounted = subprocess.run(
-        ["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", tmp_path], capture_output=True
-    )
-    if mounted.returncode != 0:
-        pytest.skip("a tmpfs cannot be mounted here")
-    yield tmp_path
-    subprocess.run(["umount", tmp_path], check=True)
-
-
-def fill(disk):
-    with contextlib.suppress(OSError), open(disk / "filler", "ab", buffering=0) as filler:
-        for _ in range(10_000):
-            filler.write(bytes(4096))
 
 
 def test_a_full_disk_keeps_the_old_value_and_still_lets_arrays_be_deleted(small_disk):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 import subprocess
 import tempfile
 import time
@@ -21,6 +22,8 @@ _START_SECONDS = 60
 # The machine's own settings, credentials and proxies, which must not reach a server under test.
 # `ARRAYD_POISON` passes: pytest sets it, and the benchmark does not.
 _WITHHELD = re.compile(r"ARRAYD_(?!POISON$).*|AWS_.*|.*_PROXY", re.IGNORECASE)
+# httpx would otherwise read all of its certificates for each server, which takes longer than to start one.
+_TLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 # An environment in which Vulkan's loader, old or new, finds no driver.
 NO_ADAPTER = dict.fromkeys(("VK_DRIVER_FILES", "VK_ICD_FILENAMES"), "/nonexistent.json")
@@ -78,7 +81,11 @@ class Server:
         self.url = self._await_url()
         self.address = self.url.partition("://")[2]
         self.http = httpx.Client(
-            base_url=self.url, timeout=300, trust_env=False, event_hooks={"response": [self._note_internal]}
+            base_url=self.url,
+            timeout=300,
+            trust_env=False,
+            verify=_TLS,
+            event_hooks={"response": [self._note_internal]},
         )
 
     def __enter__(self) -> Self:
@@ -175,7 +182,7 @@ class Server:
         while self._process.poll() is None and time.monotonic() < deadline:
             if found := re.search(r"listening on (https?://127\.0\.0\.1:\d+)\D", self.log):
                 return found[1]
-            time.sleep(0.01)
+            time.sleep(0.004)
         self._process.kill()
         raise RuntimeError(f"arrayd did not start (status {self._process.wait()}):\n{self.log}")
 
