@@ -40,7 +40,15 @@ pub(crate) fn region(
     at: &Object,
 ) -> Result<(Mode, Value)> {
     let (dtype, array) = target.ok_or_else(|| error!(NotFound, "there is no array named {name:?}"))?;
-    let keys: Vec<_> = if let Object::Tuple(keys) = at { keys.iter().collect() } else { vec![at.clone()] };
+    // JSON has no tuples, so in `steps` a list is one if it could not be an array of indices.
+    let is_no_index = |key: Object| matches!(key, Object::Slice(_) | Object::None | Object::Ellipsis);
+    let keys: Vec<_> = match at {
+        Object::Tuple(keys) => keys.iter().collect(),
+        Object::List(keys) if keys.packed().is_none() && keys.iter().any(is_no_index) => {
+            keys.iter().collect()
+        }
+        key => vec![key.clone()],
+    };
     // An integer that was computed is as good as a plain one.
     let plain = |key: Object| match key {
         Object::Tensor(ref x) if x.rank() == 0 && x.dtype().is_integer() => {
