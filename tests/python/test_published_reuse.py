@@ -1,10 +1,13 @@
 """A call that reuses an earlier call's schedule gives the bits of a fresh run, and plans nothing."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
 
+from cases.programs import draw_program
 from harness import Refusal, assert_same
 from harness.metrics import scrape
 from harness.published import Programs, declare
@@ -95,12 +98,48 @@ def test_a_call_equals_a_fresh_run(programs, expr):
         assert planned(programs.server, lambda: programs.outputs("equal", **draw(9, 3))) == 0
 
 
+@pytest.mark.parametrize(("count", "large"), [(150, False), (8, True)])
+def test_random_programs_equal_their_fresh_runs(programs, count, large, seed, effort):
+    """The schedule is recorded in a call with other elements than those that are compared."""
+    reused = 0
+    for index in range(count * effort):
+        program = draw_program(f"published/{seed}/{index}", large=large)
+        programs.publish("drawn", program.expr, {name: {} for name in program.inputs})
+        with suppress(Refusal):
+            programs.outputs("drawn", **{name: np.zeros_like(x, order="C") for name, x in program.inputs.items()})
+        inputs = {name: np.array(x, order="C") for name, x in program.inputs.items()}
+        both = planned(programs.server, partial(compare, programs, "drawn", program.expr, **inputs))
+        # Slabs and uneven tiles are planned when their turn comes, so a large call still plans some stages.
+        reused += 2 * planned(programs.server, partial(programs.outputs, "drawn", **inputs)) < both
+        programs.delete("drawn")
+    assert reused >= count * effort // 8
+
+
 @pytest.mark.parametrize("expr", ["x * 2 - x.mean()", "concatenate([x, -x]).T", "x"])
 def test_a_result_of_many_batches_is_streamed_from_each_calls_own_inputs(start_server, expr):
     programs = Programs(start_server("--memory", "64MiB"))
     programs.publish("long", expr, INPUTS)
     for seed in range(3):
         compare(programs, "long", expr, **draw(seed, 30_000))
+
+
+def test_a_small_pipeline_runs_on_the_thread_that_received_it(programs):
+    """A call that proves too much for that thread is counted twice."""
+    rng = np.random.default_rng(0)
+    mel, dense = rng.random((257, 40), np.float32), rng.random((3920, 128), np.float32)
+    programs.put("reuse/mel", mel)
+    programs.put("reuse/dense", dense)
+    expr = """
+frames = lib.stride_tricks.sliding_window_view(x, 400)[::160] * hanning(400).astype(float32)
+spectrum = fft.rfft(frames, 512)
+log((spectrum.real**2 + spectrum.imag**2) @ load("reuse/mel")).ravel() @ load("reuse/dense")
+"""
+    programs.publish("small", expr, {"x": declare("float32", None)})
+    for _ in range(2):
+        compare(programs, "small", expr, x=rng.random(16_000, np.float32))
+    before = scrape(programs.server)["programs_total"]
+    programs.call("small", x=rng.random(16_000, np.float32))
+    assert scrape(programs.server)["programs_total"] - before == 1
 
 
 def test_what_no_input_changes_is_computed_once(programs):

@@ -84,7 +84,7 @@ def test_a_call_has_the_publishers_rights_and_learns_nothing_of_the_text(tokens)
             problem = other.server.http.post(
                 "/v1/programs/a/models/m", json=inputs, headers=other.headers
             ).json()
-            assert (problem["code"], {"step", "line"} & set(problem)) == (code, set())
+            assert (problem["code"], problem.get("step"), problem.get("line")) == (code, None, None)
             assert not set("2345") & set(problem["detail"])
             assert "hidden" not in json.dumps([problem, other.describe("a/models/m")])
     assert refusal(guest.call, "a/models/m", k=-1, x=[1, 2]).detail == "AssertionError: k is negative"

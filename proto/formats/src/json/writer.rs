@@ -50,10 +50,12 @@ impl TensorWriter {
 
         let mut text = Vec::with_capacity(256);
         text.extend_from_slice(b"{\"name\":");
-        text.extend_from_slice(serde_json::Value::from(name.as_str()).to_string().as_bytes());
-        for part in [",\"dtype\":\"", dtype.name(), "\",\"shape\":", &shape_text(whole), ",\"data\":"] {
+        serde_json::to_writer(&mut text, name).expect("a vector takes all that is written to it");
+        for part in [",\"dtype\":\"", dtype.name(), "\",\"shape\":"] {
             text.extend_from_slice(part.as_bytes());
         }
+        serde_json::to_writer(&mut text, &whole[..]).expect("a vector takes all that is written to it");
+        text.extend_from_slice(b",\"data\":");
         text.resize(text.len() + shape.len(), b'[');
         let (index, empty_lists) = (Shape::from_elem(0, shape.len()), if is_empty { items } else { 0 });
         Ok(Self { dtype: *dtype, shape, empty_lists, index, text, written: 0, memory: memory.clone() })

@@ -54,6 +54,13 @@ impl Allowance {
         matches!(self, Self::Inline { .. })
     }
 
+    /// Lets an inline attempt, which has done none yet, do this much `work`.
+    pub fn allow_inline(&self, work: usize) {
+        if let Self::Inline { work_left } = self {
+            work_left.store(work, Relaxed);
+        }
+    }
+
     /// Gives an inline attempt up if it `must` block.
     pub fn block_if(&self, must: bool) -> Result<()> {
         if must && self.is_inline() {

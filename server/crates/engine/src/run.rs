@@ -189,6 +189,7 @@ fn replay(attempt: Attempt<'_>, terms: &Terms, recorded: &Recorded) -> Result<Re
     let Recorded { outputs, values, schedule, .. } = recorded;
     let (mut placement, mut graph) = (Placement::new(attempt, Device::Cpu)?, memory.charge(0)?);
     let for_encoder = memory.charge(accept(attempt, terms, outputs, values, &mut graph)?)?;
+    attempt.allowance.allow_inline(schedule.inline_work());
     placement.executor.replay(schedule, recorded.bindings(&request.inputs))?;
     drop(for_encoder);
     let mut producer = Producer::new(placement, values.clone(), shared.config.batch_bytes(), graph);

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use arrayd_cpu::{Cpu, Pool};
 use arrayd_graph::{Handles, Region, Value};
 use arrayd_memory::Memory;
+use arrayd_schedule::cost::INLINE;
 use arrayd_schedule::{
     Action, Buffers, Context, Delivery, Limits, Looks, Planner, Queue, Root, Schedule, Slab, Step,
 };
@@ -67,6 +68,7 @@ impl Executor {
             usage: Usage::default(),
             carries: Default::default(),
             chunk_bytes: 0,
+            inline_work: INLINE,
         };
         let (buffers, looks, steps) = Default::default();
         Self { env, gpu: None, admission, totals, buffers, looks, steps, sending: None, peak_so_far: 0 }

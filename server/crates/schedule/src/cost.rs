@@ -27,6 +27,9 @@ pub const QUICK: usize = 16;
 /// Up to this total work, a few tenths of a millisecond, waking another thread costs more than it saves.
 pub const INLINE: usize = 8 << 20;
 
+/// The same for a recorded schedule. Its calls come many at a time, so that other threads have their own to run.
+pub const RECORDED_INLINE: usize = 4 * INLINE;
+
 /// A part with more work than this would keep a thread for tens of milliseconds, and leave the others idle at the
 /// end. Such parts are taken one after another, and each is shared among the threads.
 pub(crate) const LONG_PART: usize = 32 << 20;
@@ -288,7 +291,12 @@ impl Plan {
 
     /// The work of all the stages, each times its cost and that of its traffic.
     pub fn total_work(&self) -> usize {
-        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(TRAFFIC + stage.cost()));
+        let cost = |stage: &Stage| match (&stage.kernel, &stage.region.0[..]) {
+            // The work of a product is its largest matrix, so a vector times a matrix passes through that only once.
+            (Kernel::MatMul, [.., rows, columns]) => stage.cost().min(1 + rows.len.min(columns.len) / 16),
+            _ => stage.cost(),
+        };
+        let work = self.stages.iter().map(|stage| stage.work().saturating_mul(TRAFFIC + cost(stage)));
         work.fold(0, usize::saturating_add)
     }
 }

@@ -12,7 +12,6 @@ use arrayd_graph::Value;
 use arrayd_interpreter::ArrayNames;
 use arrayd_memory::Charge;
 use arrayd_request::{Arg, Device, Request};
-use arrayd_schedule::cost::INLINE;
 use arrayd_source::{Loaded, Opening};
 use arrayd_tensor::{Buffer, Cancel, Code, DType, Result, Shape, bail, error};
 use foldhash::HashMap;
@@ -40,6 +39,9 @@ const MEMORY_DIVISOR: usize = 8;
 /// The most bytes of constants that one recording computes ahead, and what each step of its schedule takes.
 const MOST_CONSTANT_BYTES: usize = 16 << 20;
 const STEP_BYTES: usize = 2 << 10;
+
+/// The largest array that a recording holds. While it does, no region of that array can be written in place.
+const MOST_HELD_ARRAY: usize = 64 << 20;
 
 /// A recording that goes unused this long is dropped, and a signature that had none is tried again after as long.
 const IDLE: Duration = Duration::from_secs(60);
@@ -240,7 +242,7 @@ impl Engine {
             },
         };
         let may_suit_gpu = device == Device::Auto && shared.gpu.as_ref().is_ok_and(|gpu| gpu.competes());
-        (!may_suit_gpu || recorded.schedule.work() <= INLINE).then_some(recorded)
+        (!may_suit_gpu || recorded.schedule.work() <= recorded.schedule.inline_work()).then_some(recorded)
     }
 
     /// Whether loading its arrays now gives what it holds. As any load, that starts their ttls afresh.
@@ -282,7 +284,7 @@ fn record(attempt: Attempt<'_>, mut storage: RequestStorage<'_>) -> Result<Recor
         if let Loaded::Whole(tensor) = loaded {
             // The cache of a data directory cannot drop what a recording holds.
             cached += if storage.store.is_durable(None) { tensor.buffer().len() } else { 0 };
-            if cached > room(shared) {
+            if cached > room(shared) || tensor.buffer().len() > MOST_HELD_ARRAY {
                 bail!(TooLarge, "the program's arrays are too large to hold");
             }
             tensor.buffer().fetch_for(memory)?;

@@ -7,7 +7,8 @@ use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
 use arrayd_graph::{Primitive, Region, Value};
-use arrayd_schedule::{Buffers, Looks, Root, Schedule, Step};
+use arrayd_schedule::cost::{INLINE, RECORDED_INLINE};
+use arrayd_schedule::{Action, Buffers, Limits, Looks, Method, Root, Schedule, Step};
 use arrayd_tensor::{Buffer, Result};
 
 use super::Executor;
@@ -18,12 +19,19 @@ pub struct Recording {
     schedule: Schedule,
     steps: VecDeque<Arc<Step>>,
     constants: Buffers<'static>,
+    /// Whether it is so little work that it runs on one thread, outside the pool.
+    is_inline: bool,
 }
 
 impl Recording {
     /// The [work](Schedule::work) of one run.
     pub fn work(&self) -> usize {
         self.schedule.work
+    }
+
+    /// The most work that the thread which received a call may take on for it.
+    pub fn inline_work(&self) -> usize {
+        if self.is_inline { RECORDED_INLINE } else { INLINE }
     }
 
     /// The number of its steps.
@@ -48,11 +56,23 @@ impl Executor {
         }
         Looks::retain_for(&mut self.buffers, roots.iter().map(|root| &root.node));
         let mut schedule = self.schedule(roots)?;
+        let mut is_inline = false;
+        if schedule.work <= RECORDED_INLINE {
+            let limits = Limits { threads: 1, ..self.limits() };
+            let alone = Schedule::of_results(self.runner().context(), &self.buffers, limits, roots)?;
+            is_inline = alone.work <= RECORDED_INLINE && alone.steps.iter().all(is_plain);
+            schedule = if is_inline { alone } else { schedule };
+        }
         let steps = std::mem::take(&mut schedule.steps).into_iter().map(|mut step| {
             step.fetches.clear();
             Arc::new(step)
         });
-        Ok(Recording { steps: steps.collect(), schedule, constants: std::mem::take(&mut self.buffers) })
+        Ok(Recording {
+            steps: steps.collect(),
+            schedule,
+            is_inline,
+            constants: std::mem::take(&mut self.buffers),
+        })
     }
 
     /// As [`start`](Self::start), for the results that were recorded. `inputs` has each placeholder with its input.
@@ -63,9 +83,26 @@ impl Executor {
     ) -> Result<()> {
         self.buffers = recording.constants.clone();
         inputs.for_each(|(placeholder, input)| self.buffers.bind(placeholder, input.clone()));
+        self.env.inline_work = recording.inline_work();
         self.admit(&recording.schedule)?;
         self.steps = recording.steps.clone();
         Ok(())
+    }
+}
+
+/// Whether `step` only runs programs that have been compiled, or hands over a result.
+fn is_plain(step: &Step) -> bool {
+    match &step.action {
+        Action::Compute(jobs) => jobs.iter().all(|job| match &job.method {
+            Method::Whole { .. } | Method::Overwrite { .. } => true,
+            Method::Tiles(tiles) => !tiles.are_parts,
+            Method::Strips(_)
+            | Method::Boxes { .. }
+            | Method::CarriedScan { .. }
+            | Method::WindowedGather { .. } => false,
+        }),
+        Action::OutOfCore(_) => false,
+        Action::Deliver(_) => true,
     }
 }
 

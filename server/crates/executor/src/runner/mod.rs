@@ -32,6 +32,8 @@ pub(crate) struct Environment {
     pub carries: Mutex<Carries>,
     /// The memory that all the chunks of the current schedule would take, which says whether to cache them.
     pub chunk_bytes: usize,
+    /// The most work of a job that runs on this thread without waiting for its turn at the pool.
+    pub inline_work: usize,
 }
 
 /// Runs steps on one device.
@@ -216,7 +218,7 @@ impl<'a> Runner<'a> {
             let scratch = Scratch::with_capacity(&self.env.memory, program.scratch)?;
             self.thread(buffers, &scratch).run(program, &program.plan, mode, out)
         };
-        if work <= INLINE { run() } else { self.env.pool.install(&self.env.cancel, run) }
+        if work <= self.env.inline_work { run() } else { self.env.pool.install(&self.env.cancel, run) }
     }
 
     fn run_on_gpu(self, gpu: &dyn Queue, plan: &Plan, buffers: &Buffers<'_>) -> Result<Buffer> {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use arrayd_cpu::{Mode, Scratch};
 use arrayd_graph::Region;
-use arrayd_schedule::cost::{INLINE, LIGHT};
+use arrayd_schedule::cost::LIGHT;
 use arrayd_schedule::{Buffers, Device, Job, Method, Output, Plan, Queue, Root, Sink, Tiles};
 use arrayd_tensor::{Buffer, Result, bail};
 
@@ -71,7 +71,7 @@ impl Runner<'_> {
             })
         };
         // Parts that go in turn use the pool themselves, and must not hold a place in it while they wait for chunks.
-        if threads == 1 && (are_parts || jobs.iter().all(|job| job.work <= INLINE)) {
+        if threads == 1 && (are_parts || jobs.iter().all(|job| job.work <= self.env.inline_work)) {
             let mut state = state()?;
             return (0..count).try_for_each(|number| work(&mut state, number));
         }
