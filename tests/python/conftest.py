@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import Oracle, Server
+from harness.edits import Editing, Place, s3_environment
 from harness.mounts import Bucket, Folder
 from harness.programs import missing
 from harness.proxy import Proxy
@@ -108,6 +109,19 @@ def mount(s3: S3, proxy: Proxy, start_server: Callable[..., Server], tmp_path: P
         return Bucket(start_server(flag, f"s3=s3://{path}", *flags, env=env), path)
 
     return start
+
+
+@pytest.fixture(scope="module")
+def editing(s3: S3, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Editing]:
+    root, bucket = tmp_path_factory.mktemp("edited"), Editing.new_bucket()
+    with Server(*Editing.flags(root, bucket), env=s3_environment(f"http://{s3.address}")) as shared:
+        yield Editing(shared, s3, root, bucket)
+
+
+@pytest.fixture(params=["disk", "s3"])
+def place(request: pytest.FixtureRequest, editing: Editing, tmp_path: Path) -> Place:
+    """A new folder under `--mount-edit`: once on disk, and once on S3."""
+    return editing.place(request.param, tmp_path)
 
 
 @pytest.fixture(scope="session")

@@ -105,11 +105,11 @@ class S3:
     def delete(self, path: str) -> None:
         self._call("DELETE", path)
 
-    def keys_under(self, path: str) -> list[str]:
-        """Every key below `path`, relative to it."""
+    def keys_under(self, path: str, start: str = "") -> list[str]:
+        """Every key below `path` that begins with `start`, relative to it."""
         bucket, _, prefix = f"{path}/".partition("/")
         keys: list[str] = []
-        query = {"list-type": "2", "prefix": prefix}
+        query = {"list-type": "2", "prefix": prefix + start}
         while True:
             page = ElementTree.fromstring(self._call("GET", bucket, query=query))
             keys += [(key.text or "").removeprefix(prefix) for key in page.iterfind("{*}Contents/{*}Key")]

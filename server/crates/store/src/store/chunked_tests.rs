@@ -8,7 +8,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::tests::{commit, files, list, names, wait, write};
 use super::*;
-use crate::{Metadata, Mount, NewZarr};
+use crate::{Access, Metadata, Mount, NewZarr};
 
 const MIB: usize = 1 << 20;
 
@@ -17,12 +17,12 @@ fn open(root: &TempDir, memory: usize) -> Store {
 }
 
 fn mounted(store: Store, folder: &TempDir) -> Result<Store> {
-    let mount = |name: &str, writable| Mount {
+    let mount = |name: &str, access| Mount {
         name: name.into(),
         location: folder.path().to_str().unwrap().into(),
-        writable,
+        access,
     };
-    store.with_mounts(Mounts::new(&[mount("ro", false), mount("rw", true)], false)?)
+    store.with_mounts(Mounts::new(&[mount("ro", Access::Read), mount("rw", Access::Create)], false)?)
 }
 
 fn sample(dtype: DType, shape: &[usize]) -> Vec<u8> {
@@ -56,6 +56,9 @@ fn commit_with_zarr(store: &Store, writes: Vec<Write>, len: usize) -> Result<Vec
         attrs: None,
         group_attrs: None,
         packed: None,
+        mode: write.mode.clone(),
+        if_version: None,
+        may_grow: false,
     };
     let arrays: Vec<_> = writes.iter().filter(|write| store.is_mounted(&write.name)).map(new).collect();
     let batch = store.begin_zarr(&arrays, &memory, &cancel)?;
