@@ -90,7 +90,7 @@ BLOSC = {"cname": "zstd", "clevel": 3, "shuffle": "bitshuffle", "typesize": 2, "
         [transpose(2, 0, 1), BIG, {"name": "blosc", "configuration": BLOSC}, CRC],
         [shard((2, 2, 3), BYTES, GZIP)],
         [shard((3, 4, 1), transpose(1, 2, 0), BIG, index_location="start", index_codecs=[BIG])],
-        [transpose(1, 2, 0), shard((2, 3, 2), BYTES)],
+        [transpose(1, 2, 0), shard((2, 1, 3), BYTES)],
     ],
     ids=["transposed", "sharded", "index first", "transposed shards"],
 )
@@ -195,7 +195,13 @@ def weather(days):
 
 
 ENCODING = {
-    "t2m": {"dtype": "int16", "scale_factor": 0.01, "add_offset": 280, "_FillValue": -32768, "chunks": (4, 2)},
+    "t2m": {
+        "dtype": "int16",
+        "scale_factor": 0.01,
+        "add_offset": 280,
+        "_FillValue": -32768,
+        "chunks": (4, 2),
+    },
     "masked": {"_FillValue": -9999.0},
     "count": {"dtype": "uint8", "_FillValue": 255},
     "seen": {"dtype": "float64", "units": "hours since 1990-01-01"},
@@ -205,7 +211,9 @@ ENCODING = {
 @pytest.mark.parametrize("version", [2, 3])
 def test_a_data_set_grows_as_it_does_in_xarray(place, tmp_path, version):
     for path in (place / "d.zarr", tmp_path / "oracle"):
-        weather(range(5)).to_zarr(path, group="run", zarr_format=version, encoding=ENCODING, consolidated=True)
+        weather(range(5)).to_zarr(
+            path, group="run", zarr_format=version, encoding=ENCODING, consolidated=True
+        )
     place.upload()
     for days in ([5], range(6, 14)):
         more = weather(days).drop_vars("height")
@@ -230,7 +238,12 @@ def test_a_data_set_grows_as_it_does_in_xarray(place, tmp_path, version):
         ({"dtype": "int8", "scale_factor": 0.5, "_FillValue": -128}, 1.0, -64.0, "outside"),
         ({"dtype": "int8", "scale_factor": 0.5, "_FillValue": None}, 1.0, np.nan, "no _FillValue"),
         ({"dtype": "int8", "_FillValue": -1}, 1.0, 1.5, "cannot hold 1.5"),
-        ({"units": "days since 2020-01-01"}, np.datetime64("2020", "ns"), np.datetime64("2020-01-02T06"), "times"),
+        (
+            {"units": "days since 2020-01-01"},
+            np.datetime64("2020", "ns"),
+            np.datetime64("2020-01-02T06"),
+            "times",
+        ),
     ],
 )
 def test_a_value_that_the_packing_cannot_hold_is_refused(place, encoding, first, bad, cause):
@@ -264,7 +277,9 @@ def test_the_arrays_of_a_dimension_grow_together(place, version):
         place.run("save('@d.zarr/a', [3], append=True); save('@d.zarr/b', [4, 5], append=True)")
     assert place.files() == before
     place.run("save('@d.zarr/a', [3], append=True); save('@d.zarr/b', [4, 5], overwrite=True, dims=['t'])")
-    xarray.testing.assert_equal(place.dataset("d.zarr"), xarray.Dataset({"a": ("t", [1, 3]), "b": ("t", [4, 5])}))
+    xarray.testing.assert_equal(
+        place.dataset("d.zarr"), xarray.Dataset({"a": ("t", [1, 3]), "b": ("t", [4, 5])})
+    )
 
 
 @on_disk
@@ -298,7 +313,7 @@ def test_rows_that_do_not_fit_are_refused(place):
         ("a", row, "dims=['x', 't']", "keeps the array's dims"),
         ("a", row, "attrs='{\"a\": 1}'", "keeps the array's attrs"),
         ("a", row, "ttl=5", "ttl"),
-        ("scalar", np.array([1]), "", "shape|axes"),
+        ("scalar", np.array([1]), "", "no axis"),
     ]:
         with refused("invalid_argument", "unsupported_dtype", "conflict", match=cause):
             place.append(name, x, options)
@@ -325,11 +340,15 @@ def test_if_version(place, rows):
 
 def test_concurrent_appends_through_two_servers_lose_nothing(place, s3):
     editing = place.editing
-    with Server(*Editing.flags(editing.root, editing.bucket), env=s3_environment(f"http://{s3.address}")) as other:
+    with Server(
+        *Editing.flags(editing.root, editing.bucket), env=s3_environment(f"http://{s3.address}")
+    ) as other:
 
         def send(writer):
             for number in range(4):
-                saves = [f"save('{place.prefix}{name}', [{10 * writer + number}], append=True)" for name in "ab"]
+                saves = [
+                    f"save('{place.prefix}{name}', [{10 * writer + number}], append=True)" for name in "ab"
+                ]
                 (place.server, other)[writer % 2].run("; ".join(saves[:: 1 if writer < 2 else -1]))
 
         with ThreadPoolExecutor(4) as pool:

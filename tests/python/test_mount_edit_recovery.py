@@ -55,7 +55,9 @@ def has_changed(path, before, what):
     assert not [key for key in found if "arrayd-draft" in key]
     assert len([key for key in found if key.startswith("d.zarr/b/") and key[-1].isdigit()]) == 2
     for consolidated in (True, False):
-        xarray.testing.assert_equal(xarray.open_zarr(path / "d.zarr", chunks=None, consolidated=consolidated), NEW)
+        xarray.testing.assert_equal(
+            xarray.open_zarr(path / "d.zarr", chunks=None, consolidated=consolidated), NEW
+        )
     return True
 
 
@@ -84,7 +86,10 @@ def states_during(server, path, work, copies):
     """Copies of the folder at `path` as a kill would leave it, at each system call by which `work` changes a file."""
     slowed = ["-e", f"trace={CHANGES}", "-e", f"inject={CHANGES}:delay_enter=30000", "-e", "signal=none"]
     command = [tool("strace"), "-f", "-p", str(server.pid), *slowed]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer, ThreadPoolExecutor(1) as pool:
+    with (
+        subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tracer,
+        ThreadPoolExecutor(1) as pool,
+    ):
         assert "attached" in tracer.stderr.readline()
 
         def work_and_detach():
@@ -130,7 +135,9 @@ def half_published(tmp_path, version):
     write_old(tmp_path / "m", version)
     before = files_in(tmp_path / "m")
     with Server("--mount-edit", f"m={tmp_path / 'm'}") as server:
-        states = states_during(server, tmp_path / "m", lambda: change(server, "m", "saves"), tmp_path / "killed")
+        states = states_during(
+            server, tmp_path / "m", lambda: change(server, "m", "saves"), tmp_path / "killed"
+        )
 
     def is_open(state):
         return any(record.read_text().count("\n") == 1 for record in state.glob("*.record"))

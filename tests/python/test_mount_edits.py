@@ -70,7 +70,7 @@ def test_consolidated_metadata_follows_overwrites_and_deletions(place, version):
 
 def test_a_deletion_removes_its_array_alone(place):
     for name in ("a", "ab", "b"):
-        stores.write(place / name, np.arange(4), (2,))
+        stores.write(place / name, np.arange(4), (2,), attributes={"name": name})
     (place / "about.txt").write_text("notes")
     place.upload()
     before = place.files()
@@ -142,8 +142,9 @@ def test_no_edit_goes_through_a_symbolic_link(place, tmp_path):
             place.append(f"{link}/a", np.array([1]))
         with refused("permission_denied", match="symbolic link"):
             place.delete(f"{link}/a")
-        with refused("permission_denied", match="symbolic link"):
-            place.delete_prefix(link)
+    with refused("permission_denied", match="symbolic link"):
+        place.delete_prefix("inner")
+    assert place.delete_prefix("outer") == {"deleted": 0}
     for path in (place / "real/a", tmp_path / "outside/a"):
         assert_same(stores.read(path), np.arange(3))
 

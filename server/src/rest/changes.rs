@@ -105,10 +105,9 @@ pub async fn delete(Named(name, call): Named) -> Answer {
     query.finish()?;
     let (store, name) = (&call.engine.store(), &name);
     // RFC 9110 ignores conditions if the request would fail without them, so look for such a failure first: a
-    // mounted array cannot be deleted, and a missing one is not found.
-    if store.is_mounted(name) {
-        store.delete(name, None).await?;
-    } else if conditions.need_checking() {
+    // mount may not allow deletion, and a missing array is not found.
+    store.admit_deletion(name)?;
+    if conditions.need_checking() {
         store.describe(name, &call.engine.deadline(call.received, None)).await?;
     }
     let mut tries = Tries::new(&call.engine, call.received, name, &conditions);

@@ -57,8 +57,8 @@ pub(crate) fn align(
 ) -> Result<Sink> {
     let pieces = batch.pieces(array);
     if let rows @ 1.. = padding(pieces) {
-        let mut g =
-            Builder::new(placement, memory, cancel, Options { reads_data: false, most_chunk_row_bytes: 0 })?;
+        let options = Options { reads_data: false, most_chunk_row_bytes: 0 };
+        let mut g = Builder::new(placement, memory, cancel, options)?.adding(array);
         let before = g.full(Scalar::Int(0), x.dtype(), &[&[rows], &x.shape()[1..]].concat())?;
         *x = g.concat(&[before, x.clone()], 0)?;
     }

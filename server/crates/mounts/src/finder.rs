@@ -146,15 +146,13 @@ impl Finder<'_> {
         self.cancel.check()?;
         Ok(match place {
             Place::File(..) => self.descend(name, place, "")?,
-            Place::Folder(storage, key) => match Zarr::open(storage, key, self.memory, self.cancel)? {
+            Place::Folder(storage, key) => match self.open_zarr(storage, key)? {
                 Node::Array(mut zarr) => {
                     if !matches!(storage, Storage::Zip(_)) {
                         zarr.follow(self.changes, key);
                     }
                     Found::Array(Mounted::zarr(name, zarr).into(), place.clone())
                 }
-                // An array may have no metadata while it is overwritten.
-                Node::Other if self.changes.wait(key, self.cancel)? => self.open(name, place)?,
                 node => {
                     let is_zarr_v3 = matches!(node, Node::Group);
                     Found::Group(Group::Folder { storage: storage.clone(), key: key.clone(), is_zarr_v3 })
@@ -167,6 +165,17 @@ impl Finder<'_> {
                 }
             },
         })
+    }
+
+    /// An array may lack some or all of its metadata while this server overwrites it, so that is waited for.
+    fn open_zarr(&self, storage: &Storage, key: &str) -> Result<Node> {
+        self.changes.wait_for_replacement(key, self.cancel)?;
+        loop {
+            let node = Zarr::open(storage, key, self.memory, self.cancel)?;
+            if !self.changes.wait_for_replacement(key, self.cancel)? {
+                return Ok(node);
+            }
+        }
     }
 
     /// The children of `group` whose names start with `prefix`, in no order. Those that sort before `from` may be left out.

@@ -149,7 +149,7 @@ impl Mounts {
     }
 
     /// Fails unless the mount of `name` lets arrays be appended to, overwritten and deleted.
-    pub(crate) fn check_editable(&self, name: &str) -> Result<()> {
+    pub fn check_editable(&self, name: &str) -> Result<()> {
         if self.places.get(name::split(name).0).is_none_or(|place| place.access < Access::Edit) {
             bail!(
                 PermissionDenied,

@@ -113,6 +113,14 @@ impl<'h> Builder<'h> {
         })
     }
 
+    /// Has it add to a finished graph. Its nodes get greater ids than any there, and than those of additions with a lower
+    /// `number`, each of which may have a few thousand nodes.
+    #[must_use]
+    pub fn adding(mut self, number: usize) -> Self {
+        self.nodes = usize::MAX / 2 + (number << 12);
+        self
+    }
+
     /// Ends the building. The charge covers the graph, and should live as long.
     pub fn finish(self) -> Charge {
         self.charge

@@ -3,7 +3,7 @@
 //! An append rewrites an array's metadata and its last chunks, but keeps every element that the array had. So a request
 //! that opened the array earlier may read on, as long as nothing but this server's appends has changed the metadata.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,8 +21,8 @@ const POLL: Duration = Duration::from_millis(25);
 /// The edits that this server makes to one mount.
 #[derive(Debug, Default)]
 pub struct Changes {
-    /// The keys of the arrays whose files are being replaced.
-    publishing: Mutex<HashSet<String>>,
+    /// The keys of the arrays whose files are being replaced, and whether that is an append.
+    publishing: Mutex<HashMap<String, bool>>,
     published: Condvar,
     /// For the [`state`] of an array before an append, the one after it. The newer generation is first.
     appends: Mutex<[HashMap<u64, u64>; 2]>,
@@ -40,16 +40,20 @@ fn state(key: &str, version: u64) -> u64 {
 }
 
 impl Changes {
-    pub fn publish(self: &Arc<Self>, key: &str) -> Publishing {
-        self.publishing.lock().insert(key.into());
+    pub fn publish(self: &Arc<Self>, key: &str, is_append: bool) -> Publishing {
+        self.publishing.lock().insert(key.into(), is_append);
         Publishing { changes: self.clone(), key: key.into() }
     }
 
-    /// Waits while the files of the array at `key` are being replaced, and says whether they were.
-    pub fn wait(&self, key: &str, cancel: &Cancel) -> Result<bool> {
-        let mut publishing = self.publishing.lock();
-        let has_waited = publishing.contains(key);
-        while publishing.contains(key) {
+    /// Waits while the array at `key` is being overwritten or deleted, and says whether it was.
+    pub fn wait_for_replacement(&self, key: &str, cancel: &Cancel) -> Result<bool> {
+        self.wait(key, false, cancel)
+    }
+
+    fn wait(&self, key: &str, for_appends: bool, cancel: &Cancel) -> Result<bool> {
+        let (mut publishing, mut has_waited) = (self.publishing.lock(), false);
+        while publishing.get(key).is_some_and(|&is_append| for_appends || !is_append) {
+            has_waited = true;
             cancel.check()?;
             self.published.wait_for(&mut publishing, POLL);
         }
@@ -58,7 +62,7 @@ impl Changes {
 
     /// Whether appends have led from the metadata with the version `from` to that with `to`, or else to any other.
     pub fn has_grown(&self, key: &str, from: u64, to: Option<u64>, cancel: &Cancel) -> Result<bool> {
-        self.wait(key, cancel)?;
+        self.wait(key, true, cancel)?;
         let (appends, wanted) = (self.appends.lock(), to.map(|to| state(key, to)));
         let next = |before: &u64| appends.iter().find_map(|generation| generation.get(before)).copied();
         let mut later = std::iter::successors(next(&state(key, from)), next).take(2 * REMEMBERED);

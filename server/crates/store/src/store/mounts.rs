@@ -130,8 +130,16 @@ impl Store {
         Ok((published, saved))
     }
 
+    /// Refuses to delete `name` if its mount does not allow that.
+    pub fn admit_deletion(&self, name: &str) -> Result<()> {
+        if !self.is_mounted(name) {
+            return Ok(());
+        }
+        self.caller.check_store(name, None).and_then(|()| self.mounts.check_editable(name))
+    }
+
     pub(super) async fn delete_mounted(&self, name: &str, if_version: Option<u64>) -> Result<()> {
-        self.caller.check_store(name, None)?;
+        self.admit_deletion(name)?;
         let name = name.to_owned();
         let deleted = self.deleting(move |store, memory, cancel| {
             delete(&store.writer, &Deletion::Array { name: &name, if_version }, memory, cancel)

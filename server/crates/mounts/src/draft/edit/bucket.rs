@@ -4,6 +4,7 @@
 //! overwrite in Zarr v3, which spells its keys in another way than the old array. Any other chunk is written to a hidden
 //! folder and copied into place, after a copy has been made of the one that it replaces.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::Arc;
 
@@ -48,15 +49,22 @@ impl BucketEditor {
         record: &dyn Record,
         cancel: &Cancel,
     ) -> Result<()> {
-        let mut keys = Vec::new();
+        let (mut keys, mut emptied) = (Vec::new(), BTreeMap::<String, bool>::new());
         self.bucket.scan(folder, ["", ""], true, cancel, |key, _| {
-            keys.extend(unwanted(key).then(|| name::join(folder, key)));
+            let is_unwanted = unwanted(key);
+            for above in name::ancestors(key).skip(1) {
+                *emptied.entry(above.into()).or_insert(true) &= is_unwanted;
+            }
+            keys.extend(is_unwanted.then(|| name::join(folder, key)));
             if keys.len() == Bucket::PAGE {
                 record.check()?;
                 self.bucket.delete(keys.drain(..), cancel)?;
             }
             Ok(true)
         })?;
+        // Some services, SeaweedFS among them, keep an empty folder for a while, and then refuse an object with its key.
+        let emptied = emptied.into_iter().rev().filter(|(key, is_empty)| *is_empty && unwanted(key));
+        keys.extend(emptied.map(|(key, _)| name::join(folder, &key)));
         record.check()?;
         self.bucket.delete(keys, cancel)
     }

@@ -116,8 +116,6 @@ fn remove(
         let Some((existing, _)) = edits.find(key, true, records, memory, cancel)? else {
             if storage.occupant(key, cancel)? == Occupant::Folder {
                 return Err(no_zarr_array("it is a folder"));
-            } else if let Some(version @ 1..) = if_version {
-                bail!(Conflict, "expected version {version}, but there is no such array");
             }
             bail!(NotFound, "there is no such array")
         };

@@ -15,7 +15,7 @@ use super::editor::Editor;
 use super::existing::Existing;
 use super::folder::FolderEditor;
 use super::groups::Groups;
-use super::journal::{Edit, Journal, NewFiles};
+use super::journal::{Edit, Journal, Kind, NewFiles};
 use crate::draft::record::{Record, Records, RequestId};
 use crate::storage::{Span, Storage, VersionToken};
 use crate::zarr::{Changes, Metadata, Publishing, with_shape};
@@ -137,7 +137,12 @@ impl Edits {
         record: &dyn Record,
         cancel: &Cancel,
     ) -> Result<Vec<Publishing>> {
-        let publishing = self.journal.arrays.iter().map(|edit| changes.publish(&edit.key)).collect();
+        let publishing = self
+            .journal
+            .arrays
+            .iter()
+            .map(|edit| changes.publish(&edit.key, edit.kind == Kind::Append))
+            .collect();
         parallel::map(&self.journal.arrays, self.storage.is_remote(), |edit| {
             cancel.check()?;
             self.editor
