@@ -1,4 +1,5 @@
-//! Generates the messages and services from `arrayd/v1`, and Flight's messages, with no need of `protoc`.
+//! Generates the messages and services from `arrayd/v1`, and the messages of Flight and of the inference
+//! protocol, with no need of `protoc`.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::{env, fs};
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=arrayd");
     println!("cargo::rerun-if-changed=flight");
+    println!("cargo::rerun-if-changed=inference");
     let arrayd = compile(
         &[
             "arrayd/v1/compute.proto",
@@ -30,6 +32,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         .build_server(false)
         .bytes(".")
         .compile_fds(flight.file_descriptor_set())?;
+
+    let inference = compile(&["inference/inference.proto"], "inference.bin")?;
+    tonic_prost_build::configure()
+        .build_client(false)
+        .build_server(false)
+        .bytes(".")
+        .btree_map(".")
+        .extern_path(".inference.InferTensorContents", "crate::contents::Contents")
+        .compile_fds(inference.file_descriptor_set())?;
     Ok(())
 }
 

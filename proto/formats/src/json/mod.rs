@@ -9,9 +9,11 @@ mod writer;
 
 use arrayd_tensor::{ByteCount, Result, bail};
 
+pub use self::data::Data;
 pub use self::reader::{Reader, Token};
 pub use self::tensor::TensorObject;
-pub(crate) use self::writer::{TensorWriter, shape_text};
+pub use self::writer::TensorWriter;
+pub(crate) use self::writer::shape_text;
 
 /// The most bytes of JSON in a request, and in a reply.
 pub const MAX_JSON: usize = 256 << 20;

@@ -14,6 +14,7 @@ use crate::Header;
 /// Text is passed on at this length, which with one more element still fits a 256 KiB block.
 const PIECE: usize = 255 << 10;
 
+/// Writes one tensor, whose elements come in chunks.
 pub struct TensorWriter {
     dtype: DType,
     /// The axes up to the first empty one. If there is one, the items are empty lists.
@@ -29,8 +30,22 @@ pub struct TensorWriter {
 }
 
 impl TensorWriter {
-    pub fn new(header: &Header, memory: &Allocator) -> Result<Self> {
-        let Header { name, dtype, shape: whole } = header;
+    /// A writer of the object with `name`, `dtype`, `shape` and `data`.
+    pub fn new(Header { name, dtype, shape }: &Header, memory: &Allocator) -> Result<Self> {
+        let mut text = Vec::with_capacity(256);
+        text.extend_from_slice(b"{\"name\":");
+        serde_json::to_writer(&mut text, name).expect("a vector takes all that is written to it");
+        for part in [",\"dtype\":\"", dtype.name(), "\",\"shape\":"] {
+            text.extend_from_slice(part.as_bytes());
+        }
+        serde_json::to_writer(&mut text, &shape[..]).expect("a vector takes all that is written to it");
+        text.extend_from_slice(b",\"data\":");
+        Self::after(text, *dtype, shape, memory)
+    }
+
+    /// A writer of the object that opens with `text`, which ends where the value of its last field begins. That
+    /// value is the elements, in lists of the shape `whole`.
+    pub fn after(mut text: Vec<u8>, dtype: DType, whole: &[usize], memory: &Allocator) -> Result<Self> {
         let shape: Shape = whole.iter().copied().take_while(|&len| len > 0).collect();
         let is_empty = shape.len() < whole.len();
         let shortest_item = match dtype {
@@ -38,7 +53,7 @@ impl TensorWriter {
             DType::Bool => "true",
             DType::Datetime(_) => "\"NaT\"",
             _ if dtype.storage().is_integer() => "0",
-            _ if dtype.real() == *dtype => "0.0",
+            _ if dtype.real() == dtype => "0.0",
             _ => "[0.0,0.0]",
         };
         let (mut items, mut brackets) = (1usize, 0usize);
@@ -48,19 +63,12 @@ impl TensorWriter {
         }
         check_len(items.saturating_mul(shortest_item.len() + 1).saturating_add(brackets))?;
 
-        let mut text = Vec::with_capacity(256);
-        text.extend_from_slice(b"{\"name\":");
-        serde_json::to_writer(&mut text, name).expect("a vector takes all that is written to it");
-        for part in [",\"dtype\":\"", dtype.name(), "\",\"shape\":"] {
-            text.extend_from_slice(part.as_bytes());
-        }
-        serde_json::to_writer(&mut text, &whole[..]).expect("a vector takes all that is written to it");
-        text.extend_from_slice(b",\"data\":");
         text.resize(text.len() + shape.len(), b'[');
         let (index, empty_lists) = (Shape::from_elem(0, shape.len()), if is_empty { items } else { 0 });
-        Ok(Self { dtype: *dtype, shape, empty_lists, index, text, written: 0, memory: memory.clone() })
+        Ok(Self { dtype, shape, empty_lists, index, text, written: 0, memory: memory.clone() })
     }
 
+    /// Writes the next whole elements in C order, and adds any full pieces of text to `out`.
     pub fn push(&mut self, chunk: &[u8], out: &mut Vec<Bytes>) -> Result<()> {
         macro_rules! each {
             ($number:ty, $write:expr) => {
@@ -101,6 +109,7 @@ impl TensorWriter {
         }
     }
 
+    /// Closes the object, and adds the rest of the text to `out`.
     pub fn finish(mut self, out: &mut Vec<Bytes>) -> Result<()> {
         self.items(0..self.empty_lists, out, |_, text| text.extend_from_slice(b"[]"))?;
         self.text.push(b'}');
