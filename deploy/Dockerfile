@@ -40,14 +40,17 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,graphics,utility
 FROM runtime
 LABEL org.opencontainers.image.title=arrayd org.opencontainers.image.description="NumPy over the network"
 COPY --from=build /out/ /usr/local/bin/
-# On this address arrayd will not start until it is given ARRAYD_TOKEN_FILE or ARRAYD_ALLOW_ANONYMOUS.
-ENV ARRAYD_LISTEN=0.0.0.0:7117 ARRAYD_DATA_DIR=/data ARRAYD_LOG_FORMAT=json
+# Every address of IPv4 and, where there is any, of IPv6. There arrayd will not start until it is given
+# ARRAYD_TOKEN_FILE or ARRAYD_ALLOW_ANONYMOUS.
+ENV ARRAYD_LISTEN=[::]:7117 ARRAYD_DATA_DIR=/data ARRAYD_LOG_FORMAT=json
 # A number, since Kubernetes cannot tell from a name that it is not root.
 USER 10001:10001
 VOLUME /data
 EXPOSE 7117
-# The certificate names the service and not this address, and the probe sends no secret.
+# The certificate names the service and not this address, and the probe sends no secret. It asks by IPv4 where it
+# can, since a container may have no loopback address of IPv6.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=60s \
-    CMD probe() { curl -fs --max-time 2 --insecure --globoff --noproxy '*' "$1://$ARRAYD_LISTEN/healthz"; }; \
+    CMD address="$(echo "$ARRAYD_LISTEN" | sed 's/^\[::\]/127.0.0.1/')"; \
+        probe() { curl -fs --max-time 2 --insecure --globoff --noproxy '*' "$1://$address/healthz"; }; \
         probe http || probe https || exit 1
 ENTRYPOINT ["arrayd"]

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::error::Error;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -84,8 +84,20 @@ pub async fn serve(address: SocketAddr, access: Access, engine: Engine) -> Resul
     Ok(())
 }
 
+/// `[::]` is every address of both families, whatever the system's default is. On a kernel without IPv6 that
+/// leaves those of IPv4.
 fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
+    if address.ip() == Ipv6Addr::UNSPECIFIED {
+        match &socket {
+            Ok(socket) => socket2::SockRef::from(socket).set_only_v6(false)?,
+            Err(cause) if cause.raw_os_error() == Some(libc::EAFNOSUPPORT) => {
+                return bind((Ipv4Addr::UNSPECIFIED, address.port()).into());
+            }
+            Err(_) => {}
+        }
+    }
+    let socket = socket?;
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
@@ -105,7 +117,9 @@ impl Server {
         let mut warned: Option<Instant> = None;
         loop {
             match listener.accept().await {
-                Ok((socket, peer)) => {
+                Ok((socket, mut peer)) => {
+                    // A socket of both families gives an IPv4 client as `::ffff:a.b.c.d`.
+                    peer.set_ip(peer.ip().to_canonical());
                     TaskHandle::spawn(|task| {
                         self.clone().serve_connection(socket, peer, self.connections.register(task))
                     });

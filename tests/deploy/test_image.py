@@ -56,7 +56,7 @@ class Container:
     def address(self):
         """Waits until the server listens."""
         eventually(lambda: "listening on" in self.log() or not self.inspect()["State"]["Running"])
-        found = re.search(r"listening on https?://([\d.]+:\d+)", self.log())
+        found = re.search(r"listening on https?://([\d.\[\]:]+:\d+)", self.log())
         assert found, self.log()
         return found[1]
 
@@ -114,7 +114,10 @@ def test_it_serves_without_tokens_only_when_told_to(start):
     refusing = start("--network=none")
     assert refusing.exit_status() == 1
     assert "--allow-anonymous" in refusing.log()
-    assert start("--network=none", "--env=ARRAYD_ALLOW_ANONYMOUS=true").address() == "0.0.0.0:7117"
+    assert start("--network=none", "--env=ARRAYD_ALLOW_ANONYMOUS=true").address() in (
+        "[::]:7117",
+        "0.0.0.0:7117",
+    )
 
 
 def test_it_is_not_root_and_takes_its_memory_from_the_cgroup(start, tokens):
