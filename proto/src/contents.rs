@@ -47,7 +47,11 @@ impl Contents {
         };
         let found = self.runs.iter().map(count_run).sum::<Result<usize>>()?;
         if found != count {
-            bail!(InvalidArgument, "shape {} has {count} elements, but the contents have {found}", Tuple(shape));
+            bail!(
+                InvalidArgument,
+                "shape {} has {count} elements, but the contents have {found}",
+                Tuple(shape)
+            );
         }
 
         let mut buffer = memory.alloc(len)?;

@@ -10,6 +10,7 @@ mod flight;
 mod gate;
 mod grpc;
 mod incoming;
+mod inference;
 mod listen;
 mod log;
 mod metadata;

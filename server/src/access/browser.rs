@@ -11,7 +11,7 @@ use hyper::http::uri::Authority;
 use hyper::{HeaderMap, Method, StatusCode};
 
 /// The headers of a reply that a page may read, beyond those that it always can.
-const EXPOSED: &str = "Arrayd-Device, Arrayd-Dtype, Arrayd-Output, Arrayd-Saved, Arrayd-Shape, ETag, Retry-After, WWW-Authenticate, X-Request-Id";
+const EXPOSED: &str = "Arrayd-Device, Arrayd-Dtype, Arrayd-Output, Arrayd-Saved, Arrayd-Shape, ETag, Inference-Header-Content-Length, Retry-After, WWW-Authenticate, X-Request-Id";
 
 /// Where web pages come from.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ mod data;
 mod descriptor;
 mod info;
 mod reader;
-mod response;
+pub mod response;
 
 use arrayd_engine::Engine;
 use arrayd_proto::flight::HandshakeResponse;

@@ -28,6 +28,7 @@ use crate::connections::{ConnectionGuard, Connections};
 use crate::flight;
 use crate::grpc::{self, Grpc};
 use crate::incoming::Incoming;
+use crate::inference;
 use crate::metrics::Metrics;
 use crate::rest::{Problem, Rest};
 use crate::tasks::contain_panic;
@@ -115,6 +116,7 @@ impl Gate {
         };
         let mut response = answered.unwrap_or_else(|error| match route.is_call {
             true => grpc::refusal(error),
+            false if inference::http::has_path(route.name) => inference::http::refusal(error),
             false => Problem(error).into_response(),
         });
         self.access.browsers.share(origin, response.headers_mut());

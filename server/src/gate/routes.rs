@@ -6,8 +6,8 @@ use hyper::Method;
 
 use self::Kind::Work;
 use crate::access::Right::{self, Call, Read, Write};
-use crate::flight;
 use crate::rest::console;
+use crate::{flight, inference};
 
 /// How the gate treats a request.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +46,7 @@ const ROUTES: &[(&str, &[(&str, Kind)])] = &[
     ("/v2/health/ready", &[("GET", Kind::Readiness)]),
     ("/v2/models/{path}", &[("GET", Work(Call)), ("POST", Work(Call))]),
     ("/v2/repository/index", &[("POST", Work(Call))]),
+    ("/v2/{unsupported}", &[("GET", Work(Call)), ("POST", Work(Call))]),
     ("/healthz", &[("GET", Kind::Probe)]),
     ("/readyz", &[("GET", Kind::Readiness)]),
     ("/metrics", &[("GET", Kind::Metrics)]),
@@ -114,8 +115,9 @@ pub struct Route {
 impl Route {
     /// The route of a gRPC call.
     pub fn of_call(path: &str) -> Self {
-        let (name, kind) =
-            RPCS.iter().copied().find(|(name, _)| *name == path).unwrap_or((OTHER, Work(Write)));
+        // The inference service refuses its other methods as unsupported, which a `call` token should hear too.
+        let unlisted = || (OTHER, Work(if inference::grpc::method(path).is_some() { Call } else { Write }));
+        let (name, kind) = RPCS.iter().copied().find(|(name, _)| *name == path).unwrap_or_else(unlisted);
         Self { name, kind, is_call: true }
     }
 

@@ -12,11 +12,11 @@ mod protocol;
 mod results;
 
 use arrayd_engine::Engine;
-use arrayd_proto::flight;
 use arrayd_proto::v1::arrays_server::ArraysServer;
 use arrayd_proto::v1::backups_server::BackupsServer;
 use arrayd_proto::v1::compute_server::ComputeServer;
 use arrayd_proto::v1::programs_server::ProgramsServer;
+use arrayd_proto::{flight, inference};
 use axum::body::Body;
 use axum::response::Response;
 use hyper::Request;
@@ -33,6 +33,7 @@ pub use self::deadline::{UntilDeadline, client_timeout};
 pub use self::errors::{refusal, status};
 use self::programs::Programs;
 pub use self::protocol::refuse_unsupported;
+use crate::inference::grpc::{Inference, method as inference_method};
 
 /// The longest message to the health or reflection service. These hold just a name, and are not charged to
 /// the budget.
@@ -43,6 +44,7 @@ pub struct Grpc {
     routes: Routes,
     engine: Engine,
     reporter: HealthReporter,
+    inference: Inference,
 }
 
 impl Grpc {
@@ -54,10 +56,12 @@ impl Grpc {
         reporter.set_serving::<ProgramsServer<Programs>>().await;
         reporter.set_serving::<BackupsServer<Backups>>().await;
         reporter.set_service_status(flight::SERVICE, ServingStatus::Serving).await;
+        reporter.set_service_status(inference::SERVICE, ServingStatus::Serving).await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(arrayd_proto::v1::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(flight::FILE_DESCRIPTOR_SET)
+                .register_encoded_file_descriptor_set(inference::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
                 .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
         };
@@ -69,7 +73,12 @@ impl Grpc {
             .add_service(health.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
             .add_service(reflection().build_v1()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE))
             .add_service(reflection().build_v1alpha()?.max_decoding_message_size(MAX_BUILT_IN_MESSAGE));
-        Ok(Self { routes: routes.prepare(), engine: engine.clone(), reporter })
+        Ok(Self {
+            routes: routes.prepare(),
+            engine: engine.clone(),
+            reporter,
+            inference: Inference::default(),
+        })
     }
 
     /// Has the health service say that neither the server nor any service is serving.
@@ -80,10 +89,15 @@ impl Grpc {
         self.reporter.set_not_serving::<ProgramsServer<Programs>>().await;
         self.reporter.set_not_serving::<BackupsServer<Backups>>().await;
         self.reporter.set_service_status(flight::SERVICE, ServingStatus::NotServing).await;
+        self.reporter.set_service_status(inference::SERVICE, ServingStatus::NotServing).await;
+        self.inference.stop_serving();
     }
 
     /// The response to a call.
     pub async fn answer(&self, request: Request<Body>) -> Response {
+        if inference_method(request.uri().path()).is_some() {
+            return self.inference.answer(request, &self.engine).await;
+        }
         let request = match refuse_unsupported(request, &self.engine) {
             Ok(request) => request,
             Err(refusal) => return *refusal,

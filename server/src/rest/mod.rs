@@ -31,8 +31,9 @@ use axum::{Extension, Router};
 use hyper::Request;
 use tower_service::Service;
 
-use self::call::Call;
+pub use self::call::{Call, header};
 pub use self::problem::Problem;
+use crate::inference;
 use crate::metrics::Metrics;
 
 /// Answers every request that is not a gRPC call.
@@ -47,7 +48,8 @@ impl Rest {
                 if path == "/metrics" { methods.layer(Extension(metrics.clone())) } else { methods },
             )
         };
-        let router = routes().into_iter().chain(console::routes()).fold(Router::new(), add);
+        let all = routes().into_iter().chain(console::routes()).chain(inference::http::routes());
+        let router = all.fold(Router::new(), add);
         Self(router.fallback(no_route).method_not_allowed_fallback(wrong_method).with_state(engine.clone()))
     }
 

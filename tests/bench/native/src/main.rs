@@ -58,7 +58,8 @@ async fn engine(seconds: f64, folder: &Path) -> Result<()> {
             let request = request.clone();
             chunks.clear();
             let received = Instant::now();
-            let terms = Terms { received, may_save: Ok(()), accept: None, max_elements: None };
+            let terms =
+                Terms { received, may_save: Ok(()), may_inspect: true, accept: None, max_elements: None };
             let mut reply = engine.run(request, terms).await?;
             while let Some(chunk) = reply.next().await? {
                 chunks.push(chunk.bytes);
