@@ -3,6 +3,12 @@ image: {repository: example/arrayd, pullSecrets: [{name: pull}]}
 autoscaling: {enabled: true}
 auth: {existingSecret: our-tokens}
 tls: {existingSecret: our-certificate}
+programs:
+  lab/scale:
+    expr: x * gain
+    inputs:
+      x: {dtype: float32, shape: [null, 3]}
+      gain: {dtype: float32, shape: [], default: 2}
 persistence: {size: 1Ti, storageClass: fast}
 gpu: {enabled: true, runtimeClassName: nvidia}
 service: {type: LoadBalancer, port: 443}

@@ -7,8 +7,8 @@ image:
   pullSecrets: []
 
 # A stored array belongs to the one server that stored it. Replicas share nothing, and the Service sends each
-# connection to any of them. So more than one suits only requests that carry their own inputs, or clients
-# that address one pod by its name.
+# connection to any of them. So more than one suits only `programs`, requests that carry their own inputs, and
+# clients that address one pod by its name.
 replicas: 1
 
 # Replaces `replicas`, and the same holds. The arrays of a pod that is scaled away are out of reach until it is back.
@@ -19,7 +19,8 @@ autoscaling:
   targetCPUUtilizationPercentage: 70
 
 auth:
-  # A Secret whose key `tokens` has lines of `TOKEN read|write`. Without one, the chart makes a token of each kind.
+  # A Secret whose key `tokens` has lines of `TOKEN call|read|write`. Without one, the chart makes a token of each
+  # kind. The pods take up a change to this Secret, or to that of `tls`, without a restart.
   existingSecret: ""
   # Serves without tokens: whoever reaches the port can then read and change every array.
   allowAnonymous: false
@@ -27,6 +28,11 @@ auth:
 tls:
   # A Secret of the type kubernetes.io/tls. Without one, tokens and arrays travel in the clear.
   existingSecret: ""
+
+# Programs that every pod publishes at its start, by name, each as the body of PUT /v1/programs/NAME:
+#   scale: {expr: "x * 2", inputs: {x: {dtype: float32, shape: [null, 3]}}}
+# Or from a file: --set-file programs.scale=scale.json. YAML reads a bare y or n as a boolean, so quote such names.
+programs: {}
 
 # A volume for each pod. Without it, arrays are kept in memory and end with the process.
 persistence:
@@ -60,7 +66,7 @@ env: {}
 # Variables from elsewhere, such as the keys for S3: [{secretRef: {name: aws}}].
 envFrom: []
 
-# Folders for ARRAYD_MOUNT, as in a pod's and a container's spec.
+# Folders for ARRAYD_MOUNT, ARRAYD_MOUNT_RW and ARRAYD_MOUNT_EDIT, as in a pod's and a container's spec.
 volumes: []
 volumeMounts: []
 

@@ -5,6 +5,11 @@
 {{- if .Values.gpu.enabled }}
 {{- $resources = merge $resources (dict "limits" (dict .Values.gpu.resource 1)) }}
 {{- end }}
+{{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+{{- if .Values.programs }}
+{{- /* Programs are read at the start, so a change to them must replace the pods. */}}
+{{- $_ := set $annotations "checksum/programs" (toJson .Values.programs | sha256sum) }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -21,7 +26,7 @@ spec:
   template:
     metadata:
       labels: {{- include "arrayd.labels" . | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       {{- with .Values.serviceAccountName }}
       serviceAccountName: {{ quote . }}
@@ -63,6 +68,9 @@ spec:
             - {name: ARRAYD_TLS_CERT, value: /etc/arrayd/tls/tls.crt}
             - {name: ARRAYD_TLS_KEY, value: /etc/arrayd/tls/tls.key}
             {{- end }}
+            {{- if .Values.programs }}
+            - {name: ARRAYD_PROGRAMS, value: /etc/arrayd/programs}
+            {{- end }}
             {{- range $name, $value := .Values.env }}
             {{- /* Helm reads numbers as floats, and would quote a large one as 1e+09. */}}
             - {name: {{ quote $name }}, value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}}
@@ -94,6 +102,10 @@ spec:
             {{- if .Values.persistence.enabled }}
             - {name: data, mountPath: /data}
             {{- end }}
+            {{- if .Values.programs }}
+            - {name: programs, mountPath: /etc/arrayd/programs, readOnly: true}
+            {{- end }}
+            {{- /* Whole folders: Kubernetes never updates a file that is mounted by subPath. */}}
             {{- if not .Values.auth.allowAnonymous }}
             - {name: tokens, mountPath: /etc/arrayd/auth, readOnly: true}
             {{- end }}
@@ -126,6 +138,10 @@ spec:
       volumes:
         {{- if .Values.dask.enabled }}
         - {name: dask-scratch, emptyDir: {}}
+        {{- end }}
+        {{- if .Values.programs }}
+        - name: programs
+          configMap: {name: {{ include "arrayd.name" . }}-programs}
         {{- end }}
         {{- if not .Values.auth.allowAnonymous }}
         - name: tokens
