@@ -37,7 +37,7 @@ def _numpy(op: str) -> Callable[[], Array]:
 
 
 @contextmanager
-def _one_core() -> Iterator[None]:
+def one_core() -> Iterator[None]:
     """Keeps this process, and those that it starts, to one core: waking an idle one would blur the times."""
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(0, {min(cores)})
@@ -49,7 +49,7 @@ def _one_core() -> Iterator[None]:
 
 def _one_call(seconds: float) -> str:
     lines = [["A 2×2 call, in µs", "Decoded to result", "NumPy", "Ratio", "By REST", "Health check", "Ratio"]]
-    with _one_core():
+    with one_core():
         inside = measure.engine([_request(op) for op in _CALLS], seconds)
         with Server() as server, Connection(server.address) as connection:
             for op, (ms, result) in zip(_CALLS, inside, strict=True):

@@ -65,8 +65,8 @@ def post(path: str, document: Mapping[str, Any]) -> bytes:
 
 
 def field(fields: str, name: str) -> str:
-    """The value of a header whose name is in lower case, or nothing."""
-    return fields.partition(f"\r\n{name}: ")[2].partition("\r\n")[0]
+    """The value of a header, or nothing. Both the name and the value are in lower case."""
+    return fields.lower().partition(f"\r\n{name}: ")[2].partition("\r\n")[0]
 
 
 def receive(peer: socket.socket, into: memoryview | None = None) -> tuple[str, memoryview]:

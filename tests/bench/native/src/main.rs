@@ -1,8 +1,12 @@
-//! The parts of the benchmark that Python is too slow to time. Each prints median milliseconds.
+//! The parts of the benchmark that Python is too slow to time. The first two print median milliseconds.
 //!
 //! - `arrayd-bench engine SECONDS FOLDER` times each JSON request on standard input, one to a line, from its
 //!   decoded form to its last result byte. It leaves the bytes in `FOLDER/0`, `FOLDER/1` and so on.
 //! - `arrayd-bench grpc SECONDS ADDRESS` times `tril` of 64 MiB, up and back through the Rust client.
+//! - `arrayd-bench load SECONDS FOLDER ADDRESS…` sends `FOLDER/request` again and again over one connection to each
+//!   address, and expects the body `FOLDER/reply`.
+
+mod load;
 
 use std::error::Error;
 use std::path::Path;
@@ -31,7 +35,17 @@ async fn main() -> Result<()> {
     match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["engine", seconds, folder] => engine(seconds.parse()?, Path::new(folder)).await,
         ["grpc", seconds, address] => grpc(seconds.parse()?, address).await,
-        _ => Err("usage: arrayd-bench engine SECONDS FOLDER | grpc SECONDS ADDRESS".into()),
+        ["load", seconds, folder, ref addresses @ ..] if !addresses.is_empty() => {
+            let read = |name| std::fs::read(Path::new(folder).join(name));
+            let (seconds, request, reply) = (seconds.parse()?, read("request")?, read("reply")?);
+            // It has a runtime of its own, whose one thread never waits for another.
+            Ok(tokio::task::block_in_place(|| load::run(seconds, addresses, request, reply))
+                .map_err(|cause| cause.to_string())?)
+        }
+        _ => Err(
+            "usage: arrayd-bench engine SECONDS FOLDER | grpc SECONDS ADDRESS | load SECONDS FOLDER ADDRESS…"
+                .into(),
+        ),
     }
 }
 
