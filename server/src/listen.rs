@@ -25,6 +25,10 @@ const DRAIN: Duration = Duration::from_secs(25);
 /// The connections that may wait to be accepted. Any more must try again a second later.
 const BACKLOG: u32 = 1024;
 
+/// After this much silence, TCP asks whether a client is still there. A `Watch` or a stream of inferences whose client
+/// has vanished would otherwise keep its connection for ever.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+
 /// The least time between two warnings that accepting fails.
 const WARNING_PERIOD: Duration = Duration::from_secs(10);
 
@@ -99,6 +103,8 @@ fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     }
     let socket = socket?;
     socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit this.
+    socket2::SockRef::from(&socket).set_tcp_keepalive(&socket2::TcpKeepalive::new().with_time(KEEPALIVE))?;
     socket.bind(address)?;
     socket.listen(BACKLOG)
 }
