@@ -14,6 +14,7 @@ from harness import Server, assert_same, stores, wire
 from harness.edits import Editing, s3_environment
 from harness.mounts import describe, refused, streaming
 from harness.stores import sample
+from test_large_uploads import stream, tensors
 from test_zarr_codecs import BIG, BYTES, CRC, GZIP, in_v2, in_v3, shard, transpose
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::RuntimeWarning")
@@ -414,3 +415,27 @@ def test_an_append_may_be_larger_than_memory(start_server, tmp_path):
     server = start_server("--mount-edit", f"m={tmp_path / 'a'}", "--memory", "64MiB")
     server.run("save('m', broadcast_to(arange(1.0, 401)[:, None], (400, 1 << 15)), append=True)")
     assert_same(zarr.open_array(tmp_path / "a", mode="r")[:, -1], np.r_[0, 0, 0, np.arange(1.0, 401)])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_stream_of_unknown_length_is_checked_and_consolidated_at_its_end(place, start_server, s3, version):
+    flags = Editing.flags(place.editing.root, place.editing.bucket)
+    server = start_server(*flags, "--memory", "32MiB", env=s3_environment(f"http://{s3.address}"))
+    x = np.arange(36 << 15, dtype=np.float64).reshape(36, 1 << 15)
+    arrays = {"a": (("t", "x"), x[:3]), "b": (("u", "x"), x[:1]), "u": ("u", [0])}
+    xarray.Dataset(arrays).to_zarr(
+        place / "d.zarr", zarr_format=version, encoding={"a": {"chunks": (8, 1 << 15)}}
+    )
+    place.upload()
+
+    def send(method, target, rows):
+        body = iter([stream(tensors(rows), 5)])
+        return server.http.request(method, f"/v1/arrays/{place.prefix}d.zarr/{target}", content=body)
+
+    before = place.files()
+    assert send("PATCH", "b?append", x).json()["code"] == "conflict"
+    assert place.files() == before
+    send("PATCH", "a?append", x[3:]).raise_for_status()
+    assert_same(place.dataset("d.zarr", consolidated=True).a.values, x)
+    send("PUT", "a?overwrite&dims=t,x", -x[1:]).raise_for_status()
+    assert_same(place.dataset("d.zarr", consolidated=True).a.values, -x[1:])

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -47,7 +48,7 @@ def change(server, mount, what):
 
 
 def has_changed(path, before, what):
-    """Whether the store at `path` has all of the change. If not, it must have just the files that it had `before`."""
+    """Whether the store at `path` has all of the change. If not, it must have the files of `before`."""
     found = files_in(path)
     if found == before or what == "deletion":
         assert found in ({}, before)
@@ -83,7 +84,7 @@ def is_stopped(pid):
 
 
 def states_during(server, path, work, copies):
-    """Copies of the folder at `path` as a kill would leave it, at each system call by which `work` changes a file."""
+    """Copies of `path` as a kill would leave it, at each system call by which `work` changes a file."""
     slowed = ["-e", f"trace={CHANGES}", "-e", f"inject={CHANGES}:delay_enter=30000", "-e", "signal=none"]
     command = [tool("strace"), "-f", "-p", str(server.pid), *slowed]
     with (
@@ -238,3 +239,16 @@ def test_an_append_gives_way_to_another_program_that_writes_meanwhile(s3, proxy,
     with refused("conflict", match="another program"):
         mounted.server.run("save('s3/a', [3, 4], append=True)")
     assert s3.get(f"{mounted.path}/{file}") == (tmp_path / file).read_bytes()
+
+
+@pytest.mark.parametrize("outcome", ["", '"committed"\n'])
+def test_a_record_from_before_there_were_edits_is_recovered(tmp_path, outcome):
+    request = f"{7:032x}"
+    stores.write(tmp_path / "a", np.arange(3), (2,))
+    before = files_in(tmp_path)
+    (tmp_path / "a/.arrayd-draft").write_text(request)
+    plan = {"mounts": ["m"], "part": 0, "arrays": [{"key": "a", "lengths": [["x", 3]]}]}
+    (tmp_path / f".arrayd-draft-{request}.record").write_text(f"{json.dumps(plan)}\n{outcome}")
+    with Server("--mount-edit", f"m={tmp_path}"):
+        eventually(lambda: not list(tmp_path.glob(".arrayd-draft*")))
+    assert files_in(tmp_path) == (before if outcome else {})
