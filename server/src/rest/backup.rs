@@ -46,7 +46,7 @@ pub async fn get(call: Call) -> Answer {
         ),
         ("dry_run" = Option<bool>, Query, description = "Verifies the backup and compares it with the server, but changes nothing."),
     ),
-    request_body(description = "The backup.", content((schemas::Binary = "application/x-tar"))),
+    request_body(description = "The backup, a tar file.", content((schemas::Binary = "application/octet-stream"))),
     responses((status = OK, description = "What was done.", body = Outcome)),
 )]
 pub async fn put(call: Call) -> Answer {
