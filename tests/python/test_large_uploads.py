@@ -17,6 +17,7 @@ from pyarrow import flight as pa_flight
 
 from harness import flight, rpc, sockets, wire
 from harness.compare import assert_same
+from harness.drills import peak_rss
 from harness.metrics import scrape
 from harness.server import Server
 from harness.waiting import eventually
@@ -245,6 +246,14 @@ def test_what_must_be_held_is_refused_by_name(place, body, said):
     problem = place.server.http.put(f"/v1/arrays/{place.new_name()}", content=body()).json()
     assert problem["code"] == "too_large"
     assert said in problem["detail"]
+
+
+def test_the_process_does_not_grow_with_an_upload(start_server, tmp_path):
+    server, rows = start_server(*MEMORY, "--data-dir", str(tmp_path)), X[:100]
+    before, headers = peak_rss(server), {"Arrayd-Dtype": "float32", "Arrayd-Shape": "[5000, 71, 113]"}
+    server.http.put("/v1/arrays/a", content=iter([rows.tobytes()] * 50), headers=headers).raise_for_status()
+    assert peak_rss(server) - before < 32 << 20
+    assert_same(server.run("load('a')[-100:]"), rows)
 
 
 def test_a_streamed_array_survives_a_crash(start_server, tmp_path):

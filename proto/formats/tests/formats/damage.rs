@@ -10,7 +10,7 @@ use crate::samples::{self, Sample, list_stream, tensor_message};
 
 const MUTANTS_PER_SAMPLE: usize = 1000;
 
-fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
+pub fn mutate(bytes: &mut Vec<u8>, rng: &mut Rng) {
     let extremes = [0, 1, -1, -8, 1 << 20, 1 << 31, (1 << 31) - 1, 1 << 40, 1 << 62, i64::MAX, i64::MIN];
     let at = rng.usize(..bytes.len());
     match rng.u8(..8) {

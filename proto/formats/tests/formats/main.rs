@@ -5,4 +5,5 @@ mod damage;
 mod memory;
 mod pieces;
 mod round_trip;
+mod runs;
 mod samples;
