@@ -43,7 +43,9 @@ class Place(NamedTuple):
     def large_files(self):
         # Unlike `rglob`, `os.walk` passes over a folder that is removed meanwhile.
         folders = os.walk(self.folder if self.prefix else self.folder / "arrays")
-        return {path for folder, _, names in folders for name in names if is_large(path := Path(folder, name))}
+        return {
+            path for folder, _, names in folders for name in names if is_large(path := Path(folder, name))
+        }
 
 
 def is_large(path):
@@ -69,7 +71,9 @@ def tensors(x, declared=None):
 
 def stream(table, rows=None, compression=None):
     sink = io.BytesIO()
-    with pa.ipc.new_stream(sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as writer:
+    with pa.ipc.new_stream(
+        sink, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+    ) as writer:
         writer.write_table(table, rows)
     return sink.getvalue()
 
@@ -93,7 +97,10 @@ BODIES = {
     "big-endian": lambda: (wire.encode(X.astype(">f4")), X),
     "one long row": lambda: (wire.encode(X.reshape(1, -1)), X.reshape(1, -1)),
     "booleans": lambda: (wire.encode(X.view("uint8") > 64), X.view("uint8") > 64),
-    "dates": lambda: (wire.encode(X[:600].astype("int64").view("M8[s]")), X[:600].astype("int64").view("M8[s]")),
+    "dates": lambda: (
+        wire.encode(X[:600].astype("int64").view("M8[s]")),
+        X[:600].astype("int64").view("M8[s]"),
+    ),
     "one batch": lambda: (stream(tensors(X)), X),
     "small batches": lambda: (stream(tensors(X), 3), X),
     "zstd": lambda: (stream(tensors(X), 50, "zstd"), X),
@@ -116,7 +123,9 @@ def test_an_upload_may_be_larger_than_memory(place, kind):
 def test_an_upload_of_unknown_length_keeps_its_labels(place, kind):
     name, pieces = place.new_name(), iter(rpc.pieces(BODIES[kind]()[0], 999_983))
     params = {"dims": "t,y,x", "attrs": '{"a": 1}', "if_version": 0}
-    stored = place.server.http.put(f"/v1/arrays/{name}", content=pieces, params=params).raise_for_status().json()
+    stored = (
+        place.server.http.put(f"/v1/arrays/{name}", content=pieces, params=params).raise_for_status().json()
+    )
     assert (stored["dims"], stored["attrs"]) == (["t", "y", "x"], {"a": 1})
     assert_same(place.read(name), X)
 
@@ -124,7 +133,9 @@ def test_an_upload_of_unknown_length_keeps_its_labels(place, kind):
 def test_several_uploads_stream_at_once(place):
     names, body = [place.new_name() for _ in range(4)], wire.encode(X)
     with ThreadPoolExecutor(len(names)) as pool:
-        replies = list(pool.map(lambda name: place.server.http.put(f"/v1/arrays/{name}", content=body), names))
+        replies = list(
+            pool.map(lambda name: place.server.http.put(f"/v1/arrays/{name}", content=body), names)
+        )
     assert [reply.json().get("detail") for reply in replies] == [None] * len(names)
     assert_same(place.read(names[-1]), X)
 
@@ -191,7 +202,10 @@ def test_a_failed_upload_changes_nothing_and_leaves_no_file(place, target, fault
 
 def test_flight_refuses_fewer_rows_than_were_declared(place):
     name, before = place.new_name(), place.large_files()
-    with flight.connect(place.server) as client, pytest.raises(pa.ArrowInvalid, match="1181 of the 2000 rows"):
+    with (
+        flight.connect(place.server) as client,
+        pytest.raises(pa.ArrowInvalid, match="1181 of the 2000 rows"),
+    ):
         flight.put(client, name, tensors(X, [2000, 71, 113]), rows=100)
     assert place.server.http.get(f"/v1/metadata/{name}").status_code == 404
     eventually(lambda: place.large_files() <= before)
@@ -214,7 +228,10 @@ def test_an_append_that_cannot_fit_the_array_is_refused_by_its_header(place):
     place.server.put(name, X[:1])
     target = f"/v1/arrays/{name}?append"
     assert "same_kind" in refusal_of_header(place.server, "PATCH", target, "<c8", X.shape)["detail"]
-    assert "(1181, 71, 114)" in refusal_of_header(place.server, "PATCH", target, "<f4", (1181, 71, 114))["detail"]
+    assert (
+        "(1181, 71, 114)"
+        in refusal_of_header(place.server, "PATCH", target, "<f4", (1181, 71, 114))["detail"]
+    )
 
 
 def test_the_disk_and_the_quota_are_checked_as_soon_as_the_size_is_known(start_server, tmp_path):

@@ -249,7 +249,9 @@ def test_a_viewer_sees_whole_frames_with_their_own_versions(start_server, tmp_pa
 
     def append(number):
         frame = wire.encode(np.full((1, 128, 128), number, "uint16"))
-        frame_of[server.http.patch(f"{url}?append", content=frame).raise_for_status().headers["etag"]] = number
+        frame_of[server.http.patch(f"{url}?append", content=frame).raise_for_status().headers["etag"]] = (
+            number
+        )
 
     append(0)
     writer = threading.Thread(target=lambda: [append(number) for number in range(1, frames)])

@@ -42,7 +42,7 @@ pub struct Written {
 }
 
 enum Draft {
-    Segments(Segments, Option<Arc<Labels>>),
+    Segments(Box<Segments>, Option<Arc<Labels>>),
     Zarr(Box<ZarrUpload>),
 }
 
@@ -149,7 +149,7 @@ impl Draft {
         let Destination { name, dims, attrs, group_attrs, .. } = destination.clone();
         let labels = Labels { dims, attrs, group_attrs }.checked(&shape);
         let labels = labels.map_err(|error| error.about(format_args!("saving {name:?}")))?;
-        Ok(Self::Segments(Segments::begin(engine, destination, dtype, &shape, cancel)?, labels))
+        Ok(Self::Segments(Box::new(Segments::begin(engine, destination, dtype, &shape, cancel)?), labels))
     }
 
     /// The most memory that it takes beside the runs.

@@ -75,7 +75,8 @@ impl ZarrUpload {
         longest[0] = if may_grow { u32::MAX as usize } else { shape[0] };
         let grid = Grid::regular(dtype, shape.clone(), NewZarr::default_grid(dtype, &longest, &mode).chunk);
         let (attrs, group_attrs) = (attrs.map(Into::into), group_attrs.map(Into::into));
-        let array = NewZarr { name, grid, dims, attrs, group_attrs, packed: None, mode, if_version, may_grow };
+        let array =
+            NewZarr { name, grid, dims, attrs, group_attrs, packed: None, mode, if_version, may_grow };
         let memory = engine.memory().clone();
         let batch = engine.store().begin_zarr(&[array], &memory, cancel)?;
 
