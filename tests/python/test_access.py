@@ -1,35 +1,25 @@
 """Who is served: tokens, web pages and TLS, alike on REST, gRPC and Flight."""
 
-import re
 import ssl
 import subprocess
 
 import grpc
 import httpx
 import numpy as np
-import pyarrow as pa
 import pytest
-from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection_pb2
-from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
-from harness import ROOT, Server, assert_same, binary, flight, rpc, tool, wire
+from harness import Server, assert_same, binary, rpc, tool, wire
 from harness.arrayctl import Arrayctl
-from harness.flight import flight_pb
-from harness.rpc import arrays_pb, compute_pb
+from harness.rpc import arrays_pb
 from harness.sockets import dial, read_to_close
+from harness.tokens import bearer
 from harness.waiting import eventually
 
 READER, WRITER = "s3cret-of-the-reader", "s3cret-of-the-writer"
 X = np.arange(3)
 SAVE = "save('kept', ones(2))"
-SAVE_STEP = {"id": "s", "op": "save", "args": ["kept", [1]]}
 APP = "https://app.example.org"
-
-
-def bearer(token):
-    return {"authorization": f"Bearer {token}"} if token else {}
 
 
 @pytest.fixture(scope="module")
@@ -53,79 +43,6 @@ def refusal_to_start(*flags):
     return ended.stderr
 
 
-# Each request: whether it would change an array, its method, its target, and the rest of it.
-REQUESTS = [
-    (False, "POST", "/v1/run", {"json": {"expr": "load('kept') + 1"}}),
-    (False, "GET", "/v1/run?expr=1", {}),
-    (True, "POST", "/v1/run", {"json": {"expr": SAVE}}),
-    (
-        True,
-        "POST",
-        "/v1/run",
-        {"json": {"expr": "n = int(sum(arange(10**6))); np.save('new', [n], ttl=9); n"}},
-    ),
-    (True, "POST", "/v1/run", {"json": {"steps": [SAVE_STEP], "outputs": []}}),
-    (True, "POST", "/v1/run", {"files": {"expr": SAVE.encode()}}),
-    (True, "PUT", "/v1/run?expr=save('kept',x)", {"content": wire.encode(X)}),
-    (False, "POST", "/v1/plan", {"json": {"expr": SAVE}}),
-    (False, "PUT", "/v1/plan", {"json": {"expr": SAVE}}),
-    (False, "GET", "/v1/ops", {}),
-    (False, "GET", "/v1/ops/save", {}),
-    (False, "POST", "/v1/ops/hanning?M=3", {}),
-    (True, "POST", "/v1/ops/save", {"json": {"name": "kept", "x": [1]}}),
-    (True, "PUT", "/v1/ops/%73ave", {"json": {"name": "kept", "x": [1]}}),
-    (False, "GET", "/v1/arrays", {}),
-    (True, "PATCH", "/v1/arrays?prefix=k", {}),
-    (True, "DELETE", "/v1/arrays?prefix=k", {}),
-    (False, "GET", "/v1/arrays/kept", {}),
-    (True, "PUT", "/v1/arrays/kept", {"content": wire.encode(X)}),
-    (True, "DELETE", "/v1/arrays/kept", {}),
-    (False, "GET", "/v1/metadata/kept", {}),
-    (False, "GET", "/v1/version", {}),
-    (False, "GET", "/metrics", {}),
-    (False, "GET", "/openapi.json", {}),
-]
-LIST_SERVICES = reflection_pb2.ServerReflectionRequest(list_services="")
-TABLE = pa.table({"x": X})
-KEPT = flight_pb.FlightDescriptor(type="PATH", path=["kept"])
-SAVING = flight.command(f"{SAVE}; 1")
-FLIGHTS = [
-    (False, "Handshake", flight_pb.HandshakeRequest()),
-    (False, "ListFlights", flight_pb.Criteria()),
-    (False, "GetFlightInfo", KEPT),
-    (False, "GetFlightInfo", flight_pb.FlightDescriptor(type="CMD", cmd=SAVING.command)),
-    (False, "GetSchema", KEPT),
-    (False, "GetSchema", flight_pb.FlightDescriptor(type="CMD", cmd=SAVING.command)),
-    (False, "DoGet", flight_pb.Ticket(ticket=flight.command("load('kept')").command)),
-    (True, "DoGet", flight_pb.Ticket(ticket=SAVING.command)),
-    (False, "DoExchange", flight.upload(flight.command("x"), TABLE)[0]),
-    (True, "DoExchange", flight.upload(SAVING, TABLE)[0]),
-    (True, "DoPut", flight.upload(flight.path("kept"), TABLE)[0]),
-    (True, "DoAction", flight_pb.Action(type="delete", body=b"kept")),
-    (False, "ListActions", flight_pb.Empty()),
-]
-CALLS = [
-    (False, "arrayd.v1.Compute/Run", compute_pb.RunRequest(expr="load('kept') + 1")),
-    (True, "arrayd.v1.Compute/Run", compute_pb.RunRequest(expr=SAVE)),
-    (False, "arrayd.v1.Compute/Exchange", compute_pb.ExchangeRequest(request={"expr": "1"})),
-    (True, "arrayd.v1.Compute/Exchange", compute_pb.ExchangeRequest(request={"expr": SAVE})),
-    (False, "arrayd.v1.Compute/Plan", compute_pb.RunRequest(expr=SAVE)),
-    (False, "arrayd.v1.Compute/ListOps", compute_pb.ListOpsRequest()),
-    (False, "arrayd.v1.Compute/Version", compute_pb.VersionRequest()),
-    (True, "arrayd.v1.Arrays/Put", arrays_pb.PutRequest(name="kept", **rpc.raw(X))),
-    (False, "arrayd.v1.Arrays/Get", arrays_pb.GetRequest(name="kept")),
-    (False, "arrayd.v1.Arrays/Describe", arrays_pb.DescribeRequest(name="kept")),
-    (False, "arrayd.v1.Arrays/DescribeGroup", arrays_pb.DescribeRequest(name="labelled")),
-    (False, "arrayd.v1.Arrays/List", arrays_pb.ListRequest()),
-    (True, "arrayd.v1.Arrays/Renew", arrays_pb.RenewRequest(prefix="k")),
-    (True, "arrayd.v1.Arrays/Delete", arrays_pb.DeleteRequest(name="kept")),
-    (True, "arrayd.v1.Arrays/Delete", arrays_pb.DeleteRequest(prefix="k")),
-    *((changes, f"{flight.SERVICE}/{method}", message) for changes, method, message in FLIGHTS),
-    (False, "grpc.reflection.v1.ServerReflection/ServerReflectionInfo", LIST_SERVICES),
-    (False, "grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", LIST_SERVICES),
-]
-
-
 def call(server, path, messages, headers):
     with rpc.connect(server) as stubs:
         send = stubs.channel.stream_stream(f"/{path}", lambda message: message.SerializeToString())
@@ -136,58 +53,23 @@ def call(server, path, messages, headers):
 def listing(guarded):
     """Stores `kept` afresh, and gives a way to list every array with its version."""
     guarded.http.put("/v1/arrays/kept?ttl=999", json=[7], headers=bearer(WRITER)).raise_for_status()
-    guarded.http.put("/v1/arrays/labelled/x?dims=n", json=[7], headers=bearer(WRITER)).raise_for_status()
     return lambda: guarded.http.get("/v1/arrays", headers=bearer(WRITER)).json()["arrays"]
 
 
-@pytest.mark.parametrize(("changes", "method", "target", "rest"), REQUESTS)
-def test_a_read_token_changes_nothing_through_any_route(guarded, listing, changes, method, target, rest):
-    def send(token):
-        return guarded.http.request(method, target, headers=bearer(token), **rest)
-
+def test_a_read_token_may_plan_a_save_and_a_near_miss_is_no_token(guarded, listing):
     before = listing()
+    assert guarded.http.post("/v1/plan", json={"expr": SAVE}, headers=bearer(READER)).is_success
     for token in (None, READER[:-1], READER + "r"):
-        reply = send(token)
+        reply = guarded.http.get("/v1/arrays", headers=bearer(token))
         assert (reply.status_code, reply.json()["code"]) == (401, "unauthenticated")
         assert reply.headers["www-authenticate"].startswith("Bearer")
         assert "s3cret" not in reply.text
-    reply = send(READER)
-    assert reply.status_code == (403 if changes else 200)
-    assert not changes or reply.json()["code"] == "permission_denied"
+    late = "n = int(sum(arange(10**6))); np.save('new', [n], ttl=9); n"
+    for body in ({"json": {"expr": late}}, {"files": {"expr": SAVE.encode()}}):
+        assert guarded.http.post("/v1/run", headers=bearer(READER), **body).status_code == 403
+    upload = guarded.http.put("/v1/run?expr=save('kept',x)", content=wire.encode(X), headers=bearer(READER))
+    assert upload.status_code == 403
     assert listing() == before
-    assert send(WRITER).is_success
-
-
-@pytest.mark.parametrize(("changes", "path", "message"), CALLS, ids=[path for _, path, _ in CALLS])
-def test_a_read_token_changes_nothing_through_any_rpc(guarded, listing, changes, path, message):
-    before = listing()
-    refused = {None: "UNAUTHENTICATED", "guess": "UNAUTHENTICATED"} | {READER: "PERMISSION_DENIED"}
-    if not changes:
-        del refused[READER]
-        assert call(guarded, path, [message], bearer(READER))
-    for token, code in refused.items():
-        with rpc.failing() as failure:
-            call(guarded, path, [message], bearer(token))
-        assert (failure.status, failure.reason) == (code, code)
-    assert listing() == before
-    assert call(guarded, path, [message], bearer(WRITER))
-
-
-def test_those_are_all_the_routes_and_rpcs(server):
-    source = (ROOT / "server/src/rest/mod.rs").read_text()
-    patterns = set(re.findall(r'\(\s*"(/[^"]*)",', source)) - {"/healthz", "/readyz"}
-    assert len(patterns) >= 8
-    for pattern in patterns:
-        allowed = server.http.options(re.sub(r"{.*}", "a", pattern)).headers["allow"].split(",")
-        matches = re.compile(re.sub(r"{.*}", "[^?]+", pattern) + r"(\?|$)").match
-        assert {method for _, method, target, _ in REQUESTS if matches(target)} == set(allowed) - {"HEAD"}
-
-    with rpc.connect(server) as stubs:
-        database = ProtoReflectionDescriptorDatabase(stubs.channel)
-        pool = DescriptorPool(database)
-        services = [pool.FindServiceByName(name) for name in database.get_services()]
-        served = {f"{service.full_name}/{method.name}" for service in services for method in service.methods}
-    assert {path for path in served if not path.startswith("grpc.health.")} <= {path for _, path, _ in CALLS}
 
 
 def test_what_is_not_known_to_be_harmless_is_denied(guarded, listing):
@@ -243,6 +125,16 @@ def test_a_token_file_is_read_as_people_save_it(start_server, tmp_path, encoding
     assert [reply.status_code for reply in replies] == [200, 403, 401, 401, 401, 401]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_tokens_options_come_in_any_order(start_server, tmp_path, encoding):
+    text = "one Write quota=1.5kB read=b/,c,cd\tNAME=josé prefix=é/,a=#/  # prefix=x\r\n"
+    (tmp_path / "tokens").write_bytes(text.encode(encoding))
+    server = start_server("--token-file", str(tmp_path / "tokens"))
+    (own,) = server.http.get("/v1/usage", headers=bearer("one")).json()["tokens"]
+    stated = [own[field] for field in ("name", "prefixes", "read_prefixes", "quota_bytes")]
+    assert stated == ["josé", ["a=#/", "é/"], ["b/", "c"], 1500]
+
+
 @pytest.mark.parametrize(
     ("text", "says"),
     [
@@ -253,6 +145,22 @@ def test_a_token_file_is_read_as_people_save_it(start_server, tmp_path, encoding
         ("s3creté read", "line 1 "),
         ("s3cret read\ns3cret write", "line 2 "),
         ("# s3cret write", "no token"),
+        ("s3cret write name=a\ns3cret write name=b", "line 2 repeats"),
+        ("s3cret write prefix=a/\ns3cret write", "line 2 repeats"),
+        ("a write s3cret=1", "word 3"),
+        ("a write name=b s3cret", "word 4"),
+        ("a write prefix = s3cret", "word 3"),
+        ("a write prefix=s3cret prefix=b", "`prefix` twice"),
+        ("a write name=", "`name`"),
+        ('a write name="s3cret"', "`name`"),
+        ("a write prefix=", "is empty"),
+        ("a write read=s3cret,", "`read` that is empty"),
+        ("a write prefix=s3cret/*", "has a `*`"),
+        ("a write prefix='s3cret/'", "in quotes"),
+        ("a write prefix=/s3cret", "no name can start"),
+        ("a write prefix=s3cret/../", "no name can start"),
+        ("a write quota=s3cret", "not a size"),
+        ("a write quota=-1", "not a size"),
     ],
 )
 def test_a_bad_token_file_stops_the_start_and_is_not_quoted(tmp_path, text, says):

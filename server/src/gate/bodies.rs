@@ -94,10 +94,12 @@ impl Outbound {
 
     /// Polls the body for the request's token, and ends it once that is revoked.
     fn poll_body(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
+        // A short reply that is ready still goes out. It may acknowledge a change, or be the refusal itself.
+        let is_prompt = self.revoked.is_none() && self.transfer().queued() <= SMALL;
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let mut poll = || Pin::new(&mut *body).poll_frame(context);
         let Some(token) = self.record.token() else { return poll() };
-        let reason = match token.revocation.reason() {
+        let reason = match token.revocation.reason().filter(|_| !is_prompt) {
             Some(reason) => reason,
             None => match token.tenant.run(poll) {
                 Poll::Pending => {

@@ -164,7 +164,7 @@ async fn list(request: Request<v1::ListRequest>) -> Result<v1::ListResponse> {
 
 fn renew(request: Request<v1::RenewRequest>) -> Result<v1::RenewResponse> {
     let (call, v1::RenewRequest { prefix }) = Call::of(request)?;
-    Ok(v1::RenewResponse { renewed: call.engine.store().renew(&prefix) as u64 })
+    Ok(v1::RenewResponse { renewed: call.engine.store().renew(&prefix)? as u64 })
 }
 
 async fn delete(request: Request<v1::DeleteRequest>) -> Result<usize> {

@@ -146,7 +146,7 @@ pub async fn list(call: Call) -> Answer {
     responses((status = OK, description = "They are renewed.", body = documents::Renewed)),
 )]
 pub async fn renew(call: Call) -> Answer {
-    Ok(json(&documents::Renewed { renewed: call.engine.store().renew(&prefix(&call)?) }))
+    Ok(json(&documents::Renewed { renewed: call.engine.store().renew(&prefix(&call)?)? }))
 }
 
 /// Drops every array whose name starts with a prefix.

@@ -65,9 +65,13 @@ class Http2:
         """Lets the server send `count` more bytes."""
         self.send(WINDOW_UPDATE, 0, stream, count.to_bytes(4))
 
-    def get(self, target: str) -> int:
+    def get(self, target: str, headers: Mapping[str, str] | None = None) -> int:
         """Sends a GET, and gives its stream."""
-        return self._open({":method": "GET", ":path": target}, END_STREAM)
+        return self._open({":method": "GET", ":path": target, **(headers or {})}, END_STREAM)
+
+    def begin_upload(self, target: str, headers: Mapping[str, str]) -> int:
+        """Sends the head of a PUT and none of its body, and gives its stream."""
+        return self._open({":method": "PUT", ":path": target, **headers}, 0)
 
     def call(self, path: str, message: bytes) -> int:
         """Makes a gRPC call with one message, and gives its stream."""

@@ -1,6 +1,6 @@
 //! Finds the arrays that label an array's axes, as xarray does.
 
-use arrayd_tensor::{Code, Result};
+use arrayd_tensor::{Code, Result, bail};
 
 use crate::finder::{Finder, Found, Place};
 use crate::{Mounted, name};
@@ -67,7 +67,14 @@ pub fn nearest(
         else {
             break;
         };
-        match finder.open(&name::join(group, wanted), &place) {
+        let name = name::join(group, wanted);
+        if !(finder.may_read)(&name) {
+            bail!(
+                PermissionDenied,
+                "it may have a coordinate {name:?}, which is outside the token's prefixes"
+            );
+        }
+        match finder.open(&name, &place) {
             Ok(Found::Array(mut array, place)) if suits(&array) => {
                 array.share_blocks(&place);
                 return Ok(Some(Coordinate { name: wanted.into(), array, place }));

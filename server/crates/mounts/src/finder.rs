@@ -72,6 +72,9 @@ pub struct Child {
     pub is_link: bool,
 }
 
+/// Whether a caller may read a name.
+pub type MayRead<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
 /// One request's way into a mount.
 #[derive(Clone, Copy)]
 pub struct Finder<'a> {
@@ -80,6 +83,8 @@ pub struct Finder<'a> {
     pub changes: &'a Arc<Changes>,
     pub memory: &'a Memory,
     pub cancel: &'a Cancel,
+    /// Which arrays may be opened as coordinates.
+    pub may_read: MayRead<'a>,
 }
 
 impl Finder<'_> {

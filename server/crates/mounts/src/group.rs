@@ -7,7 +7,7 @@ use arrayd_tensor::{ByteCount, Code, Error, Result, bail, error};
 
 use crate::coordinates::{self, is_lasting};
 use crate::description::{Described, Description, GroupDescription, Unreadable};
-use crate::finder::{Child, Finder, Found, Group, Place, is_hidden};
+use crate::finder::{Child, Finder, Found, Group, MayRead, Place, is_hidden};
 use crate::joined::Collection;
 use crate::name::{self, about};
 use crate::zarr::{self, Dating};
@@ -26,8 +26,14 @@ enum Member {
     Gone,
 }
 
-pub fn describe(name: &str, Opening { join, decoding }: &Opening, finder: &Finder) -> Result<Described> {
-    let collection = join.as_ref().map(|join| Collection::new(name, join, *finder)).transpose()?;
+pub fn describe(
+    name: &str,
+    Opening { join, decoding }: &Opening,
+    may_read: MayRead,
+    finder: &Finder,
+) -> Result<Described> {
+    let collection =
+        join.as_ref().map(|join| Collection::new(name, join, Finder { may_read, ..*finder })).transpose()?;
     let (first, found) = match &collection {
         Some(collection) => collection.first()?,
         None => (name.to_owned(), finder.find(name).map_err(about(name))?),

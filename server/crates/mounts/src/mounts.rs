@@ -9,7 +9,7 @@ use arrayd_tensor::{Cancel, DType, Error, Result, Shape, bail, error};
 
 use crate::draft::Existing;
 use crate::file::MetadataCache;
-use crate::finder::{Finder, Found, Group};
+use crate::finder::{Finder, Found, Group, MayRead};
 use crate::joined::Collection;
 use crate::name::{self, about};
 use crate::storage::{Bucket, Folder, Network, Storage};
@@ -174,6 +174,20 @@ impl Mounts {
     pub fn open(
         &self,
         name: &str,
+        opening: &Opening,
+        version: Option<u64>,
+        memory: &Memory,
+        cancel: &Cancel,
+    ) -> Result<Mounted> {
+        self.open_for(&|_| true, name, opening, version, memory, cancel)
+    }
+
+    /// The same for a caller with limited rights. A join is ordered and checked by its parts' coordinates, so it is
+    /// refused if one of those could be an array that the caller may not read.
+    pub fn open_for(
+        &self,
+        may_read: MayRead,
+        name: &str,
         Opening { join, decoding }: &Opening,
         version: Option<u64>,
         memory: &Memory,
@@ -181,7 +195,7 @@ impl Mounts {
     ) -> Result<Mounted> {
         let finder = self.finder(name, memory, cancel).map_err(about(name))?;
         let mut array = match join {
-            Some(join) => Collection::new(name, join, finder)?.join("", *decoding)?,
+            Some(join) => Collection::new(name, join, Finder { may_read, ..finder })?.join("", *decoding)?,
             None => match finder.find(name).map_err(about(name))? {
                 Found::Array(mut array, place) => {
                     array.decode(*decoding, &place, &finder).map(|()| *array)?
@@ -196,15 +210,16 @@ impl Mounts {
         Ok(array)
     }
 
-    /// What `name` stands for, an array or a group.
+    /// What `name` stands for, an array or a group. `may_read` limits a join as in [`open_for`](Self::open_for).
     pub fn describe(
         &self,
+        may_read: MayRead,
         name: &str,
         opening: &Opening,
         memory: &Memory,
         cancel: &Cancel,
     ) -> Result<Described> {
-        group::describe(name, opening, &self.finder(name, memory, cancel).map_err(about(name))?)
+        group::describe(name, opening, may_read, &self.finder(name, memory, cancel).map_err(about(name))?)
     }
 
     /// Up to `size` arrays of `mount` whose names start with `prefix` and sort after `after`, in order, and
@@ -253,7 +268,7 @@ impl Mounts {
         cancel: &'a Cancel,
     ) -> Result<Finder<'a>> {
         let Place { storage, changes, .. } = self.place(name)?;
-        Ok(Finder { storage, cache: &self.cache, changes, memory, cancel })
+        Ok(Finder { storage, cache: &self.cache, changes, memory, cancel, may_read: &|_| true })
     }
 }
 

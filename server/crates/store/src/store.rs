@@ -168,7 +168,8 @@ impl Store {
     }
 
     /// Starts afresh the ttls of the arrays whose names start with `prefix`, and counts them.
-    pub fn renew(&self, prefix: &str) -> usize {
+    pub fn renew(&self, prefix: &str) -> Result<usize> {
+        self.caller.check_write_under(prefix)?;
         let mut table = self.table();
         let expiring = (table.visible_under(prefix, "", &self.caller))
             .filter(|(name, entry)| entry.ttl.is_some() && self.caller.controls(name, entry.owner));
@@ -176,7 +177,7 @@ impl Store {
         for name in &names {
             table.renew(name);
         }
-        names.len()
+        Ok(names.len())
     }
 
     /// Drops the array, which must have `if_version` if that is given.

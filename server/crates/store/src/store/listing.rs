@@ -71,9 +71,11 @@ impl Store {
         }
         self.catch_up(name, cancel).await?;
         check_name(name)?;
-        let owned = name.to_owned();
+        let (owned, caller) = (name.to_owned(), self.caller.clone());
         let described = self.in_mounts(cancel, move |mounts, memory, cancel| {
-            Ok(mounts.describe(&owned, &opening, memory, cancel)?.convert::<Metadata>())
+            Ok(mounts
+                .describe(&|name| caller.scope().reads(name), &owned, &opening, memory, cancel)?
+                .convert::<Metadata>())
         });
         let mut described = match described.await {
             Ok(Described::Array(_)) if only_as_group => return Err(outside(name)),

@@ -46,7 +46,14 @@ impl Store {
         self.caller.check_read_mounted(name)?;
         check_name(name)?;
         memory.faults().check_read()?;
-        let array = self.mounts.open(name, opening, version, memory, cancel)?;
+        let array = self.mounts.open_for(
+            &|name| self.caller.scope().reads(name),
+            name,
+            opening,
+            version,
+            memory,
+            cancel,
+        )?;
         let (found, packing) = (array.metadata_version(), array.header().packing.clone());
         let chunks = self.chunks.of(name, array.cache_key());
         let source = Arc::new(MountedSource { array, chunks, io: self.io.clone() });

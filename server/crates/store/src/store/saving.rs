@@ -123,6 +123,12 @@ impl Store {
         batch: Option<ZarrBatch>,
         cancel: &Cancel,
     ) -> Result<Vec<Metadata>> {
+        let labels_group =
+            |write: &&Write| write.labels.as_ref().is_some_and(|labels| labels.group_attrs.is_some());
+        writes
+            .iter()
+            .filter(labels_group)
+            .try_for_each(|write| self.caller.check_write_group(&write.name))?;
         let may_stay = |write: &Write| matches!(write.content, Content::Whole(_));
         if batch.is_none() && writes.iter().all(may_stay) {
             let mut table = self.table();

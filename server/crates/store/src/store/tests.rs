@@ -97,7 +97,7 @@ fn use_and_renewal_put_off_expiry_but_describing_does_not() {
     while Instant::now() == written {}
     wait(store.describe("described", &Cancel::default())).unwrap();
     get(&store, "read", None).unwrap();
-    assert_eq!(store.renew("ren"), 1);
+    assert_eq!(store.renew("ren"), Ok(1));
     store.table().expire(written + HOUR);
     assert_eq!(names(&list(&store, "", "", MAX_PAGE)), ["read", "remains", "renewed"]);
     store.table().expire(written + 2 * HOUR);
