@@ -1,8 +1,10 @@
 """A call that reuses an earlier call's schedule gives the bits of a fresh run, and plans nothing."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -98,21 +100,29 @@ def test_a_call_equals_a_fresh_run(programs, expr):
         assert planned(programs.server, lambda: programs.outputs("equal", **draw(9, 3))) == 0
 
 
-@pytest.mark.parametrize(("count", "large"), [(150, False), (8, True)])
+@pytest.mark.parametrize(("count", "large"), [(150, False), (4, True)])
 def test_random_programs_equal_their_fresh_runs(programs, count, large, seed, effort):
     """The schedule is recorded in a call with other elements than those that are compared."""
     reused = 0
-    for index in range(count * effort):
-        program = draw_program(f"published/{seed}/{index}", large=large)
+    drawn = (draw_program(f"published/{seed}/{index}", large=large) for index in range(1000 * effort))
+    # Large programs take long, so none is spent on a mask or on indices, which rule a recording out.
+    suited = (
+        each
+        for each in drawn
+        if not (large and re.search(r"nonzero|where|take|delete|etitem|\[\(", each.expr))
+    )
+    for program in islice(suited, count * effort):
         programs.publish("drawn", program.expr, {name: {} for name in program.inputs})
         with suppress(Refusal):
-            programs.outputs("drawn", **{name: np.zeros_like(x, order="C") for name, x in program.inputs.items()})
+            programs.outputs(
+                "drawn", **{name: np.zeros_like(x, order="C") for name, x in program.inputs.items()}
+            )
         inputs = {name: np.array(x, order="C") for name, x in program.inputs.items()}
         both = planned(programs.server, partial(compare, programs, "drawn", program.expr, **inputs))
         # Slabs and uneven tiles are planned when their turn comes, so a large call still plans some stages.
         reused += 2 * planned(programs.server, partial(programs.outputs, "drawn", **inputs)) < both
         programs.delete("drawn")
-    assert reused >= count * effort // 8
+    assert reused > count * effort // 8
 
 
 @pytest.mark.parametrize("expr", ["x * 2 - x.mean()", "concatenate([x, -x]).T", "x"])

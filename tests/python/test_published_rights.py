@@ -67,7 +67,10 @@ def test_a_publisher_needs_the_rights_to_its_arrays(tokens, expr):
 
 def test_a_call_has_the_publishers_rights_and_learns_nothing_of_the_text(tokens):
     team, guest = tokens["team"], tokens["guest"]
-    expr = "hidden = load('shared/hidden')\nsave('a/hidden_log', x)\nassert k >= 0, 'k is negative'\nhidden[k] + x @ hidden"
+    expr = """hidden = load('shared/hidden')
+save('a/hidden_log', x)
+assert k >= 0, 'k is negative'
+hidden[k] + x @ hidden"""
     team.publish("a/models/m", expr, K)
     reply = guest.send("POST", "/v1/programs/a/models/m", json={"k": 0, "x": [1, 2]})
     assert (reply.json()["outputs"][0]["data"], reply.json()["saved"]) == (4000, [])
@@ -156,7 +159,7 @@ def test_a_name_that_is_chosen_on_the_sly_is_refused_in_the_call(tokens, expr):
         "layer(layer(layer(x, 'w0'), name='w1'), 'w2')",
         "ws = {name: load('a/' + name) for name in ('w0', 'w1', 'w2')}\nws['w0'] + ws['w1'] + ws['w2']",
         "for name, v in {'w0': x, 'w1': x, 'w2': x}.items():\n    x = x + v + load(f'a/{name}')\nx",
-        "for i, (name, v) in enumerate(zip(['a/w'] * 3, zeros((3, 2)))):\n    x = x + v + load(name + str(i))\nx",
+        "for i, (n, v) in enumerate(zip(['a/w'] * 3, zeros(3))):\n    x = x + v + load(n + str(i))\nx",
         "i = 0\nwhile i < 3:\n    if k >= 0:\n        x = x + load(f'a/w{i}')\n    i += 1\nx",
         "names = []\nfor i in range(3):\n    names.append(f'a/w{i}')\nstack([load(n) for n in names]).sum(0)",
         "fs = [lambda: load('a/w0'), lambda: load('a/w1') + load('a/w2')]\nfs[0]() + fs[1]()",

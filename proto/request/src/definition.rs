@@ -51,7 +51,7 @@ impl Definition {
             let about = |error: Error| error.about(key);
             match key {
                 _ if !KEYS.contains(&key) => {
-                    _ = other(reader, key)?.then_some(()).ok_or_else(|| unknown_field(key, KEYS))?
+                    other(reader, key)?.then_some(()).ok_or_else(|| unknown_field(key, KEYS))?
                 }
                 _ if reader.null()? => {}
                 "expr" => expr = Some(reader.string().map_err(about)?.to_owned()),

@@ -57,7 +57,8 @@ impl<'t> Walker<'t, '_, '_, '_> {
             }
             Action::Delete(targets) => targets.iter().try_for_each(|target| match target {
                 Target::Item(owner, ..) => {
-                    Ok(root(owner).into_iter().for_each(|name| self.note_change(name, false)))
+                    root(owner).into_iter().for_each(|name| self.note_change(name, false));
+                    Ok(())
                 }
                 _ => self.assign(target, Known::Unknown),
             })?,
