@@ -89,12 +89,16 @@ def _plain(folder: Path, name: str) -> Iterator[Callable[[], object]]:
 
 
 def _write_burst(appender: Appender, name: str, count: int, barrier: Barrier) -> None:
-    with appender(name) as append:
-        append()
-        barrier.wait()
-        for _ in range(count):
+    try:
+        with appender(name) as append:
             append()
-        barrier.wait()
+            barrier.wait()
+            for _ in range(count):
+                append()
+            barrier.wait()
+    except BaseException:
+        barrier.abort()
+        raise
 
 
 def _rate(appender: Appender, names: Sequence[str], count: int) -> float:
@@ -161,7 +165,7 @@ def _verify(server: Server, name: str, frames: int) -> None:
 
 def _growth(folder: Path, scale: float) -> list[list[str]]:
     """A short array and a long one take turns, so that a drift in the disk's speed affects them alike."""
-    length, timed = max(round(_LONG_RUN * scale), 20), 200
+    length, timed = max(round(_LONG_RUN * scale), 20), max(round(200 * scale), 3)
     with _server(folder) as server:
         append = partial(arrayd.connect(server.url).save, x=_FRAME, append=True)
         for _ in range(length - 1):
@@ -183,11 +187,12 @@ def _growth(folder: Path, scale: float) -> list[list[str]]:
 def _region(folder: Path, scale: float) -> list[list[str]]:
     side, rng = max(round(_SIDE * scale**0.5), 64), np.random.default_rng(0)
     lines = [[f"10×10 elements into {side * side * 4 / MIB:,.0f} MiB", "Median, in ms", "Mean bytes written"]]
+    more = max(round(1000 * scale), 100)
     patch, expected = np.ones((10, 10), np.float32), np.zeros((side, side), bool)
     with _server(folder) as server:
         xp = arrayd.connect(server.url)
         server.run("save('a', zeros((side, side), float32))", side=side)
-        for title, count in [("The first 10 writes", 10), ("1,000 more, with their compaction", 1000)]:
+        for title, count in [("The first 10 writes", 10), (f"{more:,} more, with their compaction", more)]:
             before, times = bytes_written(server), []
             for top, left in rng.integers(0, side - 10, (count, 2)):
                 at = np.s_[top : top + 10, left : left + 10]

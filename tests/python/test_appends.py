@@ -348,16 +348,19 @@ def test_a_running_request_keeps_its_version(start_server, tmp_path, is_durable)
     for frame in x:
         patch(server, "a", frame[None], append="")
     with server.http.stream("GET", "/v1/arrays/a?format=npy") as reply:
-        pieces = reply.iter_raw()
-        first = next(pieces)
+        # It goes on reading a little, since the server drops a reader that has stalled.
+        pieces = reply.iter_raw(2**16)
+        read = [next(pieces)]
         for row in range(80):
             patch(server, "a", np.array(-1), slice=f"{row},:9")
+            read.append(next(pieces))
         patch(server, "a", x[:1], append="")
         assert server.http.delete("/v1/arrays/a").is_success
         # Enough further changes for the store to have given back all the room that it thinks is free.
         for _ in range(200):
             patch(server, "b", x[:1, :1000], append="")
-        assert first + b"".join(pieces) == wire.encode(x)
+            read.append(next(pieces))
+        assert b"".join([*read, *pieces]) == wire.encode(x)
 
 
 def test_a_polling_viewer_sees_no_error_and_no_half_frame(store, name):

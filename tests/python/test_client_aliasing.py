@@ -234,7 +234,7 @@ def test_a_write_by_another_thread_does_not_turn_a_view_into_a_copy(xp, monkeypa
         """Another thread's write lands while the shapes are being asked for."""
         monkeypatch.undo()
         x._cell.layout.rewritten((x + 0)._cell.read())
-        describe(nodes)
+        return describe(nodes)
 
     monkeypatch.setattr(xp._session, "describe", interrupted)
     flat[0] = 9
