@@ -1,4 +1,4 @@
-"""One token's flood leaves room for another. The order within each queue is tested beside the queue, in Rust."""
+"""One token's flood leaves room for another. The order within each queue is tested in Rust."""
 
 import resource
 import sys

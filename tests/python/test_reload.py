@@ -7,6 +7,7 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 
 from harness import rpc, tool
@@ -172,7 +173,7 @@ def test_revoking_a_token_cuts_its_download_short(guarded, path):
         pieces = reply.iter_raw()
         next(pieces)
         reload(guarded, path, ADMIN)
-        with pytest.raises(Exception, match="peer closed|reset"):
+        with pytest.raises(httpx.TransportError):
             list(pieces)
 
 

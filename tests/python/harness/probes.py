@@ -1,4 +1,4 @@
-"""For every route and RPC: requests about a name, with the right that each needs and what it does to that name."""
+"""For every route and RPC: requests about a name, with the right that each needs and its effect."""
 
 import base64
 import json
@@ -23,8 +23,8 @@ class Subject(NamedTuple):
 class Probe(NamedTuple):
     """One request.
 
-    With the effect `lists` it succeeds for any name, and must leave out what the token does not reach. `build` gives the
-    target and the body of a REST request, or the messages of an RPC.
+    With the effect `lists` it succeeds for any name, and must leave out what the token does not reach.
+    `build` gives the target and the body of a REST request, or the messages of an RPC.
     """
 
     right: Literal["none", "call", "read", "write"]

@@ -1,4 +1,4 @@
-"""Two servers that differ only outside a token's prefixes. Whatever that token is told, both must tell it alike."""
+"""Two servers that differ only outside a token's prefixes, and so must answer that token alike."""
 
 import re
 from collections.abc import Iterator
