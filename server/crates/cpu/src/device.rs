@@ -52,7 +52,8 @@ impl Device for Cpu {
 
     fn accepts(&self, tile: &Plan, _: &Buffers<'_>) -> bool {
         let work = tile.peak_work();
-        work <= LIGHT || (work <= 2 * SINGLE_STAGE_TILE && is_single_stage(tile))
+        work <= LIGHT
+            || (work <= 2 * SINGLE_STAGE_TILE && (is_single_stage(tile) || is_fused_reduction(tile)))
     }
 
     fn prefers_whole(&self, _: &Plan, _: &Plan, _: &Buffers<'_>) -> bool {
@@ -104,6 +105,13 @@ fn is_single_stage(plan: &Plan) -> bool {
         | Kernel::Pack
         | Kernel::Omit { .. } => false,
     }
+}
+
+/// Whether a plan reduces a quick map of what is in memory as it computes it, and so needs no room in a cache either.
+fn is_fused_reduction(plan: &Plan) -> bool {
+    let [map, reduction] = &plan.stages[..] else { return false };
+    let is_small = reduction.bytes() <= TILE && map.cost() <= QUICK;
+    is_small && program::can_fuse(map, reduction)
 }
 
 /// The fewest rows along `axis` with which a tile reads whole cache lines of a source that it transposes.

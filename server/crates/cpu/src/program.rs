@@ -87,6 +87,13 @@ fn reduction(stage: &Stage) -> Option<Reduction> {
     Some(Reduction { reducer, axis, block, order })
 }
 
+/// Whether `stage` is a reduction inside which `map`, its first operand, can run.
+pub(crate) fn can_fuse(map: &Stage, stage: &Stage) -> bool {
+    let Some(terms) = stage.operands.first().filter(|_| reduction(stage).is_some()) else { return false };
+    let is_whole_map = matches!(map.kernel, Kernel::Fused(_)) && terms.is_all_of(map);
+    is_whole_map && FusedReduction::can_fuse(&shapes(map), &terms.layout)
+}
+
 /// Compiles a plan whose kernels may share their work among `threads`, on a server with `memory_limit` bytes.
 pub(crate) fn compile(plan: Plan, threads: usize, memory_limit: usize) -> Result<Program> {
     let stages = &plan.stages;
@@ -94,14 +101,8 @@ pub(crate) fn compile(plan: Plan, threads: usize, memory_limit: usize) -> Result
     stages.iter().flat_map(Stage::producers).for_each(|read| readers[read] += 1);
     // A map that only a reduction reads runs inside that reduction, and has no result of its own.
     let fused_map = |stage: &Stage| {
-        let read = stage
-            .operands
-            .first()?
-            .stage()
-            .filter(|&read| readers[read] == 1 && reduction(stage).is_some())?;
-        let (map, terms) = (&stages[read], &stage.operands[0]);
-        let is_whole_map = matches!(map.kernel, Kernel::Fused(_)) && terms.is_all_of(map);
-        (is_whole_map && FusedReduction::can_fuse(&shapes(map), &terms.layout)).then_some(read)
+        let read = stage.operands.first()?.stage().filter(|&read| readers[read] == 1)?;
+        can_fuse(&stages[read], stage).then_some(read)
     };
     let mut reads: SmallVec<[Option<usize>; 8]> = (0..stages.len()).map(Some).collect();
     for (at, stage) in stages.iter().enumerate() {

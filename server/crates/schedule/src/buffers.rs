@@ -26,6 +26,8 @@ struct Entry {
     node: usize,
     region: Region,
     bytes: usize,
+    /// The elements in its buffer before the region's first. Only a chunk can have any.
+    skipped: usize,
     /// `None` while a schedule is being made, for a buffer that one of its steps will fill.
     contents: Option<Buffer>,
 }
@@ -101,7 +103,7 @@ impl<'p> Buffers<'p> {
         self.bytes = self.bytes.saturating_add(bytes);
         let ids = self.by_node.entry(node.id()).or_default();
         ids.insert(if region.size() == node.size() { 0 } else { ids.len() }, id);
-        self.entries.insert(id, Entry { node: node.id(), region, bytes, contents });
+        self.entries.insert(id, Entry { node: node.id(), region, bytes, skipped: 0, contents });
     }
 
     /// Takes a buffer out of this layer.
@@ -132,7 +134,7 @@ impl<'p> Buffers<'p> {
         let Some(grid) = node.chunked().map(|(source, _)| source.grid()) else { return };
         let shape = grid.inside(&index);
         let is_dense = match &tensor {
-            Some(tensor) => tensor.layout().is_dense() && tensor.layout().offset == 0,
+            Some(tensor) => tensor.layout().is_dense(),
             None => Layout { shape: shape.clone(), ..Layout::dense(&grid.chunk) }.is_dense(),
         };
         let id = is_dense.then(|| self.new_id());
@@ -140,7 +142,8 @@ impl<'p> Buffers<'p> {
             let starts = grid.corner(&index).into_iter();
             let region = Region(starts.zip(&shape).map(|(start, len)| (start..start + len).into()).collect());
             let contents = tensor.as_ref().map(|tensor| tensor.buffer().clone());
-            self.entries.insert(id, Entry { node: node.id(), region, bytes: 0, contents });
+            let skipped = tensor.as_ref().map_or(0, |tensor| tensor.layout().offset);
+            self.entries.insert(id, Entry { node: node.id(), region, bytes: 0, skipped, contents });
         }
         self.chunks.insert((node.id(), index), (tensor, id));
     }
@@ -164,6 +167,11 @@ impl<'p> Buffers<'p> {
             let mut found = chunk.into_iter().chain(others).map(|id| (id, &layer.entries[&id].region));
             found.find(|(_, held)| held.covers(region))
         })
+    }
+
+    /// The elements in a buffer before those of its region.
+    pub(crate) fn skipped(&self, id: BufferId) -> usize {
+        self.entry(id).map_or(0, |entry| entry.skipped)
     }
 
     /// The buffer that holds all of `node`, if there is one.

@@ -93,6 +93,9 @@ pub(crate) const MOST_SORTED: usize = 8 << 20;
 pub(crate) const WINDOW_PER_THREAD: usize = 4 << 20;
 pub(crate) const WINDOWS: usize = 16;
 
+/// The same for chunks that are in memory anyway. Scheduling a task takes about as long as adding up 2 MiB of those.
+pub(crate) const RESIDENT_WINDOW_PER_THREAD: usize = 32 << 20;
+
 /// The number of times that a chunk may be read for want of memory, before the request is refused.
 pub(crate) const MOST_PASSES: f64 = 16.0;
 

@@ -12,7 +12,7 @@ pub struct Cut {
     pub rows: usize,
     /// Their number.
     pub(crate) equal: usize,
-    /// Where each of the shorter tiles ends.
+    /// Where each of the other tiles ends.
     ends: Vec<usize>,
 }
 
@@ -29,6 +29,11 @@ impl Cut {
             (end < len).then(|| len.min(end + next(len - end)))
         });
         Self { axis, rows, equal, ends: ends.skip(1).collect() }
+    }
+
+    /// Tiles of any lengths, which end at `ends`. There is at least one.
+    pub(crate) fn at(axis: usize, mut ends: Vec<usize>) -> Self {
+        Self { axis, rows: ends.remove(0), equal: 1, ends }
     }
 
     /// The number of tiles.

@@ -16,6 +16,11 @@ pub trait Source: Debug + Send + Sync {
     /// Whether a read waits on a network, so that many should be under way at once.
     fn is_remote(&self) -> bool;
 
+    /// Whether its chunks are in memory, or are likely to stay in the cache, so that holding many at once costs little.
+    fn is_resident(&self) -> bool {
+        false
+    }
+
     /// The threads on which its chunks are to be read.
     fn threads(&self) -> Result<&IoThreads>;
 

@@ -9,7 +9,7 @@ use arrayd_tensor::{Buffer, Cancel, Layout, Result, Tensor, Tuple, bail};
 
 use crate::block::{Block, reach};
 use crate::chunks::ArrayChunks;
-use crate::disk::OpenFiles;
+use crate::disk::{OpenFiles, WHOLE_PARTS};
 use crate::manifest::{Manifest, Patch};
 use crate::segment::Segment;
 
@@ -27,6 +27,7 @@ pub(crate) struct SegmentedSource {
     chunks: ArrayChunks,
     files: OpenFiles,
     io: Io,
+    is_resident: bool,
     /// Made for the first chunk, so that planning does not pay for it.
     patch_index: OnceLock<Vec<Indexed>>,
 }
@@ -42,9 +43,10 @@ struct Indexed {
 
 impl SegmentedSource {
     /// `chunks` must be those of the manifest's generation.
-    pub fn new(manifest: Manifest, chunks: ArrayChunks, io: &Io) -> Self {
+    pub fn new(manifest: Manifest, chunks: ArrayChunks, io: &Io, memory: &Memory) -> Self {
+        let is_resident = !manifest.is_durable || manifest.bytes() <= memory.limit() / WHOLE_PARTS;
         let (grid, files, patch_index) = (grid(&manifest), OpenFiles::default(), OnceLock::new());
-        Self { manifest, grid, chunks, files, io: io.clone(), patch_index }
+        Self { manifest, grid, chunks, files, io: io.clone(), is_resident, patch_index }
     }
 
     /// The elements of `block` in a new buffer.
@@ -165,6 +167,10 @@ impl Source for SegmentedSource {
 
     fn is_remote(&self) -> bool {
         false
+    }
+
+    fn is_resident(&self) -> bool {
+        self.is_resident
     }
 
     fn threads(&self) -> Result<&IoThreads> {

@@ -147,7 +147,12 @@ impl Store {
     }
 
     fn source(&self, name: &str, manifest: &Manifest) -> SegmentedSource {
-        SegmentedSource::new(manifest.clone(), self.chunks.of(name, manifest.generation), &self.io)
+        SegmentedSource::new(
+            manifest.clone(),
+            self.chunks.of(name, manifest.generation),
+            &self.io,
+            &self.memory,
+        )
     }
 
     /// The version of the stored array `name`, if there is one. Asking does not count as a use of it.

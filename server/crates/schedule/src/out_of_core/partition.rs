@@ -7,7 +7,7 @@ use arrayd_tensor::{ByteCount, Error, Result, error};
 
 use super::part::Part;
 use crate::chunk_set::ChunkSet;
-use crate::cost::{MOST_PASSES, WINDOW_PER_THREAD, WINDOWS};
+use crate::cost::{MOST_PASSES, RESIDENT_WINDOW_PER_THREAD, WINDOW_PER_THREAD, WINDOWS};
 use crate::frontier::{Frontier, computed_from_totals};
 use crate::plan::{Kernel, Plan, Stage};
 use crate::planner::Planner;
@@ -24,12 +24,16 @@ pub struct Room {
     free: usize,
     /// The bytes of the chunks that one task should hold.
     pub(crate) window: usize,
+    /// The same if they are resident.
+    resident_window: usize,
 }
 
 impl Room {
     /// The room of a step with `free` bytes and this many threads.
     pub fn new(free: usize, threads: usize) -> Self {
-        Self { free, window: (free / WINDOWS).min(WINDOW_PER_THREAD * threads) }
+        let [window, resident_window] =
+            [WINDOW_PER_THREAD, RESIDENT_WINDOW_PER_THREAD].map(|each| (free / WINDOWS).min(each * threads));
+        Self { free, window, resident_window }
     }
 }
 
@@ -86,7 +90,8 @@ impl Task {
         let each = self.parts.iter().map(|part| part.chunks(planner)).collect::<Result<Vec<_>>>()?;
         let chunks = ChunkSet::union(&each);
         let (bytes, count) = (chunks.bytes(), chunks.count());
-        if bytes <= room.window || count == 1 {
+        let is_resident = || chunks.sources().all(|(source, _)| source.is_resident());
+        if bytes <= room.window || count == 1 || (bytes <= room.resident_window && is_resident()) {
             return Ok(Decision::Run(self, chunks));
         }
 

@@ -164,7 +164,9 @@ impl<'g> Walk<'g, '_> {
                 if region.0.iter().any(|span| span.step > 1) {
                     self.plan.branches = None;
                 }
-                return Operand { place: Place::Buffer(id), dtype, layout: view.within(&region) };
+                let mut layout = view.within(&region);
+                layout.offset += self.buffers.skipped(id);
+                return Operand { place: Place::Buffer(id), dtype, layout };
             }
             if let Primitive::Variable = node.primitive() {
                 node = &node.inputs()[0];

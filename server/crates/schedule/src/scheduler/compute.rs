@@ -1,5 +1,7 @@
 //! Chooses how one region is computed.
 
+use std::ops::Range;
+
 use arrayd_graph::{Primitive, Region, Value};
 use arrayd_tensor::{Result, error};
 
@@ -128,7 +130,33 @@ impl Scheduler<'_> {
         if device.prefers_whole(&plan, &first, &self.buffers) {
             return self.add_whole(plan, caller, threads, offered);
         }
+        let (cut, first) = self.cut_at_chunks(&plan, &cut, threads)?.unwrap_or((cut, first));
         self.add_tiles(&plan, caller, cut, threads, first).map(Next::Done)
+    }
+
+    /// A tile for each chunk that `plan` reads, and the plan of the longest, if that needs no room in a cache.
+    ///
+    /// `plan` copies its chunks together, so the `usual` tiles are sized for that copy. But a tile that lies within one
+    /// chunk reads it in place, and each is planned by itself, which takes as long as adding up so small a tile.
+    fn cut_at_chunks(&self, plan: &Plan, usual: &Cut, threads: usize) -> Result<Option<(Cut, Plan)>> {
+        let Stage { node, region, .. } = plan.last();
+        let (axis, span) = (usual.axis, region.0[usual.axis]);
+        let has_chunks =
+            self.limits.chunks_are_read && self.cx.device.is_host() && plan.reads().next().is_some();
+        let Some(chunks) = node.boundaries(axis).filter(|_| has_chunks && span.step == 1) else {
+            return Ok(None);
+        };
+        let next =
+            |&end: &usize| (end < span.len).then(|| span.len.min(chunks.end(span.start + end) - span.start));
+        let ends: Vec<_> = std::iter::successors(next(&0), next).take(usual.count()).collect();
+        if !(2 * threads..usual.count()).contains(&ends.len()) {
+            return Ok(None);
+        }
+        let cut = Cut::at(axis, ends);
+        let longest = (0..cut.count()).map(|tile| cut.range(tile)).max_by_key(Range::len).unwrap_or_default();
+        let tile = self.plan(node, &region.part(axis, longest))?;
+        let is_in_place = tile.reads().next().is_none() && self.cx.device.accepts(&tile, &self.buffers);
+        Ok(is_in_place.then_some((cut, tile)))
     }
 
     /// The last stage before the result of `plan` that is worth materialising, because it has more than `tile` work and

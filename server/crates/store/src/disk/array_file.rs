@@ -16,7 +16,7 @@ use super::{DiskContext, unreadable};
 use crate::entry::Usage;
 
 /// An array is read whole if it takes at most one of this many parts of the memory.
-const WHOLE_PARTS: usize = 4;
+pub(crate) const WHOLE_PARTS: usize = 4;
 
 /// What one thread reads at a time of an array that is read whole. Two parts verify the block between them twice,
 /// which this makes a small share of the work.

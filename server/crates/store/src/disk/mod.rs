@@ -30,7 +30,7 @@ use arrayd_source::Io;
 use arrayd_tensor::{Cancel, DType, Error, Result, Tensor, error};
 use parking_lot::Mutex;
 
-pub(crate) use self::array_file::ArrayFile;
+pub(crate) use self::array_file::{ArrayFile, WHOLE_PARTS};
 pub(crate) use self::catalogue::{ArrayChanges, Change, Transaction};
 use self::catalogue::{Catalogue, Contents};
 use self::directory::{ARRAYS, Directory};

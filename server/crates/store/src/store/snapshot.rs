@@ -51,7 +51,7 @@ impl Snapshot {
         cancel: &Cancel,
     ) -> impl Iterator<Item = Result<Bytes>> + Send + use<> {
         let chunks = self.chunks.of(&self.metadata.name, self.manifest.generation);
-        let source = SegmentedSource::new(self.manifest.clone(), chunks, &self.io);
+        let source = SegmentedSource::new(self.manifest.clone(), chunks, &self.io, memory);
         let (memory, cancel) = (memory.clone(), cancel.clone());
         (0..).map_while(move |number| {
             let chunk = source.chunk(&chunk_index(source.grid(), number)?, false, &memory, &cancel);
