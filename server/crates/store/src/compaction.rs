@@ -28,8 +28,8 @@ const PER_BYTE: usize = 2;
 pub(crate) struct Compaction {
     /// The bytes of the array that each new run is to have, in order.
     pub runs: Vec<Range<usize>>,
-    /// How many of the oldest patches lie wholly over those, and can go.
-    pub patches: usize,
+    /// The version of the newest patch that can go, with all before it, since they lie wholly over those.
+    pub last_patch: Option<u64>,
 }
 
 impl Compaction {
@@ -58,7 +58,7 @@ impl Compaction {
         let is_worth_it = patches > 0 && earned >= rewritten.max(PER_PATCH);
         is_worth_it.then(|| Self {
             runs: below.into_iter().flat_map(|bytes| cut(manifest, bytes)).collect(),
-            patches,
+            last_patch: manifest.patches.last().map(|patch| patch.version),
         })
     }
 
@@ -76,14 +76,15 @@ impl Compaction {
                 (stretch, count) = (run.bytes().end..run.bytes().end, 0);
             }
         }
-        (count >= MANY).then(|| Self { runs: vec![stretch], patches: 0 })
+        (count >= MANY).then(|| Self { runs: vec![stretch], last_patch: None })
     }
 
     /// `current` with `segments` as the new runs. It must have the generation of the manifest that was compacted, and
-    /// may have grown since. Patches that stay may have been applied already, and do no harm by lying there again.
+    /// may have grown or folded patches since. Patches that stay may have been applied already, and do no harm by
+    /// lying there again.
     pub fn apply(&self, current: &Manifest, segments: Vec<Segment>, new_generation: u64) -> Manifest {
         let mut compacted =
-            current.emptied(if self.patches > 0 { new_generation } else { current.generation });
+            current.emptied(if self.last_patch.is_some() { new_generation } else { current.generation });
         let mut new = self.runs.iter().zip(segments).peekable();
         let mut covered = 0;
         for run in &current.runs {
@@ -95,7 +96,8 @@ impl Compaction {
                 compacted.push_run(run.segment.clone());
             }
         }
-        current.patches.iter().skip(self.patches).for_each(|patch| compacted.push_patch(patch.clone()));
+        let staying = current.patches.iter().filter(|patch| Some(patch.version) > self.last_patch);
+        staying.for_each(|patch| compacted.push_patch(patch.clone()));
         compacted
     }
 }

@@ -7,6 +7,7 @@ use tempfile::{TempDir, tempdir};
 
 use super::tests::{commit, wait, write};
 use super::*;
+use crate::compaction::Compaction;
 
 fn open(root: Option<&TempDir>) -> Store {
     let (memory, io) = (Memory::unlimited(), Io::new(2));
@@ -140,6 +141,30 @@ fn a_region_of_an_array_in_memory_is_written_in_place_unless_it_has_a_reader() {
     store.compact().unwrap();
     assert_eq!((segments(&store), store.bytes()), (1, bytes));
     assert!(contents(&store.snapshot("")[0]) == model.values);
+}
+
+#[test]
+fn a_compaction_keeps_a_region_that_is_written_meanwhile() {
+    const HALF: usize = 1 << 20;
+    let store = open(None);
+    let fill = |start, len, value| {
+        let region = Hyperslab { array: [2 * HALF][..].into(), spans: vec![Span { start, step: 1, len }] };
+        commit(&store, vec![change(Mode::At(region), &[len], &vec![value; len])]).unwrap();
+    };
+    commit(&store, vec![change(Mode::Replace, &[2 * HALF], &vec![0; 2 * HALF])]).unwrap();
+    // One step copies all of this patch down, and the next, which the second write takes, drops it.
+    fill(0, HALF, 1);
+    let before = store.table().entry("a").unwrap().manifest.clone();
+    let compaction = Compaction::of(&before).unwrap();
+    let rewritten = Memory::unlimited().copy(&contents(&store.snapshot("")[0])).unwrap().freeze();
+    fill(HALF, 1, 2);
+    assert_eq!((before.segment_count(), segments(&store)), (2, 2));
+
+    let apply = |manifest: &mut Manifest, _: &Memory| {
+        *manifest = compaction.apply(manifest, vec![Segment::Memory(rewritten)], u64::MAX)
+    };
+    store.table().rearrange("a", apply).unwrap();
+    assert_eq!(contents(&store.snapshot("")[0])[HALF - 1..HALF + 2], [1, 2, 0]);
 }
 
 #[test]
