@@ -281,6 +281,27 @@ def test_labels_and_a_ttl_outlast_changes(store, name):
         assert_same(store.get(name), np.array([[0.0, 0], [5, 5], [1, 1]]))
 
 
+def test_a_change_replaces_only_the_labels_that_it_gives(store, name):
+    def described():
+        group = store.http.get(f"/v1/metadata/{name}").json()
+        return group["arrays"][0]["dims"], group["arrays"][0]["attrs"], group["attrs"]
+
+    def save(options, **inputs):
+        store.run(f"save(name, ones((1, 2)), {options})", name=f"{name}/a", **inputs)
+
+    save("dims=['t', 'x'], attrs={'n': 1}, group_attrs={'ship': 'A'}")
+    save("append=True, attrs={'n': 2}")
+    assert described() == (["t", "x"], {"n": 2}, {"ship": "A"})
+    save("at=s_[:1], dims=['t', 'y']")
+    assert described() == (["t", "y"], {"n": 2}, {"ship": "A"})
+
+    long = f'{{"text": "{"x" * 600_000}"}}'
+    save("append=True, attrs=long", long=long)
+    with pytest.raises(Refusal, match="too_large"):
+        save("append=True, group_attrs=long", long=long)
+    assert store.get(f"{name}/a").shape == (3, 2)
+
+
 def test_an_array_that_an_append_made_with_a_ttl_expires(store, name):
     for _ in range(2):
         assert not patch(store, name, np.arange(3), append="", ttl=1)["durable"]

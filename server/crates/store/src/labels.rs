@@ -24,13 +24,8 @@ pub struct Labels {
 impl Labels {
     /// The labels for an array of this `shape`, unless there are none.
     pub fn checked(self, shape: &[usize]) -> Result<Option<Arc<Self>>> {
-        if self.text_len() > MOST_TEXT {
-            bail!(
-                TooLarge,
-                "dims and attrs are past the limit of {} for a stored array",
-                ByteCount(MOST_TEXT)
-            );
-        } else if let Some(dims) = self.dims.as_ref().filter(|dims| dims.len() != shape.len()) {
+        self.check_len()?;
+        if let Some(dims) = self.dims.as_ref().filter(|dims| dims.len() != shape.len()) {
             bail!(InvalidArgument, "dims has {} names, but the shape is {}", dims.len(), Tuple(shape));
         }
         for (name, text) in [("attrs", &self.attrs), ("group_attrs", &self.group_attrs)] {
@@ -45,6 +40,27 @@ impl Labels {
             }
         }
         Ok((self != Self::default()).then(|| self.into()))
+    }
+
+    /// These labels, with those of `old` for each kind that they lack.
+    pub(crate) fn or(&self, old: &Self) -> Result<Self> {
+        let merged = Self {
+            dims: self.dims.as_ref().or(old.dims.as_ref()).cloned(),
+            attrs: self.attrs.as_ref().or(old.attrs.as_ref()).cloned(),
+            group_attrs: self.group_attrs.as_ref().or(old.group_attrs.as_ref()).cloned(),
+        };
+        merged.check_len().map(|()| merged)
+    }
+
+    fn check_len(&self) -> Result<()> {
+        if self.text_len() > MOST_TEXT {
+            bail!(
+                TooLarge,
+                "dims and attrs are past the limit of {} for a stored array",
+                ByteCount(MOST_TEXT)
+            );
+        }
+        Ok(())
     }
 
     /// The bytes that they take.

@@ -85,8 +85,11 @@ pub(super) fn resolve(
             ),
         };
 
-        let keeps_labels = |base: &&Entry| labels.is_none() || *labels == base.labels;
-        match (base.as_ref().filter(keeps_labels), &mut record) {
+        let labels = match (labels, base.as_ref().and_then(|base| base.labels.as_ref())) {
+            (Some(given), Some(old)) => Some(Arc::new(given.or(old)?)),
+            (given, old) => given.as_ref().or(old).cloned(),
+        };
+        match (base.as_ref().filter(|base| base.labels == labels), &mut record) {
             (Some(base), Some(record)) if is_durable && write.may_be_logged() => {
                 let at = if let Mode::At(region) = mode {
                     Some(region.spans.iter().map(numbers).collect())
@@ -99,10 +102,10 @@ pub(super) fn resolve(
             _ => resolved.needs_catalogue |= is_durable || was_durable,
         }
 
-        let (mut manifest, old_labels, old_ttl) = match (base, mode) {
-            (Some(Entry { manifest, labels, ttl, .. }), _) => (Some(manifest), labels, ttl),
+        let (mut manifest, old_ttl) = match (base, mode) {
+            (Some(Entry { manifest, ttl, .. }), _) => (Some(manifest), ttl),
             (None, Mode::At(_)) => bail!(NotFound, "there is no array named {name:?}"),
-            (None, _) => (None, None, None),
+            (None, _) => (None, None),
         };
         match (&mut manifest, mode) {
             (Some(manifest), Mode::At(region)) => {
@@ -116,7 +119,7 @@ pub(super) fn resolve(
             segments.into_iter().for_each(|segment| manifest.push_run(segment));
             manifest
         });
-        let (labels, ttl) = (labels.clone().or(old_labels), ttl.or(old_ttl));
+        let ttl = ttl.or(old_ttl);
         caller.check_store(name, ttl)?;
         let owner = ttl.and(temporary::folder_of(name)).map(|_| caller.id());
         let entry = Entry { manifest, labels, version, ttl, expires: None, owner };
