@@ -6,6 +6,7 @@
 use arrayd_engine::Engine;
 use arrayd_store::FileDraft;
 use arrayd_tensor::{Cancel, DType, Result, Shape, bail, byte_size};
+use bytes::Bytes;
 
 use crate::arrays::Destination;
 
@@ -36,17 +37,17 @@ impl Segments {
     }
 
     /// Writes the next `elements` of an upload that has announced `shape` by now.
-    pub fn write(&mut self, shape: &[usize], mut elements: &[u8], cancel: &Cancel) -> Result<()> {
+    pub fn write(&mut self, shape: &[usize], mut elements: Bytes, cancel: &Cancel) -> Result<()> {
         while !elements.is_empty() {
             if self.lacking == 0 {
                 self.begin_file(shape, cancel)?;
             }
-            let (part, rest) = elements.split_at(elements.len().min(self.lacking));
+            let part = elements.split_to(elements.len().min(self.lacking));
             let Some(file) = self.files.last_mut().filter(|_| !part.is_empty()) else {
                 bail!(Internal, "an upload has more elements than it announced")
             };
-            file.append(part, cancel)?;
-            (elements, self.lacking) = (rest, self.lacking - part.len());
+            self.lacking -= part.len();
+            file.push(part, cancel)?;
             if self.lacking == 0 {
                 file.seal(cancel)?;
             }

@@ -162,7 +162,7 @@ impl Draft {
 
     fn write(&mut self, shape: &[usize], elements: Bytes, cancel: &Cancel) -> Result<()> {
         match self {
-            Self::Segments(segments, _) => segments.write(shape, &elements, cancel),
+            Self::Segments(segments, _) => segments.write(shape, elements, cancel),
             Self::Zarr(zarr) => zarr.write(shape[0], &elements, cancel),
         }
     }

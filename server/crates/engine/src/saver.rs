@@ -136,8 +136,8 @@ fn append(attempt: Attempt<'_>, placement: &mut Placement, x: &Node, draft: &mut
     let mut left = x.bytes();
     while left > 0 {
         let run = placement.executor.next_bytes()?;
-        draft.append(&run, attempt.cancel)?;
         left -= run.len();
+        draft.push(run, attempt.cancel)?;
     }
     Ok(())
 }

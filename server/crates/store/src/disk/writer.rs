@@ -19,9 +19,6 @@ const BLOCKS_PER_SYNC: usize = 32;
 /// The memory that each block takes by the time that the footer is built.
 const FOOTER_PER_BLOCK: usize = 128;
 
-/// The encoder must own what it is given, so borrowed elements are copied, this many bytes at a time.
-const COPIED: usize = 128 << 10;
-
 /// The file of a durable array that is being written. It is removed unless it is committed.
 pub struct FileDraft {
     /// There is none once the file is sealed. It comes first, so that the file is closed before it is discarded.
@@ -62,8 +59,15 @@ impl FileDraft {
     }
 
     /// Writes the next elements in C order, any whole number of them. After a failure it must be dropped.
-    pub fn append(&mut self, bytes: &[u8], cancel: &Cancel) -> Result<()> {
-        bytes.chunks(COPIED).try_for_each(|part| self.push(Bytes::copy_from_slice(part), cancel))
+    pub fn push(&mut self, elements: Bytes, cancel: &Cancel) -> Result<()> {
+        let Some(draft) = &mut self.draft else { bail!(Internal, "a sealed file cannot be written") };
+        let mut pieces = Vec::new();
+        for block in elements.chunks(BLOCK) {
+            cancel.check()?;
+            draft.encoder.push(elements.slice_ref(block), &mut pieces)?;
+            draft.sink.pass(&mut pieces)?;
+        }
+        Ok(())
     }
 
     /// Ends, syncs and closes a file that has all of its elements. Otherwise its commit does that.
@@ -76,18 +80,6 @@ impl FileDraft {
         encoder.finish(&mut pieces)?;
         sink.pass(&mut pieces)?;
         self.array.footer = sink.finish()?;
-        Ok(())
-    }
-
-    /// The same without a copy.
-    pub(crate) fn push(&mut self, elements: Bytes, cancel: &Cancel) -> Result<()> {
-        let Some(draft) = &mut self.draft else { bail!(Internal, "a sealed file cannot be written") };
-        let mut pieces = Vec::new();
-        for block in elements.chunks(BLOCK) {
-            cancel.check()?;
-            draft.encoder.push(elements.slice_ref(block), &mut pieces)?;
-            draft.sink.pass(&mut pieces)?;
-        }
         Ok(())
     }
 
