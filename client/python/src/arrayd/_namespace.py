@@ -191,12 +191,13 @@ class Namespace(_Functions):
         `overwrite=True` replaces a Zarr array in a mount that allows edits.
 
         xarray's Dataset or DataArray becomes a group with its coordinates and attributes, all in one request.
+        `append_dim="time"` adds it to the group along that dimension.
         """
         xarray = sys.modules.get("xarray")
         if xarray and isinstance(x, xarray.Dataset | xarray.DataArray):
             from arrayd._xarray.saving import members
 
-            saves = members(self._session.transport, name, x, **options)
+            saves = members(self, name, x, **options)
         else:
             _arguments.refuse_labels(x)
             if hasattr(x, "__array__") and not isinstance(x, Array):

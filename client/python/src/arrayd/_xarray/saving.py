@@ -1,7 +1,7 @@
 """A Dataset or a DataArray as the arrays of a group, laid out as `to_zarr` does."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray
 from xarray.conventions import encode_dataset_coordinates
@@ -12,13 +12,17 @@ from arrayd._errors import Error, error
 from arrayd._storage import Opening, Save
 from arrayd._tensors import is_supported
 from arrayd._transport import Transport
+from arrayd._xarray.appending import appends
+
+if TYPE_CHECKING:
+    from arrayd._namespace import Namespace
 
 # Where `open_dataarray` looks for a DataArray that has no name of its own in the group, and for that name.
 _UNNAMED, _NAME = "__xarray_dataarray_variable__", "__xarray_dataarray_name__"
 
 
 def members(
-    transport: Transport,
+    xp: "Namespace",
     group: str,
     obj: xarray.Dataset | xarray.DataArray,
     *,
@@ -26,9 +30,18 @@ def members(
     ttl: float | None = None,
     packed: bool = False,
     overwrite: bool = False,
+    append_dim: str | None = None,
+    **others: Any,
 ) -> list[Save]:
     """The saves that store the values as they are, whatever `encoding` says, with all labels."""
-    dataset = _as_dataset(obj).drop_encoding()
+    if others:
+        raise TypeError(
+            "a Dataset or a DataArray is saved with chunks, ttl, packed, overwrite and append_dim, not with "
+            + ", ".join(others)
+        )
+    if overwrite and append_dim is not None:
+        raise ValueError("give only one of append_dim and overwrite")
+    dataset, group = _as_dataset(obj).drop_encoding(), group.rstrip("/")
     if not dataset.variables:
         raise ValueError("a Dataset without variables cannot be saved, since a group is made of its arrays")
     for name in (*dataset.variables, *dataset.dims):
@@ -53,8 +66,15 @@ def members(
             lengths = variable.sizes.items()
             options["chunks"] = [max(min(chunks.get(dim, length), length), 1) for dim, length in lengths]
         x = variable.data if isinstance(variable.data, Array) else variable.values
-        saves.append(Save(f"{group.rstrip('/')}/{name}", x, options))
-    _refuse_leftovers(transport, group.rstrip("/"), {save.name for save in saves})
+        saves.append(Save(f"{group}/{name}", x, options))
+    stored = _stored(xp._session.transport, group)
+    if append_dim is not None:
+        return appends(xp, saves, append_dim, stored)
+    # These would be read back as part of the data set, or in its place.
+    if leftovers := sorted(stored.keys() - {save.name for save in saves}):
+        raise error(
+            "conflict", f"{leftovers[0]!r} exists and is not in this data set; delete it, or use another name"
+        )
     return saves
 
 
@@ -87,15 +107,12 @@ def _attrs(name: str, variable: xarray.Variable) -> Any:
     return {**_storage.as_json(attrs, label, is_exact=True), **fill}
 
 
-def _refuse_leftovers(transport: Transport, group: str, names: set[str]) -> None:
-    """Refuses to save over what would then be read back as part of the data set, or in its place."""
+def _stored(transport: Transport, group: str) -> dict[str, Any]:
+    """The metadata of the arrays that are in `group`, or have its name, by their names."""
     try:
         found = _storage.describe(transport, group, Opening())
     except Error as failure:
         if failure.code != "not_found":
             raise
-        return
-    if others := [array["name"] for array in found.get("arrays", [found]) if array["name"] not in names]:
-        raise error(
-            "conflict", f"{others[0]!r} exists and is not in this data set; delete it, or use another name"
-        )
+        return {}
+    return {array["name"]: array for array in found.get("arrays", [found])}
