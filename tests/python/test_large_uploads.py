@@ -279,3 +279,20 @@ def test_a_streamed_array_survives_a_crash(start_server, tmp_path):
     server.kill()
     server.exit_status()
     assert_same(start_server("--data-dir", str(tmp_path)).get("a"), X)
+
+
+def test_a_deletion_waits_for_an_upload_to_its_array_only_until_the_timeout(start_server, tmp_path):
+    mount = ("--mount-edit", f"m={tmp_path}")
+    uploader, deleter = start_server(*MEMORY, *mount), start_server("--timeout", "1s", *mount)
+    uploader.put("m/a", X[:1])
+    body, chunks = wire.encode(X), len(list(tmp_path.rglob("*")))
+    connection = http.client.HTTPConnection(uploader.address)
+    connection.request("PATCH", "/v1/arrays/m/a?append", body[: 20 << 20], {"Content-Length": str(len(body))})
+    eventually(lambda: sum(len(names) for _, _, names in os.walk(tmp_path)) > chunks + 2)
+
+    for path in ("/v1/arrays/m/a", "/v1/arrays?prefix=m/"):
+        assert deleter.http.delete(path).json()["code"] == "deadline_exceeded"
+    connection.send(body[20 << 20 :])
+    assert connection.getresponse().status == 200
+    connection.close()
+    assert zarr.open_array(tmp_path / "a", mode="r").shape == (len(X) + 1, *X.shape[1:])

@@ -84,7 +84,7 @@ pub async fn act(mut call: Call) -> Result<Response> {
         let action = descriptor::name(action.as_bytes())?;
         bail!(InvalidArgument, "unknown action {action:?}{}", did_you_mean(action, [DELETE]));
     }
-    call.engine.store().delete(descriptor::name(&body)?, None).await?;
+    call.engine.store().delete(descriptor::name(&body)?, None, call.cancel).await?;
     response::single(&flight::Result { body: r#"{"deleted":1}"#.into() }, &Memory::unlimited())
 }
 

@@ -169,10 +169,10 @@ fn renew(request: Request<v1::RenewRequest>) -> Result<v1::RenewResponse> {
 
 async fn delete(request: Request<v1::DeleteRequest>) -> Result<usize> {
     let (call, v1::DeleteRequest { target, if_version }) = Call::of(request)?;
-    let store = call.engine.store();
+    let (store, cancel) = (call.engine.store(), call.engine.deadline(call.received, call.timeout));
     match (target, if_version) {
-        (Some(Target::Name(name)), _) => store.delete(&name, if_version).await.map(|()| 1),
-        (Some(Target::Prefix(prefix)), None) => store.delete_prefix(&prefix).await,
+        (Some(Target::Name(name)), _) => store.delete(&name, if_version, cancel).await.map(|()| 1),
+        (Some(Target::Prefix(prefix)), None) => store.delete_prefix(&prefix, cancel).await,
         (Some(Target::Prefix(_)), Some(_)) => {
             bail!(InvalidArgument, "\"if_version\" goes only with \"name\"")
         }

@@ -160,7 +160,9 @@ pub async fn delete_prefix(call: Call) -> Answer {
         let refusal = error!(InvalidArgument, "a prefix has no version, so its deletion takes no condition");
         return Err(refusal.into());
     }
-    Ok(json(&documents::Deleted { deleted: call.engine.store().delete_prefix(&prefix(&call)?).await? }))
+    let cancel = call.engine.deadline(call.received, None);
+    let deleted = call.engine.store().delete_prefix(&prefix(&call)?, cancel).await?;
+    Ok(json(&documents::Deleted { deleted }))
 }
 
 fn prefix(call: &Call) -> Result<String> {

@@ -116,7 +116,8 @@ pub async fn delete(Named(name, call): Named) -> Answer {
             Ok(if_version) => if_version,
             Err(refusal) => return Ok(refusal),
         };
-        if tries.outcome(if_version, store.delete(name, if_version).await)?.is_some() {
+        let cancel = call.engine.deadline(call.received, None);
+        if tries.outcome(if_version, store.delete(name, if_version, cancel).await)?.is_some() {
             return Ok(StatusCode::NO_CONTENT.into_response());
         }
     }

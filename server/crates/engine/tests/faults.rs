@@ -147,7 +147,7 @@ impl Server {
                 let saved = outputs(self.run(&format!("load({name:?})")).await.unwrap()).await.unwrap();
                 assert!(saved == [x().collect::<Vec<_>>()], "{context}: wrong elements in {name}");
             }
-            self.engine.store().delete_prefix("saved/").await.unwrap();
+            self.engine.store().delete_prefix("saved/", Default::default()).await.unwrap();
             self.wait_until_idle(used, &context).await;
             assert_eq!(PANICS.load(SeqCst), 0, "{context}");
             if !has_struck {

@@ -185,11 +185,11 @@ impl Store {
         Ok(names.len())
     }
 
-    /// Drops the array, which must have `if_version` if that is given.
-    pub async fn delete(&self, name: &str, if_version: Option<u64>) -> Result<()> {
+    /// Drops the array, which must have `if_version` if that is given. In a mount, `cancel` can stop that until it commits.
+    pub async fn delete(&self, name: &str, if_version: Option<u64>, cancel: Cancel) -> Result<()> {
         self.caller.check_write(name)?;
         if self.is_mounted(name) {
-            return self.delete_mounted(name, if_version).await;
+            return self.delete_mounted(name, if_version, cancel).await;
         }
         let (name, caller) = (name.to_owned(), self.caller.clone());
         let select = move |table: &Table| {
@@ -200,13 +200,13 @@ impl Store {
     }
 
     /// Drops the stored arrays whose names start with `prefix`, and counts them.
-    pub async fn delete_prefix(&self, prefix: &str) -> Result<usize> {
+    pub async fn delete_prefix(&self, prefix: &str, cancel: Cancel) -> Result<usize> {
         if prefix.is_empty() {
             bail!(InvalidArgument, "the prefix must not be empty: that would drop every array");
         }
         self.caller.check_write_under(prefix)?;
         if prefix.contains('/') && self.is_mounted(prefix) {
-            return self.delete_mounted_prefix(prefix).await;
+            return self.delete_mounted_prefix(prefix, cancel).await;
         }
         let (prefix, caller) = (prefix.to_owned(), self.caller.clone());
         self.remove(move |table| {

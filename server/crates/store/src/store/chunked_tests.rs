@@ -41,7 +41,9 @@ fn whole(name: &str, dtype: DType, shape: &[usize]) -> Write {
 fn streamed(store: &Store, name: &str, dtype: DType, shape: &[usize]) -> Write {
     let cancel = Cancel::default();
     let mut draft = store.begin_file(name, dtype, shape, &cancel).unwrap();
-    sample(dtype, shape).chunks(100_003 * dtype.size()).for_each(|part| draft.append(part, &cancel).unwrap());
+    sample(dtype, shape)
+        .chunks(100_003 * dtype.size())
+        .for_each(|part| draft.push(part.to_vec().into(), &cancel).unwrap());
     Write { content: Content::Files(vec![draft]), ..write(name, 0) }
 }
 
@@ -201,7 +203,7 @@ fn a_source_outlives_its_name_and_keeps_only_what_is_worth_it() {
     let store = open(&root, 12 * MIB);
     commit(&store, vec![streamed(&store, "a", DType::UInt8, &[4 * MIB])]).unwrap();
     let source = source(&store, "a");
-    wait(store.delete("a", None)).unwrap();
+    wait(store.delete("a", None, Cancel::default())).unwrap();
     for (worth_caching, read, reused) in [(false, 2, 0), (true, 4, 0), (false, 4, 2)] {
         assert!(joined(chunks(&*source, worth_caching, &store.memory)) == sample(DType::UInt8, &[4 * MIB]));
         assert_eq!(store.chunk_counts(), ChunkCounts { read, reused });
@@ -255,8 +257,14 @@ fn saves_to_mounts_and_to_the_store_fail_together() {
         assert_eq!(names(&list(&store, "", "", 9)), ["ro/taken", "rw/taken"]);
     }
     assert_eq!((files(root.path()), folder.path().read_dir().unwrap().count()), (0, 1));
-    assert_eq!(wait(store.delete("rw/taken", None)).unwrap_err().code(), Code::PermissionDenied);
-    assert_eq!(wait(store.delete_prefix("rw/")).unwrap_err().code(), Code::PermissionDenied);
+    assert_eq!(
+        wait(store.delete("rw/taken", None, Cancel::default())).unwrap_err().code(),
+        Code::PermissionDenied
+    );
+    assert_eq!(
+        wait(store.delete_prefix("rw/", Cancel::default())).unwrap_err().code(),
+        Code::PermissionDenied
+    );
 }
 
 #[test]

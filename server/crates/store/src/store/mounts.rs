@@ -1,7 +1,7 @@
 //! What the store does with names under a mount.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arrayd_memory::Memory;
 use arrayd_mounts::{CommitLog, Deletion, Mounts, RequestId, Writer, delete, names_other_member};
@@ -11,9 +11,6 @@ use arrayd_tensor::{Cancel, DType, Result, Shape, bail};
 use super::Store;
 use crate::mounted::MountedSource;
 use crate::{Metadata, NewZarr, ZarrBatch, check_name};
-
-/// How long a deletion in a mount may take until it commits. Its files are removed after that.
-const DELETING: Duration = Duration::from_secs(300);
 
 impl Store {
     /// The same store with these mounts, unless one would hide a stored array. Saves that a crash left
@@ -145,19 +142,24 @@ impl Store {
         self.caller.check_store(name, None).and_then(|()| self.mounts.check_editable(name))
     }
 
-    pub(super) async fn delete_mounted(&self, name: &str, if_version: Option<u64>) -> Result<()> {
+    pub(super) async fn delete_mounted(
+        &self,
+        name: &str,
+        if_version: Option<u64>,
+        cancel: Cancel,
+    ) -> Result<()> {
         self.admit_deletion(name)?;
         let name = name.to_owned();
-        let deleted = self.deleting(move |store, memory, cancel| {
+        let deleted = self.deleting(cancel, move |store, memory, cancel| {
             delete(&store.writer, &Deletion::Array { name: &name, if_version }, memory, cancel)
         });
         deleted.await.map(drop)
     }
 
-    pub(super) async fn delete_mounted_prefix(&self, prefix: &str) -> Result<usize> {
+    pub(super) async fn delete_mounted_prefix(&self, prefix: &str, cancel: Cancel) -> Result<usize> {
         self.caller.check_write_under(prefix)?;
         let prefix = prefix.to_owned();
-        let deleted = self.deleting(move |store, memory, cancel| {
+        let deleted = self.deleting(cancel, move |store, memory, cancel| {
             let may_delete = &|name: &str| store.caller.scope().writes(name);
             delete(&store.writer, &Deletion::Prefix { prefix: &prefix, may_delete }, memory, cancel)
         });
@@ -167,10 +169,10 @@ impl Store {
     /// Makes a deletion on a thread that may block, and counts its arrays. Dropping the future stops it.
     async fn deleting(
         &self,
+        cancel: Cancel,
         deletion: impl FnOnce(&Self, &Memory, &Cancel) -> Result<Vec<String>> + Send + 'static,
     ) -> Result<usize> {
-        let guard = StopOnDrop(Cancel::after(Instant::now(), DELETING));
-        let cancel = guard.0.clone();
+        let _guard = StopOnDrop(cancel.clone());
         self.blocking(move |store| {
             let names = deletion(store, &store.memory.for_request(0), &cancel)?;
             names.iter().for_each(|name| store.caller.note_change(name));

@@ -60,7 +60,7 @@ fn a_commit_with_one_conflict_changes_nothing() {
 fn a_deleted_name_does_not_get_its_version_back() {
     let store = Store::new(1 << 20, &Memory::unlimited(), &Io::new(2));
     let old = commit(&store, vec![write("a", 1)]).unwrap()[0].version;
-    wait(store.delete("a", Some(old))).unwrap();
+    wait(store.delete("a", Some(old), Cancel::default())).unwrap();
     let new = commit(&store, vec![Write { if_version: Some(0), ..write("a", 1) }]).unwrap()[0].version;
     assert!(old < new && new < 1 << 53);
     assert_eq!(get(&store, "a", Some(old)).unwrap_err().code(), Code::Conflict);
@@ -77,7 +77,7 @@ fn a_replaced_value_makes_room_and_a_refused_one_leaves_the_old() {
     );
     assert_eq!(commit(&store, vec![write("a", 100_001)]).unwrap_err().code(), Code::StorageFull);
     assert_eq!(wait(store.describe("a", &Cancel::default())).unwrap().shape[..], [70_000]);
-    wait(store.delete("a", None)).unwrap();
+    wait(store.delete("a", None, Cancel::default())).unwrap();
     assert_eq!(store.table().taken, Usage::default());
 }
 
@@ -112,7 +112,7 @@ fn pages_cover_a_prefix_once() {
     assert_eq!(names(&first), ["b", "b/1"]);
     let second = list(&store, "b", &first.next.unwrap(), 2);
     assert_eq!((names(&second), &second.next), (vec!["b/2", "b/3"], &None));
-    assert_eq!(wait(store.delete_prefix("b/")), Ok(3));
+    assert_eq!(wait(store.delete_prefix("b/", Cancel::default())), Ok(3));
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn a_reader_keeps_an_unread_array_that_is_replaced_or_deleted() {
     let store = open();
     let [a, b] = ["a", "b"].map(|name| get(&store, name, None).unwrap().buffer().clone());
     commit(&store, vec![write("a", 1)]).unwrap();
-    wait(store.delete("b", None)).unwrap();
+    wait(store.delete("b", None, Cancel::default())).unwrap();
     store.maintain();
     assert_eq!((a.resident(), files(root.path())), (None, 3));
     a.fetch().unwrap();
@@ -150,7 +150,7 @@ fn a_staged_change_is_unseen_and_keeps_its_name_and_its_room() {
     let store = Store::new(10_000, &Memory::unlimited(), &Io::new(2));
     commit(&store, vec![write("a", 5000)]).unwrap();
     let entry = store.table().entry("a").cloned();
-    wait(store.delete("a", None)).unwrap();
+    wait(store.delete("a", None, Cancel::default())).unwrap();
     store.table().stage("a".into(), entry);
     assert!(get(&store, "a", None).is_err() && !store.table().is_free_to_change("a"));
     assert_eq!(commit(&store, vec![write("b", 5000)]).unwrap_err().code(), Code::StorageFull);
