@@ -187,7 +187,8 @@ def test_an_append_holds_only_its_own_rows_of_tall_chunks(start_server, tmp_path
 @pytest.mark.parametrize("fault", ["cut off", "short", "long", "damaged"])
 def test_a_failed_upload_changes_nothing_and_leaves_no_file(place, target, fault):
     (method, query), name, server = target.split(), place.new_name(), place.server
-    server.put(name, X[:1])
+    # A Zarr array gets its chunks from these rows, and their files must count as large.
+    server.put(name, X[:40])
     before, body, url = place.large_files(), wire.encode(X), f"/v1/arrays/{name}{query}"
     if fault == "cut off":
         with sockets.dial(server, sockets.head(method, url, f"Content-Length: {len(body)}")) as connection:
@@ -197,7 +198,7 @@ def test_a_failed_upload_changes_nothing_and_leaves_no_file(place, target, fault
         bodies = {"short": body[:-4], "long": body + b"more", "damaged": stream(tensors(X), 9)[:-5000]}
         assert server.http.request(method, url, content=bodies[fault]).json()["code"] == "invalid_argument"
     eventually(lambda: place.large_files() <= before and scrape(server)["requests_running"] == 0)
-    assert_same(place.read(name), X[:1])
+    assert_same(place.read(name), X[:40])
 
 
 def test_flight_refuses_fewer_rows_than_were_declared(place):
