@@ -86,6 +86,18 @@ impl<'t> Walker<'t, '_, '_, '_> {
         let given = positional
             .zip(keywords.into_iter().collect())
             .map(|(positional, keywords)| Given { positional, keywords });
+        self.apply(callee, first, given, owner, position)
+    }
+
+    /// As [`call`](Self::call), once the arguments have been visited. The `first` may be known though the rest is not.
+    fn apply(
+        &mut self,
+        callee: Known<'t>,
+        first: Option<Known<'t>>,
+        given: Option<Given<'t>>,
+        owner: Option<&str>,
+        position: Position,
+    ) -> Result<Known<'t>> {
         let (name, callee) = match callee {
             Known::Function(function) => return self.enter(&function, given),
             Known::Value(Val::Builtin(Builtin::Op(op))) if matches!(op.name, "load" | "save") => {
@@ -100,12 +112,34 @@ impl<'t> Walker<'t, '_, '_, '_> {
             }
             _ => return Ok(Known::Unknown),
         };
+        if name == "map" {
+            return given.map_or(Ok(Known::Unknown), |given| self.nested(|this| this.map(given, position)));
+        }
         let call = given.map(|given| self.python_call(name, given)).transpose()?.flatten();
         let result = call.and_then(|call| self.machine.call_to_end(callee, call).ok());
         if let Some(owner) = owner.filter(|_| CHANGING.contains(&name)) {
             self.note_change(owner, result.is_some());
         }
         Ok(result.map_or(Known::Unknown, Known::from))
+    }
+
+    /// The results of `map(function, *sequences)`, if it is known how many there are.
+    fn map(&mut self, Given { positional, .. }: Given<'t>, position: Position) -> Result<Known<'t>> {
+        let Some((function, sequences)) = positional.split_first() else { return Ok(Known::Unknown) };
+        let given = |positional| Some(Given { positional, keywords: Vec::new() });
+        let rows = self.apply(self.builtin("zip"), None, given(sequences.to_vec()), None, position)?;
+        let Ok(mut rows) = self.machine.rt.iterate(rows.into_item()) else { return Ok(Known::Unknown) };
+        let mut results = Vec::new();
+        while let Ok(Some(row)) = self.machine.rt.next(&mut rows) {
+            // Further turns could only name too many arrays, or the same ones again.
+            if results.len() == MAX_ARRAYS {
+                return Ok(Known::Unknown);
+            }
+            self.count(1)?;
+            let row: Vec<Known> = self.machine.rt.collect(row)?.iter().cloned().map(Known::from).collect();
+            results.push(self.apply(function.clone(), row.first().cloned(), given(row), None, position)?);
+        }
+        self.sequence(results, false)
     }
 
     /// The arguments for the built-in `name`, if it is one that is followed and they are known well enough.

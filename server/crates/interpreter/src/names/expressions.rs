@@ -84,7 +84,7 @@ impl<'t> Walker<'t, '_, '_, '_> {
         })
     }
 
-    fn builtin(&self, name: &str) -> Known<'t> {
+    pub(super) fn builtin(&self, name: &str) -> Known<'t> {
         self.machine.builtin(name, false).map_or(Known::Unknown, Known::from)
     }
 

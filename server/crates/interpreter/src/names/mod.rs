@@ -135,7 +135,7 @@ pub(crate) fn find_arrays<'t>(
         found: ArrayNames::default(),
     };
     walker.block(tree)?;
-    // A function that was put in a list, or given to `map`, is called where the walker does not follow.
+    // A function that was put in a list, or given to `sorted`, is called where the walker does not follow.
     walker.is_strict = false;
     while let Some(function) = walker.defined.pop() {
         if !function.is_entered.get() {
