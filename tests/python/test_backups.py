@@ -227,6 +227,39 @@ def test_programs_keep_their_versions(start):
     assert call(used, "p", version=1) == 10
 
 
+def test_the_number_of_a_dropped_version_is_not_used_again(start_server, tmp_path):
+    source, target = start_server(), start_server("--data-dir", tmp_path)
+    for name in ("p", "p", "gone", "other"):
+        publish(source, name, "1")
+    for dropped in ("p?version=2", "gone", "other"):
+        source.http.delete(f"/v1/programs/{dropped}").raise_for_status()
+    content = backup(source)
+    assert backups.manifest(content)["last_dropped"] == {"gone": 1, "other": 1, "p": 2}
+    restore(target, content, dry_run="true")
+    for prefix in ("p", "gone", "p"):
+        restore(target, content, prefix=prefix)
+    target.kill()
+    target.exit_status()
+    target = start_server("--data-dir", tmp_path)
+    for name, version in {"p": 3, "gone": 2, "other": 1}.items():
+        assert target.http.put(f"/v1/programs/{name}", json={"expr": "2"}).json()["version"] == version
+
+
+def test_a_backup_names_no_prefix_of_a_publisher_that_its_token_does_not_reach(start_server, tmp_path):
+    admin, team, reader = (word * 8 for word in ("admin", "team", "reader"))
+    lines = [f"{admin} write", f"{team} write prefix=a/,hidden/ read=secret/", f"{reader} read prefix=a/open/"]
+    (tmp_path / "tokens").write_text("\n".join(lines))
+    source, target = (start_server("--token-file", tmp_path / "tokens") for _ in range(2))
+    source.http.headers.update(bearer(team))
+    source.run("save('a/open/w', 7)")
+    publish(source, "a/open/p", "load('a/open/w')", team)
+    content = backup(source, reader)
+    publisher = json.loads(backups.files(content)["programs/000000.json"])["publisher"]
+    assert (publisher["prefix"], publisher["read"]) == (["a/open/"], [])
+    assert counts(restore(target, content, admin)) == [2, 0, 0, 0]
+    assert call(target, "a/open/p", reader) == 7
+
+
 def test_tokens_bound_what_is_backed_up_and_what_is_restored(start_server, tmp_path):
     admin, team, reader, caller = (word * 8 for word in ("admin", "team", "reader", "caller"))
     lines = [f"{admin} write", f"{team} write prefix=a/ read=shared/", f"{reader} read", f"{caller} call"]

@@ -126,6 +126,7 @@ def test_a_missing_array_is_not_named_and_a_wrong_format_is(tokens):
         "n = 0\nif k:\n    n = 1\nload(f'a/w{n}')",
         "def pick():\n    if k:\n        return 'a/w1'\n    return 'a/w0'\nload(pick())",
         "get = load\ndef f(n):\n    return get(f'a/w{n}')\nf(k)",
+        "list(map(load, [f'a/w{k}']))[0]",
         "names = ['a/w0']\nif k:\n    names.append('a/w1')\nload(names[-1])",
     ],
 )
@@ -138,7 +139,6 @@ def test_a_name_that_a_caller_could_choose_is_refused_at_publishing(tokens, expr
     "expr",
     [
         "names = ['a/w0']\nalias = names\nalias[k * 0] = f'a/w{k}'\nload(names[0])",
-        "load('a/w0')\nlist(map(load, [f'a/w{k}']))[0]",
         "load('a/w0')\nfs = [lambda n: load(f'a/w{n}')]\nfs[0](k)",
     ],
 )
@@ -165,6 +165,9 @@ def test_a_name_that_is_chosen_on_the_sly_is_refused_in_the_call(tokens, expr):
         "fs = [lambda: load('a/w0'), lambda: load('a/w1') + load('a/w2')]\nfs[0]() + fs[1]()",
         "if k:\n    y = load('a/w1')\nelse:\n    y = load('a/w0') + load('a/w1') + load('a/w2')\ny",
         "n = 0\nfor i in range(40000):\n    n += i\nfor i in range(3):\n    x = x + load(f'a/w{i}')\nx",
+        "a, b, c = map(load, ['a/w0', 'a/w1', 'a/w2'])\na + b + c",
+        "stack(list(map(lambda n, v: load(f'a/w{n}') + v, range(3), zeros(3)))).sum(0)",
+        "stack([load('a/w' + n) for n in map(str, range(3))]).sum(0)",
         "def f(n):\n    return load('a/w0') if n == 0 else f(n - 1) + 1\nf(110)",
     ],
 )
@@ -193,3 +196,25 @@ def test_a_program_follows_its_publishers_rights_through_restarts_and_reloads(tm
         assert refusal(call_with, narrowed="write prefix=a/").code == "permission_denied"
         assert call_with(widened="write prefix=a/,c/ read=shared/") == 7
         assert refusal(call_with).code == "permission_denied"
+
+
+@pytest.mark.parametrize("prefix", ["", "prefix=a/"])
+def test_a_program_saves_within_the_quota_that_its_publisher_has_now(tmp_path, prefix):
+    """Tokens without a quota, which could publish the program too, come first in the file."""
+    others = {"admin": "write", "wider": "write prefix=a/,b/ quota=1GB", "mounts": "write prefix=a/"}
+
+    def lines(quota):
+        return others | {"team": f"write {prefix} quota={quota}"}
+
+    with Server("--token-file", write_tokens(tmp_path / "tokens", lines("2MB"))) as server:
+        team = Programs(server, secret("team"))
+        team.publish("a/fill", "save('a/x', zeros(k, uint8))", {"k": {}})
+
+        def fill(quota, size):
+            reloads = server.log.count("reloaded the tokens")
+            write_tokens(tmp_path / "tokens", lines(quota))
+            eventually(lambda: server.log.count("reloaded the tokens") > reloads)
+            team.send("POST", "/v1/programs/a/fill", json={"k": size})
+
+        assert refusal(fill, "1MB", 1_500_000).code == "storage_full"
+        fill("4MB", 3_000_000)

@@ -66,9 +66,12 @@ impl Backup {
         bulk(usize::MAX, || {
             let mut charge = engine.memory().charge(BUFFERS)?;
             let (taken, (mut arrays, programs)) = (SystemTime::now(), snapshot(&engine, prefix)?);
+            let dropped = engine.last_dropped(prefix);
             let names =
                 arrays.iter().map(|array| &array.metadata.name).chain(programs.iter().map(|(name, ..)| name));
-            charge.resize(BUFFERS + names.map(|name| ENTRY_BYTES + 3 * name.len()).sum::<usize>())?;
+            let names = names.chain(dropped.iter().map(|(name, _)| name));
+            let texts = programs.iter().map(|(.., text)| text.len()).sum::<usize>();
+            charge.resize(BUFFERS + texts + names.map(|name| ENTRY_BYTES + 3 * name.len()).sum::<usize>())?;
             // If the total cannot grow, blocks take what is free.
             reservation.try_resize(charge.bytes() + BLOCKS);
             // A group has the attributes of its newest member, so a restore must write arrays from old to new.
@@ -78,7 +81,13 @@ impl Backup {
                 .map(|(index, array)| ArrayEntry::new(index, &array.metadata, array.labels.is_some()));
             let program_entries = (programs.iter().enumerate())
                 .map(|(index, (name, version, _))| ProgramEntry::new(index, name, *version));
-            let manifest = Manifest::new(taken, prefix, array_entries.collect(), program_entries.collect());
+            let manifest = Manifest::new(
+                taken,
+                prefix,
+                array_entries.collect(),
+                program_entries.collect(),
+                dropped.into_iter().collect(),
+            );
             let manifest_text = Bytes::from(manifest::text(&manifest));
 
             let mut lens = vec![manifest_text.len() as u64];

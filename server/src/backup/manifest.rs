@@ -1,5 +1,6 @@
 //! The JSON files in a backup. This is a stored format: every later release must read what is written here.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use arrayd_store::{Labels, Metadata};
@@ -24,6 +25,9 @@ pub struct Manifest {
     prefix: String,
     pub arrays: Vec<ArrayEntry>,
     pub programs: Vec<ProgramEntry>,
+    /// For each program whose greatest version has been dropped, the number of that.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub last_dropped: BTreeMap<String, u64>,
 }
 
 impl Manifest {
@@ -32,6 +36,7 @@ impl Manifest {
         prefix: &str,
         arrays: Vec<ArrayEntry>,
         programs: Vec<ProgramEntry>,
+        last_dropped: BTreeMap<String, u64>,
     ) -> Self {
         Self {
             format: FORMAT,
@@ -40,6 +45,7 @@ impl Manifest {
             prefix: prefix.into(),
             arrays,
             programs,
+            last_dropped,
         }
     }
 

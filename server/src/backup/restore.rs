@@ -98,6 +98,12 @@ pub async fn restore(
         restored.map_err(|error| error.about(format_args!("restoring the program {:?}", entry.name)))?;
     }
     tar.finish().await?;
+    if !restore.options.dry_run {
+        let dropped = manifest.last_dropped.into_iter();
+        engine
+            .retire_versions(dropped.filter(|(name, _)| name.starts_with(&restore.options.prefix)).collect())
+            .await?;
+    }
     restore.finish()
 }
 
@@ -124,11 +130,9 @@ impl<'a> Restore<'a> {
                 return Err(damaged(format_args!("it lists {name:?} twice")));
             }
         }
-        for ProgramEntry { name, .. } in
-            manifest.programs.iter().filter(|program| program.name.starts_with(prefix))
-        {
-            engine.check_change(name)?;
-        }
+        let programs =
+            manifest.programs.iter().map(|program| &program.name).chain(manifest.last_dropped.keys());
+        programs.filter(|name| name.starts_with(prefix)).try_for_each(|name| engine.check_change(name))?;
         let arrays = (store.snapshot(prefix).into_iter())
             .filter(|array| names.contains(&array.metadata.name))
             .map(|array| {

@@ -82,8 +82,23 @@ impl Scope {
     /// Whether it allows all that `other` does.
     pub fn includes(&self, other: &Self) -> bool {
         other.writable.iter().all(|prefix| self.writes(prefix))
-            && other.readable.iter().all(|prefix| self.reads(prefix))
+            && self.reads_all(other)
             && self.quota.is_none_or(|own| other.quota.is_some_and(|quota| quota <= own))
+    }
+
+    /// Whether it reaches every name that `other` does.
+    pub fn reads_all(&self, other: &Self) -> bool {
+        other.readable.iter().all(|prefix| self.reads(prefix))
+    }
+
+    /// Its part that lies among the names that `reader` reaches. `own` is one of those that it changes.
+    #[must_use]
+    pub fn seen_by(&self, reader: &Self, own: &str) -> Self {
+        let seen = |prefixes: &[String]| -> Vec<String> {
+            prefixes.iter().flat_map(|prefix| reader.narrow(prefix)).map(str::to_owned).collect()
+        };
+        // Without any prefix, it would reach every name.
+        Self::new([seen(&self.writable), vec![own.to_owned()]].concat(), seen(&self.readable), self.quota)
     }
 
     pub(crate) fn writable(&self) -> &[String] {

@@ -7,12 +7,10 @@ use arrayd_fair::spawn_blocking;
 use arrayd_graph::Builder;
 use arrayd_interpreter::{Environment, Outputs};
 use arrayd_request::{Arg, DeclaredInput, Device, Program, Request, hint_or_choices};
-use arrayd_store::Scope;
 use arrayd_tensor::{Buffer, Code, DType, Error, Result, Tensor, bail, byte_size, error};
 use parking_lot::Mutex;
 
 use super::arrays::Confined;
-use super::document::Publisher;
 use super::{Published, Recorded};
 use crate::attempt::{Attempt, finish};
 use crate::engine::Engine;
@@ -179,37 +177,5 @@ impl Engine {
         let (program, memory) = (program.clone(), self.memory().clone());
         let converting = spawn_blocking(move || DeclaredInput::bind(&program.inputs, given, &memory));
         finish(converting, &self.deadline(terms.received, timeout)).await
-    }
-
-    /// This request's handle, with the rights of the publisher of `program`.
-    ///
-    /// The program of a confined token follows the token file. It runs while a confined write token could publish it again,
-    /// and with that token's quota. So replacing a token changes nothing, and taking its rights away reaches its programs.
-    pub(super) fn as_publisher(&self, program: &Published) -> Result<Self> {
-        let uses_arrays = !program.arrays.loads.is_empty() || !program.arrays.saves.is_empty();
-        let scope: Arc<Scope> = match (&program.publisher, self.0.programs.find_writer.get()) {
-            _ if !uses_arrays => return Ok(self.clone()),
-            (Publisher::Folder, _) => Arc::default(),
-            (Publisher::Token(stated), Some(find)) if stated.is_confined() => {
-                let could_publish = |scope: &Scope| {
-                    scope.is_confined()
-                        && scope.writes(&program.name)
-                        && program.array_outside(scope).is_none()
-                };
-                if find(&|scope| *scope == **stated).is_some() {
-                    stated.clone()
-                } else if let Some(successor) = find(&could_publish) {
-                    successor.scope().clone().into()
-                } else {
-                    bail!(
-                        PermissionDenied,
-                        "the publisher of {:?} no longer has the rights to its arrays; publish it again",
-                        program.name
-                    )
-                }
-            }
-            (Publisher::Token(stated), _) => stated.clone(),
-        };
-        Ok(self.acting_as(self.1.with_scope(scope)))
     }
 }

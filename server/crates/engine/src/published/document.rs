@@ -7,6 +7,8 @@ use arrayd_request::Definition;
 use arrayd_store::Scope;
 use arrayd_tensor::{Allocator, Result, bail, error};
 
+use super::Published;
+
 /// Whose rights to arrays a program has.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Publisher {
@@ -16,12 +18,29 @@ pub(super) enum Publisher {
     Token(Arc<Scope>),
 }
 
-pub(super) fn write(publisher: &Publisher, definition: &Definition) -> Result<String> {
+/// A document up to its definition.
+fn head(publisher: &Publisher) -> String {
     let scope = match publisher {
         Publisher::Folder => serde_json::Value::Null,
         Publisher::Token(scope) => serde_json::json!(**scope),
     };
-    Ok(format!(r#"{{"publisher":{scope},"program":{}}}"#, definition.to_json()?))
+    format!(r#"{{"publisher":{scope},"program":"#)
+}
+
+pub(super) fn write(publisher: &Publisher, definition: &Definition) -> Result<String> {
+    Ok(format!("{}{}}}", head(publisher), definition.to_json()?))
+}
+
+/// The document of `program`, without those of its publisher's prefixes that `reader` does not reach.
+pub(super) fn shown_to(reader: &Scope, program: &Published) -> Arc<str> {
+    let Published { publisher, document, name, .. } = program;
+    match publisher {
+        Publisher::Token(scope) if scope.is_confined() && !reader.reads_all(scope) => {
+            let shown = Publisher::Token(scope.seen_by(reader, name).into());
+            (head(&shown) + &document[head(publisher).len()..]).into()
+        }
+        _ => document.clone(),
+    }
 }
 
 /// The publisher and the [checked](Definition::checked) definition in `text`.

@@ -7,6 +7,7 @@ mod outputs;
 mod publish;
 mod recordings;
 mod registry;
+mod rights;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -28,6 +29,7 @@ pub(crate) use self::publish::reopen;
 pub(crate) use self::recordings::Recorded;
 use self::recordings::Recordings;
 use self::registry::Registry;
+use self::rights::FindWriter;
 use crate::attempt::{Allowance, Attempt};
 use crate::placement::Placement;
 use crate::program::PARSED_BYTES;
@@ -37,9 +39,6 @@ use crate::storage::{RequestStorage, Saving};
 /// What a program holds for each byte of its text, as compiled code and as text, and what it holds besides.
 const COMPILED_BYTES: usize = 48;
 const PROGRAM_BYTES: usize = 2 << 10;
-
-/// Finds a write token whose scope passes a test, and gives its caller.
-type FindWriter = dyn Fn(&dyn Fn(&Scope) -> bool) -> Option<Caller> + Send + Sync;
 
 /// All that the server has of published programs.
 #[derive(Default)]

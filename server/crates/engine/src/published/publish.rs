@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use arrayd_fair::spawn_blocking;
 use arrayd_request::Definition;
-use arrayd_store::{Caller, Document, Scope, check_name};
+use arrayd_store::{Document, Scope, check_name};
 use arrayd_tensor::{Cancel, Error, Result, bail, error};
 use tokio::sync::OwnedMutexGuard;
 
 use super::Published;
 use super::document::{self, Publisher};
-use super::registry::{History, Registry, missing};
+use super::registry::{History, Registry, missing, name_bytes};
 use crate::attempt::{StopOnDrop, finish};
 use crate::engine::Engine;
 use crate::shared::Shared;
@@ -21,6 +21,23 @@ const LAST_VERSION: u64 = 0;
 
 /// The greatest number of a version. JSON's readers keep integers exact up to here.
 const MAX_NUMBER: u64 = 1 << 53;
+
+/// The most versions of one name.
+const MAX_VERSIONS: usize = 1000;
+
+/// A name, a number, and the text that its document is to have.
+type Change = (String, u64, Option<Arc<str>>);
+
+fn last_version(name: &str, last: u64) -> Change {
+    (name.to_owned(), LAST_VERSION, Some(last.to_string().into()))
+}
+
+fn check_number(version: u64) -> Result<()> {
+    if !(1..=MAX_NUMBER).contains(&version) {
+        bail!(InvalidArgument, "a version is a number from 1 to {MAX_NUMBER}, not {version}");
+    }
+    Ok(())
+}
 
 /// Compiles the programs that the store has.
 pub(crate) fn reopen(shared: &Arc<Shared>) {
@@ -129,7 +146,7 @@ impl Engine {
         }
         let mut changes: Vec<_> = numbers.iter().map(|&number| (name.clone(), number, None)).collect();
         if numbers.contains(&last) {
-            changes.push((name.clone(), LAST_VERSION, Some(last.to_string().into())));
+            changes.push(last_version(&name, last));
         }
         let drop_versions = move |registry: &mut Registry| {
             let History { versions, broken, .. } = registry.history_mut(&name);
@@ -139,12 +156,21 @@ impl Engine {
         self.commit(changes, turn, drop_versions).await
     }
 
-    /// Has programs follow the token file: `find` gives the caller of a write token whose scope passes a test.
-    pub fn follow_tokens(
-        &self,
-        find: impl Fn(&dyn Fn(&Scope) -> bool) -> Option<Caller> + Send + Sync + 'static,
-    ) {
-        self.0.programs.find_writer.get_or_init(|| Box::new(find));
+    /// Keeps the numbers up to each of these from being used for its name, as after [`last_dropped`](Self::last_dropped).
+    pub async fn retire_versions(&self, mut lasts: Vec<(String, u64)>) -> Result<()> {
+        lasts.iter().try_for_each(|(name, last)| self.check_change(name).and(check_number(*last)))?;
+        let turn = self.take_turn().await;
+        lasts.retain(|(name, last)| self.with_history(name, |history| history.last < *last));
+        if lasts.is_empty() {
+            return Ok(());
+        }
+        let bytes = lasts.iter().map(|(name, _)| name_bytes(name)).sum();
+        self.0.programs.registry.read().check_room((0, bytes), self.1.scope(), self.0.config.memory)?;
+        let changes = lasts.iter().map(|(name, last)| last_version(name, *last)).collect();
+        let retire = move |registry: &mut Registry| {
+            lasts.into_iter().for_each(|(name, last)| registry.history_mut(&name).last = last);
+        };
+        self.commit(changes, turn, retire).await
     }
 
     /// Refuses a name under which the caller may not publish.
@@ -184,29 +210,36 @@ impl Engine {
         version: u64,
         turn: OwnedMutexGuard<()>,
     ) -> Result<Arc<Published>> {
-        if !(1..=MAX_NUMBER).contains(&version) {
-            bail!(InvalidArgument, "a version is a number from 1 to {MAX_NUMBER}, not {version}");
+        check_number(version)?;
+        let (count, replaced) = self.with_history(&program.name, |History { versions, .. }| {
+            (versions.len(), versions.get(&version).map(|old| old.charge.bytes()))
+        });
+        if count >= MAX_VERSIONS && replaced.is_none() {
+            bail!(StorageFull, "{:?} is at the limit of {MAX_VERSIONS} versions; delete some", program.name);
         }
-        self.0.programs.registry.read().check_room(&program, self.1.scope(), self.0.config.memory)?;
+        let more = (replaced.is_none().into(), program.charge.bytes().saturating_sub(replaced.unwrap_or(0)));
+        self.0.programs.registry.read().check_room(more, self.1.scope(), self.0.config.memory)?;
         let program = Arc::new(Published { version, ..program });
         let (change, added) =
             ((program.name.clone(), version, Some(program.document.clone())), program.clone());
         self.commit(vec![change], turn, move |registry| registry.insert(added)).await.map(|()| program)
     }
 
-    /// Stores `changes`, which concern one name, and then has `apply` make them in the registry. Both happen even if the
+    /// Stores `changes`, and then has `apply` make them in the registry. Both happen even if the
     /// request goes away meanwhile, since the next version would otherwise take the same number.
     async fn commit(
         &self,
-        changes: Vec<(String, u64, Option<Arc<str>>)>,
+        changes: Vec<Change>,
         turn: OwnedMutexGuard<()>,
         apply: impl FnOnce(&mut Registry) + Send + 'static,
     ) -> Result<()> {
-        let (engine, name) = (self.clone(), changes[0].0.clone());
+        let mut names: Vec<_> = changes.iter().map(|(name, ..)| name.clone()).collect();
+        names.dedup();
+        let engine = self.clone();
         let task = tokio::spawn(async move {
             engine.store().change_documents(changes).await?;
             apply(&mut engine.0.programs.registry.write());
-            engine.1.note_change(&name);
+            names.iter().for_each(|name| engine.1.note_change(name));
             drop(turn);
             Ok::<_, Error>(())
         });

@@ -7,18 +7,19 @@ use std::sync::Arc;
 use arrayd_store::Scope;
 use arrayd_tensor::{ByteCount, Result, bail, error};
 
-use super::Published;
+use super::{Published, document};
 use crate::engine::Engine;
 
-/// The most versions of one name, and the most of all the names under a token's prefixes.
-const MAX_VERSIONS: usize = 1000;
+/// The most versions of all the names under a token's prefixes.
 const MAX_PROGRAMS: usize = 10_000;
 
 /// All programs take at most this fraction of the memory, and those under a confined token's prefixes a quarter of that.
 const MEMORY_DIVISOR: usize = 8;
 
-/// What a name takes, besides its text, once all its versions are gone.
-const NAME_BYTES: usize = 256;
+/// What `name` takes, even once all its versions are gone.
+pub(super) fn name_bytes(name: &str) -> usize {
+    256 + name.len()
+}
 
 #[derive(Default)]
 pub(super) struct Registry(BTreeMap<String, History>);
@@ -49,21 +50,17 @@ impl Registry {
         history.versions.insert(program.version, program);
     }
 
-    /// Refuses one more version, which a token with `scope` publishes on a server with `memory` bytes.
-    pub fn check_room(&self, program: &Published, scope: &Scope, memory: usize) -> Result<()> {
-        if self.history(&program.name).is_some_and(|history| history.versions.len() >= MAX_VERSIONS) {
-            bail!(StorageFull, "{:?} is at the limit of {MAX_VERSIONS} versions; delete some", program.name);
-        }
-        let (mut own_count, mut own, mut all) = (0, program.charge.bytes(), program.charge.bytes());
+    /// Refuses `count` more versions and `more` bytes, which a token with `scope` adds on a server with `memory` bytes.
+    pub fn check_room(&self, (count, more): (usize, usize), scope: &Scope, memory: usize) -> Result<()> {
+        let (mut own_count, mut own, mut all) = (count, more, more);
         for (name, History { versions, .. }) in &self.0 {
-            let bytes =
-                NAME_BYTES + name.len() + versions.values().map(|each| each.charge.bytes()).sum::<usize>();
+            let bytes = name_bytes(name) + versions.values().map(|each| each.charge.bytes()).sum::<usize>();
             all += bytes;
             if scope.writes(name) {
                 (own_count, own) = (own_count + versions.len(), own + bytes);
             }
         }
-        if own_count >= MAX_PROGRAMS {
+        if own_count > MAX_PROGRAMS {
             bail!(
                 StorageFull,
                 "the programs are at the limit of {MAX_PROGRAMS} versions in all; delete some"
@@ -82,10 +79,14 @@ impl Registry {
     }
 
     /// The names that start with `prefix` and that `scope` reaches.
-    fn under<'a>(&'a self, prefix: &'a str, scope: &'a Scope) -> impl Iterator<Item = &'a History> {
+    fn under<'a>(
+        &'a self,
+        prefix: &'a str,
+        scope: &'a Scope,
+    ) -> impl Iterator<Item = (&'a String, &'a History)> {
         let from = self.0.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
         let under = from.take_while(move |(name, _)| name.starts_with(prefix));
-        under.filter(|(name, _)| scope.reads(name)).map(|(_, history)| history)
+        under.filter(|(name, _)| scope.reads(name))
     }
 }
 
@@ -125,7 +126,7 @@ impl Engine {
         let registry = self.0.programs.registry.read();
         registry
             .under(prefix, self.1.scope())
-            .filter_map(|history| history.versions.values().next_back().cloned())
+            .filter_map(|(_, history)| history.versions.values().next_back().cloned())
             .collect()
     }
 
@@ -141,11 +142,21 @@ impl Engine {
         program.is_open_to(self.1.scope()).then_some(&program.expr)
     }
 
-    /// The name, the number and the stored document of every version under `prefix` whose text the caller may see.
+    /// The name, the number and the document of every version under `prefix` whose text the caller may see.
     pub fn export_programs(&self, prefix: &str) -> Vec<(String, u64, Arc<str>)> {
         let registry = self.0.programs.registry.read();
-        let all = registry.under(prefix, self.1.scope()).flat_map(|history| history.versions.values());
+        let all = registry.under(prefix, self.1.scope()).flat_map(|(_, history)| history.versions.values());
         let open = all.filter(|program| program.is_open_to(self.1.scope()));
-        open.map(|program| (program.name.clone(), program.version, program.document.clone())).collect()
+        let shown = |program| document::shown_to(self.1.scope(), program);
+        open.map(|program| (program.name.clone(), program.version, shown(program))).collect()
+    }
+
+    /// Each of the caller's names under `prefix` whose greatest version has been dropped, with the number of that.
+    pub fn last_dropped(&self, prefix: &str) -> Vec<(String, u64)> {
+        let registry = self.0.programs.registry.read();
+        let all = registry.under(prefix, self.1.scope());
+        let dropped =
+            all.filter(|(_, History { versions, last, .. })| *last > 0 && !versions.contains_key(last));
+        dropped.map(|(name, history)| (name.clone(), history.last)).collect()
     }
 }
