@@ -353,3 +353,10 @@ def test_a_long_listing_comes_in_pages(start_server):
         names,
         False,
     )
+
+
+@pytest.mark.parametrize("flag", [declare("bool"), declare("bool", default=True), declare("int64")])
+def test_a_description_leaves_open_what_an_input_decides(server, flag):
+    inputs = {"x": declare("float32", None), "flag": flag}
+    (output,) = Programs(server).publish("either", "x.sum() if flag else x > 0", inputs)["outputs"]
+    assert (output["dtype"], output["shape"]) == (None, None)

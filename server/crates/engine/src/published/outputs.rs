@@ -19,7 +19,11 @@ use crate::storage::{RequestStorage, Saving};
 const LENGTHS: [(usize, usize); 9] =
     [(1, 0), (2, 0), (3, 1), (60, 0), (512, 0), (4096, 512), (16_000, 0), (65_536, 0), (1_411_200, 0)];
 
-/// The most bytes of an input that is filled with ones, for a program that must look at its data.
+/// What inputs are filled with, for a program that must look at its data. The others show what its branches change.
+const FILL: i128 = 1;
+const OTHER_FILLS: [i128; 2] = [0, -1];
+
+/// The most bytes of an input that is filled.
 const MOST_FILLED: usize = 1 << 20;
 
 /// The time for all the tries together.
@@ -54,14 +58,26 @@ impl Engine {
         let is_free = |input: &DeclaredInput| input.shape.as_ref().is_none_or(|shape| shape.contains(&None));
         let (has_free_axes, started) = (program.inputs.iter().any(is_free), Instant::now());
         let tries = &LENGTHS[..if has_free_axes { LENGTHS.len() } else { 1 }];
+        let knows_dtypes = program.inputs.iter().all(|input| input.dtype.is_some());
+        let knows_ranks = program.inputs.iter().all(|input| input.shape.is_some());
+        // Otherwise only the names can be told, and any one sample has those.
+        let compares = knows_dtypes || knows_ranks;
         for reads_data in [false, true] {
-            let mut samples = Vec::new();
+            let (mut samples, mut working, fill) = (Vec::new(), None, reads_data.then_some(FILL));
             for &lengths in tries {
-                samples.extend(engine.sample(program, lengths, reads_data, started).await.ok().flatten());
+                let sample = engine.sample(program, lengths, fill, started).await.ok().flatten();
+                working = working.or(sample.is_some().then_some(lengths));
+                samples.extend(sample);
+                if working.is_some() && !compares {
+                    break;
+                }
+            }
+            if let Some(lengths) = working.filter(|_| reads_data && compares) {
+                for fill in OTHER_FILLS {
+                    samples.extend(engine.sample(program, lengths, Some(fill), started).await.ok().flatten());
+                }
             }
             let Some(first) = samples.first() else { continue };
-            let knows_dtypes = program.inputs.iter().all(|input| input.dtype.is_some());
-            let knows_ranks = program.inputs.iter().all(|input| input.shape.is_some());
             let knows_lengths = !reads_data && (samples.len() > 1 || !has_free_axes);
             let merged = |(name, dtype, shape): &(String, DType, Shape)| {
                 let all: Vec<_> = samples.iter().flatten().filter(|(other, ..)| other == name).collect();
@@ -79,15 +95,16 @@ impl Engine {
         program.named_outputs()
     }
 
-    /// The outputs for inputs whose free axes have these lengths, unless they depend on data that it may not read.
+    /// The outputs for inputs whose free axes have these lengths, and whose elements are `fill`. Without that, there are
+    /// none if they depend on data.
     async fn sample(
         &self,
         program: &Arc<Published>,
         (mut length, step): (usize, usize),
-        reads_data: bool,
+        fill: Option<i128>,
         started: Instant,
     ) -> Result<Option<Sample>> {
-        let mut inputs = Vec::new();
+        let (mut inputs, reads_data) = (Vec::new(), fill.is_some());
         for DeclaredInput { name, dtype, shape, default } in &program.inputs {
             let mut lengths = Shape::new();
             for len in shape.as_deref().unwrap_or(&[None]) {
@@ -96,17 +113,20 @@ impl Engine {
             }
             let own = dtype.unwrap_or(DType::Float64);
             let is_fixed = shape.as_ref().is_none_or(|shape| !shape.contains(&None));
-            let input: Arg = match default {
-                Some(default) if dtype.is_none() || shape.is_none() || (reads_data && is_fixed) => {
+            let input: Arg = match (default, fill) {
+                (Some(default), _)
+                    if dtype.is_none() || shape.is_none() || (fill == Some(FILL) && is_fixed) =>
+                {
                     default.clone()
                 }
-                _ if !reads_data => placeholder(own, &lengths, self)?.into(),
+                (_, None) => placeholder(own, &lengths, self)?.into(),
                 _ if byte_size(own, &lengths)? > MOST_FILLED => return Ok(None),
-                _ => {
-                    let mut ones = self.memory().alloc(byte_size(own, &lengths)?)?;
-                    ones.chunks_exact_mut(own.size())
-                        .try_for_each(|element| Scalar::Int(1).write(own, element))?;
-                    Tensor::dense(own, &lengths, ones.freeze())?.into()
+                (_, Some(fill)) => {
+                    let mut filled = self.memory().alloc(byte_size(own, &lengths)?)?;
+                    filled
+                        .chunks_exact_mut(own.size())
+                        .try_for_each(|element| Scalar::Int(fill).write(own, element))?;
+                    Tensor::dense(own, &lengths, filled.freeze())?.into()
                 }
             };
             inputs.push((name.clone(), input));
