@@ -247,7 +247,11 @@ def test_the_number_of_a_dropped_version_is_not_used_again(start_server, tmp_pat
 
 def test_a_backup_names_no_prefix_of_a_publisher_that_its_token_does_not_reach(start_server, tmp_path):
     admin, team, reader = (word * 8 for word in ("admin", "team", "reader"))
-    lines = [f"{admin} write", f"{team} write prefix=a/,hidden/ read=secret/", f"{reader} read prefix=a/open/"]
+    lines = [
+        f"{admin} write",
+        f"{team} write prefix=a/,hidden/ read=secret/",
+        f"{reader} read prefix=a/open/",
+    ]
     (tmp_path / "tokens").write_text("\n".join(lines))
     source, target = (start_server("--token-file", tmp_path / "tokens") for _ in range(2))
     source.http.headers.update(bearer(team))
