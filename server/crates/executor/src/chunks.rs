@@ -41,6 +41,9 @@ impl Chunk {
 
     /// Has an I/O thread read it, unless it is dropped before its turn.
     pub fn read_ahead(&self, memory: &Memory, cancel: &Cancel) -> Result<()> {
+        if self.read.source.is_immediate() {
+            return Ok(());
+        }
         let (read, memory, cancel) = (Arc::downgrade(&self.read), memory.clone(), cancel.clone());
         // A failure is reported to whoever needs the chunk.
         self.read

@@ -21,6 +21,11 @@ pub trait Source: Debug + Send + Sync {
         false
     }
 
+    /// Whether getting a chunk takes less time than asking another thread for it would.
+    fn is_immediate(&self) -> bool {
+        false
+    }
+
     /// The threads on which its chunks are to be read.
     fn threads(&self) -> Result<&IoThreads>;
 

@@ -173,6 +173,10 @@ impl Source for SegmentedSource {
         self.is_resident
     }
 
+    fn is_immediate(&self) -> bool {
+        !self.manifest.is_durable && self.manifest.patches.is_empty()
+    }
+
     fn threads(&self) -> Result<&IoThreads> {
         self.io.threads(false)
     }

@@ -64,6 +64,16 @@ impl Part {
         self.reduction.is_none() && self.node.id() == stage.node.id()
     }
 
+    /// Whether its tiles each need only a chunk or two, however many chunks it has. Those of a sum over the first axis
+    /// of a stack of frames need a strip of every frame.
+    pub(super) fn follows_chunks(&self) -> bool {
+        let Some(axis) = self.region.outer_axis() else { return false };
+        self.node.boundaries(axis).is_some_and(|chunks| {
+            self.reduction
+                .is_none_or(|reduction| reduction.axis != axis || reduction.block <= chunks.chunk_len())
+        })
+    }
+
     /// Its halves along each axis that has any, with the reduced axis last. Each cut is at the chunk boundary nearest
     /// the middle, where that is known: with chunks of 100 rows, rows 30..470 become 30..200 and 200..470.
     pub(super) fn halves(&self) -> impl Iterator<Item = [Self; 2]> {

@@ -24,7 +24,7 @@ pub struct Room {
     free: usize,
     /// The bytes of the chunks that one task should hold.
     pub(crate) window: usize,
-    /// The same if they are resident.
+    /// The same if they are resident, and no tile needs many of them.
     resident_window: usize,
 }
 
@@ -90,8 +90,11 @@ impl Task {
         let each = self.parts.iter().map(|part| part.chunks(planner)).collect::<Result<Vec<_>>>()?;
         let chunks = ChunkSet::union(&each);
         let (bytes, count) = (chunks.bytes(), chunks.count());
-        let is_resident = || chunks.sources().all(|(source, _)| source.is_resident());
-        if bytes <= room.window || count == 1 || (bytes <= room.resident_window && is_resident()) {
+        let may_be_long = || {
+            self.parts.iter().all(Part::follows_chunks)
+                && chunks.sources().all(|(source, _)| source.is_resident())
+        };
+        if bytes <= room.window || count == 1 || (bytes <= room.resident_window && may_be_long()) {
             return Ok(Decision::Run(self, chunks));
         }
 
