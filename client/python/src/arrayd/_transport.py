@@ -37,6 +37,8 @@ _FIRST_PAUSE = 0.1
 _FRESH_SECONDS = 0.05
 # An upload is sent this many bytes at a time, so that a slow network is not taken for a silent server.
 _SENT_AT_ONCE = 256 << 10
+# Making a progress bar takes a tenth as long as sending this many bytes to a server nearby.
+_LEAST_SHOWN = 1 << 20
 
 # What the status of a proxy or another server amounts to. Only `unavailable` is tried again.
 _FOREIGN_CODES = {
@@ -262,7 +264,7 @@ def arrays(reply: Reply, most_bytes: int | None = None) -> list[Host]:
 
 def _uploading(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[bytes | memoryview]:
     cut = (piece[at : at + _SENT_AT_ONCE] for piece in pieces for at in range(0, len(piece), _SENT_AT_ONCE))
-    return _shown(cut, size, "Uploading", len)
+    return _shown(cut, size, "Uploading", len) if size > _LEAST_SHOWN else cut
 
 
 def _shown(items: Iterable[T], total: int, title: str, size: Callable[[T], int]) -> Iterator[T]:
