@@ -266,20 +266,20 @@ def test_a_backup_names_no_prefix_of_a_publisher_that_its_token_does_not_reach(s
 
 def test_tokens_bound_what_is_backed_up_and_what_is_restored(start_server, tmp_path):
     admin, team, reader, caller = (word * 8 for word in ("admin", "team", "reader", "caller"))
-    lines = [f"{admin} write", f"{team} write prefix=a/ read=shared/", f"{reader} read", f"{caller} call"]
+    lines = [f"{admin} write", f"{team} write prefix=a/ read=public/", f"{reader} read", f"{caller} call"]
     (tmp_path / "tokens").write_text("\n".join(lines))
     source, target = (start_server("--token-file", tmp_path / "tokens") for _ in range(2))
     for server in (source, target):
         server.http.headers.update(bearer(admin))
-    source.run("save('a/x', 1); save('shared/x', 2); save('b/hidden', 3)")
+    source.run("save('a/x', 1); save('public/x', 2); save('b/hidden', 3)")
     publish(source, "b/hidden_program", "4")
-    publish(source, "shared/model", "5 # the text of another team")
+    publish(source, "public/model", "5 # the text of another team")
     publish(source, "a/own", "load('a/x')", team)
 
     confined, whole = backup(source, team), backup(source)
-    assert list(backups.arrays(confined)) == ["a/x", "shared/x"]
+    assert list(backups.arrays(confined)) == ["a/x", "public/x"]
     assert b"hidden" not in confined
-    shown = source.http.get("/v1/programs/shared/model", headers=bearer(team)).text
+    shown = source.http.get("/v1/programs/public/model", headers=bearer(team)).text
     assert (b"another team" in confined) == ("another team" in shown)
     assert not any(token.encode() in whole for token in (admin, team))
     assert source.http.get("/v1/backup", headers=bearer(caller)).status_code == 403

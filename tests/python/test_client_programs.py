@@ -130,7 +130,7 @@ def teams(tmp_path):
     """`teams(token)` connects to a server with two teams and an app."""
     (tmp_path / "tokens").write_text(
         "token-of-the-admin write name=admin\n"
-        "token-of-team-a write name=a prefix=a/ read=shared/ quota=1MiB\n"
+        "token-of-team-a write name=a prefix=a/ read=public/ quota=1MiB\n"
         "token-of-team-b write name=b prefix=b/\n"
         "token-of-the-app call name=app prefix=a/\n"
     )
@@ -144,18 +144,18 @@ def doubled(x):
 
 def test_a_confined_token_computes_stores_and_keeps_arrays(teams, monkeypatch):
     admin, xp = teams("the-admin"), teams("team-a", ttl=2)
-    admin.save("shared/x", values := np.arange(10_000.0))
+    admin.save("public/x", values := np.arange(10_000.0))
     x = xp.asarray(values)
-    y = xp.function(doubled)(x + xp.load("shared/x"))
+    y = xp.function(doubled)(x + xp.load("public/x"))
     sent = watch(monkeypatch)
     assert float(y.sum()) == 4 * values.sum()
     assert sum(request.size for request in sent) < 2000
-    assert admin.ls() == ["shared/x"]
+    assert admin.ls() == ["public/x"]
     xp.save("a/rows", y[None], append=True)
     xp.save("a/rows", values[None], append=True)
-    assert (xp.ls(), xp.wait("a/rows")["shape"]) == (["a/rows", "shared/x"], [2, 10_000])
+    assert (xp.ls(), xp.wait("a/rows")["shape"]) == (["a/rows", "public/x"], [2, 10_000])
     for refused in [
-        lambda: xp.save("shared/x", values, append=True),
+        lambda: xp.save("public/x", values, append=True),
         lambda: xp.load("b/x", pin=False),
         lambda: xp.wait("b/x"),
     ]:

@@ -106,8 +106,8 @@ def test_what_is_no_zarr_array_is_never_changed(place):
     with zarr.storage.ZipStore(place / "x.zip", mode="w") as store:
         zarr.create_array(store, name="a", data=np.arange(3))
     zarr.create_group(place / "group").create_array("a", data=np.arange(3))
-    stores.write(place / "folder/shared", np.arange(3), (2,))
-    (place / "folder/shared/thesis.tex").write_text("the only copy")
+    stores.write(place / "folder/public", np.arange(3), (2,))
+    (place / "folder/public/thesis.tex").write_text("the only copy")
     place.upload()
     before = place.files()
     for name in ("x.npy", "x.npz/a", "x.npz/new", "x.zip/a", "group", "folder"):
@@ -117,9 +117,9 @@ def test_what_is_no_zarr_array_is_never_changed(place):
         with refused("permission_denied", match="only Zarr arrays"):
             place.delete(name)
     for change in (
-        lambda: place.delete("folder/shared"),
+        lambda: place.delete("folder/public"),
         lambda: place.delete_prefix("fo"),
-        lambda: place.run("save('@folder/shared', [1], overwrite=True)"),
+        lambda: place.run("save('@folder/public', [1], overwrite=True)"),
     ):
         with refused("permission_denied", match="thesis.tex"):
             change()

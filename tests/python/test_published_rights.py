@@ -11,7 +11,7 @@ from harness.waiting import eventually
 
 LINES = {
     "admin": "write",
-    "team": "write name=team prefix=a/ read=shared/",
+    "team": "write name=team prefix=a/ read=public/",
     "reader": "read prefix=a/",
     "guest": "call name=guest read=a/models/",
 }
@@ -37,7 +37,7 @@ def refusal(action, *args, **kwargs):
 def tokens(tmp_path_factory):
     with Server("--token-file", write_tokens(tmp_path_factory.mktemp("tokens") / "file", LINES)) as server:
         callers = {name: Programs(server, secret(name)) for name in LINES}
-        for n, name in enumerate(["a/w0", "a/w1", "a/w2", "shared/hidden", "b/w"]):
+        for n, name in enumerate(["a/w0", "a/w1", "a/w2", "public/hidden", "b/w"]):
             callers["admin"].put(name, np.full(2, 10.0**n))
         yield callers
 
@@ -53,21 +53,21 @@ def test_prefixes_confine_the_names_of_programs(tokens):
     for action in (team.call, team.describe, team.delete, lambda name: team.publish(name, "1")):
         there, absent = refusal(action, "b/p"), refusal(action, "b/q")
         assert (there.code, there.detail.replace("b/p", "b/q")) == ("permission_denied", absent.detail)
-    assert refusal(team.publish, "shared/p", "1").code == "permission_denied"
+    assert refusal(team.publish, "public/p", "1").code == "permission_denied"
     assert refusal(guest.call, "a/private").code == "permission_denied"
     for other in (guest, tokens["reader"]):
         assert refusal(other.publish, "a/models/one", "4").code == "permission_denied"
         assert refusal(other.delete, "a/models/one").code == "permission_denied"
 
 
-@pytest.mark.parametrize("expr", ["load('b/w')", "save('shared/x', 1)", "load('*/w', stack=True)"])
+@pytest.mark.parametrize("expr", ["load('b/w')", "save('public/x', 1)", "load('*/w', stack=True)"])
 def test_a_publisher_needs_the_rights_to_its_arrays(tokens, expr):
     assert refusal(tokens["team"].publish, "a/models/thief", expr).code == "permission_denied"
 
 
 def test_a_call_has_the_publishers_rights_and_learns_nothing_of_the_text(tokens):
     team, guest = tokens["team"], tokens["guest"]
-    expr = """hidden = load('shared/hidden')
+    expr = """hidden = load('public/hidden')
 save('a/hidden_log', x)
 assert k >= 0, 'k is negative'
 hidden[k] + x @ hidden"""
@@ -179,8 +179,8 @@ def test_a_name_may_be_computed_from_constants(tokens, expr):
 def test_a_program_follows_its_publishers_rights_through_restarts_and_reloads(tmp_path):
     flags = ("--token-file", write_tokens(tmp_path / "tokens", LINES), "--data-dir", str(tmp_path / "data"))
     with Server(*flags) as server:
-        Programs(server, secret("admin")).put("shared/w", np.array(7))
-        Programs(server, secret("team")).publish("a/models/m", "load('shared/w')")
+        Programs(server, secret("admin")).put("public/w", np.array(7))
+        Programs(server, secret("team")).publish("a/models/m", "load('public/w')")
     with Server(*flags) as server:
         guest = Programs(server, secret("guest"))
         others = {name: line for name, line in LINES.items() if name != "team"}
@@ -194,7 +194,7 @@ def test_a_program_follows_its_publishers_rights_through_restarts_and_reloads(tm
         assert guest.call("a/models/m") == 7
         assert call_with(rotated=LINES["team"]) == 7
         assert refusal(call_with, narrowed="write prefix=a/").code == "permission_denied"
-        assert call_with(widened="write prefix=a/,c/ read=shared/") == 7
+        assert call_with(widened="write prefix=a/,c/ read=public/") == 7
         assert refusal(call_with).code == "permission_denied"
 
 
