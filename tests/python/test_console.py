@@ -394,7 +394,9 @@ def test_the_reference_shows_every_operation(console):
     paths = console.server.http.get("/openapi.json").json()["paths"]
     expect(console.page.locator("#reference .method")).to_have_count(sum(map(len, paths.values())))
     console.page.get_by_text("Stores an array.").click()
-    expect(console.page.get_by_text("Drops the array after this many seconds without use.")).to_be_visible()
+    # A PATCH has the same parameter, and comes later.
+    ttl = console.page.get_by_text("Drops the array after this many seconds without use.").first
+    expect(ttl).to_be_visible()
 
 
 def test_dark_follows_the_system_until_it_is_switched(open_console):

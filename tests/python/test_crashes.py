@@ -10,8 +10,10 @@ import sys
 
 import pytest
 
+from harness import Server
 from harness.crashes import Loss, drill
 from harness.power import Disk
+from harness.waiting import eventually
 
 ROUNDS = int(os.environ.get("CRASH_ROUNDS", 40))
 
@@ -28,7 +30,9 @@ def assert_thorough(tally):
 def test_kill_9(tmp_path, seed):
     assert_thorough(drill(tmp_path, ROUNDS, seed))
     assert not (tmp_path / "set-aside").exists()
-    assert not list(tmp_path.glob("pending-*"))
+    # The last server too was killed, perhaps in a compaction, whose marks the next one must clear.
+    with Server("--data-dir", str(tmp_path)):
+        eventually(lambda: not list(tmp_path.glob("pending-*")))
 
 
 def test_power_cuts_that_drop_every_write_that_was_not_synced(tmp_path, seed):
