@@ -60,7 +60,10 @@ async fn messages(mut reader: Reader) -> Result<Vec<FlightData>> {
                 2 => message.header = reader.gather(len).await?.to_vec(),
                 1000 => {
                     message.body.clear();
-                    reader.pass(len, |piece| Ok(message.body.extend_from_slice(piece))).await?;
+                    while message.body.len() < len {
+                        let piece = reader.piece(len - message.body.len()).await?;
+                        message.body.extend_from_slice(&piece);
+                    }
                 }
                 _ => reader.skip(len).await?,
             }

@@ -31,7 +31,13 @@ static SERVER: LazyLock<(Runtime, Engine)> = LazyLock::new(|| {
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let (runtime, engine) = &*SERVER;
-    let terms = Terms { received: Instant::now(), may_save: Ok(()), accept: None, max_elements: None };
+    let terms = Terms {
+        received: Instant::now(),
+        may_save: Ok(()),
+        may_inspect: true,
+        accept: None,
+        max_elements: None,
+    };
     if let Err(error) = runtime.block_on(engine.run(Request::new(Program::Expr(text.into())), terms)) {
         assert_ne!(error.code(), Code::Internal, "{error}");
     }
