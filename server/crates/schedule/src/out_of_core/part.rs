@@ -11,6 +11,9 @@ use crate::planner::Planner;
 /// bytes. They can then be read where they lie.
 const LARGE_STEP: usize = 1 << 20;
 
+/// A tile that needs up to this many chunks reads long runs of them.
+const CHUNKS_IN_TILE: usize = 4;
+
 /// A part of an output. If the output is a reduction that adds its rows in turn, and so can stop after any of them,
 /// it is a part of that reduction's input. A grouped reduction can stop too, and its part is a node of its own that takes
 /// in only some rows.
@@ -64,14 +67,14 @@ impl Part {
         self.reduction.is_none() && self.node.id() == stage.node.id()
     }
 
-    /// Whether its tiles each need only a chunk or two, however many chunks it has. Those of a sum over the first axis
-    /// of a stack of frames need a strip of every frame.
-    pub(super) fn follows_chunks(&self) -> bool {
+    /// Whether its tiles each need only a few of the `count` chunks of its task. Those of a sum over the first axis of
+    /// a stack of frames need a strip of every frame.
+    pub(super) fn follows_chunks(&self, count: usize) -> bool {
         let Some(axis) = self.region.outer_axis() else { return false };
-        self.node.boundaries(axis).is_some_and(|chunks| {
-            self.reduction
-                .is_none_or(|reduction| reduction.axis != axis || reduction.block <= chunks.chunk_len())
-        })
+        let Some(chunks) = self.node.boundaries(axis) else { return false };
+        let block =
+            self.reduction.filter(|reduction| reduction.axis == axis).map_or(1, |reduction| reduction.block);
+        self.region.0[axis].len.div_ceil(chunks.chunk_len().max(block)) >= count.div_ceil(CHUNKS_IN_TILE)
     }
 
     /// Its halves along each axis that has any, with the reduced axis last. Each cut is at the chunk boundary nearest

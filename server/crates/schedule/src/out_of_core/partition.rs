@@ -91,7 +91,7 @@ impl Task {
         let chunks = ChunkSet::union(&each);
         let (bytes, count) = (chunks.bytes(), chunks.count());
         let may_be_long = || {
-            self.parts.iter().all(Part::follows_chunks)
+            self.parts.iter().all(|part| part.follows_chunks(count))
                 && chunks.sources().all(|(source, _)| source.is_resident())
         };
         if bytes <= room.window || count == 1 || (bytes <= room.resident_window && may_be_long()) {
