@@ -39,7 +39,7 @@ pub(crate) use self::log::Extent;
 use self::log::Logs;
 pub(crate) use self::log_record::{LoggedChange, RecordDraft};
 pub(crate) use self::open_files::OpenFiles;
-pub(crate) use self::rows::{Record, numbers};
+pub(crate) use self::rows::{Record, stored_span};
 pub use self::writer::FileDraft;
 use crate::cache::Cache;
 use crate::version::RESERVE;

@@ -82,7 +82,8 @@ impl Record {
     }
 }
 
-pub(crate) fn numbers(span: &Span) -> [usize; 3] {
+/// A span as the catalogue and the log store it: its start, its step and its length.
+pub(crate) fn stored_span(span: &Span) -> [usize; 3] {
     [span.start, span.step, span.len]
 }
 
@@ -124,7 +125,7 @@ pub(super) fn write(
                 return Err(io::Error::other("a durable array has a segment in memory").into());
             }
         };
-        let row = SegmentRow { at: spans.iter().map(numbers).collect(), place };
+        let row = SegmentRow { at: spans.iter().map(stored_span).collect(), place };
         segments.insert((name, key.0, key.1), &*text(&row)?)?;
     }
     Ok(stale.into_keys().try_for_each(|key| segments.remove((name, key.0, key.1)).map(drop))?)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arrayd_source::Mode;
 use arrayd_tensor::{Buffer, DType, Result, Shape, bail};
 
-use crate::disk::{ArrayFile, LoggedChange, RecordDraft, numbers};
+use crate::disk::{ArrayFile, LoggedChange, RecordDraft, stored_span};
 use crate::entry::Entry;
 use crate::manifest::Manifest;
 use crate::segment::Segment;
@@ -92,7 +92,7 @@ pub(super) fn resolve(
         match (base.as_ref().filter(|base| base.labels == labels), &mut record) {
             (Some(base), Some(record)) if is_durable && write.may_be_logged() => {
                 let at = if let Mode::At(region) = mode {
-                    Some(region.spans.iter().map(numbers).collect())
+                    Some(region.spans.iter().map(stored_span).collect())
                 } else {
                     None
                 };
@@ -102,24 +102,23 @@ pub(super) fn resolve(
             _ => resolved.needs_catalogue |= is_durable || was_durable,
         }
 
-        let (mut manifest, old_ttl) = match (base, mode) {
-            (Some(Entry { manifest, ttl, .. }), _) => (Some(manifest), ttl),
-            (None, Mode::At(_)) => bail!(NotFound, "there is no array named {name:?}"),
-            (None, _) => (None, None),
-        };
-        match (&mut manifest, mode) {
-            (Some(manifest), Mode::At(region)) => {
-                manifest.write(name, *dtype, region, segments.pop(), version)?
+        let ttl = ttl.or(base.as_ref().and_then(|base| base.ttl));
+        let manifest = match (base.map(|base| base.manifest), mode) {
+            (Some(mut manifest), Mode::At(region)) => {
+                manifest.write(name, *dtype, region, segments.pop(), version)?;
+                manifest
             }
-            (Some(manifest), _) => manifest.append(name, *dtype, shape, std::mem::take(&mut segments))?,
-            (None, _) => {}
-        }
-        let manifest = manifest.unwrap_or_else(|| {
-            let mut manifest = Manifest::new(*dtype, shape.clone(), is_durable, version);
-            segments.into_iter().for_each(|segment| manifest.push_run(segment));
-            manifest
-        });
-        let ttl = ttl.or(old_ttl);
+            (Some(mut manifest), _) => {
+                manifest.append(name, *dtype, shape, segments)?;
+                manifest
+            }
+            (None, Mode::At(_)) => bail!(NotFound, "there is no array named {name:?}"),
+            (None, _) => {
+                let mut manifest = Manifest::new(*dtype, shape.clone(), is_durable, version);
+                segments.into_iter().for_each(|segment| manifest.push_run(segment));
+                manifest
+            }
+        };
         caller.check_store(name, ttl)?;
         let owner = ttl.and(temporary::folder_of(name)).map(|_| caller.id());
         let entry = Entry { manifest, labels, version, ttl, expires: None, owner };

@@ -73,11 +73,10 @@ impl Store {
         check_lifetime(name, base, ttl)?;
         self.caller.check_store(name, ttl.or(base.and_then(|base| base.ttl)))?;
         let claim = match base {
-            None if self.is_durable(ttl) => {
-                Claim { name, usage: Usage::on_disk(name), quota_bytes: quota_bytes(name, bytes) }
-            }
             None => {
-                Claim { name, usage: Usage::in_memory(name, bytes), quota_bytes: quota_bytes(name, bytes) }
+                let usage =
+                    if self.is_durable(ttl) { Usage::on_disk(name) } else { Usage::in_memory(name, bytes) };
+                Claim { name, usage, quota_bytes: quota_bytes(name, bytes) }
             }
             Some(base) => {
                 let old = Claim::of(name, base);
